@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rotadj import rotate, rotate_adjoint, rotate_dangle
-from rotadj._backends.cpu import backend as cpu
+from rotadj._backends.cpu import traffic
 from rotadj._backends.cpu.kernels import adding_kernel
 
-cpu.PAIRED_PIXELS = 0
+traffic.STREAMED_BYTES = 2**14  # So that both ways of writing are tried.
 finite = st.floats(allow_nan=False, allow_infinity=False)
 sides = st.integers(1, 9) | st.integers(1, 300)
 near = st.floats(-320, 320) | st.integers(-9, 600).map(lambda n: n / 2)

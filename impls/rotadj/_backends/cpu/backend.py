@@ -9,7 +9,6 @@ from rotadj._backends.built_in import UNORDERED, BuiltIn, Job
 from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
 from rotadj._threads import get_num_threads, run_together
 
-PAIRED_PIXELS = 2**20  # Less work than this does not pay for compiling another kernel.
 PIXELS_PER_THREAD = 2**16  # Less work than this does not pay for waking a thread.
 
 
@@ -21,13 +20,7 @@ class NumbaCpu(BuiltIn):
             bits = np.dtype(f"u{job.out.itemsize}")
             fill = np.array(job.fill, job.out.dtype).view(bits)[()]
             job = job._replace(source=job.source.view(bits), out=job.out.view(bits), fill=fill)
-        if not _gains_from_pairs(job):
-            _launch(job)
-            return
-        even = len(job.out) // 2 * 2
-        _launch(job.part(slice(0, even)), pairs=True)
-        if even < len(job.out):
-            _launch(job.part(slice(even, None)))
+        _launch(job)
 
 
 class NumbaCpuAtomic(NumbaCpu):
@@ -51,24 +44,10 @@ class NumbaCpuAtomic(NumbaCpu):
         run_together(get_num_threads(), kernel, np.zeros(1, np.int64), out, index, values)
 
 
-def _launch(job: Job, atomic: bool = False, pairs: bool = False) -> None:
+def _launch(job: Job, atomic: bool = False) -> None:
     op, source, out, (method, angle, center, _), direction, fill, add = job
     dtype = out.dtype
-    if pairs:
-        source, out = (images.reshape(-1, 2, *images.shape[1:]) for images in (source, out))
-        dtype, fill = np.result_type(dtype, np.complex64), complex(fill, fill)
-    kernel = rotation_kernel(op, method, dtype, atomic, pairs)
+    kernel = rotation_kernel(op, method, dtype, atomic)
     arguments = np.zeros(1, np.int64), source, out, angle, center, direction, dtype.type(fill), add
     threads = source.size // PIXELS_PER_THREAD
     run_together(min(threads, get_num_threads()) if threads > 1 else 1, kernel, *arguments)
-
-
-def _gains_from_pairs(job: Job) -> bool:
-    """Two real images with one geometry can share their weights, as a complex one's parts do."""
-    return (
-        job.source.size >= PAIRED_PIXELS
-        and len(job.out) > 1
-        and job.geometry.shared
-        and job.out.dtype.kind == "f"
-        and (job.transposed or (job.out.itemsize == 4 and job.geometry.method != "nearest"))
-    )

@@ -6,11 +6,17 @@ from rotadj._backends.cpu.vectors import FLOAT32, Value, larger, smaller, where
 from rotadj._methods import SNAP, Method
 
 
-def position(frame: Any, down: Value, across: Value) -> tuple[Value, Value]:
+def row_terms(frame: Any, down: Value) -> tuple[Value, Value]:
+    return frame.shift_row + frame.cos.times(down), frame.shift_column - frame.sin.times(down)
+
+
+def column_terms(frame: Any, across: Value) -> tuple[Value, Value]:
+    return frame.sin.times(across), frame.cos.times(across)
+
+
+def position(frame: Any, down: Value, across: Value) -> list[Value]:
     """In float64, with the same bits wherever it is used: ties and kinks depend on that."""
-    row = (frame.shift_row + frame.cos.times(down)) + frame.sin.times(across)
-    column = (frame.shift_column - frame.sin.times(down)) + frame.cos.times(across)
-    return row, column
+    return [a + b for a, b in zip(row_terms(frame, down), column_terms(frame, across), strict=True)]
 
 
 def velocity(frame: Any, motion: Any, down: Value, across: Value, real: Any) -> list[Value]:
@@ -39,18 +45,17 @@ def settle(method: Method, at: Value, real: Any, derivative: bool) -> tuple[Valu
     return whole, where(at - whole <= SNAP, 0, fraction)
 
 
-def entry(method: Method, offsets: Any, speeds: Any, slack: float = 0) -> tuple[Value, Value]:
+def entry(method: Method, offsets: Any, speeds: Any) -> tuple[Value, Value]:
     """A matrix entry and whether it is read, from the (row, column) `offsets` = position - pixel.
 
-    With `speeds` it is the tangent's entry. A distance within `slack` of a zero of the weights is
-    taken as that zero.
+    With `speeds` it is the tangent's entry.
     """
     distances = [abs(offset) for offset in offsets]
     row, column = (method.weight(distance, where) for distance in distances)
     if speeds is None:
-        reads = [distance < method.radius - slack for distance in distances]
+        reads = [distance < method.radius for distance in distances]
         for zero in range(1, method.radius):
-            reads = [r & (abs(d - zero) > slack) for r, d in zip(reads, distances, strict=True)]
+            reads = [r & (d != zero) for r, d in zip(reads, distances, strict=True)]
         return row * column, reads[0] & reads[1]
     by_row, by_column = (method.slope(o, where) * v for o, v in zip(offsets, speeds, strict=True))
     weight = by_row * column + by_column * row

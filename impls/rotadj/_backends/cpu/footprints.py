@@ -12,6 +12,7 @@ from rotadj._backends.cpu.vectors import FLOAT64, INT32, larger, loop, smaller
 from rotadj._backends.frames import Frame
 
 SPAN_LANES = 8
+SPANS_SIZE = 2 * 256
 ROUNDING = 1e-6  # More than any position is off by.
 
 
@@ -81,7 +82,7 @@ def list_spans(spans: Buffer, footprint: Any, rows: Any, columns: Any) -> None:
 
 
 @register_jitable
-def span(spans: Any, index: int) -> tuple[Any, Any]:
-    """One of the ranges that `list_spans` wrote."""
-    at = np.uint64(2 * index)  # An unsigned index is not tested for wrapping.
-    return np.int64(spans[at]), np.int64(spans[at + np.uint64(1)])
+def span(spans: Any, top: int, row: int) -> tuple[int, Any, Any]:
+    """A row with its start and stop, from what `list_spans` wrote for the rows from `top`."""
+    at = np.uint64(2 * (row - top))  # An unsigned index is not tested for wrapping.
+    return row, np.int64(spans[at]), np.int64(spans[at + np.uint64(1)])

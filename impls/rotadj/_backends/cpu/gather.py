@@ -1,152 +1,109 @@
-"""The gathering kernel: each pixel of the result is made once, from a patch, with no atomics."""
+"""The forward kernels. Each tile of the result is made from a patch: a copy of what it reads.
 
+A patch has the outside of the image filled in, keeps offsets within 32 bits, and spares the cache
+the collisions that power-of-two row lengths cause.
+"""
+
+import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-from rotadj._backends.cpu import samplers
-from rotadj._backends.cpu.footprints import footprint_of, list_spans, span
-from rotadj._backends.cpu.memory import Buffer, as_pixel, interleave, on_stack, vector_width
-from rotadj._backends.cpu.patches import (
-    PATCH_SIZE,
-    PITCH,
-    SPANS_SIZE,
-    TILE_COLUMNS,
-    load_patch,
-    prefetch,
-    prefetch_next_patch,
-)
+from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
+from rotadj._backends.cpu.memory import VECTOR_BYTES, Buffer, interleave, on_stack
+from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.staged import staged
-from rotadj._backends.cpu.vectors import INT32, INT64, Value, loop, when, where
-from rotadj._backends.frames import Frame, Motion, inverse_of, permutes
-from rotadj._methods import METHODS, Method
+from rotadj._backends.cpu.stencils import Operator
+from rotadj._backends.cpu.tasks import STRIP_ROWS, Strip
+from rotadj._backends.cpu.traffic import (
+    CACHED_BYTES,
+    LONGEST_LEAD,
+    blank,
+    copy_row,
+    deliver,
+    lead,
+    line_for,
+    prefetch,
+    prefetch_span,
+)
+from rotadj._backends.cpu.windows import read_windows
+from rotadj._backends.frames import Frame, Motion, inverse_of
 
-CACHED_BYTES = 2**20  # A smaller result is likely in the cache, where prefetching only costs.
-RAMPS_SIZE = 2 * TILE_COLUMNS
+TILE_COLUMNS = 128
+PATCH_ROWS = math.ceil(math.hypot(STRIP_ROWS, TILE_COLUMNS + LONGEST_LEAD)) + 6
+PITCH = (PATCH_ROWS + VECTOR_BYTES // 4 + 15) // 32 * 32 + 16  # A vector more, and odd in lines.
+PATCH_SIZE = (PATCH_ROWS + 1) * PITCH
+SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next one fits a far cache beside this one.
+COPY_AHEAD = 12  # Rows.
 
 
-def gather(op: str, method_name: str, dtype: str) -> Callable[..., None]:
-    """The function that computes one strip of the result, tile by tile."""
-    method = METHODS[method_name]
-    transposed, derivative = op.endswith("adjoint"), op.startswith("tangent")
-    pixel, lanes = np.dtype(dtype).type, vector_width(np.zeros(0, dtype).real.itemsize)
-    reach, sample_row = samplers.reach(op, method), _row_sampler(op, method)
+def gather(operator: Operator) -> Callable[..., None]:
+    """The function that computes one strip of the result."""
+    pixel, term_type = operator.dtype.type, operator.term_type
+    lanes, reach, rim = operator.lanes, operator.reach, operator.rim
+
+    @staged
+    def sample(line: Buffer, patch: Buffer, block: Block, run: Any) -> None:
+        with operator.each_vector(block, run, PITCH) as (step, corners, stencil):
+            windows = read_windows(patch, corners, operator.side, PITCH)
+            line.store([step], interleave(stencil.gather(windows)))
 
     @register_jitable
     def work_on(
-        source: Any,
-        term: int,
-        target: Any,
-        image: int,
-        strip: Any,
-        frame: Frame,
-        motion: Motion,
-        fill: Any,
-        add: bool,
+        source: Any, target: Any, strip: Strip, frame: Frame, motion: Motion, fill: Any
     ) -> None:
-        top, bottom, first, last = strip
-        height, width = target.shape[-2:]
-        patch = on_stack(PATCH_SIZE, pixel)
-        corners, ramps = on_stack(TILE_COLUMNS, np.int32), on_stack(RAMPS_SIZE, np.int32)
+        term, image, top, bottom, left, last, add = strip
+        _, height, width = target.shape
+        patch, spare = on_stack(PATCH_SIZE, pixel), on_stack(LONGEST_RUN, pixel)
+        terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
         seen, spans = on_stack(SPANS_SIZE, np.int32), on_stack(SPANS_SIZE, np.int32)
-        inverse = inverse_of(frame)
-        reads, writes = (inverse, frame) if transposed else (frame, inverse)
-        maps, exact = (frame, inverse, motion), permutes(frame) and not derivative
-        samplers.fill_ramps(ramps, reads)
-        whole_image = footprint_of(writes, 0, 0, height, width, reach, 0.0)
-        list_spans(seen, whole_image, (top, bottom), (first, last))
+        whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)
+        list_spans(seen, whole_image, (top, bottom), (left, last))
         uncached = target.size * target.itemsize > CACHED_BYTES
+        stacked = len(source) > 1 and height * width * source.itemsize <= SMALL_IMAGE_BYTES
+        next_tile = int(frame.sin * TILE_COLUMNS), int(frame.cos * TILE_COLUMNS)
 
-        for left in range(first, last, TILE_COLUMNS):
-            right = min(left + TILE_COLUMNS, last)
-            columns = (right - left + lanes - 1) // lanes * lanes
-            needed = footprint_of(reads, top, left, bottom - top, columns, 0.0, reach)
-            list_spans(spans, needed, (needed.top, needed.bottom), (needed.left, needed.right))
-            corner = needed.top - frame.anchor_row, needed.left - frame.anchor_column
-            loaded, fetched = False, 0
+        right = min(left + TILE_COLUMNS + lead(target, (image, top, left)), last)
+        while left < last:
+            count = right - left
+            columns = (count + lanes - 1) // lanes * lanes
+            needed = footprint_of(frame, top, left, bottom - top, columns, 0.0, reach)
+            first, end = max(needed.top, -rim), min(needed.bottom, height + rim)
+            list_spans(
+                spans,
+                needed,
+                (first, end),
+                (max(needed.left, -rim), min(needed.right, width + rim)),
+            )
+            # The patch starts a row early, for the vectors that are written before their place.
+            block = Block(frame, motion, top, left, needed.top - 1, needed.left, terms, corners)
+            tabulate(block, bottom - top, columns)
+            for row in range(first, end):
+                if uncached and row + COPY_AHEAD < end:
+                    prefetch_span(source, term, span(spans, first, row + COPY_AHEAD), (0, 0))
+                at = (row - block.buffer_top) * PITCH - block.buffer_left
+                copy_row(patch, at, source, term, span(spans, first, row), fill)
+
+            fetched = first
             for row in range(top, bottom):
-                if uncached:  # Ask for the next tile a little at a time, while this one is made.
-                    prefetch(target, image, row, right, right + TILE_COLUMNS)
-                    done = row + 1 - top, bottom - top
-                    fetched = prefetch_next_patch(source, term, reads, needed, spans, fetched, done)
-                start, stop = span(seen, row - top)
-                start, stop = min(max(start, left), right), max(min(stop, right), left)
+                # Ask for what comes next a little at a time, while this tile is made.
+                if uncached and stacked:
+                    start = left * (bottom - top) + (row - top) * count  # In the order of memory.
+                    prefetch(source, term + 1, (top, start, start + count))
+                elif uncached:
+                    while (fetched - first) * (bottom - top) < (row + 1 - top) * (end - first):
+                        prefetch_span(source, term, span(spans, first, fetched), next_tile)
+                        fetched += 1
+                line = line_for(target, (image, row, left), count, add, lanes, spare)
+                _, start, stop = span(seen, top, row)
+                start, stop = max(start, left), min(stop, right)
+                if stop - start < count:
+                    blank(line, 0, count, fill)
                 if start < stop:
-                    if not loaded:
-                        load_patch(patch, source, term, needed, spans, fill)
-                        loaded = True
-                    origin = corner, (row - frame.anchor_row, left - frame.anchor_column)
-                    steps = (start - left) // lanes * lanes, stop - left, right - left
-                    scratch = patch, corners, ramps
-                    sample_row(target, (image, row, left), steps, add, scratch, origin, maps, exact)
-                if not add:
-                    _write_run(target, image, row, left, start, fill)
-                    _write_run(target, image, row, stop, right, fill)
+                    sample(line, patch, block, (row, start - (start - left) % lanes, stop))
+                deliver(target, (image, row, left), line, count, add)
+            left, right = right, min(right + TILE_COLUMNS, last)
 
     return work_on
-
-
-def _row_sampler(op: str, method: Method) -> Any:
-    sampler, transposed = getattr(samplers, op), op.endswith("adjoint")
-
-    @staged
-    def sample_row(
-        target: Buffer,
-        index: Any,
-        steps: Any,
-        add: Value,
-        scratch: Any,
-        origin: Any,
-        maps: Any,
-        exact: Value,
-    ) -> None:
-        (image, row, left), (patch, corners, ramps), (start, stop, end) = index, scratch, steps
-        maps, lanes = samplers.Maps(*maps), target.width
-        site: Any = partial(samplers.Site, patch.element, lanes, ramps, *origin[0], *origin[1])
-
-        def run(read: Callable[[samplers.Site], samplers.Reading]) -> None:
-            # Two passes, so that the loads of the second never wait for their addresses.
-            with loop(start, stop, lanes) as step:
-                corners.store([step], read(site(step)).corners)
-            with loop(start, stop, lanes) as step:
-                _, side, combine = read(site(step))
-                starts = [corners.read([step + lane])[0].to(INT64) for lane in range(lanes)]
-                vector = interleave(combine(patch.windows(starts, side, PITCH)))
-                adds = add if transposed else None
-                _write(target, [image, row, left + step], vector, end - step, adds)
-
-        if op.startswith("tangent") or (op == "forward" and method.rounds):
-            run(lambda site: sampler(method, site, maps))
-            return
-        with when(exact):
-            run(lambda site: samplers.pick(site, maps.inverse if transposed else maps.frame))
-        with when(exact == 0):
-            run(lambda site: sampler(method, site, maps))
-
-    return sample_row
-
-
-@staged
-def _write_run(
-    target: Buffer, image: Value, row: Value, start: Value, stop: Value, value: Any
-) -> None:
-    vector = interleave([part.spread(target.width) for part in as_pixel(value)])
-    with loop(start, stop, target.width) as column:
-        _write(target, [image, row, column], vector, stop - column)
-
-
-def _write(
-    target: Buffer, index: Any, vector: Value, count: Value, add: Value | None = None
-) -> None:
-    """Write the first `count` pixels of a vector, or add them."""
-    plain = count >= target.width if add is None else (count >= target.width) & (add == 0)
-    with when(plain):
-        target.store(index, vector)
-    with when(plain == 0):
-        mask = count.to(INT32).lanes(target.width) < count.to(INT32)
-        if add is not None:
-            vector = where(add, target.load(index, mask, vector) + vector, vector)
-        target.store(index, vector, mask)

@@ -13,7 +13,11 @@ import numba
 import numpy as np
 from numba import types
 
-from rotadj._backends.cpu import gather, scatter, tasks
+from rotadj._backends.cpu import tasks
+from rotadj._backends.cpu.atomics import add_at, scatter_atomically
+from rotadj._backends.cpu.gather import gather
+from rotadj._backends.cpu.scatter import scatter
+from rotadj._backends.cpu.stencils import Operator
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that is half way through.
@@ -25,27 +29,36 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that 
 
 
 @cache
-def rotation_kernel(
-    op: str, method: str, dtype: np.dtype, atomic: bool, pairs: bool = False
-) -> Callable[..., None]:
-    """`tasks.run_tasks` for one operator. With `pairs`, two real images stand for a complex one."""
-    pixel = numba.from_dtype(dtype)
-    element, rank = (pixel.underlying_float, 4) if pairs else (pixel, 3)
-    table = _array(types.float64, 2)
+def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool) -> Callable[..., None]:
+    """`tasks.run_tasks` for one operator."""
+    pixel, table = numba.from_dtype(dtype), _array(types.float64, 2)
+    transposed, derivative = op.endswith("adjoint"), op.startswith("tangent")
     signature = (
         types.int64[::1],
-        _array(element, rank),
-        types.Array(element, rank, "C"),
+        _array(pixel, 3),
+        types.Array(pixel, 3, "C"),
         _array(types.float64, 1),
         table,
-        table if op.startswith("tangent") else types.none,
+        table if derivative else types.none,
         pixel,
         types.boolean,
     )
-    strategy = scatter.scatter if atomic else gather.gather
-    label = f"{strategy.__name__}_{op}_{method}_{dtype}_{rank}d"
+    strategy = scatter_atomically if atomic else scatter if transposed else gather
     with _compiling:
-        return _compile(tasks.run_tasks, label, signature, work_on=strategy(op, method, dtype.name))
+        work_on = _strip_function(strategy, Operator(method, derivative, dtype))
+        move = _strip_function(gather, Operator("nearest", False, dtype))
+        if atomic or derivative or move is work_on:
+            move = None
+        bound = {"work_on": work_on, "move": move, "transposed": transposed}
+        return _compile(tasks.run_tasks, work_on.__qualname__, signature, **bound)
+
+
+@cache
+def _strip_function(strategy: Any, operator: Operator) -> Any:
+    function = strategy(operator)
+    # The name becomes a symbol. Cached kernels that shared one would run each other's code.
+    function.__qualname__ = "_".join([strategy.__name__, *map(str, operator)])
+    return function
 
 
 @cache
@@ -58,7 +71,7 @@ def adding_kernel(dtype: np.dtype) -> Callable[..., None]:
         _array(pixel, 1),
     )
     with _compiling:
-        return _compile(scatter.add_at, dtype.name, signature)
+        return _compile(add_at, dtype.name, signature)
 
 
 def _array(element: Any, rank: int) -> Any:
@@ -72,9 +85,7 @@ def _compile(function: Any, label: str, signature: tuple[Any, ...], **bound: Any
     alone. So the name carries the variant, and a digest of everything else that shapes the code.
     """
     copy = FunctionType(function.__code__, {**function.__globals__, **bound})
-    # The names become symbols too. Cached kernels that shared one would run each other's code.
-    for named in (copy, *bound.values()):
-        named.__qualname__ = f"{named.__name__}_{label}_{_digest()}"
+    copy.__qualname__ = f"{function.__name__}_{label}_{_digest()}"
     options = {"nogil": True, "error_model": "numpy", "_nrt": False}
     try:
         return numba.njit(signature, cache=True, **options)(copy)

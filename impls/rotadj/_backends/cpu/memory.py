@@ -1,12 +1,15 @@
 """Loads and stores for staged code. A pixel is a list of parts: one real, or two if complex."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.np.numpy_support import as_dtype
 
 from rotadj._backends.cpu.vectors import (
     BYTE,
@@ -23,15 +26,13 @@ from rotadj._backends.cpu.vectors import (
 
 VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 CACHE_LINE = 64
-CHUNK_BYTES = 16  # Shuffles within 128 bits are the cheap ones on every CPU.
 
 Pixel = list[Value]
-Window = list[list[Pixel]]
 
 
-def vector_width(part_size: int) -> int:
+def vector_width(dtype: np.dtype) -> int:
     """How many pixels are worked on at once. Their offsets, 4 bytes each, must fit a vector."""
-    return VECTOR_BYTES // max(part_size, 4)
+    return VECTOR_BYTES // max(np.zeros(0, dtype).real.itemsize, 4)
 
 
 class Buffer:
@@ -47,29 +48,42 @@ class Buffer:
         self.parts = 2 if isinstance(kind.dtype, types.Complex) else 1
         self.element = context.get_data_type(getattr(kind.dtype, "underlying_float", kind.dtype))
         self.part_size = size_of(self.element)
-        self.width = vector_width(self.part_size)
-        self.per_line = CACHE_LINE // (self.parts * self.part_size)
+        self.width = vector_width(as_dtype(kind.dtype))
+        self.pixel_size = self.parts * self.part_size
+        self.per_line = CACHE_LINE // self.pixel_size
         if kind.layout == "C":
-            self.strides[-1] = Value(builder, INT64(self.parts * self.part_size))
+            self.strides[-1] = Value(builder, INT64(self.pixel_size))
 
-    def load(
-        self,
-        index: Sequence[Value],
-        mask: Value | None = None,
-        fill: Any = None,
-        width: int | None = None,
-    ) -> Value:
-        """A vector of adjacent pixels, parts interleaved; `fill` where `mask` is false."""
-        width = width or self.width
-        kind = ir.VectorType(self.element, width * self.parts)
-        self._check_run(index, width, mask)
-        pointer, builder = self._pointer(index, kind), self._builder
-        if mask is None:
-            return Value(builder, builder.load(pointer, align=self.part_size))
-        arguments = pointer, INT32(self.part_size), self._per_part(mask), fill.raw
-        return Value(
-            builder, call(builder, f"llvm.masked.load.{mangled(kind)}.p0", kind, *arguments)
-        )
+    @property
+    def size(self) -> Value:
+        """In bytes."""
+        return math.prod(self.shape, start=self.shape[0].like(self.pixel_size))
+
+    @property
+    def is_dense(self) -> Value:
+        """Whether a row has no gaps."""
+        return self.strides[-1] == self.pixel_size
+
+    def load(self, index: Sequence[Value], width: int | None = None) -> Value:
+        """A vector of adjacent pixels, parts interleaved."""
+        kind = ir.VectorType(self.element, (width or self.width) * self.parts)
+        self._check_run(index, width or self.width, None)
+        loaded = self._builder.load(self._pointer(index, kind), align=self.part_size)
+        return Value(self._builder, loaded)
+
+    def load_some(self, index: Sequence[Value], mask: Value, rest: Value) -> Value:
+        """Like `load`, but `rest` where `mask` is false."""
+        self._check_run(index, self.width, mask)
+        return self._masked("load", "p0", self._pointer(index, rest.raw.type), mask, rest)
+
+    def load_apart(self, index: Sequence[Value], mask: Value, rest: Value) -> Value:
+        """Like `load_some`, for a row with gaps between its pixels."""
+        self._check_run(index, self.width, mask)
+        steps = self.strides[-1].lanes(self.width) * self.strides[-1] + self.address(index)
+        addresses = interleave([steps + part * self.part_size for part in range(self.parts)])
+        kind = ir.VectorType(self.element.as_pointer(), addresses.width)
+        pointers = self._builder.inttoptr(addresses.raw, kind)
+        return self._masked("gather", f"v{kind.count}p0", pointers, mask, rest)
 
     def store(self, index: Sequence[Value], vector: Value, mask: Value | None = None) -> None:
         kind = vector.raw.type
@@ -80,6 +94,20 @@ class Buffer:
         else:
             arguments = vector.raw, pointer, INT32(self.part_size), self._per_part(mask)
             call(builder, f"llvm.masked.store.{mangled(kind)}.p0", ir.VoidType(), *arguments)
+
+    def stream(self, index: Sequence[Value], vector: Value) -> None:
+        """Write one whole cache line without reading it first or keeping it. See `fence`."""
+        self._check_run(index, self.per_line, None)
+        builder = self._builder
+        store = builder.store(vector.raw, self._pointer(index, vector.raw.type), align=CACHE_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+    def fence(self) -> None:
+        """Let other threads see what was streamed."""
+        self._builder.fence("seq_cst")
+
+    def address(self, index: Sequence[Value]) -> Value:
+        return Value(self._builder, self._builder.ptrtoint(self._pointer(index, BYTE), INT64))
 
     def read(self, index: Sequence[Value]) -> Pixel:
         return [Value(self._builder, self._builder.load(part)) for part in self._parts(index)]
@@ -101,31 +129,6 @@ class Buffer:
         arguments = self._pointer(index, BYTE), INT32(0), INT32(2), INT32(1)
         call(self._builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
-    def windows(self, corners: Sequence[Value], side: int, pitch: int) -> Window:
-        """For each lane, the `side` x `side` pixels from its corner in this flat buffer.
-
-        Rows are `pitch` pixels apart. Each row of each window is fetched 128 bits at a time, and
-        the lanes' rows are then transposed. That beats gather instructions, which are slow on
-        most CPUs. It loads, and drops, up to three pixels past each row.
-        """
-        builder, count = self._builder, side * self.parts
-        size = 1 if count == 1 else 4 if count > 2 else CHUNK_BYTES // self.part_size
-        chunk = ir.VectorType(self.element, size)
-        places = [(row, first) for row in range(side) for first in range(0, count, size)]
-        chunks: dict[tuple[int, int], list[Value]] = {place: [] for place in places}
-        for corner in corners:
-            self._check_run([corner + (side - 1) * pitch], side + 3, None)
-            self._check_run([corner], 1, None)
-            start = self._pointer([corner], self.element)
-            for row, first in places:
-                pointer = builder.gep(start, [INT64(row * pitch * self.parts + first)])
-                loaded = builder.load(builder.bitcast(pointer, chunk.as_pointer()), align=1)
-                chunks[row, first].append(Value(builder, loaded))
-        runs: list[list[Value]] = [[] for _ in range(side)]
-        for (row, _), loads in chunks.items():
-            runs[row] += _transpose([_join(loads[k::size]) for k in range(size)])
-        return [[run[k : k + self.parts] for k in range(0, count, self.parts)] for run in runs]
-
     def _pointer(self, index: Sequence[Value], kind: ir.Type) -> ir.Value:
         pointer = self._builder.bitcast(self._array.data, BYTE.as_pointer())
         for position, stride in zip(index, self.strides, strict=False):
@@ -136,6 +139,11 @@ class Buffer:
         self._check_run(index, 1, None)
         pointer = self._pointer(index, self.element)
         return [self._builder.gep(pointer, [INT32(part)]) for part in range(self.parts)]
+
+    def _masked(self, how: str, of: str, place: ir.Value, mask: Value, rest: Value) -> Value:
+        kind, arguments = rest.raw.type, (place, INT32(self.part_size), self._per_part(mask))
+        name = f"llvm.masked.{how}.{mangled(kind)}.{of}"
+        return rest.wrap(call(self._builder, name, kind, *arguments, rest.raw))
 
     def _per_part(self, mask: Value) -> ir.Value:
         return interleave([mask] * self.parts).raw
@@ -155,41 +163,6 @@ class Buffer:
                 self._context.call_conv.return_user_exc(self._builder, IndexError, message)
 
 
-class Pairs(Buffer):
-    """Real images `(B, 2, H, W)`, seen as `(B, H, W)` pixels of two parts like complex ones."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._planes = Buffer(*arguments)
-        del self.shape[1]
-        self.parts = 2
-
-    def load(
-        self,
-        index: Sequence[Value],
-        mask: Value | None = None,
-        fill: Any = None,
-        width: int | None = None,
-    ) -> Value:
-        fills = [None] * 2 if fill is None else _separate(fill)
-        parts = zip(self._both(index), fills, strict=True)
-        return interleave([self._planes.load(at, mask, own, width) for at, own in parts])
-
-    def store(self, index: Sequence[Value], vector: Value, mask: Value | None = None) -> None:
-        for at, part in zip(self._both(index), _separate(vector), strict=True):
-            self._planes.store(at, part, mask)
-
-    def read(self, index: Sequence[Value]) -> Pixel:
-        return [self._planes.read(at)[0] for at in self._both(index)]
-
-    def prefetch(self, index: Sequence[Value]) -> None:
-        for at in self._both(index):
-            self._planes.prefetch(at)
-
-    def _both(self, index: Sequence[Value]) -> list[list[Value]]:
-        return [[index[0], index[0].like(part), *index[1:]] for part in range(2)]
-
-
 def as_pixel(number: Value | Pixel) -> Pixel:
     return number if isinstance(number, list) else [number]
 
@@ -199,29 +172,13 @@ def interleave(pixel: Pixel) -> Value:
     return shuffle(pixel, [k + part * width for k in range(width) for part in range(len(pixel))])
 
 
-def _separate(vector: Value) -> Pixel:
-    return [shuffle([vector], range(part, vector.width or 1, 2)) for part in range(2)]
+def separate(vector: Value, parts: int) -> Pixel:
+    return [shuffle([vector], range(part, vector.width or 1, parts)) for part in range(parts)]
 
 
-def _join(vectors: Sequence[Value]) -> Value:
-    while len(vectors) > 1:
-        both = range(2 * (vectors[0].width or 1))
-        vectors = [shuffle(vectors[k : k + 2], both) for k in range(0, len(vectors), 2)]
-    return vectors[0]
-
-
-def _transpose(rows: list[Value]) -> list[Value]:
-    """Transpose each square of `len(rows)` elements by as many rounds of zipping as it has bits."""
-    size, width = len(rows), rows[0].width or 1
-    half = size // 2
-
-    def zipped(pair: Sequence[Value], first: int) -> Value:
-        picks = [k for k in range(width) if first <= k % size < first + half]
-        return shuffle(pair, [k + side for k in picks for side in (0, width)])
-
-    for _ in range(size.bit_length() - 1):
-        rows = [zipped(rows[k::half], first) for k in range(half) for first in (0, half)]
-    return rows
+def repeated(number: Value | Pixel, width: int) -> Value:
+    """A vector of one pixel, parts interleaved."""
+    return interleave([part.spread(width) for part in as_pixel(number)])
 
 
 @intrinsic(prefer_literal=True)

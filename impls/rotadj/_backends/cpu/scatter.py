@@ -1,80 +1,98 @@
-"""The scattering adjoint: each output adds into the pixels that it read, with atomic adds."""
+"""The adjoint kernels. Each tile of the result sums, in cells of its own, all that lands on it.
+
+No two threads share a tile, so there are no atomics, and the order of each sum is fixed.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba.extending import register_jitable
 
-from rotadj._backends.cpu.entries import entry, position, settle, velocity
-from rotadj._backends.cpu.memory import Buffer
+from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
+from rotadj._backends.cpu.memory import Buffer, on_stack, separate
+from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.staged import staged
-from rotadj._backends.cpu.tasks import claim
-from rotadj._backends.cpu.vectors import FLOAT64, INT64, Value, when
-from rotadj._backends.frames import Frame, Motion, permutes
-from rotadj._methods import METHODS
+from rotadj._backends.cpu.stencils import Operator
+from rotadj._backends.cpu.tasks import STRIP_ROWS, Strip
+from rotadj._backends.cpu.traffic import (
+    CACHED_BYTES,
+    LONGEST_LEAD,
+    blank,
+    deliver,
+    fetch,
+    lead,
+    line_for,
+    prefetch_span,
+)
+from rotadj._backends.cpu.vectors import Value, loop
+from rotadj._backends.cpu.windows import Cells
+from rotadj._backends.frames import Frame, Motion, inverse_of
 
-ADDS_PER_TASK = 256  # Few, so that the threads interleave finely.
+TILE_ROW_BYTES = 512
 
 
-def scatter(op: str, method_name: str, dtype: str) -> Callable[..., None]:
-    """The function that scatters one strip of the source into a target that holds a sum."""
-    method, derivative = METHODS[method_name], op.startswith("tangent")
-    taps = method.taps(derivative)
+def scatter(operator: Operator) -> Callable[..., None]:
+    """The function that computes one strip of the result."""
+    pixel, term_type = operator.dtype.type, operator.term_type
+    lanes, reach, rim = operator.lanes, operator.reach, operator.rim
+    tile_columns = TILE_ROW_BYTES // operator.dtype.itemsize
+    # The cells in the rim catch the lanes that run past the tile, and are never read.
+    layout = Cells(operator.side, tile_columns + LONGEST_LEAD + 2 * rim)
+    pitch, slots, (above, before) = layout.pitch, layout.slots, (n - 1 for n in layout.block)
+    size = (STRIP_ROWS + 2 * rim) * pitch * slots
 
     @staged
     def spread(
-        source: Buffer, index: Any, target: Buffer, image: Value, maps: Any, moves: Value
+        cells: Buffer, source: Buffer, term: Value, block: Block, run: Any, zero: Any
     ) -> None:
-        pixel, real, (_, height, width) = source.read(index), source.element, target.shape
-        frame, motion = maps
-        anchors = frame.anchor_row, frame.anchor_column
-        place = [at.to(FLOAT64) - anchor for at, anchor in zip(index[1:], anchors, strict=True)]
-        speeds = velocity(frame, motion, place[0], place[1], real) if derivative else None
-        (top, down), (left, across) = (
-            settle(method, at, real, derivative) for at in position(frame, *place)
-        )
-        top, left = (top + frame.anchor_row).to(INT64), (left + frame.anchor_column).to(INT64)
-        for a in taps:
-            for b in taps:
-                weight, read = entry(method, (down - a, across - b), speeds)
-                row, column = top + a, left + b
-                read = read & (row >= 0) & (row < height) & (column >= 0) & (column < width)
-                with when(read & moves):
-                    target.write([image, row, column], pixel)
-                with when(read & (moves == 0)):
-                    target.atomic_add([image, row, column], [weight * part for part in pixel])
+        with operator.each_vector(block, run, pitch, slots) as (step, corners, stencil):
+            pixels = separate(fetch(source, [term, run[0], block.left + step], zero), cells.parts)
+            layout.add(cells, corners, stencil.scatter(pixels))
+
+    @staged
+    def collect(line: Buffer, cells: Buffer, corner: Value, count: Value) -> None:
+        with loop(0, count, lanes) as step:
+            line.store([step], layout.take(cells, corner + step))
 
     @register_jitable
     def work_on(
-        source: Any,
-        term: int,
-        target: Any,
-        image: int,
-        strip: Any,
-        frame: Frame,
-        motion: Motion,
-        fill: Any,
-        add: bool,
+        source: Any, target: Any, strip: Strip, frame: Frame, motion: Motion, zero: Any
     ) -> None:
-        top, bottom, left, right = strip
-        # A lone permutation is stored, because adding would lose the sign of a zero.
-        moves = permutes(frame) and len(source) == len(target) and not (add or derivative)
-        for row in range(top, bottom):
-            for column in range(left, right):
-                spread(source, (term, row, column), target, image, (frame, motion), moves)
+        term, image, top, bottom, left, last, add = strip
+        _, height, width = target.shape
+        cells, spare = on_stack(size, pixel), on_stack(LONGEST_RUN, pixel)
+        terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
+        spans = on_stack(SPANS_SIZE, np.int32)
+        inverse = inverse_of(frame)
+        uncached = source.size * source.itemsize > CACHED_BYTES
+        next_tile = int(inverse.sin * tile_columns), int(inverse.cos * tile_columns)
+
+        right = min(left + tile_columns + lead(target, (image, top, left)), last)
+        cleared = (
+            0  # The columns of cells that the last tile has cleared, in all rows but the last.
+        )
+        while left < last:
+            count = right - left
+            for row in range(-above, bottom - top):
+                at = (row + rim) * pitch + rim
+                start = cleared - before if row < bottom - top - above else -before
+                blank(cells, (at + start) * slots, (at + count) * slots, zero)
+            readers = footprint_of(inverse, top, left, bottom - top, count, reach, 0.0)
+            rows = max(readers.top, 0), min(readers.bottom, height)
+            columns = max(readers.left, 0), min(readers.right, width)
+            list_spans(spans, readers, rows, columns)
+            block = Block(frame, motion, rows[0], columns[0], top - rim, left - rim, terms, corners)
+            tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + lanes)
+            for row in range(rows[0], rows[1]):
+                run = span(spans, rows[0], row)
+                if uncached:
+                    prefetch_span(source, term, run, next_tile)
+                spread(cells, source, term, block, run, zero)
+            for row in range(top, bottom):
+                line = line_for(target, (image, row, left), count, add, lanes, spare)
+                collect(line, cells, (row - top + rim) * pitch + rim, count)
+                deliver(target, (image, row, left), line, count, add)
+            left, right, cleared = right, min(right + tile_columns, last), count
 
     return work_on
-
-
-@staged
-def _add(out: Buffer, cell: Value, values: Buffer, k: Value) -> None:
-    out.atomic_add([cell], values.read([k]))
-
-
-def add_at(tickets: Any, out: Any, index: Any, values: Any) -> None:
-    """This thread's share of `out[index[k]] += values[k]`."""
-    start = claim(tickets) * ADDS_PER_TASK
-    while start < len(index):
-        for k in range(start, min(start + ADDS_PER_TASK, len(index))):
-            _add(out, index[k], values, k)
-        start = claim(tickets) * ADDS_PER_TASK

@@ -1,17 +1,32 @@
 """The loop that every thread runs: claim a strip of tiles, work on each, until none is left."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from rotadj._backends.cpu.memory import Buffer
-from rotadj._backends.cpu.patches import TILE_COLUMNS, TILE_ROWS
 from rotadj._backends.cpu.staged import staged
+from rotadj._backends.cpu.traffic import finish
 from rotadj._backends.cpu.vectors import Value
-from rotadj._backends.frames import Motion, frame_of, motion_of
+from rotadj._backends.frames import Motion, frame_of, inverse_of, motion_of, permutes
 
-STRIP_COLUMNS = 64 * TILE_COLUMNS
+STRIP_ROWS, STRIP_COLUMNS = 64, 8192
 
 work_on: Any = None
 """The function for one strip. Each kernel is a copy of `run_tasks` with its own bound here."""
+move: Any = None
+"""The function that stands in for it where every position is a pixel, if there is one."""
+transposed = False
+
+
+class Strip(NamedTuple):
+    """A piece of the target's `image`, and the source's image that makes one `term` of it."""
+
+    term: int
+    image: int
+    top: int
+    bottom: int
+    left: int
+    right: int
+    add: bool
 
 
 @staged
@@ -35,15 +50,15 @@ def run_tasks(
 
     One thread makes all of a strip's terms, in order, so the bits never depend on the threads.
     """
-    images, (height, width) = len(target), target.shape[-2:]
+    images, height, width = target.shape
     terms = source.shape[0] // images
-    bands = (height + TILE_ROWS - 1) // TILE_ROWS
+    bands = (height + STRIP_ROWS - 1) // STRIP_ROWS
     strips = (width + STRIP_COLUMNS - 1) // STRIP_COLUMNS
     task = claim(tickets)
     while task < images * bands * strips:
         image = task // (bands * strips)
-        top, left = task // strips % bands * TILE_ROWS, task % strips * STRIP_COLUMNS
-        strip = top, min(top + TILE_ROWS, height), left, min(left + STRIP_COLUMNS, width)
+        top, left = task // strips % bands * STRIP_ROWS, task % strips * STRIP_COLUMNS
+        bottom, right = min(top + STRIP_ROWS, height), min(left + STRIP_COLUMNS, width)
         for term in range(image * terms, (image + 1) * terms):
             cy, cx = center[term, 0], center[term, 1]
             frame = frame_of(angle[term], cy, cx, height, width)
@@ -51,6 +66,12 @@ def run_tasks(
             if direction is not None:
                 spin, dcy, dcx = direction[term, 0], direction[term, 1], direction[term, 2]
                 motion = motion_of(frame, cy, cx, spin, dcy, dcx)
-            adds = add or term > image * terms
-            work_on(source, term, target, image, strip, frame, motion, fill, adds)
+            strip = Strip(term, image, top, bottom, left, right, add or term > image * terms)
+            if move is not None and permutes(frame):
+                move(
+                    source, target, strip, inverse_of(frame) if transposed else frame, motion, fill
+                )
+            else:
+                work_on(source, target, strip, frame, motion, fill)
         task = claim(tickets)
+    finish(target)

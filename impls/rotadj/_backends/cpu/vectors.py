@@ -62,6 +62,7 @@ class Value:
     __mul__ = __rmul__ = _operator("fmul", "mul")
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", reflected=True)
     __and__, __or__ = _operator("", "and_"), _operator("", "or_")
+    __floordiv__ = _operator("", "udiv")  # Of numbers that are not negative.
     __rshift__ = _operator("", "ashr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
@@ -81,6 +82,14 @@ class Value:
 
     def rint(self) -> "Value":
         return self._through("rint")
+
+    def fenced(self) -> "Value":
+        """The same floats, but LLVM moves no operation from one side of them to the other."""
+        return self._through("arithmetic.fence")
+
+    def below(self, limit: "Value") -> "Value":
+        """Whether `0 <= self < limit`, for integers, in one comparison."""
+        return self.wrap(self.builder.icmp_unsigned("<", *self.matched(limit)))
 
     def times(self, other: "Value") -> "Value":
         """A product that is never fused with a sum, so it has the same bits in every kernel."""
@@ -151,14 +160,17 @@ def anywhere(mask: Value) -> Value:
     return mask.wrap(mask.builder.bitcast(mask.raw, ir.IntType(mask.width))) != 0
 
 
-def unless(condition: Value, usual: Value, otherwise: Callable[[], Value]) -> Value:
-    """`usual`, but if `condition` holds, which should be rare, the result of `otherwise()`."""
-    builder = condition.builder
-    slot = cgutils.alloca_once(builder, usual.raw.type)
-    builder.store(usual.raw, slot)
-    with builder.if_then(condition.raw, likely=False):
-        builder.store(otherwise().raw, slot)
-    return usual.wrap(builder.load(slot))
+def either(condition: Value, usual: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    """The staged `usual() if condition else otherwise()`."""
+    builder, results = condition.builder, []
+    with builder.if_else(condition.raw, likely=True) as branches:
+        for branch, make in zip(branches, (usual, otherwise), strict=True):
+            with branch:
+                results.append((make().raw, builder.block))
+    merged = builder.phi(results[0][0].type)
+    for result in results:
+        merged.add_incoming(*result)
+    return condition.wrap(merged)
 
 
 @contextmanager

@@ -1,0 +1,100 @@
+"""Where a block of outputs reads, from tables of what each row and each column adds to that.
+
+The tables hold float64 where that is needed, and otherwise 32-bit fixed point. That has twice the
+lanes, no rounding that grows with the image, and fractions that do not depend on the tile. Either
+way, an operator and its transpose get the very same weights.
+"""
+
+from typing import Any, NamedTuple
+
+from rotadj._backends.cpu.entries import column_terms, position, row_terms
+from rotadj._backends.cpu.staged import staged
+from rotadj._backends.cpu.vectors import FLOAT64, INT32, Value, loop
+
+FRACTION_BITS = 23  # With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
+ONE = 2**FRACTION_BITS
+LONGEST_RUN = 256
+TERMS_SIZE = 4 * LONGEST_RUN
+
+
+class Block(NamedTuple):
+    """A block of outputs, and the buffer that they touch. It is made in Numba code."""
+
+    frame: Any
+    motion: Any
+    top: Any
+    left: Any
+    buffer_top: Any
+    """The image's row at which the buffer starts."""
+    buffer_left: Any
+    terms: Any
+    """What `tabulate` writes."""
+    corners: Any
+    """Room for an offset for each output in a row."""
+
+    @property
+    def origin(self) -> list[Value]:
+        return self.from_anchor(self.buffer_top, self.buffer_left)
+
+    def from_anchor(self, row: Value, column: Value) -> list[Value]:
+        anchors = self.frame.anchor_row, self.frame.anchor_column
+        return [at.to(FLOAT64) - anchor for at, anchor in zip((row, column), anchors, strict=True)]
+
+    def terms_of(self, row: Value) -> list[Value]:
+        return [self.terms.read([row - self.top + axis * LONGEST_RUN])[0] for axis in (0, 1)]
+
+
+@staged
+def tabulate(block: Block, rows: Value, columns: Value) -> None:
+    table, starts = block.terms, block.from_anchor(block.top, block.left)
+    for side, (terms_at, count) in enumerate([(row_terms, rows), (column_terms, columns)]):
+        with loop(0, count, table.width) as step:
+            places = (starts[side] + step.to(FLOAT64)).counted(table.width)
+            for axis, term in enumerate(terms_at(block.frame, places)):
+                if table.element == INT32:
+                    term = _wrapped(term) - (0 if side else _wrapped(block.origin[axis]))
+                table.store([step + (2 * side + axis) * LONGEST_RUN], term)
+
+
+def _wrapped(number: Value) -> Value:
+    """In fixed point, less a multiple of 2^32 that cancels in any position within a buffer."""
+    return number.floor().to(INT32) * ONE + ((number - number.floor()) * ONE).rint().to(INT32)
+
+
+class Site(NamedTuple):
+    """A vector of outputs, `step` columns into a block."""
+
+    block: Block
+    lanes: int
+    pitch: int
+    row: Value
+    row_terms: list[Value]
+    step: Value
+
+    @property
+    def place(self) -> tuple[Value, Value]:
+        down, across = self.block.from_anchor(self.row, self.block.left + self.step)
+        return down, across.counted(self.lanes)
+
+    def exact(self) -> list[Value]:
+        """The positions in float64, counted from the anchor."""
+        if self.block.terms.element == FLOAT64:
+            return self._add_columns(self.row_terms)
+        return position(self.block.frame, *self.place)
+
+    def fixed(self, shift: int) -> list[Value]:
+        """The positions in the buffer in fixed point, at most one unit off, plus `shift` units."""
+        return self._add_columns([term + shift for term in self.row_terms])
+
+    def offset(self, row: Value, column: Value) -> Value:
+        """Where in the flat buffer these lie, if they are whole, or their floors if fixed point."""
+        if row.is_integer:
+            return (row >> FRACTION_BITS) * self.pitch + (column >> FRACTION_BITS)
+        top, left = self.block.origin
+        return ((row * self.pitch + column) - (top * self.pitch + left)).to(INT32)
+
+    def _add_columns(self, terms: list[Value]) -> list[Value]:
+        return [
+            term + self.block.terms.load([self.step + (2 + axis) * LONGEST_RUN], self.lanes)
+            for axis, term in enumerate(terms)
+        ]

@@ -1,0 +1,164 @@
+"""The rows of each operator's matrix, for one vector of neighbouring outputs, as staged code.
+
+An output touches a square window of a tile's buffer, so none of this knows of a border.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rotadj._backends.cpu.entries import entry, nearest, settle, velocity
+from rotadj._backends.cpu.memory import Pixel, vector_width
+from rotadj._backends.cpu.positions import ONE, Block, Site
+from rotadj._backends.cpu.vectors import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Value,
+    anywhere,
+    either,
+    loop,
+    smaller,
+    where,
+)
+from rotadj._backends.cpu.windows import Window
+from rotadj._methods import METHODS, Method
+
+
+class Stencil(NamedTuple):
+    corners: Value
+    """Where in the flat buffer each lane's window starts."""
+    gather: Callable[[Window], Pixel]
+    scatter: Callable[[Pixel], Window]
+    """The transpose of `gather`."""
+
+
+class Operator(NamedTuple):
+    """A rotation or its derivative, for one type of pixel."""
+
+    method_name: str
+    derivative: bool
+    dtype: np.dtype
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.method_name]
+
+    @property
+    def lanes(self) -> int:
+        return vector_width(self.dtype)
+
+    @property
+    def real(self) -> Any:
+        return FLOAT32 if self.dtype.name in ("float32", "complex64") else FLOAT64
+
+    @property
+    def term_type(self) -> type:
+        """That of the tables of positions."""
+        fixed = self.method.rounds or (self.real == FLOAT32 and not self.derivative)
+        return np.int32 if fixed else np.float64
+
+    @property
+    def side(self) -> int:
+        """Of a window."""
+        return len(self.method.taps(self.derivative))
+
+    @property
+    def reach(self) -> float:
+        """How far a window extends from its position."""
+        return 0.5 if self.method.rounds else 1.0 - self.method.taps(self.derivative)[0]
+
+    @property
+    def rim(self) -> int:
+        """A vector whose windows touch a region touches nothing this far outside it."""
+        return self.lanes + self.side + 1
+
+    @contextmanager
+    def each_vector(
+        self, block: Block, run: Any, pitch: int, scale: int = 1
+    ) -> Iterator[tuple[Value, list[Value], Stencil]]:
+        """The staged loop over a `run`: a row, a first column and an end.
+
+        It gives the step into the block, each lane's corner times `scale`, and the stencil.
+        """
+        row, start, stop = run[0], run[1] - block.left, run[2] - block.left
+        site = partial(Site, block, self.lanes, pitch, row, block.terms_of(row))
+        make = _pick if self.method.rounds else _differentiate if self.derivative else _interpolate
+        # Two passes, so that the loads of the second never wait for their addresses.
+        with loop(start, stop, self.lanes) as step:
+            block.corners.store([step - start], make(self, site(step)).corners * scale)
+        with loop(start, stop, self.lanes) as step:
+            corners = [block.corners.read([step - start + lane]) for lane in range(self.lanes)]
+            yield step, [corner.to(INT64) for (corner,) in corners], make(self, site(step))
+
+
+def _pick(_: Operator, site: Site) -> Stencil:
+    """The nearest pixel, bit for bit."""
+    margin = 2  # Units of fixed point. Closer to a tie than this, float64 decides.
+    row, column = site.fixed(ONE // 2 + margin)
+    close = smaller(row & (ONE - 1), column & (ONE - 1)) <= 2 * margin
+    corners = either(
+        anywhere(close) == 0,
+        lambda: site.offset(row, column),
+        lambda: site.offset(*map(nearest, site.exact())),
+    )
+    return Stencil(corners, lambda window: window[0][0], lambda pixel: [[pixel]])
+
+
+def _interpolate(operator: Operator, site: Site) -> Stencil:
+    """One axis after the other. On a pixel the other taps weigh nothing, and no NaN may cross."""
+    method, taps = operator.method, operator.method.taps()
+    if operator.real == FLOAT64:
+        corners = site.offset(*(at.floor() for at in site.exact())) + taps[0] * (site.pitch + 1)
+        down, across = (at - at.floor() for at in site.exact())
+    else:
+        places = site.fixed(taps[0] * ONE)
+        corners = site.offset(*places)
+        down, across = ((at & (ONE - 1)).to(FLOAT32) * (1 / ONE) for at in places)
+
+    def blend(pixels: list[Pixel], fraction: Value) -> Pixel:
+        weights = [method.tap_weight(tap, fraction) for tap in taps]
+        blended = []
+        for parts in zip(*pixels, strict=True):
+            terms = [weight * part for weight, part in zip(weights, parts, strict=True)]
+            own = terms.pop(-taps[0])
+            blended.append(where(fraction == 0, own, sum(terms, own)))
+        return blended
+
+    def share(pixel: Pixel, fraction: Value) -> list[Pixel]:
+        shares = [[method.tap_weight(tap, fraction) * part for part in pixel] for tap in taps]
+        return [
+            [where(fraction == 0, 0, part) for part in parts] if tap else parts
+            for tap, parts in zip(taps, shares, strict=True)
+        ]
+
+    return Stencil(
+        corners,
+        lambda window: blend([blend(line, across) for line in window], down),
+        lambda pixel: [share(line, across) for line in share(pixel, down)],
+    )
+
+
+def _differentiate(operator: Operator, site: Site) -> Stencil:
+    method, taps, real = operator.method, operator.method.taps(derivative=True), operator.real
+    (row, down), (column, across) = (settle(method, at, real, True) for at in site.exact())
+    speeds = velocity(site.block.frame, site.block.motion, *site.place, real)
+    entries = [[entry(method, (down - a, across - b), speeds) for b in taps] for a in taps]
+
+    def gather(window: Window) -> Pixel:
+        total = [part.like(0) for part in window[0][0]]
+        for line, pixels in zip(entries, window, strict=True):
+            for (weight, read), pixel in zip(line, pixels, strict=True):
+                total = [where(read, t + weight * p, t) for t, p in zip(total, pixel, strict=True)]
+        return total
+
+    def scatter(pixel: Pixel) -> Window:
+        return [
+            [[where(read, weight * part, 0) for part in pixel] for weight, read in line]
+            for line in entries
+        ]
+
+    return Stencil(site.offset(row + taps[0], column + taps[0]), gather, scatter)

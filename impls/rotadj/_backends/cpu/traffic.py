@@ -1,0 +1,136 @@
+"""What moves between the images and a tile's buffers, a row at a time.
+
+Borders, strides, sums and the caches are dealt with here, so the kernels see one dense case.
+"""
+
+from typing import Any
+
+import numba
+
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, repeated
+from rotadj._backends.cpu.staged import staged
+from rotadj._backends.cpu.vectors import INT32, Value, either, larger, loop, smaller, when, where
+
+CACHED_BYTES = 2**20  # Less than this is likely in a near cache, where prefetching only costs.
+STREAMED_BYTES = 2**23  # A larger result would only push its own source out of the caches.
+ROWS_AHEAD = 2
+LONGEST_LEAD = CACHE_LINE // 4
+
+
+def fetch(source: Buffer, index: Any, fill: Any) -> Value:
+    """A vector that starts on the image, continued by `fill`."""
+    whole = where(source.is_dense, source.shape[2] - source.width, -1)
+    return either(index[2] <= whole, lambda: source.load(index), lambda: _edge(source, index, fill))
+
+
+def _edge(source: Buffer, index: Any, fill: Any) -> Value:
+    def masked(load: Any) -> Value:
+        mask = index[2].to(INT32).counted(source.width) < source.shape[2].to(INT32)
+        return load(index, mask, repeated(fill, source.width))
+
+    return either(
+        source.is_dense, lambda: masked(source.load_some), lambda: masked(source.load_apart)
+    )
+
+
+@staged
+def copy_row(patch: Buffer, at: Value, source: Buffer, image: Value, run: Any, fill: Any) -> None:
+    """Copy a run to `at` plus its columns. Up to a vector more may be written at each end."""
+    (row, start, stop), (_, height, width), lanes = run, source.shape, source.width
+    first, end = larger(start, 0), where(row.below(height), smaller(stop, width), 0)
+    blank(patch, at + start, at + smaller(stop, 0), fill)
+    # At the right edge a vector steps back to stay on the image, because masked loads are slow.
+    steps_back, last = source.is_dense & (width >= lanes), width - lanes
+    with when(steps_back):
+        with loop(first, smaller(end, last), lanes) as column:
+            patch.store([at + column], source.load([image, row, column]))
+        with when(larger(first, last) < end):
+            patch.store([at + last], source.load([image, row, last]))
+    with when(steps_back == 0), loop(first, end, lanes) as column:
+        patch.store([at + column], _edge(source, [image, row, column], fill))
+    blank(patch, at + larger(first, end), at + stop, fill)
+
+
+@staged
+def blank(buffer: Buffer, start: Value, stop: Value, fill: Any) -> None:
+    """Fill a range of a flat buffer, rounded up to whole vectors."""
+    with loop(start, stop, buffer.width) as step:
+        buffer.store([step], repeated(fill, buffer.width))
+
+
+@numba.njit(inline="always")  # Without its runtime, Numba cannot return a view.
+def line_for(target: Any, index: Any, count: int, add: bool, lanes: int, spare: Any) -> Any:
+    """Where to make `count` pixels of a row, in whole vectors: in their place, if that will do."""
+    image, row, column = index
+    return spare if add or count % lanes or streams(target) else target[image, row][column:]
+
+
+@staged
+def deliver(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
+    """Write the pixels that were made in `line_for`'s line into the result, or add them."""
+    (image, row, column), lanes, zero = index, target.width, count.like(0)
+
+    def ask_ahead(start: Value, stop: Value) -> None:
+        with when(target.size > CACHED_BYTES):
+            prefetch(target, image, (row + ROWS_AHEAD, column + start, column + stop))
+
+    def plainly(start: Value, stop: Value, adds: bool = False) -> None:
+        ask_ahead(start, stop)
+        whole = start + (stop - start) // lanes * lanes
+        with loop(start, whole, lanes) as step:
+            at, vector = [image, row, column + step], line.load([step])
+            target.store(at, target.load(at) + vector if adds else vector)
+        with when(whole < stop):
+            at, vector = [image, row, column + whole], line.load([whole])
+            mask = stop.to(INT32).lanes(lanes) < (stop - whole).to(INT32)
+            target.store(at, target.load_some(at, mask, vector) + vector if adds else vector, mask)
+
+    in_place = line.address([]) == target.address(index)
+    with when(in_place):
+        ask_ahead(zero, count)
+    with when(add):
+        plainly(zero, count, adds=True)
+    with when((in_place | add) == 0):
+        head = smaller(lead(target, index), count)
+        body = head + (count - head) // target.per_line * target.per_line * streams(target)
+        plainly(zero, head)
+        with loop(head, body, target.per_line) as step:
+            target.stream([image, row, column + step], line.load([step], target.per_line))
+        plainly(body, count)
+
+
+@staged
+def streams(target: Buffer) -> Value:
+    """1 if whole cache lines of the result are to bypass the caches, or else 0."""
+    aligned = (target.address([]) & (target.pixel_size - 1)) == 0
+    worthwhile = (target.size > STREAMED_BYTES) & (target.pixel_size >= 4)
+    return where(aligned & worthwhile, target.size.like(1), 0)
+
+
+@staged
+def lead(target: Buffer, index: Any) -> Value:
+    """How many pixels from `index` come before the first line that is streamed."""
+    gap = (0 - target.address(index)) & (CACHE_LINE - 1)
+    return gap // target.pixel_size * streams(target)
+
+
+@staged
+def finish(target: Buffer) -> None:
+    with when(streams(target) == 1):
+        target.fence()
+
+
+@staged
+def prefetch(images: Buffer, image: Value, run: Any) -> None:
+    row, start, stop = run
+    with loop(start, stop, images.per_line) as column:
+        images.prefetch([image, row, column])
+
+
+@staged
+def prefetch_span(images: Buffer, image: Value, run: Any, shift: Any) -> None:
+    """Ask for what lies on the image of a run, once that has moved down and across by `shift`."""
+    (_, height, width), row = images.shape, run[0] + shift[0]
+    start, stop = larger(run[1] + shift[1], 0), smaller(run[2] + shift[1], width)
+    with when(row.below(height)):
+        prefetch(images, image, (row, start, stop + (images.per_line - 1)))

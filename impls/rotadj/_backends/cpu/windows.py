@@ -1,0 +1,112 @@
+"""Small squares of pixels, one for each lane, in flat buffers whose rows are `pitch` apart.
+
+Each lane's memory moves 128 bits at a time, and is transposed to or from the lanes in registers.
+That beats gather and scatter instructions, which are slow on most CPUs.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rotadj._backends.cpu.memory import Buffer, Pixel
+from rotadj._backends.cpu.vectors import Value, shuffle
+
+CHUNK_BYTES = 16  # Shuffles within 128 bits are the cheap ones on every CPU.
+
+Window = list[list[Pixel]]
+
+
+def read_windows(patch: Buffer, corners: Sequence[Value], side: int, pitch: int) -> Window:
+    """The `side` x `side` pixels from each corner. It loads, and drops, up to two more in a row."""
+    count = side * patch.parts
+    size = 1 if count == 1 else 4 if count > 2 else CHUNK_BYTES // patch.part_size
+    width = max(1, size // patch.parts)
+    window = []
+    for row in range(side):
+        run: list[Value] = []
+        for column in range(0, side, width):
+            chunks = [patch.load([corner + (row * pitch + column)], width) for corner in corners]
+            run += _transpose([_join(chunks[k::size]) for k in range(size)])
+        window.append([run[k : k + patch.parts] for k in range(0, count, patch.parts)])
+    return window
+
+
+class Cells(NamedTuple):
+    """Sums of windows, filed under each window's corner.
+
+    Windows that overlap in part would stall the CPU, which cannot forward such a store to the next
+    load. So each corner has a cell of its own, with a slot for each tap of a block of the window.
+    """
+
+    side: int
+    pitch: int
+
+    @property
+    def slots(self) -> int:
+        return 1 if self.side == 1 else 4
+
+    @property
+    def block(self) -> tuple[int, int]:
+        """Its rows and columns. A taller window is several blocks, one below the other."""
+        return (self.side, self.side) if self.side <= 2 else (1, 4)
+
+    def add(self, cells: Buffer, corners: Sequence[Value], window: Window) -> None:
+        rows, columns = self.block
+        nothing = [part.like(0).spread(part.width) for part in window[0][0]]
+        size = min(self.slots * cells.parts, CHUNK_BYTES // cells.part_size)
+        for top in range(0, self.side, rows):
+            lines = [[*line, nothing][:columns] for line in window[top : top + rows]]
+            run = [part for line in lines for pixel in line for part in pixel]
+            squares = [_transpose(run[k : k + size]) for k in range(0, len(run), size)]
+            for lane, corner in enumerate(corners):
+                own = range(lane // size * size, (lane // size + 1) * size)
+                terms = _join([shuffle([square[lane % size]], own) for square in squares])
+                index = [corner + top * self.pitch * self.slots]
+                cells.store(index, cells.load(index, self.slots) + terms)
+
+    def take(self, cells: Buffer, corner: Value) -> Value:
+        """For a vector of pixels, the sum of the slots that stand for each; parts interleaved.
+
+        It clears the cells that no pixel to the right or below needs, which is free at this point.
+        """
+        total, (rows, columns) = self._total(cells, corner), self.block
+        spent = corner - ((rows - 1) * self.pitch + columns - 1)
+        cells.store([spent * self.slots], total.like(0).spread(self.slots * (total.width or 1)))
+        return total
+
+    def _total(self, cells: Buffer, corner: Value) -> Value:
+        if self.slots == 1:
+            return cells.load([corner])
+        # A pixel's slot 0 lies three past its slot 1, which is in the cell before. So do 2 and 3.
+        down, across = divmod(2, self.block[1])
+        one, three = (corner - 1) * 4 + 1, (corner - (down * self.pitch + across + 1)) * 4 + 3
+        sums = cells.load([one], 4 * cells.width) + cells.load([three], 4 * cells.width)
+        # Adding them in this order keeps the shuffles within 128 bits, but for one at the end.
+        groups = cells.width // 4 if cells.pixel_size == 4 else 1
+        order = sorted(range(cells.width), key=lambda pixel: pixel % groups)
+        first, last = (_pixels(sums, [4 * k + at for k in order], cells.parts) for at in (0, 3))
+        return _pixels((first + last).fenced(), map(order.index, range(cells.width)), cells.parts)
+
+
+def _pixels(vector: Value, order: Iterable[int], parts: int) -> Value:
+    return shuffle([vector], [pixel * parts + part for pixel in order for part in range(parts)])
+
+
+def _join(vectors: Sequence[Value]) -> Value:
+    while len(vectors) > 1:
+        both = range(2 * (vectors[0].width or 1))
+        vectors = [shuffle(vectors[k : k + 2], both) for k in range(0, len(vectors), 2)]
+    return vectors[0]
+
+
+def _transpose(rows: list[Value]) -> list[Value]:
+    """Transpose each square of `len(rows)` elements by as many rounds of zipping as it has bits."""
+    size, width = len(rows), rows[0].width or 1
+    half = size // 2
+
+    def zipped(pair: Sequence[Value], first: int) -> Value:
+        picks = [k for k in range(width) if first <= k % size < first + half]
+        return shuffle(pair, [k + side for k in picks for side in (0, width)])
+
+    for _ in range(size.bit_length() - 1):
+        rows = [zipped(rows[k::half], first) for k in range(half) for first in (0, half)]
+    return rows
