@@ -78,10 +78,9 @@ def rotate_dangle(
 
 def _route(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) -> Any:
     if type(x) is np.ndarray:
-        if isinstance(angle, float):
-            result = _shortcut.attempt(op, x, angle, center, out, options)
-            if result is not None:
-                return result
+        result = _shortcut.attempt(op, x, angle, center, out, options)
+        if result is not None:
+            return result
     elif is_instance(x, "torch", "Tensor"):
         from rotadj import _tensors
 

@@ -5,56 +5,76 @@ Anything else, and anything wrong, returns None and goes the long way.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from rotadj._arguments import Options, normalise
-from rotadj._backend import DTYPES, Backend, Geometry
+from rotadj._arguments import Call, Options, normalise, working_dtype
+from rotadj._backend import Geometry
+from rotadj._backends.built_in import BuiltIn, Prepared
 
-Plan = tuple[Backend, tuple[int, ...], np.ndarray]
+WHOLE = frozenset({int, np.int32, np.int64})
+REAL = WHOLE | {float, np.float32, np.float64}
 
 
-def attempt(op: str, x: np.ndarray, angle: float, center: Any, out: Any, options: Options) -> Any:
-    if type(center) is not str and not (
-        type(center) is tuple and {*map(type, center)} <= {int, float}
+def attempt(op: str, x: np.ndarray, angle: Any, center: Any, out: Any, options: Options) -> Any:
+    _, axes, _, fill, input_shape, add = options
+    if type(center) is not str:
+        center = center.tolist() if type(center) is np.ndarray and center.size == 2 else center
+        center = tuple(center) if type(center) is list else center
+    # Types are checked each time, because True and 1.0 would find what was remembered for 1.
+    if not (
+        type(angle) in REAL
+        and type(fill) in REAL
+        and type(add) is bool
+        and _holds(axes, WHOLE)
+        and (type(center) is str or _holds(center, REAL))
+        and (input_shape is None or _holds(input_shape, WHOLE))
     ):
         return None
     shape, dtype, flags = x.shape, x.dtype, x.flags
     try:
-        plan = _plan(op, shape, dtype, center, options)
+        prepared = _plan(op, shape, dtype, center, options)
     except (TypeError, ValueError):
         return None
-    if not (plan and flags.c_contiguous and flags.aligned and math.isfinite(angle)):
+    if not (prepared and flags.c_contiguous and flags.aligned and abs(angle) < 2**63):
         return None
-    if out is None:
+    if out is None and not add:
         out = np.empty(shape, dtype)
     elif not (type(out) is np.ndarray and out.shape == shape and out.dtype == dtype) or (
         not out.flags.carray or np.may_share_memory(x, out)
     ):
         return None
-    backend, stack, middle = plan
-    angles, centers = np.empty(stack[0]), np.empty((stack[0], 2))
-    angles[:], centers[:] = angle, middle
-    geometry = Geometry(options.method, angles, centers, True)
-    getattr(backend, op)(x.reshape(stack), out.reshape(stack), geometry)
+    prepared(x, out, float(angle))
     return out
+
+
+def _holds(values: Any, kinds: frozenset[type]) -> bool:
+    return type(values) is tuple and kinds.issuperset(map(type, values))
 
 
 @lru_cache(256)
 def _plan(
     op: str, shape: tuple[int, ...], dtype: np.dtype, center: Any, options: Options
-) -> Plan | None:
-    if op == "tangent" or dtype.name not in DTYPES or not dtype.isnative or 0 in shape:
+) -> Prepared | None:
+    if op == "tangent" or not dtype.isnative or 0 in shape:
         return None
     call = normalise(op, np.broadcast_to(np.zeros((), dtype), shape), 0.0, center, options)
-    if (
-        call.backend.arrays != "numpy"
-        or call.layout.axes != (-2, -1)
-        or call.layout.result != shape
-    ):
+    backend, layout = call.backend, call.layout
+    if backend.arrays != "numpy" or layout.axes != (-2, -1) or layout.result != shape:
         return None
-    if call.fill != 0 or options.accumulate is not False:
+    if working_dtype(call.dtype, backend) != dtype.name:
         return None
-    return call.backend, (math.prod(shape[:-2]), *shape[-2:]), np.array(call.center)
+    stack = math.prod(shape[:-2]), *shape[-2:]
+    prepare = backend.prepare if isinstance(backend, BuiltIn) else None
+    if prepare and (prepared := prepare(call, stack, options.accumulate)):
+        return prepared
+    return None if call.fill != 0 or options.accumulate else partial(_run, call, stack)
+
+
+def _run(call: Call, stack: tuple[int, ...], x: np.ndarray, out: np.ndarray, angle: float) -> None:
+    angles, centers = np.empty(stack[0]), np.empty((stack[0], 2))
+    angles[:], centers[:] = angle, call.center
+    geometry = Geometry(call.method, angles, centers, True)
+    getattr(call.backend, call.op)(x.reshape(stack), out.reshape(stack), geometry)

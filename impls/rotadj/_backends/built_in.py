@@ -1,10 +1,12 @@
 """What the built-in backends share: one entry for the four operators, and the `fft` method."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rotadj._arguments import Call
 from rotadj._arrays import kind_of
 from rotadj._backend import METHOD_NAMES, PROMISES, Backend, Geometry
 from rotadj._mapping import Mapping
@@ -13,6 +15,9 @@ UNORDERED = tuple(promise for promise in PROMISES if promise != "deterministic")
 """The promises of a backend whose atomic adds land in any order."""
 
 HOST_FFT_PIXELS, DEVICE_FFT_PIXELS = 2**18, 2**24
+
+Prepared = Callable[[np.ndarray, np.ndarray, float], None]
+"""A function of the source, `out` and the angle. All else about the call is fixed."""
 
 
 class Job(NamedTuple):
@@ -72,6 +77,10 @@ class BuiltIn(Backend):
         self, y: Any, out: Any, geometry: Geometry, direction: Any, add: bool = False
     ) -> None:
         self._run(Job("tangent_adjoint", y, out, geometry, direction, 0, add))
+
+    def prepare(self, call: Call, stack: tuple[int, ...], add: bool) -> Prepared | None:
+        """A quicker way to make `call` again and again on dense arrays, if the backend has one."""
+        return None
 
     def interpolate(self, job: Job) -> None:
         """Do a job with one of the methods that have taps."""

@@ -48,7 +48,8 @@ def run_tasks(
 ) -> None:
     """Apply the kernel to each source image. A lone target image gets the sum of them all.
 
-    One thread makes all of a strip's terms, in order, so the bits never depend on the threads.
+    A lone angle and centre serve all images. One thread makes all of a strip's terms, in order, so
+    the bits never depend on the threads.
     """
     images, height, width = target.shape
     terms = source.shape[0] // images
@@ -60,11 +61,12 @@ def run_tasks(
         top, left = task // strips % bands * STRIP_ROWS, task % strips * STRIP_COLUMNS
         bottom, right = min(top + STRIP_ROWS, height), min(left + STRIP_COLUMNS, width)
         for term in range(image * terms, (image + 1) * terms):
-            cy, cx = center[term, 0], center[term, 1]
-            frame = frame_of(angle[term], cy, cx, height, width)
+            own = min(term, len(angle) - 1)
+            cy, cx = center[own, 0], center[own, 1]
+            frame = frame_of(angle[own], cy, cx, height, width)
             motion = Motion(0.0, 0.0, 0.0)
             if direction is not None:
-                spin, dcy, dcx = direction[term, 0], direction[term, 1], direction[term, 2]
+                spin, dcy, dcx = direction[own, 0], direction[own, 1], direction[own, 2]
                 motion = motion_of(frame, cy, cx, spin, dcy, dcx)
             strip = Strip(term, image, top, bottom, left, right, add or term > image * terms)
             if move is not None and permutes(frame):
