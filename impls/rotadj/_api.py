@@ -7,6 +7,7 @@ import numpy as np
 from rotadj import _shortcut
 from rotadj._arguments import Options, as_image, check_out, normalise
 from rotadj._arrays import is_instance, kind_of
+from rotadj._layout import LAST_AXES
 from rotadj._staging import execute
 
 
@@ -16,7 +17,7 @@ def rotate(
     *,
     method: str = "bilinear",
     center: Any = "middle",
-    axes: tuple[int, int] = (-2, -1),
+    axes: tuple[int, int] = LAST_AXES,
     fill: complex = 0,
     out: Any = None,
     backend: str | None = None,
@@ -45,7 +46,7 @@ def rotate_adjoint(
     *,
     method: str = "bilinear",
     center: Any = "middle",
-    axes: tuple[int, int] = (-2, -1),
+    axes: tuple[int, int] = LAST_AXES,
     input_shape: tuple[int, ...] | None = None,
     out: Any = None,
     accumulate: bool = False,
@@ -69,7 +70,7 @@ def rotate_dangle(
     *,
     method: str = "bilinear",
     center: Any = "middle",
-    axes: tuple[int, int] = (-2, -1),
+    axes: tuple[int, int] = LAST_AXES,
     backend: str | None = None,
 ) -> Any:
     """The derivative of `rotate` by the angle. On a kink it is the mean of the two sides."""

@@ -7,6 +7,8 @@ from rotadj._arrays import is_instance, kind_of
 
 Shape = tuple[int, ...]
 
+LAST_AXES = (-2, -1)
+
 LONGEST_SIDE = 2**28
 """Columns are counted in 32-bit lanes, with room for positions well outside the image."""
 
@@ -23,9 +25,9 @@ class Layout(NamedTuple):
     result: Shape
 
     def images_last(self, array: Any) -> Any:
-        if self.axes == (-2, -1):
+        if self.axes == LAST_AXES:
             return array
-        return kind_of(array).xp.moveaxis(array, self.axes, (-2, -1))
+        return kind_of(array).xp.moveaxis(array, self.axes, LAST_AXES)
 
     def split(self, shape: Shape) -> Shape:
         """The batch of an array of this shape."""

@@ -9,7 +9,7 @@ import numpy as np
 from rotadj._api import rotate, rotate_adjoint
 from rotadj._arguments import Options, as_image, normalise
 from rotadj._arrays import NUMPY, kind_of, numpy_dtype
-from rotadj._layout import Shape, as_integers
+from rotadj._layout import LAST_AXES, Shape, as_integers
 
 
 class Rotation:
@@ -27,7 +27,7 @@ class Rotation:
         dtype: Any = np.float64,
         method: str = "bilinear",
         center: Any = "middle",
-        axes: tuple[int, int] = (-2, -1),
+        axes: tuple[int, int] = LAST_AXES,
         backend: str | None = None,
     ) -> None:
         self.input_shape = as_integers(input_shape, "input_shape")

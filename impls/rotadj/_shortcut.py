@@ -12,6 +12,7 @@ import numpy as np
 
 from rotadj._arguments import Call, Options, normalise, working_dtype
 from rotadj._backend import Geometry
+from rotadj._layout import LAST_AXES
 from rotadj._backends.built_in import BuiltIn, Prepared
 
 WHOLE = frozenset({int, np.int32, np.int64})
@@ -28,7 +29,7 @@ def attempt(op: str, x: np.ndarray, angle: Any, center: Any, out: Any, options: 
         type(angle) in REAL
         and type(fill) in REAL
         and type(add) is bool
-        and _holds(axes, WHOLE)
+        and (axes is LAST_AXES or _holds(axes, WHOLE))
         and (type(center) is str or _holds(center, REAL))
         and (input_shape is None or _holds(input_shape, WHOLE))
     ):
@@ -62,7 +63,7 @@ def _plan(
         return None
     call = normalise(op, np.broadcast_to(np.zeros((), dtype), shape), 0.0, center, options)
     backend, layout = call.backend, call.layout
-    if backend.arrays != "numpy" or layout.axes != (-2, -1) or layout.result != shape:
+    if backend.arrays != "numpy" or layout.axes != LAST_AXES or layout.result != shape:
         return None
     if working_dtype(call.dtype, backend) != dtype.name:
         return None

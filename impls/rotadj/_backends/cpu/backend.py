@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from rotadj._backends.built_in import UNORDERED, BuiltIn, Job, Prepared
 from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
 from rotadj._threads import get_num_threads, run_together
 
-PIXELS_PER_THREAD = 2**16  # Less work than this does not pay for waking a thread.
+WAKING_PIXELS = 2**14  # Waking a thread takes about as long as making this many.
+NO_TICKETS = np.zeros(0, np.int64)
 
 
 class NumbaCpu(BuiltIn):
@@ -28,14 +30,14 @@ class NumbaCpu(BuiltIn):
     def prepare(self, call: Call, stack: tuple[int, ...], add: bool) -> Prepared | None:
         if call.method not in TAPPED or call.dtype not in DTYPES:
             return None
-        dtype, pixels = np.dtype(call.dtype), math.prod(stack)
+        dtype = np.dtype(call.dtype)
         kernel = rotation_kernel(call.op, call.method, dtype, False)
         unchecked = kernel.get_overload(kernel.signatures[0])  # The types are known to fit.
-        rest = np.array([call.center], float), None, dtype.type(call.fill), add
+        launch = _launcher(unchecked, math.prod(stack))
+        rest = np.zeros(1), np.array([call.center], float), None, dtype.type(call.fill), add
 
         def prepared(source: np.ndarray, out: np.ndarray, angle: float) -> None:
-            images = source.reshape(stack), out.reshape(stack)
-            _run(pixels, unchecked, *images, np.array((angle,)), *rest)
+            launch(source.reshape(stack), out.reshape(stack), angle, *rest)
 
         return prepared
 
@@ -67,10 +69,16 @@ class NumbaCpuAtomic(NumbaCpu):
 def _launch(job: Job, atomic: bool = False) -> None:
     op, source, out, (method, angle, center, _), direction, fill, add = job
     kernel = rotation_kernel(op, method, out.dtype, atomic)
-    _run(source.size, kernel, source, out, angle, center, direction, out.dtype.type(fill), add)
+    tables = angle, center, direction
+    _launcher(kernel, source.size)(source, out, 0.0, *tables, out.dtype.type(fill), add)
 
 
-def _run(pixels: int, kernel: Callable[..., None], *arguments: Any) -> None:
-    threads = pixels // PIXELS_PER_THREAD
-    threads = min(threads, get_num_threads()) if threads > 1 else 1
-    run_together(threads, kernel, np.zeros(1, np.int64), *arguments)
+def _launcher(kernel: Callable[..., None], pixels: int) -> Callable[..., None]:
+    """`kernel` with its tickets supplied, on as many threads as that much work pays for."""
+    # Threads wake one after another, so each new one must save more than the last.
+    most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (4 * WAKING_PIXELS))
+    if most < 2:
+        return partial(kernel, NO_TICKETS)
+    return lambda *arguments: run_together(
+        min(most, get_num_threads()), kernel, np.zeros(1, np.int64), *arguments
+    )

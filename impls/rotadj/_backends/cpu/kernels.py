@@ -37,6 +37,7 @@ def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool) -> Any:
         types.int64[::1],
         _array(pixel, 3),
         types.Array(pixel, 3, "C"),
+        types.float64,
         _array(types.float64, 1),
         table,
         table if derivative else types.none,

@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from rotadj._backends.cpu.memory import Buffer
+import numpy as np
+
+from rotadj._backends.cpu.memory import Buffer, on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.traffic import finish
 from rotadj._backends.cpu.vectors import Value
@@ -40,6 +42,7 @@ def run_tasks(
     tickets: Any,
     source: Any,
     target: Any,
+    turn: float,
     angle: Any,
     center: Any,
     direction: Any,
@@ -48,9 +51,14 @@ def run_tasks(
 ) -> None:
     """Apply the kernel to each source image. A lone target image gets the sum of them all.
 
-    A lone angle and centre serve all images. One thread makes all of a strip's terms, in order, so
-    the bits never depend on the threads.
+    A lone angle and centre serve all images, and `turn` is added to each angle. With that, and an
+    empty `tickets` for a thread that works alone, a small call need not make any array.
+
+    One thread makes all of a strip's terms, in order, so the bits never depend on the threads.
     """
+    if not len(tickets):
+        tickets = on_stack(1, np.int64)
+        tickets[0] = 0
     images, height, width = target.shape
     terms = source.shape[0] // images
     bands = (height + STRIP_ROWS - 1) // STRIP_ROWS
@@ -63,7 +71,7 @@ def run_tasks(
         for term in range(image * terms, (image + 1) * terms):
             own = min(term, len(angle) - 1)
             cy, cx = center[own, 0], center[own, 1]
-            frame = frame_of(angle[own], cy, cx, height, width)
+            frame = frame_of(angle[own] + turn, cy, cx, height, width)
             motion = Motion(0.0, 0.0, 0.0)
             if direction is not None:
                 spin, dcy, dcx = direction[own, 0], direction[own, 1], direction[own, 2]
