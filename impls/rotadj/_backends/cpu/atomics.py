@@ -9,7 +9,8 @@ from rotadj._backends.cpu.entries import entry, position, settle, velocity
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
-from rotadj._backends.cpu.tasks import Strip, claim
+from rotadj._backends.cpu.strips import Strip
+from rotadj._backends.cpu.tasks import claim
 from rotadj._backends.cpu.vectors import FLOAT64, INT64, Value, when
 from rotadj._backends.frames import Frame, Motion, permutes
 

@@ -16,7 +16,7 @@ from rotadj._backends.cpu.memory import VECTOR_BYTES, Buffer, interleave, on_sta
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
-from rotadj._backends.cpu.tasks import STRIP_ROWS, Strip
+from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
 from rotadj._backends.cpu.traffic import (
     CACHED_BYTES,
     LONGEST_LEAD,

@@ -50,7 +50,7 @@ def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool) -> Any:
         move = _strip_function(gather, Operator("nearest", False, dtype))
         if atomic or derivative or move is work_on:
             move = None
-        bound = {"work_on": work_on, "move": move, "transposed": transposed}
+        bound = {"work_on": work_on, "move": move, "transposed": transposed, "atomic": atomic}
         return _compile(tasks.run_tasks, work_on.__qualname__, signature, **bound)
 
 

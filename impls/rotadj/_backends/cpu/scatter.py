@@ -14,7 +14,7 @@ from rotadj._backends.cpu.memory import Buffer, on_stack, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
-from rotadj._backends.cpu.tasks import STRIP_ROWS, Strip
+from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
 from rotadj._backends.cpu.traffic import (
     CACHED_BYTES,
     LONGEST_LEAD,

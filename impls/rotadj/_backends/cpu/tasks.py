@@ -1,34 +1,25 @@
 """The loop that every thread runs: claim a strip of tiles, work on each, until none is left."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rotadj._backends.cpu.memory import Buffer, on_stack
 from rotadj._backends.cpu.staged import staged
+from rotadj._backends.cpu.strips import STRIP_ROWS, Strip, strip_columns, trim
 from rotadj._backends.cpu.traffic import finish
 from rotadj._backends.cpu.vectors import Value
 from rotadj._backends.frames import Motion, frame_of, inverse_of, motion_of, permutes
 
-STRIP_ROWS, STRIP_COLUMNS = 64, 8192
+SHORT_TASK_COLUMNS = 256
 
+# Each kernel is a copy of `run_tasks` with its own values for these.
 work_on: Any = None
-"""The function for one strip. Each kernel is a copy of `run_tasks` with its own bound here."""
+"""The function for one strip."""
 move: Any = None
 """The function that stands in for it where every position is a pixel, if there is one."""
 transposed = False
-
-
-class Strip(NamedTuple):
-    """A piece of the target's `image`, and the source's image that makes one `term` of it."""
-
-    term: int
-    image: int
-    top: int
-    bottom: int
-    left: int
-    right: int
-    add: bool
+atomic = False
 
 
 @staged
@@ -56,18 +47,28 @@ def run_tasks(
 
     One thread makes all of a strip's terms, in order, so the bits never depend on the threads.
     """
-    if not len(tickets):
+    alone = len(tickets) == 0
+    if alone:
         tickets = on_stack(1, np.int64)
         tickets[0] = 0
     images, height, width = target.shape
     terms = source.shape[0] // images
     bands = (height + STRIP_ROWS - 1) // STRIP_ROWS
-    strips = (width + STRIP_COLUMNS - 1) // STRIP_COLUMNS
+    columns = strip_columns(images * bands, width, alone)
+    strips = (width + columns - 1) // columns
+    count = images * bands * strips
+
+    # The first thread, which is the caller's, keeps a short last task for itself. The others are
+    # then done when it is, and it need not go to sleep to wait for them.
+    kept = int(count > 1 and columns <= SHORT_TASK_COLUMNS)
     task = claim(tickets)
-    while task < images * bands * strips:
+    owes = kept == 1 and task == 0
+    while task < count - kept or owes:
+        if task >= count - kept:
+            task, owes = count - 1, False
         image = task // (bands * strips)
-        top, left = task // strips % bands * STRIP_ROWS, task % strips * STRIP_COLUMNS
-        bottom, right = min(top + STRIP_ROWS, height), min(left + STRIP_COLUMNS, width)
+        top, left = task // strips % bands * STRIP_ROWS, task % strips * columns
+        bottom, right = min(top + STRIP_ROWS, height), min(left + columns, width)
         for term in range(image * terms, (image + 1) * terms):
             own = min(term, len(angle) - 1)
             cy, cx = center[own, 0], center[own, 1]
@@ -77,10 +78,11 @@ def run_tasks(
                 spin, dcy, dcx = direction[own, 0], direction[own, 1], direction[own, 2]
                 motion = motion_of(frame, cy, cx, spin, dcy, dcx)
             strip = Strip(term, image, top, bottom, left, right, add or term > image * terms)
+            reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
+            if not atomic:
+                strip = trim(target, strip, writes, fill)
             if move is not None and permutes(frame):
-                move(
-                    source, target, strip, inverse_of(frame) if transposed else frame, motion, fill
-                )
+                move(source, target, strip, reads, motion, fill)
             else:
                 work_on(source, target, strip, frame, motion, fill)
         task = claim(tickets)
