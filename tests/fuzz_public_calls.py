@@ -6,10 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rotadj import rotate, rotate_adjoint, rotate_dangle
+from rotadj._backends.cpu import backend as cpu
 from rotadj._backends.cpu import traffic
 from rotadj._backends.cpu.kernels import adding_kernel
 
-traffic.STREAMED_BYTES = 2**14  # So that both ways of writing are tried.
+# Small images are to take the ways of large ones too.
+traffic.STREAMED_BYTES, traffic.CACHED_BYTES = 2**14, 2**12
+cpu.GROUPED_PIXELS, cpu.GROUPED_IMAGES, cpu.WAKING_PIXELS = 0, 4, 2**10
 finite = st.floats(allow_nan=False, allow_infinity=False)
 sides = st.integers(1, 9) | st.integers(1, 300)
 near = st.floats(-320, 320) | st.integers(-9, 600).map(lambda n: n / 2)
@@ -32,7 +35,7 @@ near = st.floats(-320, 320) | st.integers(-9, 600).map(lambda n: n / 2)
     shape=st.tuples(sides, sides),
     angle=finite | st.floats(-7, 7) | st.integers(-8, 8).map(lambda n: n * np.pi / 4),
     center=st.just("middle") | st.tuples(near, near) | st.tuples(near | finite, near | finite),
-    count=st.integers(1, 3),
+    count=st.sampled_from([1, 2, 5]),
     step=st.sampled_from([1, -1, 2]),
 )
 def fuzz(call, shape, angle, center, step, count):

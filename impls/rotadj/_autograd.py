@@ -14,6 +14,7 @@ from torch.autograd.forward_ad import unpack_dual
 from rotadj import _workarounds
 from rotadj._arguments import Call, as_geometry, choose_backend
 from rotadj._arrays import TORCH
+from rotadj._backend import DTYPES
 from rotadj._layout import Layout, Shape, broadcast
 from rotadj._staging import execute
 
@@ -98,7 +99,10 @@ def _compute(x: Any, angle: Any, center: Any, direction: Any, *settings: Any) ->
     layout = Layout((-2, -1), sides, _full_batch(x, angle, center, direction), result.shape)
     chosen = choose_backend(backend, device, op, method, dtype)
     geometry = as_geometry(angle, "angle"), as_geometry(center, "center"), direction
-    execute(Call(op, method, chosen, layout, dtype, *geometry, fill), x, result)
+    arrays = x, result
+    if device == "cpu" and chosen.arrays == "numpy" and dtype in DTYPES and TORCH.is_plain(x):
+        arrays = TORCH.to_numpy(x), result.numpy()  # Staging has fewer questions for these.
+    execute(Call(op, method, chosen, layout, dtype, *geometry, fill), *arrays)
     return result
 
 

@@ -86,6 +86,8 @@ def layout_of(
 
 
 def broadcast(batch: Shape, other: Shape, name: str) -> Shape:
+    if not other:
+        return batch
     rank = max(len(batch), len(other))
     pairs = list(zip(padded(batch, rank), padded(other, rank), strict=True))
     if all(a == b or a == 1 or b == 1 for a, b in pairs):

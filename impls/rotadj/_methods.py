@@ -73,6 +73,12 @@ class Method:
             return polynomial(self.pieces[-tap], fraction)
         return polynomial(_mirrored(self.pieces[tap - 1]), fraction)
 
+    def tap_slope(self, tap: int, fraction: Any) -> Any:
+        """The derivative of `tap_weight` by the fraction."""
+        if tap <= 0:
+            return polynomial(self.slopes[-tap], fraction)
+        return -polynomial(_mirrored(self.slopes[tap - 1]), fraction)
+
     def weight(self, distance: Any, where: Where) -> Any:
         """The weight at a distance in [0, radius]."""
         return _piecewise(self.pieces, distance, where)

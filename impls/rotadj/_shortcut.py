@@ -12,8 +12,8 @@ import numpy as np
 
 from rotadj._arguments import Call, Options, normalise, working_dtype
 from rotadj._backend import Geometry
-from rotadj._layout import LAST_AXES
 from rotadj._backends.built_in import BuiltIn, Prepared
+from rotadj._layout import LAST_AXES
 
 WHOLE = frozenset({int, np.int32, np.int64})
 REAL = WHOLE | {float, np.float32, np.float64}

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from rotadj import _api, _workarounds
+from rotadj import _api, _shortcut, _workarounds
 from rotadj._arguments import Options, as_image, check_out, normalise
 from rotadj._arrays import TORCH
 from rotadj._autograd import Settings, is_recorded, is_watched, operate
@@ -17,10 +17,24 @@ def apply(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) 
         return _differentiable(op, x, _as_tensor(angle), center, out, *options)
     if is_watched(x, angle, center, out):
         return _differentiable(op, x, angle, center, out, *options)
-    result = _api.apply(op, x, angle, center, out, options)
+    result = _attempt_shortcut(op, x, angle, center, out, options)
+    if result is None:
+        result = _api.apply(op, x, angle, center, out, options)
     if out is not None:
         torch.autograd.graph.increment_version(out)  # It was written behind torch's back.
     return result
+
+
+def _attempt_shortcut(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) -> Any:
+    if op == "tangent" or not x.is_cpu or type(angle) not in _shortcut.REAL:
+        return None
+    try:
+        image = x.numpy()
+        result = x.new_empty(x.shape) if out is None and not options.accumulate else out
+        target = torch.Tensor.numpy(result)
+    except (TypeError, RuntimeError, ValueError):  # They are not what NumPy can see as it is.
+        return None
+    return None if _shortcut.attempt(op, image, angle, center, target, options) is None else result
 
 
 def _stacked(value: Any) -> Any:

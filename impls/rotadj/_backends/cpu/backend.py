@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rotadj._backend import DTYPES, OPT_INS, TAPPED
 from rotadj._arguments import Call
+from rotadj._backend import DTYPES, OPT_INS, TAPPED
 from rotadj._backends.built_in import UNORDERED, BuiltIn, Job, Prepared
 from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
 from rotadj._threads import get_num_threads, run_together
 
+GROUPED_PIXELS = 2**22  # Less work than this does not pay for compiling another kernel.
+GROUPED_IMAGES = 16  # Up to three are made twice.
 WAKING_PIXELS = 2**14  # Waking a thread takes about as long as making this many.
 NO_TICKETS = np.zeros(0, np.int64)
 
@@ -31,7 +33,9 @@ class NumbaCpu(BuiltIn):
         if call.method not in TAPPED or call.dtype not in DTYPES:
             return None
         dtype = np.dtype(call.dtype)
-        kernel = rotation_kernel(call.op, call.method, dtype, False)
+        kernel = rotation_kernel(
+            call.op, call.method, dtype, False, _group(call.op, call.method, dtype, stack)
+        )
         unchecked = kernel.get_overload(kernel.signatures[0])  # The types are known to fit.
         launch = _launcher(unchecked, math.prod(stack))
         rest = np.zeros(1), np.array([call.center], float), None, dtype.type(call.fill), add
@@ -67,10 +71,17 @@ class NumbaCpuAtomic(NumbaCpu):
 
 
 def _launch(job: Job, atomic: bool = False) -> None:
-    op, source, out, (method, angle, center, _), direction, fill, add = job
-    kernel = rotation_kernel(op, method, out.dtype, atomic)
+    op, source, out, (method, angle, center, shared), direction, fill, add = job
+    group = _group(op, method, out.dtype, out.shape) if shared else 1
+    kernel = rotation_kernel(op, method, out.dtype, atomic, group)
     tables = angle, center, direction
     _launcher(kernel, source.size)(source, out, 0.0, *tables, out.dtype.type(fill), add)
+
+
+def _group(op: str, method: str, dtype: np.dtype, stack: tuple[int, ...]) -> int:
+    """How many images with one geometry to make at once. Wider pixels gain nothing by it."""
+    suits = op == "forward" and method != "nearest" and dtype == np.float32
+    return 4 if suits and stack[0] >= GROUPED_IMAGES and math.prod(stack) >= GROUPED_PIXELS else 1
 
 
 def _launcher(kernel: Callable[..., None], pixels: int) -> Callable[..., None]:

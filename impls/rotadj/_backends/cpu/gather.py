@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.memory import VECTOR_BYTES, Buffer, interleave, on_stack
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave, on_stack
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
@@ -28,27 +28,41 @@ from rotadj._backends.cpu.traffic import (
     prefetch,
     prefetch_span,
 )
+from rotadj._backends.cpu.vectors import Value
 from rotadj._backends.cpu.windows import read_windows
 from rotadj._backends.frames import Frame, Motion, inverse_of
 
-TILE_COLUMNS = 128
-PATCH_ROWS = math.ceil(math.hypot(STRIP_ROWS, TILE_COLUMNS + LONGEST_LEAD)) + 6
-PITCH = (PATCH_ROWS + VECTOR_BYTES // 4 + 15) // 32 * 32 + 16  # A vector more, and odd in lines.
-PATCH_SIZE = (PATCH_ROWS + 1) * PITCH
-SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next one fits a far cache beside this one.
+TILE_ROW_BYTES = 1024
+SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next ones fit a far cache too.
 COPY_AHEAD = 12  # Rows.
 
 
 def gather(operator: Operator) -> Callable[..., None]:
-    """The function that computes one strip of the result."""
-    pixel, term_type = operator.dtype.type, operator.term_type
+    """The function that computes one strip of the result, in each image of a group."""
+    pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
+    pixel_size = group * operator.dtype.itemsize
+    tile_columns = min(128, TILE_ROW_BYTES // pixel_size)
+    longest = math.ceil(math.hypot(STRIP_ROWS, tile_columns + LONGEST_LEAD)) + 6
+    pitch = _spread_over_the_cache(longest + lanes, pixel_size)
+    patch_size, spare_size = (longest + 1) * pitch * group, LONGEST_RUN * group
+    ahead_rows = COPY_AHEAD if group == 1 else COPY_AHEAD // group
+
+    @staged
+    def load(
+        patch: Buffer, at: Value, source: Buffer, term: Value, run: Any, ahead: Any, fill: Any
+    ) -> None:
+        copy_row(patch.grouped(group), at, source, term, run, ahead, fill)
 
     @staged
     def sample(line: Buffer, patch: Buffer, block: Block, run: Any) -> None:
-        with operator.each_vector(block, run, PITCH) as (step, corners, stencil):
-            windows = read_windows(patch, corners, operator.side, PITCH)
-            line.store([step], interleave(stencil.gather(windows)))
+        with operator.each_vector(block, run, pitch) as (step, corners, stencil):
+            parts = stencil.gather(
+                read_windows(patch.grouped(group), corners, operator.side, pitch)
+            )
+            for k in range(group):
+                own = parts[k * line.parts : (k + 1) * line.parts]
+                line.store([step + k * LONGEST_RUN], interleave(own))
 
     @register_jitable
     def work_on(
@@ -56,54 +70,61 @@ def gather(operator: Operator) -> Callable[..., None]:
     ) -> None:
         term, image, top, bottom, left, last, add = strip
         _, height, width = target.shape
-        patch, spare = on_stack(PATCH_SIZE, pixel), on_stack(LONGEST_RUN, pixel)
+        patch, spare = on_stack(patch_size, pixel), on_stack(spare_size, pixel)
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
         seen, spans = on_stack(SPANS_SIZE, np.int32), on_stack(SPANS_SIZE, np.int32)
         whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)
         list_spans(seen, whole_image, (top, bottom), (left, last))
         uncached = target.size * target.itemsize > CACHED_BYTES
         stacked = len(source) > 1 and height * width * source.itemsize <= SMALL_IMAGE_BYTES
-        next_tile = int(frame.sin * TILE_COLUMNS), int(frame.cos * TILE_COLUMNS)
+        next_tile = int(frame.sin * tile_columns), int(frame.cos * tile_columns)
 
-        right = min(left + TILE_COLUMNS + lead(target, (image, top, left)), last)
+        right = min(left + tile_columns + lead(target, (image, top, left)), last)
         while left < last:
             count = right - left
             columns = (count + lanes - 1) // lanes * lanes
             needed = footprint_of(frame, top, left, bottom - top, columns, 0.0, reach)
             first, end = max(needed.top, -rim), min(needed.bottom, height + rim)
-            list_spans(
-                spans,
-                needed,
-                (first, end),
-                (max(needed.left, -rim), min(needed.right, width + rim)),
-            )
+            near = max(needed.left, -rim), min(needed.right, width + rim)
+            list_spans(spans, needed, (first, end), near)
             # The patch starts a row early, for the vectors that are written before their place.
             block = Block(frame, motion, top, left, needed.top - 1, needed.left, terms, corners)
-            tabulate(block, bottom - top, columns)
+            tabulate(block, bottom - top, columns + lanes)
             for row in range(first, end):
-                if uncached and row + COPY_AHEAD < end:
-                    prefetch_span(source, term, span(spans, first, row + COPY_AHEAD), (0, 0))
-                at = (row - block.buffer_top) * PITCH - block.buffer_left
-                copy_row(patch, at, source, term, span(spans, first, row), fill)
+                run, ahead = span(spans, first, row), (0, 0)
+                if uncached and row + ahead_rows < end:
+                    ahead = ahead_rows, span(spans, first, row + ahead_rows)[1] - run[1]
+                at = (row - block.buffer_top) * pitch - block.buffer_left
+                load(patch, at, source, term, run, ahead, fill)
 
             fetched = first
             for row in range(top, bottom):
                 # Ask for what comes next a little at a time, while this tile is made.
                 if uncached and stacked:
                     start = left * (bottom - top) + (row - top) * count  # In the order of memory.
-                    prefetch(source, term + 1, (top, start, start + count))
+                    for k in range(group):
+                        prefetch(source, term + group + k, (top, start, start + count))
                 elif uncached:
                     while (fetched - first) * (bottom - top) < (row + 1 - top) * (end - first):
-                        prefetch_span(source, term, span(spans, first, fetched), next_tile)
+                        for k in range(group):
+                            prefetch_span(source, term + k, span(spans, first, fetched), next_tile)
                         fetched += 1
-                line = line_for(target, (image, row, left), count, add, lanes, spare)
+                line = line_for(target, (image, row, left), count, add or group > 1, lanes, spare)
                 _, start, stop = span(seen, top, row)
                 start, stop = max(start, left), min(stop, right)
                 if stop - start < count:
-                    blank(line, 0, count, fill)
+                    for k in range(group):
+                        blank(line[k * LONGEST_RUN :], 0, count, fill)
                 if start < stop:
                     sample(line, patch, block, (row, start - (start - left) % lanes, stop))
-                deliver(target, (image, row, left), line, count, add)
-            left, right = right, min(right + TILE_COLUMNS, last)
+                for k in range(group):
+                    deliver(target, (image + k, row, left), line[k * LONGEST_RUN :], count, add)
+            left, right = right, min(right + tile_columns, last)
 
     return work_on
+
+
+def _spread_over_the_cache(pixels: int, size: int) -> int:
+    """At least so many pixels, and an odd number of cache lines."""
+    per_line = CACHE_LINE // size
+    return (-(-pixels // per_line) | 1) * per_line

@@ -29,7 +29,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that 
 
 
 @cache
-def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool) -> Any:
+def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool, group: int = 1) -> Any:
     """`tasks.run_tasks` for one operator."""
     pixel, table = numba.from_dtype(dtype), _array(types.float64, 2)
     transposed, derivative = op.endswith("adjoint"), op.startswith("tangent")
@@ -46,11 +46,17 @@ def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool) -> Any:
     )
     strategy = scatter_atomically if atomic else scatter if transposed else gather
     with _compiling:
-        work_on = _strip_function(strategy, Operator(method, derivative, dtype))
+        work_on = _strip_function(strategy, Operator(method, derivative, dtype, group))
         move = _strip_function(gather, Operator("nearest", False, dtype))
         if atomic or derivative or move is work_on:
             move = None
-        bound = {"work_on": work_on, "move": move, "transposed": transposed, "atomic": atomic}
+        bound = {
+            "work_on": work_on,
+            "move": move,
+            "transposed": transposed,
+            "atomic": atomic,
+            "group": group,
+        }
         return _compile(tasks.run_tasks, work_on.__qualname__, signature, **bound)
 
 

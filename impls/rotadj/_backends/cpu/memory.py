@@ -1,5 +1,6 @@
 """Loads and stores for staged code. A pixel is a list of parts: one real, or two if complex."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -63,6 +64,13 @@ class Buffer:
     def is_dense(self) -> Value:
         """Whether a row has no gaps."""
         return self.strides[-1] == self.pixel_size
+
+    def grouped(self, count: int) -> "Buffer":
+        """This flat buffer, with each `count` neighbours seen as one pixel of all their parts."""
+        other = copy.copy(self)
+        other.parts, other.pixel_size = count * self.parts, count * self.pixel_size
+        other.shape, other.strides = [self.shape[0] // count], [self.strides[0] * count]
+        return other
 
     def load(self, index: Sequence[Value], width: int | None = None) -> Value:
         """A vector of adjacent pixels, parts interleaved."""

@@ -65,11 +65,11 @@ class Site(NamedTuple):
     """A vector of outputs, `step` columns into a block."""
 
     block: Block
-    lanes: int
     pitch: int
     row: Value
     row_terms: list[Value]
     step: Value
+    lanes: int
 
     @property
     def place(self) -> tuple[Value, Value]:

@@ -83,7 +83,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
             columns = max(readers.left, 0), min(readers.right, width)
             list_spans(spans, readers, rows, columns)
             block = Block(frame, motion, rows[0], columns[0], top - rim, left - rim, terms, corners)
-            tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + lanes)
+            tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + 2 * lanes)
             for row in range(rows[0], rows[1]):
                 run = span(spans, rows[0], row)
                 if uncached:

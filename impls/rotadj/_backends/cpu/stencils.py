@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rotadj._backends.cpu.entries import entry, nearest, settle, velocity
+from rotadj._backends.cpu.entries import nearest, settle, velocity
 from rotadj._backends.cpu.memory import Pixel, vector_width
 from rotadj._backends.cpu.positions import ONE, Block, Site
 from rotadj._backends.cpu.vectors import (
@@ -42,6 +42,8 @@ class Operator(NamedTuple):
     method_name: str
     derivative: bool
     dtype: np.dtype
+    group: int = 1
+    """How many images with one geometry are made at once, to share their weights."""
 
     @property
     def method(self) -> Method:
@@ -85,14 +87,19 @@ class Operator(NamedTuple):
         It gives the step into the block, each lane's corner times `scale`, and the stencil.
         """
         row, start, stop = run[0], run[1] - block.left, run[2] - block.left
-        site = partial(Site, block, self.lanes, pitch, row, block.terms_of(row))
+        site = partial(Site, block, pitch, row, block.terms_of(row))
         make = _pick if self.method.rounds else _differentiate if self.derivative else _interpolate
         # Two passes, so that the loads of the second never wait for their addresses.
-        with loop(start, stop, self.lanes) as step:
-            block.corners.store([step - start], make(self, site(step)).corners * scale)
+        with loop(start, stop, block.corners.width) as step:
+            stencil = make(self, site(step, block.corners.width))
+            block.corners.store([step - start], stencil.corners * scale)
         with loop(start, stop, self.lanes) as step:
             corners = [block.corners.read([step - start + lane]) for lane in range(self.lanes)]
-            yield step, [corner.to(INT64) for (corner,) in corners], make(self, site(step))
+            yield (
+                step,
+                [corner.to(INT64) for (corner,) in corners],
+                make(self, site(step, self.lanes)),
+            )
 
 
 def _pick(_: Operator, site: Site) -> Stencil:
@@ -146,19 +153,36 @@ def _differentiate(operator: Operator, site: Site) -> Stencil:
     method, taps, real = operator.method, operator.method.taps(derivative=True), operator.real
     (row, down), (column, across) = (settle(method, at, real, True) for at in site.exact())
     speeds = velocity(site.block.frame, site.block.motion, *site.place, real)
-    entries = [[entry(method, (down - a, across - b), speeds) for b in taps] for a in taps]
+    row_rates, column_rates = (
+        [_slope(method, tap, fraction) * speed for tap in taps]
+        for fraction, speed in zip((down, across), speeds, strict=True)
+    )
+
+    def entry(a: int, b: int) -> Value:
+        # Only a kink's slope reaches the tap that has no weight.
+        pairs = (row_rates[a], taps[b], across), (column_rates[b], taps[a], down)
+        terms = [rate * method.tap_weight(t, at) for rate, t, at in pairs if t in method.taps()]
+        return sum(terms[1:], terms[0]) if terms else down.like(0).spread(site.lanes)
+
+    entries = [[entry(a, b) for b in range(len(taps))] for a in range(len(taps))]
 
     def gather(window: Window) -> Pixel:
-        total = [part.like(0) for part in window[0][0]]
-        for line, pixels in zip(entries, window, strict=True):
-            for (weight, read), pixel in zip(line, pixels, strict=True):
-                total = [where(read, t + weight * p, t) for t, p in zip(total, pixel, strict=True)]
-        return total
+        products = [
+            [weight * where(weight != 0, part, 0) for part in pixel]
+            for line, pixels in zip(entries, window, strict=True)
+            for weight, pixel in zip(line, pixels, strict=True)
+        ]
+        return [sum(parts, parts[0].like(0)) for parts in zip(*products, strict=True)]
 
     def scatter(pixel: Pixel) -> Window:
-        return [
-            [[where(read, weight * part, 0) for part in pixel] for weight, read in line]
-            for line in entries
-        ]
+        return [[[where(w != 0, w * part, 0) for part in pixel] for w in line] for line in entries]
 
     return Stencil(site.offset(row + taps[0], column + taps[0]), gather, scatter)
+
+
+def _slope(method: Method, tap: int, fraction: Value) -> Value:
+    slope = fraction.like(method.tap_slope(tap, fraction) if tap in method.taps() else 0)
+    if not method.kinked:
+        return slope
+    on_kink = method.slope(-tap, lambda holds, a, b: a if holds else b)
+    return where(fraction == 0, on_kink, slope)

@@ -20,6 +20,8 @@ move: Any = None
 """The function that stands in for it where every position is a pixel, if there is one."""
 transposed = False
 atomic = False
+group = 1
+"""How many images `work_on` makes at once."""
 
 
 @staged
@@ -54,9 +56,10 @@ def run_tasks(
     images, height, width = target.shape
     terms = source.shape[0] // images
     bands = (height + STRIP_ROWS - 1) // STRIP_ROWS
-    columns = strip_columns(images * bands, width, alone)
+    groups = (images + group - 1) // group
+    columns = strip_columns(groups * bands, width, alone)
     strips = (width + columns - 1) // columns
-    count = images * bands * strips
+    count = groups * bands * strips
 
     # The first thread, which is the caller's, keeps a short last task for itself. The others are
     # then done when it is, and it need not go to sleep to wait for them.
@@ -66,7 +69,7 @@ def run_tasks(
     while task < count - kept or owes:
         if task >= count - kept:
             task, owes = count - 1, False
-        image = task // (bands * strips)
+        image = min(task // (bands * strips) * group, images - group)  # The last two may overlap.
         top, left = task // strips % bands * STRIP_ROWS, task % strips * columns
         bottom, right = min(top + STRIP_ROWS, height), min(left + columns, width)
         for term in range(image * terms, (image + 1) * terms):
@@ -77,13 +80,15 @@ def run_tasks(
             if direction is not None:
                 spin, dcy, dcx = direction[own, 0], direction[own, 1], direction[own, 2]
                 motion = motion_of(frame, cy, cx, spin, dcy, dcx)
-            strip = Strip(term, image, top, bottom, left, right, add or term > image * terms)
             reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
-            if not atomic:
-                strip = trim(target, strip, writes, fill)
-            if move is not None and permutes(frame):
-                move(source, target, strip, reads, motion, fill)
-            else:
-                work_on(source, target, strip, frame, motion, fill)
+            adds = add or term > image * terms
+            for k in range(group):
+                strip = Strip(term + k, image + k, top, bottom, left, right, adds)
+                if not atomic:
+                    strip = trim(target, strip, writes, fill)
+                if move is not None and permutes(frame):
+                    move(source, target, strip, reads, motion, fill)
+                elif k == 0:
+                    work_on(source, target, strip, frame, motion, fill)
         task = claim(tickets)
     finish(target)

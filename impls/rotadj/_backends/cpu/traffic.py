@@ -3,13 +3,15 @@
 Borders, strides, sums and the caches are dealt with here, so the kernels see one dense case.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
 
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, repeated
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.vectors import INT32, Value, either, larger, loop, smaller, when, where
+from rotadj._backends.cpu.windows import side_by_side
 
 CACHED_BYTES = 2**20  # Less than this is likely in a near cache, where prefetching only costs.
 STREAMED_BYTES = 2**23  # A larger result would only push its own source out of the caches.
@@ -33,21 +35,36 @@ def _edge(source: Buffer, index: Any, fill: Any) -> Value:
     )
 
 
-@staged
-def copy_row(patch: Buffer, at: Value, source: Buffer, image: Value, run: Any, fill: Any) -> None:
-    """Copy a run to `at` plus its columns. Up to a vector more may be written at each end."""
+def copy_row(
+    patch: Buffer, at: Value, source: Buffer, image: Value, run: Any, ahead: Any, fill: Any
+) -> None:
+    """Copy a run to `at` plus its columns. Up to a vector more may be written at each end.
+
+    It takes as many images as a pixel of the patch has room for, and asks for what lies `ahead`.
+    """
     (row, start, stop), (_, height, width), lanes = run, source.shape, source.width
     first, end = larger(start, 0), where(row.below(height), smaller(stop, width), 0)
+    images = [image + k for k in range(patch.parts // source.parts)]
+
+    def copy(column: Value, load: Callable[[Any], Value] = source.load) -> None:
+        vectors = [load([own, row, column]) for own in images]
+        patch.store([at + column], side_by_side(vectors, source.parts))
+
     blank(patch, at + start, at + smaller(stop, 0), fill)
     # At the right edge a vector steps back to stay on the image, because masked loads are slow.
     steps_back, last = source.is_dense & (width >= lanes), width - lanes
     with when(steps_back):
-        with loop(first, smaller(end, last), lanes) as column:
-            patch.store([at + column], source.load([image, row, column]))
+        whole = first, smaller(end, last), lanes
+        with when(ahead[0] == 0), loop(*whole) as column:
+            copy(column)
+        with when(ahead[0] > 0), loop(*whole) as column:
+            copy(column)
+            for own in images:
+                source.prefetch([own, row + ahead[0], column + ahead[1]])
         with when(larger(first, last) < end):
-            patch.store([at + last], source.load([image, row, last]))
+            copy(last)
     with when(steps_back == 0), loop(first, end, lanes) as column:
-        patch.store([at + column], _edge(source, [image, row, column], fill))
+        copy(column, lambda index: _edge(source, index, fill))
     blank(patch, at + larger(first, end), at + stop, fill)
 
 
@@ -55,7 +72,7 @@ def copy_row(patch: Buffer, at: Value, source: Buffer, image: Value, run: Any, f
 def blank(buffer: Buffer, start: Value, stop: Value, fill: Any) -> None:
     """Fill a range of a flat buffer, rounded up to whole vectors."""
     with loop(start, stop, buffer.width) as step:
-        buffer.store([step], repeated(fill, buffer.width))
+        buffer.store([step], repeated(fill, buffer.width * buffer.parts // len(as_pixel(fill))))
 
 
 @numba.njit(inline="always")  # Without its runtime, Numba cannot return a view.

@@ -7,8 +7,8 @@ That beats gather and scatter instructions, which are slow on most CPUs.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rotadj._backends.cpu.memory import Buffer, Pixel
-from rotadj._backends.cpu.vectors import Value, shuffle
+from rotadj._backends.cpu.memory import Buffer, Pixel, separate
+from rotadj._backends.cpu.vectors import Value, shuffle, size_of
 
 CHUNK_BYTES = 16  # Shuffles within 128 bits are the cheap ones on every CPU.
 
@@ -52,14 +52,10 @@ class Cells(NamedTuple):
     def add(self, cells: Buffer, corners: Sequence[Value], window: Window) -> None:
         rows, columns = self.block
         nothing = [part.like(0).spread(part.width) for part in window[0][0]]
-        size = min(self.slots * cells.parts, CHUNK_BYTES // cells.part_size)
         for top in range(0, self.side, rows):
             lines = [[*line, nothing][:columns] for line in window[top : top + rows]]
             run = [part for line in lines for pixel in line for part in pixel]
-            squares = [_transpose(run[k : k + size]) for k in range(0, len(run), size)]
-            for lane, corner in enumerate(corners):
-                own = range(lane // size * size, (lane // size + 1) * size)
-                terms = _join([shuffle([square[lane % size]], own) for square in squares])
+            for corner, terms in zip(corners, by_lane(run), strict=True):
                 index = [corner + top * self.pitch * self.slots]
                 cells.store(index, cells.load(index, self.slots) + terms)
 
@@ -85,6 +81,24 @@ class Cells(NamedTuple):
         order = sorted(range(cells.width), key=lambda pixel: pixel % groups)
         first, last = (_pixels(sums, [4 * k + at for k in order], cells.parts) for at in (0, 3))
         return _pixels((first + last).fenced(), map(order.index, range(cells.width)), cells.parts)
+
+
+def by_lane(vectors: list[Value]) -> list[Value]:
+    """For each lane, a vector of what these hold in it."""
+    size = min(len(vectors), CHUNK_BYTES // size_of(vectors[0].element))
+    squares = [_transpose(vectors[k : k + size]) for k in range(0, len(vectors), size)]
+    return [
+        _join([shuffle([square[k]], range(first, first + size)) for square in squares])
+        for first in range(0, vectors[0].width or 1, size)
+        for k in range(size)
+    ]
+
+
+def side_by_side(vectors: list[Value], parts: int) -> Value:
+    """Vectors of pixels from several images as one, with all that belongs to a place together."""
+    if len(vectors) == 1:
+        return vectors[0]
+    return _join(by_lane([part for vector in vectors for part in separate(vector, parts)]))
 
 
 def _pixels(vector: Value, order: Iterable[int], parts: int) -> Value:
