@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from rotadj import rotate, rotate_adjoint, rotate_dangle
 from rotadj._backends.cpu import backend as cpu
-from rotadj._backends.cpu import traffic
+from rotadj._backends.cpu import prefetching, traffic
 from rotadj._backends.cpu.kernels import adding_kernel
 
 # Small images are to take the ways of large ones too.
-traffic.STREAMED_BYTES, traffic.CACHED_BYTES = 2**14, 2**12
+traffic.STREAMED_BYTES, prefetching.CACHED_BYTES = 2**14, 2**12
 cpu.GROUPED_PIXELS, cpu.GROUPED_IMAGES, cpu.WAKING_PIXELS = 0, 4, 2**10
 finite = st.floats(allow_nan=False, allow_infinity=False)
 sides = st.integers(1, 9) | st.integers(1, 300)

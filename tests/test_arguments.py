@@ -119,10 +119,40 @@ def test_named_centres(noise):
     np.testing.assert_array_equal(rotate(x, 0.4, center="fft"), rotate(x, 0.4, center=(3, 4)))
 
 
-def test_the_shortcut_gives_the_long_way_s_bits(noise):
+@pytest.mark.parametrize("name", ["numba-cpu", "numba-cpu-atomic", "reference"])
+@pytest.mark.parametrize("angle", [0.4, 2, np.float32(0.4)])
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (rotate, {}),
+        (rotate, {"center": [1, 2.5], "fill": np.nan}),
+        (rotate, {"center": np.array([1, 2]), "fill": 3}),
+        (rotate_adjoint, {"input_shape": (2, 3, 8, 9)}),
+        (rotate_adjoint, {"accumulate": True}),
+    ],
+)
+def test_the_shortcut_gives_the_long_way_s_result(noise, name, angle, function, options):
     x = noise(2, 3, 8, 9, dtype="complex64")
-    for function in (rotate, rotate_adjoint):
-        assert function(x, 0.4).tobytes() == function(x, np.array(0.4)).tobytes()
+    short, long = (
+        function(x, given, out=np.ones_like(x), backend=name, **options)
+        for given in (angle, np.array(angle))
+    )
+    np.testing.assert_allclose(short, long, rtol=0, atol=1e-5 if "atomic" in name else 0)
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ({"accumulate": True}, {"accumulate": 1}),
+        ({"axes": (0, 1)}, {"axes": (False, True)}),
+        ({"input_shape": (4, 5)}, {"input_shape": (4.0, 5.0)}),
+    ],
+)
+def test_an_argument_is_not_let_in_for_being_equal_to_an_earlier_one(good, bad):
+    y, out = np.ones((4, 5)), np.zeros((4, 5))
+    rotate_adjoint(y, 0.4, out=out, **good)
+    with pytest.raises(TypeError, match=next(iter(bad))):
+        rotate_adjoint(y, 0.4, out=out, **bad)
 
 
 def test_rotation_keeps_its_own_geometry(noise):

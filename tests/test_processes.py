@@ -1,6 +1,8 @@
 """Threads, forks, caches and imports."""
 
 import shutil
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 
 import rotadj
-from rotadj._threads import limited_to
+from rotadj._threads import limited_to, run_together
 
 
 def test_no_call_leaves_its_bounds(python):
@@ -26,6 +28,26 @@ def test_many_callers_and_any_thread_count_get_the_same_bits(noise):
         alone = call(0)
     with limited_to(3), ThreadPoolExecutor(6) as pool:
         assert set(pool.map(call, range(24))) == {alone}
+
+
+def test_a_helper_s_error_reaches_the_caller_and_the_helper_lives_on():
+    def kernel(meeting, caller, fails):
+        meeting.wait(30)
+        if fails and threading.current_thread() is not caller:
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        run_together(2, kernel, threading.Barrier(2), threading.current_thread(), True)
+    run_together(2, kernel, threading.Barrier(2), threading.current_thread(), False)
+
+
+def test_no_helper_keeps_an_array_after_the_call():
+    with limited_to(4):
+        for _ in range(50):
+            x = np.ones((300, 300), np.float32)
+            watched = weakref.ref(x), weakref.ref(rotadj.rotate(x, 0.3))
+            del x
+            assert [array() for array in watched] == [None, None]
 
 
 @pytest.mark.parametrize("bad", [0, -1, 1.5, True, "2"])
@@ -83,7 +105,7 @@ def test_the_cache_holds_one_kernel_and_is_never_stale(python, tmp_path):
         import numpy as np, rotadj
         from rotadj._backends.cpu.kernels import rotation_kernel
         turned = rotadj.rotate(np.arange(4.0).reshape(2, 2), np.pi)
-        kernel = rotation_kernel("forward", "bilinear", turned.dtype, False)
+        kernel = rotation_kernel("forward", "bilinear", turned.dtype, False, 1)
         print(turned[0, 0], len(kernel.stats.cache_hits))
     """
     place = {"PYTHONPATH": str(copy.parent), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}

@@ -33,9 +33,8 @@ class NumbaCpu(BuiltIn):
         if call.method not in TAPPED or call.dtype not in DTYPES:
             return None
         dtype = np.dtype(call.dtype)
-        kernel = rotation_kernel(
-            call.op, call.method, dtype, False, _group(call.op, call.method, dtype, stack)
-        )
+        group = _group(call.op, call.method, dtype, stack)
+        kernel = rotation_kernel(call.op, call.method, dtype, False, group)
         unchecked = kernel.get_overload(kernel.signatures[0])  # The types are known to fit.
         launch = _launcher(unchecked, math.prod(stack))
         rest = np.zeros(1), np.array([call.center], float), None, dtype.type(call.fill), add

@@ -14,27 +14,17 @@ from numba.extending import register_jitable
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave, on_stack
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
+from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
-from rotadj._backends.cpu.traffic import (
-    CACHED_BYTES,
-    LONGEST_LEAD,
-    blank,
-    copy_row,
-    deliver,
-    lead,
-    line_for,
-    prefetch,
-    prefetch_span,
-)
+from rotadj._backends.cpu.traffic import LONGEST_LEAD, blank, copy_row, deliver, lead, line_for
 from rotadj._backends.cpu.vectors import Value
 from rotadj._backends.cpu.windows import read_windows
 from rotadj._backends.frames import Frame, Motion, inverse_of
 
 TILE_ROW_BYTES = 1024
-SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next ones fit a far cache too.
-COPY_AHEAD = 12  # Rows.
+ROWS_AHEAD = 12  # Of the one that is being copied, over all images of a group.
 
 
 def gather(operator: Operator) -> Callable[..., None]:
@@ -46,20 +36,20 @@ def gather(operator: Operator) -> Callable[..., None]:
     longest = math.ceil(math.hypot(STRIP_ROWS, tile_columns + LONGEST_LEAD)) + 6
     pitch = _spread_over_the_cache(longest + lanes, pixel_size)
     patch_size, spare_size = (longest + 1) * pitch * group, LONGEST_RUN * group
-    ahead_rows = COPY_AHEAD if group == 1 else COPY_AHEAD // group
+    rows_ahead = ROWS_AHEAD // group
 
     @staged
     def load(
-        patch: Buffer, at: Value, source: Buffer, term: Value, run: Any, ahead: Any, fill: Any
+        patch: Buffer, block: Block, source: Buffer, term: Value, run: Any, ahead: Any, fill: Any
     ) -> None:
+        at = (run[0] - block.buffer_top) * pitch - block.buffer_left
         copy_row(patch.grouped(group), at, source, term, run, ahead, fill)
 
     @staged
     def sample(line: Buffer, patch: Buffer, block: Block, run: Any) -> None:
         with operator.each_vector(block, run, pitch) as (step, corners, stencil):
-            parts = stencil.gather(
-                read_windows(patch.grouped(group), corners, operator.side, pitch)
-            )
+            windows = read_windows(patch.grouped(group), corners, operator.side, pitch)
+            parts = stencil.gather(windows)
             for k in range(group):
                 own = parts[k * line.parts : (k + 1) * line.parts]
                 line.store([step + k * LONGEST_RUN], interleave(own))
@@ -75,41 +65,31 @@ def gather(operator: Operator) -> Callable[..., None]:
         seen, spans = on_stack(SPANS_SIZE, np.int32), on_stack(SPANS_SIZE, np.int32)
         whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)
         list_spans(seen, whole_image, (top, bottom), (left, last))
-        uncached = target.size * target.itemsize > CACHED_BYTES
-        stacked = len(source) > 1 and height * width * source.itemsize <= SMALL_IMAGE_BYTES
         next_tile = int(frame.sin * tile_columns), int(frame.cos * tile_columns)
 
         right = min(left + tile_columns + lead(target, (image, top, left)), last)
         while left < last:
-            count = right - left
+            tile, count = (top, bottom, left, right), right - left
             columns = (count + lanes - 1) // lanes * lanes
             needed = footprint_of(frame, top, left, bottom - top, columns, 0.0, reach)
-            first, end = max(needed.top, -rim), min(needed.bottom, height + rim)
-            near = max(needed.left, -rim), min(needed.right, width + rim)
-            list_spans(spans, needed, (first, end), near)
+            rows = max(needed.top, -rim), min(needed.bottom, height + rim)
+            list_spans(
+                spans, needed, rows, (max(needed.left, -rim), min(needed.right, width + rim))
+            )
             # The patch starts a row early, for the vectors that are written before their place.
             block = Block(frame, motion, top, left, needed.top - 1, needed.left, terms, corners)
             tabulate(block, bottom - top, columns + lanes)
-            for row in range(first, end):
-                run, ahead = span(spans, first, row), (0, 0)
-                if uncached and row + ahead_rows < end:
-                    ahead = ahead_rows, span(spans, first, row + ahead_rows)[1] - run[1]
-                at = (row - block.buffer_top) * pitch - block.buffer_left
-                load(patch, at, source, term, run, ahead, fill)
+            for row in range(rows[0], rows[1]):
+                run, ahead = span(spans, rows[0], row), (0, 0)
+                if is_uncached(target) and row + rows_ahead < rows[1]:
+                    ahead = rows_ahead, span(spans, rows[0], row + rows_ahead)[1] - run[1]
+                load(patch, block, source, term, run, ahead, fill)
 
-            fetched = first
+            fits = group == 1 and columns == count and not add
             for row in range(top, bottom):
-                # Ask for what comes next a little at a time, while this tile is made.
-                if uncached and stacked:
-                    start = left * (bottom - top) + (row - top) * count  # In the order of memory.
-                    for k in range(group):
-                        prefetch(source, term + group + k, (top, start, start + count))
-                elif uncached:
-                    while (fetched - first) * (bottom - top) < (row + 1 - top) * (end - first):
-                        for k in range(group):
-                            prefetch_span(source, term + k, span(spans, first, fetched), next_tile)
-                        fetched += 1
-                line = line_for(target, (image, row, left), count, add or group > 1, lanes, spare)
+                if is_uncached(target):
+                    look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
+                line = line_for(target, (image, row, left), fits, spare)
                 _, start, stop = span(seen, top, row)
                 start, stop = max(start, left), min(stop, right)
                 if stop - start < count:

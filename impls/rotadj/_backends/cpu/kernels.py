@@ -29,7 +29,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that 
 
 
 @cache
-def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool, group: int = 1) -> Any:
+def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool, group: int) -> Any:
     """`tasks.run_tasks` for one operator."""
     pixel, table = numba.from_dtype(dtype), _array(types.float64, 2)
     transposed, derivative = op.endswith("adjoint"), op.startswith("tangent")

@@ -12,19 +12,11 @@ from numba.extending import register_jitable
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.memory import Buffer, on_stack, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
+from rotadj._backends.cpu.prefetching import is_uncached, prefetch_moved
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
-from rotadj._backends.cpu.traffic import (
-    CACHED_BYTES,
-    LONGEST_LEAD,
-    blank,
-    deliver,
-    fetch,
-    lead,
-    line_for,
-    prefetch_span,
-)
+from rotadj._backends.cpu.traffic import LONGEST_LEAD, blank, deliver, fetch, lead, line_for
 from rotadj._backends.cpu.vectors import Value, loop
 from rotadj._backends.cpu.windows import Cells
 from rotadj._backends.frames import Frame, Motion, inverse_of
@@ -65,7 +57,6 @@ def scatter(operator: Operator) -> Callable[..., None]:
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
         spans = on_stack(SPANS_SIZE, np.int32)
         inverse = inverse_of(frame)
-        uncached = source.size * source.itemsize > CACHED_BYTES
         next_tile = int(inverse.sin * tile_columns), int(inverse.cos * tile_columns)
 
         right = min(left + tile_columns + lead(target, (image, top, left)), last)
@@ -86,11 +77,11 @@ def scatter(operator: Operator) -> Callable[..., None]:
             tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + 2 * lanes)
             for row in range(rows[0], rows[1]):
                 run = span(spans, rows[0], row)
-                if uncached:
-                    prefetch_span(source, term, run, next_tile)
+                if is_uncached(source):
+                    prefetch_moved(source, term, run, next_tile)
                 spread(cells, source, term, block, run, zero)
             for row in range(top, bottom):
-                line = line_for(target, (image, row, left), count, add, lanes, spare)
+                line = line_for(target, (image, row, left), count % lanes == 0 and not add, spare)
                 collect(line, cells, (row - top + rim) * pitch + rim, count)
                 deliver(target, (image, row, left), line, count, add)
             left, right, cleared = right, min(right + tile_columns, last), count

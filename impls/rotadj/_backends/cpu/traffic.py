@@ -9,11 +9,11 @@ from typing import Any
 import numba
 
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
+from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.vectors import INT32, Value, either, larger, loop, smaller, when, where
 from rotadj._backends.cpu.windows import side_by_side
 
-CACHED_BYTES = 2**20  # Less than this is likely in a near cache, where prefetching only costs.
 STREAMED_BYTES = 2**23  # A larger result would only push its own source out of the caches.
 ROWS_AHEAD = 2
 LONGEST_LEAD = CACHE_LINE // 4
@@ -76,10 +76,10 @@ def blank(buffer: Buffer, start: Value, stop: Value, fill: Any) -> None:
 
 
 @numba.njit(inline="always")  # Without its runtime, Numba cannot return a view.
-def line_for(target: Any, index: Any, count: int, add: bool, lanes: int, spare: Any) -> Any:
-    """Where to make `count` pixels of a row, in whole vectors: in their place, if that will do."""
+def line_for(target: Any, index: Any, fits: bool, spare: Any) -> Any:
+    """Where to make a run of the result: in its place, if plain stores of whole vectors fit."""
     image, row, column = index
-    return spare if add or count % lanes or streams(target) else target[image, row][column:]
+    return target[image, row][column:] if fits and not streams(target) else spare
 
 
 @staged
@@ -135,19 +135,3 @@ def lead(target: Buffer, index: Any) -> Value:
 def finish(target: Buffer) -> None:
     with when(streams(target) == 1):
         target.fence()
-
-
-@staged
-def prefetch(images: Buffer, image: Value, run: Any) -> None:
-    row, start, stop = run
-    with loop(start, stop, images.per_line) as column:
-        images.prefetch([image, row, column])
-
-
-@staged
-def prefetch_span(images: Buffer, image: Value, run: Any, shift: Any) -> None:
-    """Ask for what lies on the image of a run, once that has moved down and across by `shift`."""
-    (_, height, width), row = images.shape, run[0] + shift[0]
-    start, stop = larger(run[1] + shift[1], 0), smaller(run[2] + shift[1], width)
-    with when(row.below(height)):
-        prefetch(images, image, (row, start, stop + (images.per_line - 1)))

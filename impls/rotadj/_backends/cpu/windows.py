@@ -52,12 +52,15 @@ class Cells(NamedTuple):
     def add(self, cells: Buffer, corners: Sequence[Value], window: Window) -> None:
         rows, columns = self.block
         nothing = [part.like(0).spread(part.width) for part in window[0][0]]
+        blocks = {}
         for top in range(0, self.side, rows):
             lines = [[*line, nothing][:columns] for line in window[top : top + rows]]
-            run = [part for line in lines for pixel in line for part in pixel]
-            for corner, terms in zip(corners, by_lane(run), strict=True):
+            blocks[top] = by_lane([part for line in lines for pixel in line for part in pixel])
+        # One lane after the other, or the order of a sum would depend on where a vector starts.
+        for lane, corner in enumerate(corners):
+            for top, terms in blocks.items():
                 index = [corner + top * self.pitch * self.slots]
-                cells.store(index, cells.load(index, self.slots) + terms)
+                cells.store(index, cells.load(index, self.slots) + terms[lane])
 
     def take(self, cells: Buffer, corner: Value) -> Value:
         """For a vector of pixels, the sum of the slots that stand for each; parts interleaved.

@@ -1,0 +1,67 @@
+"""`numba-cpu` picks its tiles, stores and threads by size and address. None may change a bit."""
+
+import numpy as np
+import pytest
+
+from rotadj import rotate, rotate_adjoint
+from rotadj._backends.cpu.backend import GROUPED_IMAGES, GROUPED_PIXELS
+from rotadj._backends.cpu.traffic import STREAMED_BYTES
+from rotadj._threads import limited_to
+
+GUARD = 64
+
+
+@pytest.mark.parametrize("function", [rotate, rotate_adjoint])
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize(
+    ("dtype", "width"), [("float32", 512), ("float32", 501), ("complex64", 512)]
+)
+def test_a_large_stack_has_the_bits_of_its_images_alone(noise, function, method, dtype, width):
+    x = noise(19, 450, width, dtype=dtype)
+    x[3, 200, 100] = np.nan
+    assert len(x) > GROUPED_IMAGES
+    assert x.size > GROUPED_PIXELS
+    assert x[0].nbytes < STREAMED_BYTES < x.nbytes
+    for angle, offset in ((0.6, 0), (-1.7, 3), (np.pi, 13)):
+        with limited_to(1):
+            alone = np.stack([function(image, angle, method=method) for image in x])
+        # For complex64, an odd offset leaves the pixels astride the cache lines.
+        memory = np.full(x.nbytes // 4 + 2 * GUARD, 7, np.float32)
+        place = slice(GUARD + offset, GUARD + offset + x.nbytes // 4)
+        out = memory[place].view(dtype).reshape(x.shape)
+        with limited_to(3):
+            function(x, angle, method=method, out=out)
+        np.testing.assert_array_equal(out, alone)
+        assert (memory[: place.start] == 7).all()
+        assert (memory[place.stop :] == 7).all()
+
+
+@pytest.mark.parametrize("function", [rotate, rotate_adjoint])
+@pytest.mark.parametrize("shape", [(256, 256), (70, 9000), (3000, 40)])
+def test_any_thread_count_gives_the_reference(noise, function, shape):
+    x, options = noise(*shape, dtype="float32"), {"fill": 2} if function is rotate else {}
+    for angle in (0.002, 0.6, 1.56):
+        results = []
+        for threads in (1, 2, 7):
+            with limited_to(threads):
+                results.append(function(x, angle, out=np.full_like(x, np.nan), **options))
+        assert len({result.tobytes() for result in results}) == 1
+        right = function(x.astype(float), angle, backend="reference", **options)
+        assert abs(results[0] - right).max() <= 2e-6 * abs(x).max()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
+def test_the_adjoint_has_the_very_weights_of_the_forward(method, dtype):
+    shape, options = (150, 300), {"angle": 0.61, "method": method}
+    x = np.zeros(shape, dtype)
+    for pixel in [(63, 127), (64, 128), (75, 150), (10, 140), (149, 170)]:
+        x[...] = 0
+        x[pixel] = 1
+        column = rotate(x, **options)
+        readers = np.argwhere(column)
+        assert len(readers) or method == "nearest"
+        for reader in map(tuple, readers):
+            y = np.zeros_like(x)
+            y[reader] = 1
+            assert rotate_adjoint(y, **options)[pixel] == column[reader]
