@@ -32,6 +32,8 @@ X = np.ones((3, 4, 5), "float32")
         ({"center": "centre"}, ValueError, "center must be"),
         ({"center": 2.0}, ValueError, "center must have shape"),
         ({"center": (1.0, np.inf)}, ValueError, "center must be finite"),
+        ({"center": np.array([1, 2], object)}, TypeError, "center must hold real"),
+        ({"center": np.array([1, 2], "timedelta64")}, TypeError, "center must hold real"),
         ({"method": "cubic"}, ValueError, "method must be"),
         ({"method": ["fft"]}, ValueError, "method must be"),
         ({"axes": (1, -2)}, ValueError, "axes must be two different"),

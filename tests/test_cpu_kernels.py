@@ -36,6 +36,17 @@ def test_a_large_stack_has_the_bits_of_its_images_alone(noise, function, method,
         assert (memory[place.stop :] == 7).all()
 
 
+@pytest.mark.parametrize("fill", [0.1, np.inf])
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+def test_a_fill_has_the_same_bits_in_a_stack_and_alone(noise, method, fill):
+    x, options = noise(19, 450, 501, dtype="float32"), {"method": method, "fill": fill}
+    for angle in (0.6, -1.7):
+        alone = np.stack([rotate(image, angle, **options) for image in x])
+        with limited_to(3):
+            np.testing.assert_array_equal(rotate(x, angle, **options), alone)
+        assert (alone[:, 0, 0] == np.float32(fill)).all()
+
+
 @pytest.mark.parametrize("function", [rotate, rotate_adjoint])
 @pytest.mark.parametrize("shape", [(256, 256), (70, 9000), (3000, 40)])
 def test_any_thread_count_gives_the_reference(noise, function, shape):

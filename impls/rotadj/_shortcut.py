@@ -22,7 +22,8 @@ REAL = WHOLE | {float, np.float32, np.float64}
 def attempt(op: str, x: np.ndarray, angle: Any, center: Any, out: Any, options: Options) -> Any:
     _, axes, _, fill, input_shape, add = options
     if type(center) is not str:
-        center = center.tolist() if type(center) is np.ndarray and center.size == 2 else center
+        if type(center) is np.ndarray and center.size == 2 and center.dtype.kind in "fiu":
+            center = center.tolist()
         center = tuple(center) if type(center) is list else center
     # Types are checked each time, because True and 1.0 would find what was remembered for 1.
     if not (

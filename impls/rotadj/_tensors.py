@@ -28,6 +28,8 @@ def apply(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) 
 def _attempt_shortcut(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) -> Any:
     if op == "tangent" or not x.is_cpu or type(angle) not in _shortcut.REAL:
         return None
+    if options.backend not in (None, "numba-cpu"):  # Storage that NumPy has seen cannot be resized.
+        return None
     try:
         image = x.numpy()
         result = x.new_empty(x.shape) if out is None and not options.accumulate else out

@@ -8,6 +8,7 @@ thread count, and its workqueue layer aborts when two Python threads call at onc
 import contextlib
 import numbers
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -90,6 +91,8 @@ def run_together(threads: int, kernel: Callable[..., None], *arguments: Any) -> 
 
 
 def _hire(count: int) -> None:
+    if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start.
+        return
     with contextlib.suppress(RuntimeError):  # No thread can start, as inside atexit.
         while len(_helpers) < count:
             helper = threading.Thread(target=_serve, name="rotadj", daemon=True)

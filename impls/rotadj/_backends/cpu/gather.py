@@ -98,7 +98,11 @@ def gather(operator: Operator) -> Callable[..., None]:
                 if start < stop:
                     sample(line, patch, block, (row, start - (start - left) % lanes, stop))
                 for k in range(group):
-                    deliver(target, (image + k, row, left), line[k * LONGEST_RUN :], count, add)
+                    own = line[k * LONGEST_RUN :]
+                    if fill != 0 and start < stop:  # A blend of fills is not quite the fill.
+                        own[: start - left] = fill
+                        own[stop - left : count] = fill
+                    deliver(target, (image + k, row, left), own, count, add)
             left, right = right, min(right + tile_columns, last)
 
     return work_on

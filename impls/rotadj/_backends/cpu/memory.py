@@ -157,15 +157,12 @@ class Buffer:
         return interleave([mask] * self.parts).raw
 
     def _check_run(self, index: Sequence[Value], length: int, mask: Value | None) -> None:
-        if self._context.enable_boundscheck:
-            index = [size.like(position) for position, size in zip(index, self.shape, strict=True)]
-            index[-1] = index[-1] + index[-1].lanes(length)
-            for position, size in zip(index, self.shape, strict=True):
-                self._check(position.spread(length), size, mask)
-
-    def _check(self, positions: Value, size: Value, mask: Value | None = None) -> None:
-        if self._context.enable_boundscheck:
-            outside = (positions < 0) | (positions >= size)
+        if not self._context.enable_boundscheck:
+            return
+        index = [size.like(position) for position, size in zip(index, self.shape, strict=True)]
+        index[-1] = index[-1].counted(length)
+        for position, size in zip(index, self.shape, strict=True):
+            outside = (position.spread(length) < 0) | (position >= size)
             with when(anywhere(outside if mask is None else outside & mask)):
                 message = ("a vector access is out of bounds",)
                 self._context.call_conv.return_user_exc(self._builder, IndexError, message)

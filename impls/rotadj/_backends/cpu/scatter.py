@@ -29,7 +29,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
     pixel, term_type = operator.dtype.type, operator.term_type
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
     tile_columns = TILE_ROW_BYTES // operator.dtype.itemsize
-    # The cells in the rim catch the lanes that run past the tile, and are never read.
+    # The cells in the rim catch the lanes that run past the tile, and never reach the result.
     layout = Cells(operator.side, tile_columns + LONGEST_LEAD + 2 * rim)
     pitch, slots, (above, before) = layout.pitch, layout.slots, (n - 1 for n in layout.block)
     size = (STRIP_ROWS + 2 * rim) * pitch * slots
@@ -60,9 +60,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
         next_tile = int(inverse.sin * tile_columns), int(inverse.cos * tile_columns)
 
         right = min(left + tile_columns + lead(target, (image, top, left)), last)
-        cleared = (
-            0  # The columns of cells that the last tile has cleared, in all rows but the last.
-        )
+        cleared = 0  # Columns of cells that the last tile cleared, in all but the bottom rows.
         while left < last:
             count = right - left
             for row in range(-above, bottom - top):

@@ -94,12 +94,9 @@ class Operator(NamedTuple):
             stencil = make(self, site(step, block.corners.width))
             block.corners.store([step - start], stencil.corners * scale)
         with loop(start, stop, self.lanes) as step:
-            corners = [block.corners.read([step - start + lane]) for lane in range(self.lanes)]
-            yield (
-                step,
-                [corner.to(INT64) for (corner,) in corners],
-                make(self, site(step, self.lanes)),
-            )
+            places = (step - start + lane for lane in range(self.lanes))
+            corners = [block.corners.read([place])[0].to(INT64) for place in places]
+            yield step, corners, make(self, site(step, self.lanes))
 
 
 def _pick(_: Operator, site: Site) -> Stencil:

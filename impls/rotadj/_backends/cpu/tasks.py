@@ -61,7 +61,7 @@ def run_tasks(
     strips = (width + columns - 1) // columns
     count = groups * bands * strips
 
-    # The first thread, which is the caller's, keeps a short last task for itself. The others are
+    # The first thread, usually the caller's, keeps a short last task for itself. The others are
     # then done when it is, and it need not go to sleep to wait for them.
     kept = int(count > 1 and columns <= SHORT_TASK_COLUMNS)
     task = claim(tickets)
