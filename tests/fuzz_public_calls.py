@@ -2,17 +2,20 @@
 
 import numba
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rotadj import rotate, rotate_adjoint, rotate_dangle
+from rotadj import rotate, rotate_adjoint, rotate_dangle, set_num_threads
 from rotadj._backends.cpu import backend as cpu
 from rotadj._backends.cpu import prefetching, traffic
+from rotadj._backends.cpu.helpers import seats_for
 from rotadj._backends.cpu.kernels import adding_kernel
+from rotadj._backends.cpu.team import EVERY_TASK
 
 # Small images are to take the ways of large ones too.
 traffic.STREAMED_BYTES, prefetching.CACHED_BYTES = 2**14, 2**12
-cpu.GROUPED_PIXELS, cpu.GROUPED_IMAGES, cpu.WAKING_PIXELS = 0, 4, 2**10
+cpu.GROUPED_PIXELS, cpu.GROUPED_IMAGES, cpu.WAKING_PIXELS = 0, 4, 2**8
 finite = st.floats(allow_nan=False, allow_infinity=False)
 sides = st.integers(1, 9) | st.integers(1, 300)
 near = st.floats(-320, 320) | st.integers(-9, 600).map(lambda n: n / 2)
@@ -50,8 +53,10 @@ def fuzz(call, shape, angle, center, step, count):
 
 
 assert numba.config.BOUNDSCHECK
-try:
-    adding_kernel(np.dtype(float))(np.zeros(1, np.int64), np.zeros(2), np.array([2]), np.ones(1))
-except IndexError:
-    fuzz()
-    print("the checks are on, and nothing tripped them")
+set_num_threads(3)
+for bad in (0, 50_000, 99_999):  # Whichever thread trips a check, the caller must hear of it.
+    index, seats = np.where(np.arange(100_000) == bad, 2, 0), seats_for(3)
+    with pytest.raises(IndexError):
+        adding_kernel(np.dtype(float))(EVERY_TASK, seats, np.zeros(2), index, np.ones(len(index)))
+fuzz()
+print("the checks are on, and nothing tripped them")

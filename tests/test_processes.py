@@ -1,7 +1,7 @@
 """Threads, forks, caches and imports."""
 
 import shutil
-import threading
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rotadj
-from rotadj._threads import limited_to, run_together
+from rotadj._threads import limited_to
 
 
 def test_no_call_leaves_its_bounds(python):
@@ -30,15 +30,35 @@ def test_many_callers_and_any_thread_count_get_the_same_bits(noise):
         assert set(pool.map(call, range(24))) == {alone}
 
 
-def test_a_helper_s_error_reaches_the_caller_and_the_helper_lives_on():
-    def kernel(meeting, caller, fails):
-        meeting.wait(30)
-        if fails and threading.current_thread() is not caller:
-            raise ZeroDivisionError
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads each thread's time from /proc")
+def test_helpers_work_then_sleep_then_wake(python):
+    printed = python("""
+        import os, time
+        import numpy as np, rotadj
 
-    with pytest.raises(ZeroDivisionError):
-        run_together(2, kernel, threading.Barrier(2), threading.current_thread(), True)
-    run_together(2, kernel, threading.Barrier(2), threading.current_thread(), False)
+        def running_times():
+            files = [f"/proc/self/task/{helper}/schedstat" for helper in helpers]
+            return np.array([int(open(file).read().split()[0]) for file in files])
+
+        def once_asleep():
+            for _ in range(300):
+                before = running_times()
+                time.sleep(0.1)
+                if (running_times() == before).all():
+                    return before
+            raise AssertionError("a helper never sleeps")
+
+        x = np.ones((1024, 1024), np.float32)
+        rotadj.rotate(x[:9, :9], 0.5)
+        others = os.listdir("/proc/self/task")
+        rotadj.set_num_threads(3)
+        rotadj.rotate(x, 0.5)
+        helpers = set(os.listdir("/proc/self/task")).difference(others)
+        before = once_asleep()
+        rotadj.rotate(x, 0.5)
+        print(once_asleep() > before)
+    """)
+    assert printed.strip() == "[ True  True]"
 
 
 def test_no_helper_keeps_an_array_after_the_call():

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ import rotadj
 from rotadj import Backend
 from rotadj._arrays import kind_of
 from rotadj._backend import TAPPED, implements
-from rotadj._threads import run_together
 from rotadj_harness._bench.cases import Workload
 from rotadj_harness._tables.rows import BENCH_OPS, COPY
 
@@ -108,13 +108,16 @@ def _copy(x: Any, workload: Workload) -> Runner:
     threads = max(1, min(workload.threads, out.nbytes // 2**21))
     axis = 0 if len(out) >= threads else 1
     pieces = list(zip(*(np.array_split(array, threads, axis) for array in pair), strict=True))
+    pool = ThreadPoolExecutor(threads)
 
     def runner(copy: Callable[[Any, Any], Any]) -> Runner:
-        def work(queue: Any) -> None:
-            for piece in queue:
-                copy(*piece)
+        def call() -> None:
+            others = [pool.submit(copy, *piece) for piece in pieces[1:]]
+            copy(*pieces[0])
+            for other in others:
+                other.result()
 
-        return _filling(out, lambda: run_together(threads, work, iter(pieces)))
+        return _filling(out, call)
 
     # The C library's copy is several times slower than a loop at some alignments on some CPUs.
     ways = np.copyto, lambda target, values: np.multiply(values, 1, out=target)

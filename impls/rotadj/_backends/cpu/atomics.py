@@ -5,12 +5,13 @@ from typing import Any
 
 from numba.extending import register_jitable
 
+from rotadj._backends.cpu.calls import this_call
 from rotadj._backends.cpu.entries import entry, position, settle, velocity
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import Strip
-from rotadj._backends.cpu.tasks import claim
+from rotadj._backends.cpu.team import EVERY_TASK, share_out
 from rotadj._backends.cpu.vectors import FLOAT64, INT64, Value, when
 from rotadj._backends.frames import Frame, Motion, permutes
 
@@ -64,10 +65,10 @@ def _add(out: Buffer, cell: Value, values: Buffer, k: Value) -> None:
     out.atomic_add([cell], values.read([k]))
 
 
-def add_at(tickets: Any, out: Any, index: Any, values: Any) -> None:
-    """This thread's share of `out[index[k]] += values[k]`."""
-    start = claim(tickets) * ADDS_PER_TASK
-    while start < len(index):
-        for k in range(start, min(start + ADDS_PER_TASK, len(index))):
-            _add(out, index[k], values, k)
-        start = claim(tickets) * ADDS_PER_TASK
+def add_at(task: int, seats: Any, out: Any, index: Any, values: Any) -> None:
+    """`out[index[k]] += values[k]`."""
+    if task == EVERY_TASK:
+        share_out(seats, (len(index) + ADDS_PER_TASK - 1) // ADDS_PER_TASK, this_call())
+        return
+    for k in range(task * ADDS_PER_TASK, min((task + 1) * ADDS_PER_TASK, len(index))):
+        _add(out, index[k], values, k)

@@ -10,13 +10,14 @@ import numpy as np
 from rotadj._arguments import Call
 from rotadj._backend import DTYPES, OPT_INS, TAPPED
 from rotadj._backends.built_in import UNORDERED, BuiltIn, Job, Prepared
+from rotadj._backends.cpu.helpers import seats_for
 from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
-from rotadj._threads import get_num_threads, run_together
+from rotadj._backends.cpu.team import EVERY_TASK
+from rotadj._threads import get_num_threads
 
 GROUPED_PIXELS = 2**22  # Less work than this does not pay for compiling another kernel.
 GROUPED_IMAGES = 16  # Up to three are made twice.
-WAKING_PIXELS = 2**14  # Waking a thread takes about as long as making this many.
-NO_TICKETS = np.zeros(0, np.int64)
+WAKING_PIXELS = 2**12  # Waking a thread takes about as long as making this many.
 
 
 class NumbaCpu(BuiltIn):
@@ -65,8 +66,7 @@ class NumbaCpuAtomic(NumbaCpu):
             index.size and not 0 <= index.min() <= index.max() < len(out)
         ):
             raise ValueError(f"index must hold one position in [0, {len(out)}) for each value")
-        kernel = adding_kernel(out.dtype)
-        run_together(get_num_threads(), kernel, np.zeros(1, np.int64), out, index, values)
+        adding_kernel(out.dtype)(EVERY_TASK, seats_for(get_num_threads()), out, index, values)
 
 
 def _launch(job: Job, atomic: bool = False) -> None:
@@ -84,11 +84,11 @@ def _group(op: str, method: str, dtype: np.dtype, stack: tuple[int, ...]) -> int
 
 
 def _launcher(kernel: Callable[..., None], pixels: int) -> Callable[..., None]:
-    """`kernel` with its tickets supplied, on as many threads as that much work pays for."""
+    """`kernel` for every task, on as many threads as that much work pays for."""
     # Threads wake one after another, so each new one must save more than the last.
-    most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (4 * WAKING_PIXELS))
+    most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (16 * WAKING_PIXELS))
     if most < 2:
-        return partial(kernel, NO_TICKETS)
-    return lambda *arguments: run_together(
-        min(most, get_num_threads()), kernel, np.zeros(1, np.int64), *arguments
+        return partial(kernel, EVERY_TASK, seats_for(1))
+    return lambda *arguments: kernel(
+        EVERY_TASK, seats_for(min(most, get_num_threads())), *arguments
     )

@@ -12,9 +12,10 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave, on_stack
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
+from rotadj._backends.cpu.scratch import on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip

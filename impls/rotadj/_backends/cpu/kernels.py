@@ -13,11 +13,13 @@ import numba
 import numpy as np
 from numba import types
 
-from rotadj._backends.cpu import tasks
+from rotadj._backends.cpu import tasks, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.scatter import scatter
 from rotadj._backends.cpu.stencils import Operator
+
+SHARING = types.int64, types.int64[:, ::1]  # A task and the seats start every signature.
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that is half way through.
@@ -34,7 +36,7 @@ def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool, group: 
     pixel, table = numba.from_dtype(dtype), _array(types.float64, 2)
     transposed, derivative = op.endswith("adjoint"), op.startswith("tangent")
     signature = (
-        types.int64[::1],
+        *SHARING,
         _array(pixel, 3),
         types.Array(pixel, 3, "C"),
         types.float64,
@@ -72,7 +74,7 @@ def _strip_function(strategy: Any, operator: Operator) -> Any:
 def adding_kernel(dtype: np.dtype) -> Callable[..., None]:
     pixel = numba.from_dtype(dtype)
     signature = (
-        types.int64[::1],
+        *SHARING,
         types.Array(pixel, 1, "A"),
         _array(types.int64, 1),
         _array(pixel, 1),
@@ -81,11 +83,18 @@ def adding_kernel(dtype: np.dtype) -> Callable[..., None]:
         return _compile(add_at, dtype.name, signature)
 
 
+@cache
+def serving_address() -> int:
+    """That of `team.serve` as a C function. Numba never unloads code."""
+    with _compiling:
+        return _compile(team.serve, "helper", types.void(types.int64), numba.cfunc).address
+
+
 def _array(element: Any, rank: int) -> Any:
     return types.Array(element, rank, "A", readonly=True)
 
 
-def _compile(function: Any, label: str, signature: tuple[Any, ...], **bound: Any) -> Any:
+def _compile(function: Any, label: str, signature: Any, jit: Any = numba.njit, **bound: Any) -> Any:
     """Compile a copy of `function` in which the globals `bound` are replaced.
 
     Numba files its cache under the function's name, and notices edits to that function's file
@@ -95,9 +104,9 @@ def _compile(function: Any, label: str, signature: tuple[Any, ...], **bound: Any
     copy.__qualname__ = f"{function.__name__}_{label}_{_digest()}"
     options = {"nogil": True, "error_model": "numpy", "_nrt": False}
     try:
-        return numba.njit(signature, cache=True, **options)(copy)
+        return jit(signature, cache=True, **options)(copy)
     except (RuntimeError, OSError):  # No cache folder can be written.
-        return numba.njit(signature, **options)(copy)
+        return jit(signature, **options)(copy)
 
 
 @cache

@@ -9,7 +9,6 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from rotadj._backends.cpu.vectors import (
@@ -132,6 +131,11 @@ class Buffer:
             for pointer, part in zip(self._parts(index), pixel, strict=True)
         ]
 
+    def compare_and_swap(self, index: Sequence[Value], old: Value, new: Value) -> Value:
+        """Write the integer `new` atomically if `old` is there, and return what was there."""
+        both = self._builder.cmpxchg(self._parts(index)[0], old.raw, new.raw, "seq_cst")
+        return old.wrap(self._builder.extract_value(both, 0))
+
     def prefetch(self, index: Sequence[Value]) -> None:
         """Ask for a line in the second-level cache. A prefetch cannot fault, so any index does."""
         arguments = self._pointer(index, BYTE), INT32(0), INT32(2), INT32(1)
@@ -184,23 +188,3 @@ def separate(vector: Value, parts: int) -> Pixel:
 def repeated(number: Value | Pixel, width: int) -> Value:
     """A vector of one pixel, parts interleaved."""
     return interleave([part.spread(width) for part in as_pixel(number)])
-
-
-@intrinsic(prefer_literal=True)
-def on_stack(_: Any, count: Any, dtype: Any) -> Any:
-    """An uninitialised flat array in the calling function's stack frame."""
-    kind = types.Array(dtype.dtype, 1, "C")
-
-    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        element = context.get_data_type(kind.dtype)
-        data = cgutils.alloca_once(builder, element, size=count.literal_value)
-        data.align = 64
-        size = INT64(context.get_abi_sizeof(element))
-        array = context.make_array(kind)(context, builder)
-        shape = [INT64(count.literal_value)]
-        context.populate_array(
-            array, data=data, shape=shape, strides=[size], itemsize=size, meminfo=None
-        )
-        return array._getvalue()
-
-    return kind(count, dtype), generate

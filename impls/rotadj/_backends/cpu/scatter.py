@@ -10,9 +10,10 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.memory import Buffer, on_stack, separate
+from rotadj._backends.cpu.memory import Buffer, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, prefetch_moved
+from rotadj._backends.cpu.scratch import on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.memory import on_stack
+from rotadj._backends.cpu.scratch import on_stack
 from rotadj._backends.frames import Frame
 
 STRIP_ROWS, NARROWEST_STRIP, WIDEST_STRIP = 64, 128, 8192

@@ -1,17 +1,12 @@
-"""The loop that every thread runs: claim a strip of tiles, work on each, until none is left."""
+"""The body of every rotation kernel: cut the result into strips, and work on one as a task."""
 
 from typing import Any
 
-import numpy as np
-
-from rotadj._backends.cpu.memory import Buffer, on_stack
-from rotadj._backends.cpu.staged import staged
+from rotadj._backends.cpu.calls import this_call
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip, strip_columns, trim
+from rotadj._backends.cpu.team import EVERY_TASK, share_out
 from rotadj._backends.cpu.traffic import finish
-from rotadj._backends.cpu.vectors import Value
 from rotadj._backends.frames import Motion, frame_of, inverse_of, motion_of, permutes
-
-SHORT_TASK_COLUMNS = 256
 
 # Each kernel is a copy of `run_tasks` with its own values for these.
 work_on: Any = None
@@ -24,15 +19,9 @@ group = 1
 """How many images `work_on` makes at once."""
 
 
-@staged
-def claim(tickets: Buffer) -> Value:
-    """The next task that no thread has taken."""
-    number = tickets.shape[0].like
-    return tickets.atomic_add([number(0)], [number(1)])[0]
-
-
 def run_tasks(
-    tickets: Any,
+    task: int,
+    seats: Any,
     source: Any,
     target: Any,
     turn: float,
@@ -44,51 +33,40 @@ def run_tasks(
 ) -> None:
     """Apply the kernel to each source image. A lone target image gets the sum of them all.
 
-    A lone angle and centre serve all images, and `turn` is added to each angle. With that, and an
-    empty `tickets` for a thread that works alone, a small call need not make any array.
+    A lone angle and centre serve all images, and `turn` is added to each angle. With that, a small
+    call need not make any array.
 
     One thread makes all of a strip's terms, in order, so the bits never depend on the threads.
     """
-    alone = len(tickets) == 0
-    if alone:
-        tickets = on_stack(1, np.int64)
-        tickets[0] = 0
     images, height, width = target.shape
     terms = source.shape[0] // images
     bands = (height + STRIP_ROWS - 1) // STRIP_ROWS
     groups = (images + group - 1) // group
-    columns = strip_columns(groups * bands, width, alone)
+    columns = strip_columns(groups * bands, width, len(seats) == 0)
     strips = (width + columns - 1) // columns
-    count = groups * bands * strips
+    if task == EVERY_TASK:
+        share_out(seats, groups * bands * strips, this_call())
+        return
 
-    # The first thread, usually the caller's, keeps a short last task for itself. The others are
-    # then done when it is, and it need not go to sleep to wait for them.
-    kept = int(count > 1 and columns <= SHORT_TASK_COLUMNS)
-    task = claim(tickets)
-    owes = kept == 1 and task == 0
-    while task < count - kept or owes:
-        if task >= count - kept:
-            task, owes = count - 1, False
-        image = min(task // (bands * strips) * group, images - group)  # The last two may overlap.
-        top, left = task // strips % bands * STRIP_ROWS, task % strips * columns
-        bottom, right = min(top + STRIP_ROWS, height), min(left + columns, width)
-        for term in range(image * terms, (image + 1) * terms):
-            own = min(term, len(angle) - 1)
-            cy, cx = center[own, 0], center[own, 1]
-            frame = frame_of(angle[own] + turn, cy, cx, height, width)
-            motion = Motion(0.0, 0.0, 0.0)
-            if direction is not None:
-                spin, dcy, dcx = direction[own, 0], direction[own, 1], direction[own, 2]
-                motion = motion_of(frame, cy, cx, spin, dcy, dcx)
-            reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
-            adds = add or term > image * terms
-            for k in range(group):
-                strip = Strip(term + k, image + k, top, bottom, left, right, adds)
-                if not atomic:
-                    strip = trim(target, strip, writes, fill)
-                if move is not None and permutes(frame):
-                    move(source, target, strip, reads, motion, fill)
-                elif k == 0:
-                    work_on(source, target, strip, frame, motion, fill)
-        task = claim(tickets)
+    image = min(task // (bands * strips) * group, images - group)  # The last two may overlap.
+    top, left = task // strips % bands * STRIP_ROWS, task % strips * columns
+    bottom, right = min(top + STRIP_ROWS, height), min(left + columns, width)
+    for term in range(image * terms, (image + 1) * terms):
+        own = min(term, len(angle) - 1)
+        cy, cx = center[own, 0], center[own, 1]
+        frame = frame_of(angle[own] + turn, cy, cx, height, width)
+        motion = Motion(0.0, 0.0, 0.0)
+        if direction is not None:
+            spin, dcy, dcx = direction[own, 0], direction[own, 1], direction[own, 2]
+            motion = motion_of(frame, cy, cx, spin, dcy, dcx)
+        reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
+        adds = add or term > image * terms
+        for k in range(group):
+            strip = Strip(term + k, image + k, top, bottom, left, right, adds)
+            if not atomic:
+                strip = trim(target, strip, writes, fill)
+            if move is not None and permutes(frame):
+                move(source, target, strip, reads, motion, fill)
+            elif k == 0:
+                work_on(source, target, strip, frame, motion, fill)
     finish(target)

@@ -1,0 +1,120 @@
+"""How a kernel shares its tasks with helper threads. None of it needs the GIL.
+
+Each helper watches a seat. A caller puts the address of a job on a free seat, the helper marks it
+as taken, and both claim tasks until none is left. A job that was not taken is withdrawn, so a
+caller waits only for a task that has begun.
+"""
+
+import os
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.extending import register_jitable
+
+from rotadj._backends.cpu.calls import repeat_call
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
+from rotadj._backends.cpu.scratch import at_address, on_stack
+from rotadj._backends.cpu.staged import staged
+from rotadj._backends.cpu.vectors import INT32, Value, call
+from rotadj._threads import MOST_THREADS
+
+EVERY_TASK = -1
+
+# A seat holds a state, a lock on which its helper sleeps, and the share that the helper starts on.
+STATE, BELL, SHARE = range(3)
+SEAT_SIZE = CACHE_LINE // 8
+FREE, ASLEEP = range(2)  # Any other state is a job's address, plus one once it is taken.
+
+# A job holds a call, the numbers of tasks, failures and shares, and then each share's claims.
+RECORD, COUNT, FAILED, SHARES, CLAIMS = range(5)
+JOB_SIZE = CLAIMS + MOST_THREADS
+
+HELPER_YIELDS = 500  # A helper stays awake for the next call, for some hundreds of microseconds.
+CALLER_SPINS = 10_000  # On a busy machine a yield costs milliseconds, so short waits do without.
+
+
+@register_jitable
+def share_out(seats: Any, count: int, record: int) -> None:
+    """Repeat the call in a `record` from `this_call` for each task below `count`."""
+    job, seats = on_stack(JOB_SIZE, np.int64), seats[: max(count - 1, 0)]
+    job[RECORD], job[COUNT], job[FAILED], job[SHARES] = record, count, 0, len(seats) + 1
+    job[CLAIMS : CLAIMS + job[SHARES]] = 0
+    _work(job, 0, seats)
+    offer = _address(job)
+    for k in range(len(seats)):
+        spins = 0
+        while _swap_if(seats[k], offer, FREE) == offer + 1:
+            spins += 1
+            if spins > CALLER_SPINS:
+                _yield(offer)
+    if job[FAILED]:  # Nothing but Numba's bounds checks, if they are on, can raise in a kernel.
+        raise IndexError("an access is out of bounds")
+
+
+def serve(address: int) -> None:
+    """The whole life of the helper whose seat is at `address`."""
+    seat, yields = at_address(address, SEAT_SIZE, np.int64), 0
+    while True:
+        tired = yields == HELPER_YIELDS
+        offer = _swap_if(seat, FREE, ASLEEP if tired else FREE)
+        yields = 0 if tired or offer != FREE else yields + 1
+        if offer == FREE and tired:
+            _sleep(seat[BELL])
+        elif offer == FREE:
+            _yield(offer)
+        elif _swap_if(seat, offer, offer + 1) == offer:
+            _work(at_address(offer, JOB_SIZE, np.int64), seat[SHARE], None)
+            _swap_if(seat, offer + 1, FREE)
+
+
+@register_jitable
+def _work(job: Any, own: int, seats: Any) -> None:
+    """Claim tasks until none is left. The caller, who has the `seats`, offers the job on them.
+
+    Each thread starts on a share of its own, whose memory it may still have in its cache.
+    """
+    offer, count, shares = _address(job), job[COUNT], job[SHARES]
+    for step in range(shares):
+        share = (own + step) % shares
+        first, end = count * share // shares, count * (share + 1) // shares
+        task = first + _increment(job, CLAIMS + share)
+        while task < end:
+            if seats is not None:  # Each time, because another caller may have left a seat.
+                for k in range(len(seats)):
+                    state = _swap_if(seats[k], FREE, offer)
+                    if state == ASLEEP and _swap_if(seats[k], ASLEEP, offer) == ASLEEP:
+                        _ring(seats[k, BELL])
+            if repeat_call(job[RECORD], task):
+                _increment(job, FAILED)
+            task = first + _increment(job, CLAIMS + share)
+
+
+@staged
+def _address(job: Buffer) -> Value:
+    return job.address([])
+
+
+@staged
+def _increment(job: Buffer, field: Value) -> Value:
+    return job.atomic_add([field], [field.like(1)])[0]
+
+
+@staged
+def _swap_if(seat: Buffer, old: Value, new: Value) -> Value:
+    return seat.compare_and_swap([old.like(STATE)], old, new)
+
+
+@staged
+def _sleep(bell: Value) -> None:
+    call(bell.builder, "PyThread_acquire_lock", INT32, bell.raw, INT32(1))
+
+
+@staged
+def _ring(bell: Value) -> None:
+    call(bell.builder, "PyThread_release_lock", ir.VoidType(), bell.raw)
+
+
+@staged
+def _yield(anything: Value) -> None:
+    call(anything.builder, "SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
