@@ -30,8 +30,9 @@ FREE, ASLEEP = range(2)  # Any other state is a job's address, plus one once it 
 RECORD, COUNT, FAILED, SHARES, CLAIMS = range(5)
 JOB_SIZE = CLAIMS + MOST_THREADS
 
-HELPER_YIELDS = 500  # A helper stays awake for the next call, for some hundreds of microseconds.
-CALLER_SPINS = 10_000  # On a busy machine a yield costs milliseconds, so short waits do without.
+# Some tens of microseconds. A helper waits so long for the next call before it sleeps, and a caller
+# for a helper before it yields: beside torch's spinning threads, a yield costs milliseconds.
+SPINS = 5000
 
 
 @register_jitable
@@ -46,7 +47,7 @@ def share_out(seats: Any, count: int, record: int) -> None:
         spins = 0
         while _swap_if(seats[k], offer, FREE) == offer + 1:
             spins += 1
-            if spins > CALLER_SPINS:
+            if spins > SPINS:
                 _yield(offer)
     if job[FAILED]:  # Nothing but Numba's bounds checks, if they are on, can raise in a kernel.
         raise IndexError("an access is out of bounds")
@@ -54,15 +55,14 @@ def share_out(seats: Any, count: int, record: int) -> None:
 
 def serve(address: int) -> None:
     """The whole life of the helper whose seat is at `address`."""
-    seat, yields = at_address(address, SEAT_SIZE, np.int64), 0
+    seat = at_address(address, SEAT_SIZE, np.int64)
     while True:
-        tired = yields == HELPER_YIELDS
-        offer = _swap_if(seat, FREE, ASLEEP if tired else FREE)
-        yields = 0 if tired or offer != FREE else yields + 1
-        if offer == FREE and tired:
+        for spins_left in range(SPINS, -1, -1):
+            offer = _swap_if(seat, FREE, FREE if spins_left else ASLEEP)
+            if offer != FREE:
+                break
+        if offer == FREE:
             _sleep(seat[BELL])
-        elif offer == FREE:
-            _yield(offer)
         elif _swap_if(seat, offer, offer + 1) == offer:
             _work(at_address(offer, JOB_SIZE, np.int64), seat[SHARE], None)
             _swap_if(seat, offer + 1, FREE)
