@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch import func
 from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.utils.checkpoint import checkpoint
 
 from rotadj import rotate, rotate_adjoint, rotate_dangle
 from rotadj._backends.torch_ops import plain_rotate
@@ -37,6 +38,29 @@ def test_full_gradcheck(leaves, function, method, name):
         return function(x, angle, center=center, method=method, backend=name)
 
     assert gradcheck(turn, leaves, check_forward_ad=True, fast_mode=False)
+
+
+@pytest.mark.parametrize("angles", [(), (3,), (2, 1), (2, 3)])
+@pytest.mark.parametrize("function", [rotate, rotate_adjoint])
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "fft"])
+def test_the_shortcut_has_the_general_rules_gradients(noise, function, angles, method):
+    x, seed = (torch.tensor(noise(2, 3, 5, 4, dtype="complex128")).mT.conj() for _ in range(2))
+    leaves, found = (x.requires_grad_(), torch.tensor(noise(*angles), requires_grad=True)), {}
+    for center in (1, 2.5), torch.tensor([1, 2.5]):
+        turned = function(*leaves, center=center, method=method)
+        found[turned.grad_fn.name() == "_QuickBackward"] = turned, grad(turned, leaves, seed)
+    torch.testing.assert_close(found[True], found[False], rtol=1e-12, atol=1e-12)
+
+
+def test_the_shortcut_hands_the_rest_to_the_general_rules(leaves):
+    x, angle, _ = leaves
+    assert gradcheck(rotate, (x, angle), check_forward_ad=True, check_batched_grad=True)
+    assert gradgradcheck(lambda x: rotate(x, 0.4), x, check_fwd_over_rev=True)
+    assert gradcheck(lambda x: grad(loss(x, angle, "middle"), angle, create_graph=True), x)
+    for again in (False, True):
+        total = checkpoint(loss, x, angle, "middle", use_reentrant=False)
+        expected = grad(loss(x, angle, torch.tensor([1.5, 2])), (x, angle))
+        torch.testing.assert_close(grad(total, (x, angle), create_graph=again), expected)
 
 
 def test_gradcheck_with_axes_fill_and_a_broadcast(noise):

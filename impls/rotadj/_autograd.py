@@ -56,10 +56,10 @@ def is_recorded(tensor: Any) -> bool:
 def is_watched(*values: Any) -> bool:
     """Whether autograd, a transform or a tracer must see an operation on these."""
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    return _is_traced(*tensors) or any(map(is_recorded, tensors))
+    return is_traced(*tensors) or any(map(is_recorded, tensors))
 
 
-def _is_traced(*tensors: Any) -> bool:
+def is_traced(*tensors: Any) -> bool:
     plain = all(type(t) in (torch.Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors)
     return not plain or _workarounds.torch_is_tracing(tensors)
 
@@ -119,68 +119,77 @@ def _full_batch(x: Any, angle: Any, center: Any, direction: Any) -> Shape:
     return batch
 
 
+def remember(ctx: Any, settings: Settings, x: Any, *geometry: Any) -> None:
+    """Keep in `ctx` what the two rules need."""
+    ctx.settings, ctx.source_batch = settings, x.shape[:-2]
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(x if any(ctx.needs_input_grad[1:]) else None, *geometry)
+    ctx.save_for_forward(x, *geometry)
+
+
+def pull_back(ctx: Any, grad: Any, *saved: Any) -> tuple[Any, ...]:
+    """The reverse rule. Under a checkpoint the `saved` tensors can be read from `ctx` only once."""
+    x, angle, center, direction = saved
+    settings, needs = ctx.settings, ctx.needs_input_grad
+    by_x = by_angle = by_center = by_direction = None
+    if grad is None:
+        return (None,) * 5
+    if needs[0]:
+        transposed = settings.to(TRANSPOSE[settings.op], ctx.source_batch)
+        by_x = _operate_and_sum(transposed, grad, angle, center, direction)
+
+    def rates(*components: int) -> Any:
+        return torch.stack([_rate(settings, x, grad, angle, center, k) for k in components], -1)
+
+    if direction is None:
+        by_angle = _summed_like(rates(0)[..., 0], angle) if needs[1] else None
+        by_center = _summed_like(rates(1, 2), center) if needs[2] else None
+    else:
+        # These zeros reach nobody: they go to `_Once`, which raises if they are asked for.
+        by_angle, by_center = torch.zeros_like(angle), torch.zeros_like(center)
+        by_direction = _summed_like(rates(0, 1, 2), direction) if needs[3] else None
+    return by_x, by_angle, by_center, by_direction, None
+
+
+def push_forward(ctx: Any, dx: Any, dangle: Any, dcenter: Any, ddirection: Any, _: None) -> Any:
+    if _workarounds.torch_transforms().count("Jvp") > 1:
+        raise NotImplementedError("rotadj cannot nest forward mode: torch would drop a tangent")
+    x, angle, center, direction = ctx.saved_tensors
+    settings, terms = ctx.settings, []
+    if not (x.is_floating_point() or x.is_complex()):
+        return None
+    if dx is not None:
+        terms.append(operate(settings._replace(fill=0), dx, angle, center, direction))
+    if dangle is not None or dcenter is not None:
+        dangle = torch.zeros_like(angle) if dangle is None else dangle
+        dcenter = torch.zeros_like(center) if dcenter is None else dcenter.to(dangle.device)
+        parts = torch.broadcast_tensors(dangle, *dcenter.to(dangle.device).unbind(-1))
+        ddirection = torch.stack(parts, -1)
+    if ddirection is not None:
+        op = "tangent_adjoint" if settings.op.endswith("adjoint") else "tangent"
+        moving = _less_fill(x, settings.fill)
+        terms.append(operate(settings.to(op, settings.batch), moving, angle, center, ddirection))
+    return sum(terms[1:], terms[0])
+
+
 class _Operator(torch.autograd.Function):
     @staticmethod
     def forward(x: Any, angle: Any, center: Any, direction: Any, hidden: _Opaque) -> Any:
         op, method, backend, fill, batch = hidden.settings
-        if not _is_traced(x, angle, center):
+        if not is_traced(x, angle, center):
             return _compute(x, angle, center, direction, *hidden.settings)
         # As text, because no type in a schema holds both a 64-bit integer and a complex number.
         return _kernel(x, angle, center, direction, op, method, backend, repr(fill), batch)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        x, *geometry, hidden = inputs
-        ctx.settings, ctx.source_batch = hidden.settings, x.shape[:-2]
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(x if any(ctx.needs_input_grad[1:]) else None, *geometry)
-        ctx.save_for_forward(x, *geometry)
+        remember(ctx, inputs[-1].settings, *inputs[:-1])
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
-        x, angle, center, direction = ctx.saved_tensors
-        settings, needs = ctx.settings, ctx.needs_input_grad
-        by_x = by_angle = by_center = by_direction = None
-        if grad is None:
-            return (None,) * 5
-        if needs[0]:
-            transposed = settings.to(TRANSPOSE[settings.op], ctx.source_batch)
-            by_x = _operate_and_sum(transposed, grad, angle, center, direction)
+        return pull_back(ctx, grad, *ctx.saved_tensors)
 
-        def rates(*components: int) -> Any:
-            return torch.stack([_rate(settings, x, grad, angle, center, k) for k in components], -1)
-
-        if direction is None:
-            by_angle = _summed_like(rates(0)[..., 0], angle) if needs[1] else None
-            by_center = _summed_like(rates(1, 2), center) if needs[2] else None
-        else:
-            # These zeros reach nobody: they go to `_Once`, which raises if they are asked for.
-            by_angle, by_center = torch.zeros_like(angle), torch.zeros_like(center)
-            by_direction = _summed_like(rates(0, 1, 2), direction) if needs[3] else None
-        return by_x, by_angle, by_center, by_direction, None
-
-    @staticmethod
-    def jvp(ctx: Any, dx: Any, dangle: Any, dcenter: Any, ddirection: Any, _: None) -> Any:
-        if _workarounds.torch_transforms().count("Jvp") > 1:
-            raise NotImplementedError("rotadj cannot nest forward mode: torch would drop a tangent")
-        x, angle, center, direction = ctx.saved_tensors
-        settings, terms = ctx.settings, []
-        if not (x.is_floating_point() or x.is_complex()):
-            return None
-        if dx is not None:
-            terms.append(operate(settings._replace(fill=0), dx, angle, center, direction))
-        if dangle is not None or dcenter is not None:
-            dangle = torch.zeros_like(angle) if dangle is None else dangle
-            dcenter = torch.zeros_like(center) if dcenter is None else dcenter.to(dangle.device)
-            parts = torch.broadcast_tensors(dangle, *dcenter.to(dangle.device).unbind(-1))
-            ddirection = torch.stack(parts, -1)
-        if ddirection is not None:
-            op = "tangent_adjoint" if settings.op.endswith("adjoint") else "tangent"
-            moving = _less_fill(x, settings.fill)
-            terms.append(
-                operate(settings.to(op, settings.batch), moving, angle, center, ddirection)
-            )
-        return sum(terms[1:], terms[0])
+    jvp = staticmethod(push_forward)
 
     @staticmethod
     def vmap(info: Any, dims: Any, *inputs: Any) -> tuple[Any, int]:

@@ -20,20 +20,11 @@ REAL = WHOLE | {float, np.float32, np.float64}
 
 
 def attempt(op: str, x: np.ndarray, angle: Any, center: Any, out: Any, options: Options) -> Any:
-    _, axes, _, fill, input_shape, add = options
     if type(center) is not str:
         if type(center) is np.ndarray and center.size == 2 and center.dtype.kind in "fiu":
             center = center.tolist()
         center = tuple(center) if type(center) is list else center
-    # Types are checked each time, because True and 1.0 would find what was remembered for 1.
-    if not (
-        type(angle) in REAL
-        and type(fill) in REAL
-        and type(add) is bool
-        and (axes is LAST_AXES or _holds(axes, WHOLE))
-        and (type(center) is str or _holds(center, REAL))
-        and (input_shape is None or _holds(input_shape, WHOLE))
-    ):
+    if not (type(angle) in REAL and can_remember(center, options)):
         return None
     shape, dtype, flags = x.shape, x.dtype, x.flags
     try:
@@ -42,7 +33,7 @@ def attempt(op: str, x: np.ndarray, angle: Any, center: Any, out: Any, options: 
         return None
     if not (prepared and flags.c_contiguous and flags.aligned and abs(angle) < 2**63):
         return None
-    if out is None and not add:
+    if out is None and not options.accumulate:
         out = np.empty(shape, dtype)
     elif not (type(out) is np.ndarray and out.shape == shape and out.dtype == dtype) or (
         not out.flags.carray or np.may_share_memory(x, out)
@@ -50,6 +41,18 @@ def attempt(op: str, x: np.ndarray, angle: Any, center: Any, out: Any, options: 
         return None
     prepared(x, out, float(angle))
     return out
+
+
+def can_remember(center: Any, options: Options) -> bool:
+    """Types are checked each time, because True and 1.0 would find what was remembered for 1."""
+    _, axes, _, fill, input_shape, add = options
+    return (
+        type(fill) in REAL
+        and type(add) is bool
+        and (axes is LAST_AXES or _holds(axes, WHOLE))
+        and (type(center) is str or _holds(center, REAL))
+        and (input_shape is None or _holds(input_shape, WHOLE))
+    )
 
 
 def _holds(values: Any, kinds: frozenset[type]) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from rotadj import _api, _shortcut, _workarounds
+from rotadj import _api, _autograd_shortcut, _shortcut, _workarounds
 from rotadj._arguments import Options, as_image, check_out, normalise
 from rotadj._arrays import TORCH
 from rotadj._autograd import Settings, is_recorded, is_watched, operate
@@ -16,7 +16,8 @@ def apply(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) 
         center = center if isinstance(center, str) else _as_tensor(center)
         return _differentiable(op, x, _as_tensor(angle), center, out, *options)
     if is_watched(x, angle, center, out):
-        return _differentiable(op, x, angle, center, out, *options)
+        quick = _autograd_shortcut.attempt(op, x, angle, center, options) if out is None else None
+        return _differentiable(op, x, angle, center, out, *options) if quick is None else quick
     result = _attempt_shortcut(op, x, angle, center, out, options)
     if result is None:
         result = _api.apply(op, x, angle, center, out, options)
