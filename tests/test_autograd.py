@@ -159,6 +159,14 @@ def test_backward_saves_no_grid_and_skips_what_is_not_needed(monkeypatch):
         assert (ops[-2:], max(saved)) == (["forward", work], most)
 
 
+@pytest.mark.parametrize("fill", [0, 1])
+def test_a_hook_outlives_an_edit_in_place(fill):
+    turned, seen = rotate(torch.ones(3, 3, requires_grad=True), 0.3, fill=fill), []
+    turned.register_hook(seen.append)
+    turned.mul_(2).sum().backward()
+    assert [gradient.sum() for gradient in seen] == [18]
+
+
 def test_nearest_has_a_zero_derivative():
     angle = torch.tensor(0.3, requires_grad=True)
     assert grad(rotate(torch.rand(5, 5), angle, method="nearest").sum(), angle)[0] == 0

@@ -61,6 +61,17 @@ def test_any_thread_count_gives_the_reference(noise, function, shape):
         assert abs(results[0] - right).max() <= 2e-6 * abs(x).max()
 
 
+@pytest.mark.parametrize("function", [rotate, rotate_adjoint])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("angle", [1e-247, -1e-30])
+def test_a_turn_that_rounds_to_nothing_spreads_no_nan(function, dtype, method, angle):
+    for spot in np.ndindex(3, 4):
+        x = np.ones((3, 4), dtype)
+        x[spot] = np.nan
+        np.testing.assert_array_equal(function(x, angle, center=(-5.7, 0.8), method=method), x)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
 def test_the_adjoint_has_the_very_weights_of_the_forward(method, dtype):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import rotadj
 from rotadj._threads import limited_to
@@ -59,6 +60,39 @@ def test_helpers_work_then_sleep_then_wake(python):
         print(once_asleep() > before)
     """)
     assert printed.strip() == "[ True  True]"
+
+
+def test_helpers_take_on_the_caller_s_floating_point_mode():
+    x = np.full((1024, 1024), 1e-40, np.float32)
+    with limited_to(3):
+        plain = rotadj.rotate(x, 0.5)
+        if not torch.set_flush_denormal(True):
+            pytest.skip("this CPU cannot flush denormals")
+        try:
+            flushed = [rotadj.rotate(x, 0.5) for _ in range(5)]
+        finally:
+            torch.set_flush_denormal(False)
+        assert (plain.any(), np.any(flushed)) == (True, False)
+        np.testing.assert_array_equal(rotadj.rotate(x, 0.5), plain)
+
+
+def test_the_stack_that_a_call_needs(python):
+    printed = python("""
+        import threading
+        import numpy as np, rotadj
+
+        def work():
+            x = np.ones((4, 600, 600), complex)
+            for function in rotadj.rotate, rotadj.rotate_adjoint:
+                print(round(function(x, 0.5, method="bicubic")[:, 200:400, 200:400].real.mean()))
+
+        rotadj.set_num_threads(3)
+        threading.stack_size(2**16)
+        work()
+        assert threading.stack_size(2**20) == 2**16
+        threading.Thread(target=work).start()
+    """)
+    assert printed.split() == ["1"] * 4
 
 
 def test_no_helper_keeps_an_array_after_the_call():

@@ -1,4 +1,4 @@
-"""A short way through autograd for small CPU tensors, whose kernels the long way would outlast.
+"""A short way through autograd for small CPU tensors, where overhead exceeds the kernels' time.
 
 It takes first derivatives by image and angle, about a fixed centre. Any other call returns None,
 and any other backward pass goes to the general rules.
@@ -53,7 +53,7 @@ class _Plan(NamedTuple):
 def attempt(op: str, x: Any, angle: Any, center: Any, options: Options) -> Any:
     if not (_is_plain(x) and _shortcut.can_remember(center, options)):
         return None
-    if isinstance(angle, float) and not is_traced(x):
+    if isinstance(angle, float) and math.isfinite(angle) and not is_traced(x):
         angle = torch.from_numpy(np.array(angle))
     elif not (_is_plain(angle) and angle.is_floating_point()) or is_traced(x, angle):
         return None
@@ -89,7 +89,7 @@ def _plan(
 
 
 class _Quick(torch.autograd.Function):
-    """It has the inputs of the general operator. Without `setup_context`, torch calls it sooner."""
+    """It has the general operator's inputs, but no `setup_context`, which makes a call slower."""
 
     @staticmethod
     def forward(ctx: Any, x: Any, angle: Any, center: Any, direction: None, plan: _Plan) -> Any:

@@ -8,6 +8,7 @@ from rotadj import _api, _autograd_shortcut, _shortcut, _workarounds
 from rotadj._arguments import Options, as_image, check_out, normalise
 from rotadj._arrays import TORCH
 from rotadj._autograd import Settings, is_recorded, is_watched, operate
+from rotadj._layout import LAST_AXES
 
 
 def apply(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) -> Any:
@@ -78,7 +79,8 @@ def _differentiable(op: str, x: Any, angle: Any, center: Any, out: Any, *keyword
     direction = None if call.direction is None else _as_tensor(call.direction)
     source = layout.images_last(TORCH.cast(x, call.dtype))
     result = operate(settings, source, angle, center, direction)
-    result = torch.moveaxis(result, (-2, -1), layout.axes).contiguous()
+    if layout.axes != LAST_AXES:  # A needless view would lose its hooks to an edit in place.
+        result = torch.moveaxis(result, (-2, -1), layout.axes).contiguous()
     if out is None:
         return result
     return out.add_(result) if options.accumulate else out.copy_(result)

@@ -25,7 +25,8 @@ def get_num_threads() -> int:
     """The most threads that a call uses: by default, the cores that this process may run on."""
     if _chosen:
         return _chosen
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ The threads and their locks come from Python's portable C layer. Unlike `threadi
 exit, and gevent cannot swap in a coroutine, which a helper would never leave.
 """
 
+import contextlib
 import ctypes
 import os
 import threading
@@ -17,6 +18,8 @@ import numpy as np
 from rotadj._backends.cpu.kernels import serving_address
 from rotadj._backends.cpu.team import BELL, FREE, SEAT_SIZE, SHARE, STATE
 from rotadj._threads import MOST_THREADS
+
+STACK_BYTES = 2**22  # A kernel keeps its buffers there, and a program may have set a small default.
 
 _seats = np.zeros((MOST_THREADS, SEAT_SIZE), np.int64)
 _hired = 0
@@ -33,13 +36,14 @@ def seats_for(threads: int) -> np.ndarray:
 def _hire(count: int) -> None:
     global _hired
     serve = serving_address()
-    with _hiring:
+    with _hiring, contextlib.ExitStack() as afterwards:
+        afterwards.callback(threading.stack_size, threading.stack_size(STACK_BYTES))
         while _hired < count:
             seat, bell = _seats[_hired], _call_python("PyThread_allocate_lock")
             _call_python("PyThread_acquire_lock", bell, 1)
             _call_python("Py_IncRef", id(_seats))  # A helper outlives this module.
+            seat[STATE], seat[BELL], seat[SHARE] = FREE, bell, _hired + 1
             _hired += 1
-            seat[STATE], seat[BELL], seat[SHARE] = FREE, bell, _hired
             # If the system has no thread to spare, the offers on this seat are never taken.
             _call_python("PyThread_start_new_thread", serve, seat.ctypes.data)
 

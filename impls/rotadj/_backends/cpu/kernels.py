@@ -116,6 +116,7 @@ def _digest() -> str:
         *sorted(here.glob("*.py")),
         here.parent / "frames.py",
         here.parents[1] / "_methods.py",
+        here.parents[1] / "_threads.py",
     ]
     digest = hashlib.sha256(f"bounds checks: {numba.config.BOUNDSCHECK}".encode())
     for source in sources:

@@ -39,7 +39,7 @@ class Buffer:
     """A Numba array, seen from staged code. It honours Numba's bounds-check setting."""
 
     def __init__(self, context: Any, builder: ir.IRBuilder, kind: Any, raw: ir.Value) -> None:
-        self._context, self._builder = context, builder
+        self._context, self.builder = context, builder
         self._array = context.make_array(kind)(context, builder, raw)
         self.shape, self.strides = (
             [Value(builder, item) for item in cgutils.unpack_tuple(builder, field)]
@@ -75,8 +75,8 @@ class Buffer:
         """A vector of adjacent pixels, parts interleaved."""
         kind = ir.VectorType(self.element, (width or self.width) * self.parts)
         self._check_run(index, width or self.width, None)
-        loaded = self._builder.load(self._pointer(index, kind), align=self.part_size)
-        return Value(self._builder, loaded)
+        loaded = self.builder.load(self._pointer(index, kind), align=self.part_size)
+        return Value(self.builder, loaded)
 
     def load_some(self, index: Sequence[Value], mask: Value, rest: Value) -> Value:
         """Like `load`, but `rest` where `mask` is false."""
@@ -89,13 +89,13 @@ class Buffer:
         steps = self.strides[-1].lanes(self.width) * self.strides[-1] + self.address(index)
         addresses = interleave([steps + part * self.part_size for part in range(self.parts)])
         kind = ir.VectorType(self.element.as_pointer(), addresses.width)
-        pointers = self._builder.inttoptr(addresses.raw, kind)
+        pointers = self.builder.inttoptr(addresses.raw, kind)
         return self._masked("gather", f"v{kind.count}p0", pointers, mask, rest)
 
     def store(self, index: Sequence[Value], vector: Value, mask: Value | None = None) -> None:
         kind = vector.raw.type
         self._check_run(index, kind.count // self.parts, mask)
-        pointer, builder = self._pointer(index, kind), self._builder
+        pointer, builder = self._pointer(index, kind), self.builder
         if mask is None:
             builder.store(vector.raw, pointer, align=self.part_size)
         else:
@@ -105,57 +105,57 @@ class Buffer:
     def stream(self, index: Sequence[Value], vector: Value) -> None:
         """Write one whole cache line without reading it first or keeping it. See `fence`."""
         self._check_run(index, self.per_line, None)
-        builder = self._builder
+        builder = self.builder
         store = builder.store(vector.raw, self._pointer(index, vector.raw.type), align=CACHE_LINE)
         store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
     def fence(self) -> None:
         """Let other threads see what was streamed."""
-        self._builder.fence("seq_cst")
+        self.builder.fence("seq_cst")
 
-    def address(self, index: Sequence[Value]) -> Value:
-        return Value(self._builder, self._builder.ptrtoint(self._pointer(index, BYTE), INT64))
+    def address(self, index: Sequence[Value | int]) -> Value:
+        return Value(self.builder, self.builder.ptrtoint(self._pointer(index, BYTE), INT64))
 
     def read(self, index: Sequence[Value]) -> Pixel:
-        return [Value(self._builder, self._builder.load(part)) for part in self._parts(index)]
+        return [Value(self.builder, self.builder.load(part)) for part in self._parts(index)]
 
     def write(self, index: Sequence[Value], pixel: Pixel) -> None:
         for pointer, part in zip(self._parts(index), pixel, strict=True):
-            self._builder.store(part.raw, pointer)
+            self.builder.store(part.raw, pointer)
 
     def atomic_add(self, index: Sequence[Value], pixel: Pixel) -> Pixel:
         """Add to each part atomically, and return what was there."""
         operation = "add" if pixel[0].is_integer else "fadd"
         return [
-            part.wrap(self._builder.atomic_rmw(operation, pointer, part.raw, "monotonic"))
+            part.wrap(self.builder.atomic_rmw(operation, pointer, part.raw, "monotonic"))
             for pointer, part in zip(self._parts(index), pixel, strict=True)
         ]
 
     def compare_and_swap(self, index: Sequence[Value], old: Value, new: Value) -> Value:
         """Write the integer `new` atomically if `old` is there, and return what was there."""
-        both = self._builder.cmpxchg(self._parts(index)[0], old.raw, new.raw, "seq_cst")
-        return old.wrap(self._builder.extract_value(both, 0))
+        both = self.builder.cmpxchg(self._parts(index)[0], old.raw, new.raw, "seq_cst")
+        return old.wrap(self.builder.extract_value(both, 0))
 
     def prefetch(self, index: Sequence[Value]) -> None:
         """Ask for a line in the second-level cache. A prefetch cannot fault, so any index does."""
         arguments = self._pointer(index, BYTE), INT32(0), INT32(2), INT32(1)
-        call(self._builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
-    def _pointer(self, index: Sequence[Value], kind: ir.Type) -> ir.Value:
-        pointer = self._builder.bitcast(self._array.data, BYTE.as_pointer())
+    def _pointer(self, index: Sequence[Value | int], kind: ir.Type) -> ir.Value:
+        pointer = self.builder.bitcast(self._array.data, BYTE.as_pointer())
         for position, stride in zip(index, self.strides, strict=False):
-            pointer = self._builder.gep(pointer, [(stride * position).raw])
-        return self._builder.bitcast(pointer, kind.as_pointer())
+            pointer = self.builder.gep(pointer, [(stride * position).raw])
+        return self.builder.bitcast(pointer, kind.as_pointer())
 
     def _parts(self, index: Sequence[Value]) -> list[ir.Value]:
         self._check_run(index, 1, None)
         pointer = self._pointer(index, self.element)
-        return [self._builder.gep(pointer, [INT32(part)]) for part in range(self.parts)]
+        return [self.builder.gep(pointer, [INT32(part)]) for part in range(self.parts)]
 
     def _masked(self, how: str, of: str, place: ir.Value, mask: Value, rest: Value) -> Value:
         kind, arguments = rest.raw.type, (place, INT32(self.part_size), self._per_part(mask))
         name = f"llvm.masked.{how}.{mangled(kind)}.{of}"
-        return rest.wrap(call(self._builder, name, kind, *arguments, rest.raw))
+        return rest.wrap(call(self.builder, name, kind, *arguments, rest.raw))
 
     def _per_part(self, mask: Value) -> ir.Value:
         return interleave([mask] * self.parts).raw
@@ -169,7 +169,7 @@ class Buffer:
             outside = (position.spread(length) < 0) | (position >= size)
             with when(anywhere(outside if mask is None else outside & mask)):
                 message = ("a vector access is out of bounds",)
-                self._context.call_conv.return_user_exc(self._builder, IndexError, message)
+                self._context.call_conv.return_user_exc(self.builder, IndexError, message)
 
 
 def as_pixel(number: Value | Pixel) -> Pixel:

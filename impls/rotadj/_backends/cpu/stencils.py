@@ -116,8 +116,10 @@ def _interpolate(operator: Operator, site: Site) -> Stencil:
     """One axis after the other. On a pixel the other taps weigh nothing, and no NaN may cross."""
     method, taps = operator.method, operator.method.taps()
     if operator.real == FLOAT64:
-        corners = site.offset(*(at.floor() for at in site.exact())) + taps[0] * (site.pitch + 1)
-        down, across = (at - at.floor() for at in site.exact())
+        # Adding 1 rounds off a tiny position, whose fraction or its complement would round to 1.
+        places = [at + 1 for at in site.exact()]
+        corners = site.offset(*(at.floor() for at in places)) + (taps[0] - 1) * (site.pitch + 1)
+        down, across = (at - at.floor() for at in places)
     else:
         places = site.fixed(taps[0] * ONE)
         corners = site.offset(*places)

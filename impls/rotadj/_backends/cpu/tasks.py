@@ -36,7 +36,8 @@ def run_tasks(
     A lone angle and centre serve all images, and `turn` is added to each angle. With that, a small
     call need not make any array.
 
-    One thread makes all of a strip's terms, in order, so the bits never depend on the threads.
+    One thread makes all of a strip's terms, in order, and no bit depends on where strips are cut.
+    So none depends on the threads.
     """
     images, height, width = target.shape
     terms = source.shape[0] // images

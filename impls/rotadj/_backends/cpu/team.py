@@ -22,16 +22,19 @@ from rotadj._threads import MOST_THREADS
 EVERY_TASK = -1
 
 # A seat holds a state, a lock on which its helper sleeps, and the share that the helper starts on.
+# Whoever ends the state ASLEEP releases that lock, and nobody else does.
 STATE, BELL, SHARE = range(3)
 SEAT_SIZE = CACHE_LINE // 8
-FREE, ASLEEP = range(2)  # Any other state is a job's address, plus one once it is taken.
+FREE, ASLEEP = range(2)  # Any other state is a job's even address, plus one once it is taken.
 
-# A job holds a call, the numbers of tasks, failures and shares, and then each share's claims.
-RECORD, COUNT, FAILED, SHARES, CLAIMS = range(5)
+# A job holds a call, the numbers of tasks, failures and shares, the caller's floating-point mode,
+# and then each share's claims.
+RECORD, COUNT, FAILED, SHARES, MODE = range(5)
+CLAIMS = MODE + 16  # The mode is a `fenv_t`, which has 32 bytes on x86 and fewer on ARM.
 JOB_SIZE = CLAIMS + MOST_THREADS
 
-# Some tens of microseconds. A helper waits so long for the next call before it sleeps, and a caller
-# for a helper before it yields: beside torch's spinning threads, a yield costs milliseconds.
+# Some tens of microseconds. A helper waits this long for the next call before it sleeps, and a
+# caller for a helper before it yields: beside torch's spinning threads, a yield costs milliseconds.
 SPINS = 5000
 
 
@@ -41,6 +44,8 @@ def share_out(seats: Any, count: int, record: int) -> None:
     job, seats = on_stack(JOB_SIZE, np.int64), seats[: max(count - 1, 0)]
     job[RECORD], job[COUNT], job[FAILED], job[SHARES] = record, count, 0, len(seats) + 1
     job[CLAIMS : CLAIMS + job[SHARES]] = 0
+    if len(seats):
+        _save_mode(job)
     _work(job, 0, seats)
     offer = _address(job)
     for k in range(len(seats)):
@@ -48,7 +53,7 @@ def share_out(seats: Any, count: int, record: int) -> None:
         while _swap_if(seats[k], offer, FREE) == offer + 1:
             spins += 1
             if spins > SPINS:
-                _yield(offer)
+                _yield(job)
     if job[FAILED]:  # Nothing but Numba's bounds checks, if they are on, can raise in a kernel.
         raise IndexError("an access is out of bounds")
 
@@ -64,7 +69,9 @@ def serve(address: int) -> None:
         if offer == FREE:
             _sleep(seat[BELL])
         elif _swap_if(seat, offer, offer + 1) == offer:
-            _work(at_address(offer, JOB_SIZE, np.int64), seat[SHARE], None)
+            job = at_address(offer, JOB_SIZE, np.int64)
+            _adopt_mode(job)
+            _work(job, seat[SHARE], None)
             _swap_if(seat, offer + 1, FREE)
 
 
@@ -116,5 +123,16 @@ def _ring(bell: Value) -> None:
 
 
 @staged
-def _yield(anything: Value) -> None:
-    call(anything.builder, "SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
+def _save_mode(job: Buffer) -> None:
+    """`torch.set_flush_denormal`, for one, changes the mode of a single thread."""
+    call(job.builder, "fegetenv", INT32, job.address([MODE]).raw)
+
+
+@staged
+def _adopt_mode(job: Buffer) -> None:
+    call(job.builder, "fesetenv", INT32, job.address([MODE]).raw)
+
+
+@staged
+def _yield(job: Buffer) -> None:
+    call(job.builder, "SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
