@@ -11,6 +11,7 @@ from PIL import Image
 from rotadj import Backend, Geometry, _registry
 from rotadj._backend import OPS
 from rotadj_harness._laws.cases import Case
+from rotadj_harness._laws.inputs import has_clear_taps
 from rotadj_harness._laws.subject import Subject
 from rotadj_harness._laws.trial import LAWS, judge, try_law
 from rotadj_harness._selftest import command as selftest
@@ -181,3 +182,17 @@ def test_a_one_sided_derivative_next_to_a_kink_is_no_fault():
     for seed in range(40):
         case = Case((1, 7, 7), ((np.pi / 2 + 1e-7, 0.0, 0.0),), seed=seed, dtype="complex128")
         assert judge(Subject(Differentiable()), LAWS["tangent"], case).excess <= 1
+
+
+@pytest.mark.parametrize(
+    ("pose", "clear"),
+    [
+        ((0.6, 3.5, 2.5), True),
+        ((np.pi, 3.25, 2.0), True),  # Its rows lie between pixels, and its columns on them.
+        ((2e-16, 2.0, 4.0), False),
+        ((54.4, 3.0, 1.0), False),
+        ((np.pi / 2, 3 + 4e-15, 1.0), False),
+    ],
+)
+def test_no_nan_is_traced_where_the_reference_s_rounding_decides_a_tap(pose, clear):
+    assert has_clear_taps(Case((1, 6, 6), (pose,))) == clear

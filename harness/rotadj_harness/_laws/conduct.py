@@ -111,7 +111,7 @@ def atomics(subject: Subject, case: Case) -> Claims:
         yield Comparison(f"{additions} additions to {cells} cells give a wrong sum", got, out, 0.0)
 
 
-@law("non-finite", inputs.NARROW, methods=TAPPED, built_in_only=True)
+@law("non-finite", inputs.CLEAR, methods=TAPPED, built_in_only=True)
 def non_finite(subject: Subject, case: Case) -> Claims:
     """A NaN reaches only the outputs whose taps include it."""
     x, spot = case.images(), np.zeros(case.shape)

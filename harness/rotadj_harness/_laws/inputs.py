@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
+import numpy as np
 from hypothesis import strategies as st
 
+from rotadj._backends.reference import Turn
+from rotadj._methods import SNAP
 from rotadj_harness._laws.cases import Case, Pose
 
 PI = math.pi
@@ -153,6 +156,17 @@ def grid_cases(draw: st.DrawFn, longest: int) -> Case:
     return Case((1, height, width), (pose,), seed=draw(st.integers(0, 2**16)))
 
 
+def has_clear_taps(case: Case) -> bool:
+    """Whether each position is exact or off the pixels, so that rounding decides no tap."""
+    for angle, *center in case.poses:
+        turn = Turn.of(angle, center)
+        at = turn.matrix @ np.indices(case.sides).reshape(2, -1) + turn.shift[:, None]
+        exact = np.count_nonzero(turn.matrix) == 2 and not np.fmod(center, 0.25).any()
+        if not exact and abs(at - np.rint(at)).min() <= SNAP:
+            return False
+    return True
+
+
 def _by_size(corners: Iterator[Case]) -> list[Case]:
     return sorted(corners, key=lambda case: case.size)
 
@@ -160,6 +174,7 @@ def _by_size(corners: Iterator[Case]) -> list[Case]:
 WIDE = Inputs(_by_size(_wide()), cases, examples=8)
 MEDIUM = Inputs([*WIDE.corners[:-2:3], _single((67, 140), 0.5)], cases, examples=4)
 NARROW = Inputs(_by_size(_narrow()), cases)
+CLEAR = Inputs(NARROW.corners, lambda longest: cases(longest).filter(has_clear_taps))
 FEW = Inputs(NARROW.corners[1:4:2], cases, examples=1)
 CONTENDED = Inputs([*NARROW.corners, _single((300, 450), 0.7)], cases)
 CROWDED = Inputs(
