@@ -36,6 +36,16 @@ def test_a_large_stack_has_the_bits_of_its_images_alone(noise, function, method,
         assert (memory[place.stop :] == 7).all()
 
 
+@pytest.mark.parametrize("angle", [0.6, np.array(0.6)], ids=["shortcut", "long way"])
+@pytest.mark.parametrize("backend", ["numba-cpu", "numba-cpu-atomic"])
+def test_no_image_of_a_large_odd_stack_is_added_twice(noise, backend, angle):
+    y, options = noise(19, 450, 501, dtype="float32"), {"backend": backend}
+    right = np.stack([rotate_adjoint(image, angle) for image in y])
+    assert abs(rotate_adjoint(y, angle, **options) - right).max() < 1e-5
+    added = rotate_adjoint(y, angle, out=np.ones_like(y), accumulate=True, **options)
+    assert abs(added - (1 + right)).max() < 1e-5
+
+
 @pytest.mark.parametrize("fill", [0.1, np.inf])
 @pytest.mark.parametrize("method", ["bilinear", "bicubic"])
 def test_a_fill_has_the_same_bits_in_a_stack_and_alone(noise, method, fill):

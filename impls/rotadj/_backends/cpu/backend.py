@@ -15,8 +15,9 @@ from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
 from rotadj._backends.cpu.team import EVERY_TASK
 from rotadj._threads import get_num_threads
 
+GROUPS = {"forward": 4, "adjoint": 2}
 GROUPED_PIXELS = 2**22  # Less work than this does not pay for compiling another kernel.
-GROUPED_IMAGES = 16  # Up to three are made twice.
+GROUPED_IMAGES = 16  # Up to three are made twice, so groups cannot add.
 WAKING_PIXELS = 2**12  # Waking a thread takes about as long as making this many.
 
 
@@ -34,7 +35,7 @@ class NumbaCpu(BuiltIn):
         if call.method not in TAPPED or call.dtype not in DTYPES:
             return None
         dtype = np.dtype(call.dtype)
-        group = _group(call.op, call.method, dtype, stack)
+        group = 1 if add else _group(call.op, call.method, dtype, stack)
         kernel = rotation_kernel(call.op, call.method, dtype, False, group)
         unchecked = kernel.get_overload(kernel.signatures[0])  # The types are known to fit.
         launch = _launcher(unchecked, math.prod(stack))
@@ -71,7 +72,7 @@ class NumbaCpuAtomic(NumbaCpu):
 
 def _launch(job: Job, atomic: bool = False) -> None:
     op, source, out, (method, angle, center, shared), direction, fill, add = job
-    group = _group(op, method, out.dtype, out.shape) if shared else 1
+    group = _group(op, method, out.dtype, out.shape) if shared and not (add or atomic) else 1
     kernel = rotation_kernel(op, method, out.dtype, atomic, group)
     tables = angle, center, direction
     _launcher(kernel, source.size)(source, out, 0.0, *tables, out.dtype.type(fill), add)
@@ -79,8 +80,8 @@ def _launch(job: Job, atomic: bool = False) -> None:
 
 def _group(op: str, method: str, dtype: np.dtype, stack: tuple[int, ...]) -> int:
     """How many images with one geometry to make at once. Wider pixels gain nothing by it."""
-    suits = op == "forward" and method != "nearest" and dtype == np.float32
-    return 4 if suits and stack[0] >= GROUPED_IMAGES and math.prod(stack) >= GROUPED_PIXELS else 1
+    is_large = stack[0] >= GROUPED_IMAGES and math.prod(stack) >= GROUPED_PIXELS
+    return GROUPS.get(op, 1) if is_large and method != "nearest" and dtype == np.float32 else 1
 
 
 def _launcher(kernel: Callable[..., None], pixels: int) -> Callable[..., None]:

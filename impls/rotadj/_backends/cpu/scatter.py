@@ -26,27 +26,32 @@ TILE_ROW_BYTES = 512
 
 
 def scatter(operator: Operator) -> Callable[..., None]:
-    """The function that computes one strip of the result."""
-    pixel, term_type = operator.dtype.type, operator.term_type
+    """The function that computes one strip of the result, in each image of a group."""
+    pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
-    tile_columns = TILE_ROW_BYTES // operator.dtype.itemsize
+    tile_columns = TILE_ROW_BYTES // (group * operator.dtype.itemsize)
     # The cells in the rim catch the lanes that run past the tile, and never reach the result.
     layout = Cells(operator.side, tile_columns + LONGEST_LEAD + 2 * rim)
     pitch, slots, (above, before) = layout.pitch, layout.slots, (n - 1 for n in layout.block)
-    size = (STRIP_ROWS + 2 * rim) * pitch * slots
+    cell_size, spare_size = slots * group, LONGEST_RUN * group
+    size = (STRIP_ROWS + 2 * rim) * pitch * cell_size
 
     @staged
     def spread(
         cells: Buffer, source: Buffer, term: Value, block: Block, run: Any, zero: Any
     ) -> None:
         with operator.each_vector(block, run, pitch, slots) as (step, corners, stencil):
-            pixels = separate(fetch(source, [term, run[0], block.left + step], zero), cells.parts)
-            layout.add(cells, corners, stencil.scatter(pixels))
+            place = run[0], block.left + step
+            rows = [fetch(source, [term + k, *place], zero) for k in range(group)]
+            pixels = [part for row in rows for part in separate(row, cells.parts)]
+            layout.add(cells.grouped(group), corners, stencil.scatter(pixels))
 
     @staged
     def collect(line: Buffer, cells: Buffer, corner: Value, count: Value) -> None:
         with loop(0, count, lanes) as step:
-            line.store([step], layout.take(cells, corner + step))
+            sums = layout.take(cells.grouped(group), corner + step)
+            for k, own in enumerate(separate(sums, group)):  # Only real images come in groups.
+                line.store([step + k * LONGEST_RUN], own)
 
     @register_jitable
     def work_on(
@@ -54,7 +59,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
     ) -> None:
         term, image, top, bottom, left, last, add = strip
         _, height, width = target.shape
-        cells, spare = on_stack(size, pixel), on_stack(LONGEST_RUN, pixel)
+        cells, spare = on_stack(size, pixel), on_stack(spare_size, pixel)
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
         spans = on_stack(SPANS_SIZE, np.int32)
         inverse = inverse_of(frame)
@@ -67,7 +72,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
             for row in range(-above, bottom - top):
                 at = (row + rim) * pitch + rim
                 start = cleared - before if row < bottom - top - above else -before
-                blank(cells, (at + start) * slots, (at + count) * slots, zero)
+                blank(cells, (at + start) * cell_size, (at + count) * cell_size, zero)
             readers = footprint_of(inverse, top, left, bottom - top, count, reach, 0.0)
             rows = max(readers.top, 0), min(readers.bottom, height)
             columns = max(readers.left, 0), min(readers.right, width)
@@ -77,12 +82,15 @@ def scatter(operator: Operator) -> Callable[..., None]:
             for row in range(rows[0], rows[1]):
                 run = span(spans, rows[0], row)
                 if is_uncached(source):
-                    prefetch_moved(source, term, run, next_tile)
+                    for k in range(group):
+                        prefetch_moved(source, term + k, run, next_tile)
                 spread(cells, source, term, block, run, zero)
+            fits = group == 1 and count % lanes == 0 and not add
             for row in range(top, bottom):
-                line = line_for(target, (image, row, left), count % lanes == 0 and not add, spare)
+                line = line_for(target, (image, row, left), fits, spare)
                 collect(line, cells, (row - top + rim) * pitch + rim, count)
-                deliver(target, (image, row, left), line, count, add)
+                for k in range(group):
+                    deliver(target, (image + k, row, left), line[k * LONGEST_RUN :], count, add)
             left, right, cleared = right, min(right + tile_columns, last), count
 
     return work_on
