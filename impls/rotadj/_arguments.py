@@ -9,7 +9,7 @@ import numpy as np
 from rotadj import _registry
 from rotadj._arrays import NUMPY, TORCH, Kind, is_instance, kind_of
 from rotadj._backend import DTYPES, METHOD_NAMES, Backend, implements
-from rotadj._layout import Layout, Shape, as_integers, layout_of
+from rotadj._layout import LAST_AXES, Layout, Shape, as_integers, layout_of
 
 HALVES = ("float16", "bfloat16")
 INTEGERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
@@ -23,7 +23,7 @@ class Options(NamedTuple):
     """The keyword arguments that are not arrays, as the caller gave them."""
 
     method: Any = "bilinear"
-    axes: Any = (-2, -1)
+    axes: Any = LAST_AXES
     backend: Any = None
     fill: Any = 0
     input_shape: Any = None

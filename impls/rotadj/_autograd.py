@@ -15,7 +15,7 @@ from rotadj import _workarounds
 from rotadj._arguments import Call, as_geometry, choose_backend
 from rotadj._arrays import TORCH
 from rotadj._backend import DTYPES
-from rotadj._layout import Layout, Shape, broadcast
+from rotadj._layout import LAST_AXES, Layout, Shape, broadcast
 from rotadj._staging import execute
 
 TRANSPOSE = {
@@ -96,7 +96,7 @@ def _compute(x: Any, angle: Any, center: Any, direction: Any, *settings: Any) ->
     op, method, backend, fill, batch = settings
     dtype, device, sides = TORCH.dtype(x), TORCH.device(x), tuple(x.shape[-2:])
     result = x.new_empty((*batch, *sides))
-    layout = Layout((-2, -1), sides, _full_batch(x, angle, center, direction), result.shape)
+    layout = Layout(LAST_AXES, sides, _full_batch(x, angle, center, direction), result.shape)
     chosen = choose_backend(backend, device, op, method, dtype)
     geometry = as_geometry(angle, "angle"), as_geometry(center, "center"), direction
     arrays = x, result

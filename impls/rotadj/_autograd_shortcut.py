@@ -51,11 +51,11 @@ class _Plan(NamedTuple):
 
 
 def attempt(op: str, x: Any, angle: Any, center: Any, options: Options) -> Any:
-    if not (_is_plain(x) and _shortcut.can_remember(center, options)):
+    if not (_is_cpu_tensor(x) and _shortcut.can_remember(center, options)):
         return None
     if isinstance(angle, float) and math.isfinite(angle) and not is_traced(x):
         angle = torch.from_numpy(np.array(angle))
-    elif not (_is_plain(angle) and angle.is_floating_point()) or is_traced(x, angle):
+    elif not (_is_cpu_tensor(angle) and angle.is_floating_point()) or is_traced(x, angle):
         return None
     try:
         plan = _plan(op, tuple(x.shape), TORCH.dtype(x), tuple(angle.shape), center, options)
@@ -66,7 +66,7 @@ def attempt(op: str, x: Any, angle: Any, center: Any, options: Options) -> Any:
     return _Quick.apply(x, angle.double(), torch.from_numpy(plan.center), None, plan)
 
 
-def _is_plain(value: Any) -> bool:
+def _is_cpu_tensor(value: Any) -> bool:
     is_tensor = isinstance(value, torch.Tensor)
     return is_tensor and value.is_cpu and value.layout == torch.strided and not value.is_nested
 
@@ -89,7 +89,7 @@ def _plan(
 
 
 class _Quick(torch.autograd.Function):
-    """It has the general operator's inputs, but no `setup_context`, which makes a call slower."""
+    """It has the general operator's inputs. A `setup_context` would make each call slower."""
 
     @staticmethod
     def forward(ctx: Any, x: Any, angle: Any, center: Any, direction: None, plan: _Plan) -> Any:

@@ -80,7 +80,7 @@ def _differentiable(op: str, x: Any, angle: Any, center: Any, out: Any, *keyword
     source = layout.images_last(TORCH.cast(x, call.dtype))
     result = operate(settings, source, angle, center, direction)
     if layout.axes != LAST_AXES:  # A needless view would lose its hooks to an edit in place.
-        result = torch.moveaxis(result, (-2, -1), layout.axes).contiguous()
+        result = torch.moveaxis(result, LAST_AXES, layout.axes).contiguous()
     if out is None:
         return result
     return out.add_(result) if options.accumulate else out.copy_(result)
