@@ -47,6 +47,10 @@ def _run(options: argparse.Namespace) -> int:
             from rotadj_harness._bench.command import bench
 
             return bench(options)
+        case "emulate":
+            from rotadj_harness._emulate import emulate
+
+            return emulate(options)
         case "compare":
             from rotadj_harness._reports.compare import compare
 
@@ -74,6 +78,7 @@ def parser() -> argparse.ArgumentParser:
     command("doctor", "Show versions, devices, and which backends can run.")
     check = command("check", "Try the laws on backends, each in a process of its own.")
     bench = command("bench", "Check and time backends beside their peers.")
+    emulate = command("emulate", "Run a Python script on the virtual GPU, under its sanitizer.")
     compare = command("compare", "Judge a run against an older one, or lay out one run by backend.")
     report = command("report", "Write report.html for the tables in a folder.")
     selftest = command("selftest", "Try the harness on planted faults and on right kernels.")
@@ -102,6 +107,13 @@ def parser() -> argparse.ArgumentParser:
     bench("--device", choices=("cpu", "cuda"), help="default: both", **repeated)
     bench("--budget", type=_positive, default=2.0, metavar="SECONDS", help="sampling per case (2)")
     bench("--no-peers", action="store_true", help="time only the backends and the copy")
+
+    emulate("script", metavar="SCRIPT.py")
+    emulate("arguments", nargs=argparse.REMAINDER, metavar="ARG")
+    emulate("-m", dest="module", action="store_true", help="run a module, as python -m does")
+    emulate("--trace", action="store_true", help="show each operation with its stream")
+    emulate("--no-sanitizer", action="store_true", help="look only for bad addresses and barriers")
+    emulate("--without", choices=("torch",), help="leave a library as it is", **repeated)
 
     compare("first", type=Path, metavar="OLD.csv")
     compare("second", type=Path, nargs="?", metavar="NEW.csv")

@@ -1,18 +1,17 @@
 """Compiling each kernel when it is first needed, and keeping it on disk."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 
+from rotadj._backends.caching import compile_cached, digest_of
 from rotadj._backends.cpu import tasks, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.gather import gather
@@ -95,30 +94,17 @@ def _array(element: Any, rank: int) -> Any:
 
 
 def _compile(function: Any, label: str, signature: Any, jit: Any = numba.njit, **bound: Any) -> Any:
-    """Compile a copy of `function` in which the globals `bound` are replaced.
-
-    Numba files its cache under the function's name, and notices edits to that function's file
-    alone. So the name carries the variant, and a digest of everything else that shapes the code.
-    """
-    copy = FunctionType(function.__code__, {**function.__globals__, **bound})
-    copy.__qualname__ = f"{function.__name__}_{label}_{_digest()}"
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    try:
-        return jit(signature, cache=True, **options)(copy)
-    except (RuntimeError, OSError):  # No cache folder can be written.
-        return jit(signature, **options)(copy)
+    decorator = partial(jit, signature, nogil=True, error_model="numpy", _nrt=False)
+    return compile_cached(function, f"{label}_{_digest()}", decorator, **bound)
 
 
 @cache
 def _digest() -> str:
     here = Path(__file__).parent
-    sources = [
-        *sorted(here.glob("*.py")),
+    return digest_of(
+        *here.glob("*.py"),
         here.parent / "frames.py",
         here.parents[1] / "_methods.py",
         here.parents[1] / "_threads.py",
-    ]
-    digest = hashlib.sha256(f"bounds checks: {numba.config.BOUNDSCHECK}".encode())
-    for source in sources:
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:12]
+        settings=f"bounds checks: {numba.config.BOUNDSCHECK}",
+    )

@@ -1,0 +1,1 @@
+"""One module for each hosted library. Only these may use what is private to a library."""

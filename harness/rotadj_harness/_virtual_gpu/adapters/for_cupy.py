@@ -1,0 +1,104 @@
+"""CuPy 14, built for CUDA 13."""
+
+import ctypes
+import sys
+from pathlib import Path
+from typing import Any
+
+import cupy
+from cupy._core import _accelerator
+from cupy.cuda import compiler
+from cupy_backends.cuda.api import runtime
+
+from rotadj_harness._virtual_gpu import threads
+from rotadj_harness._virtual_gpu.adapters import cufft
+from rotadj_harness._virtual_gpu.driver import elf
+from rotadj_harness._virtual_gpu.driver.exports import Exports
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+from rotadj_harness._virtual_gpu.gpu import VirtualGpu
+from rotadj_harness._virtual_gpu.ptx.module import with_source
+
+SOURCE_NAME = "CUDA source"
+"""What a hazard calls the text that was given to `RawKernel` or `RawModule`."""
+
+_TYPE_FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8  # In CPython's PyTypeObject.
+
+
+def adapt(gpu: VirtualGpu, exports: Exports) -> None:
+    _redirect_runtime(exports)
+    _compile_to_ptx()
+    _watch_arguments(gpu)
+    threads.on_every_thread(lambda: _Pools(gpu))
+    # CUB's reductions are machine code. Without them, CuPy compiles its own.
+    _accelerator.set_routine_accelerators([])
+    _accelerator.set_reduction_accelerators([])
+    cufft.stand_in(gpu)
+
+
+def _redirect_runtime(exports: Exports) -> None:
+    """CuPy has its own copy of NVIDIA's runtime, which works with NVIDIA's driver alone."""
+    offsets = dict(elf.functions_in(Path(runtime.__file__)))
+    if "cudaMalloc" not in offsets:
+        raise NotEmulatedError("this build of CuPy: it needs the symbols that PyPI's wheel has")
+    anchor = ctypes.cast(ctypes.CDLL(runtime.__file__).PyInit_runtime, ctypes.c_void_p).value or 0
+    for name, offset in offsets.items():
+        if name.startswith("cuda") and name[4].isupper():
+            address = anchor - offsets["PyInit_runtime"] + offset
+            elf.overwrite(address, elf.jump_to(exports.address(name)))
+
+
+def _compile_to_ptx() -> None:
+    """Ask NVRTC for PTX with source lines. The options are in the key of CuPy's cache."""
+    compiler._use_ptx = True
+    compile_module, compile_program = compiler._compile_with_cache_cuda, compiler._NVRTCProgram.compile
+
+    def with_lines(source: str, options: tuple[str, ...], *others: Any, **keywords: Any) -> Any:
+        if not {"-lineinfo", "--generate-line-info"} & set(options):
+            options += ("-lineinfo",)
+        return compile_module(source, (*options, "-DROTADJ_VIRTUAL_GPU"), *others, **keywords)
+
+    def with_text(program: Any, *arguments: Any) -> Any:
+        code, mapping = compile_program(program, *arguments)
+        if program.method == "ptx" and program.src:
+            ptx = code.decode().rstrip("\0").replace(f'"{program.name}"', f'"{SOURCE_NAME}"')
+            code = with_source(ptx, SOURCE_NAME, program.src).encode()
+        return code, mapping
+
+    compiler._compile_with_cache_cuda, compiler._NVRTCProgram.compile = with_lines, with_text
+
+
+def _watch_arguments(gpu: VirtualGpu) -> None:
+    """The driver sees only pointers, so a view's extent must be taken from the call."""
+    function, call = cupy.cuda.Function, cupy.cuda.Function.__call__
+
+    def watched(self: Any, grid: Any, block: Any, args: Any, *others: Any, **keywords: Any) -> Any:
+        with gpu.passing(each for each in args if isinstance(each, cupy.ndarray)):
+            return call(self, grid, block, args, *others, **keywords)
+
+    flags = ctypes.c_ulong.from_address(id(function) + _TYPE_FLAGS_OFFSET)
+    if flags.value != function.__flags__:
+        raise NotEmulatedError(f"CuPy on this Python, {sys.version}")
+    flags.value &= ~_IMMUTABLE
+    function.__call__ = watched
+    flags.value |= _IMMUTABLE
+
+
+class _Pools(cupy.cuda.MemoryHook):
+    """Tells the sanitizer of each array's own extent within a block of a memory pool."""
+
+    name = "rotadj's virtual GPU"
+
+    def __init__(self, gpu: VirtualGpu) -> None:
+        self._gpu = gpu
+
+    def alloc_postprocess(self, *, mem_ptr: int, **_: Any) -> None:
+        self.free_preprocess(mem_ptr=mem_ptr)
+
+    def malloc_postprocess(self, *, mem_ptr: int, size: int, **_: Any) -> None:
+        with self._gpu.exclusive():
+            if mem_ptr:
+                self._gpu.memory.declare_array(mem_ptr, size)
+
+    def free_preprocess(self, *, mem_ptr: int, **_: Any) -> None:
+        with self._gpu.exclusive():
+            self._gpu.memory.arrays.remove(mem_ptr)

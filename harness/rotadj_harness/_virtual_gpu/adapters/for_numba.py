@@ -1,0 +1,67 @@
+"""numba-cuda 0.30."""
+
+import warnings
+from typing import Any
+
+from cuda.core import ObjectCode
+from numba.cuda import codegen, dispatcher
+from numba.cuda.cudadrv import driver
+
+from rotadj._workarounds import import_numba_cuda
+from rotadj_harness._virtual_gpu.driver.exports import Exports
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+from rotadj_harness._virtual_gpu.gpu import VirtualGpu
+
+
+def adapt(gpu: VirtualGpu, exports: Exports) -> None:
+    import_numba_cuda()
+    if driver.driver.initialization_error:
+        raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
+    _compile_with_lines()
+    _link_to_ptx()
+    _watch_arguments(gpu)
+
+
+def _compile_with_lines() -> None:
+    """Device functions get source lines too, since their options are those of the dispatcher."""
+    # The user did not ask for the lines, so is not told where they are rough.
+    warnings.filterwarnings("ignore", "Could not find source for function")
+    initialise = dispatcher.CUDADispatcher.__init__
+
+    def with_lines(self: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(self, *arguments, **keywords)
+        self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
+
+    dispatcher.CUDADispatcher.__init__ = with_lines
+
+
+def _link_to_ptx() -> None:
+    """Where Numba would link machine code, it gets the PTX. Its cache keeps the two apart."""
+    describe = codegen.JITCUDACodegen.magic_tuple
+
+    def get_ptx(library: Any, cc: Any = None) -> Any:
+        cc = library._ensure_cc(cc)
+        if library.use_cooperative:
+            raise NotEmulatedError("a cooperative launch")
+        if library._linking_files:
+            linker = driver._Linker(cc=cc, lto=library._lto, lineinfo=True)
+            library._link_all(linker, cc)
+            units = [linker.get_linked_ptx()] if library._lto else linker._object_codes
+            ptx = b"\n".join(bytes(getattr(unit, "code", unit)).rstrip(b"\0") for unit in units)
+        else:
+            ptx = library.get_asm_str(cc).encode()
+        return ObjectCode.from_cubin(ptx)
+
+    codegen.CUDACodeLibrary.get_cubin = get_ptx
+    codegen.JITCUDACodegen.magic_tuple = lambda self: (*describe(self), "virtual GPU")
+
+
+def _watch_arguments(gpu: VirtualGpu) -> None:
+    """The driver sees only pointers, so a view's extent must be taken from the call."""
+    launch = dispatcher._Kernel.launch
+
+    def watched(kernel: Any, arguments: Any, *others: Any) -> None:
+        with gpu.passing(arguments):
+            launch(kernel, arguments, *others)
+
+    dispatcher._Kernel.launch = watched

@@ -1,0 +1,1 @@
+"""From PTX to native code, through LLVM."""

@@ -1,0 +1,26 @@
+"""The opcode table. Each entry is a function under `@opcode`, after the PTX manual's definition."""
+
+from rotadj_harness._virtual_gpu.compiler.opcodes import (
+    bits,
+    comparisons,
+    control,
+    conversions,
+    floats,
+    integers,
+    memory,
+    warps,
+)
+from rotadj_harness._virtual_gpu.compiler.opcodes.control import RETURN, symbol_of
+
+__all__ = [
+    "RETURN",
+    "bits",
+    "comparisons",
+    "control",
+    "conversions",
+    "floats",
+    "integers",
+    "memory",
+    "symbol_of",
+    "warps",
+]

@@ -1,0 +1,194 @@
+"""Moves, loads, stores and atomics.
+
+A global or generic address is the host's own. A shared or local one is an offset into a window.
+"""
+
+from collections.abc import Callable
+
+from rotadj_harness._virtual_gpu.compiler.opcodes.bits import LOGIC
+from rotadj_harness._virtual_gpu.compiler.opcodes.floats import extreme_of
+from rotadj_harness._virtual_gpu.compiler.rounding import decoded, encoded, flushed, rounded
+from rotadj_harness._virtual_gpu.compiler.step import Step, opcode
+from rotadj_harness._virtual_gpu.compiler.values import Value, joined, where
+from rotadj_harness._virtual_gpu.ptx.body import Offset, Operand
+from rotadj_harness._virtual_gpu.ptx.declarations import Variable
+from rotadj_harness._virtual_gpu.ptx.types import B32, B64, F32
+from rotadj_harness._virtual_gpu.runtime.state import (
+    ATOMIC,
+    LOCAL_BYTES,
+    MOST_THREADS,
+    READS,
+    SHARED_SLOT,
+    SHARED_SLOTS,
+    WRITES,
+)
+
+_SPACES = "global", "const", "local", "shared", "shared::cta", "param", "param::entry", "param::func"
+_WINDOWS = {"shared": SHARED_SLOT * SHARED_SLOTS, "local": LOCAL_BYTES * MOST_THREADS}
+_SCOPES = "cta", "cluster", "gpu", "sys"
+_CACHE_HINTS = "L1::", "L2::", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"
+
+_UPDATES: dict[str, Callable[..., Value]] = {
+    **LOGIC,
+    "add": Value.__add__,
+    "min": Value.at_most,
+    "max": Value.at_least,
+    "exch": lambda old, b: b,
+    "cas": lambda old, b, c: where(old.equals(b), c, old),
+    "inc": lambda old, b: where(old >= b, 0, old + 1),
+    "dec": lambda old, b: where(old.equals(0) | (old > b), b, old - 1),
+}
+
+
+def _space(step: Step) -> str | None:
+    space = step.choice(*_SPACES)
+    return space and space.partition(":")[0]
+
+
+def _window(step: Step, space: str | None) -> Value:
+    return step.frame.machine_field(f"{space}_window") if space in _WINDOWS else step.code.word(0)
+
+
+def _is_in(step: Step, address: Value, space: str) -> Value:
+    return address - _window(step, space) < _WINDOWS[space]
+
+
+def _elements(operand: Operand) -> list[Operand]:
+    return operand if isinstance(operand, list) else [operand]
+
+
+def _place(step: Step, operand: Operand, access: int, count: int = 1) -> Value:
+    """The host's address for an access of `count` elements, once the sanitizer has seen it."""
+    frame, space = step.frame, _space(step)
+    step.ignore(*_CACHE_HINTS, f"v{count}")
+    if not isinstance(operand, Offset):
+        step.refuse()
+    base, offset = operand
+    if isinstance(base, Variable) and base.space == "param":
+        if not 0 <= offset <= base.size - count * step.type.size:
+            step.refuse()
+        return frame.cell(base).advanced(offset)
+    if isinstance(base, Variable) and base.space != "reg":
+        space = base.space
+    elif space == "param" and not frame.body.function.is_kernel:
+        space = "local"  # A function's parameter is copied there when its address is taken.
+    address = step.read(operand, B32 if space == "shared" else B64).resized(64)
+    number, site = frame.unit.site(step.instruction)
+    site.access, site.size = access, count * step.type.size
+    site.origins = frame.unit.provenance.of(base, space)
+    return frame.runtime("access", number, address + _window(step, space))
+
+
+def _ordering(step: Step) -> int:
+    """Whether a load or a store takes part in synchronisation, as an atomic does.
+
+    Volatile shared memory does not count, since warps no longer run in lock step.
+    """
+    is_strong = step.choice("relaxed", "acquire", "release")
+    return ATOMIC if is_strong or (step.has("volatile") and _space(step) != "shared") else 0
+
+
+def _release(step: Step) -> None:
+    scope = step.choice(*_SCOPES)
+    if step.choice("release", "acq_rel"):
+        step.frame.runtime("fence", scope != "cta")
+
+
+@opcode("mov")
+def mov(step: Step) -> None:
+    step.result(*step.sources(1))
+
+
+@opcode("cvta")
+def cvta(step: Step) -> None:
+    address, window = step.source(1).resized(64), _window(step, _space(step))
+    step.result(address - window if step.has("to") else address + window)
+
+
+@opcode("isspacep")
+def isspacep(step: Step) -> None:
+    address, space = step.source(1, B64), step.required("global", "local", "shared", "shared::cta")
+    shared, local = (_is_in(step, address, each) for each in ("shared", "local"))
+    step.result({"global": ~(shared | local), "local": local}.get(space, shared))
+
+
+@opcode("ld ldu")
+def ld(step: Step) -> None:
+    targets, type = _elements(step.operands[0]), step.type
+    step.ignore(*_SCOPES)
+    place = _place(step, step.operands[1], READS | _ordering(step), len(targets))
+    for n, target in enumerate(targets):
+        value = place.advanced(n * type.size).load(f"i{type.bits}")
+        step.write(target, value.with_sign(type.signed))
+
+
+@opcode("st")
+def st(step: Step) -> None:
+    values = [step.read(each, step.type) for each in _elements(step.operands[1])]
+
+    def put(place: Value) -> None:
+        for n, value in enumerate(values):
+            place.advanced(n * step.type.size).store(value)
+
+    _release(step)
+    if _space(step) != "param":
+        put(step.frame.in_machine("value"))
+    put(_place(step, step.operands[0], WRITES | _ordering(step), len(values)))
+
+
+@opcode("atom red")
+def atom(step: Step) -> None:
+    """Only one thread runs at a time, so a plain load and store are atomic."""
+    targets, (address, *others) = (
+        (step.operands[0], step.operands[1:]) if step.opcode == "atom" else ("_", step.operands)
+    )
+    name, type = step.required(*_UPDATES), step.type
+    operands = [_elements(each) for each in others[: 2 if name == "cas" else 1]]
+    step.ignore("relaxed", "acquire", "noftz")
+    _release(step)
+    # An exchange whose result is dropped is a common way to give memory its first value.
+    access = ATOMIC | WRITES | READS * (name != "exch")
+    place = _place(step, address, access, len(operands[0]))
+    for n, lane in enumerate(zip(*operands, strict=True)):
+        cell = place.advanced(n * type.size)
+        old = cell.load(f"i{type.bits}").with_sign(type.signed)
+        values = [step.read(each, type) for each in lane]
+        if type.kind == "f":
+            cell.store(_float_update(step, name, old, values[0], place))
+        else:
+            cell.store(_UPDATES[name](old, *values))
+        step.write(targets[n] if isinstance(targets, list) else targets, old)
+
+
+def _float_update(step: Step, name: str, old: Value, operand: Value, place: Value) -> Value:
+    element = step.type.lane
+    if name not in ("add", "min", "max"):
+        step.refuse()
+    results, count = [], step.type.bits // element.bits
+    for pair in zip(old.split(count), operand.split(count), strict=True):
+        a, b = (decoded(bits, element) for bits in pair)
+        result = a + b if name == "add" else extreme_of(a, b, name)
+        if element.is_narrow:
+            result = rounded(result, element, "rn")
+        elif element == F32:  # Global memory's adder flushes subnormals, and shared memory's not.
+            without = flushed(flushed(a, F32) + flushed(b, F32), F32)
+            result = where(_is_in(step, place, "shared"), result, without)
+        results.append(encoded(result, element))
+    return joined(results)
+
+
+@opcode("membar fence")
+def fence(step: Step) -> None:
+    step.ignore("sc", "acq_rel", "acquire", "release")
+    step.frame.runtime("fence", step.required("gl", *_SCOPES) != "cta")
+
+
+@opcode("prefetch prefetchu")
+def prefetch(step: Step) -> None:
+    step.ignore("global", "local", "L1", "L2")
+
+
+@opcode("createpolicy")
+def createpolicy(step: Step) -> None:
+    step.ignore("fractional", "L2::")
+    step.result(step.code.word(0))

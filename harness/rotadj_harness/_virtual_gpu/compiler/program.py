@@ -1,0 +1,36 @@
+"""What the compiler tells a launch about a kernel."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rotadj_harness._virtual_gpu.ptx.body import Line
+from rotadj_harness._virtual_gpu.ptx.origins import Origins
+
+ENTRY = "kernel"
+"""The kernel's symbol in the native code."""
+
+
+@dataclass
+class Site:
+    """An instruction that the runtime may have to name. See `state.SITE`."""
+
+    instruction: str
+    lines: tuple[Line, ...]
+    access: int = 0
+    size: int = 0
+    origins: Origins = frozenset()
+    bit: int = 0
+    beyond: int = 0
+
+
+class SharedVariable(NamedTuple):
+    name: str
+    size: int
+
+
+@dataclass
+class Program:
+    sites: list[Site] = field(default_factory=list)
+    shared: list[SharedVariable] = field(default_factory=lambda: [SharedVariable("dynamic", 0)])
+    """One for each slot. The first stands for all dynamic shared memory."""
+    object_code: bytes = b""

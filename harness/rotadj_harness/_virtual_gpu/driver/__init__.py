@@ -1,0 +1,1 @@
+"""The C functions of the CUDA driver and runtime, served by the virtual GPU."""

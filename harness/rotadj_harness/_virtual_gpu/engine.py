@@ -1,0 +1,198 @@
+"""Python's side of a launch: it starts the native code, and answers its requests."""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rotadj_harness._virtual_gpu import printing
+from rotadj_harness._virtual_gpu.compiler import native
+from rotadj_harness._virtual_gpu.errors import CudaError, NotEmulatedError, Status
+from rotadj_harness._virtual_gpu.extents import Bounds, StampPool, Stamps, View
+from rotadj_harness._virtual_gpu.hazards import RACE, UNINITIALISED, Hazard, Witness
+from rotadj_harness._virtual_gpu.kernels import Configuration, Kernel
+from rotadj_harness._virtual_gpu.memory import Array, Memory, bytes_at, reserve
+from rotadj_harness._virtual_gpu.runtime import fibers, state
+from rotadj_harness._virtual_gpu.runtime.state import LOCAL_BYTES, MOST_THREADS, Request
+
+MOST_EXTENTS = 2**18
+
+_ABOUT_ACCESSES = Request.MISALIGNED, Request.UNINITIALISED, Request.RACE
+_FATAL = {
+    Request.ASSERT: Status.ASSERT,
+    Request.TRAP: Status.LAUNCH_FAILED,
+    Request.OVERFLOW: Status.LAUNCH_FAILED,
+}
+_GEOMETRY = [f"{name}_{axis}" for name in ("grid", "block_dim") for axis in "xyz"]
+
+
+class Options(NamedTuple):
+    sanitizes: bool = True
+    """Without this, races and uninitialised memory are not looked for."""
+    last_blocks: int | None = None
+    """If set, only so many of the grid's last blocks are run."""
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    configuration: Configuration
+    parameters: np.ndarray
+    """Their bytes, laid out as the kernel declares them."""
+    device: int = 0
+    views: Sequence[View] = ()
+    options: Options = Options()
+
+
+class _Arenas:
+    """The address space that launches work in. Little of it is ever touched."""
+
+    def __init__(self) -> None:
+        self._kept: list[np.ndarray] = []
+        self.extents = reserve(MOST_EXTENTS * state.EXTENT.itemsize).view(state.EXTENT)
+        self.threads = self._take(MOST_THREADS * state.THREAD.itemsize)
+        self.stacks = self._take(MOST_THREADS * state.STACK_BYTES)
+        self.scheduler_frame = self._take(state.STACK_BYTES) + state.STACK_BYTES - fibers.FRAME_BYTES
+        self.shared_window = self._take(state.SHARED_SLOTS * state.SHARED_SLOT)
+        self.local_window = self._take(MOST_THREADS * LOCAL_BYTES)
+        self.local_written = self._take(MOST_THREADS * LOCAL_BYTES)
+
+    def _take(self, size: int) -> int:
+        self._kept.append(reserve(size, huge_pages=False))
+        return self._kept[-1].ctypes.data
+
+
+class Engine:
+    """It runs one launch at a time, and passes each hazard to `report`."""
+
+    def __init__(self, memory: Memory, report: Callable[[Hazard], None]) -> None:
+        self._memory, self._report, self._stamps = memory, report, StampPool()
+        self._fibers = native.Loaded(
+            native.assemble("\n".join(f'module asm "{line}"' for line in fibers.ASSEMBLY))
+        )
+        switch = self._fibers.address("switch_fiber")
+        self._switch = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(switch)
+        self._record, self._arenas = np.zeros(1, state.MACHINE), _Arenas()
+        self._machine, arenas, runtime = self._record[0], self._arenas, native.runtime_addresses()
+        self._host = self._record.ctypes.data + state.offset_of(state.MACHINE, "host")
+        self._set(
+            threads=arenas.threads,
+            extents=arenas.extents.ctypes.data,
+            stacks=arenas.stacks,
+            shared_window=arenas.shared_window,
+            local_window=arenas.local_window,
+            switch=switch,
+            start_fiber=self._fibers.address("start_fiber"),
+            finish=runtime["finish"],
+        )
+        # The scheduler starts from the frame that `fibers.new_fiber` would make.
+        self._start_frame = bytes_at(arenas.scheduler_frame, fibers.FRAME_BYTES).view(np.int64)
+        self._first_frame = np.zeros_like(self._start_frame)
+        self._first_frame[[0, 2, -1]] = (
+            runtime["run_grid"],
+            self._record.ctypes.data,
+            self._machine["start_fiber"],
+        )
+
+    def run(self, launch: Launch) -> None:
+        run = _Run(launch, self._machine, self._arenas, self._memory, self._stamps)
+        self._prepare(launch, run)
+        try:
+            while True:
+                self._switch(self._host, int(self._machine["suspended"]))
+                if (request := Request(self._machine["request"])) == Request.DONE:
+                    return
+                run.answer(request)
+        finally:
+            self._stamps.release()
+            for hazard in run.distinct_hazards():
+                self._report(hazard)
+
+    def _set(self, **fields: int) -> None:
+        for name, value in fields.items():
+            self._machine[name] = value
+
+    def _prepare(self, launch: Launch, run: "_Run") -> None:
+        (grid, block, dynamic_shared), (sanitizes, last_blocks) = launch.configuration, launch.options
+        self._set(
+            **dict(zip(_GEOMETRY, grid + block, strict=True)),
+            kernel=launch.kernel.address,
+            parameters=launch.parameters.ctypes.data,
+            variables=launch.kernel.library.variable_table(launch.device),
+            sites=run.sites.ctypes.data,
+            thread_count=math.prod(block),
+            first_block=max(math.prod(grid) - last_blocks, 0) if last_blocks else 0,
+            dynamic_shared=dynamic_shared,
+            extent_count=0,
+            local_written=self._arenas.local_written * sanitizes,
+            suspended=self._arenas.scheduler_frame,
+        )
+        self._start_frame[:] = self._first_frame
+
+
+class _Run:
+    """The requests of one launch."""
+
+    def __init__(
+        self, launch: Launch, machine: Any, arenas: _Arenas, memory: Memory, stamps: StampPool
+    ) -> None:
+        self._launch, self._machine, self._arenas, self._pool = launch, machine, arenas, stamps
+        self.sites = launch.kernel.sites.copy()
+        self._bounds = Bounds(launch.kernel, launch.parameters, launch.views, memory, launch.device)
+        shared = arenas.shared_window, launch.configuration.dynamic_shared, launch.options.sanitizes
+        self._bounds.add_shared(*shared)
+        self._stamps: dict[Array, Stamps] = {}
+        self._hazards: list[Hazard] = []
+
+    def answer(self, request: Request) -> None:
+        if request == Request.PRINT:
+            printing.printf(int(self._machine["address"]))
+        elif request == Request.STALLED:
+            raise NotEmulatedError(
+                f"kernel `{self._launch.kernel.name}` waiting for a later block, or for the host,"
+                " since blocks run one after another"
+            )
+        elif request != Request.PAUSE and not (request == Request.LOCATE and self._locate()):
+            self._hazards.append(self._hazard(request))
+            if request in _FATAL:
+                raise CudaError(_FATAL[request])
+
+    def distinct_hazards(self) -> list[Hazard]:
+        """A read that races with the first write is one fault, not two."""
+        races = " ".join(str(each) for each in self._hazards if each.kind == RACE)
+        return [h for h in self._hazards if not (h.kind == UNINITIALISED and h.place in races)]
+
+    def _access(self) -> tuple[int, int, int]:
+        """The origin, address and size of the access that is waiting."""
+        site = self.sites[self._machine["site"]]
+        return int(site["origin"]), int(self._machine["address"]), int(site["size"])
+
+    def _locate(self) -> bool:
+        """Add the extent that the access lies in, if it is legal."""
+        origin, address, size = self._access()
+        if not (reach := self._bounds.find(origin, address, size)):
+            return False
+        if (count := int(self._machine["extent_count"])) == MOST_EXTENTS:
+            raise NotEmulatedError(f"a launch that touches over {MOST_EXTENTS} arrays")
+        array, span = reach
+        if array not in self._stamps:
+            uses = self._bounds.uses_of(array) if self._launch.options.sanitizes else []
+            self._stamps[array] = self._pool.take(array, uses)
+        first, shift, pitch = self._stamps[array]
+        first += ((span.start >> shift) - (array.start >> shift)) * pitch * state.STAMP.itemsize
+        written = 0 if array.written is None else array.written.ctypes.data + span.start - array.start
+        extent = span.start, span.stop, origin, written, first, shift, pitch, array.is_shared
+        self._arenas.extents[count], self._machine["extent_count"] = extent, count + 1
+        return True
+
+    def _hazard(self, request: Request) -> Hazard:
+        thread = (int(self._machine["thread"]) - self._arenas.threads) // state.THREAD.itemsize
+        witness = Witness(self._launch.kernel, self._launch.configuration, self._machine, thread)
+        origin, address, _ = self._access()
+        if request == Request.LOCATE:
+            is_local = -LOCAL_BYTES < address - self._arenas.local_window < MOST_THREADS * LOCAL_BYTES
+            return witness.out_of_bounds(self._bounds.nearest(origin, address), is_local)
+        if request in _ABOUT_ACCESSES:
+            return witness.of_access(request, self._bounds.find(origin, address, 1))
+        return witness.of_trap(request) if request in _FATAL else witness.of_barrier(request)

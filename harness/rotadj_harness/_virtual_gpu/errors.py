@@ -1,0 +1,39 @@
+"""The two ways in which the virtual GPU refuses."""
+
+from enum import IntEnum
+
+
+class NotEmulatedError(RuntimeError):
+    """A real GPU could do this, but the virtual one cannot."""
+
+
+class Status(IntEnum):
+    """CUDA's error codes. The driver and the runtime number these alike."""
+
+    SUCCESS = 0
+    INVALID_VALUE = 1
+    OUT_OF_MEMORY = 2
+    INVALID_DEVICE = 101
+    INVALID_CONTEXT = 201
+    INVALID_PTX = 218
+    FILE_NOT_FOUND = 301
+    INVALID_HANDLE = 400
+    ILLEGAL_STATE = 401
+    NOT_FOUND = 500
+    NOT_READY = 600
+    ASSERT = 710
+    HOST_MEMORY_ALREADY_REGISTERED = 712
+    LAUNCH_FAILED = 719
+    NOT_SUPPORTED = 801
+    STREAM_CAPTURE_UNSUPPORTED = 900
+    STREAM_CAPTURE_INVALIDATED = 901
+    STREAM_CAPTURE_IMPLICIT = 906
+    UNKNOWN = 999
+
+
+class CudaError(RuntimeError):
+    """A real GPU would refuse this too. The library gets the status, and raises its own error."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(f"CUDA error: {status.name.lower().replace('_', ' ')}")
+        self.status = status

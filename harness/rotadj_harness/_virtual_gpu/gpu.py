@@ -1,0 +1,155 @@
+"""The virtual GPU as one object: its devices, its memory, its streams, and what it has found."""
+
+import gc
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rotadj_harness._virtual_gpu import card
+from rotadj_harness._virtual_gpu.engine import Engine, Launch, Options
+from rotadj_harness._virtual_gpu.errors import CudaError, NotEmulatedError, Status
+from rotadj_harness._virtual_gpu.extents import View
+from rotadj_harness._virtual_gpu.hazards import Hazard
+from rotadj_harness._virtual_gpu.kernels import Configuration, Kernel
+from rotadj_harness._virtual_gpu.memory import Memory, Span
+from rotadj_harness._virtual_gpu.streams import Stream, Streams
+
+Resource = TypeVar("Resource")
+
+NULL_STREAMS = 0, 1, 2
+"""The null stream, and its legacy and per-thread names."""
+
+
+class _Caller(threading.local):
+    """What CUDA keeps for each thread of the host."""
+
+    def __init__(self) -> None:
+        self.contexts: list[int] = []
+        """A stack of devices, each standing for its primary context."""
+        self.views: list[View] = []
+
+
+class VirtualGpu:
+    def __init__(self) -> None:
+        self.memory, self.streams, self.caller = Memory(), Streams(), _Caller()
+        self.names = [f"Virtual GPU {number}" for number in _visible_devices()]
+        self.options = Options()
+        self.contexts: set[int] = set()
+        """The devices on which a context has been made."""
+        self.findings: list[Hazard | NotEmulatedError] = []
+        self.listener: Callable[[Hazard | NotEmulatedError], None] = lambda _: None
+        self.suspicion: NotEmulatedError | None = None
+        """A refusal that libraries also provoke when they only look round."""
+        self._lock, self._handles = threading.RLock(), count(0x10000, 16)
+        self._resources: dict[int, Any] = {}
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.memory, self.report)
+
+    def report(self, finding: Hazard | NotEmulatedError) -> None:
+        self.findings.append(finding)
+        self.listener(finding)
+
+    def take_findings(self) -> list[Hazard | NotEmulatedError]:
+        findings, self.findings = self.findings, []
+        return findings
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """The collector is held off too, since it may free device memory at any moment."""
+        with self._lock:
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                yield
+            finally:
+                if collects:
+                    gc.enable()
+
+    def handle_for(self, resource: Any) -> int:
+        handle = next(self._handles)
+        self._resources[handle] = resource
+        return handle
+
+    def resource(self, handle: int, kind: type[Resource], remove: bool = False) -> Resource:
+        if not isinstance(resource := self._resources.get(handle), kind):
+            raise CudaError(Status.INVALID_HANDLE)
+        if remove:
+            del self._resources[handle]
+        return resource
+
+    def checked(self, device: int) -> int:
+        if not 0 <= device < len(self.names):
+            raise CudaError(Status.INVALID_DEVICE)
+        return device
+
+    @property
+    def current_device(self) -> int:
+        return self.caller.contexts[-1] if self.caller.contexts else 0
+
+    def set_device(self, device: int) -> int:
+        """Make its context current, which creates that, as the runtime does."""
+        self.contexts.add(self.checked(device))
+        self.caller.contexts[-1:] = [device]
+        return device
+
+    def bound_device(self) -> int:
+        """The current context's device. The driver, unlike the runtime, assumes none."""
+        if not self.caller.contexts:
+            raise CudaError(Status.INVALID_CONTEXT)
+        return self.caller.contexts[-1]
+
+    def stream(self, handle: int) -> Stream:
+        if handle in NULL_STREAMS:
+            return self.streams.null[self.bound_device()]
+        return self.resource(handle, Stream)
+
+    def new_stream(self, device: int, blocks: bool, priority: int = 0) -> Stream:
+        stream = Stream(device, blocks=blocks, priority=priority)
+        stream.handle = self.handle_for(stream)
+        self.streams.created.append(stream)
+        return stream
+
+    @contextmanager
+    def passing(self, arguments: Iterable[Any]) -> Iterator[None]:
+        """Hold this thread's launches to the extents of these arrays, which may be views."""
+        interfaces = (getattr(each, "__cuda_array_interface__", None) for each in arguments)
+        before, self.caller.views = self.caller.views, [view_of(i) for i in interfaces if i]
+        try:
+            yield
+        finally:
+            self.caller.views = before
+
+    def launch(
+        self, kernel: Kernel, configuration: Configuration, parameters: np.ndarray, stream: Stream
+    ) -> None:
+        if kernel.library.device not in (None, stream.device):
+            raise CudaError(Status.INVALID_HANDLE)
+        kernel.check(configuration)
+        views = self.caller.views
+        launch = Launch(kernel, configuration, parameters, stream.device, views, self.options)
+        self.streams.submit(stream, kernel.name, lambda: self.engine.run(launch))
+
+
+def view_of(interface: dict[str, Any]) -> View:
+    pointer, shape = interface["data"][0], interface["shape"]
+    itemsize = np.dtype(interface["typestr"]).itemsize
+    if not interface.get("strides") or 0 in shape:
+        return View(pointer, Span(pointer, int(np.prod(shape)) * itemsize))
+    steps = [(size - 1) * stride for size, stride in zip(shape, interface["strides"], strict=True)]
+    start = pointer + sum(step for step in steps if step < 0)
+    return View(pointer, Span(start, sum(map(abs, steps)) + itemsize))
+
+
+def _visible_devices() -> list[str]:
+    """CUDA_VISIBLE_DEVICES is obeyed if it chooses among ours. It may be meant for real ones."""
+    every = list(map(str, range(card.DEVICES)))
+    chosen = list(dict.fromkeys(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+    return chosen if set(chosen) <= set(every) else every

@@ -1,0 +1,55 @@
+"""Telling a thread that went round a barrier from one that returned before it.
+
+Both end while others wait, and PTX has no word for the difference. But only the first goes on to
+do work that comes after the barrier.
+"""
+
+from collections.abc import Callable, Iterable
+
+from rotadj_harness._virtual_gpu.ptx.body import Body, Instruction, Label
+
+
+class Flow:
+    def __init__(self, body: Body) -> None:
+        self._instructions = body.instructions
+        self._next = [_successors(each, n) for n, each in enumerate(body.instructions)] + [[]]
+        self._previous: list[list[int]] = [[] for _ in self._next]
+        for position, successors in enumerate(self._next):
+            for successor in successors:
+                self._previous[successor].append(position)
+
+    def beyond(self, barrier: Instruction) -> set[Instruction]:
+        """The instructions that come after a barrier, and cannot lead back to it."""
+        position = self._instructions.index(barrier)
+        after = _closure(position, self._next.__getitem__)
+        before = _closure(position, self._previous.__getitem__)
+        others = [each for n, each in enumerate(self._instructions) if n not in before]
+        following = {each for n, each in enumerate(self._instructions) if n in after}
+        if not barrier.lines:
+            return following.intersection(others)
+        # The compiler copies and merges the tails of branches, so source lines decide.
+        lines = {each.lines for each in following if _is_written_later(each, barrier)}
+        return {each for each in others if each.lines in lines}
+
+
+def _is_written_later(instruction: Instruction, barrier: Instruction) -> bool:
+    own, other = ([line.number for line in reversed(each.lines)] for each in (instruction, barrier))
+    return all(own) and own >= other
+
+
+def _successors(instruction: Instruction, position: int) -> list[int]:
+    if instruction.opcode not in ("bra", "brx", "ret", "exit", "trap"):
+        return [position + 1]
+    labels = [each for each in instruction.operands if isinstance(each, Label)]
+    targets = [target for label in labels for target in label.targets or [label]]
+    positions = [target.position for target in targets if isinstance(target, Label)]
+    return positions + [position + 1] * bool(instruction.guard)
+
+
+def _closure(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    found, pending = set(), [start]
+    while pending:
+        if (position := pending.pop()) not in found:
+            found.add(position)
+            pending += neighbours(position)
+    return found

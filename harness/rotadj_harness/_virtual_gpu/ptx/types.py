@@ -1,0 +1,41 @@
+"""PTX's fundamental types."""
+
+from typing import NamedTuple
+
+
+class Type(NamedTuple):
+    name: str
+    kind: str
+    """"b" for plain bits, "u" for unsigned, "s" for signed, "f" for floating, or "p"."""
+    bits: int
+
+    @property
+    def size(self) -> int:
+        return max(self.bits // 8, 1)
+
+    @property
+    def signed(self) -> bool:
+        return self.kind == "s"
+
+    @property
+    def lane(self) -> "Type":
+        """The type of one half of a packed pair, or else the type itself."""
+        return TYPES[self.name.removesuffix("x2")]
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether this is a floating type that the host has no arithmetic for."""
+        return self.kind == "f" and self.name not in ("f32", "f64")
+
+
+_ALL = (
+    *(Type(f"{kind}{bits}", kind, bits) for kind in "bus" for bits in (8, 16, 32, 64, 128)),
+    *(Type(f"f{bits}", "f", bits) for bits in (16, 32, 64)),
+    *(Type(name, "f", 32) for name in ("f16x2", "bf16x2", "tf32")),
+    Type("bf16", "f", 16),
+    Type("pred", "p", 1),
+)
+TYPES = {each.name: each for each in _ALL}
+PRED, B32, B64, U32, U64, S32, F32, F64 = (
+    TYPES[name] for name in ("pred", "b32", "b64", "u32", "u64", "s32", "f32", "f64")
+)

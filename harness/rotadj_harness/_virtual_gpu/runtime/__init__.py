@@ -1,0 +1,1 @@
+"""The native code that kernels call: the scheduler and the sanitizer. Numba compiles it."""

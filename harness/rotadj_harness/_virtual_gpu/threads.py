@@ -1,0 +1,49 @@
+"""Putting a library's thread-local hook on every thread of the process."""
+
+import atexit
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+_hooks: list[Callable[[], AbstractContextManager[Any]]] = []
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.count, self.stack = 0, ExitStack()
+
+
+_entered = _Entered()
+
+
+def on_every_thread(hook: Callable[[], AbstractContextManager[Any]]) -> None:
+    """A new thread enters the hook when it starts, and one that runs already when it next asks."""
+    if not _hooks:
+        _wrap_threads()
+    _hooks.append(hook)
+    catch_up()
+
+
+def catch_up() -> None:
+    while _entered.count < len(_hooks):
+        _entered.count += 1
+        _entered.stack.enter_context(_hooks[_entered.count - 1]())
+
+
+def _wrap_threads() -> None:
+    start = threading.Thread.start
+
+    def start_with_hooks(thread: threading.Thread) -> None:
+        run = thread.run
+
+        def run_with_hooks() -> None:
+            with _entered.stack:
+                catch_up()
+                run()
+
+        thread.run = run_with_hooks  # type: ignore[method-assign]
+        start(thread)
+
+    threading.Thread.start = start_with_hooks  # type: ignore[assignment,method-assign]
+    atexit.register(lambda: _entered.stack.close())
