@@ -6,7 +6,7 @@ import numpy as np
 
 from rotadj import _shortcut
 from rotadj._arguments import Options, as_image, check_out, normalise
-from rotadj._arrays import is_instance, kind_of
+from rotadj._arrays import is_instance, is_numba_array, kind_of
 from rotadj._layout import LAST_AXES
 from rotadj._staging import execute
 
@@ -28,7 +28,8 @@ def rotate(
         column = cx - sin(angle) (i - cy) + cos(angle) (j - cx)
 
     Args:
-        x: A NumPy, torch, CuPy or Dask array. The result is of the same kind, on the same device.
+        x: A NumPy, torch, CuPy, Numba or Dask array. The result is of the same kind, on the same
+            device.
         angle: One angle, or an array that broadcasts against the batch.
         method: "nearest", "bilinear", "bicubic" or "fft".
         center: "middle", "fft" (`H // 2, W // 2`), `(cy, cx)`, or an array `(..., 2)`.
@@ -93,6 +94,10 @@ def _route(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options)
         from rotadj import _dask
 
         return _dask.apply(op, x, angle, center, out, options)
+    if is_numba_array(x):
+        from rotadj import _numba_arrays
+
+        return _numba_arrays.apply(apply, op, x, angle, center, out, options)
     return apply(op, x, angle, center, out, options)
 
 

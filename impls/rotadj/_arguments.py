@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rotadj import _registry
-from rotadj._arrays import NUMPY, TORCH, Kind, is_instance, kind_of
+from rotadj._arrays import NUMPY, TORCH, Kind, device_type, is_instance, kind_of
 from rotadj._backend import DTYPES, METHOD_NAMES, Backend, implements
+from rotadj._handover import borrowing
 from rotadj._layout import LAST_AXES, Layout, Shape, as_integers, layout_of
 
 HALVES = ("float16", "bfloat16")
@@ -107,6 +108,9 @@ def choose_backend(name: Any, device: str, op: str, method: str, dtype: str) -> 
     if name is None:
         return _registry.default_for(device)
     backend = _registry.get(name)
+    works_there = not backend.devices or "cuda" in backend.devices
+    if backend.arrays == TORCH.name and device_type(device) == "cuda" and works_there:
+        _registry.require(name, TORCH.why_unavailable(("cuda",)))
     if method not in backend.methods:
         raise ValueError(f"backend {name!r} has no method {method!r}, only {backend.methods}")
     working = working_dtype(dtype, backend)
@@ -146,6 +150,7 @@ def as_geometry(value: Any, name: str, read: bool = True) -> Any:
         if not math.isfinite(value):
             raise ValueError(f"{name} must be finite, not {value}")
         return float(value)
+    value = _stacked(value, name)
     kind = kind_of(value)
     if kind is NUMPY:
         value = _as_numpy(value, name)
@@ -154,10 +159,39 @@ def as_geometry(value: Any, name: str, read: bool = True) -> Any:
         raise TypeError(f"{name} must hold real numbers, not {dtype}")
     value = kind.cast(value, "float64")
     if kind.device(value) == "cpu" and (read or kind is NUMPY):
-        value = kind.to_numpy(value)
-        if not np.isfinite(value).all():
-            raise ValueError(f"{name} must be finite, but it holds a NaN or an infinity")
+        return _finite(kind.to_numpy(value), name)
     return value
+
+
+def on_the_host(geometry: Any, name: str) -> Any:
+    """A `Call`'s angle or centre, read back and checked if it is on a device."""
+    kind = kind_of(geometry)
+    return geometry if kind is NUMPY else _finite(kind.to_numpy(geometry), name)
+
+
+def _finite(values: np.ndarray, name: str) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite, but it holds a NaN or an infinity")
+    return values
+
+
+def _stacked(value: Any, name: str) -> Any:
+    """A sequence that holds arrays on a GPU as one array there. NumPy could not read it."""
+    if not isinstance(value, list | tuple):
+        return value
+    items = [item if type(item) is float else _stacked(item, name) for item in value]
+    others = (item for item in items if type(item) is not float)
+    first = next((item for item in others if kind_of(item).device(item) != "cpu"), None)
+    if first is None or any(getattr(item, "requires_grad", False) for item in items):
+        return value
+    kind, device = kind_of(first), kind_of(first).device(first)
+    parts = [as_geometry(item, name) for item in items]
+    if len({np.shape(part) for part in parts}) > 1:
+        raise TypeError(f"{name} cannot be read as an array: its items differ in shape")
+    with kind.using(device), borrowing(parts, kind, device):
+        return kind.xp.stack(
+            [kind.adopt(np.array(p) if type(p) is float else p, device) for p in parts]
+        )
 
 
 def _as_numpy(value: Any, name: str) -> np.ndarray:

@@ -5,12 +5,14 @@ Dtypes go by name, and devices are strings such as "cpu" and "cuda:0".
 
 import importlib
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+
+from rotadj._workarounds import is_zero_tensor
 
 INSTALL = "install it with the extra {}, as in pip install '.[{}]'"
 NEEDS_TORCH = INSTALL.format("torch", "torch")
@@ -119,8 +121,8 @@ class Kind:
         if device_type(device) == "cuda":
             self.stream(device).synchronize()
 
-    def following(self, caller: "Kind", device: str) -> AbstractContextManager[Any]:
-        """A context in which this kind's work goes to the caller's device and current stream."""
+    def using(self, device: str) -> AbstractContextManager[Any]:
+        """A context in which `device` is the current one."""
         return nullcontext()
 
 
@@ -168,7 +170,7 @@ class _Torch(_DeviceKind):
         return array.to(getattr(self.xp, dtype))
 
     def is_plain(self, array: Any) -> bool:
-        return not (array.is_conj() or array.is_neg())
+        return not (array.is_conj() or array.is_neg() or is_zero_tensor(array))
 
     def is_dense(self, array: Any) -> bool:
         return array.is_contiguous()
@@ -187,9 +189,8 @@ class _Torch(_DeviceKind):
         if kind is CUPY and device == "cpu":  # This torch may have been built without CUDA.
             array, kind = kind.to_numpy(array), NUMPY
         if kind is not self:
-            if kind.is_dense(
-                array
-            ):  # An axis of size 1 can have any stride, and must not force a copy.
+            # An axis of size 1 can have any stride, and must not force a copy.
+            if kind.is_dense(array):
                 array = array.reshape(-1).reshape(array.shape)
             # torch has neither negative strides nor read-only memory.
             frozen = kind is NUMPY and not array.flags.writeable
@@ -201,15 +202,8 @@ class _Torch(_DeviceKind):
     def stream(self, device: str) -> Any:
         return self.xp.cuda.current_stream(device)
 
-    def following(self, caller: Kind, device: str) -> AbstractContextManager[Any]:
-        stack, cuda = ExitStack(), self.xp.cuda
-        if device_type(device) == "cuda":
-            stack.enter_context(cuda.device(device))
-            if caller is CUPY:
-                pointer = caller.stream(device).ptr
-                external = cuda.ExternalStream(pointer) if pointer else cuda.default_stream()
-                stack.enter_context(cuda.stream(external))
-        return stack
+    def using(self, device: str) -> AbstractContextManager[Any]:
+        return self.xp.cuda.device(device) if device_type(device) == "cuda" else nullcontext()
 
 
 class _Cupy(_DeviceKind):
@@ -234,8 +228,18 @@ class _Cupy(_DeviceKind):
         return device if device_type(device) == "cuda" else f"cuda:{self.xp.cuda.Device().id}"
 
     def empty(self, shape: Sequence[int], dtype: str, device: str) -> Any:
-        with self._on(device):
+        with self.using(device):
             return self.xp.empty(shape, dtype)
+
+    def full(self, shape: Sequence[int], value: Any, dtype: str, device: str) -> Any:
+        with self.using(device):
+            return super().full(shape, value, dtype, device)
+
+    def cast(self, array: Any, dtype: str) -> Any:
+        if self.dtype(array) == dtype:
+            return array
+        with self.using(self.device(array)):
+            return array.astype(dtype)
 
     def is_plain(self, array: Any) -> bool:
         return True
@@ -244,29 +248,36 @@ class _Cupy(_DeviceKind):
         return array.data.ptr
 
     def to_numpy(self, array: Any) -> np.ndarray:
-        return array.get()
+        with self.using(self.device(array)):
+            return array.get()
 
     def adopt(self, array: Any, device: str) -> Any:
         kind = kind_of(array)
         if kind is TORCH:
-            on_gpu = device_type(kind.device(array)) == "cuda"
-            array = array.detach().resolve_conj().resolve_neg() if on_gpu else kind.to_numpy(array)
-        with self._on(device):
+            if device_type(kind.device(array)) != "cuda":
+                array = kind.to_numpy(array)
+            else:
+                array = array.detach()
+                with self.using(kind.device(array)):
+                    plain = array if kind.is_plain(array) else kind.copy(array, kind.dtype(array))
+                    array = self.xp.asarray(plain)
+        with self.using(device):
             return self.xp.asarray(array)
 
     def stream(self, device: str) -> Any:
-        with self._on(device):
+        with self.using(device):
             return self.xp.cuda.get_current_stream()
 
-    def following(self, caller: Kind, device: str) -> AbstractContextManager[Any]:
-        stack = ExitStack()
-        stack.enter_context(self._on(device))
-        if caller is TORCH and caller.xp.cuda.is_initialized():
-            stack.enter_context(self.xp.cuda.Stream.from_external(caller.stream(device)))
-        return stack
-
-    def _on(self, device: str) -> Any:
-        return self.xp.cuda.Device(int(device.partition(":")[2]))
+    @contextmanager
+    def using(self, device: str) -> Iterator[None]:
+        """Leaving CuPy's own `Device` would make a context on the device that it goes back to."""
+        cuda = self.xp.cuda
+        before = cuda.driver.ctxGetCurrent()
+        cuda.runtime.setDevice(int(device.partition(":")[2]))
+        try:
+            yield
+        finally:
+            cuda.driver.ctxSetCurrent(before)
 
 
 NUMPY, TORCH, CUPY = Kind(), _Torch(), _Cupy()
@@ -276,6 +287,11 @@ KINDS = {kind.name: kind for kind in (NUMPY, TORCH, CUPY)}
 def is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance`, for a class from a package that is not worth importing for it."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_numba_array(value: Any) -> bool:
+    """One in managed or mapped memory is a NumPy array too, and is treated as that."""
+    return is_instance(value, "numba.cuda.cudadrv.devicearray", "DeviceNDArray")
 
 
 def kind_of(array: Any) -> Kind:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rotadj._api import rotate, rotate_adjoint
-from rotadj._arguments import Options, as_image, normalise
+from rotadj._arguments import Options, as_geometry, normalise
 from rotadj._arrays import NUMPY, kind_of, numpy_dtype
 from rotadj._layout import LAST_AXES, Shape, as_integers
 
@@ -106,5 +106,5 @@ class _Adjoint:
 def _copy(value: Any) -> Any:
     if isinstance(value, str | float):
         return value
-    kind = kind_of(value)
-    return kind.copy(as_image(value, "geometry") if kind is NUMPY else value, "float64")
+    value = as_geometry(value, "geometry") if kind_of(value) is NUMPY else value
+    return kind_of(value).copy(value, "float64")

@@ -127,9 +127,13 @@ def get(name: str) -> Backend:
     except Exception as error:
         message = f"backend {name!r} cannot run here: {type(error).__name__}: {error}"
         raise BackendUnavailableError(message) from error
-    if reason:
-        raise BackendUnavailableError(f"backend {name!r} cannot run here: {reason}")
+    require(name, reason)
     return _ready.setdefault(name, backend)
+
+
+def require(name: str, obstacle: str | None) -> None:
+    if obstacle:
+        raise BackendUnavailableError(f"backend {name!r} cannot run here: {obstacle}")
 
 
 @contextmanager

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rotadj._arguments import INTEGERS, Call, shape_of, working_dtype
+from rotadj._arguments import INTEGERS, Call, on_the_host, shape_of, working_dtype
 from rotadj._arrays import KINDS, NUMPY, Kind, kind_of
 from rotadj._backend import Geometry
 from rotadj._fill import forward_with_fill
+from rotadj._handover import borrowing, following
 from rotadj._layout import Shape, padded
 
 HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = 2**20, 2**26
@@ -20,6 +21,15 @@ HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = 2**20, 2**26
 
 def execute(call: Call, source: Any, target: Any, add: bool = False) -> None:
     """Write the result into `target`, or add it. Both arrays have their image axes last."""
+    kind, device = kind_of(source), kind_of(source).device(source)
+    if device == "cpu":
+        _execute(call, source, target, add)
+    else:
+        with kind.using(device):
+            _execute(call, source, target, add)
+
+
+def _execute(call: Call, source: Any, target: Any, add: bool) -> None:
     kind = kind_of(source)
     if 0 in target.shape:
         return
@@ -32,10 +42,15 @@ def execute(call: Call, source: Any, target: Any, add: bool = False) -> None:
     stage = _Stage(call, kind, kind.device(source))
     if call.dtype in INTEGERS and stage.dtype != call.dtype:
         _bytewise(call, source, target)
-    elif stage.kind is NUMPY and kind is NUMPY:
+    elif stage.device == "cpu":
         stage.run(source, target, add)
     else:
-        with stage.kind.following(kind, stage.device):
+        # The stream that the work goes to is the caller's, if the caller has one there.
+        leader = kind if stage.origin == stage.device else stage.kind
+        with (
+            borrowing((call.angle, call.center, call.direction), leader, stage.device),
+            following(stage.kind, leader, stage.device),
+        ):
             stage.run(source, target, add)
 
 
@@ -78,7 +93,10 @@ class _Stage:
         call, caller = self.call, self.caller
         batch, sides = call.layout.batch, call.layout.sides
         count = math.prod(batch)
-        tables = [self._table(call.angle, batch), self._table(call.center, (*batch, 2))]
+        angle, center = call.angle, call.center
+        if self.device == "cpu":  # A GPU's values come to the host anyway, so they can be checked.
+            angle, center = on_the_host(angle, "angle"), on_the_host(center, "center")
+        tables = [self._table(angle, batch), self._table(center, (*batch, 2))]
         if call.direction is not None:
             tables.append(self._table(call.direction, (*batch, 3)))
 

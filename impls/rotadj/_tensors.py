@@ -6,8 +6,9 @@ import torch
 
 from rotadj import _api, _autograd_shortcut, _shortcut, _workarounds
 from rotadj._arguments import Options, as_image, check_out, normalise
-from rotadj._arrays import TORCH
+from rotadj._arrays import CUPY, TORCH, kind_of
 from rotadj._autograd import Settings, is_recorded, is_watched, operate
+from rotadj._handover import borrowing
 from rotadj._layout import LAST_AXES
 
 
@@ -59,6 +60,10 @@ def _as_tensor(value: Any) -> Any:
         return torch.ones((), dtype=torch.float64, device="cpu") * value
     if isinstance(value, (list, tuple)):
         return torch.stack([_as_tensor(item) for item in value])
+    if kind_of(value) is CUPY:
+        device = "cpu" if TORCH.why_unavailable(("cuda",)) else CUPY.device(value)
+        with borrowing([value], TORCH, device):
+            return TORCH.adopt(value, device).clone()
     return value if isinstance(value, torch.Tensor) else torch.as_tensor(value.copy())
 
 

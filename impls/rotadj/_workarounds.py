@@ -1,8 +1,13 @@
 """Other projects' bugs and private APIs, each with the versions that it is known for."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+
+_configuring = threading.Lock()
 
 
 def torch_transforms() -> list[str]:
@@ -28,6 +33,27 @@ def torch_is_tracing(tensors: Any) -> bool:
     wrapped = functorch.is_legacy_batchedtensor, functorch.is_functorch_wrapped_tensor
     modes = torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing() or torch_transforms()
     return bool(modes) or any(test(tensor) for tensor in tensors for test in wrapped)
+
+
+def is_zero_tensor(tensor: Any) -> bool:
+    """Autograd in torch 2.11 to 2.13 may pass a gradient of zeros that has no memory."""
+    return tensor._is_zerotensor()
+
+
+@contextmanager
+def without_occupancy_warning() -> Iterator[None]:
+    """numba-cuda 0.30 warns of a small grid, and a small image is no fault.
+
+    `warnings.catch_warnings` would make the caller's warnings show again that are due only once.
+    """
+    from numba.cuda.core import config
+
+    with _configuring:
+        before, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, False
+        try:
+            yield
+        finally:
+            config.CUDA_LOW_OCCUPANCY_WARNINGS = before
 
 
 def import_numba_cuda() -> Any:

@@ -13,7 +13,9 @@ def compile_cached(function: Any, label: str, jit: Callable[..., Any], **bound: 
     Numba files its cache under the function's name, and notices edits to that function's file
     alone. So `label` must name the variant, and hold a digest of all else that shapes the code.
     """
-    copy = FunctionType(function.__code__, {**function.__globals__, **bound})
+    copy = FunctionType(
+        function.__code__, function.__globals__ | bound, closure=function.__closure__
+    )
     copy.__qualname__ = f"{function.__name__}_{label}"
     try:
         return jit(cache=True)(copy)

@@ -1,7 +1,6 @@
 """The Numba CUDA kernels. `launch.py` says how they are called.
 
-Numba turns float32 into float64 at any Python number, so every constant is cast to `real`. All
-that uses `cuda` is in this one module, because the simulator replaces that name module by module.
+Numba turns float32 into float64 at any Python number, so every constant is cast to `real`.
 """
 
 import math

@@ -1,13 +1,15 @@
 """The `cupy` and `cupy-atomic` backends: CUDA C++, compiled by NVRTC when first needed."""
 
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from rotadj import _methods
 from rotadj._arrays import CUPY
 from rotadj._backends.cuda.launch import Atomic, Cuda, Kernel, Triple
 
+HERE = Path(__file__).parent
+INCLUDE = '#include "windows.cuh"'
 OPTIONS = ("--std=c++17",)
 CONSTANTS = ("SNAP", "QUARTER_TURN_ROUNDING", "QUARTER_TURN_LIMIT")
 
@@ -26,11 +28,13 @@ class CupyAtomic(Atomic, Cupy):
 @cache
 def source() -> str:
     """As one text, so that CuPy's cache on disk notices an edit to the header too."""
-    header, kernels = (
-        files(__package__).joinpath(n).read_text() for n in ("windows.cuh", "kernels.cu")
-    )
+
+    def read(name: str) -> str:
+        """The directive lets a compiler or a sanitizer name the file and its own lines."""
+        return f'#line 1 "{(HERE / name).as_posix()}"\n{(HERE / name).read_text()}'
+
     constants = "".join(f"constexpr double {n} = {getattr(_methods, n)!r};\n" for n in CONSTANTS)
-    return constants + kernels.replace('#include "windows.cuh"', header)
+    return constants + read("windows.cuh") + read("kernels.cu").replace(INCLUDE, "")
 
 
 def expression(kernel: Kernel) -> str:
