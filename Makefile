@@ -7,7 +7,7 @@ OUT ?= results/runs/$(STAMP)
 # Options of `rotadj bench`, as in: make bench ARGS='numba-cpu --input photo.png'
 ARGS ?=
 
-.PHONY: bench test lint record gpu
+.PHONY: bench test lint record gpu gpu-rehearsal
 
 bench: $(READY)
 	$(BIN)/python -m pytest -q tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
@@ -26,7 +26,11 @@ record: $(READY)
 
 # Uses the Python that is already there, and installs nothing.
 gpu:
-	PYTHONPATH=impls:harness$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) scripts/gpu.py $(OUT)
+	PYTHONPATH=impls:harness$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) scripts/gpu.py $(OUT) $(ARGS)
+
+# The steps of `gpu` on the virtual GPU, at small sizes.
+gpu-rehearsal: $(READY)
+	$(BIN)/python scripts/gpu.py $(OUT) --rehearsal
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,86 +1,228 @@
-"""`make gpu`: the laws, the sanitizer and the benchmark on a real GPU, into one folder.
+"""`make gpu`: the benchmark, the tests and the laws on a GPU, into one folder.
 
-Every step has a time limit and a log, and a step that fails stops no other.
+Every step has a log, and a step that fails stops no other. `--rehearsal` takes the same steps on
+the virtual GPU, at small sizes.
 """
 
+import argparse
+import contextlib
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import rotadj
-from rotadj_harness._gpu.emulation import GPU_BACKENDS
+from rotadj._arrays import TORCH
+from rotadj._backend import DTYPES
 from rotadj_harness._reports.page import write_page
 from rotadj_harness._tables.reading import read_table
-from rotadj_harness._tables.rows import CheckRow
+from rotadj_harness._tables.rows import FAILURES, CheckRow
 from rotadj_harness._tables.writing import Table, run_folder
-from rotadj_harness._terminal import UsageError
+from rotadj_harness._targets import GPU_BACKENDS
+from rotadj_harness._terminal import (
+    FAILED,
+    INTERRUPTED,
+    OK,
+    WRONG_CALL,
+    UsageError,
+    complain,
+    exit_status,
+)
+from rotadj_harness._virtual_gpu import hosting
 
-CHECK_SECONDS, BENCH_SECONDS = 260, 190
-ROTADJ = [sys.executable, "-m", "rotadj_harness"]
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+GRACE_SECONDS = 5  # For a step that is stopped, to save its rows.
+BENCH_SHARE = 0.4  # Of the time, the most that the benchmark may take.
+
+TESTS = Path(__file__).parents[1] / "tests"
+ROTADJ = ["-m", "rotadj_harness"]
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # The CUDA bindings provoke API errors on purpose, and handle them.
 SANITIZER_OPTIONS = ["--error-exitcode=1", "--report-api-errors=no", "--launch-timeout=0"]
-BACKENDS = [*GPU_BACKENDS, "torch"]
+
+Steps = dict[str, list[str]]
+"""A command for each name."""
 
 
-def main(folder: Path) -> int:
-    def step(name: str, command: list[str], seconds: float) -> int:
+class Scale(NamedTuple):
+    python: list[str]
+    bench: list[str]
+    check: list[str]
+    dtypes: tuple[str, ...]
+    minutes: float
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return "emulate" in self.python
+
+
+REAL = Scale(
+    [sys.executable], ["--shape=100x512x512", "--shape=2048x2048", "--budget=1"], [], DTYPES, 8
+)
+REHEARSAL = Scale(
+    [sys.executable, *ROTADJ, "emulate"],
+    ["--shape=3x24x40", "--budget=0.01"],
+    ["--quick"],
+    ("float32", "complex64"),
+    30,
+)
+
+
+class Runner:
+    """Each step has a process group of its own, so that none of its children outlives it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.statuses: list[int] = []
+        self.interrupted = threading.Event()
+        self._folder = folder
+
+    def run(self, steps: Steps, deadline: float) -> None:
+        """In their order, with a core for each."""
+        with ThreadPoolExecutor(rotadj.get_num_threads()) as pool:
+            self.statuses += pool.map(lambda name: self._step(name, steps[name], deadline), steps)
+
+    def _step(self, name: str, command: list[str], deadline: float) -> int:
         started = time.monotonic()
-        with (folder / f"{name}.log").open("w") as log:
+        if self.interrupted.is_set() or started > deadline:
+            print(f"{name}: not started", flush=True)
+            return FAILED
+        with (self._folder / f"{name}.log").open("w") as log:
             process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-            try:
-                status = process.wait(seconds)
-            except subprocess.TimeoutExpired:
-                os.killpg(
-                    process.pid, signal.SIGKILL
-                )  # A child must not run on into the benchmark.
-                status = 1
-                print(f"stopped after {seconds} s", file=log)
-        print(f"{name}: exit {status} after {time.monotonic() - started:.0f} s", flush=True)
-        return status
+        while process.poll() is None and time.monotonic() < deadline:
+            if self.interrupted.wait(0.05):
+                break
+        status = process.returncode
+        _stop(process)
+        ending = "stopped" if status is None else f"exit {status}"
+        print(f"{name}: {ending} after {time.monotonic() - started:.0f} s", flush=True)
+        return status if status in (OK, WRONG_CALL) else FAILED
 
-    if all(reasons := [rotadj.backends()[name].reason for name in GPU_BACKENDS]):
-        print(*reasons, sep="\n", file=sys.stderr)
-        return 2
-    run_folder(folder)
-    steps = {"doctor": [*ROTADJ, "doctor"], "tests": [*PYTEST, "tests/test_on_a_gpu.py"]}
-    steps["upstream"] = [*PYTEST, "tests/test_upstream_failures.py", "-k", "cuda or cupy"]
-    for name in BACKENDS:
-        steps[f"check-{name}"] = [
-            *ROTADJ,
-            "check",
-            name,
-            "--no-emulation",
-            f"--out={folder / name}",
-        ]
-    if sanitizer := shutil.which("compute-sanitizer"):
-        laws = "tests/test_laws.py", "-k"
-        for name in ("numba-cuda", "cupy"):  # Each name selects its atomic sibling too.
-            chosen = f"{name} and (atomics or (memory and complex and not fft))"
-            steps[f"sanitizer-{name}"] = [sanitizer, *SANITIZER_OPTIONS, *PYTEST, *laws, chosen]
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    for request in (signal.SIGINT, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, request)
+            process.wait(GRACE_SECONDS)
+
+
+def tests(scale: Scale) -> Steps:
+    return {
+        "tests": [*scale.python, *PYTEST, str(TESTS / "test_on_a_gpu.py")],
+        "upstream": [
+            *scale.python,
+            *PYTEST,
+            str(TESTS / "test_upstream_failures.py"),
+            "-k",
+            "cuda or cupy",
+        ],
+        "doctor": [*scale.python, *ROTADJ, "doctor"],
+    }
+
+
+def checks(scale: Scale, backends: list[str], folder: Path) -> Steps:
+    """A step for each dtype, since each has kernels of its own to compile."""
+    steps = {}
+    for backend in backends:
+        for dtype in scale.dtypes:
+            name = f"check-{backend}-{dtype}"
+            options = "--no-emulation", f"--dtype={dtype}", f"--out={folder / name}", *scale.check
+            steps[name] = [*scale.python, *ROTADJ, "check", backend, *options]
+    return steps
+
+
+def sanitizers(scale: Scale) -> Steps:
+    sanitizer = shutil.which("compute-sanitizer")
+    if scale.is_rehearsal or not sanitizer:
+        reason = "the virtual GPU has its own" if scale.is_rehearsal else "it is not on the PATH"
+        print(f"compute-sanitizer: skipped, since {reason}")
+        return {}
+    command = [sanitizer, *SANITIZER_OPTIONS, *scale.python, *PYTEST, str(TESTS / "test_laws.py")]
+    chosen = "(atomics or (memory and complex and not fft))"
+    # Each name selects its atomic sibling too.
+    return {
+        f"sanitizer-{name}": [*command, "-k", f"{name} and {chosen}"]
+        for name in ("numba-cuda", "cupy")
+    }
+
+
+def usable_backends(scale: Scale) -> list[str]:
+    """torch takes part only if it was built for CUDA."""
+    if scale.is_rehearsal:
+        reasons = [hosting.why_not_hosted(*hosting.LIBRARIES)]
     else:
-        print("compute-sanitizer: skipped, since it is not on the PATH")
+        reasons = [rotadj.backends()[name].reason for name in GPU_BACKENDS]
+    if all(reasons):
+        raise UsageError("; ".join(filter(None, reasons)))
+    # Atomic backends go last, to find the kernels that they share with their siblings compiled.
+    gpu_backends = sorted(GPU_BACKENDS, key=lambda name: name.endswith("atomic"))
+    if not scale.is_rehearsal and (reason := TORCH.why_unavailable(("cuda",))):
+        print(f"torch: skipped, since {reason}")
+        return gpu_backends
+    return [*gpu_backends, "torch"]
 
-    with Table[CheckRow](folder, CheckRow) as table:
-        with ThreadPoolExecutor(len(steps)) as pool:  # Nothing here is timed, so all run at once.
-            statuses = list(pool.map(lambda name: step(name, steps[name], CHECK_SECONDS), steps))
-        for name in BACKENDS:
+
+def gather(folder: Path, names: list[str], table: Table[CheckRow]) -> None:
+    """Also the rows that a step had finished when it was stopped."""
+    for name in names:
+        if (folder / name / CheckRow.FILE).exists():
             try:
-                table.add(*read_table(folder / name, CheckRow))
+                rows = read_table(folder / name, CheckRow)
             except UsageError as error:
-                print(error, file=sys.stderr)
-    cases = ["--shape=100x512x512", "--shape=2048x2048", "--device=cuda", "--budget=1"]
-    statuses.append(
-        step("bench", [*ROTADJ, "bench", *BACKENDS, *cases, f"--out={folder}"], BENCH_SECONDS)
-    )
-    print((folder / "bench.log").read_text(), f"The report is {write_page(folder)}", sep="\n")
-    return 1 if 1 in statuses else 2 * any(statuses)
+                complain(error)
+            else:
+                table.add(*(_filed_under(name, row) for row in rows))
+
+
+def _filed_under(name: str, row: CheckRow) -> CheckRow:
+    """A failure names files, which are in its step's folder."""
+    return replace(row, detail=f"{row.detail}, in {name}/") if row.status in FAILURES else row
+
+
+def main(folder: Path, scale: Scale) -> int:
+    backends, started = usable_backends(scale), time.monotonic()
+    runner, seconds = Runner(run_folder(folder)), 60 * scale.minutes
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: runner.interrupted.set())
+    bench = [
+        *scale.python,
+        *ROTADJ,
+        "bench",
+        *backends,
+        "--device=cuda",
+        *scale.bench,
+        f"--out={folder}",
+    ]
+    laws = checks(scale, backends, folder)
+    with Table[CheckRow](folder, CheckRow) as table:
+        runner.run({"bench": bench}, started + BENCH_SHARE * seconds)  # It must run alone.
+        runner.run(tests(scale) | laws | sanitizers(scale), started + seconds)
+        gather(folder, list(laws), table)
+    if (folder / "bench.log").exists():
+        print((folder / "bench.log").read_text())
+    try:
+        print(f"The report is {write_page(folder)}")
+    except UsageError as error:  # No step finished a row.
+        complain(error)
+    if runner.interrupted.is_set():
+        return INTERRUPTED
+    return exit_status(FAILED in runner.statuses, WRONG_CALL in runner.statuses)
 
 
 if __name__ == "__main__":
-    raise SystemExit(main(Path(sys.argv[1])))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rehearsal", action="store_true")
+    parser.add_argument("--minutes", type=float, help="the time limit for all steps together")
+    options = parser.parse_args()
+    chosen = REHEARSAL if options.rehearsal else REAL
+    try:
+        sys.exit(main(options.folder, chosen._replace(minutes=options.minutes or chosen.minutes)))
+    except UsageError as error:
+        complain(error)
+        sys.exit(WRONG_CALL)

@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import pytest
+from rotadj_harness._gpu import compilation
+from rotadj_harness._gpu.emulation import GPU_BACKENDS, emulate, relaunched
+from rotadj_harness._gpu.host_build import HostError, HostProgram
 
 from rotadj import Geometry, _registry, rotate, rotate_adjoint
 from rotadj._backends.cuda import launch, with_cupy
 from rotadj._backends.cuda.launch import Kernel, all_kernels
-from rotadj_harness._gpu import compilation
-from rotadj_harness._gpu.emulation import GPU_BACKENDS, emulate, relaunched
-from rotadj_harness._gpu.host_build import HostError, HostProgram
 from rotadj_harness._laws.subject import Subject
 from rotadj_harness._laws.trial import LAWS, try_law
 

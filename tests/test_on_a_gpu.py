@@ -1,30 +1,38 @@
-"""What only a real GPU can show. `make gpu` runs these."""
+"""What needs a CUDA device. `make gpu` runs these, and `make gpu-rehearsal` on the virtual one."""
 
 import numpy as np
 import pytest
 
 import rotadj
 from rotadj import rotate, rotate_adjoint
-from rotadj_harness._gpu.emulation import GPU_BACKENDS
+from rotadj._arrays import CUPY, TORCH
+from rotadj_harness._targets import GPU_BACKENDS
+from rotadj_harness._virtual_gpu import hosting
 
-torch = pytest.importorskip("torch", reason="torch is not installed")
-cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+NO_CUPY, NO_TORCH = CUPY.why_unavailable(), TORCH.why_unavailable(("cuda",))
+needs_torch = pytest.mark.skipif(bool(NO_TORCH), reason=str(NO_TORCH))
 pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU"),
-    pytest.mark.parametrize("name", [*GPU_BACKENDS, "torch"]),
+    pytest.mark.skipif(bool(NO_CUPY), reason=str(NO_CUPY)),
+    pytest.mark.parametrize("name", [*GPU_BACKENDS, pytest.param("torch", marks=needs_torch)]),
 ]
+cupy, torch = (None if reason else kind.xp for reason, kind in ((NO_CUPY, CUPY), (NO_TORCH, TORCH)))
+each_kind = pytest.mark.parametrize(
+    "kind", [pytest.param(CUPY, id="cupy"), pytest.param(TORCH, id="torch", marks=needs_torch)]
+)
 
 
+@each_kind
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic", "fft"])
-def test_each_kind_comes_back_as_it_went(noise, name, method):
+def test_each_kind_comes_back_as_it_went(noise, name, method, kind):
     x, options = noise(3, 40, 50, dtype="complex64"), {"angle": [0.3, 2, -1], "method": method}
     for function in (rotate, rotate_adjoint):
-        for given in (x, cupy.asarray(x), torch.from_numpy(x).cuda()):
+        for given in (x, kind.adopt(x, "cuda:0")):
             got = function(given, **options, backend=name)
             assert (type(got), got.device) == (type(given), given.device)
             np.testing.assert_allclose(np.array(got.tolist()), function(x, **options), atol=2e-5)
 
 
+@needs_torch
 def test_it_queues_on_the_current_stream_without_waiting(noise, name):
     values = noise(4, 64, 64, dtype="float32")
     source, angle = torch.from_numpy(values).cuda(), torch.tensor(0.5, device="cuda")
@@ -40,6 +48,7 @@ def test_it_queues_on_the_current_stream_without_waiting(noise, name):
     np.testing.assert_allclose(out.cpu(), rotate(values, 0.5), atol=1e-5)
 
 
+@needs_torch
 def test_gradients(noise, name):
     leaves = [
         torch.tensor(v, device="cuda", requires_grad=True)
@@ -50,16 +59,33 @@ def test_gradients(noise, name):
     )
 
 
-def test_a_nan_angle_gives_nan(name):
-    x, angle = torch.ones(8, 8, device="cuda"), torch.tensor(np.nan, device="cuda")
-    assert rotate(x, angle, backend=name).isnan().all()
+@needs_torch
+def test_a_gradient_of_zeros_that_has_no_memory(name):
+    w = torch.ones(5, 6, device="cuda", requires_grad=True)
+    angle = torch.tensor(0.3, device="cuda", requires_grad=True)
+    torch.sgn(rotate(w, angle, backend=name)).sum().backward()
+    assert w.grad.is_cuda
+    assert (w.grad.tolist(), angle.grad.item()) == ([[0.0] * 6] * 5, 0.0)
 
 
-def test_offsets_past_2_to_the_31(name):
-    if torch.cuda.mem_get_info()[0] < 20 * 2**30:
+@each_kind
+def test_a_nan_angle_gives_nan(name, kind):
+    x, angle = kind.full((8, 8), 1, "float32", "cuda:0"), kind.full((), np.nan, "float32", "cuda:0")
+    assert np.isnan(kind.to_numpy(rotate(x, angle, backend=name))).all()
+
+
+def test_offsets_past_2_to_the_31(noise, monkeypatch, name):
+    if cupy.cuda.Device().mem_info[0] < 20 * 2**30:
         pytest.skip("it needs 20 GiB of free GPU memory")
-    x = torch.zeros(2**11 + 1, 1024, 1024, device="cuda")
-    x[-1].normal_()
-    torch.testing.assert_close(
-        rotate(x, 0.5, backend=name)[-1].cpu(), rotadj.rotate(x[-1].cpu(), 0.5)
-    )
+    count, last = 2**11 + 8, noise(8, 1024, 1024, dtype="float32")
+    if gpu := hosting.active():
+        if name == "torch":
+            pytest.skip("2^31 pixels need torch's own CUDA kernels")
+        # Only the blocks of the last eight images are run, and only their memory is touched.
+        monkeypatch.setattr(gpu, "options", gpu.options._replace(last_blocks=1024 * 1024 // 256))
+    x = cupy.empty((count, 1024, 1024), "float32")
+    x[-8:].set(last)
+    got = rotate(x, 0.5, backend=name)[-8:].get()
+    del x
+    cupy.get_default_memory_pool().free_all_blocks()
+    np.testing.assert_allclose(got, rotadj.rotate(last, 0.5), atol=1e-5, rtol=1.3e-6)

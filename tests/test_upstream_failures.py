@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from rotadj import _registry, rotate, rotate_adjoint
+from rotadj import rotate, rotate_adjoint
 from rotadj_harness import _doctor, check_gradient, check_operator
-from rotadj_harness._gpu.emulation import emulate
+from rotadj_harness._check.in_pytest import verdict_of
 from rotadj_harness._laws.cases import Case
 from rotadj_harness._laws.subject import Subject
 from rotadj_harness._laws.trial import LAWS, judge
 from rotadj_harness._laws.verdicts import Violation
 from rotadj_harness._selftest.plain import Plain
+from rotadj_harness._targets import locate
 
 DEVICES = [
     "cpu",
@@ -50,11 +51,8 @@ def test_numba_8309_complex_atomics(name):
             np.add.at(out.real, index, values.real)
 
     case = Case((1, 1, 256 * 64), ((0.0, 0.0, 0.0),), dtype="complex128")
-    if _registry.why_unavailable(name):
-        subject = Subject(emulate(name), emulated=True)
-    else:
-        subject = Subject(_registry.get(name), "cpu" if "cpu" in name else "cuda:0")
-    assert judge(subject, LAWS["atomics"], case).error == 0
+    (target,) = locate(name)
+    assert verdict_of(target, ("atomics", "", "complex128"), seed=0) == ("pass", "")
     with pytest.raises(Violation, match="16384 additions"):
         judge(Subject(RealLaneOnly()), LAWS["atomics"], case)
 

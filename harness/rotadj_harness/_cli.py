@@ -12,9 +12,7 @@ from typing import Any
 import rotadj
 from rotadj._backend import DTYPES, METHOD_NAMES
 from rotadj_harness._tables.rows import BENCH_OPS
-from rotadj_harness._terminal import WRONG_CALL, UsageError, complain
-
-INTERRUPTED = 130
+from rotadj_harness._terminal import INTERRUPTED, WRONG_CALL, UsageError, complain
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,8 +39,7 @@ def _run(options: argparse.Namespace) -> int:
         case "check":
             from rotadj_harness._check.command import check
 
-            emulates = not options.no_emulation
-            return check(options.backends, options.seed, options.timeout, emulates, options.out)
+            return check(options)
         case "bench":
             from rotadj_harness._bench.command import bench
 
@@ -89,12 +86,15 @@ def parser() -> argparse.ArgumentParser:
         add("--out", type=Path, metavar="DIR", help="default: results/runs/<time>")
     for add in (check, selftest):
         add("--seed", type=_seed, default=0, metavar="N", help="the same seed repeats a run (0)")
-    check("--no-emulation", action="store_true", help="do not run GPU kernels on the CPU")
+    check("--no-emulation", action="store_true", help="do not use the virtual GPU")
+    check("--quick", action="store_true", help="try only a few small cases")
 
     repeated: dict[str, Any] = {"action": "append", "default": []}
     bench("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
-    bench("--dtype", choices=DTYPES, **repeated)
-    bench("--method", choices=METHOD_NAMES, **repeated)
+    for add in (check, bench):
+        add("--dtype", choices=DTYPES, **repeated)
+        add("--method", choices=METHOD_NAMES, **repeated)
+    check("--law", help="default: all", **repeated)
     bench("--op", choices=BENCH_OPS, **repeated)
     bench("--input", type=Path, metavar="FILE", help=".npy, PNG or TIFF", **repeated)
     bench("--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **repeated)

@@ -11,14 +11,14 @@ import numpy as np
 from rotadj._arrays import NEEDS_CUDA
 from rotadj._backends.cuda.launch import Kernel
 from rotadj._workarounds import import_numba_cuda
-from rotadj_harness import _machine
-from rotadj_harness._gpu import compilation
-from rotadj_harness._targets import EMULATED, survey
+from rotadj_harness import _machine, _toolchains
+from rotadj_harness._tables.rows import EMULATED
+from rotadj_harness._targets import survey
 from rotadj_harness._terminal import exit_status, one_line, table
 from rotadj_harness._workers import Link, Worker, WorkerError
 
 TIMEOUT = 120.0
-ARCHITECTURE = compilation.ARCHITECTURES[0]
+ARCHITECTURE = _toolchains.ARCHITECTURES[0]
 cuda: Any = None  # `numba.cuda`, once it is needed.
 
 
@@ -29,7 +29,7 @@ def doctor() -> int:
     print(table(("fact", "value"), rows), end="\n\n")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        states = {EMULATED: "has no GPU here; `rotadj check` runs it emulated on the CPU"}
+        states = {EMULATED: "has no GPU here; `rotadj check` runs it emulated, on the virtual GPU"}
         targets = survey([], folder, TIMEOUT, emulates=True).targets
         rows = [(t.name, t.reason or states.get(t.device, f"runs on {t.device}")) for t in targets]
         print(table(("backend", "state"), rows), end="\n\n")
@@ -48,12 +48,12 @@ def numba_verdict(kernel: Callable[..., None] = add_to_parts) -> str:
     cuda = import_numba_cuda()
     arguments = np.zeros(1, np.complex128), 1j
     hint = "atomic adds on .real and .imag, as in numba issue 8309; try another numba-cuda"
-    return _verdict(lambda: compilation.compile_with_numba(kernel, arguments, ARCHITECTURE), hint)
+    return _verdict(lambda: _toolchains.compile_with_numba(kernel, arguments, ARCHITECTURE), hint)
 
 
 def _verdict(compile_kernel: Callable[[], str], hint: str) -> str:
     try:
-        atomics = compilation.atomics_in(compile_kernel())
+        atomics = _toolchains.atomics_in(compile_kernel())
     except Exception as error:
         return f"BROKEN: it cannot compile {hint} ({one_line(error)})"
     if atomics != {"add.f64"}:
@@ -81,5 +81,5 @@ class _Probes:
                 return numba_verdict()
             kernel = Kernel("add_at", "complex128")
             return _verdict(
-                lambda: compilation.cupy_ptx(kernel, ARCHITECTURE), "atomic adds with NVRTC"
+                lambda: _toolchains.cupy_ptx(kernel, ARCHITECTURE), "atomic adds with NVRTC"
             )

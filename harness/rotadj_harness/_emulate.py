@@ -20,13 +20,13 @@ def emulate(options: argparse.Namespace) -> int:
     try:
         gpu = hosting.install([name for name in hosting.LIBRARIES if name not in options.without])
     except NotEmulatedError as error:
-        raise UsageError(_refusal(error)) from error
+        raise UsageError(str(error)) from error
     gpu.listener = findings.show
     gpu.options = gpu.options._replace(sanitizes=not options.no_sanitizer)
     if options.trace:
         gpu.streams.listener = complain
     failure = _run(options.script, options.arguments, options.module)
-    if refusal := _refusal_behind(failure) or (failure and gpu.suspicion):
+    if failure and (refusal := _refusal_behind(failure) or gpu.suspicion):
         gpu.report(refusal)
     # What is left are the findings that nobody, such as a test, has taken to judge them itself.
     hazards = {findings.key(each) for each in gpu.findings if isinstance(each, Hazard)}
@@ -50,11 +50,7 @@ class _Findings:
         if self.key(finding) not in self._shown:
             self._shown.add(self.key(finding))
             sys.stdout.flush()
-            complain(finding if isinstance(finding, Hazard) else _refusal(finding))
-
-
-def _refusal(error: NotEmulatedError) -> str:
-    return f"cannot emulate {error}"
+            complain(finding)
 
 
 def _run(script: str, arguments: list[str], is_module: bool) -> BaseException | None:
@@ -83,6 +79,6 @@ def _from_the_script(frames: TracebackType | None) -> TracebackType | None:
 
 
 def _refusal_behind(error: BaseException | None) -> NotEmulatedError | None:
-    while error and not isinstance(error, NotEmulatedError):
-        error = error.__cause__ or error.__context__
-    return error or None
+    if error is None or isinstance(error, NotEmulatedError):
+        return error
+    return _refusal_behind(error.__cause__ or error.__context__)

@@ -1,9 +1,11 @@
 """The facts about a machine that a timing depends on."""
 
 import contextlib
+import ctypes
 import platform
 import re
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,8 +22,8 @@ ALIASES = {"cupy": ("-cuda12x", "-cuda13x"), "opencv-python": ("-headless",)}
 
 
 def describe() -> dict[str, Any]:
-    query = "--query-gpu=name,driver_version", "--format=csv,noheader"
-    gpu, _, driver = _output("nvidia-smi", *query).partition("\n")[0].partition(", ")
+    query = "--query-gpu=driver_version", "--format=csv,noheader"
+    gpu, driver = _gpu(), _output("nvidia-smi", *query).partition("\n")[0]
     cpu, cores = _cpu(), rotadj.get_num_threads()
     return {
         "machine": re.sub(r"[^a-z0-9]+", "-", f"{cpu} {cores} cores {gpu}".lower()).strip("-"),
@@ -46,6 +48,16 @@ def _cpu() -> str:
         found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         name = re.sub(r"\((R|TM)\)", "", found[1]) if found else name
     return f"{name} ({get_host_cpu_name()})"
+
+
+def _gpu() -> str:
+    """The name of CUDA's first device. nvidia-smi has another order, and lists hidden ones too."""
+    name, device = ctypes.create_string_buffer(256), ctypes.c_int()
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        if not (driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0)):
+            driver.cuDeviceGetName(name, len(name), device)
+    return name.value.decode()
 
 
 def _commit() -> str:

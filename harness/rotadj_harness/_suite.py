@@ -12,22 +12,20 @@ def law_tests(*backends: str, seed: int = 0, dtypes: Sequence[str] = DTYPES) -> 
 
         test_laws = rotadj_harness.law_tests("my-kernel")
 
-    A backend that cannot run is skipped with the reason; built-in GPU backends are emulated.
+    A backend that cannot run is skipped with the reason; where there is no GPU, the built-in GPU
+    backends run on the virtual one.
     """
     import pytest
 
     from rotadj import _registry
-    from rotadj_harness._check.diagnosis import likely_cause
-    from rotadj_harness._check.evidence import sentence
-    from rotadj_harness._check.examiner import steps_for, subject_of
-    from rotadj_harness._laws.trial import LAWS, try_law
-    from rotadj_harness._laws.verdicts import Violation
+    from rotadj_harness._check.examiner import Scope, steps_for
+    from rotadj_harness._check.in_pytest import verdict_of
     from rotadj_harness._targets import Target, locate
 
     def parameters(target: Target) -> list[Any]:
         if target.status:
             return [pytest.param(target, ("", "", ""), id=target.name)]
-        steps = [step for step in steps_for(_registry.build(target.name)) if step[2] in dtypes]
+        steps = steps_for(_registry.build(target.name), Scope(dtypes=dtypes)) if dtypes else []
         names = ("-".join(filter(None, (target.name, target.label, *step))) for step in steps)
         return [
             pytest.param(target, step, id=name) for step, name in zip(steps, names, strict=True)
@@ -39,19 +37,11 @@ def law_tests(*backends: str, seed: int = 0, dtypes: Sequence[str] = DTYPES) -> 
     def test_laws(target: Target, step: tuple[str, str, str]) -> None:
         if target.status:
             pytest.skip(target.reason)
-        subject = subject_of(target)
-        outcome = try_law(subject, LAWS[step[0]], *step[1:], seed)
-        if isinstance(outcome.problem, Violation) and outcome.case:
-            claim, case = outcome.problem.comparison, outcome.case
-            message = sentence(claim, case, likely_cause(subject, case, claim))
-            _, error, bound = claim.worst()
-            pytest.fail(f"{message}; error {error:.2e}, bound {bound:.2e}", pytrace=False)
-        if outcome.problem:
-            raise AssertionError(
-                f"the backend raised on {outcome.case}"
-            ) from outcome.problem.__cause__
-        if outcome.skipped:
-            pytest.skip(outcome.skipped)
+        status, message = verdict_of(target, step, seed)
+        if status == "fail":
+            pytest.fail(message, pytrace=False)
+        if status == "skip":
+            pytest.skip(message)
 
     return test_laws
 

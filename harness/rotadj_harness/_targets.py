@@ -9,12 +9,13 @@ from pathlib import Path
 
 from rotadj import Backend, _registry
 from rotadj._arrays import KINDS, device_type
-from rotadj_harness._gpu.emulation import GPU_BACKENDS, emulate, why_not_emulated
+from rotadj_harness._tables.rows import EMULATED
 from rotadj_harness._terminal import UsageError, complain, one_line
+from rotadj_harness._virtual_gpu import hosting
 from rotadj_harness._workers import Link, Worker, WorkerError, file_name
 
 IMPORT_SECONDS = 30.0  # What loading a backend may take on top of the time limit.
-EMULATED = "emulated"
+GPU_BACKENDS = ("numba-cuda", "numba-cuda-atomic", "cupy", "cupy-atomic")
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,25 @@ class Target:
         """The `device` column."""
         return device_type(self.device)
 
+    @property
+    def home(self) -> str:
+        """The device as the array libraries know it."""
+        return "cuda:0" if self.device == EMULATED else self.device
+
+    @property
+    def is_on_a_gpu(self) -> bool:
+        return device_type(self.home) == "cuda"
+
     def log(self, folder: Path, command: str) -> Path:
         return folder / "logs" / f"{file_name(command, self.name, self.label)}.log"
 
     def load(self) -> Backend:
+        """If it is emulated, this process is switched over to the virtual GPU."""
+        if self.device == EMULATED:
+            hosting.install()
         if self.file and self.name not in _registry.registered():
             load_file(self.file)
-        return emulate(self.name) if self.device == EMULATED else _registry.get(self.name)
+        return _registry.get(self.name)
 
 
 @dataclass
@@ -138,16 +151,26 @@ class _Surveyor:
 
 def locate(name: str, file: Path | None = None, emulates: bool = True) -> list[Target]:
     try:
-        return [Target(name, device, file) for device in devices_of(_registry.get(name))]
+        devices = devices_of(_registry.get(name))
+        is_virtual = {device: device != "cpu" and bool(hosting.active()) for device in devices}
+        return [Target(name, EMULATED if is_virtual[each] else each, file) for each in devices]
     except _registry.BackendUnavailableError as error:
         if file and error.__cause__ and not isinstance(error.__cause__, ImportError | TypeError):
             raise error.__cause__ from None
         reason = str(error)
     if name not in GPU_BACKENDS:
         return [Target(name, "cpu", file, "skip", reason)]
-    obstacle = why_not_emulated(name) if emulates else "emulation is off"
+    obstacle = _why_not_emulated(name) if emulates else "emulation is off"
     return [
         Target(name, "cuda", file, "skip", f"{reason} ({obstacle})")
         if obstacle
         else Target(name, EMULATED)
     ]
+
+
+def _why_not_emulated(name: str) -> str | None:
+    if name.startswith("cupy"):
+        return hosting.why_not_hosted("cupy")
+    # Its arrays are CuPy's, or else torch's.
+    reason = hosting.why_not_hosted("numba-cuda", "cupy")
+    return reason and hosting.why_not_hosted("numba-cuda", "torch") and reason

@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 from rotadj_harness._terminal import UsageError, one_line
+from rotadj_harness._virtual_gpu import hosting
 
 POLL_SECONDS = 0.1
 
@@ -59,7 +60,7 @@ class Worker:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         self._pipe, theirs = context.Pipe()
         self._deadline = context.RawValue("d", math.inf)
-        arguments = factory, theirs, self._deadline, timeout, log.absolute()
+        arguments = factory, theirs, self._deadline, timeout, log.absolute(), hosting.hosted
         self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
         theirs.close()
@@ -129,7 +130,12 @@ def _cause_of_death(code: int | None) -> str:
 
 
 def _serve(
-    factory: Callable[[Link], Any], pipe: Any, deadline: Any, timeout: float, log: Path
+    factory: Callable[[Link], Any],
+    pipe: Any,
+    deadline: Any,
+    timeout: float,
+    log: Path,
+    hosted: list[str],
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     with log.open("ab") as file:
@@ -139,6 +145,8 @@ def _serve(
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    if hosted:  # The worker sees the GPU that its parent sees.
+        hosting.install(hosted)
     served = factory(Link(pipe, deadline, timeout))
     while True:
         method, arguments = pipe.recv()

@@ -52,10 +52,10 @@ class Clock:
 
 
 class CudaClock(Clock):
-    def __init__(self, kind: Kind, device: str) -> None:
+    def __init__(self, kind: Kind, device: str, flush_bytes: int = FLUSH_BYTES) -> None:
         self._cuda, self._is_torch, self._xp = kind.xp.cuda, kind.name == "torch", kind.xp
         self._flushes = 8
-        self._flush = kind.empty((FLUSH_BYTES,), "uint8", device)
+        self._flush = kind.empty((flush_bytes,), "uint8", device)
 
     def time(self, call: Callable[[], Any], look: Callable[[Any], Any]) -> tuple[Timing, Any]:
         """By events, with L2 flushed. A second call gives the wall time, to a device-wide wait."""

@@ -17,9 +17,10 @@ from rotadj_harness._bench.cases import Workload
 from rotadj_harness._bench.clocks import Clock, CudaClock, Timing
 from rotadj_harness._bench.contenders import PEERS, Result, lanes, through_rotadj, why_unfit
 from rotadj_harness._laws import oracle
-from rotadj_harness._laws.subject import COMPILE_SECONDS
-from rotadj_harness._tables.rows import COPY, TIMED
+from rotadj_harness._laws.subject import COMPILE_SECONDS, HazardSeen, raise_findings
+from rotadj_harness._tables.rows import COPY, EMULATED, TIMED
 from rotadj_harness._targets import IMPORT_SECONDS, Target
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 from rotadj_harness._workers import Link
 
 PROBES = 64
@@ -47,8 +48,8 @@ class Entrant:
         with self._link.watch(IMPORT_SECONDS):
             backend = None if is_peer else target.load()
             reason = why_unfit(backend, workload) if backend else _why_absent(target)
-            if workload.op == "gradient" and target.name != COPY and not find_spec("torch"):
-                reason = f"the gradient needs torch; {NEEDS_TORCH}"
+            if workload.op == "gradient" and target.name != COPY:
+                reason = _why_no_gradient(target) or reason
             if reason:
                 return Standing("skip", reason)
             kind = _kind_for(target, backend, workload)
@@ -85,12 +86,10 @@ class _Bout:
             answer,
         )
         self._grace = COMPILE_SECONDS * (backend is None or target.name in BUILT_IN)
-        self._clock = CudaClock(kind, target.device) if target.label == "cuda" else Clock()
+        self._clock = _clock_for(target, kind)
         values = answer.load("x")
-        self._base = (
-            values if target.device == "cpu" else kind.adopt(np.array(values), target.device)
-        )
-        self._x = kind.adopt(np.array(values), target.device)
+        self._base = values if target.device == "cpu" else kind.adopt(np.array(values), target.home)
+        self._x = kind.adopt(np.array(values), target.home)
         with link.watch(self._grace):
             if backend:
                 self._runner = through_rotadj(target.name, self._x, answer.workload)
@@ -104,7 +103,7 @@ class _Bout:
         self._first_call = max(timing)  # On a GPU, the wall time is that of a second call.
         images = self._result.images
         self._probes = tuple(
-            kind.adopt(np.random.default_rng().integers(n, size=PROBES), target.device)
+            kind.adopt(np.random.default_rng().integers(n, size=PROBES), target.home)
             for n in images.shape[:3]
         )
         self._unit = kind.to_numpy(images[self._probes]) / self._factor
@@ -162,6 +161,10 @@ class _Bout:
             return self._clock.time(self._runner.call, look)
 
     def _checked(self) -> Standing:
+        try:
+            raise_findings()
+        except (HazardSeen, NotEmulatedError) as finding:
+            return Standing("fail" if isinstance(finding, HazardSeen) else "skip", str(finding))
         got, by_angle = self._kind.to_numpy(self._result.images), self._result.by_angle
         by_angle = by_angle if by_angle is None else self._kind.to_numpy(by_angle)
         if self._target.name == COPY and not self._backend:
@@ -175,6 +178,19 @@ class _Bout:
         )
 
 
+def _clock_for(target: Target, kind: Kind) -> Clock:
+    if target.device == EMULATED:  # Its times are dropped, so there is no cache worth flushing.
+        return CudaClock(kind, target.home, flush_bytes=256)
+    return CudaClock(kind, target.home) if target.is_on_a_gpu else Clock()
+
+
+def _why_no_gradient(target: Target) -> str | None:
+    if not find_spec("torch"):
+        return f"the gradient needs torch; {NEEDS_TORCH}"
+    reason = TORCH.why_unavailable(("cuda",)) if target.is_on_a_gpu else None
+    return reason and f"the gradient needs torch on the GPU, but {reason}"
+
+
 def _why_absent(target: Target) -> str | None:
     peer = PEERS[target.name]
     try:
@@ -182,7 +198,7 @@ def _why_absent(target: Target) -> str | None:
     except ImportError:
         extra = "cuda13" if peer.package == "cupy" else "peers"
         return f"{peer.package} is not installed; {INSTALL.format(extra, extra)}"
-    if target.label == "cuda" and target.name != COPY:
+    if target.is_on_a_gpu and target.name != COPY:
         return KINDS[peer.arrays].why_unavailable(("cuda",))
     return None
 

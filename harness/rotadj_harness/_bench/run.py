@@ -19,7 +19,7 @@ from rotadj_harness._bench.clocks import Timing
 from rotadj_harness._bench.contenders import PEERS
 from rotadj_harness._bench.entrant import Entrant, Standing
 from rotadj_harness._bench.sampler import estimate, interleave
-from rotadj_harness._tables.rows import COPY, TIMED, BenchRow
+from rotadj_harness._tables.rows import COPY, EMULATED, TIMED, BenchRow
 from rotadj_harness._tables.writing import Table, run_folder, write_atomically
 from rotadj_harness._targets import Target, survey
 from rotadj_harness._terminal import UsageError
@@ -94,12 +94,12 @@ class Run(ExitStack):
         options = self.options
         found = survey(options.backends, self.folder, options.timeout, emulates=False)
         targets = [t for t in found.targets if options.backends or t.name != "reference"]
-        targets = [t for t in targets if t.label in (options.device or [t.label])]
+        targets = [t for t in targets if not options.device or _kind_of(t) in options.device]
         if taken := [target.name for target in targets if target.name.lower() in PEERS]:
             raise UsageError(
                 f"the name {taken[0]!r} belongs to a peer; register the backend under another"
             )
-        devices = {target.label: target.device for target in targets if not target.status}
+        devices = {_kind_of(target): target.device for target in targets if not target.status}
         peers = [
             Contender(Target(name, device), is_peer=True)
             for label, device in devices.items()
@@ -141,7 +141,7 @@ class Run(ExitStack):
             | {"status": status, "error": error, "detail": detail}
         )
         row = BenchRow(machine, target.name, target.label, **facts)
-        if status not in TIMED:
+        if status not in TIMED or target.device == EMULATED:
             return row
         median, low, high = estimate([timing.seconds for timing in timings])
         return replace(
@@ -155,6 +155,10 @@ class Run(ExitStack):
             pixels_per_s=_figures(math.prod(workload.shape) / median),
             peak_extra_bytes=peak,
         )
+
+
+def _kind_of(target: Target) -> str:
+    return "cuda" if target.is_on_a_gpu else target.label
 
 
 def _with_ratios(row: BenchRow, case: list[BenchRow]) -> BenchRow:

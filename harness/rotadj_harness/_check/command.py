@@ -1,27 +1,33 @@
 """The parent's side of a check."""
 
+import argparse
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
 from rotadj_harness._check.evidence import write_script
-from rotadj_harness._check.examiner import Examiner, row_for, script_path
+from rotadj_harness._check.examiner import EVERYTHING, Examiner, Scope, row_for, script_path
+from rotadj_harness._laws.trial import LAWS
 from rotadj_harness._tables.rows import FAILURES, CheckRow
 from rotadj_harness._tables.writing import Table, run_folder
 from rotadj_harness._targets import Target, survey
-from rotadj_harness._terminal import complain, exit_status, say
+from rotadj_harness._terminal import UsageError, complain, exit_status, say
+from rotadj_harness._virtual_gpu.errors import CANNOT_EMULATE
 from rotadj_harness._workers import Worker, WorkerError
 
 
-def check(specs: Sequence[str], seed: int, timeout: float, emulates: bool, out: Path | None) -> int:
-    folder = run_folder(out)
+def check(options: argparse.Namespace) -> int:
+    if unknown := [name for name in options.law if name not in LAWS]:
+        raise UsageError(f"no law is called {unknown[0]!r}; there are {', '.join(LAWS)}")
+    scope = Scope(options.law, options.method, options.dtype, options.quick)
+    folder, seed, timeout = run_folder(options.out), options.seed, options.timeout
     with Table[CheckRow](folder, CheckRow) as table:
-        found = survey(specs, folder, timeout, emulates)
+        found = survey(options.backends, folder, timeout, emulates=not options.no_emulation)
         for target in found.targets:
             say(f"{target.name} ({target.label}), seed {seed}")
             shown = len(table.rows)
-            for rows in by_law(examine(target, folder, seed, timeout), table):
+            for rows in by_law(examine(target, folder, seed, timeout, scope), table):
                 _show(rows)
             say(f"  {_tally(table.rows[shown:])}")
     statuses = {row.status for row in table.rows}
@@ -29,11 +35,13 @@ def check(specs: Sequence[str], seed: int, timeout: float, emulates: bool, out: 
         say(f"{_tally(table.rows)} in all; the table is {table.path}")
     if statuses <= {"skip"}:
         complain("nothing ran")
-    return exit_status(bool(statuses & set(FAILURES)), found.wrong or statuses <= {"skip"})
+    is_incomplete = any(row.detail.startswith(CANNOT_EMULATE) for row in table.rows)
+    is_wrong = found.wrong or is_incomplete or statuses <= {"skip"}
+    return exit_status(bool(statuses & set(FAILURES)), is_wrong)
 
 
 def examine(
-    target: Target, folder: Path, seed: int, timeout: float
+    target: Target, folder: Path, seed: int, timeout: float, scope: Scope = EVERYTHING
 ) -> Generator[CheckRow, None, None]:
     """After a worker dies, the rest is skipped: each further try might cost another time-out."""
     if target.status:
@@ -42,7 +50,7 @@ def examine(
     log = target.log(Path(), "check")
     with Worker(Examiner, folder / log, timeout) as worker:
         try:
-            steps = worker.call("start", target, folder, seed)
+            steps = worker.call("start", target, folder, seed, scope)
         except WorkerError as error:
             yield row_for(target, ("load", "", ""), seed, error.status, f"{error}; see {log}")
             return

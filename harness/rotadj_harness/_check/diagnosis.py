@@ -6,14 +6,17 @@ import numpy as np
 
 from rotadj_harness._laws import oracle
 from rotadj_harness._laws.cases import Case
-from rotadj_harness._laws.subject import BackendError, Subject
+from rotadj_harness._laws.subject import BackendError, HazardSeen, Subject
 from rotadj_harness._laws.verdicts import Comparison, Violation, inner
 
 PROBE = Case((1, 11, 14), ((0.6, 4.3, 7.1),))
 """Big and lopsided enough to tell the mistakes apart, which a shrunk case is not."""
 
 
-def likely_cause(subject: Subject, case: Case, comparison: Comparison) -> str | None:
+def likely_cause(subject: Subject, case: Case, violation: Violation) -> str | None:
+    if isinstance(violation, HazardSeen):  # Its message names the cause.
+        return None
+    comparison = violation.comparison
     probe = PROBE.but(method=case.method, dtype=case.dtype)
     ops = ["forward", "adjoint"] + ["tangent"] * subject.has("tangent")
     for op in ops if case.method != "fft" or subject.built_in else ():

@@ -2,8 +2,9 @@
 
 import tempfile
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
@@ -13,8 +14,8 @@ from rotadj_harness._check.diagnosis import likely_cause
 from rotadj_harness._laws.subject import Subject, Watch
 from rotadj_harness._laws.trial import LAWS, try_law
 from rotadj_harness._laws.verdicts import Violation
-from rotadj_harness._tables.rows import CheckRow
-from rotadj_harness._targets import EMULATED, IMPORT_SECONDS, Target
+from rotadj_harness._tables.rows import EMULATED, CheckRow
+from rotadj_harness._targets import IMPORT_SECONDS, Target
 from rotadj_harness._terminal import one_line
 from rotadj_harness._workers import Link, file_name
 
@@ -22,13 +23,30 @@ Step = tuple[str, str, str]
 """Law, method, dtype."""
 
 
+class Scope(NamedTuple):
+    """Which steps a run takes. An empty list means all."""
+
+    laws: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    quick: bool = False
+
+    def includes(self, step: Step) -> bool:
+        """A law that has nothing to do with a method goes with any."""
+        choices = zip(step, (self.laws, self.methods, self.dtypes), strict=True)
+        return all(part in chosen for part, chosen in choices if part and chosen)
+
+
+EVERYTHING = Scope()
+
+
 def subject_of(target: Target, **options: Watch) -> Subject:
-    emulated = target.device == EMULATED
-    return Subject(target.load(), "cpu" if emulated else target.device, emulated, **options)
+    return Subject(target.load(), target.home, **options)
 
 
-def steps_for(backend: Backend) -> list[Step]:
-    return [(law.name, *variant) for law in LAWS.values() for variant in law.variants(backend)]
+def steps_for(backend: Backend, scope: Scope = EVERYTHING) -> list[Step]:
+    steps = [(law.name, *variant) for law in LAWS.values() for variant in law.variants(backend)]
+    return list(filter(scope.includes, steps))
 
 
 def row_for(
@@ -46,19 +64,21 @@ class Examiner:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def start(self, target: Target, folder: Path, seed: int) -> list[Step]:
+    def start(self, target: Target, folder: Path, seed: int, scope: Scope) -> list[Step]:
         """Load the backend, and list what there is to try."""
-        self._target, self._folder, self._seed = target, folder, seed
+        self._target, self._folder, self._seed, self._scope = target, folder, seed, scope
         # Or Hypothesis would leave its files in the user's folder.
         set_hypothesis_home_dir(Path(tempfile.gettempdir(), "rotadj-hypothesis"))
         with self._link.watch(IMPORT_SECONDS * (10 if target.device == EMULATED else 1)):
             self._subject = subject_of(target, watch=self._link.watch)
-        return steps_for(self._subject.backend)
+        return steps_for(self._subject.backend, scope)
 
     def examine(self, step: Step) -> CheckRow:
         target, subject, seed = self._target, self._subject, self._seed
         law, method, dtype = step
-        outcome = try_law(subject, LAWS[law], method, dtype, seed, self._link.note)
+        outcome = try_law(
+            subject, LAWS[law], method, dtype, seed, self._link.note, self._scope.quick
+        )
         case, problem, worst = outcome.case, outcome.problem, outcome.worst
         if case is None or problem is None:
             if outcome.skipped:
@@ -78,7 +98,7 @@ class Examiner:
                 return row_for(target, step, seed, "crash", detail, examples=outcome.examples)
             claim = problem.comparison
             evidence.write_picture(script.with_suffix(".png"), claim)
-            detail = evidence.sentence(claim, case, likely_cause(subject, case, claim))
+            detail = evidence.sentence(claim, case, likely_cause(subject, case, problem))
             status, detail, worst = "fail", f"{detail}; see {files} and .png", claim.worst()
         numbers = {"error": worst.error, "bound": worst.bound, "examples": outcome.examples}
         return row_for(target, step, seed, status, detail, **numbers)

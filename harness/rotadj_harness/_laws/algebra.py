@@ -14,7 +14,7 @@ from rotadj_harness._laws.subject import Subject
 from rotadj_harness._laws.verdicts import Comparison, inner, widened
 
 LARGEST_MATRIX = 48
-"""Pixels. Up to here the two matrices are compared entry by entry; emulated, up to a quarter."""
+"""Pixels. Up to here the two matrices are compared entry by entry."""
 
 SLOWEST_CALL_SECONDS = 20
 
@@ -47,7 +47,7 @@ def transposes(subject: Subject, case: Case, op: str, transpose: str) -> Claims:
     yield Comparison(f"<{op} x, y> is not <x, {transpose} y>", inner(ax, y), inner(x, aty), bound)
 
     size = math.prod(case.sides)
-    if size <= LARGEST_MATRIX // (4 if subject.emulated else 1):
+    if size <= LARGEST_MATRIX:
         basis = case.but(shape=(size, *case.sides), poses=case.poses[:1])
         unit = 0.6 + 0.8j if case.is_complex else 1
         impulses = (np.eye(size) * unit).reshape(basis.shape).astype(case.dtype)

@@ -51,7 +51,7 @@ def history(subject: Subject, case: Case) -> Claims:
     """No result depends on an earlier call: the buffers stay, and one thing changes at a time."""
     subject.buffers = {}
     try:
-        for op in operators(subject)[: 1 if subject.emulated else None]:
+        for op in operators(subject):
             for change, step in _changes(subject, case):
                 claim = agrees(subject, step, op)
                 yield claim._replace(
@@ -103,7 +103,7 @@ def atomics(subject: Subject, case: Case) -> Claims:
         real, imaginary = random.choice([-2, -1, 1, 2, 3], (2, count))
         return (real + 1j * imaginary if case.is_complex else real).astype(case.dtype)
 
-    for _ in range(1 if subject.emulated else rounds):
+    for _ in range(rounds):
         out, values = whole_numbers(cells), whole_numbers(additions)
         index = random.integers(cells, size=additions)
         got = subject.scatter_add(out, index, values)

@@ -11,7 +11,9 @@ from rotadj._arrays import KINDS
 from rotadj._backend import implements
 from rotadj._registry import BUILT_IN
 from rotadj_harness._laws.cases import Case
-from rotadj_harness._laws.verdicts import nowhere, require
+from rotadj_harness._laws.verdicts import Violation, nowhere, require
+from rotadj_harness._virtual_gpu import hosting
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 Watch = Callable[[float], AbstractContextManager[Any]]
 """Surrounds a call into a backend. It is given the seconds to allow beyond the usual."""
@@ -23,6 +25,18 @@ SENTINEL = 1.2345e-30  # Round an output. It is tiny, so that adding anything to
 
 class BackendError(Exception):
     """The backend raised. Its exception is the cause."""
+
+
+class HazardSeen(Violation):
+    """The virtual GPU's sanitizer has found a fault."""
+
+
+def raise_findings() -> None:
+    """Raise the first of what the virtual GPU has found since the last time. Hazards come first."""
+    gpu = hosting.active()
+    findings = gpu.take_findings() if gpu else []
+    for finding in sorted(findings, key=lambda each: isinstance(each, NotEmulatedError)):
+        raise finding if isinstance(finding, Exception) else HazardSeen(nowhere(str(finding), True))
 
 
 class Guarded:
@@ -56,14 +70,8 @@ class Guarded:
 class Subject:
     """`device` is where the backend's arrays live."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        device: str = "cpu",
-        emulated: bool = False,
-        watch: Watch = nullcontext,
-    ) -> None:
-        self.backend, self.device, self.emulated, self.watch = backend, device, emulated, watch
+    def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = nullcontext) -> None:
+        self.backend, self.device, self.watch = backend, device, watch
         self.kind, self.built_in = KINDS[backend.arrays], backend.name in BUILT_IN
         self.grace = 0.0
         """Extra seconds for each call, on a case that is known to be long."""
@@ -112,9 +120,13 @@ class Subject:
             with self.watch(self.grace + COMPILE_SECONDS * self.built_in):
                 result = function(*arguments, **keywords)
                 self.kind.wait(self.device)  # A GPU reports faults, and hangs, only now.
-                return result
+        except NotEmulatedError:
+            raise
         except (Exception, SystemExit) as error:
+            raise_findings()  # They say more than the library's error does.
             raise BackendError from error
+        raise_findings()
+        return result
 
     def _guarded(
         self, op: str, function: Callable[..., None], out: np.ndarray, inputs: dict[str, np.ndarray]

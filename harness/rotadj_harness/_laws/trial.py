@@ -12,11 +12,13 @@ from rotadj_harness._laws.cases import Case
 from rotadj_harness._laws.law import LAWS, Law
 from rotadj_harness._laws.subject import BackendError, Subject
 from rotadj_harness._laws.verdicts import Measure, Violation, require
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 __all__ = ["LAWS", "algebra", "conduct", "derivatives", "promises"]  # Importing them adds laws.
 
 LONGEST_SIDE = 72
 LONGEST_FFT_SIDE = 70  # The reference's dense transforms grow with the cube of the side.
+QUICK_CASES, QUICK_PIXELS = 2, 2**14
 SHRINK_STEPS, SHRINK_PIXELS = 80, 2**20
 
 
@@ -37,6 +39,7 @@ def try_law(
     dtype: str,
     seed: int,
     announce: Callable[[Case], None] = lambda _: None,
+    quick: bool = False,
 ) -> Outcome:
     outcome = Outcome(skipped=law.why_skipped(subject.backend))
     if outcome.skipped:
@@ -47,7 +50,7 @@ def try_law(
         announce(case)
         try:
             worst = judge(subject, law, case)
-        except algebra.TooSlow as reason:
+        except (algebra.TooSlow, NotEmulatedError) as reason:
             outcome.skipped = str(reason)
         except (Violation, BackendError) as problem:
             if outcome.problem is None or type(problem) is type(outcome.problem):
@@ -64,16 +67,16 @@ def try_law(
             holds(case)
 
     chosen = _inputs(subject, law, method)
+    chosen = _a_few(chosen) if quick else chosen
     for n, corner in enumerate(chosen.corners):
         example(corner.but(seed=(seed + n) % 2**16))
     if chosen.others and outcome.problem is None:
-        longest = _longest_drawn_side(subject)
-        settings = _settings(2 if subject.emulated else chosen.examples)
-        hypothesis.seed(seed)(settings(hypothesis.given(chosen.others(longest))(example)))()
+        drawn = hypothesis.given(chosen.others(LONGEST_SIDE))(example)
+        hypothesis.seed(seed)(_settings(chosen.examples)(drawn))()
     if outcome.case and outcome.case.data != "blob":
         _shrink(outcome.case, holds)
     if not outcome.examples:
-        outcome.skipped = "its cases are too large to emulate"
+        outcome.skipped = "none of its cases suits this run"
     return outcome
 
 
@@ -99,35 +102,22 @@ def _inputs(subject: Subject, law: Law, method: str) -> inputs.Inputs:
     if method == "fft" and law.against_reference and not subject.built_in:
         return inputs.BLOBS if law.name == "reference" else inputs.Inputs(inputs.BLOBS.corners[:2])
     corners, wide = law.inputs.corners, len(law.inputs.corners) > 30
-    if _is_simulated(subject) and law.methods:
-        small = [case for case in corners if 1 < case.size <= 40]
-        return (
-            inputs.Inputs(small[:: len(small) // 6 + 1], law.inputs.others)
-            if wide
-            else inputs.Inputs(small[-1:])
-        )
     if method == "fft" and wide and subject.built_in:  # They all share one fft, which has no tiles.
         return law.inputs._replace(corners=corners[::3])
     return law.inputs
 
 
-def _is_simulated(subject: Subject) -> bool:
-    """Numba's simulator runs a few thousand threads a second."""
-    return subject.emulated and subject.backend.name.startswith("numba")
-
-
-def _longest_drawn_side(subject: Subject) -> int:
-    return 4 if _is_simulated(subject) else 20 if subject.emulated else LONGEST_SIDE
+def _a_few(chosen: inputs.Inputs) -> inputs.Inputs:
+    """The largest small corner, and others evenly spread below it."""
+    small = [case for case in chosen.corners if case.size <= QUICK_PIXELS]
+    return inputs.Inputs(small[:: -max(len(small) // QUICK_CASES, 1)][:QUICK_CASES][::-1])
 
 
 def _suits(subject: Subject, law: Law, case: Case) -> bool:
-    if not law.methods:  # The simulator has time for one long case: 256 x 64 additions.
-        long_one = case.shape[1:] == (1, 256 * 64) and case.dtype == "complex128"
-        return case.shape[2] < 200 or long_one or not _is_simulated(subject)
+    if not law.methods:
+        return True
     if case.method == "fft" and case.data != "blob" and max(case.sides) > LONGEST_FFT_SIDE:
-        return not law.against_reference and max(case.sides) < 300 and not subject.emulated
-    if subject.emulated and case.size > 5000:
-        return False
+        return not law.against_reference and max(case.sides) < 300
     # Where the working precision cannot place a sample within a pixel, nothing can be judged.
     return law.promise or oracle.slack(case).max() < 0.25
 

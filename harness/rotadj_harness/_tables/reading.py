@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from rotadj._backend import DTYPES, METHOD_NAMES
-from rotadj_harness._tables.rows import BENCH_OPS, FORMAT_VERSION, STATUSES, TIMED, BenchRow
+from rotadj_harness._tables.rows import (
+    BENCH_OPS,
+    EMULATED,
+    FORMAT_VERSION,
+    STATUSES,
+    TIMED,
+    BenchRow,
+)
 from rotadj_harness._tables.writing import FORMULA
 from rotadj_harness._terminal import UsageError
 
@@ -138,7 +145,7 @@ def _check_bench(values: dict[str, Any]) -> None:
     if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)+", values["shape"]):
         raise ValueError(f"shape is {values['shape']!r}, not sizes such as 100x512x512")
     names = "ci_low_s", "median_s", "ci_high_s"
-    if values["status"] not in TIMED:
+    if values["status"] not in TIMED or values["device"] == EMULATED:
         values.update(dict.fromkeys(names))
         return
     for name in names:

@@ -9,6 +9,9 @@ TIMED = ("pass", "inexact")
 FAILURES = ("fail", "crash", "timeout")
 STATUSES = (*TIMED, *FAILURES, "skip")
 
+EMULATED = "emulated"
+"""The `device` of rows from the virtual GPU. They hold no times."""
+
 COPY = "copy"
 PEER_NAMES = ("opencv", "scipy", "grid_sample", "kornia", "scikit-image", "cupyx")
 YARDSTICKS = (COPY, *PEER_NAMES)

@@ -53,7 +53,9 @@ class _Arenas:
         self.extents = reserve(MOST_EXTENTS * state.EXTENT.itemsize).view(state.EXTENT)
         self.threads = self._take(MOST_THREADS * state.THREAD.itemsize)
         self.stacks = self._take(MOST_THREADS * state.STACK_BYTES)
-        self.scheduler_frame = self._take(state.STACK_BYTES) + state.STACK_BYTES - fibers.FRAME_BYTES
+        self.scheduler_frame = (
+            self._take(state.STACK_BYTES) + state.STACK_BYTES - fibers.FRAME_BYTES
+        )
         self.shared_window = self._take(state.SHARED_SLOTS * state.SHARED_SLOT)
         self.local_window = self._take(MOST_THREADS * LOCAL_BYTES)
         self.local_written = self._take(MOST_THREADS * LOCAL_BYTES)
@@ -114,7 +116,10 @@ class Engine:
             self._machine[name] = value
 
     def _prepare(self, launch: Launch, run: "_Run") -> None:
-        (grid, block, dynamic_shared), (sanitizes, last_blocks) = launch.configuration, launch.options
+        (grid, block, dynamic_shared), (sanitizes, last_blocks) = (
+            launch.configuration,
+            launch.options,
+        )
         self._set(
             **dict(zip(_GEOMETRY, grid + block, strict=True)),
             kernel=launch.kernel.address,
@@ -181,7 +186,9 @@ class _Run:
             self._stamps[array] = self._pool.take(array, uses)
         first, shift, pitch = self._stamps[array]
         first += ((span.start >> shift) - (array.start >> shift)) * pitch * state.STAMP.itemsize
-        written = 0 if array.written is None else array.written.ctypes.data + span.start - array.start
+        written = (
+            0 if array.written is None else array.written.ctypes.data + span.start - array.start
+        )
         extent = span.start, span.stop, origin, written, first, shift, pitch, array.is_shared
         self._arenas.extents[count], self._machine["extent_count"] = extent, count + 1
         return True
@@ -191,7 +198,9 @@ class _Run:
         witness = Witness(self._launch.kernel, self._launch.configuration, self._machine, thread)
         origin, address, _ = self._access()
         if request == Request.LOCATE:
-            is_local = -LOCAL_BYTES < address - self._arenas.local_window < MOST_THREADS * LOCAL_BYTES
+            is_local = (
+                -LOCAL_BYTES < address - self._arenas.local_window < MOST_THREADS * LOCAL_BYTES
+            )
             return witness.out_of_bounds(self._bounds.nearest(origin, address), is_local)
         if request in _ABOUT_ACCESSES:
             return witness.of_access(request, self._bounds.find(origin, address, 1))

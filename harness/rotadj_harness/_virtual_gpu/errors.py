@@ -1,10 +1,26 @@
 """The two ways in which the virtual GPU refuses."""
 
+from collections.abc import Callable
 from enum import IntEnum
+from typing import NoReturn
+
+CANNOT_EMULATE = "cannot emulate"
 
 
 class NotEmulatedError(RuntimeError):
-    """A real GPU could do this, but the virtual one cannot."""
+    """A real GPU could do this, but the virtual one cannot. Its argument names the thing."""
+
+    def __str__(self) -> str:
+        return f"{CANNOT_EMULATE} {self.args[0]}"
+
+
+def refusing(what: str) -> Callable[..., NoReturn]:
+    """A function to put in the place of one that cannot be emulated."""
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise NotEmulatedError(what)
+
+    return refuse
 
 
 class Status(IntEnum):

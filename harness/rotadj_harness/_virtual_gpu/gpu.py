@@ -1,6 +1,7 @@
 """The virtual GPU as one object: its devices, its memory, its streams, and what it has found."""
 
 import gc
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -45,7 +46,7 @@ class VirtualGpu:
         self.findings: list[Hazard | NotEmulatedError] = []
         self.listener: Callable[[Hazard | NotEmulatedError], None] = lambda _: None
         self.suspicion: NotEmulatedError | None = None
-        """A refusal that libraries also provoke when they only look round."""
+        """Why a library was left without a GPU. It matters only if the program then fails."""
         self._lock, self._handles = threading.RLock(), count(0x10000, 16)
         self._resources: dict[int, Any] = {}
 
@@ -120,8 +121,7 @@ class VirtualGpu:
     @contextmanager
     def passing(self, arguments: Iterable[Any]) -> Iterator[None]:
         """Hold this thread's launches to the extents of these arrays, which may be views."""
-        interfaces = (getattr(each, "__cuda_array_interface__", None) for each in arguments)
-        before, self.caller.views = self.caller.views, [view_of(i) for i in interfaces if i]
+        before, self.caller.views = self.caller.views, list(_views_in(arguments))
         try:
             yield
         finally:
@@ -138,11 +138,19 @@ class VirtualGpu:
         self.streams.submit(stream, kernel.name, lambda: self.engine.run(launch))
 
 
+def _views_in(arguments: Iterable[Any]) -> Iterator[View]:
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            yield from _views_in(argument)
+        elif interface := getattr(argument, "__cuda_array_interface__", None):
+            yield view_of(interface)
+
+
 def view_of(interface: dict[str, Any]) -> View:
     pointer, shape = interface["data"][0], interface["shape"]
     itemsize = np.dtype(interface["typestr"]).itemsize
     if not interface.get("strides") or 0 in shape:
-        return View(pointer, Span(pointer, int(np.prod(shape)) * itemsize))
+        return View(pointer, Span(pointer, math.prod(shape) * itemsize))
     steps = [(size - 1) * stride for size, stride in zip(shape, interface["strides"], strict=True)]
     start = pointer + sum(step for step in steps if step < 0)
     return View(pointer, Span(start, sum(map(abs, steps)) + itemsize))

@@ -60,7 +60,9 @@ class Witness:
     def of_access(self, request: Request, reach: Reach | None) -> Hazard:
         deed = f"{self.who} {_deed(self.site)} {self._location(reach)}"
         if request == Request.MISALIGNED:
-            return self.hazard(MISALIGNED, f"{deed}; the address is no multiple of {self.site.size}")
+            return self.hazard(
+                MISALIGNED, f"{deed}; the address is no multiple of {self.site.size}"
+            )
         if request == Request.UNINITIALISED:
             return self.hazard(UNINITIALISED, f"{deed}, where nothing has been written")
         other, site = self._other()
@@ -69,13 +71,17 @@ class Witness:
 
     def of_trap(self, request: Request) -> Hazard:
         if request == Request.ASSERT:
-            return self.hazard(TRAP, f"{self.who} fails to assert `{failed_assertion(self.address)}`")
+            return self.hazard(
+                TRAP, f"{self.who} fails to assert `{failed_assertion(self.address)}`"
+            )
         deed = "executes a trap" if request == Request.TRAP else "overflows its stack"
         return self.hazard(TRAP, f"{self.who} {deed}")
 
     def of_barrier(self, request: Request) -> Hazard:
         if request == Request.OUTSIDE_MASK:
-            story = f"{self.who} is lane {self._lane}, which the mask {self.address:#010x} leaves out"
+            story = (
+                f"{self.who} is lane {self._lane}, which the mask {self.address:#010x} leaves out"
+            )
             return self.hazard(BARRIER, story)
         other, site = self._other()
         outcome = {

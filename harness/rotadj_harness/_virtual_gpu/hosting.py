@@ -39,6 +39,8 @@ MACHINE_CODE = {
 }
 
 _gpu: "VirtualGpu | None" = None
+hosted: list[str] = []
+"""The libraries that find the virtual GPU in this process. It is empty if there is none."""
 
 
 class LibraryNotEmulatedError(NotEmulatedError, ImportError):
@@ -78,12 +80,14 @@ def install(libraries: Sequence[str] = tuple(LIBRARIES)) -> "VirtualGpu":
     exports = load_driver(gpu)
 
     def adapt(name: str) -> None:
-        if reason := why_not_hosted(name):
-            raise LibraryNotEmulatedError(f"this {name}: {reason}")
-        module = f"{__package__}.adapters.{LIBRARIES[name].adapter}"
-        importlib.import_module(module).adapt(gpu, exports)
+        if reason := why_not_hosted(name):  # The program may not need it on a GPU.
+            gpu.suspicion = NotEmulatedError(f"this {name}: {reason}")
+        else:
+            module = f"{__package__}.adapters.{LIBRARIES[name].adapter}"
+            importlib.import_module(module).adapt(gpu, exports)
 
     _gpu = gpu
+    hosted.extend(libraries)
     pending = {LIBRARIES[name].module: name for name in libraries}
     sys.meta_path.insert(0, _Finder(pending, adapt))
     for module in pending.keys() & sys.modules.keys():

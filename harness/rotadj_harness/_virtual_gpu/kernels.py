@@ -9,7 +9,7 @@ import numpy as np
 from rotadj_harness._virtual_gpu import card
 from rotadj_harness._virtual_gpu.compiler import native
 from rotadj_harness._virtual_gpu.compiler.frames import function_address
-from rotadj_harness._virtual_gpu.compiler.program import Program
+from rotadj_harness._virtual_gpu.compiler.program import Program, Site
 from rotadj_harness._virtual_gpu.errors import CudaError, NotEmulatedError, Status
 from rotadj_harness._virtual_gpu.memory import Array, Memory, bytes_at
 from rotadj_harness._virtual_gpu.ptx.declarations import NAME, Variable, immediate, pattern_of
@@ -120,7 +120,7 @@ class Kernel:
         try:
             return native.program_of(self.function, self.library.module)
         except NotEmulatedError as error:
-            raise NotEmulatedError(f"{error}, in kernel `{self.name}`") from None
+            raise NotEmulatedError(f"{error.args[0]}, in kernel `{self.name}`") from None
 
     @cached_property
     def address(self) -> int:
@@ -131,9 +131,10 @@ class Kernel:
     @cached_property
     def uses(self) -> list[Use]:
         """A site's `origin` is an index into these."""
-        groups = {site.origins: [] for site in self.program.sites if site.access}
+        groups: dict[Origins, list[Site]] = {}
         for site in self.program.sites:
-            groups.get(site.origins, []).append(site)
+            if site.access:
+                groups.setdefault(site.origins, []).append(site)
         return [
             Use(origins, frozenset(s.access for s in sites), min(s.size for s in sites))
             for origins, sites in groups.items()

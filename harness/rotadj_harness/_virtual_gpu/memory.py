@@ -25,7 +25,7 @@ def reserve(size: int, huge_pages: bool = True) -> np.ndarray:
 
 
 def bytes_at(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z|j|t)?([diouxXcps
 
 def printf(cells: int) -> None:
     """`cells` points to the addresses of `vprintf`'s result, its format and its packed values."""
-    result, format, values = (ctypes.c_void_p * 3).from_address(cells)
+    result, format, values = (ctypes.c_uint64 * 3).from_address(cells)
     position, count = ctypes.c_uint64.from_address(values).value, 0
 
     def converted(found: re.Match[str]) -> str:

@@ -14,6 +14,8 @@ from rotadj_harness._virtual_gpu import card
 from rotadj_harness._virtual_gpu.errors import CudaError, Status
 
 LOG_LENGTH = 10_000
+PATIENCE = 1000
+"""How often long work is reported as unfinished, so that a loop which polls it still ends."""
 
 Clock = dict["Stream", int]
 """For each stream, how many of its operations are known to have finished."""
@@ -37,8 +39,13 @@ class Stream:
     priority: int = 0
     clock: Clock = field(default_factory=dict)
     capture: Graph | None = None
-    is_busy: bool = False
-    """Whether it stands for long work, which the host has not waited for."""
+    long_work: int = 0
+    """The number of its latest operation that stands for long work, or 0."""
+    polls: int = 0
+
+    def stay_busy(self) -> None:
+        """Its last operation counts as running until the host waits for it."""
+        self.long_work, self.polls = self.clock[self], 0
 
 
 @dataclass(eq=False)
@@ -107,15 +114,18 @@ class Streams:
     def observe(self, clock: Clock) -> None:
         """The host learns that work has finished, so all later work comes after it."""
         _merge(self._host, clock)
-        for stream, count in clock.items():
-            stream.is_busy &= count < stream.clock[stream]
 
-    def is_done(self, stream: Stream) -> bool:
-        """A busy stream says no once, so that a loop which polls it still ends."""
-        was_busy, stream.is_busy = stream.is_busy, False
-        if not was_busy:
-            self.synchronize(stream)
-        return not was_busy
+    def is_done(self, subject: Stream | Event) -> bool:
+        """Ask without waiting."""
+        if isinstance(subject, Stream):
+            self.forbid_during_capture(subject)
+            self._order(subject)
+        for stream, count in subject.clock.items():
+            if self._host.get(stream, 0) < stream.long_work <= count and stream.polls < PATIENCE:
+                stream.polls += 1
+                return False
+        self.observe(subject.clock)
+        return True
 
     def of_device(self, device: int) -> list[Stream]:
         return [self.null[device], *(each for each in self.created if each.device == device)]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import cupy
 import numpy as np
 
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+from rotadj_harness._virtual_gpu.errors import refusing
 from rotadj_harness._virtual_gpu.gpu import VirtualGpu
 from rotadj_harness._virtual_gpu.memory import bytes_at
 
@@ -59,11 +59,6 @@ class Plan1d:
         return np.fft.fft(lines) if direction == FORWARD else np.fft.ifft(lines, norm="forward")
 
 
-class PlanNd:
-    def __init__(self, *_: Any) -> None:
-        raise NotEmulatedError("a cuFFT plan for several axes")
-
-
 def stand_in(gpu: VirtualGpu) -> None:
     Plan1d.gpu, module = gpu, ModuleType("cupy.cuda.cufft")
     vars(module).update(
@@ -71,7 +66,7 @@ def stand_in(gpu: VirtualGpu) -> None:
         CUFFT_FORWARD=FORWARD,
         CUFFT_INVERSE=INVERSE,
         Plan1d=Plan1d,
-        PlanNd=PlanNd,
+        PlanNd=type("PlanNd", (), {"__init__": refusing("a cuFFT plan for several axes")}),
         get_current_plan=lambda: None,
         getVersion=lambda: 12000,
     )

@@ -14,7 +14,7 @@ from rotadj_harness._virtual_gpu import threads
 from rotadj_harness._virtual_gpu.adapters import cufft
 from rotadj_harness._virtual_gpu.driver import elf
 from rotadj_harness._virtual_gpu.driver.exports import Exports
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError, refusing
 from rotadj_harness._virtual_gpu.gpu import VirtualGpu
 from rotadj_harness._virtual_gpu.ptx.module import with_source
 
@@ -33,6 +33,10 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     _accelerator.set_routine_accelerators([])
     _accelerator.set_reduction_accelerators([])
     cufft.stand_in(gpu)
+    for name in ("sort", "argsort", "lexsort"):
+        setattr(cupy.cuda.thrust, name, refusing("CuPy's sort, whose kernels are machine code"))
+    for name in ("default_rng", "XORWOW", "MRG32k3a", "Philox4x3210"):
+        setattr(cupy.random, name, refusing("cuRAND, whose kernels are machine code"))
 
 
 def _redirect_runtime(exports: Exports) -> None:
@@ -50,7 +54,10 @@ def _redirect_runtime(exports: Exports) -> None:
 def _compile_to_ptx() -> None:
     """Ask NVRTC for PTX with source lines. The options are in the key of CuPy's cache."""
     compiler._use_ptx = True
-    compile_module, compile_program = compiler._compile_with_cache_cuda, compiler._NVRTCProgram.compile
+    compile_module, compile_program = (
+        compiler._compile_with_cache_cuda,
+        compiler._NVRTCProgram.compile,
+    )
 
     def with_lines(source: str, options: tuple[str, ...], *others: Any, **keywords: Any) -> Any:
         if not {"-lineinfo", "--generate-line-info"} & set(options):

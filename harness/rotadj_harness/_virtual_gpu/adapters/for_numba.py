@@ -1,10 +1,9 @@
 """numba-cuda 0.30."""
 
-import warnings
 from typing import Any
 
 from cuda.core import ObjectCode
-from numba.cuda import codegen, dispatcher
+from numba.cuda import codegen, dispatcher, lowering
 from numba.cuda.cudadrv import driver
 
 from rotadj._workarounds import import_numba_cuda
@@ -24,8 +23,9 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
 def _compile_with_lines() -> None:
     """Device functions get source lines too, since their options are those of the dispatcher."""
-    # The user did not ask for the lines, so is not told where they are rough.
-    warnings.filterwarnings("ignore", "Could not find source for function")
+    find_line = lowering.get_func_def_lineno
+    # For a lambda it would warn of lines that the user did not ask for.
+    lowering.get_func_def_lineno = lambda f: find_line(f) or f.__code__.co_firstlineno
     initialise = dispatcher.CUDADispatcher.__init__
 
     def with_lines(self: Any, *arguments: Any, **keywords: Any) -> None:

@@ -7,7 +7,13 @@ from rotadj_harness._virtual_gpu.ptx.body import Body, Instruction, Label, leave
 from rotadj_harness._virtual_gpu.ptx.declarations import Variable
 from rotadj_harness._virtual_gpu.ptx.module import Function, Module
 from rotadj_harness._virtual_gpu.ptx.origins import Provenance, parameter_offsets
-from rotadj_harness._virtual_gpu.runtime.state import MACHINE, SHARED_SLOT, SHARED_SLOTS, THREAD, offset_of
+from rotadj_harness._virtual_gpu.runtime.state import (
+    MACHINE,
+    SHARED_SLOT,
+    SHARED_SLOTS,
+    THREAD,
+    offset_of,
+)
 
 FIRST_FUNCTION = 0x100
 """The address of a module's first function. Nothing can be read there."""

@@ -36,7 +36,11 @@ class Step:
 
     def __init__(self, frame: Frame, instruction: Instruction, position: int) -> None:
         self.frame, self.code, self.instruction = frame, frame.code, instruction
-        self.opcode, self.operands, self.position = instruction.opcode, instruction.operands, position
+        self.opcode, self.operands, self.position = (
+            instruction.opcode,
+            instruction.operands,
+            position,
+        )
         self.types = [TYPES[each] for each in instruction.modifiers if each in TYPES]
         self._unasked = {each for each in instruction.modifiers if each not in TYPES}
 

@@ -121,7 +121,9 @@ class Value:
         return self.convert("inttoptr", "ptr")
 
     def load(self, type: str, volatile: bool = False) -> "Value":
-        return self.code.emit(type, f"load {'volatile ' * volatile}{type}, {self.pointer()}, align 1")
+        return self.code.emit(
+            type, f"load {'volatile ' * volatile}{type}, {self.pointer()}, align 1"
+        )
 
     def store(self, value: "Value", volatile: bool = False) -> None:
         self.code.do(f"store {'volatile ' * volatile}{value}, {self.pointer()}, align 1")

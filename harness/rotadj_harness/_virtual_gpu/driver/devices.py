@@ -5,7 +5,7 @@ import struct
 
 from rotadj_harness._virtual_gpu import card
 from rotadj_harness._virtual_gpu.driver.exports import Int, Ints, Words, export
-from rotadj_harness._virtual_gpu.errors import CudaError, NotEmulatedError, Status
+from rotadj_harness._virtual_gpu.errors import CudaError, Status
 from rotadj_harness._virtual_gpu.gpu import VirtualGpu
 
 FIRST_CONTEXT = 0x100
@@ -22,7 +22,7 @@ _PROPERTIES = {
 _LIMITS = {0: 1024, 1: 2**20, 2: 2**23}  # The stack, the buffer of printf, and the heap.
 
 _TEXTS = {
-    (status, style): ctypes.create_string_buffer(text.encode())
+    (int(status), style): ctypes.create_string_buffer(text.encode())
     for status in Status
     for style, text in {
         "driver": f"CUDA_ERROR_{status.name}",
@@ -68,10 +68,7 @@ def without_effect(gpu: VirtualGpu) -> None:
 
 @export("cuGetExportTable")
 def export_table(gpu: VirtualGpu) -> int:
-    """Each copy of NVIDIA's runtime starts here, and gives up if it is refused."""
-    gpu.suspicion = NotEmulatedError(
-        "a library's ready-made kernels, such as those of CuPy's sort: they are machine code"
-    )
+    """Each copy of NVIDIA's runtime starts here. Refused, it reports that there is no GPU."""
     return Status.NOT_SUPPORTED
 
 

@@ -152,7 +152,7 @@ def launch_with_attributes(gpu: VirtualGpu, config: int, handle: int, arguments:
         number, value = struct.unpack("i4xi", record)
         if number in _UNEMULATED_ATTRIBUTES and value:
             raise NotEmulatedError(_UNEMULATED_ATTRIBUTES[number])
-    launch(gpu, handle, *shape, arguments)
+    launch(gpu, handle, *[*shape, arguments])
 
 
 @export("cuLaunchCooperativeKernel")

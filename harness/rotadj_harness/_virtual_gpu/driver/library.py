@@ -24,7 +24,9 @@ def load_driver(gpu: VirtualGpu) -> Exports:
         raise NotEmulatedError("a process that has loaded NVIDIA's driver already")
     exports = Exports(gpu)
 
-    def look_up(_: VirtualGpu, name: Text, place: Words, version: Int, __: int, found: Ints) -> None:
+    def look_up(
+        _: VirtualGpu, name: Text, place: Words, version: Int, __: int, found: Ints
+    ) -> None:
         """A function whose signature has changed is entered as "name@version" too."""
         versioned = f"{name.decode()}@{version}"
         place[0] = exports.address(versioned if versioned in HANDLERS else name.decode())

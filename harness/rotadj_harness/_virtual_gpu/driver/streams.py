@@ -98,7 +98,12 @@ def record(gpu: VirtualGpu, event: int, handle: int) -> None:
     gpu.streams.record(gpu.resource(event, Event), gpu.stream(handle))
 
 
-@export("cuEventSynchronize", "cudaEventSynchronize", "cuEventQuery", "cudaEventQuery")
+@export("cuEventQuery", "cudaEventQuery")
+def query_event(gpu: VirtualGpu, event: int) -> int:
+    return Status.SUCCESS if gpu.streams.is_done(gpu.resource(event, Event)) else Status.NOT_READY
+
+
+@export("cuEventSynchronize", "cudaEventSynchronize")
 def await_event(gpu: VirtualGpu, event: int) -> None:
     gpu.streams.observe(gpu.resource(event, Event).clock)
 

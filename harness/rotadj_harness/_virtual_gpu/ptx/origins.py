@@ -54,8 +54,8 @@ class Provenance:
         if opcode == "call":
             yield from _call_flows(operands)
         elif opcode == "st" and "param" in instruction.modifiers:
-            for leaf in leaves(operands[1]):
-                yield leaves(operands[0])[0], _node(leaf)
+            if isinstance(parameter := leaves(operands[0])[0], Variable):
+                yield from ((parameter, _node(leaf)) for leaf in leaves(operands[1]))
         elif opcode == "ld" and "param" in instruction.modifiers:
             for index, leaf in enumerate(_wide(operands[0])):
                 yield leaf, self._parameter(operands[1], 8 * index)

@@ -15,7 +15,14 @@ from rotadj_harness._virtual_gpu.runtime.pointers import (
     thread_at,
 )
 from rotadj_harness._virtual_gpu.runtime.races import watch
-from rotadj_harness._virtual_gpu.runtime.state import ATOMIC, MACHINE, READS, WRITES, Request, offset_of
+from rotadj_harness._virtual_gpu.runtime.state import (
+    ATOMIC,
+    MACHINE,
+    READS,
+    WRITES,
+    Request,
+    offset_of,
+)
 
 MOST_POLLS = 2**22
 """How often a thread may find the same value in one place before it counts as waiting forever."""

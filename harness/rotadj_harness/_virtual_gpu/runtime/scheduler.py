@@ -193,7 +193,9 @@ def _release_barrier(machine: Record, barrier: int, by_force: bool) -> None:
         if thread.state == State.BLOCK_BARRIER and thread.mask == barrier:
             leader = leader if present else thread
             present, votes = present + 1, votes + thread.offer
-    needed = min(leader.expected - machine.arrived[barrier], running) if leader.expected else running
+    needed = (
+        min(leader.expected - machine.arrived[barrier], running) if leader.expected else running
+    )
     if present < needed and not by_force:
         return
     if not leader.expected:

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from rotadj_harness._virtual_gpu import card, streams
 from rotadj_harness._virtual_gpu.adapters.for_torch import placement
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError, refusing
 
 
 class _Current(threading.local):
@@ -113,8 +113,7 @@ class Event:
         placement.ledger.gpu.streams.observe(self._event.clock)
 
     def query(self) -> bool:
-        self.synchronize()
-        return True
+        return placement.ledger.gpu.streams.is_done(self._event)
 
     def elapsed_time(self, other: "Event") -> float:
         return self._event.milliseconds_until(other._event)
@@ -155,7 +154,7 @@ def use_stream(stream: Stream | None) -> Iterator[None]:
 
 def _sleep(cycles: int) -> None:
     submit(index_of(), "sleep")
-    stream_on(index_of()).is_busy = True
+    stream_on(index_of()).stay_busy()
 
 
 def _properties(device: Any = None) -> SimpleNamespace:
@@ -167,10 +166,6 @@ def _properties(device: Any = None) -> SimpleNamespace:
         multi_processor_count=card.MULTIPROCESSORS,
         warp_size=32,
     )
-
-
-def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise NotEmulatedError("this part of torch.cuda, which needs torch's own CUDA code")
 
 
 def replace_functions() -> None:
@@ -185,7 +180,7 @@ def replace_functions() -> None:
 
     without_effect = "init", "empty_cache", "manual_seed", "manual_seed_all", "seed", "seed_all"
     vars(torch.cuda).update(
-        dict.fromkeys(without_effect, lambda *_: None),
+        {name: lambda *_: None for name in without_effect},  # Dynamo needs them to be distinct.
         is_available=lambda: True,
         is_initialized=lambda: True,
         is_bf16_supported=lambda *_, **__: True,
@@ -210,7 +205,7 @@ def replace_functions() -> None:
         max_memory_allocated=lambda device=None: ledger.peak[index_of(device)],
         reset_peak_memory_stats=reset_peak,
         _sleep=_sleep,
-        _lazy_init=_refuse,
+        _lazy_init=refusing("this part of torch, which needs its own CUDA code"),
         _lazy_call=lambda *_, **__: None,
-        CUDAGraph=_refuse,
+        CUDAGraph=refusing("torch's CUDA graphs"),
     )

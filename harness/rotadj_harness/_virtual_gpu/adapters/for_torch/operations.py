@@ -33,7 +33,9 @@ class _Traits(NamedTuple):
 def _traits(operation: Any) -> _Traits:
     name = operation._schema.name.partition("::")[2]
     arguments = enumerate(operation._schema.arguments)
-    written = [(n, each.name) for n, each in arguments if each.alias_info and each.alias_info.is_write]
+    written = [
+        (n, each.name) for n, each in arguments if each.alias_info and each.alias_info.is_write
+    ]
     is_view = operation.is_view or name in _ONLY_RESHAPE
     return _Traits(name, written, is_view, name.startswith(("empty", "new_empty")))
 
@@ -113,7 +115,9 @@ def watch() -> None:
     depth = torch._C._len_torch_dispatch_stack
 
     def visible_depth() -> int:
-        return sum(type(torch._C._get_dispatch_stack_at(n)) is not _OnTheCpu for n in range(depth()))
+        return sum(
+            type(torch._C._get_dispatch_stack_at(n)) is not _OnTheCpu for n in range(depth())
+        )
 
     torch._C._len_torch_dispatch_stack = visible_depth
     threads.on_every_thread(_entered)

@@ -28,7 +28,9 @@ FACTORIES = (
     *("scalar_tensor", "tril_indices", "triu_indices", "hann_window", "hamming_window"),
     *(f"{name}_like" for name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")),
 )
-METHOD_FACTORIES = [f"new_{n}" for n in ("empty", "empty_strided", "zeros", "ones", "full", "tensor")]
+METHOD_FACTORIES = [
+    f"new_{n}" for n in ("empty", "empty_strided", "zeros", "ones", "full", "tensor")
+]
 
 
 def _is_cuda(device: Any) -> bool:
@@ -177,7 +179,8 @@ def _borrowed(array: Any) -> Any:
     memory = (ctypes.c_char * span.size).from_address(span.start or 1)
     memory.owner = array  # type: ignore[attr-defined]
     shape, dtype, strides = interface["shape"], interface["typestr"], interface.get("strides")
-    tensor = torch.from_numpy(np.ndarray(shape, dtype, memory, pointer - span.start, strides))
+    offset = pointer - span.start
+    tensor = torch.from_numpy(np.ndarray(shape, dtype, memoryview(memory), offset, strides))
     allocation = gpu.memory.allocations.at(pointer)
     device = allocation.device if allocation else gpu.current_device
     placement.ledger.place(tensor, Placement(device, is_borrowed=True))

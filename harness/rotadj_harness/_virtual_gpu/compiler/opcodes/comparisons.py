@@ -71,5 +71,9 @@ def selp(step: Step) -> None:
 @opcode("slct")
 def slct(step: Step) -> None:
     is_float, chosen = step.type.kind == "f", step.types[0]
-    c = step.numbers(step.operands[3], step.type, step.has("ftz"))[0] if is_float else step.source(3)
+    c = (
+        step.numbers(step.operands[3], step.type, step.has("ftz"))[0]
+        if is_float
+        else step.source(3)
+    )
     step.result(where(c >= 0, step.source(1, chosen), step.source(2, chosen)))

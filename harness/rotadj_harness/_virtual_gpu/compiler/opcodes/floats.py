@@ -31,7 +31,9 @@ def _elementwise(step: Step, function: Function, count: int) -> None:
     if len(step.operands) != count + 1:
         step.refuse()
     results = []
-    for lanes in zip(*(step.numbers(x, step.type, flushes) for x in step.operands[1:]), strict=True):
+    for lanes in zip(
+        *(step.numbers(x, step.type, flushes) for x in step.operands[1:]), strict=True
+    ):
         result = function(*lanes)
         result = flushed(result, element) if flushes else result
         result = where(result <= 0.0, 0.0, result) if step.has("relu") else result

@@ -23,7 +23,16 @@ from rotadj_harness._virtual_gpu.runtime.state import (
     WRITES,
 )
 
-_SPACES = "global", "const", "local", "shared", "shared::cta", "param", "param::entry", "param::func"
+_SPACES = (
+    "global",
+    "const",
+    "local",
+    "shared",
+    "shared::cta",
+    "param",
+    "param::entry",
+    "param::func",
+)
 _WINDOWS = {"shared": SHARED_SLOT * SHARED_SLOTS, "local": LOCAL_BYTES * MOST_THREADS}
 _SCOPES = "cta", "cluster", "gpu", "sys"
 _CACHE_HINTS = "L1::", "L2::", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"

@@ -108,7 +108,9 @@ def match(step: Step) -> None:
     exchange = _Exchange(step, own)
     alike = joined([offer.equals(own) for offer in exchange.offers(~own)])
     every = alike.equals(exchange.lanes)
-    _write_pair(step, alike if step.required("any", "all") == "any" else where(every, alike, 0), every)
+    _write_pair(
+        step, alike if step.required("any", "all") == "any" else where(every, alike, 0), every
+    )
 
 
 @opcode("redux", "bus")

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from rotadj import Geometry
+from rotadj import Geometry, _registry
 from rotadj._backends.cuda import with_cupy
 from rotadj._backends.cuda.launch import Kernel
 from rotadj._workarounds import import_numba_cuda
-from rotadj_harness._gpu.emulation import relaunched
 from rotadj_harness._workarounds import pretend_device
 
 ARCHITECTURES = (75, 80, 90)
@@ -85,7 +84,8 @@ def _launched_arguments(kernel: Kernel) -> Sequence[Any]:
     def record(launched: Kernel, grid: Any, block: Any, *arguments: Any) -> None:
         launches[launched] = arguments
 
-    backend = relaunched("numba-cuda" if kernel.name == "gather" else "numba-cuda-atomic", record)
+    backend: Any = _registry.build("numba-cuda" if kernel.name == "gather" else "numba-cuda-atomic")
+    backend.launch = record
     image = np.zeros((1, 2, 2), kernel.dtype or "float32")
     if kernel.name == "add_at":
         backend.scatter_add(image.ravel(), np.arange(4), image.ravel())
