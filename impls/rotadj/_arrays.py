@@ -271,13 +271,14 @@ class _Cupy(_DeviceKind):
     @contextmanager
     def using(self, device: str) -> Iterator[None]:
         """Leaving CuPy's own `Device` would make a context on the device that it goes back to."""
-        cuda = self.xp.cuda
-        before = cuda.driver.ctxGetCurrent()
-        cuda.runtime.setDevice(int(device.partition(":")[2]))
+        cuda, index = self.xp.cuda, int(device.partition(":")[2])
+        before, is_current = cuda.driver.ctxGetCurrent(), cuda.runtime.getDevice() == index
+        cuda.runtime.setDevice(index)
         try:
             yield
         finally:
-            cuda.driver.ctxSetCurrent(before)
+            if not is_current:  # CuPy counts on a context that it has used staying in place.
+                cuda.driver.ctxSetCurrent(before)
 
 
 NUMPY, TORCH, CUPY = Kind(), _Torch(), _Cupy()

@@ -43,6 +43,8 @@ class Launch(NamedTuple):
     device: int = 0
     views: Sequence[View] = ()
     options: Options = Options()
+    captured: Sequence[Array] = ()
+    """The arrays that it was given, if it is in a graph. Temporaries are freed before that runs."""
 
 
 class _Arenas:
@@ -144,7 +146,8 @@ class _Run:
     ) -> None:
         self._launch, self._machine, self._arenas, self._pool = launch, machine, arenas, stamps
         self.sites = launch.kernel.sites.copy()
-        self._bounds = Bounds(launch.kernel, launch.parameters, launch.views, memory, launch.device)
+        arguments = launch.kernel, launch.parameters, launch.views
+        self._bounds = Bounds(*arguments, memory, launch.device, memory.retired(launch.captured))
         shared = arenas.shared_window, launch.configuration.dynamic_shared, launch.options.sanitizes
         self._bounds.add_shared(*shared)
         self._stamps: dict[Array, Stamps] = {}
@@ -184,12 +187,11 @@ class _Run:
         if array not in self._stamps:
             uses = self._bounds.uses_of(array) if self._launch.options.sanitizes else []
             self._stamps[array] = self._pool.take(array, uses)
-        first, shift, pitch = self._stamps[array]
-        first += ((span.start >> shift) - (array.start >> shift)) * pitch * state.STAMP.itemsize
         written = (
             0 if array.written is None else array.written.ctypes.data + span.start - array.start
         )
-        extent = span.start, span.stop, origin, written, first, shift, pitch, array.is_shared
+        stamps = self._stamps[array].of_part(array, span)
+        extent = span.start, span.stop, origin, written, array.is_shared, *stamps
         self._arenas.extents[count], self._machine["extent_count"] = extent, count + 1
         return True
 

@@ -8,7 +8,7 @@ import numpy as np
 from rotadj_harness._virtual_gpu.kernels import Kernel, Use, plain_name
 from rotadj_harness._virtual_gpu.memory import Array, Memory, Span, reserve
 from rotadj_harness._virtual_gpu.ptx.origins import ANYWHERE, SHARED, VARIABLES
-from rotadj_harness._virtual_gpu.runtime.state import SHARED_SLOT, STAMP, WRITES
+from rotadj_harness._virtual_gpu.runtime.state import ATOMIC, SHARED_SLOT, STAMP, WRITES
 
 
 class View(NamedTuple):
@@ -35,9 +35,10 @@ class Bounds:
         views: Sequence[View],
         memory: Memory,
         device: int,
+        retired: Sequence[Array],
     ) -> None:
         self._kernel, self._parameters, self._views = kernel, parameters, views
-        self._memory, self._device = memory, device
+        self._memory, self._device, self._retired = memory, device, retired
         self._shared: list[Array] = []
         self._reaches: dict[int, list[Reach] | None] = {}
 
@@ -98,8 +99,8 @@ class Bounds:
             yield from (Reach(array, array) for array in variables)
         elif origin >= 0:
             pointer = int.from_bytes(self._parameters[origin : origin + 8], "little")
-            # A pointer to an array's end is a fair way to pass that array.
-            if array := self._memory.arrays.at(pointer) or self._memory.arrays.at(pointer - 1):
+            retired = (array for array in self._retired if array.holds(pointer, 1))
+            if array := next(retired, None) or self._memory.array_passed_as(pointer):
                 spans = [view.span for view in self._views if view.pointer == pointer]
                 yield from (Reach(array, _within(span, array)) for span in spans or [array])
 
@@ -110,11 +111,16 @@ def _within(span: Span, array: Array) -> Span:
 
 
 class Stamps(NamedTuple):
-    """The race detector's cells for one array. See `state.EXTENT`."""
+    """The race detector's records for one array, as they end a `state.EXTENT`."""
 
-    address: int = 0
     shift: int = 0
-    pitch: int = 0
+    stores: int = 0
+    atomics: int = 0
+    loads: int = 0
+
+    def of_part(self, array: Array, part: Span) -> "Stamps":
+        cells = (part.start >> self.shift) - (array.start >> self.shift)
+        return Stamps(self.shift, *(at and at + cells * 2 * STAMP.itemsize for at in self[1:]))
 
 
 class StampPool:
@@ -128,16 +134,20 @@ class StampPool:
 
     def take(self, array: Array, uses: list[Use]) -> Stamps:
         accesses = frozenset().union(*(use.accesses for use in uses))
-        if not any(access & WRITES for access in accesses):
+        writes = {access & ATOMIC for access in accesses if access & WRITES}
+        if not writes:
             return Stamps()
         shift = min(use.smallest for use in uses).bit_length() - 1
-        pitch = 2 if all(access & WRITES for access in accesses) else 4
-        size = ((array.size >> shift) + 2) * pitch * STAMP.itemsize
+        size = ((array.size >> shift) + 2) * 2 * STAMP.itemsize
+        kinds = 0 in writes, ATOMIC in writes, any(not access & WRITES for access in accesses)
+        return Stamps(shift, *(self._take(size) if is_used else 0 for is_used in kinds))
+
+    def _take(self, size: int) -> int:
         if self._taken + size > self.REUSED_BYTES:
             self._others.append(reserve(size))
-            return Stamps(self._others[-1].ctypes.data, shift, pitch)
+            return self._others[-1].ctypes.data
         self._taken += size
-        return Stamps(self._reused.ctypes.data + self._taken - size, shift, pitch)
+        return self._reused.ctypes.data + self._taken - size
 
     def release(self) -> None:
         self._taken = 0

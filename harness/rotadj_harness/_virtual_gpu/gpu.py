@@ -135,6 +135,9 @@ class VirtualGpu:
         kernel.check(configuration)
         views = self.caller.views
         launch = Launch(kernel, configuration, parameters, stream.device, views, self.options)
+        if stream.capture:
+            words = parameters[: parameters.size // 8 * 8].view(np.uint64).tolist()
+            launch = launch._replace(captured=list(filter(None, map(self.memory.arrays.at, words))))
         self.streams.submit(stream, kernel.name, lambda: self.engine.run(launch))
 
 

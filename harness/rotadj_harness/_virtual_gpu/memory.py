@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
@@ -130,6 +131,18 @@ class Memory:
             self.arrays.add(Array(start, size, allocation.device, written))
         else:  # The host's writes to such memory cannot be seen.
             self.arrays.add(Array(start, size))
+
+    def array_passed_as(self, pointer: int) -> Array | None:
+        """A pointer to an array's end is a fair way to pass that array."""
+        return self.arrays.at(pointer) or self.arrays.at(pointer - 1)
+
+    def retired(self, arrays: Iterable[Array]) -> list[Array]:
+        """Those that have gone back to a pool which still holds their memory."""
+        return [
+            Array(array.start, array.size, array.device)
+            for array in arrays
+            if self.arrays.at(array.start) is not array and self.allocations.at(array.start)
+        ]
 
     def kind_at(self, address: int) -> Kind | None:
         allocation = self.allocations.at(address)

@@ -8,6 +8,7 @@ from typing import Any
 import cupy
 from cupy._core import _accelerator
 from cupy.cuda import compiler
+from cupy_backends.cuda import libs
 from cupy_backends.cuda.api import runtime
 
 from rotadj_harness._virtual_gpu import threads
@@ -33,6 +34,8 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     _accelerator.set_routine_accelerators([])
     _accelerator.set_reduction_accelerators([])
     cufft.stand_in(gpu)
+    # CuPy would look for cuBLAS and its like on disk before the import that refuses them.
+    libs._submodules, libs._submodules_runtime_link = (), (*libs._submodules, "nvrtc", "nvtx")
     for name in ("sort", "argsort", "lexsort"):
         setattr(cupy.cuda.thrust, name, refusing("CuPy's sort, whose kernels are machine code"))
     for name in ("default_rng", "XORWOW", "MRG32k3a", "Philox4x3210"):

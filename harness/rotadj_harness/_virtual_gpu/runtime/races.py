@@ -1,8 +1,8 @@
 """Finding races from the accesses and the synchronisation between them, whatever the schedule.
 
 Two accesses race if different threads make them, one writes, not both are atomic, and nothing
-orders them. Each cell of memory keeps two writers and two readers: the oldest that is still
-unordered, and the newest.
+orders them. Each cell of memory keeps a pair of stamps for its plain stores, one for its atomic
+writes and one for its loads: the oldest that is still unordered, and the newest.
 """
 
 from rotadj_harness._virtual_gpu.runtime.fibers import report
@@ -17,8 +17,6 @@ from rotadj_harness._virtual_gpu.runtime.pointers import (
     stamp_at,
 )
 from rotadj_harness._virtual_gpu.runtime.state import ATOMIC, FENCED_BLOCKS, WARP, WRITES, Request
-
-READERS = 2 * STAMP_BYTES  # Their offset in a cell.
 
 
 def fence(address: int, reaches_other_blocks: int) -> int:
@@ -36,18 +34,30 @@ def watch(machine: Record, thread: Record, index: int, extent: Record, address: 
     site = site_of(machine, index)
     # Stamps from before this time belong to another launch, or to another block's shared memory.
     since = machine.block_started if extent.is_shared else machine.launched
-    step = 1 << extent.shift
+    step, is_atomic = 1 << extent.shift, site.access & ATOMIC != 0
     for offset in range(0, site.size, step):
-        number = (address + offset >> extent.shift) - (extent.start >> extent.shift)
-        cell = extent.stamps + number * extent.pitch * STAMP_BYTES
-        has_readers = extent.pitch > 2
-        if not site.access & WRITES:
-            _read(machine, thread, index, cell, since, address + offset)
-        elif site.access & ATOMIC:
-            _write_atomically(machine, thread, index, cell, since, address + offset, has_readers)
+        at = address + offset
+        pair = ((at >> extent.shift) - (extent.start >> extent.shift)) * 2 * STAMP_BYTES
+        stores = extent.stores and extent.stores + pair
+        atomics = extent.atomics and extent.atomics + pair
+        loads = extent.loads and extent.loads + pair
+        if is_atomic:
+            _acquire(machine, atomics, since)
         else:
-            is_repeat = _is_repeat(machine, thread, cell, since, address + offset, offset, step)
-            _write(machine, thread, index, cell, since, address + offset, has_readers, is_repeat)
+            _check(machine, thread, index, atomics, since, at)
+        if is_atomic or not site.access & WRITES:
+            if not _follows_a_repeat(machine, thread, stores, since):
+                _check(machine, thread, index, stores, since, at)
+            if site.access & WRITES:
+                _check(machine, thread, index, loads, since, at)
+            _remember(machine, thread, index, atomics if site.access & WRITES else loads, since)
+        elif _is_repeat(machine, thread, stores, since, at, offset, step):
+            _sign(machine, thread, index, stamp_at(stores + STAMP_BYTES))
+        else:
+            _check(machine, thread, index, stores, since, at)
+            _check(machine, thread, index, loads, since, at)
+            _sign(machine, thread, index, stamp_at(stores))
+            stamp_at(stores + STAMP_BYTES).time = 0
 
 
 @native
@@ -66,16 +76,11 @@ def _is_ordered(machine: Record, thread: Record, stamp: Record, since: int) -> b
 
 
 @native
-def _is_atomic(machine: Record, stamp: Record) -> bool:
-    return site_of(machine, stamp.site).access & ATOMIC != 0
-
-
-@native
 def _check(
     machine: Record, thread: Record, index: int, pair: int, since: int, address: int
 ) -> None:
-    """Report each of a pair of stamps that the access races with."""
-    for slot in range(2):
+    """Report each of a pair of stamps that the access races with. A pair at 0 is empty."""
+    for slot in range(2 if pair else 0):
         stamp = stamp_at(pair + slot * STAMP_BYTES)
         if not _is_ordered(machine, thread, stamp, since):
             _conflict(machine, index, stamp, address)
@@ -83,7 +88,7 @@ def _check(
 
 @rarely
 def _conflict(machine: Record, index: int, stamp: Record, address: int) -> None:
-    if not (site_of(machine, index).access & ATOMIC and _is_atomic(machine, stamp)):
+    if not site_of(machine, index).access & site_of(machine, stamp.site).access & ATOMIC:
         machine.other_thread, machine.other_block = stamp.thread, stamp.block
         machine.other_site = stamp.site
         report(machine, Request.RACE, index, address)
@@ -102,75 +107,31 @@ def _remember(machine: Record, thread: Record, index: int, pair: int, since: int
 
 
 @native
-def _acquire(machine: Record, cell: int, since: int) -> None:
+def _acquire(machine: Record, atomics: int, since: int) -> None:
     """Reading an atomic write orders what was fenced before it. The whole block is credited."""
-    for slot in range(2):
-        stamp = stamp_at(cell + slot * STAMP_BYTES)
-        if stamp.time >= since and _is_atomic(machine, stamp):
-            machine.acquired = max(machine.acquired, stamp.time)
+    for slot in range(2 if atomics else 0):
+        time = stamp_at(atomics + slot * STAMP_BYTES).time
+        if time >= since:
+            machine.acquired = max(machine.acquired, time)
 
 
 @native
-def _read(machine: Record, thread: Record, index: int, cell: int, since: int, address: int) -> None:
-    if site_of(machine, index).access & ATOMIC:
-        _acquire(machine, cell, since)
-    if not _follows_a_repeat(machine, thread, cell, since):
-        _check(machine, thread, index, cell, since, address)
-    _remember(machine, thread, index, cell + READERS, since)
-
-
-@native
-def _follows_a_repeat(machine: Record, thread: Record, cell: int, since: int) -> bool:
+def _follows_a_repeat(machine: Record, thread: Record, stores: int, since: int) -> bool:
     """Of two plain stores of one value, a reader needs to come after only one."""
-    first, second = stamp_at(cell), stamp_at(cell + STAMP_BYTES)
-    if second.time < since or _is_atomic(machine, first) or _is_atomic(machine, second):
+    first, second = stamp_at(stores), stamp_at(stores + STAMP_BYTES)
+    if not stores or second.time < since:
         return False
     return _is_ordered(machine, thread, first, since) or _is_ordered(machine, thread, second, since)
 
 
 @native
-def _write_atomically(
-    machine: Record, thread: Record, index: int, cell: int, since: int, address: int, readers: bool
-) -> None:
-    _acquire(machine, cell, since)
-    _check(machine, thread, index, cell, since, address)
-    if readers:
-        _check(machine, thread, index, cell + READERS, since, address)
-    _remember(machine, thread, index, cell, since)
-
-
-@native
 def _is_repeat(
-    machine: Record, thread: Record, cell: int, since: int, address: int, offset: int, size: int
+    machine: Record, thread: Record, stores: int, since: int, address: int, offset: int, size: int
 ) -> bool:
     """Whether a store puts the value that another thread's unordered store has put."""
-    first, second = stamp_at(cell), stamp_at(cell + STAMP_BYTES)
-    if _is_ordered(machine, thread, first, since) or _is_atomic(machine, first):
-        return False
-    if second.time >= since and _is_atomic(machine, second):
+    if _is_ordered(machine, thread, stamp_at(stores), since):
         return False
     differences = 0
     for k in range(size):
         differences |= byte_at(address + k).value ^ machine.value[offset + k]
     return differences == 0
-
-
-@native
-def _write(
-    machine: Record,
-    thread: Record,
-    index: int,
-    cell: int,
-    since: int,
-    address: int,
-    readers: bool,
-    is_repeat: bool,
-) -> None:
-    if is_repeat:
-        _sign(machine, thread, index, stamp_at(cell + STAMP_BYTES))
-        return
-    _check(machine, thread, index, cell, since, address)
-    if readers:
-        _check(machine, thread, index, cell + READERS, since, address)
-    _sign(machine, thread, index, stamp_at(cell))
-    stamp_at(cell + STAMP_BYTES).time = 0

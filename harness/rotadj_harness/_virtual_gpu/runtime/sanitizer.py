@@ -51,7 +51,7 @@ def access(address_of_machine: int, index: int, address: int) -> int:
             report(machine, Request.UNINITIALISED, index, address)
         if site.access & WRITES:
             fill(flags, size, 1)
-    if extent.stamps:
+    if extent.stores or extent.atomics:
         watch(machine, thread, index, extent, address)
     if site.access & ATOMIC:
         _count_polls(machine, thread, index, address)

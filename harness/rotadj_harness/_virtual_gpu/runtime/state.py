@@ -57,12 +57,11 @@ def _record(words: str, *others: tuple[object, ...]) -> np.dtype:
 STAMP = _record("time", ("block", "u4"), ("thread", "u2"), ("site", "u2"))
 """Who last touched a piece of memory, and when."""
 
-EXTENT = _record("start stop origin written stamps shift pitch is_shared")
+EXTENT = _record("start stop origin written is_shared shift stores atomics loads")
 """Memory that accesses of one origin may touch.
 
-`written` is the address of a flag for each byte, or 0 if all are initialised. `stamps` is the
-address of the race detector's cells, or 0 if the kernel only reads here. A cell covers
-`2**shift` bytes and takes `pitch` stamps: two for writers, then two for readers if there are any.
+`written` is the address of a flag for each byte, or 0 if all are initialised. The last three are
+the addresses of two stamps for each cell of `2**shift` bytes, or 0 if no such access is watched.
 """
 
 SITE = _record("access size origin bit beyond extent reported")

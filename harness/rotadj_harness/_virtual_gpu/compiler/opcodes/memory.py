@@ -12,6 +12,7 @@ from rotadj_harness._virtual_gpu.compiler.step import Step, opcode
 from rotadj_harness._virtual_gpu.compiler.values import Value, joined, where
 from rotadj_harness._virtual_gpu.ptx.body import Offset, Operand
 from rotadj_harness._virtual_gpu.ptx.declarations import Variable
+from rotadj_harness._virtual_gpu.ptx.origins import SHARED
 from rotadj_harness._virtual_gpu.ptx.types import B32, B64, F32
 from rotadj_harness._virtual_gpu.runtime.state import (
     ATOMIC,
@@ -88,13 +89,16 @@ def _place(step: Step, operand: Operand, access: int, count: int = 1) -> Value:
     return frame.runtime("access", number, address + _window(step, space))
 
 
-def _ordering(step: Step) -> int:
+def _ordering(step: Step, address: Operand) -> int:
     """Whether a load or a store takes part in synchronisation, as an atomic does.
 
     Volatile shared memory does not count, since warps no longer run in lock step.
     """
     is_strong = step.choice("relaxed", "acquire", "release")
-    return ATOMIC if is_strong or (step.has("volatile") and _space(step) != "shared") else 0
+    is_volatile = step.has("volatile")
+    if is_volatile and step.frame.unit.provenance.of(address, _space(step)) == {SHARED}:
+        return 0
+    return ATOMIC if is_strong or is_volatile else 0
 
 
 def _release(step: Step) -> None:
@@ -125,7 +129,8 @@ def isspacep(step: Step) -> None:
 def ld(step: Step) -> None:
     targets, type = _elements(step.operands[0]), step.type
     step.ignore(*_SCOPES)
-    place = _place(step, step.operands[1], READS | _ordering(step), len(targets))
+    address = step.operands[1]
+    place = _place(step, address, READS | _ordering(step, address), len(targets))
     for n, target in enumerate(targets):
         value = place.advanced(n * type.size).load(f"i{type.bits}")
         step.write(target, value.with_sign(type.signed))
@@ -142,7 +147,7 @@ def st(step: Step) -> None:
     _release(step)
     if _space(step) != "param":
         put(step.frame.in_machine("value"))
-    put(_place(step, step.operands[0], WRITES | _ordering(step), len(values)))
+    put(_place(step, step.operands[0], WRITES | _ordering(step, step.operands[0]), len(values)))
 
 
 @opcode("atom red")

@@ -1,0 +1,271 @@
+"""Each kind of hazard, planted in CUDA C++ and in Numba. No test looks at a kernel's values.
+
+The lines that a hazard may name are marked "here".
+"""
+
+import inspect
+import re
+
+import cupy
+import numpy as np
+import pytest
+from numba import cuda, float32
+
+from rotadj import rotate, rotate_adjoint
+from rotadj._backends.cuda import with_cupy
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array)")
+
+N = 100
+PLANTED_IN_C = {
+    "no bounds test": ("out of bounds", """
+        y[i] = 1;  // here"""),
+    "one too far": ("out of bounds", """
+        if (i < n)
+            y[i] = x[i + 1];  // here"""),
+    "before the start": ("out of bounds", """
+        if (i < n)
+            y[i] = x[i - 1];  // here"""),
+    "into the next array": ("out of bounds", """
+        if (i < n)
+            y[i] = x[i + n + 28];  // here"""),
+    "past shared memory": ("out of bounds", """
+        __shared__ float other[64];
+        s[t] = other[t] = t;
+        __syncthreads();
+        const float v = s[t + 1];  // here
+        if (i < n) y[i] = v + other[63 - t];"""),
+    "past dynamic shared memory": ("out of bounds", """
+        extern __shared__ float dynamic[];
+        dynamic[t] = t;  // here"""),
+    "a vector load": ("misaligned", """
+        if (i == 0) {
+            const float4 v = *(const float4*)(x + 1);  // here
+            y[0] = v.x + v.y + v.z + v.w;
+        }"""),
+    "a plain sum": ("race", """
+        if (i < n)
+            y[0] += x[i];  // here"""),
+    "between blocks": ("race", """
+        if (t == 0)
+            y[0] = blockIdx.x;  // here"""),
+    "in place": ("race", """
+        if (i + 1 < n)
+            x[i] = x[i + 1] + 1;  // here"""),
+    "no barrier": ("race", """
+        s[t] = t;  // here
+        if (i < n) y[i] = s[63 - t];  // here"""),
+    "no second barrier": ("race", """
+        for (int k = 0; k < n; ++k) {
+            s[t] = x[k] + t;  // here
+            __syncthreads();
+            if (i < n) y[i] += s[63 - t];  // here
+        }"""),
+    "lock step": ("race", """
+        volatile float* v = s;
+        v[t] = t;
+        __syncthreads();
+        if (t < 16) v[t] += v[t + 16];  // here
+        if (t < 8) v[t] += v[t + 8];  // here"""),
+    "a warp's barrier for a block's": ("race", """
+        s[t] = t;  // here
+        __syncwarp();
+        if (i < n) y[i] = s[63 - t];  // here"""),
+    "clearing beside atomics": ("race", """
+        if (i == 0) y[0] = 0;  // here
+        atomicAdd(y, 1);  // here"""),
+    "clearing before a block's barrier": ("race", """
+        if (i == 0) y[0] = 0;  // here
+        __syncthreads();
+        atomicAdd(y, 1);  // here"""),
+    "reading beside atomics": ("race", """
+        if (t == 0) s[0] = 0;
+        __syncthreads();
+        atomicAdd(s, 1);  // here
+        if (t == 63) y[blockIdx.x] = s[0];  // here"""),
+    "a flag with no fence": ("race", """
+        if (i == 0) { y[1] = 5; atomicExch(y, 1); }  // here
+        if (i == 64 && atomicAdd(y, 0) == 1) y[2] = y[1];  // here"""),
+    "an output that is not cleared": ("uninitialised", """
+        atomicAdd(blank, 1);  // here"""),
+    "half a tile": ("uninitialised", """
+        if (i < n) s[t] = x[i];
+        __syncthreads();
+        const float v = s[63 - t];  // here
+        if (i < n) y[i] = v;"""),
+    "a local array": ("uninitialised", """
+        float own[16];
+        for (int k = 0; k < n / 10; ++k) own[k] = x[k];
+        const float v = own[t % 16];  // here
+        if (i < n) y[i] = v;"""),
+    "under a condition": ("barrier", """
+        s[t] = t;
+        if (t < 32) {
+            __syncthreads();  // here
+        }
+        if (i < n) y[i] = s[t];"""),
+    "one in each branch": ("barrier", """
+        if (t < 32) {
+            s[t] = 1;
+            __syncthreads();  // here
+            if (i < n) y[i] = s[t + 32];
+        } else {
+            s[t] = x[0];
+            __syncthreads();  // here
+        }"""),
+    "a lane outside its mask": ("barrier", """
+        const float v = __shfl_down_sync(0xFFFF, x[t], 1);  // here
+        if (i < n) y[i] = v;"""),
+}  # fmt: skip
+
+
+def arrays():
+    cupy.get_default_memory_pool().free_all_blocks()
+    cupy.empty(2**12, "float32")  # The pool cuts the next arrays from this block, side by side.
+    return cupy.arange(N, dtype="float32"), cupy.zeros(N, "float32"), cupy.empty(N, "float32")
+
+
+def assert_named(gpu, kind, name, lines, first_line=1):
+    marked = {n for n, line in enumerate(lines, first_line) if line.rstrip().endswith("here")}
+    hazards = gpu.take_findings()
+    assert {(hazard.kind, hazard.kernel) for hazard in hazards} == {(kind, name)}, hazards
+    for hazard in hazards:
+        assert int(re.search(r"line (\d+)", hazard.place)[1]) in marked, hazard
+        assert re.search(r"thread \(\d+, 0, 0\) of block \([01], 0, 0\)", hazard.story)
+
+
+@pytest.mark.parametrize(("kind", "body"), PLANTED_IN_C.values(), ids=PLANTED_IN_C)
+def test_in_cuda_c(gpu, kind, body):
+    source = f"""extern "C" __global__ void planted(float* x, float* y, float* blank, int n) {{
+        __shared__ float s[64];
+        const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;{body}
+    }}"""
+    cupy.RawKernel(source, "planted")((2,), (64,), (*arrays(), np.int32(N)), shared_mem=128)
+    assert_named(gpu, kind, "planted", source.splitlines())
+
+
+def no_bounds_test(x, y, blank):
+    y[cuda.grid(1)] = 1  # here
+
+
+@cuda.jit(device=True)
+def following(x, i):
+    return x[i + 1]  # here
+
+
+def in_a_device_function(x, y, blank):
+    i = cuda.grid(1)
+    if i < N:
+        y[i] = following(x, i)
+
+
+def past_shared_memory(x, y, blank):
+    s = cuda.shared.array(32, float32)
+    s[cuda.threadIdx.x] = 1  # here
+    cuda.syncthreads()
+    y[0] = s[0]
+
+
+def a_view_of_bytes(x, y, blank):
+    if cuda.grid(1) == 0:
+        y[0] = x.view(np.uint8)[2:6].view(np.float32)[0]  # here
+
+
+def a_plain_sum(x, y, blank):
+    y[0] += x[1]  # here
+
+
+def no_barrier(x, y, blank):
+    s, t = cuda.shared.array(64, float32), cuda.threadIdx.x
+    s[t] = x[t]  # here
+    if cuda.grid(1) < N:
+        y[cuda.grid(1)] = s[63 - t]  # here
+
+
+def not_cleared(x, y, blank):
+    cuda.atomic.add(blank, 0, 1)  # here
+
+
+def shared_counts_not_cleared(x, y, blank):
+    s = cuda.shared.array(4, float32)
+    cuda.atomic.add(s, cuda.threadIdx.x % 4, 1)  # here
+
+
+def under_a_condition(x, y, blank):
+    i = cuda.grid(1)
+    if cuda.threadIdx.x < 32:
+        cuda.syncthreads()  # here
+    if i < N:
+        y[i] = x[i]
+
+
+def in_a_loop_of_unequal_length(x, y, blank):
+    total = 0
+    for k in range(cuda.threadIdx.x, N, 64):
+        total += x[k]
+        cuda.syncthreads()  # here
+    cuda.atomic.add(y, 0, total)
+
+
+@pytest.mark.parametrize(
+    ("kind", "function"),
+    [
+        ("out of bounds", no_bounds_test),
+        ("out of bounds", in_a_device_function),
+        ("out of bounds", past_shared_memory),
+        ("misaligned", a_view_of_bytes),
+        ("race", a_plain_sum),
+        ("race", no_barrier),
+        ("uninitialised", not_cleared),
+        ("uninitialised", shared_counts_not_cleared),
+        ("barrier", under_a_condition),
+        ("barrier", in_a_loop_of_unequal_length),
+    ],
+)
+def test_in_numba(gpu, kind, function):
+    x = np.arange(N, dtype="float32")
+    cuda.jit(function)[2, 64](cuda.to_device(x), 0 * x, cuda.device_array_like(x))
+    culprit = following.py_func if function is in_a_device_function else function
+    assert_named(gpu, kind, function.__name__, *inspect.getsourcelines(culprit))
+
+
+def test_a_view_is_held_to_its_own_extent(gpu):
+    source = 'extern "C" __global__ void clear(float* y) { y[threadIdx.x] = 0; }'
+    rows = cupy.ones((3, 10), "float32")
+    cupy.RawKernel(source, "clear")((1,), (11,), (rows[1],))
+    cuda.jit(no_bounds_test)[1, 11](*[cuda.as_cuda_array(rows)[1]] * 3)
+    stories = [hazard.story for hazard in gpu.take_findings()]
+    expected = "thread (10, 0, 0) of block (0, 0, 0) writes 4 bytes at byte 40 of an array of 40 bytes"
+    assert stories == [expected] * 2
+    assert rows[2, 0] == 1
+
+
+def test_memory_that_is_freed_or_on_another_device(gpu):
+    clear = cupy.RawKernel('extern "C" __global__ void clear(float* y) { *y = 0; }', "clear")
+    with cupy.cuda.Device(1):
+        elsewhere = cupy.ones(4)
+    for address in (cupy.ones(4).data.ptr, elsewhere.data.ptr, 0):
+        clear((1,), (1,), (np.uint64(address),))
+    freed, foreign, null = gpu.take_findings()
+    assert {freed.kind, foreign.kind, null.kind} == {"out of bounds"}
+    assert "on device 1" in foreign.story
+    assert "at address 0x0" in null.story
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"),
+    [
+        ("out of bounds", "unsigned(i) < unsigned(height)", "unsigned(i) <= unsigned(height)"),
+        ("race", "atomicAdd(&lane[k], weight * other.lane[k])", "lane[k] += weight * other.lane[k]"),
+    ],
+)
+def test_in_our_own_kernels(gpu, monkeypatch, kind, right, wrong):
+    source = with_cupy.source()
+    assert right in source
+    monkeypatch.setattr(with_cupy, "source", lambda: source.replace(right, wrong))
+    monkeypatch.setattr(with_cupy, "_function", with_cupy._function.__wrapped__)
+    x = cupy.ones((43, 40), "complex64")
+    rotate_adjoint(rotate(x, 1.0, backend="cupy"), 1.0, backend="cupy-atomic")
+    hazards = gpu.take_findings()
+    assert {hazard.kind for hazard in hazards} == {kind}
+    assert all("kernels.cu line" in hazard.place for hazard in hazards)

@@ -1,0 +1,152 @@
+"""Right kernels give NumPy's values, and the `gpu` fixture sees that they raise no hazard."""
+
+from pathlib import Path
+
+import cupy
+import numpy as np
+import pytest
+from numba import cuda, float32
+from scipy import special
+from skimage import data
+
+from rotadj import rotate, rotate_adjoint
+from rotadj._backends.cuda import launch
+from rotadj_harness._targets import GPU_BACKENDS
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array)")
+
+X = np.random.default_rng(0).random(200, "float32")
+WIDE, INDEX = X.astype(float), np.arange(200)
+IN_C = {
+    "tree_sum": ((2,), (128,), X.sum()),
+    "fenced_sum": ((7,), (32,), X.sum()),
+    "locked_sum": ((4,), (64,), X.sum()),
+    "scan": ((1,), (256,), X.cumsum()),
+    "bitonic_sort": ((1,), (256,), np.sort(X)),
+    "transpose": ((3, 2), (8, 8), X.reshape(10, 20).T),
+    "histogram": ((2,), (32,), np.histogram(X, 8, (0, 1))[0]),
+    "stencil": ((4,), (64,), np.correlate(X, [1, 2, 4], "same")),
+    "softmax": ((10,), (32,), special.softmax(X.reshape(10, 20), 1)),
+    "in_half_precision": ((1,), (64,), np.square(X.astype("float16"))),
+    "any_large": ((4,), (64,), 1),
+    "mathematics": ((1,), (256,), np.sin(WIDE * 2**20) + WIDE**2.5 + special.erf(X) + np.log1p(X)),
+    "calls": ((1,), (256,), X * X / (1 + INDEX % 2) + np.take([0, 1, 1, 2, 3], INDEX % 5)),
+}
+
+
+@pytest.fixture(scope="module")
+def module():
+    module = cupy.RawModule(code=Path(__file__).with_name("right_kernels.cu").read_text())
+    cupy.ndarray(3, "float32", module.get_global("taps")).set(np.array([1, 2, 4], "float32"))
+    return module
+
+
+@pytest.mark.parametrize("name", IN_C)
+def test_in_cuda_c(module, name):
+    grid, block, expected = IN_C[name]
+    y = cupy.zeros_like(X)
+    module.get_function(name)(grid, block, (cupy.asarray(X), y, np.int32(200)), shared_mem=512)
+    np.testing.assert_allclose(y.get()[: np.size(expected)], np.ravel(expected), 2e-6, 1e-6)
+
+
+def test_a_tiled_product_in_numba(noise):
+    @cuda.jit
+    def product(a, b, c):
+        left, right = cuda.shared.array((8, 8), float32), cuda.shared.array((8, 8), float32)
+        (j, i), u, v, total = cuda.grid(2), cuda.threadIdx.y, cuda.threadIdx.x, 0.0
+        for k in range(0, len(b), 8):
+            left[u, v] = a[i, k + v] if i < len(a) and k + v < len(b) else 0
+            right[u, v] = b[k + u, j] if k + u < len(b) and j < b.shape[1] else 0
+            cuda.syncthreads()
+            for m in range(8):
+                total += left[u, m] * right[m, v]
+            cuda.syncthreads()
+        if i < len(a) and j < b.shape[1]:
+            c[i, j] = total
+
+    a, b = noise(13, 21, dtype="float32"), noise(21, 18, dtype="float32")
+    c = cuda.device_array((13, 18))
+    product[(3, 2), (8, 8)](a, b, c)
+    np.testing.assert_allclose(c.copy_to_host(), a @ b, atol=1e-5)
+
+
+def test_numba_s_own_reduction():
+    assert cuda.reduce(lambda a, b: a + b)(np.arange(5000.0)) == 4999 * 2500
+
+
+def test_many_threads_add_to_one_complex_cell():
+    @cuda.jit
+    def add(cell, value):
+        cuda.atomic.add(cell.real, 0, value.real)
+        cuda.atomic.add(cell.imag, 0, value.imag)
+
+    cell = np.zeros(1, "complex128")
+    add[256, 64](cell, 1 - 2j)
+    assert cell[0] == 256 * 64 * (1 - 2j)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: xp.tanh(x) * x.T.T[::-1] // 0.25,
+        lambda xp, x: x.sum(0) + x.std() + x.argmax(),
+        lambda xp, x: xp.cumsum(x),
+        lambda xp, x: x[x > 0],
+        lambda xp, x: xp.concatenate([x.astype("float16"), (9 * x).astype("int8")]),
+        lambda xp, x: xp.fft.irfft2(xp.fft.rfft2(x) ** 2),
+    ],
+)
+def test_cupy_s_own_kernels(noise, function):
+    x = noise(30, 70)
+    np.testing.assert_allclose(function(cupy, cupy.asarray(x)).get(), function(np, x), atol=1e-10)
+
+
+each_backend = pytest.mark.parametrize("name", GPU_BACKENDS)
+
+
+@each_backend
+def test_a_photograph_on_a_side_stream(name):
+    with cupy.cuda.Stream(non_blocking=True):
+        camera = cupy.asarray(data.camera())
+        turned = rotate(camera, 0.6, backend=name)
+        back = rotate_adjoint(turned, 0.6, backend=name).get()
+    expected = rotate(data.camera(), 0.6, backend="reference")
+    np.testing.assert_allclose(turned.get(), expected, atol=1e-4)
+    np.testing.assert_allclose(back, rotate_adjoint(expected, 0.6, backend="reference"), atol=2e-4)
+
+
+@each_backend
+@pytest.mark.parametrize("method", ["nearest", "bilinear"])
+def test_a_geometry_that_is_not_finite_gives_nan(noise, name, method):
+    x = noise(3, 3, 4, dtype="float32")
+    angle, center = cupy.array([np.nan, 0.3, 0.3]), cupy.array([[1, 1], [np.inf, 1], [1, 1]])
+    for function in (rotate, rotate_adjoint):
+        out = function(x, angle, center=center, method=method, backend=name)
+        assert np.isnan(out[:2]).all()
+        assert np.isfinite(out[2]).all()
+
+
+@each_backend
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_batch_longer_than_the_grid(noise, monkeypatch, name, shared):
+    monkeypatch.setattr(launch, "LONGEST_GRID_Y", 2)
+    x, angle = noise(19, 2, 3), 0.4 if shared else noise(19)
+    for function in (rotate, rotate_adjoint):
+        np.testing.assert_allclose(function(x, angle, backend=name), function(x, angle), atol=1e-13)
+
+
+@each_backend
+@pytest.mark.parametrize(
+    ("shape", "angle", "center"),
+    [
+        ((65_600, 1, 2), [0.3] * 65_600, "middle"),
+        ((70_000, 3), 2e-5, "middle"),
+        ((300, 2), np.pi, (290.0, 0.5)),
+        ((200, 310), -2.0, (80.3, 170.9)),
+    ],
+)
+def test_fixed_point_keeps_its_accuracy_at_length(noise, name, shape, angle, center):
+    x = np.sign(noise(*shape, dtype="float32"))
+    for function in (rotate, rotate_adjoint):
+        got = function(x, angle, center=center, backend=name)
+        assert abs(got - function(x.astype(float), angle, center=center)).max() <= 2e-6

@@ -1,0 +1,171 @@
+"""`rotadj emulate` and `make gpu`, each in a process of its own."""
+
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rotadj_harness._tables.reading import read_table
+from rotadj_harness._tables.rows import BenchRow, CheckRow
+from rotadj_harness._virtual_gpu import hosting
+
+UNHOSTED = hosting.why_not_hosted(*hosting.LIBRARIES)
+pytestmark = pytest.mark.skipif(bool(UNHOSTED), reason=str(UNHOSTED))
+
+MAKE_GPU = Path(__file__).parents[1] / "scripts" / "gpu.py"
+ROTADJ = "-m", "rotadj_harness"
+
+
+@pytest.fixture
+def emulate(tmp_path):
+    def run(*arguments, script=None, **environment):
+        if script:
+            (tmp_path / "mine.py").write_text(textwrap.dedent(script))
+        done = subprocess.run(
+            [sys.executable, *ROTADJ, "emulate", *arguments],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+        )
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+def test_a_script_runs_as_under_python(emulate, tmp_path):
+    (tmp_path / "sibling.py").write_text("STEP = 2")
+    script = """
+        import sys, cupy, sibling
+        if __name__ == "__main__":
+            print(sys.argv[1:], cupy.arange(0, 6, sibling.STEP).sum())
+    """
+    assert emulate("mine.py", "--trace", "-x", script=script) == (0, "['--trace', '-x'] 6\n")
+    assert "cupy_sum on device 0, the null" in emulate("--trace", "mine.py")[1]
+
+
+def raw_kernel(body, launch="((1,), (9,), (cupy.zeros(8),))", options=""):
+    source = f'extern "C" __global__ void mine(double* y) {{\\n{body}\\n}}'
+    return f"import cupy\ncupy.RawKernel('{source}', 'mine'{options}){launch}\n"
+
+
+OVERRUN = raw_kernel("y[threadIdx.x] = 1;")
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "words"),
+    [
+        ("1 / 0", 1, "ZeroDivisionError"),
+        ("raise SystemExit(3)", 1, ""),
+        (OVERRUN, 1, "out of bounds in kernel `mine`, at CUDA source line 2 (`y[threadIdx.x] = 1;`)"),
+        (OVERRUN + "raise SystemExit(0)", 1, "1 hazard seen"),
+        (raw_kernel("y[0] = undeclared;"), 1, '"undeclared" is undefined'),
+        (raw_kernel('asm volatile("pmevent 1;");'), 2, "cannot emulate the PTX instruction `pmevent`"),
+        (raw_kernel("", options=", enable_cooperative_groups=True"), 2, "cooperative"),
+        ("import cupy; cupy.ones((9, 9)) @ cupy.ones((9, 9))", 2, "cannot emulate cuBLAS"),
+        ("import cupy; cupy.sort(cupy.ones(9))", 2, "cannot emulate CuPy's sort"),
+    ],
+)
+def test_the_exit_status(emulate, script, status, words):
+    got, printed = emulate("mine.py", script=script)
+    assert (got, words in printed) == (status, True), printed
+
+
+def test_a_missing_script_or_an_unknown_version_is_one_line(cli, monkeypatch):
+    assert cli("emulate", "absent.py") == (2, "rotadj: absent.py: no such Python file\n")
+    monkeypatch.setattr(hosting.metadata, "version", lambda _: "13.6.0")
+    assert hosting.why_not_hosted("cupy").endswith("cupy-cuda13x 14.0 to 14.99, not 13.6.0")
+
+
+def test_the_other_device_gets_no_context(emulate):
+    script = """
+        import cupy, torch
+        from rotadj import rotate
+        from rotadj_harness._virtual_gpu import hosting
+
+        x = torch.ones(2, 4, 4, device="cuda:1")
+        for name in ("cupy", "numba-cuda", "torch"):
+            rotate(x.short(), x[:, 0, 0], method="nearest", backend=name)
+            rotate(x, 0.3, out=x, backend=name)
+        print(hosting.active().contexts, cupy.cuda.runtime.getDevice())
+    """
+    assert emulate("mine.py", script=script) == (0, "{1} 0\n")
+
+
+def test_cupy_still_works_after_a_call_has_started_it(emulate):
+    script = """
+        import cupy, numpy as np, rotadj
+        x = rotadj.rotate(np.ones((4, 4)), 0.0, backend="cupy")
+        print(cupy.RawKernel('extern "C" __global__ void idle() {}', "idle").num_regs)
+    """
+    assert emulate("mine.py", script=script) == (0, "0\n")
+
+
+def test_numba_s_kernels_are_kept_on_disk(emulate, tmp_path):
+    script = """
+        import numpy as np, rotadj
+        rotadj.rotate(np.ones((4, 4), "f4"), 0.3, backend="numba-cuda")
+    """
+    environment = {"NUMBA_DEBUG_CACHE": "1"}
+    assert emulate("mine.py", script=script, **environment)[0] == 0
+    printed = emulate("mine.py", **environment)[1]
+    assert "saved" not in printed
+    assert [name for name in ("prepare", "gather_float32") if name not in printed] == []
+
+
+def test_beside_the_cpu_build_of_torch(emulate, tmp_path):
+    script = """
+        import cupy, pytest, rotadj
+        with pytest.raises(rotadj.BackendUnavailableError, match="torch finds no cuda device"):
+            rotadj.rotate(cupy.ones((4, 4)), 0.3, backend="torch")
+    """
+    assert emulate("--without=torch", "mine.py", script=script) == (0, "")
+    options = "--op=gradient", "--op=forward", "--shape=8x8", "--budget=0.01", "--no-peers"
+    command = "--without=torch", *ROTADJ, "bench", "cupy", *options, "--out=run"
+    status, printed = emulate(*command, CUDA_VISIBLE_DEVICES="1")
+    assert status == 0, printed
+    rows = [row for row in read_table(tmp_path / "run", BenchRow) if row.backend == "cupy"]
+    assert {(row.op, row.status, row.device, row.median_s) for row in rows} == {
+        ("gradient", "skip", "emulated", None),
+        ("forward", "pass", "emulated", None),
+    }
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["gpu"] == "Virtual GPU 1"
+    tests = str(Path(__file__).with_name("test_on_a_gpu.py")), "-k", "nan_angle and cupy-atomic"
+    assert "1 passed, 1 skipped" in emulate("--without=torch", "-m", "pytest", *tests)[1]
+
+
+def test_a_step_that_dies_is_a_failure(tmp_path):
+    runner = runpy.run_path(str(MAKE_GPU))["Runner"](tmp_path)
+    steps = {"dies": "import ctypes; ctypes.string_at(0)", "wrong": "exit(2)", "fine": ""}
+    steps["hangs"] = "import time; time.sleep(1000)"
+    runner.run({name: [sys.executable, "-c", code] for name, code in steps.items()}, time.monotonic() + 5)
+    assert runner.statuses == [1, 2, 0, 1]
+
+
+def test_ctrl_c_reaches_the_steps_and_their_rows_are_kept(tmp_path):
+    only_a_check = f"""
+        import runpy, sys
+        main = runpy.run_path({str(MAKE_GPU)!r})["main"]
+        names = main.__globals__
+        scale = names["REHEARSAL"]._replace(bench=["--help"], check=[], dtypes=["float32"])
+        names.update(tests=lambda _: {{}}, usable_backends=lambda _: ["cupy"])
+        sys.exit(main(names["Path"]("run"), scale))
+    """
+    process = psutil.Popen([sys.executable, "-c", textwrap.dedent(only_a_check)], cwd=tmp_path)
+    table = tmp_path / "run" / "check-cupy-float32" / "check.csv"
+    while process.poll() is None and not (table.exists() and "pass" in table.read_text()):
+        time.sleep(0.05)
+    steps = process.children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    _, alive = psutil.wait_procs(steps, 5)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert {row.status for row in read_table(tmp_path / "run", CheckRow)} == {"pass"}
