@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 OUT ?= results/runs/$(STAMP)
 
-# Options of `rotadj bench`, as in: make bench ARGS='numba-cpu --input photo.png'
+# Options of the command behind a target, as in: make bench ARGS='numba-cpu --input photo.png'
 ARGS ?=
 
 .PHONY: bench test lint record gpu gpu-rehearsal
@@ -13,7 +14,8 @@ bench: $(READY)
 	$(BIN)/python -m pytest -q tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+	$(PYTEST) tests/emulated
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import rotadj
 from rotadj._arrays import TORCH
-from rotadj._backend import DTYPES
+from rotadj._backend import DTYPES, METHOD_NAMES, TAPPED
 from rotadj_harness._reports.page import write_page
 from rotadj_harness._tables.reading import read_table
 from rotadj_harness._tables.rows import FAILURES, CheckRow
@@ -56,6 +56,7 @@ class Scale(NamedTuple):
     check: list[str]
     dtypes: tuple[str, ...]
     minutes: float
+    with_fft: tuple[str, ...] = (*GPU_BACKENDS, "torch")
 
     @property
     def is_rehearsal(self) -> bool:
@@ -71,6 +72,7 @@ REHEARSAL = Scale(
     ["--quick"],
     ("float32", "complex64"),
     30,
+    with_fft=("cupy", "torch"),  # The others run the same code for it, which is slow to emulate.
 )
 
 
@@ -129,10 +131,12 @@ def checks(scale: Scale, backends: list[str], folder: Path) -> Steps:
     """A step for each dtype, since each has kernels of its own to compile."""
     steps = {}
     for backend in backends:
+        methods = METHOD_NAMES if backend in scale.with_fft else TAPPED
         for dtype in scale.dtypes:
             name = f"check-{backend}-{dtype}"
             options = "--no-emulation", f"--dtype={dtype}", f"--out={folder / name}", *scale.check
             steps[name] = [*scale.python, *ROTADJ, "check", backend, *options]
+            steps[name] += [f"--method={method}" for method in methods]
     return steps
 
 
@@ -199,8 +203,8 @@ def main(folder: Path, scale: Scale) -> int:
         f"--out={folder}",
     ]
     laws = checks(scale, backends, folder)
+    runner.run({"bench": bench}, started + BENCH_SHARE * seconds)  # It must run alone.
     with Table[CheckRow](folder, CheckRow) as table:
-        runner.run({"bench": bench}, started + BENCH_SHARE * seconds)  # It must run alone.
         runner.run(tests(scale) | laws | sanitizers(scale), started + seconds)
         gather(folder, list(laws), table)
     if (folder / "bench.log").exists():

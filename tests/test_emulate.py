@@ -65,13 +65,21 @@ OVERRUN = raw_kernel("y[threadIdx.x] = 1;")
     [
         ("1 / 0", 1, "ZeroDivisionError"),
         ("raise SystemExit(3)", 1, ""),
-        (OVERRUN, 1, "out of bounds in kernel `mine`, at CUDA source line 2 (`y[threadIdx.x] = 1;`)"),
+        (
+            OVERRUN,
+            1,
+            "out of bounds in kernel `mine`, at CUDA source line 2 (`y[threadIdx.x] = 1;`)",
+        ),
         (OVERRUN + "raise SystemExit(0)", 1, "1 hazard seen"),
         (raw_kernel("y[0] = undeclared;"), 1, '"undeclared" is undefined'),
-        (raw_kernel('asm volatile("pmevent 1;");'), 2, "cannot emulate the PTX instruction `pmevent`"),
+        (
+            raw_kernel('asm volatile("pmevent 1;");'),
+            2,
+            "cannot emulate the PTX instruction `pmevent`",
+        ),
         (raw_kernel("", options=", enable_cooperative_groups=True"), 2, "cooperative"),
         ("import cupy; cupy.ones((9, 9)) @ cupy.ones((9, 9))", 2, "cannot emulate cuBLAS"),
-        ("import cupy; cupy.sort(cupy.ones(9))", 2, "cannot emulate CuPy's sort"),
+        ("import cupy; cupy.sort(cupy.ones(9))", 2, "machine code\nrotadj: the script stopped at"),
     ],
 )
 def test_the_exit_status(emulate, script, status, words):
@@ -146,7 +154,9 @@ def test_a_step_that_dies_is_a_failure(tmp_path):
     runner = runpy.run_path(str(MAKE_GPU))["Runner"](tmp_path)
     steps = {"dies": "import ctypes; ctypes.string_at(0)", "wrong": "exit(2)", "fine": ""}
     steps["hangs"] = "import time; time.sleep(1000)"
-    runner.run({name: [sys.executable, "-c", code] for name, code in steps.items()}, time.monotonic() + 5)
+    runner.run(
+        {name: [sys.executable, "-c", code] for name, code in steps.items()}, time.monotonic() + 5
+    )
     assert runner.statuses == [1, 2, 0, 1]
 
 

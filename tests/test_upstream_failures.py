@@ -68,7 +68,7 @@ def test_numba_8309_a_broken_toolchain_is_named():
 
 @everywhere
 def test_enzyme_differentiating_past_an_fft(noise, device):
-    x = torch.from_numpy(noise(12, 10)).to(device)
+    x = torch.from_numpy(noise(12, 10) if device == "cpu" else noise(5, 4)).to(device)
 
     def loss(x):
         return torch.fft.rfft2(rotate(x, 0.4, method="fft")).abs().square().sum()

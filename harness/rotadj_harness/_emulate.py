@@ -5,7 +5,6 @@ import runpy
 import sys
 import traceback
 from pathlib import Path
-from types import TracebackType
 
 from rotadj_harness._terminal import FAILED, OK, WRONG_CALL, UsageError, complain
 from rotadj_harness._virtual_gpu import hosting
@@ -26,8 +25,12 @@ def emulate(options: argparse.Namespace) -> int:
     if options.trace:
         gpu.streams.listener = complain
     failure = _run(options.script, options.arguments, options.module)
-    if failure and (refusal := _refusal_behind(failure) or gpu.suspicion):
+    if failure and (refusal := _refusal_behind(failure)):
         gpu.report(refusal)
+    if isinstance(failure, Exception):
+        _explain(failure, is_refused=any(isinstance(f, NotEmulatedError) for f in gpu.findings))
+    if failure and gpu.suspicion:
+        gpu.report(gpu.suspicion)
     # What is left are the findings that nobody, such as a test, has taken to judge them itself.
     hazards = {findings.key(each) for each in gpu.findings if isinstance(each, Hazard)}
     if hazards:
@@ -67,15 +70,20 @@ def _run(script: str, arguments: list[str], is_module: bool) -> BaseException | 
             print(stop.code, file=sys.stderr)
         return stop if stop.code else None
     except Exception as error:
-        traceback.print_exception(type(error), error, _from_the_script(error.__traceback__))
         return error
     return None
 
 
-def _from_the_script(frames: TracebackType | None) -> TracebackType | None:
+def _explain(error: Exception, is_refused: bool) -> None:
+    """A refusal has been named already, and the library's traceback would only bury it."""
+    frames = error.__traceback__
     while frames and frames.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
         frames = frames.tb_next
-    return frames
+    if frames and is_refused:
+        place = f"{Path(frames.tb_frame.f_code.co_filename).name} line {frames.tb_lineno}"
+        complain(f"the script stopped at {place}, with {type(error).__name__}")
+    else:
+        traceback.print_exception(type(error), error, frames)
 
 
 def _refusal_behind(error: BaseException | None) -> NotEmulatedError | None:

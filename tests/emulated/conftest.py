@@ -1,4 +1,4 @@
-"""These tests run on the virtual GPU. It takes over a process, so they get a pytest of their own."""
+"""These tests run on the virtual GPU, which takes over a process. So they get their own pytest."""
 
 import pytest
 

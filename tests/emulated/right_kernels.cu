@@ -51,8 +51,29 @@ __global__ void fenced_sum(const float* x, float* y, int n) {
     if (threadIdx.x) return;
     y[1 + blockIdx.x] = sum;
     __threadfence();
-    if (atomicInc(&finished, gridDim.x - 1) == gridDim.x - 1)
-        for (int k = 0; k < gridDim.x; ++k) y[0] += y[1 + k];
+    if (atomicAdd(&finished, 1) < gridDim.x - 1) return;
+    for (int k = 0; k < gridDim.x; ++k) y[0] += y[1 + k];
+    finished = 0;
+}
+
+// The first load is plain, but the swap verifies it.
+__global__ void swapped_sum(const float* x, float* y, int n) {
+    const int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    int old = *(int*)y, assumed;
+    do {
+        assumed = old;
+        old = atomicCAS((int*)y, assumed, __float_as_int(__int_as_float(assumed) + x[i]));
+    } while (old != assumed);
+}
+
+__global__ void padded_copy(const float* x, float* y, int n) {
+    struct __align__(16) Point { float x, y, z; };
+    __shared__ Point s[32];
+    const int t = threadIdx.x;
+    s[t].x = x[t], s[t].y = 1, s[t].z = 2;
+    __syncthreads();
+    ((Point*)y)[t] = s[31 - t];
 }
 
 __global__ void locked_sum(const float* x, float* y, int n) {

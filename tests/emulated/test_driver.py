@@ -1,5 +1,7 @@
 """Launch limits, streams, events, pinned memory and graphs, through the real libraries."""
 
+import copy
+
 import cupy
 import numpy as np
 import pytest
@@ -53,7 +55,8 @@ def test_printf_and_assert(gpu, capsys):
 
 
 @pytest.mark.parametrize(
-    ("non_blocking", "waits", "ordered"), [(True, False, False), (True, True, True), (False, False, True)]
+    ("non_blocking", "waits", "ordered"),
+    [(True, False, False), (True, True, True), (False, False, True)],
 )
 def test_what_orders_two_streams(operations, non_blocking, waits, ordered):
     x, side = cupy.zeros(4), cupy.cuda.Stream(non_blocking=non_blocking)
@@ -105,7 +108,7 @@ def test_a_graph_runs_when_it_is_launched():
         assert x.tolist() == [4] * 5
 
         stream.begin_capture()
-        with pytest.raises(RuntimeError, match="[cC]apture"):
+        with pytest.raises(RuntimeError, match=r"[cC]apture"):
             stream.synchronize()
         with pytest.raises(RuntimeError, match="Invalidated"):
             stream.end_capture()
@@ -113,7 +116,12 @@ def test_a_graph_runs_when_it_is_launched():
 
 def test_a_tensor_reports_its_device_and_lends_its_memory():
     x = torch.arange(4.0, device="cuda:1") * 2
-    assert (str(x.device), x.is_cuda, x[1:].is_cuda, x.cpu().is_cuda) == ("cuda:1", True, True, False)
+    assert (str(x.device), x.is_cuda, x[1:].is_cuda, x.cpu().is_cuda) == (
+        "cuda:1",
+        True,
+        True,
+        False,
+    )
     with cuda.gpus[1]:
         increment[1, 32](cuda.as_cuda_array(x))
     assert x.tolist() == [1, 3, 5, 7]
@@ -121,6 +129,14 @@ def test_a_tensor_reports_its_device_and_lends_its_memory():
         x + torch.ones(4)
     with pytest.raises(TypeError, match=r"cpu\(\)"):
         x.numpy()
+
+
+def test_common_ways_to_a_cuda_tensor():
+    with torch.device("cuda"):
+        x = torch.rand(3, generator=torch.Generator("cuda").manual_seed(0))
+    assert (x.is_cuda, copy.deepcopy(x).is_cuda, torch.ones(1).is_cuda) == (True, True, False)
+    cupy.from_dlpack(x)[:] = 3
+    assert x.tolist() == [3] * 3
 
 
 def test_an_empty_tensor_is_uninitialised_until_torch_writes_it(gpu):

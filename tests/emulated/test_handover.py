@@ -79,13 +79,18 @@ def test_everything_happens_on_the_array_s_device(operations, name, kind, call):
 
 
 @each_backend
-@pytest.mark.parametrize(("images", "angles"), [(TORCH, CUPY), (CUPY, TORCH)], ids=["torch", "cupy"])
+@pytest.mark.parametrize(
+    ("images", "angles"), [(TORCH, CUPY), (CUPY, TORCH)], ids=["torch", "cupy"]
+)
 def test_an_angle_from_the_other_library_is_waited_for(gpu, operations, name, images, angles):
     with side_stream(images), side_stream(angles):
         x, angle = images.adopt(IMAGES, "cuda:0"), angles.full((), 0.5, "float32", "cuda:0")
         gpu.stream(handle_of(angles)).stay_busy()
         cast, *others = operations(lambda: rotate(x, angle, backend=name))
-        assert (cast.stream.handle, others[-1].stream.handle) == (handle_of(angles), handle_of(images))
+        assert (cast.stream.handle, others[-1].stream.handle) == (
+            handle_of(angles),
+            handle_of(images),
+        )
         assert all(map(cast.precedes, others))
         # The angle's memory may be used again only once it has been read.
         (*_, reuse) = operations(lambda: angle * 2)
@@ -127,7 +132,11 @@ def test_a_numba_array_comes_back_as_one_on_its_stream(operations, name):
 
 def test_a_numba_array_as_the_angle_or_as_the_wrong_out():
     angle = cuda.to_device(np.array([0.3, 1]))
-    for x in (IMAGES, cupy.asarray(IMAGES), torch.tensor(IMAGES, device="cuda", requires_grad=True)):
+    for x in (
+        IMAGES,
+        cupy.asarray(IMAGES),
+        torch.tensor(IMAGES, device="cuda", requires_grad=True),
+    ):
         assert_close(rotate(x, angle), rotate(IMAGES, [0.3, 1]))
     with pytest.raises(TypeError, match="out must be a Numba device array"):
         rotate(cuda.to_device(IMAGES), 0.3, out=IMAGES.copy())

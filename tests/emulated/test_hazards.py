@@ -83,6 +83,8 @@ PLANTED_IN_C = {
         __syncthreads();
         atomicAdd(s, 1);  // here
         if (t == 63) y[blockIdx.x] = s[0];  // here"""),
+    "a block's atomic in two blocks": ("race", """
+        atomicAdd_block(y, 1);  // here"""),
     "a flag with no fence": ("race", """
         if (i == 0) { y[1] = 5; atomicExch(y, 1); }  // here
         if (i == 64 && atomicAdd(y, 0) == 1) y[2] = y[1];  // here"""),
@@ -93,6 +95,11 @@ PLANTED_IN_C = {
         __syncthreads();
         const float v = s[63 - t];  // here
         if (i < n) y[i] = v;"""),
+    "the tail of a vector": ("uninitialised", """
+        if (t < 3) s[t] = x[t];
+        __syncthreads();
+        const float4 v = *(const float4*)s;  // here
+        if (i < n) y[i] = v.x + v.y + v.z + v.w;"""),
     "a local array": ("uninitialised", """
         float own[16];
         for (int k = 0; k < n / 10; ++k) own[k] = x[k];
@@ -137,7 +144,7 @@ def assert_named(gpu, kind, name, lines, first_line=1):
 @pytest.mark.parametrize(("kind", "body"), PLANTED_IN_C.values(), ids=PLANTED_IN_C)
 def test_in_cuda_c(gpu, kind, body):
     source = f"""extern "C" __global__ void planted(float* x, float* y, float* blank, int n) {{
-        __shared__ float s[64];
+        __shared__ __align__(16) float s[64];
         const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;{body}
     }}"""
     cupy.RawKernel(source, "planted")((2,), (64,), (*arrays(), np.int32(N)), shared_mem=128)
@@ -235,7 +242,9 @@ def test_a_view_is_held_to_its_own_extent(gpu):
     cupy.RawKernel(source, "clear")((1,), (11,), (rows[1],))
     cuda.jit(no_bounds_test)[1, 11](*[cuda.as_cuda_array(rows)[1]] * 3)
     stories = [hazard.story for hazard in gpu.take_findings()]
-    expected = "thread (10, 0, 0) of block (0, 0, 0) writes 4 bytes at byte 40 of an array of 40 bytes"
+    expected = (
+        "thread (10, 0, 0) of block (0, 0, 0) writes 4 bytes at byte 40 of an array of 40 bytes"
+    )
     assert stories == [expected] * 2
     assert rows[2, 0] == 1
 
@@ -256,7 +265,11 @@ def test_memory_that_is_freed_or_on_another_device(gpu):
     ("kind", "right", "wrong"),
     [
         ("out of bounds", "unsigned(i) < unsigned(height)", "unsigned(i) <= unsigned(height)"),
-        ("race", "atomicAdd(&lane[k], weight * other.lane[k])", "lane[k] += weight * other.lane[k]"),
+        (
+            "race",
+            "atomicAdd(&lane[k], weight * other.lane[k])",
+            "lane[k] += weight * other.lane[k]",
+        ),
     ],
 )
 def test_in_our_own_kernels(gpu, monkeypatch, kind, right, wrong):

@@ -21,6 +21,8 @@ IN_C = {
     "tree_sum": ((2,), (128,), X.sum()),
     "fenced_sum": ((7,), (32,), X.sum()),
     "locked_sum": ((4,), (64,), X.sum()),
+    "swapped_sum": ((4,), (64,), X.sum()),
+    "padded_copy": ((1,), (32,), [X[31], 1, 2]),
     "scan": ((1,), (256,), X.cumsum()),
     "bitonic_sort": ((1,), (256,), np.sort(X)),
     "transpose": ((3, 2), (8, 8), X.reshape(10, 20).T),
@@ -70,6 +72,17 @@ def test_a_tiled_product_in_numba(noise):
     np.testing.assert_allclose(c.copy_to_host(), a @ b, atol=1e-5)
 
 
+def test_half_precision_in_numba():
+    """Numba links CUDA C++ for it."""
+
+    @cuda.jit
+    def square(x):
+        x[0] *= x[0]
+
+    square[1, 1](x := np.full(1, 3, "float16"))
+    assert x[0] == 9
+
+
 def test_numba_s_own_reduction():
     assert cuda.reduce(lambda a, b: a + b)(np.arange(5000.0)) == 4999 * 2500
 
@@ -90,7 +103,7 @@ def test_many_threads_add_to_one_complex_cell():
     [
         lambda xp, x: xp.tanh(x) * x.T.T[::-1] // 0.25,
         lambda xp, x: x.sum(0) + x.std() + x.argmax(),
-        lambda xp, x: xp.cumsum(x),
+        lambda xp, x: xp.cumsum(x) + xp.cumsum(x, 1).ravel(),
         lambda xp, x: x[x > 0],
         lambda xp, x: xp.concatenate([x.astype("float16"), (9 * x).astype("int8")]),
         lambda xp, x: xp.fft.irfft2(xp.fft.rfft2(x) ** 2),

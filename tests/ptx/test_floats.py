@@ -61,7 +61,12 @@ class Format(NamedTuple):
         return [self.value(choose.choice(pools)()) * choose.choice((1, -1)) for _ in range(count)]
 
 
-FORMATS = {"f16": Format(16, 10), "bf16": Format(16, 7), "f32": Format(32, 23), "f64": Format(64, 52)}
+FORMATS = {
+    "f16": Format(16, 10),
+    "bf16": Format(16, 7),
+    "f32": Format(32, 23),
+    "f64": Format(64, 52),
+}
 F32 = FORMATS["f32"]
 TINY, LEAST_NORMAL = 2.0**-140, 2.0**-126
 
@@ -121,7 +126,8 @@ def test_a_square_root_lies_between_its_directed_roundings(type):
     ("name", "cases"),
     [
         ("add.f32", [(INF, -INF, NAN), (-0.0, -0.0, -0.0), (TINY, TINY, 2 * TINY)]),
-        ("add.ftz.f32", [(TINY, TINY, 0.0), (-TINY, -TINY, -0.0), (TINY, LEAST_NORMAL, LEAST_NORMAL)]),
+        ("add.ftz.f32", [(TINY, TINY, 0.0), (-TINY, -TINY, -0.0)]),
+        ("sub.ftz.f32", [(LEAST_NORMAL, TINY, LEAST_NORMAL)]),
         ("mul.ftz.f32", [(LEAST_NORMAL, -0.5, -0.0), (TINY, 2.0**100, 0.0), (TINY, INF, NAN)]),
         ("add.ftz.f16", [(2.0**-15, 2.0**-15, 0.0), (2.0**-14, 2.0**-14, 2.0**-13)]),
         ("add.f16", [(65504, 16, INF), (65504, 15, 65504), (NAN, 1, NAN), (-INF, 1, -INF)]),

@@ -68,21 +68,27 @@ def saturated(x, type="s32"):
 def test_saturation_and_carries():
     agrees("add.sat.s32 d, a, b", 32, lambda a, b: saturated(a + b), "s32", "s32")
     agrees("sub.sat.s32 d, a, b", 32, lambda a, b: saturated(a - b), "s32", "s32")
-    agrees("mad.hi.sat.s32 d, a, b, c", 32, lambda a, b, c: saturated((a * b >> 32) + c), *["s32"] * 3)
+    agrees(
+        "mad.hi.sat.s32 d, a, b, c", 32, lambda a, b, c: saturated((a * b >> 32) + c), *["s32"] * 3
+    )
     chain = (
         ".reg .b32 x<4>; mov.b64 {{x0, x1}}, a; mov.b64 {{x2, x3}}, b;"
         "{0}.cc.u32 x0, x0, x2; {0}c.u32 x1, x1, x3; mov.b64 d, {{x0, x1}}"
     )
     agrees(chain.format("add"), 64, lambda a, b: a + b, "u64", "u64")
     agrees(chain.format("sub"), 64, lambda a, b: a - b, "u64", "u64")
-    fused = ".reg .b32 x<2>; mad.lo.cc.u32 x0, a, b, c; madc.hi.u32 x1, a, b, 0; mov.b64 d, {x0, x1}"
+    fused = (
+        ".reg .b32 x<2>; mad.lo.cc.u32 x0, a, b, c; madc.hi.u32 x1, a, b, 0; mov.b64 d, {x0, x1}"
+    )
     agrees(fused, 64, lambda a, b, c: a * b + c, *["u32"] * 3)
 
 
 @pytest.mark.parametrize(("target", "source"), list(product(TYPES, TYPES)))
 def test_conversions(target, source):
     agrees(f"cvt.{target}.{source} d, a", int(target[1:]), lambda a: a, source)
-    agrees(f"cvt.sat.{target}.{source} d, a", int(target[1:]), lambda a: saturated(a, target), source)
+    agrees(
+        f"cvt.sat.{target}.{source} d, a", int(target[1:]), lambda a: saturated(a, target), source
+    )
 
 
 def field(x, start, length, signed):
@@ -115,7 +121,14 @@ def test_funnel_shifts_and_truth_tables():
     agrees("shf.r.clamp.b32 d, a, b, c", 32, lambda a, b, n: (b << 32 | a) >> min(n, 32), *pair)
     table = (0xF0 & 0xCC | ~0xAA) & 0xFF
     agrees(f"lop3.b32 d, a, b, c, {table}", 32, lambda a, b, c: a & b | ~c, *["u32"] * 3)
-    agrees("setp.lo.xor.u32 d, a, b, !c", 1, lambda a, b, c: (a < b) ^ (not c), "u32", "u32", (1, [0, 1]))
+    agrees(
+        "setp.lo.xor.u32 d, a, b, !c",
+        1,
+        lambda a, b, c: (a < b) ^ (not c),
+        "u32",
+        "u32",
+        (1, [0, 1]),
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,7 +175,9 @@ def test_atomics(name, update):
 
 def test_only_global_memory_s_atomic_add_flushes_subnormals():
     in_global = "red.global.add.f32 [row+8], a; ld.global.b32 d, [row+8]"
-    in_shared = ".shared .b32 s; st.shared.b32 [s], a; red.shared.add.f32 [s], a; ld.shared.b32 d, [s]"
+    in_shared = (
+        ".shared .b32 s; st.shared.b32 [s], a; red.shared.add.f32 [s], a; ld.shared.b32 d, [s]"
+    )
     assert [execute(text, 32, (32, [3])) for text in (in_global, in_shared)] == [[0], [6]]
 
 
@@ -176,11 +191,11 @@ LANES = range(32)
         ("shfl.sync.up.b32 d, a, 3, 0x1800, -1", lambda n: n - 3 if n % 8 >= 3 else n),
         ("shfl.sync.bfly.b32 d, a, 5, 31, -1", lambda n: n ^ 5),
         ("shfl.sync.idx.b32 d, a, 18, 0x101F, -1", lambda n: n // 16 * 16 + 2),
-        (".reg .pred p; shfl.sync.down.b32 d|p, a, 3, 31, -1; selp.b32 d, 1, 0, p", lambda n: n < 29),
-        (".reg .pred p; setp.lt.u32 p, a, 5; vote.sync.ballot.b32 d, !p, -1", lambda n: ~31),
-        (".reg .pred p; setp.lt.u32 p, a, 5; @p vote.sync.ballot.b32 d, p, 31", lambda n: 31 * (n < 5)),
-        (".reg .pred p; setp.lt.u32 p, a, 5; @p activemask.b32 d; bar.sync 0", lambda n: 31 * (n < 5)),
-        (".reg .pred p; setp.lt.u32 p, a, 5; bar.red.popc.u32 d, 0, p", lambda n: 5),
+        ("shfl.sync.down.b32 d|p, a, 3, 31, -1; selp.b32 d, 1, 0, p", lambda n: n < 29),
+        ("vote.sync.ballot.b32 d, !p, -1", lambda n: ~31),
+        ("@p vote.sync.ballot.b32 d, p, 31", lambda n: 31 * (n < 5)),
+        ("@p activemask.b32 d; bar.sync 0", lambda n: 31 * (n < 5)),
+        ("bar.red.popc.u32 d, 0, p", lambda n: 5),
         ("shr.u32 a, a, 3; match.any.sync.b32 d, a, -1", lambda n: 255 << n // 8 * 8),
         ("redux.sync.add.u32 d, a, -1", lambda n: sum(LANES)),
         ("sub.s32 a, a, 9; redux.sync.min.s32 d, a, -1", lambda n: -9),
@@ -188,6 +203,7 @@ LANES = range(32)
     ],
 )  # fmt: skip
 def test_warps(text, of_lane):
+    text = f".reg .pred p; setp.lt.u32 p, a, 5; {text}"
     assert execute(text, 32, (32, LANES), block=32) == [of_lane(n) % 2**32 for n in LANES]
 
 

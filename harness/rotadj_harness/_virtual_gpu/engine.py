@@ -161,7 +161,9 @@ class _Run:
                 f"kernel `{self._launch.kernel.name}` waiting for a later block, or for the host,"
                 " since blocks run one after another"
             )
-        elif request != Request.PAUSE and not (request == Request.LOCATE and self._locate()):
+        elif request == Request.PAUSE or self._is_by_design(request):
+            pass
+        elif not (request == Request.LOCATE and self._locate()):
             self._hazards.append(self._hazard(request))
             if request in _FATAL:
                 raise CudaError(_FATAL[request])
@@ -170,6 +172,15 @@ class _Run:
         """A read that races with the first write is one fault, not two."""
         races = " ".join(str(each) for each in self._hazards if each.kind == RACE)
         return [h for h in self._hazards if not (h.kind == UNINITIALISED and h.place in races)]
+
+    def _is_by_design(self, request: Request) -> bool:
+        """CuPy's own kernels race, and read blank shared memory, where that does no harm."""
+        if not self._launch.kernel.name.startswith(("cupy_", "cupyx_")):
+            return False
+        if request == Request.UNINITIALISED:
+            reach = self._bounds.find(*self._access())
+            return not reach or reach.array.is_shared
+        return request == Request.RACE
 
     def _access(self) -> tuple[int, int, int]:
         """The origin, address and size of the access that is waiting."""

@@ -44,7 +44,11 @@ class Bounds:
 
     def add_shared(self, window: int, dynamic: int, tracked: bool) -> None:
         for slot, (name, size) in enumerate(self._kernel.program.shared, start=1):
-            label = f"the shared array `{plain_name(name)}`" if size else "dynamic shared memory"
+            # Numba does not pass on the name that the source gives to an array.
+            label = (
+                "a shared array" if "_cudapy_" in name else f"the shared array `{plain_name(name)}`"
+            )
+            label = label if size else "dynamic shared memory"
             written = np.zeros(size or dynamic, np.uint8) if tracked else None
             start = window + slot * SHARED_SLOT
             self._shared.append(Array(start, size or dynamic, None, written, label, True))

@@ -145,8 +145,8 @@ class Kernel:
         """As they are at the start of a launch."""
         numbers = {use.origins: n for n, use in enumerate(self.uses)}
         rows = [
-            (site.access, site.size, numbers.get(site.origins, 0), site.bit, site.beyond, 0, 0)
-            for site in self.program.sites
+            (s.access, s.size, s.needed, numbers.get(s.origins, 0), s.bit, s.beyond, 0, 0)
+            for s in self.program.sites
         ]
         return np.array(rows, SITE)
 

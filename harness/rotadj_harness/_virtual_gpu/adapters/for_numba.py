@@ -43,13 +43,12 @@ def _link_to_ptx() -> None:
         cc = library._ensure_cc(cc)
         if library.use_cooperative:
             raise NotEmulatedError("a cooperative launch")
-        if library._linking_files:
-            linker = driver._Linker(cc=cc, lto=library._lto, lineinfo=True)
-            library._link_all(linker, cc)
-            units = [linker.get_linked_ptx()] if library._lto else linker._object_codes
-            ptx = b"\n".join(bytes(getattr(unit, "code", unit)).rstrip(b"\0") for unit in units)
-        else:
-            ptx = library.get_asm_str(cc).encode()
+        # Link-time optimisation is left out, since it rejects Numba's source lines.
+        linker = driver._Linker(cc=cc, lto=False, lineinfo=True)
+        library._link_all(linker, cc)
+        if any(unit.code_type != "ptx" for unit in linker._object_codes):
+            raise NotEmulatedError("linking a file that is neither CUDA C++ nor PTX")
+        ptx = b"\n".join(bytes(unit.code).rstrip(b"\0") for unit in linker._object_codes)
         return ObjectCode.from_cubin(ptx)
 
     codegen.CUDACodeLibrary.get_cubin = get_ptx

@@ -7,6 +7,7 @@ from rotadj_harness._virtual_gpu.ptx.body import Body, Instruction, Label, leave
 from rotadj_harness._virtual_gpu.ptx.declarations import Variable
 from rotadj_harness._virtual_gpu.ptx.module import Function, Module
 from rotadj_harness._virtual_gpu.ptx.origins import Provenance, parameter_offsets
+from rotadj_harness._virtual_gpu.ptx.purposes import Purposes
 from rotadj_harness._virtual_gpu.runtime.state import (
     MACHINE,
     SHARED_SLOT,
@@ -59,6 +60,7 @@ class Frame:
         self.unit, self.body, self.code = unit, body, Code(unit.declarations)
         self.machine = Value(self.code, "i64", "%machine")
         self.thread = self.machine_field("thread")
+        self.purposes = Purposes(body)
         self.carry = self.code.variable("i1")
         self.labels = {label: self.code.new_name() for label in body.labels}
         self.locals: dict[Variable, Value] = {}

@@ -18,6 +18,7 @@ class Site:
     lines: tuple[Line, ...]
     access: int = 0
     size: int = 0
+    needed: int = -1
     origins: Origins = frozenset()
     bit: int = 0
     beyond: int = 0

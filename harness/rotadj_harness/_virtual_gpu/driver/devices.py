@@ -72,9 +72,14 @@ def export_table(gpu: VirtualGpu) -> int:
     return Status.NOT_SUPPORTED
 
 
-@export("cuDriverGetVersion", "cudaDriverGetVersion", "cudaRuntimeGetVersion")
-def version(gpu: VirtualGpu, number: Ints) -> None:
-    number[0] = card.CUDA_VERSION
+@export("cuDriverGetVersion", "cudaDriverGetVersion")
+def driver_version(gpu: VirtualGpu, number: Ints) -> None:
+    number[0] = card.DRIVER_VERSION
+
+
+@export("cudaRuntimeGetVersion")
+def runtime_version(gpu: VirtualGpu, number: Ints) -> None:
+    number[0] = card.RUNTIME_VERSION
 
 
 @export("cuDeviceGetCount", "cudaGetDeviceCount")

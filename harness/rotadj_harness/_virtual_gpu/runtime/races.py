@@ -16,7 +16,14 @@ from rotadj_harness._virtual_gpu.runtime.pointers import (
     site_of,
     stamp_at,
 )
-from rotadj_harness._virtual_gpu.runtime.state import ATOMIC, FENCED_BLOCKS, WARP, WRITES, Request
+from rotadj_harness._virtual_gpu.runtime.state import (
+    ATOMIC,
+    FENCED_BLOCKS,
+    IN_BLOCK,
+    WARP,
+    WRITES,
+    Request,
+)
 
 
 def fence(address: int, reaches_other_blocks: int) -> int:
@@ -43,8 +50,7 @@ def watch(machine: Record, thread: Record, index: int, extent: Record, address: 
         loads = extent.loads and extent.loads + pair
         if is_atomic:
             _acquire(machine, atomics, since)
-        else:
-            _check(machine, thread, index, atomics, since, at)
+        _check_atomics(machine, thread, index, atomics, since, at)
         if is_atomic or not site.access & WRITES:
             if not _follows_a_repeat(machine, thread, stores, since):
                 _check(machine, thread, index, stores, since, at)
@@ -86,9 +92,30 @@ def _check(
             _conflict(machine, index, stamp, address)
 
 
+@native
+def _check_atomics(
+    machine: Record, thread: Record, index: int, pair: int, since: int, address: int
+) -> None:
+    """An atomic that follows a fence is done, for whoever has read it or a later one."""
+    for slot in range(2 if pair else 0):
+        stamp = stamp_at(pair + slot * STAMP_BYTES)
+        if _is_ordered(machine, thread, stamp, since) or _are_atomic(machine, index, stamp):
+            continue
+        fenced = machine.fenced[stamp.block % FENCED_BLOCKS]
+        if not (machine.launched <= fenced and stamp.time <= machine.acquired):
+            _conflict(machine, index, stamp, address)
+
+
+@native
+def _are_atomic(machine: Record, index: int, stamp: Record) -> bool:
+    own, other = site_of(machine, index).access, site_of(machine, stamp.site).access
+    in_scope = stamp.time >= machine.block_started or not (own | other) & IN_BLOCK
+    return own & other & ATOMIC != 0 and in_scope
+
+
 @rarely
 def _conflict(machine: Record, index: int, stamp: Record, address: int) -> None:
-    if not site_of(machine, index).access & site_of(machine, stamp.site).access & ATOMIC:
+    if not _are_atomic(machine, index, stamp):
         machine.other_thread, machine.other_block = stamp.thread, stamp.block
         machine.other_site = stamp.site
         report(machine, Request.RACE, index, address)

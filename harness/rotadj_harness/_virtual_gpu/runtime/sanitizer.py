@@ -47,7 +47,7 @@ def access(address_of_machine: int, index: int, address: int) -> int:
         report(machine, Request.MISALIGNED, index, address)
     if extent.written:
         flags = extent.written + address - extent.start
-        if site.access & READS and not _all_set(flags, size):
+        if site.access & READS and _is_blank(flags, size, site.needed):
             report(machine, Request.UNINITIALISED, index, address)
         if site.access & WRITES:
             fill(flags, size, 1)
@@ -64,11 +64,12 @@ def _holds(extent: Record, address: int, size: int) -> bool:
 
 
 @native
-def _all_set(flags: int, size: int) -> bool:
-    every = 1
+def _is_blank(flags: int, size: int, needed: int) -> bool:
+    """A vector that is only copied may hold a struct's padding, so part of it is enough."""
+    written = 0
     for offset in range(size):
-        every &= byte_at(flags + offset).value
-    return every != 0
+        written |= byte_at(flags + offset).value << offset
+    return written == 0 or ~written & needed & (1 << size) - 1 != 0
 
 
 @rarely

@@ -12,8 +12,8 @@ SHARED_SLOT, SHARED_SLOTS = 2**19, 1024
 """Each shared variable has a slot to itself, so that an overrun lands in no other."""
 FENCED_BLOCKS = 2**16
 
-READS, WRITES, ATOMIC = 1, 2, 4
-"""The bits of a site's `access`."""
+READS, WRITES, ATOMIC, IN_BLOCK = 1, 2, 4, 8
+"""The bits of a site's `access`. With the last, it is atomic only among one block's threads."""
 
 
 class State(IntEnum):
@@ -64,9 +64,10 @@ EXTENT = _record("start stop origin written is_shared shift stores atomics loads
 the addresses of two stamps for each cell of `2**shift` bytes, or 0 if no such access is watched.
 """
 
-SITE = _record("access size origin bit beyond extent reported")
+SITE = _record("access size needed origin bit beyond extent reported")
 """An instruction that the sanitizer watches.
 
+`needed` has a bit for each byte of a load that the kernel computes with.
 A barrier has a `bit` of its own, and `beyond` holds the bits of the barriers that a site comes
 after. `extent` is the one that the site last touched. `reported` has a bit for each `Request`.
 """

@@ -128,23 +128,38 @@ def set_stream(stream: Stream) -> None:
     _current.streams[stream._stream.device] = stream._stream
 
 
-@contextmanager
-def use_device(device: Any) -> Iterator[None]:
+class Device:
     """As in torch, going back to a device does not make a context there."""
-    gpu = placement.ledger.gpu
-    before = gpu.caller.contexts[-1:]
-    gpu.set_device(index_of(device))
-    try:
-        yield
-    finally:
-        gpu.caller.contexts[-1:] = before or [0] * (0 in gpu.contexts)
+
+    def __init__(self, device: Any) -> None:
+        self.idx = index_of(device)
+
+    def __enter__(self) -> None:
+        self._before = placement.ledger.gpu.caller.contexts[-1:]
+        placement.ledger.gpu.set_device(self.idx)
+
+    def __exit__(self, *_: object) -> None:
+        gpu = placement.ledger.gpu
+        gpu.caller.contexts[-1:] = self._before or [0] * (0 in gpu.contexts)
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class Generator(torch.Generator, metaclass=_AnyGenerator):
+    """Random numbers are drawn on the CPU, whatever the device."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator()
 
 
 @contextmanager
 def use_stream(stream: Stream | None) -> Iterator[None]:
     stream = stream or current_stream()
     before = current_stream(stream.device)
-    with use_device(stream.device):
+    with Device(stream.device):
         set_stream(stream)
         try:
             yield
@@ -178,6 +193,8 @@ def replace_functions() -> None:
     def room(device: Any = None) -> tuple[int, int]:
         return card.MEMORY_BYTES - gpu.memory.used[index_of(device)], card.MEMORY_BYTES
 
+    torch.Generator = Generator
+    vars(torch.cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "mark"), lambda *_: 0))
     without_effect = "init", "empty_cache", "manual_seed", "manual_seed_all", "seed", "seed_all"
     vars(torch.cuda).update(
         {name: lambda *_: None for name in without_effect},  # Dynamo needs them to be distinct.
@@ -188,7 +205,7 @@ def replace_functions() -> None:
         device_count=lambda: len(gpu.names),
         current_device=index_of,
         set_device=lambda device: gpu.set_device(index_of(device)) and None,
-        device=use_device,
+        device=Device,
         get_device_properties=_properties,
         get_device_name=lambda device=None: _properties(device).name,
         get_device_capability=lambda device=None: card.CAPABILITY,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._device import DeviceContext
 
 from rotadj_harness._virtual_gpu import threads
 from rotadj_harness._virtual_gpu.adapters.for_torch import cuda, placement
@@ -21,6 +22,9 @@ from rotadj_harness._virtual_gpu.gpu import view_of
 
 Base = torch._C.TensorBase
 """It keeps the methods that `torch.Tensor` had."""
+
+_plain_deepcopy, _plain_dlpack = torch.Tensor.__deepcopy__, torch.Tensor.__dlpack__
+_DLPACK_CUDA = 2
 
 FACTORIES = (
     *("empty", "empty_strided", "empty_permuted", "zeros", "ones", "full", "eye", "arange"),
@@ -100,6 +104,27 @@ def _data_ptr(tensor: Any) -> int:
     return address_of(tensor)
 
 
+def _deepcopy(tensor: Any, memo: dict[Any, Any]) -> Any:
+    device, copy = device_of(tensor), _plain_deepcopy(tensor, memo)
+    if device_of(copy) != device:
+        placement.ledger.place(copy, Placement(device))
+    return copy
+
+
+def _dlpack(tensor: Any, *, stream: int | None = None, **options: Any) -> Any:
+    """The capsule is a CPU tensor's, with its device corrected."""
+    if (device := device_of(tensor)) is None or options.get("dl_device") == (1, 0):
+        return _plain_dlpack(tensor.cpu(), stream=stream, **options)
+    if tensor.requires_grad:
+        raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+    placement.ledger.expose(tensor)
+    capsule = torch._C._to_dlpack(tensor)
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    record = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    (ctypes.c_int * 2).from_address(record + 8)[:] = _DLPACK_CUDA, device
+    return capsule
+
+
 def _property(name: str, on_device: Callable[[int], Any]) -> property:
     plain = getattr(Base, name).__get__
 
@@ -120,6 +145,8 @@ def replace_methods() -> None:
         "cpu": lambda self, *args, **kwargs: _moved(Base.cpu(self, *args, **kwargs), None),
         "type_as": lambda self, other: self.to(other),
         "numpy": _numpy,
+        "__deepcopy__": _deepcopy,
+        "__dlpack__": _dlpack,
         "data_ptr": _data_ptr,
         "pin_memory": lambda self: self.clone(),
         "record_stream": lambda self, stream: None,
@@ -132,7 +159,8 @@ def replace_methods() -> None:
 def _default_device(args: tuple[Any, ...]) -> Any:
     if args and isinstance(args[0], torch.Tensor):
         return args[0].device
-    return torch.get_default_device() if torch._C._len_torch_function_stack() else "cpu"
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), "cpu")
 
 
 def _factory(make: Callable[..., Any]) -> Callable[..., Any]:

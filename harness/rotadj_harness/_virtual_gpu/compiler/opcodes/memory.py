@@ -16,6 +16,7 @@ from rotadj_harness._virtual_gpu.ptx.origins import SHARED
 from rotadj_harness._virtual_gpu.ptx.types import B32, B64, F32
 from rotadj_harness._virtual_gpu.runtime.state import (
     ATOMIC,
+    IN_BLOCK,
     LOCAL_BYTES,
     MOST_THREADS,
     READS,
@@ -67,7 +68,7 @@ def _elements(operand: Operand) -> list[Operand]:
     return operand if isinstance(operand, list) else [operand]
 
 
-def _place(step: Step, operand: Operand, access: int, count: int = 1) -> Value:
+def _place(step: Step, operand: Operand, access: int, count: int, needed: int = -1) -> Value:
     """The host's address for an access of `count` elements, once the sanitizer has seen it."""
     frame, space = step.frame, _space(step)
     step.ignore(*_CACHE_HINTS, f"v{count}")
@@ -84,7 +85,7 @@ def _place(step: Step, operand: Operand, access: int, count: int = 1) -> Value:
         space = "local"  # A function's parameter is copied there when its address is taken.
     address = step.read(operand, B32 if space == "shared" else B64).resized(64)
     number, site = frame.unit.site(step.instruction)
-    site.access, site.size = access, count * step.type.size
+    site.access, site.size, site.needed = access, count * step.type.size, needed
     site.origins = frame.unit.provenance.of(base, space)
     return frame.runtime("access", number, address + _window(step, space))
 
@@ -129,8 +130,11 @@ def isspacep(step: Step) -> None:
 def ld(step: Step) -> None:
     targets, type = _elements(step.operands[0]), step.type
     step.ignore(*_SCOPES)
-    address = step.operands[1]
-    place = _place(step, address, READS | _ordering(step, address), len(targets))
+    address, purposes = step.operands[1], step.frame.purposes
+    access = READS | _ordering(step, address) | ATOMIC * (targets[0] in purposes.guesses)
+    used = [each in purposes.computed_with or len(targets) == 1 for each in targets]
+    needed = sum(2**type.size - 1 << n * type.size for n in range(len(used)) if used[n])
+    place = _place(step, address, access, len(targets), needed)
     for n, target in enumerate(targets):
         value = place.advanced(n * type.size).load(f"i{type.bits}")
         step.write(target, value.with_sign(type.signed))
@@ -161,7 +165,7 @@ def atom(step: Step) -> None:
     step.ignore("relaxed", "acquire", "noftz")
     _release(step)
     # An exchange whose result is dropped is a common way to give memory its first value.
-    access = ATOMIC | WRITES | READS * (name != "exch")
+    access = ATOMIC | WRITES | READS * (name != "exch") | IN_BLOCK * step.has("cta")
     place = _place(step, address, access, len(operands[0]))
     for n, lane in enumerate(zip(*operands, strict=True)):
         cell = place.advanced(n * type.size)
