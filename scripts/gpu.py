@@ -15,6 +15,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,9 +55,9 @@ class Scale(NamedTuple):
     python: list[str]
     bench: list[str]
     check: list[str]
-    dtypes: tuple[str, ...]
+    methods: dict[tuple[str, str], tuple[str, ...]]
+    """Those that are checked, for each backend and dtype."""
     minutes: float
-    with_fft: tuple[str, ...] = (*GPU_BACKENDS, "torch")
 
     @property
     def is_rehearsal(self) -> bool:
@@ -64,15 +65,20 @@ class Scale(NamedTuple):
 
 
 REAL = Scale(
-    [sys.executable], ["--shape=100x512x512", "--shape=2048x2048", "--budget=1"], [], DTYPES, 8
+    [sys.executable],
+    ["--shape=100x512x512", "--shape=2048x2048", "--budget=1"],
+    [],
+    dict.fromkeys(product((*GPU_BACKENDS, "torch"), DTYPES), METHOD_NAMES),
+    8,
 )
 REHEARSAL = Scale(
     [sys.executable, *ROTADJ, "emulate"],
     ["--shape=3x24x40", "--budget=0.01"],
     ["--quick"],
-    ("float32", "complex64"),
+    # All backends share one `fft`, which is slow to emulate. So it runs once on each kind of array.
+    dict.fromkeys(product(GPU_BACKENDS, ("float32", "complex64")), TAPPED)
+    | {("cupy", "complex64"): METHOD_NAMES, ("torch", "complex64"): ("bilinear", "fft")},
     30,
-    with_fft=("cupy", "torch"),  # The others run the same code for it, which is slow to emulate.
 )
 
 
@@ -114,15 +120,10 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def tests(scale: Scale) -> Steps:
+    pytest = [*scale.python, *PYTEST]
     return {
-        "tests": [*scale.python, *PYTEST, str(TESTS / "test_on_a_gpu.py")],
-        "upstream": [
-            *scale.python,
-            *PYTEST,
-            str(TESTS / "test_upstream_failures.py"),
-            "-k",
-            "cuda or cupy",
-        ],
+        "tests": [*pytest, str(TESTS / "test_on_a_gpu.py")],
+        "upstream": [*pytest, str(TESTS / "test_upstream_failures.py"), "-k", "cuda or cupy"],
         "doctor": [*scale.python, *ROTADJ, "doctor"],
     }
 
@@ -130,13 +131,11 @@ def tests(scale: Scale) -> Steps:
 def checks(scale: Scale, backends: list[str], folder: Path) -> Steps:
     """A step for each dtype, since each has kernels of its own to compile."""
     steps = {}
-    for backend in backends:
-        methods = METHOD_NAMES if backend in scale.with_fft else TAPPED
-        for dtype in scale.dtypes:
+    for backend, dtype in product(backends, DTYPES):
+        if methods := [f"--method={each}" for each in scale.methods.get((backend, dtype), ())]:
             name = f"check-{backend}-{dtype}"
             options = "--no-emulation", f"--dtype={dtype}", f"--out={folder / name}", *scale.check
-            steps[name] = [*scale.python, *ROTADJ, "check", backend, *options]
-            steps[name] += [f"--method={method}" for method in methods]
+            steps[name] = [*scale.python, *ROTADJ, "check", backend, *methods, *options]
     return steps
 
 
@@ -190,22 +189,18 @@ def _filed_under(name: str, row: CheckRow) -> CheckRow:
 
 def main(folder: Path, scale: Scale) -> int:
     backends, started = usable_backends(scale), time.monotonic()
+    if any(folder.glob("*.csv")):
+        raise UsageError(f"{folder} holds tables already; choose another folder")
     runner, seconds = Runner(run_folder(folder)), 60 * scale.minutes
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: runner.interrupted.set())
-    bench = [
-        *scale.python,
-        *ROTADJ,
-        "bench",
-        *backends,
-        "--device=cuda",
-        *scale.bench,
-        f"--out={folder}",
-    ]
+    options = "--device=cuda", *scale.bench, f"--out={folder}"
+    steps = {"bench": [*scale.python, *ROTADJ, "bench", *backends, *options]}
+    if not scale.is_rehearsal:  # What is timed must run alone.
+        runner.run({"bench": steps.pop("bench")}, started + BENCH_SHARE * seconds)
     laws = checks(scale, backends, folder)
-    runner.run({"bench": bench}, started + BENCH_SHARE * seconds)  # It must run alone.
+    runner.run(steps | tests(scale) | laws | sanitizers(scale), started + seconds)
     with Table[CheckRow](folder, CheckRow) as table:
-        runner.run(tests(scale) | laws | sanitizers(scale), started + seconds)
         gather(folder, list(laws), table)
     if (folder / "bench.log").exists():
         print((folder / "bench.log").read_text())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import signal
 import subprocess
@@ -93,6 +94,13 @@ def test_a_missing_script_or_an_unknown_version_is_one_line(cli, monkeypatch):
     assert hosting.why_not_hosted("cupy").endswith("cupy-cuda13x 14.0 to 14.99, not 13.6.0")
 
 
+def test_the_manual_s_example(emulate):
+    root = MAKE_GPU.parents[1]
+    shown = re.search(r"```text\n(.*?)```", (root / "docs" / "virtual-gpu.md").read_text(), re.S)[1]
+    status, printed = emulate(str(root / "examples" / "missing_barrier.py"))
+    assert (status, printed) == (1, f"{' '.join(shown.split())}\nrotadj: 1 hazard seen\n")
+
+
 def test_the_other_device_gets_no_context(emulate):
     script = """
         import cupy, torch
@@ -165,7 +173,7 @@ def test_ctrl_c_reaches_the_steps_and_their_rows_are_kept(tmp_path):
         import runpy, sys
         main = runpy.run_path({str(MAKE_GPU)!r})["main"]
         names = main.__globals__
-        scale = names["REHEARSAL"]._replace(bench=["--help"], check=[], dtypes=["float32"])
+        scale = names["REHEARSAL"]._replace(bench=["--help"], check=[])
         names.update(tests=lambda _: {{}}, usable_backends=lambda _: ["cupy"])
         sys.exit(main(names["Path"]("run"), scale))
     """

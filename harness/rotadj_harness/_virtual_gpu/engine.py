@@ -152,6 +152,7 @@ class _Run:
         self._bounds.add_shared(*shared)
         self._stamps: dict[Array, Stamps] = {}
         self._hazards: list[Hazard] = []
+        self._races: set[frozenset[object]] = set()
 
     def answer(self, request: Request) -> None:
         if request == Request.PRINT:
@@ -161,7 +162,7 @@ class _Run:
                 f"kernel `{self._launch.kernel.name}` waiting for a later block, or for the host,"
                 " since blocks run one after another"
             )
-        elif request == Request.PAUSE or self._is_by_design(request):
+        elif request == Request.PAUSE or self._is_by_design(request) or self._is_mirrored(request):
             pass
         elif not (request == Request.LOCATE and self._locate()):
             self._hazards.append(self._hazard(request))
@@ -172,6 +173,16 @@ class _Run:
         """A read that races with the first write is one fault, not two."""
         races = " ".join(str(each) for each in self._hazards if each.kind == RACE)
         return [h for h in self._hazards if not (h.kind == UNINITIALISED and h.place in races)]
+
+    def _is_mirrored(self, request: Request) -> bool:
+        """A race shows from both of its sides, and one is enough."""
+        if request != Request.RACE:
+            return False
+        sites = self._launch.kernel.program.sites
+        pair = frozenset(sites[self._machine[name]].lines for name in ("site", "other_site"))
+        is_known = pair in self._races
+        self._races.add(pair)
+        return is_known
 
     def _is_by_design(self, request: Request) -> bool:
         """CuPy's own kernels race, and read blank shared memory, where that does no harm."""
