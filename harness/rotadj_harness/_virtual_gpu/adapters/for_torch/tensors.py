@@ -121,7 +121,7 @@ def _dlpack(tensor: Any, *, stream: int | None = None, **options: Any) -> Any:
     capsule = torch._C._to_dlpack(tensor)
     open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     record = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    (ctypes.c_int * 2).from_address(record + 8)[:] = _DLPACK_CUDA, device
+    (ctypes.c_int * 2).from_address(record + 8)[:] = [_DLPACK_CUDA, device]
     return capsule
 
 
