@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 from statistics import geometric_mean
 
-from rotadj_harness._reports import text
-from rotadj_harness._reports.plots import Plots
-from rotadj_harness._tables.reading import read_bench, read_table
-from rotadj_harness._tables.rows import QualityRow
-from rotadj_harness._terminal import duration, table
+from rotadj_harness._core.terminal import duration, table
+from rotadj_harness._results import text
+from rotadj_harness._results.plots import Plots
+from rotadj_harness._results.reading import read_bench, read_table
+from rotadj_harness._results.rows import QualityRow
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"

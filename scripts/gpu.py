@@ -20,14 +20,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import rotadj
-from rotadj._arrays import TORCH
-from rotadj._backend import DTYPES, METHOD_NAMES, TAPPED
-from rotadj_harness._reports.page import write_page
-from rotadj_harness._tables.reading import read_table
-from rotadj_harness._tables.rows import FAILURES, CheckRow
-from rotadj_harness._tables.writing import Table, run_folder
-from rotadj_harness._targets import GPU_BACKENDS
-from rotadj_harness._terminal import (
+from rotadj.extend import DTYPES, KINDS, METHOD_NAMES
+from rotadj_harness._commands.targets import GPU_BACKENDS
+from rotadj_harness._core.terminal import (
     FAILED,
     INTERRUPTED,
     OK,
@@ -36,6 +31,11 @@ from rotadj_harness._terminal import (
     complain,
     exit_status,
 )
+from rotadj_harness._results.page import write_page
+from rotadj_harness._results.reading import read_table
+from rotadj_harness._results.rows import FAILURES, CheckRow
+from rotadj_harness._results.writing import Table, run_folder
+from rotadj_harness._rotation.cases import TAPPED
 from rotadj_harness._virtual_gpu import hosting
 
 GRACE_SECONDS = 5  # For a step that is stopped, to save its rows.
@@ -164,7 +164,7 @@ def usable_backends(scale: Scale) -> list[str]:
         raise UsageError("; ".join(filter(None, reasons)))
     # Atomic backends go last, to find the kernels that they share with their siblings compiled.
     gpu_backends = sorted(GPU_BACKENDS, key=lambda name: name.endswith("atomic"))
-    if not scale.is_rehearsal and (reason := TORCH.why_unavailable(("cuda",))):
+    if not scale.is_rehearsal and (reason := KINDS["torch"].why_unavailable(("cuda",))):
         print(f"torch: skipped, since {reason}")
         return gpu_backends
     return [*gpu_backends, "torch"]

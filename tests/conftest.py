@@ -7,7 +7,7 @@ import hypothesis
 import numpy as np
 import pytest
 
-from rotadj import _registry
+from rotadj._backends import registry as _registry
 from rotadj_harness._cli import main
 
 # Where CuPy is installed, PyLops would import CUDA libraries that a machine with no GPU lacks.
@@ -85,8 +85,8 @@ def kernel_file(tmp_path):
     def write(name, body="pass"):
         path = tmp_path / f"{''.join(filter(str.isalnum, name))}_kernel.py"
         path.write_text(
-            "import os, time\nimport numpy as np\nimport rotadj\n"
-            "from rotadj_harness._selftest.plain import Plain\n"
+            "import os, time\nimport numpy as np\nimport rotadj.extend\n"
+            "from rotadj_harness._rotation.planted.plain import Plain\n"
             f"@rotadj.register({name!r})\nclass Kernel(Plain):\n    dtypes = ('float32',)\n"
             + textwrap.indent(textwrap.dedent(body), "    ")
         )

@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 from rotadj import rotate, rotate_adjoint, rotate_dangle, set_num_threads
 from rotadj._backends.cpu import backend as cpu
 from rotadj._backends.cpu import prefetching, traffic
-from rotadj._backends.cpu.helpers import seats_for
 from rotadj._backends.cpu.kernels import adding_kernel
-from rotadj._backends.cpu.team import EVERY_TASK
 
 # Small images are to take the ways of large ones too.
 traffic.STREAMED_BYTES, prefetching.CACHED_BYTES = 2**14, 2**12
@@ -40,13 +38,18 @@ near = st.floats(-320, 320) | st.integers(-9, 600).map(lambda n: n / 2)
     center=st.just("middle") | st.tuples(near, near) | st.tuples(near | finite, near | finite),
     count=st.sampled_from([1, 2, 5]),
     step=st.sampled_from([1, -1, 2]),
+    shift=st.just((0, 0)) | st.tuples(near, near) | st.tuples(near | finite, near | finite),
+    other=st.none() | st.tuples(sides, sides),
 )
-def fuzz(call, shape, angle, center, step, count):
+def fuzz(call, shape, angle, center, step, count, shift, other):
     function, method, dtype, backend = call
     x = np.random.default_rng(0).uniform(1, 9, (count, *shape)).astype(dtype)[..., ::step]
-    options = {"method": method, "center": center}
+    options = {"method": method, "center": center, "shift": shift}
+    if other:
+        is_adjoint = function is rotate_adjoint
+        options |= {"input_shape": (count, *other)} if is_adjoint else {"output_shape": other}
     got = function(x, angle, backend=backend, **options)
-    if center == "middle" or max(map(abs, center)) < 1000:
+    if max(map(abs, shift + (() if center == "middle" else center))) < 1000:
         right = function(x, angle, backend="reference", **options)
         scale = 2000 if function is rotate_dangle else 1
         np.testing.assert_allclose(got, right, atol=2e-5 * scale)
@@ -55,8 +58,8 @@ def fuzz(call, shape, angle, center, step, count):
 assert numba.config.BOUNDSCHECK
 set_num_threads(3)
 for bad in (0, 50_000, 99_999):  # Whichever thread trips a check, the caller must hear of it.
-    index, seats = np.where(np.arange(100_000) == bad, 2, 0), seats_for(3)
+    index = np.where(np.arange(100_000) == bad, 2, 0)
     with pytest.raises(IndexError):
-        adding_kernel(np.dtype(float))(EVERY_TASK, seats, np.zeros(2), index, np.ones(len(index)))
+        adding_kernel(np.dtype(float))(*cpu._team(3), np.zeros(2), index, np.ones(len(index)))
 fuzz()
 print("the checks are on, and nothing tripped them")

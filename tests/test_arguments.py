@@ -6,7 +6,7 @@ import torch
 
 import rotadj
 from rotadj import Rotation, rotate, rotate_adjoint, rotate_dangle
-from rotadj_harness._selftest.plain import Plain
+from rotadj_harness._rotation.planted.plain import Plain
 
 X = np.ones((3, 4, 5), "float32")
 
@@ -133,7 +133,7 @@ def test_named_centres(noise):
         (rotate_adjoint, {"accumulate": True}),
     ],
 )
-def test_the_shortcut_gives_the_long_way_s_result(noise, name, angle, function, options):
+def test_a_number_gives_the_result_that_an_array_gives(noise, name, angle, function, options):
     x = noise(2, 3, 8, 9, dtype="complex64")
     short, long = (
         function(x, given, out=np.ones_like(x), backend=name, **options)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from rotadj import rotate, rotate_adjoint, rotate_dangle
+from rotadj._backends.cpu.backend import GROUPED_IMAGES, GROUPED_PIXELS
 
 
 def read_only(x):
@@ -157,8 +158,9 @@ def test_offsets_past_2_to_the_31():
 @pytest.mark.parametrize(("method", "dtype"), [("bilinear", "float32"), ("bicubic", "float64")])
 @pytest.mark.parametrize("angle", [0.6, np.pi / 2])
 def test_a_large_stack_gets_the_bits_of_its_images_alone(noise, method, dtype, angle):
-    """Large stacks of real images are worked on two at a time."""
-    x = noise(5, 451, 2 * 467, dtype=dtype)
+    """Large float32 stacks are worked on several images at a time."""
+    x = noise(21, 451, 2 * 467, dtype=dtype)
+    assert (len(x) >= GROUPED_IMAGES, x.size // 2 >= GROUPED_PIXELS) == (True, True)
     x[1, 200, 400] = np.nan
     for images in (x[..., :467], x[..., ::2]):
         for function in (partial(rotate, fill=2), rotate_adjoint):

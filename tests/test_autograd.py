@@ -6,7 +6,8 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 from rotadj import rotate, rotate_adjoint, rotate_dangle
-from rotadj._backends.torch_ops import plain_rotate
+from rotadj._frontends import autograd
+from rotadj.extend import rotate_in_plain_torch
 
 FUNCTIONS = {
     "rotate": rotate,
@@ -27,7 +28,8 @@ def loss(x, angle, center, turn=rotate):
 
 
 def plainly(x, angle, center):
-    return plain_rotate(x, angle, center.expand(2, 2), "bilinear")
+    poses = torch.cat([angle[:, None], center.expand(2, 2), angle.new_zeros(2, 2)], 1)
+    return rotate_in_plain_torch(x, poses, "bilinear", x.shape[1:])
 
 
 @pytest.mark.parametrize("name", ["numba-cpu", "torch"])
@@ -43,16 +45,18 @@ def test_full_gradcheck(leaves, function, method, name):
 @pytest.mark.parametrize("angles", [(), (3,), (2, 1), (2, 3)])
 @pytest.mark.parametrize("function", [rotate, rotate_adjoint])
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "fft"])
-def test_the_shortcut_has_the_general_rules_gradients(noise, function, angles, method):
+def test_numbers_for_a_centre_give_the_gradients_that_a_tensor_gives(
+    noise, function, angles, method
+):
     x, seed = (torch.tensor(noise(2, 3, 5, 4, dtype="complex128")).mT.conj() for _ in range(2))
     leaves, found = (x.requires_grad_(), torch.tensor(noise(*angles), requires_grad=True)), {}
     for center in (1, 2.5), torch.tensor([1, 2.5]):
         turned = function(*leaves, center=center, method=method)
-        found[turned.grad_fn.name() == "_QuickBackward"] = turned, grad(turned, leaves, seed)
+        found[isinstance(center, tuple)] = turned, grad(turned, leaves, seed)
     torch.testing.assert_close(found[True], found[False], rtol=1e-12, atol=1e-12)
 
 
-def test_the_shortcut_hands_the_rest_to_the_general_rules(leaves):
+def test_every_mode_about_a_named_centre(leaves):
     x, angle, _ = leaves
     assert gradcheck(rotate, (x, angle), check_forward_ad=True, check_batched_grad=True)
     assert gradgradcheck(lambda x: rotate(x, 0.4), x, check_fwd_over_rev=True)
@@ -131,22 +135,26 @@ def test_compile_takes_new_angles_shapes_and_strides(noise):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex64])
 def test_gradients_keep_their_dtype(dtype):
-    x, angle = (
-        torch.ones(4, 5, dtype=dtype, requires_grad=True),
-        torch.tensor(0.3, requires_grad=True),
-    )
-    by_x, by_angle = grad(rotate(x, angle).sum().abs(), (x, angle))
+    def gradients(dtype):
+        x = torch.arange(20.0).reshape(4, 5).to(dtype).requires_grad_()
+        angle = torch.tensor(0.3, requires_grad=True)
+        return grad(rotate(x, angle).sum().abs(), (x, angle))
+
+    by_x, by_angle = gradients(dtype)
     assert (by_x.dtype, by_angle.dtype) == (dtype, torch.float32)
+    right = gradients(torch.float64)
+    assert right[0].min() > 0.3 < abs(right[1])
+    torch.testing.assert_close((by_x.real.double(), by_angle), right, rtol=4e-3, atol=0)
 
 
 def test_backward_saves_no_grid_and_skips_what_is_not_needed(monkeypatch):
-    from rotadj._backends.cpu.backend import NumbaCpu
-
-    ops, saved, original = [], [], NumbaCpu.interpolate
+    ops, saved, compute = [], [], autograd.compute
     monkeypatch.setattr(
-        NumbaCpu, "interpolate", lambda self, job: ops.append(job.op) or original(self, job)
+        autograd,
+        "compute",
+        lambda request, *rest: ops.append(request[0]) or compute(request, *rest),
     )
-    for x_needs, work, most in ((True, "adjoint", 2), (False, "tangent", 64)):
+    for x_needs, work, most in ((True, "adjoint", 1), (False, "tangent", 64)):
         x, angle = (
             torch.ones(8, 8, requires_grad=x_needs),
             torch.tensor(0.3, requires_grad=not x_needs),

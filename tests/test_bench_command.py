@@ -12,10 +12,11 @@ import pytest
 import tifffile
 from PIL import Image
 
-from rotadj_harness._bench import cases, sampler
-from rotadj_harness._bench.clocks import Timing
-from rotadj_harness._tables.reading import read_bench
-from rotadj_harness._tables.rows import TIMED
+from rotadj_harness._results.reading import read_bench
+from rotadj_harness._results.rows import TIMED
+from rotadj_harness._rotation.bench import workloads
+from rotadj_harness._timing import sampler
+from rotadj_harness._timing.clocks import Timing
 
 QUICK = "--dtype", "float32", "--budget", "0.01", "--out", "run"
 CHEATS = {
@@ -83,9 +84,30 @@ def test_every_peer_does_the_same_job_in_every_layout(cli):
         assert row.error < (0.02 if row.backend == "opencv" else 1e-4)
         assert row.ci_low_s <= row.median_s <= row.ci_high_s
         assert row.samples >= 6
-        assert row.copy_share > 0
+        (copy,) = (r for r in rows if r.backend == "copy" and r.setting == row.setting)
+        assert row.copy_share == pytest.approx(copy.median_s / row.median_s, rel=1e-3)
     assert json.loads(Path("run/run.json").read_text())["packages"]["numba"]
     assert "<img" in Path("run/report.html").read_text()
+
+
+def test_the_derived_columns(cli, kernel_file):
+    body = """
+        accepts = ("shift",)
+        def forward(self, x, out, geometry, shift=None):
+            np.ones(2**23)
+            rotadj.extend.get_backend("numba-cpu").forward(x, out, geometry, shift=shift)
+    """
+    options = "--shape=40x50", "--op=forward", "--output-shape=expand", *QUICK
+    assert cli("bench", "numba-cpu", kernel_file("hungry", body), *options)[0] == 0
+    rows = {row.backend: row for row in read_bench(Path("run"))}
+    assert {name: row.output_shape for name, row in rows.items()} == dict.fromkeys(
+        ("numba-cpu", "hungry", "opencv"), "61x64"
+    )
+    for row in rows.values():
+        assert row.pixels_per_s == pytest.approx(2000 / row.median_s, rel=1e-3)
+        assert row.speedup == pytest.approx(rows["opencv"].median_s / row.median_s, rel=1e-3)
+    assert rows["hungry"].peak_extra_bytes == pytest.approx(2**26, rel=0.1)
+    assert rows["numba-cpu"].peak_extra_bytes < 2**22
 
 
 def test_pytest_benchmark_records_the_same_samples(tmp_path):
@@ -155,7 +177,7 @@ def test_input_files(tmp_path):
     tifffile.imwrite(tmp_path / "stack.tif", np.stack([grey] * 2), photometric="minisblack")
     tifffile.imwrite(tmp_path / "colour.tiff", np.dstack([grey] * 3))
     for path in tmp_path.iterdir():
-        np.testing.assert_allclose(cases.load_image(path)[-1], grey / 20, atol=1e-6)
+        np.testing.assert_allclose(workloads.load_image(path)[-1], grey / 20, atol=1e-6)
 
 
 def test_the_interval_holds_the_median_95_times_in_100():

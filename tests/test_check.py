@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rotadj import Backend, Geometry, _registry
-from rotadj._backend import OPS
-from rotadj_harness._laws.cases import Case
-from rotadj_harness._laws.inputs import has_clear_taps
-from rotadj_harness._laws.subject import Subject
-from rotadj_harness._laws.trial import LAWS, judge, try_law
-from rotadj_harness._selftest import command as selftest
-from rotadj_harness._selftest.plain import Differentiable
-from rotadj_harness._tables.reading import read_table
-from rotadj_harness._tables.rows import CheckRow
-from rotadj_harness._targets import Target
+from rotadj import Backend, Geometry
+from rotadj.extend import Operation, get_backend
+from rotadj_harness._commands import selftest
+from rotadj_harness._commands.targets import Target
+from rotadj_harness._results.reading import read_table
+from rotadj_harness._results.rows import CheckRow
+from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.inputs import has_clear_taps
+from rotadj_harness._rotation.planted.plain import Differentiable
+from rotadj_harness._rotation.subject import Subject
+from rotadj_harness._rotation.trial import LAWS, judge, try_law
 
 FAULTS = selftest.HERE / "faults.py"
 WRONG_ADJOINT = """
@@ -167,10 +167,10 @@ def test_an_outside_fft_may_shear_in_another_order():
                 np.empty(source.mT.shape),
                 [d[:, [0, 2, 1]] * (-1, 1, 1) for d in direction],
             )
-            getattr(_registry.get("numba-cpu"), op)(source.mT, result, swapped, *rates)
+            getattr(get_backend("numba-cpu"), op)(source.mT, result, swapped, *rates)
             out[...] = result.mT
 
-        forward, adjoint, tangent, tangent_adjoint = map(partial(partialmethod, _run), OPS)
+        forward, adjoint, tangent, tangent_adjoint = map(partial(partialmethod, _run), Operation)
 
     subject = Subject(Transposed())
     for law in LAWS.values():

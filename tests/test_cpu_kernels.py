@@ -36,7 +36,7 @@ def test_a_large_stack_has_the_bits_of_its_images_alone(noise, function, method,
         assert (memory[place.stop :] == 7).all()
 
 
-@pytest.mark.parametrize("angle", [0.6, np.array(0.6)], ids=["shortcut", "long way"])
+@pytest.mark.parametrize("angle", [0.6, np.array(0.6)], ids=["number", "array"])
 @pytest.mark.parametrize("backend", ["numba-cpu", "numba-cpu-atomic"])
 def test_no_image_of_a_large_odd_stack_is_added_twice(noise, backend, angle):
     y, options = noise(19, 450, 501, dtype="float32"), {"backend": backend}

@@ -6,7 +6,7 @@ import skimage.transform
 from scipy import ndimage
 
 from rotadj import rotate, rotate_adjoint, rotate_dangle
-from rotadj_harness._bench.quality import quality_rows
+from rotadj_harness._rotation.bench.quality import quality_rows
 
 SHAPES = [(1, 1), (1, 9), (8, 1), (7, 7), (8, 8), (13, 20), (131, 70)]
 ACCURACY = {"float32": 2e-6, "complex64": 2e-6, "float64": 1e-11, "complex128": 1e-11}

@@ -14,8 +14,8 @@ from scipy import ndimage
 from skimage import transform
 
 from rotadj import rotate
-from rotadj_harness._laws.trial import LAWS
-from rotadj_harness._tables.rows import BenchRow, CheckRow
+from rotadj_harness._results.rows import BenchRow, CheckRow
+from rotadj_harness._rotation.trial import LAWS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rotadj_harness._tables.reading import read_table
-from rotadj_harness._tables.rows import BenchRow, CheckRow
+from rotadj_harness._results.reading import read_table
+from rotadj_harness._results.rows import BenchRow, CheckRow
 from rotadj_harness._virtual_gpu import hosting
 
 UNHOSTED = hosting.why_not_hosted(*hosting.LIBRARIES)

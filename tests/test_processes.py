@@ -158,8 +158,9 @@ def test_the_cache_holds_one_kernel_and_is_never_stale(python, tmp_path):
     code = """
         import numpy as np, rotadj
         from rotadj._backends.cpu.kernels import rotation_kernel
+        from rotadj._model.job import Operation, Variant
         turned = rotadj.rotate(np.arange(4.0).reshape(2, 2), np.pi)
-        kernel = rotation_kernel("forward", "bilinear", turned.dtype, False, 1)
+        kernel = rotation_kernel(Variant(Operation.FORWARD, "bilinear", "float64"), False, 1)
         print(turned[0, 0], len(kernel.stats.cache_hits))
     """
     place = {"PYTHONPATH": str(copy.parent), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}

@@ -4,17 +4,20 @@ import csv
 import io
 import re
 import shutil
+from base64 import b64decode
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from PIL import Image, ImageColor
 
-from rotadj_harness._reports.compare import judge
-from rotadj_harness._tables.reading import read_bench, read_table
-from rotadj_harness._tables.rows import BenchRow, CheckRow, QualityRow
-from rotadj_harness._tables.writing import Table
-from rotadj_harness._terminal import UsageError
+from rotadj_harness._core.terminal import UsageError, duration
+from rotadj_harness._results import plots
+from rotadj_harness._results.compare import judge
+from rotadj_harness._results.reading import read_bench, read_table
+from rotadj_harness._results.rows import BenchRow, CheckRow, QualityRow
+from rotadj_harness._results.writing import Table
 
 DATA = Path(__file__).with_name("data")
 VERSION_1 = DATA / "version-1"
@@ -73,6 +76,26 @@ def test_a_resaved_table_reads_the_same(tmp_path, data):
     assert read_bench(tmp_path) == ROWS
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["café", "Müller\u2019s \u20ac kernel", "señal à 35°"])
+def test_names_survive_each_encoding(tmp_path, encoding, name):
+    text = saved(commas, delimiter=";").replace("numba-cpu", name)
+    (tmp_path / "bench.csv").write_bytes(text.encode(encoding))
+    assert read_bench(tmp_path) == [
+        replace(r, backend=r.backend.replace("numba-cpu", name)) for r in ROWS
+    ]
+
+
+def test_version_2_adds_its_columns_last_and_compares_with_version_1(cli):
+    framed = replace(ROWS[0], output_shape="30x40", op="project", dtype="bfloat16")
+    path = write("new", [*ROWS, framed])
+    header, first, *_ = csv.reader(io.StringIO(path.read_text()))
+    assert (header, first[0]) == ([*CELLS[0], "output_shape", "mode", "sizes"], "2")
+    assert read_bench(path) == [*ROWS, framed]
+    status, printed = cli("compare", VERSION_1, path)
+    assert (status, "1 only in new" in printed, "only in old" in printed) == (0, True, False)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -81,7 +104,7 @@ def test_a_resaved_table_reads_the_same(tmp_path, data):
         (TEXT.splitlines()[0], "no rows"),
         (TEXT.replace("median_s", "median"), "lacks the column median_s"),
         (TEXT.replace("wall_s", "status"), "column status twice"),
-        (TEXT.replace("\n1,", "\n2,"), "newer rotadj"),
+        (TEXT.replace("\n1,", "\n3,"), "newer rotadj"),
         (TEXT[:-30], "cells, but the header has"),
         (TEXT + TEXT.splitlines()[1], "two rows for"),
         (TEXT.replace(",forward,", ",forward.,"), "op is 'forward.'"),
@@ -117,6 +140,12 @@ def test_the_report_stands_alone(cli):
     assert cli("report", "run")[0] == 0
     page = Path("run/report.html").read_text()
     assert page.count('src="data:image/png') == page.count("src=") == 3
+    for encoded in re.findall(r'base64,([^"]+)', page):
+        colours = {
+            rgb
+            for _, rgb in Image.open(io.BytesIO(b64decode(encoded))).convert("RGB").getcolors(2**20)
+        }
+        assert {ImageColor.getrgb(each[0]) for each in (plots.OURS, plots.PEERS)} <= colours
     assert '<td>adjoint</td><td class="pass">' in page
     assert cli("report", ".")[0] == 2
 
@@ -128,6 +157,21 @@ def test_one_file_goes_side_by_side(cli, style):
     assert status == 0
     assert re.search(r"numba-cpu.*copy.*opencv", header)
     assert len(lines) == len({row.setting for row in ROWS}) + (style == "markdown")
+    for row in ROWS:
+        time = str(row.median_s) if style == "csv" else duration(row.median_s)
+        own = next(
+            line for line in lines if re.search(rf"{row.op}\W.*{row.dtype}\W.*{row.shape}", line)
+        )
+        assert (time if row.median_s else row.status) in own
+
+
+def test_each_mark_is_drawn_at_its_row_s_speed():
+    timed = [row for row in ROWS if row.median_s]
+    figures = plots.Plots(timed)
+    marks = [line.get_xdata()[0] for line in figures.speed().axes[0].lines[1::2]]
+    assert sorted(marks) == pytest.approx(sorted(row.pixels_per_s / 1e6 for row in timed), rel=1e-3)
+    for figure in (figures.accuracy(), figures.scaling()):
+        assert all(len(axes.lines) > 1 for axes in figure.axes)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,15 @@ import pytest
 import torch
 
 from rotadj import rotate, rotate_adjoint
-from rotadj_harness import _doctor, check_gradient, check_operator
-from rotadj_harness._check.in_pytest import verdict_of
-from rotadj_harness._laws.cases import Case
-from rotadj_harness._laws.subject import Subject
-from rotadj_harness._laws.trial import LAWS, judge
-from rotadj_harness._laws.verdicts import Violation
-from rotadj_harness._selftest.plain import Plain
-from rotadj_harness._targets import locate
+from rotadj_harness import check_gradient, check_operator
+from rotadj_harness._commands import doctor
+from rotadj_harness._commands.in_pytest import verdict_of
+from rotadj_harness._commands.targets import locate
+from rotadj_harness._core.comparisons import Violation
+from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.planted.plain import Plain
+from rotadj_harness._rotation.subject import Subject
+from rotadj_harness._rotation.trial import LAWS, judge
 
 DEVICES = [
     "cpu",
@@ -61,9 +62,9 @@ def test_numba_8309_a_broken_toolchain_is_named():
     def cannot_compile(cell, value):
         cell.real.add(value)
 
-    assert _doctor.numba_verdict().startswith("compiles to native atomics")
-    assert "BROKEN" in _doctor.numba_verdict(cannot_compile)
-    assert "8309" in _doctor.numba_verdict(cannot_compile)
+    assert doctor.numba_verdict().startswith("compiles to native atomics")
+    assert "BROKEN" in doctor.numba_verdict(cannot_compile)
+    assert "8309" in doctor.numba_verdict(cannot_compile)
 
 
 @everywhere

@@ -7,12 +7,14 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import rotadj
-from rotadj._backend import DTYPES, METHOD_NAMES
-from rotadj_harness._tables.rows import BENCH_OPS
-from rotadj_harness._terminal import INTERRUPTED, WRONG_CALL, UsageError, complain
+from rotadj.extend import DTYPES, METHOD_NAMES
+from rotadj_harness._core.terminal import INTERRUPTED, WRONG_CALL, UsageError, complain
+from rotadj_harness._results.rows import BENCH_OPS
+
+Value = TypeVar("Value")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,31 +35,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> int:
     match options.command:
         case "doctor":
-            from rotadj_harness._doctor import doctor
+            from rotadj_harness._commands.doctor import doctor
 
             return doctor()
         case "check":
-            from rotadj_harness._check.command import check
+            from rotadj_harness._commands.check import check
 
             return check(options)
         case "bench":
-            from rotadj_harness._bench.command import bench
+            from rotadj_harness._commands.bench import bench
 
             return bench(options)
         case "emulate":
-            from rotadj_harness._emulate import emulate
+            from rotadj_harness._commands.emulate import emulate
 
             return emulate(options)
         case "compare":
-            from rotadj_harness._reports.compare import compare
+            from rotadj_harness._results.compare import compare
 
             return compare(options.first, options.second, options.format, options.threshold)
         case "report":
-            from rotadj_harness._reports.page import report
+            from rotadj_harness._results.page import report
 
             return report(options.folder)
         case _:
-            from rotadj_harness._selftest.command import selftest
+            from rotadj_harness._commands.selftest import selftest
 
             return selftest(options.seed)
 
@@ -95,6 +97,8 @@ def parser() -> argparse.ArgumentParser:
         add("--dtype", choices=DTYPES, **repeated)
         add("--method", choices=METHOD_NAMES, **repeated)
     check("--law", help="default: all", **repeated)
+    sides = "the result's sides, for forward and adjoint; default: the input's"
+    bench("--output-shape", type=_output_shape, metavar="HxW|expand", help=sides, **repeated)
     bench("--op", choices=BENCH_OPS, **repeated)
     bench("--input", type=Path, metavar="FILE", help=".npy, PNG or TIFF", **repeated)
     bench("--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **repeated)
@@ -123,8 +127,10 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _checked(convert: Callable[[str], Any], fits: Callable[[Any], bool], wanted: str) -> Any:
-    def parse(text: str) -> Any:
+def _checked(
+    convert: Callable[[str], Value], fits: Callable[[Value], bool], wanted: str
+) -> Callable[[str], Value]:
+    def parse(text: str) -> Value:
         try:
             if fits(value := convert(text)):
                 return value
@@ -142,6 +148,9 @@ _shape = _checked(
     lambda text: tuple(map(int, re.split("[xX]", text))),
     lambda sizes: len(sizes) >= 2 and min(sizes) > 0,
     "a shape such as 256x256 or 100x512x512",
+)
+_output_shape = _checked(
+    str.lower, lambda text: bool(re.fullmatch(r"expand|[1-9]\d*x[1-9]\d*", text)), "HxW or expand"
 )
 _angle = _checked(
     lambda text: math.radians(float(text[:-3])) if text.endswith("deg") else float(text),

@@ -1,28 +1,34 @@
 """The public functions."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from rotadj import _shortcut
-from rotadj._arguments import Options, as_image, check_out, normalise
-from rotadj._arrays import is_instance, is_numba_array, kind_of
-from rotadj._layout import LAST_AXES
-from rotadj._staging import execute
+from rotadj._arrays.kinds import is_instance, is_numba_array
+from rotadj._model.operation import Operation
+from rotadj._model.types import ArrayLike, SameKind, Shape, Sides
+from rotadj._plan.arguments import LAST_AXES, NO_SHIFT
+from rotadj._plan.plans import compute
+
+_FORWARD, _ADJOINT, _TANGENT = Operation.FORWARD, Operation.ADJOINT, Operation.TANGENT
 
 
 def rotate(
-    x: Any,
-    angle: Any,
+    x: ArrayLike,
+    angle: ArrayLike,
     *,
     method: str = "bilinear",
-    center: Any = "middle",
+    center: str | ArrayLike = "middle",
+    shift: ArrayLike = NO_SHIFT,
+    output_shape: Sides | str | None = None,
     axes: tuple[int, int] = LAST_AXES,
     fill: complex = 0,
-    out: Any = None,
+    out: SameKind = None,
     backend: str | None = None,
-) -> Any:
-    """Rotate images counter-clockwise by `angle` radians. Output pixel `(i, j)` reads `x` at
+) -> SameKind:
+    """Turn images counter-clockwise by `angle` radians about `center`, and move them by `shift`.
+
+    With no shift and the same sides, output pixel `(i, j)` reads `x` at
 
         row    = cy + cos(angle) (i - cy) + sin(angle) (j - cx)
         column = cx - sin(angle) (i - cy) + cos(angle) (j - cx)
@@ -33,82 +39,74 @@ def rotate(
         angle: One angle, or an array that broadcasts against the batch.
         method: "nearest", "bilinear", "bicubic" or "fft".
         center: "middle", "fft" (`H // 2, W // 2`), `(cy, cx)`, or an array `(..., 2)`.
+        shift: The pixels to move down and right by, as a pair or an array `(..., 2)`.
+        output_shape: The result's `(height, width)`, in a frame that shares the input's middle.
+            "expand" makes it just large enough for the whole image.
         axes: The row axis and the column axis. The others are the batch.
         fill: The value that continues the image beyond its border.
         out: An array to write the result into.
         backend: A name from `backends()`. By default, the fastest for the device.
     """
-    return _route("forward", x, angle, center, out, Options(method, axes, backend, fill))
+    options = _FORWARD, method, axes, backend, output_shape, None, False
+    return _front_end(x)(options, x, angle, center, shift, fill, out)
 
 
 def rotate_adjoint(
-    y: Any,
-    angle: Any,
+    y: ArrayLike,
+    angle: ArrayLike,
     *,
     method: str = "bilinear",
-    center: Any = "middle",
+    center: str | ArrayLike = "middle",
+    shift: ArrayLike = NO_SHIFT,
     axes: tuple[int, int] = LAST_AXES,
-    input_shape: tuple[int, ...] | None = None,
-    out: Any = None,
+    input_shape: Shape | None = None,
+    out: SameKind = None,
     accumulate: bool = False,
     backend: str | None = None,
-) -> Any:
+) -> SameKind:
     """Apply the transpose of `rotate`'s matrix, which is not the rotation by `-angle`.
 
     The arguments are `rotate`'s, and:
 
     Args:
-        input_shape: The shape of `rotate`'s input. What it broadcast is summed.
+        y: An array with the shape of `rotate`'s result.
+        input_shape: The shape of `rotate`'s input, if that differs. What it broadcast is summed.
         accumulate: Add into `out` instead of overwriting it.
     """
-    options = Options(method, axes, backend, 0, input_shape, accumulate)
-    return _route("adjoint", y, angle, center, out, options)
+    options = _ADJOINT, method, axes, backend, None, input_shape, accumulate
+    return _front_end(y)(options, y, angle, center, shift, 0, out)
 
 
 def rotate_dangle(
-    x: Any,
-    angle: Any,
+    x: ArrayLike,
+    angle: ArrayLike,
     *,
     method: str = "bilinear",
-    center: Any = "middle",
+    center: str | ArrayLike = "middle",
+    shift: ArrayLike = NO_SHIFT,
+    output_shape: Sides | str | None = None,
     axes: tuple[int, int] = LAST_AXES,
     backend: str | None = None,
-) -> Any:
+) -> SameKind:
     """The derivative of `rotate` by the angle. On a kink it is the mean of the two sides."""
-    return _route("tangent", x, angle, center, None, Options(method, axes, backend))
+    options = _TANGENT, method, axes, backend, output_shape, None, False
+    return _front_end(x)(options, x, angle, center, shift, 0, None)
 
 
-def _route(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) -> Any:
+def _front_end(x: ArrayLike) -> Callable[..., SameKind]:
+    """Each takes `compute`'s arguments, and is imported only once its library is in use."""
     if type(x) is np.ndarray:
-        result = _shortcut.attempt(op, x, angle, center, out, options)
-        if result is not None:
-            return result
-    elif is_instance(x, "torch", "Tensor"):
-        from rotadj import _tensors
+        return compute
+    if is_instance(x, "torch", "Tensor"):
+        from rotadj._frontends import tensors
 
-        return _tensors.apply(op, x, angle, center, out, options)
-    for name, value in (("angle", angle), ("center", center)):
-        if getattr(value, "requires_grad", False):
-            raise TypeError(f"{name} requires a gradient, so the image must be a torch tensor too")
-    if type(x) is not np.ndarray and is_instance(x, "dask.array", "Array"):
-        from rotadj import _dask
+        return tensors.apply
+    if is_instance(x, "dask.array", "Array"):
+        from rotadj._frontends import lazy
 
-        return _dask.apply(op, x, angle, center, out, options)
+        return lazy.apply
     if is_numba_array(x):
-        from rotadj import _numba_arrays
+        from rotadj._frontends import numba_arrays
 
-        return _numba_arrays.apply(apply, op, x, angle, center, out, options)
-    return apply(op, x, angle, center, out, options)
-
-
-def apply(op: str, x: Any, angle: Any, center: Any, out: Any, options: Options) -> Any:
-    """Check the arguments and compute, now and outside autograd."""
-    x = as_image(x, "y" if op == "adjoint" else "x")
-    call = normalise(op, x, angle, center, options)
-    check_out(out, options.accumulate, x, call)
-    if out is None:
-        kind = kind_of(x)
-        out = kind.empty(call.layout.result, call.dtype, kind.device(x))
-    images_last = call.layout.images_last
-    execute(call, images_last(x), images_last(as_image(out, "out")), options.accumulate)
-    return out
+        return numba_arrays.apply
+    return compute

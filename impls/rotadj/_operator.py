@@ -1,15 +1,23 @@
 """Rotation as a linear operator, for solvers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj._api import rotate, rotate_adjoint
-from rotadj._arguments import Options, as_geometry, normalise
-from rotadj._arrays import NUMPY, kind_of, numpy_dtype
-from rotadj._layout import LAST_AXES, Shape, as_integers
+from rotadj._arrays.kinds import is_instance, kind_of
+from rotadj._model.operation import Operation
+from rotadj._model.types import ArrayLike, SameKind, Shape, Sides
+from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, Pose, Request, as_integers, checked_pose
+from rotadj._plan.call import checked_call
+from rotadj._plan.plans import checked
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 
 class Rotation:
@@ -22,11 +30,13 @@ class Rotation:
     def __init__(
         self,
         input_shape: Shape,
-        angle: Any,
+        angle: ArrayLike,
         *,
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
         method: str = "bilinear",
-        center: Any = "middle",
+        center: str | ArrayLike = "middle",
+        shift: ArrayLike = NO_SHIFT,
+        output_shape: Sides | str | None = None,
         axes: tuple[int, int] = LAST_AXES,
         backend: str | None = None,
     ) -> None:
@@ -34,39 +44,36 @@ class Rotation:
         if len(self.input_shape) < 2 or min(self.input_shape) < 0:
             raise ValueError(f"input_shape must have 2 or more sizes, none negative: {input_shape}")
         try:
-            self.dtype = numpy_dtype(dtype)
+            self.dtype = np.dtype(_name(dtype) if is_instance(dtype, "torch", "dtype") else dtype)
         except TypeError:
             raise TypeError(f"dtype must be one that NumPy has, not {dtype!r}") from None
         if self.dtype.kind not in "fc":
             raise TypeError(f"dtype must be a floating or complex type, not {self.dtype}")
         example = np.broadcast_to(np.zeros((), self.dtype), self.input_shape)
-        call = normalise("forward", example, angle, center, Options(method, axes, backend))
-        self.output_shape = call.layout.result
-        self._geometry: dict[str, Any] = {
-            "angle": _copy(angle),
-            "center": _copy(center),
-            "method": method,
-            "axes": call.layout.axes,
-            "backend": backend,
-        }
+        pose = checked_pose(angle, center, shift, read=not _needs_gradient(angle, center, shift))
+        request = Request(Operation.FORWARD, method, axes, backend, output_shape)
+        layout = checked_call(checked(request, example, pose), example, pose).layout
+        self.output_shape = layout.result
+        self._sides = None if output_shape is None else layout.output_sides
+        kept = map(_copy, (angle, center, shift), pose)
+        self._arguments = dict(zip(Pose._fields, kept, strict=True))
+        self._arguments |= {"method": method, "axes": layout.axes, "backend": backend}
 
-    def __call__(self, x: Any, *, out: Any = None) -> Any:
-        shape = tuple(np.shape(x))
-        if shape != self.input_shape:
-            raise ValueError(f"x must have shape {self.input_shape}, not {shape}")
-        return rotate(x, out=out, **self._geometry)
+    def __call__(self, x: ArrayLike, *, out: SameKind = None) -> SameKind:
+        _require_shape("x", x, self.input_shape)
+        return rotate(x, output_shape=self._sides, out=out, **self._arguments)
 
     @property
     def H(self) -> "_Adjoint":
         """The adjoint operator."""
         return _Adjoint(self)
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> "LinearOperator":
         """A `scipy.sparse.linalg.LinearOperator` on flattened arrays."""
         from scipy.sparse.linalg import LinearOperator  # Slow to import.
 
-        def flat(operator: Any, shape: Shape) -> Any:
-            def apply(vector: Any) -> np.ndarray:
+        def flat(operator: Callable[..., SameKind], shape: Shape) -> Callable[..., np.ndarray]:
+            def apply(vector: np.ndarray) -> np.ndarray:
                 promoted = np.asarray(vector, np.result_type(vector, self.dtype))
                 return operator(promoted.reshape(shape)).ravel()
 
@@ -80,7 +87,7 @@ class Rotation:
         )
 
     def __repr__(self) -> str:
-        return f"<Rotation {self.input_shape} -> {self.output_shape}, {self._geometry['method']}>"
+        return f"<Rotation {self.input_shape} -> {self.output_shape}, {self._arguments['method']}>"
 
 
 @dataclass(frozen=True)
@@ -95,16 +102,31 @@ class _Adjoint:
     def output_shape(self) -> Shape:
         return self.H.input_shape
 
-    def __call__(self, y: Any, *, out: Any = None, accumulate: bool = False) -> Any:
-        shape, geometry = self.output_shape, self.H._geometry
-        return rotate_adjoint(y, input_shape=shape, out=out, accumulate=accumulate, **geometry)
+    def __call__(self, y: ArrayLike, *, out: SameKind = None, accumulate: bool = False) -> SameKind:
+        _require_shape("y", y, self.input_shape)
+        shape, arguments = self.output_shape, self.H._arguments
+        return rotate_adjoint(y, input_shape=shape, out=out, accumulate=accumulate, **arguments)
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> "LinearOperator":
         return self.H.to_scipy().H
 
 
-def _copy(value: Any) -> Any:
-    if isinstance(value, str | float):
+def _name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _needs_gradient(*values: object) -> bool:
+    return any(getattr(value, "requires_grad", False) for value in values)
+
+
+def _require_shape(name: str, array: SameKind, wanted: Shape) -> None:
+    if (shape := tuple(np.shape(array))) != wanted:
+        raise ValueError(f"{name} must have shape {wanted}, not {shape}")
+
+
+def _copy(given: object, checked: SameKind) -> SameKind:
+    """A tensor stays one, so that gradients still reach it. The dtype decides quarter turns."""
+    value = given if is_instance(given, "torch", "Tensor") else checked
+    if value is None or isinstance(value, str | float | tuple):
         return value
-    value = as_geometry(value, "geometry") if kind_of(value) is NUMPY else value
-    return kind_of(value).copy(value, "float64")
+    return kind_of(value).copy(value, kind_of(value).dtype(value))

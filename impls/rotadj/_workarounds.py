@@ -1,11 +1,13 @@
 """Other projects' bugs and private APIs, each with the versions that it is known for."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
 
 import numpy as np
+
+from rotadj._model.types import SameKind
 
 _configuring = threading.Lock()
 
@@ -21,7 +23,7 @@ def torch_transforms() -> list[str]:
     return [level.key().name for level in torch._C._functorch.get_interpreter_stack() or ()]
 
 
-def torch_is_tracing(tensors: Any) -> bool:
+def torch_is_tracing(tensors: Iterable[SameKind]) -> bool:
     """Whether these tensors' memory must not be used directly, although they look plain.
 
     In torch 2.11 to 2.13, neither a dispatch mode (as in `make_fx`), nor the batched gradients of
@@ -35,7 +37,7 @@ def torch_is_tracing(tensors: Any) -> bool:
     return bool(modes) or any(test(tensor) for tensor in tensors for test in wrapped)
 
 
-def is_zero_tensor(tensor: Any) -> bool:
+def is_zero_tensor(tensor: SameKind) -> bool:
     """Autograd in torch 2.11 to 2.13 may pass a gradient of zeros that has no memory."""
     return tensor._is_zerotensor()
 
@@ -56,7 +58,7 @@ def without_occupancy_warning() -> Iterator[None]:
             config.CUDA_LOW_OCCUPANCY_WARNINGS = before
 
 
-def import_numba_cuda() -> Any:
+def import_numba_cuda() -> ModuleType:
     """`numba.cuda`. In numba-cuda 0.30 every compile looks up `np.row_stack`, gone in NumPy 2.5."""
     if not hasattr(np, "row_stack"):
         np.__dict__["row_stack"] = np.vstack

@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from rotadj_harness._bench.command import conclude
-from rotadj_harness._bench.run import Run
 from rotadj_harness._cli import parser
-from rotadj_harness._terminal import UsageError
+from rotadj_harness._commands.bench import conclude
+from rotadj_harness._commands.bench_run import Run
+from rotadj_harness._core.terminal import UsageError
 
 RUN = pytest.StashKey[Run]()
 

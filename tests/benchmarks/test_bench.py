@@ -1,6 +1,6 @@
 import pytest
 
-from rotadj_harness._tables.rows import TIMED
+from rotadj_harness._results.rows import TIMED
 
 
 class Replay:

@@ -9,7 +9,7 @@ import torch
 from numba import cuda
 
 from rotadj import rotate, rotate_adjoint
-from rotadj._arrays import CUPY, TORCH
+from rotadj._arrays.kinds import CUPY, TORCH
 
 each_backend = pytest.mark.parametrize("name", ["cupy", "cupy-atomic", "numba-cuda", "torch"])
 each_kind = pytest.mark.parametrize("kind", [CUPY, TORCH], ids=lambda kind: kind.name)

@@ -10,7 +10,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rotadj._arrays import NEEDS_CUDA, NEEDS_TORCH
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 if TYPE_CHECKING:
@@ -25,13 +24,13 @@ class Library(NamedTuple):
     oldest: tuple[int, int]
     newest: tuple[int, int]
     """The adapter uses private parts of the library, which are known between these versions."""
-    hint: str = NEEDS_CUDA
+    extra: str = "cuda13"
 
 
 LIBRARIES = {
     "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 99)),
     "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", (0, 30), (0, 30)),
-    "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 13), NEEDS_TORCH),
+    "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 13), "torch"),
 }
 MACHINE_CODE = {
     f"cupy_backends.cuda.libs.{name.lower()}": name
@@ -59,7 +58,7 @@ def why_not_hosted(*names: str) -> str | None:
         try:
             version = metadata.version(library.distribution)
         except metadata.PackageNotFoundError:
-            return f"the virtual GPU needs {library.distribution}; {library.hint}"
+            return f"the virtual GPU needs {library.distribution}, from the extra {library.extra}"
         if not library.oldest <= tuple(map(int, version.split(".")[:2])) <= library.newest:
             fits = "{}.{} to {}.{}".format(*library.oldest, *library.newest)
             return f"the virtual GPU hosts {library.distribution} {fits}, not {version}"

@@ -1,116 +1,116 @@
-"""What the built-in backends share: one entry for the four operators, and the `fft` method."""
+"""What the built-in backends share: the public interface on top of jobs, and the `fft` method."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
 
-from rotadj._arguments import Call
-from rotadj._arrays import kind_of
-from rotadj._backend import METHOD_NAMES, PROMISES, Backend, Geometry
-from rotadj._mapping import Mapping
+from rotadj._arrays.kinds import kind_of
+from rotadj._backends.mapping import Mapping
+from rotadj._model.backend import PROMISES, Backend, Geometry
+from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT, Job, Step, Variant
+from rotadj._model.methods import METHOD_NAMES
+from rotadj._model.operation import Operation
+from rotadj._model.types import Array
 
 UNORDERED = tuple(promise for promise in PROMISES if promise != "deterministic")
 """The promises of a backend whose atomic adds land in any order."""
 
 HOST_FFT_PIXELS, DEVICE_FFT_PIXELS = 2**18, 2**24
 
-Prepared = Callable[[np.ndarray, np.ndarray, float], None]
-"""A function of the source, `out` and the angle. All else about the call is fixed."""
-
-
-class Job(NamedTuple):
-    """One call into a backend."""
-
-    op: str
-    source: Any
-    out: Any
-    geometry: Geometry
-    direction: Any = None
-    fill: Any = 0
-    add: bool = False
-
-    @property
-    def transposed(self) -> bool:
-        return self.op.endswith("adjoint")
-
-    def part(self, images: slice) -> "Job":
-        """The job for some of the images, once those before them are done."""
-        method, angle, center, shared = self.geometry
-        sums = len(self.out) < len(self.source)
-        return self._replace(
-            source=self.source[images],
-            out=self.out if sums else self.out[images],
-            geometry=Geometry(method, angle[images], center[images], shared),
-            direction=None if self.direction is None else self.direction[images],
-            add=self.add or (sums and images.start > 0),
-        )
-
-    def mapping(self) -> tuple[Mapping, Any]:
-        """The images' affine maps and directions; a single one of each if they are shared."""
-        own = slice(1 if self.geometry.shared else None)
-        angle, center = self.geometry.angle[own], self.geometry.center[own]
-        direction = None if self.direction is None else self.direction[own]
-        return Mapping.of(angle, center, *self.source.shape[1:]), direction
-
-    def store(self, result: Any) -> None:
-        """Put an image for each of the source's into `out`."""
-        sums = len(self.out) < len(result)
-        kind_of(result).store(self.out, result.sum(0)[None] if sums else result, self.add)
-
 
 class BuiltIn(Backend):
+    """A subclass writes `interpolate`, or `interpolator` if it has something to prepare."""
+
     methods = METHOD_NAMES
     promises: tuple[str, ...] = PROMISES
 
-    def forward(self, x: Any, out: Any, geometry: Geometry, fill: Any = 0) -> None:
-        self._run(Job("forward", x, out, geometry, None, fill))
-
-    def adjoint(self, y: Any, out: Any, geometry: Geometry, add: bool = False) -> None:
-        self._run(Job("adjoint", y, out, geometry, None, 0, add))
-
-    def tangent(self, x: Any, out: Any, geometry: Geometry, direction: Any) -> None:
-        self._run(Job("tangent", x, out, geometry, direction))
-
-    def tangent_adjoint(
-        self, y: Any, out: Any, geometry: Geometry, direction: Any, add: bool = False
-    ) -> None:
-        self._run(Job("tangent_adjoint", y, out, geometry, direction, 0, add))
-
-    def prepare(self, call: Call, stack: tuple[int, ...], add: bool) -> Prepared | None:
-        """A quicker way to make `call` again and again on dense arrays, if the backend has one."""
-        return None
-
-    def interpolate(self, job: Job) -> None:
+    def interpolate(self, variant: Variant, job: Job) -> None:
         """Do a job with one of the methods that have taps."""
         raise NotImplementedError
 
-    def _run(self, job: Job) -> None:
-        method = job.geometry.method
-        if method == "fft":
-            on_host = kind_of(job.out).device(job.out) == "cpu"
-            pixels = HOST_FFT_PIXELS if on_host else DEVICE_FFT_PIXELS
-            step = math.ceil(pixels / max(job.source.shape[1:]) ** 2)
-            for start in range(0, len(job.source), step):
-                self._shear(job.part(slice(start, start + step)), on_host)
-        elif method != "nearest" or job.direction is None:
-            self.interpolate(job)
-        elif not job.add:
-            job.out[...] = 0
+    def interpolator(self, variant: Variant) -> Step:
+        return partial(self.interpolate, variant)
 
-    def _shear(self, job: Job, on_host: bool) -> None:
-        from rotadj import _fourier  # It imports SciPy, which is slow.
+    def bind(self, variant: Variant) -> Step:
+        """The function that a plan calls for each job."""
+        if variant.method == "nearest" and variant.operation.is_derivative:
+            return lambda job: store(job, 0)
+        return (
+            partial(self._shear, variant) if variant.method == "fft" else self.interpolator(variant)
+        )
 
-        kind, source = kind_of(job.source), job.source
-        mapping, direction = job.mapping()
-        with np.errstate(all="ignore"):  # The other methods do not warn of infinities either.
-            result = _fourier.transform(source, mapping, direction, job.transposed)
-        permutes = mapping.permutes(*source.shape[1:])
-        if direction is None and (not on_host or permutes.any()):
-            # The shears give a permutation only to rounding, and would spread its NaNs.
-            moved = kind.empty(source.shape, kind.dtype(source), kind.device(source))
-            nearest = job.geometry._replace(method="nearest")
-            self.interpolate(Job(job.op, source, moved, nearest))
-            result = kind.xp.where(permutes, moved, result)
-        job.store(result)
+    def forward(
+        self,
+        x: Array,
+        out: Array,
+        geometry: Geometry,
+        fill: complex = 0,
+        shift: Array | None = None,
+    ) -> None:
+        self._run(Operation.FORWARD, geometry, Job(x, out, _poses(geometry, shift), fill))
+
+    def adjoint(
+        self,
+        y: Array,
+        out: Array,
+        geometry: Geometry,
+        add: bool = False,
+        shift: Array | None = None,
+    ) -> None:
+        self._run(Operation.ADJOINT, geometry, Job(y, out, _poses(geometry, shift), add=add))
+
+    def tangent(
+        self, x: Array, out: Array, geometry: Geometry, direction: Array, shift: Array | None = None
+    ) -> None:
+        self._run(Operation.TANGENT, geometry, Job(x, out, _poses(geometry, shift, direction)))
+
+    def tangent_adjoint(
+        self,
+        y: Array,
+        out: Array,
+        geometry: Geometry,
+        direction: Array,
+        add: bool = False,
+        shift: Array | None = None,
+    ) -> None:
+        job = Job(y, out, _poses(geometry, shift, direction), add=add)
+        self._run(Operation.TANGENT_ADJOINT, geometry, job)
+
+    def _run(self, operation: Operation, geometry: Geometry, job: Job) -> None:
+        self.bind(Variant(operation, geometry.method, kind_of(job.target).dtype(job.target)))(job)
+
+    def _shear(self, variant: Variant, job: Job) -> None:
+        from rotadj._backends import fourier  # It imports SciPy, which is slow.
+
+        kind, operation = kind_of(job.target), variant.operation
+        device, longest = kind.device(job.target), max(job.source.shape[1:] + job.target.shape[1:])
+        budget = HOST_FFT_PIXELS if device == "cpu" else DEVICE_FFT_PIXELS
+        for part in job.parts(math.ceil(budget / longest**2)):
+            mapping = Mapping.of_job(operation, part)
+            with np.errstate(all="ignore"):  # The other methods do not warn of infinities either.
+                result = fourier.transform(part.source, mapping, operation.is_adjoint)
+            permutes = None if operation.is_derivative else mapping.permutes()
+            if permutes is not None and (device != "cpu" or permutes.any()):
+                # The shears give a permutation only to rounding, and would spread its NaNs.
+                moved = kind.empty(result.shape, variant.dtype, device)
+                self.bind(variant._replace(method="nearest"))(Job(part.source, moved, part.poses))
+                result = kind.xp.where(permutes, moved, result)
+            store(part, result.sum(0)[None] if part.sums else result)
+
+
+def store(job: Job, result: Array | int) -> None:
+    kind_of(job.target).store(job.target, result, job.add)
+
+
+def _poses(geometry: Geometry, shift: Array | None, direction: Array | None = None) -> Array:
+    kind, rows = kind_of(geometry.angle), slice(1 if geometry.shared else None)
+    angle = geometry.angle[rows]
+    shape = len(angle), POSE_SIZE * (1 if direction is None else 2)
+    poses = kind.full(shape, 0, "float64", kind.device(angle))
+    poses[:, ANGLE], poses[:, CENTER] = angle, geometry.center[rows]
+    if shift is not None:
+        poses[:, SHIFT] = shift[rows]
+    if direction is not None:
+        poses[:, RATES][:, : direction.shape[1]] = direction[rows]
+    return poses

@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 from numba.extending import register_jitable
 
-from rotadj._methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING
+from rotadj._model.methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING
 
 
 class Frame(NamedTuple):
@@ -42,8 +43,9 @@ def cos_minus_one(cos: float, sin: float) -> float:
 
 
 @register_jitable
-def frame_of(angle: float, cy: float, cx: float, height: int, width: int) -> Frame:
-    """The frame of a rotation. Its fields are finite and bounded, whatever the arguments."""
+def frame_of(pose: np.ndarray, height: int, width: int) -> Frame:
+    """The sides hold both the input and the output. Whatever the pose, the frame is bounded."""
+    angle, cy, cx, sy, sx = pose[0], pose[1], pose[2], pose[3], pose[4]
     cos, sin = math.cos(angle), math.sin(angle)
     rounding = min(QUARTER_TURN_ROUNDING * abs(angle), QUARTER_TURN_LIMIT)
     if abs(sin) <= rounding:
@@ -53,8 +55,8 @@ def frame_of(angle: float, cy: float, cx: float, height: int, width: int) -> Fra
     row = float(int(min(cy, height - 1.0))) if cy > 0.0 else 0.0
     column = float(int(min(cx, width - 1.0))) if cx > 0.0 else 0.0
     shrink = cos_minus_one(cos, sin)
-    shift_row = shrink * (row - cy) + sin * (column - cx)
-    shift_column = shrink * (column - cx) - sin * (row - cy)
+    shift_row = shrink * (row - cy) + sin * (column - cx) - (cos * sy + sin * sx)
+    shift_column = shrink * (column - cx) - sin * (row - cy) - (cos * sx - sin * sy)
     out_of_sight = 2.0 * (height + width) + 8.0
     if abs(shift_row) < out_of_sight and abs(shift_column) < out_of_sight:
         return Frame(cos, sin, row, column, shift_row, shift_column)
@@ -77,11 +79,12 @@ def permutes(frame: Frame) -> bool:
 
 
 @register_jitable
-def motion_of(frame: Frame, cy: float, cx: float, spin: float, dcy: float, dcx: float) -> Motion:
-    """The motion when angle and centre change at the rates `spin`, `dcy` and `dcx`."""
+def motion_of(frame: Frame, pose: np.ndarray) -> Motion:
+    """The motion at the rates that follow the pose in its row."""
+    spin, dcy, dcx, dsy, dsx = pose[5], pose[6], pose[7], pose[8], pose[9]
     cos, sin = frame.cos, frame.sin
-    down, across = frame.anchor_row - cy, frame.anchor_column - cx
+    down, across = frame.anchor_row - pose[1] - pose[3], frame.anchor_column - pose[2] - pose[4]
     shrink = cos_minus_one(cos, sin)
     row = spin * (cos * across - sin * down) - shrink * dcy - sin * dcx
     column = -spin * (cos * down + sin * across) - shrink * dcx + sin * dcy
-    return Motion(row, column, spin)
+    return Motion(row - (cos * dsy + sin * dsx), column - (cos * dsx - sin * dsy), spin)

@@ -5,14 +5,16 @@ It shares no arithmetic with the other backends, so that their mistakes cannot h
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from rotadj._backends import reference_fft
-from rotadj._backends.built_in import BuiltIn, Job
-from rotadj._methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING, SNAP
+from rotadj._backends.built_in import BuiltIn
+from rotadj._backends.reference_turn import Turn
+from rotadj._model.job import Job, Step, Variant
+from rotadj._model.methods import SNAP
 
 BLOCK = 2**17  # Outputs whose rows of the matrix are held at once.
 
@@ -49,37 +51,11 @@ KERNELS = {
 }
 
 
-class Turn(NamedTuple):
-    """Output `p` reads the input at `matrix @ p + shift`; the rates are their derivatives."""
-
-    matrix: np.ndarray
-    shift: np.ndarray
-    matrix_rate: np.ndarray
-    shift_rate: np.ndarray
-
-    @classmethod
-    def of(cls, angle: float, center: Any, direction: Any = None) -> "Turn":
-        cos, sin, versine = math.cos(angle), math.sin(angle), 2 * math.sin(angle / 2) ** 2
-        if min(abs(cos), abs(sin)) <= min(QUARTER_TURN_ROUNDING * abs(angle), QUARTER_TURN_LIMIT):
-            cos, sin, versine = round(cos), round(sin), 1 - round(cos)
-        spin, *drift = (0, 0, 0) if direction is None else direction
-        matrix = np.array([[cos, sin], [-sin, cos]], float)
-        pull = np.array([[versine, -sin], [sin, versine]], float)
-        rate = spin * np.array([[-sin, cos], [-cos, -sin]], float)
-        shift = np.clip(np.nan_to_num(pull @ center, nan=np.inf), -(2.0**40), 2.0**40)
-        return cls(matrix, shift, rate, pull @ drift - rate @ center)
-
-    @property
-    def permutes(self) -> bool:
-        return not (self.matrix % 1).any() and not (self.shift % 1).any()
-
-
-def entries(
-    method: str, turn: Turn, sides: tuple[int, int], outputs: np.ndarray, derivative: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def entries(method: str, turn: Turn, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pixels that each output reads, -1 if outside, and their weights: `(outputs, taps)`."""
-    kernel, pixels = KERNELS[method], np.stack(np.divmod(outputs, sides[1])).astype(float)
-    at = turn.matrix @ pixels + turn.shift.reshape(2, -1)
+    kernel, sides, derivative = KERNELS[method], turn.input_sides, turn.is_derivative
+    pixels = np.stack(np.divmod(outputs, turn.output_sides[1])).astype(float)
+    at = turn.matrix @ pixels + turn.shift[:, None]
     if method == "nearest":
         at = np.floor(at + 0.5 + SNAP)
     elif derivative and method == "bilinear":
@@ -102,14 +78,12 @@ def entries(
     return flat.reshape(-1, len(outputs)).T, products.reshape(-1, len(outputs)).T
 
 
-def blocks(
-    method: str, turn: Turn, sides: tuple[int, int], derivative: bool
-) -> Iterator[tuple[slice, sparse.csr_array]]:
+def blocks(method: str, turn: Turn) -> Iterator[tuple[slice, sparse.csr_array]]:
     """The matrix, some rows at a time. Its first column is the weight of all that is outside."""
-    size = math.prod(sides)
-    for start in range(0, size, BLOCK):
-        outputs = np.arange(start, min(start + BLOCK, size))
-        pixels, weights = entries(method, turn, sides, outputs, derivative)
+    count, size = math.prod(turn.output_sides), math.prod(turn.input_sides)
+    for start in range(0, count, BLOCK):
+        outputs = np.arange(start, min(start + BLOCK, count))
+        pixels, weights = entries(method, turn, outputs)
         read = weights != 0
         ends = np.concatenate([[0], np.cumsum(read.sum(1))])
         matrix = sparse.csr_array((weights[read], pixels[read] + 1, ends), (len(outputs), size + 1))
@@ -117,53 +91,51 @@ def blocks(
 
 
 class Reference(BuiltIn):
-    accepts = ("broadcasts", "fill")
+    accepts = ("broadcasts", "fill", "shift")
 
-    def _run(self, job: Job) -> None:
-        count = len(job.source)
-        step = count if job.geometry.shared else 1
-        for start in range(0, count, step):
+    def bind(self, variant: Variant) -> Step:
+        """It has an `fft` of its own."""
+        return self.interpolator(variant)
+
+    def interpolate(self, variant: Variant, job: Job) -> None:
+        operation, method, _ = variant
+        for part in [job] if job.is_shared else job.parts(1):
             with np.errstate(all="ignore"):
-                self.interpolate(job.part(slice(start, start + step)))
-
-    def interpolate(self, job: Job) -> None:
-        """All the job's images share one geometry."""
-        method, angle, center, _ = job.geometry
-        derivative, sides = job.direction is not None, job.source.shape[1:]
-        turn = Turn.of(angle[0], center[0], job.direction[0] if derivative else None)
-        if not derivative and (turn.permutes or (method == "nearest" and not job.transposed)):
-            _move(job, turn)
-            return
-        is_complex = np.iscomplexobj(job.source)
-        lanes = np.concatenate([job.source.real, job.source.imag]) if is_complex else job.source
-        if method == "fft":
-            result = reference_fft.apply(lanes.astype(float), turn, derivative, job.transposed)
-        else:
-            fills = [job.fill.real, job.fill.imag] if is_complex else [job.fill]
-            vectors = np.empty((1 + math.prod(sides), len(lanes)))
-            vectors[0], vectors[1:] = (
-                np.repeat(fills, len(job.source)),
-                lanes.reshape(len(lanes), -1).T,
-            )
-            products = np.zeros_like(vectors)
-            for outputs, matrix in blocks(method, turn, sides, derivative):
-                if job.transposed:
-                    products += matrix.T @ vectors[1:][outputs]
+                turn = Turn.of(operation, part)
+                only_moves = turn.permutes or (method == "nearest" and not operation.is_adjoint)
+                if only_moves and not operation.is_derivative:
+                    _move(part, turn, operation.is_adjoint)
                 else:
-                    products[1:][outputs] = matrix @ vectors
-            result = products[1:].T.reshape(lanes.shape)
-        job.out.real = result[: len(job.source)]
-        if is_complex:
-            job.out.imag = result[len(job.source) :]
+                    _multiply(method, part, turn, operation.is_adjoint)
 
 
-def _move(job: Job, turn: Turn) -> None:
+def _multiply(method: str, job: Job, turn: Turn, transposed: bool) -> None:
+    """The two parts of a complex image go through the real matrix as images of their own."""
+    count, is_complex = len(job.source), np.iscomplexobj(job.source)
+    lanes = np.concatenate([job.source.real, job.source.imag]) if is_complex else job.source
+    if method == "fft":
+        result = reference_fft.apply(lanes.astype(float), turn, transposed)
+    else:
+        fills = np.repeat([job.fill.real, job.fill.imag][: 1 + is_complex], count)
+        vectors = np.vstack([fills, lanes.reshape(len(lanes), -1).T], dtype=float)
+        products = np.zeros((1 + job.target[0].size, len(lanes)))
+        for outputs, matrix in blocks(method, turn):
+            if transposed:
+                products += matrix.T @ vectors[1:][outputs]
+            else:
+                products[1:][outputs] = matrix @ vectors
+        result = products[1:].T.reshape(-1, *job.target.shape[1:])
+    job.target.real = result[:count]
+    if is_complex:
+        job.target.imag = result[count:]
+
+
+def _move(job: Job, turn: Turn, transposed: bool) -> None:
     """Apply a matrix of single ones by copying, which keeps every bit."""
-    count, *sides = job.source.shape
-    source, out = job.source.reshape(count, -1), job.out.reshape(count, -1)
-    out[...] = job.fill
-    for outputs, matrix in blocks("nearest", turn, (sides[0], sides[1]), False):
+    source, target = (array.reshape(len(array), -1) for array in job[:2])
+    target[...] = job.fill
+    for outputs, matrix in blocks("nearest", turn):
         inside = matrix.indices > 0
         reads, writes = matrix.indices[inside] - 1, np.arange(outputs.start, outputs.stop)[inside]
-        reads, writes = (writes, reads) if job.transposed else (reads, writes)
-        out[:, writes] = source[:, reads]
+        reads, writes = (writes, reads) if transposed else (reads, writes)
+        target[:, writes] = source[:, reads]

@@ -1,32 +1,29 @@
 """The `fft` method for the reference backend, with dense DFT matrices."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rotadj._fourier import MARGIN, sheared_width, transform_length
-from rotadj._methods import SNAP
-
-if TYPE_CHECKING:
-    from rotadj._backends.reference import Turn
+from rotadj._backends.fourier import MARGIN, sheared_width, transform_length
+from rotadj._backends.reference_turn import Turn
+from rotadj._model.methods import SNAP
 
 QUARTER = np.array([[0.0, 1.0], [-1.0, 0.0]])
 
 
-def apply(images: np.ndarray, turn: "Turn", derivative: bool, transposed: bool) -> np.ndarray:
+def apply(images: np.ndarray, turn: Turn, transposed: bool) -> np.ndarray:
     """Rotate real `(B, H, W)`, or differentiate, or apply the transpose of either."""
-    height, width = images.shape[1:]
+    inputs, (height, width) = turn.input_sides, turn.output_sides
     cos, sin = turn.matrix[0]
     turns = (1 if sin > 0 else 3) if abs(sin) > abs(cos) + SNAP else (0 if cos > 0 else 2)
     undo = np.linalg.matrix_power(QUARTER.T, turns)
-    rows, columns = (width, height) if turns % 2 else (height, width)
-    middle = (np.array([height, width]) - 1) / 2
-    side, wide = max(height, width), sheared_width(height, width)
+    rows, columns = inputs[::-1] if turns % 2 else inputs
+    input_middle, middle = ((np.array(sides) - 1) / 2 for sides in (inputs, turn.output_sides))
+    side, wide = max(inputs), sheared_width(height, width)
 
     # What is left after the quarter turns, about the middle, and its derivative.
     (cos, sin), (dcos, dsin) = (undo @ turn.matrix)[0], (undo @ turn.matrix_rate)[0]
-    down, across = undo @ (turn.matrix @ middle + turn.shift - middle)
+    down, across = undo @ (turn.matrix @ middle + turn.shift - input_middle)
     ddown, dacross = undo @ (turn.matrix_rate @ middle + turn.shift_rate)
     slant = -sin / (1 + cos)
     dslant = (sin * dcos - dsin * (1 + cos)) / (1 + cos) ** 2
@@ -50,7 +47,7 @@ def apply(images: np.ndarray, turn: "Turn", derivative: bool, transposed: bool) 
         lines = lines.swapaxes(1, 2)
         return np.rot90(lines, -turns, (1, 2)) if transposed else lines
 
-    return chain(0) + chain(1) + chain(2) if derivative else chain(None)
+    return chain(0) + chain(1) + chain(2) if turn.is_derivative else chain(None)
 
 
 class _Shear:

@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-from rotadj._arrays import TORCH
-from rotadj._backends.built_in import UNORDERED, BuiltIn, Job
-from rotadj._mapping import Mapping
-from rotadj._methods import METHODS, SNAP, Method
+from rotadj._arrays.kinds import TORCH
+from rotadj._backends.built_in import UNORDERED, BuiltIn
+from rotadj._backends.mapping import Mapping
+from rotadj._model.job import Job, Variant
+from rotadj._model.methods import METHODS, SNAP, Method
+from rotadj._model.types import Sides
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**22  # Pixels that are worked on at once.
 
@@ -15,61 +20,60 @@ HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**22  # Pixels that are worked on at once.
 class Torch(BuiltIn):
     arrays = "torch"
     promises = UNORDERED  # On a GPU, index_add_ uses atomics.
-    accepts = ("broadcasts", "fill")
+    accepts = ("broadcasts", "fill", "shift")
 
-    def interpolate(self, job: Job) -> None:
-        count, height, width = job.source.shape
-        budget = HOST_CHUNK if job.source.is_cpu else DEVICE_CHUNK
-        step, band = math.ceil(budget / (height * width)), math.ceil(budget / width)
-        group = count if job.geometry.shared else step  # Images whose taps are made together.
+    def interpolate(self, variant: Variant, job: Job) -> None:
+        _, rows, columns = (job.source if variant.operation.is_adjoint else job.target).shape
+        budget = HOST_CHUNK if TORCH.device(job.source) == "cpu" else DEVICE_CHUNK
+        step, band = math.ceil(budget / (rows * columns)), math.ceil(budget / columns)
         with TORCH.xp.no_grad():
-            for start in range(0, count, group):
-                _interpolate(job.part(slice(start, start + group)), step, band)
+            # Images that share a pose share their taps too.
+            for part in [job] if job.is_shared else job.parts(step):
+                _interpolate(variant, part, step, band)
 
 
-def _interpolate(job: Job, step: int, band: int) -> None:
-    """In pieces of `step` images and `band` rows."""
-    count, height, width = job.source.shape
-    method, (mapping, direction) = METHODS[job.geometry.method], job.mapping()
-    if job.transposed:
-        _clear(job.out, mapping)
-    for top in range(0, height, band):
-        rows = range(top, min(top + band, height))
-        taps = list(_taps(method, mapping, direction, rows, height, width))
-        for start in range(0, count, step):
-            source, out = job.source[start : start + step], job.out[start : start + step]
-            if job.transposed:
-                _scatter(source[:, top : rows.stop], taps, out)
+def _interpolate(variant: Variant, job: Job, step: int, band: int) -> None:
+    """The work goes in pieces of `step` images and `band` rows of the output."""
+    mapping, is_adjoint = Mapping.of_job(variant.operation, job), variant.operation.is_adjoint
+    if is_adjoint:
+        _clear(job.target, mapping)
+    for top in range(0, mapping.output_sides[0], band):
+        rows = range(top, min(top + band, mapping.output_sides[0]))
+        taps = list(_taps(METHODS[variant.method], mapping, rows))
+        for source, target, *_ in job.parts(step):
+            if is_adjoint:
+                _scatter(source[:, top : rows.stop], taps, target)
             else:
-                out[:, top : rows.stop] = _gather(source, taps, job.fill)
-    _mark_broken(job.out, mapping)
+                target[:, top : rows.stop] = _gather(source, taps, job.fill)
+    _mark_broken(job.target, mapping)
 
 
-def plain_rotate(x: Any, angle: Any, center: Any, method: str) -> Any:
+def plain_rotate(x: "Tensor", poses: "Tensor", method: str, sides: Sides) -> "Tensor":
     """Rotate `(B, H, W)` in operations that torch's own autograd can follow, off the kinks."""
-    _, height, width = x.shape
-    mapping = Mapping.of(angle, center, height, width)
+    mapping = Mapping.of(poses, (x.shape[1], x.shape[2]), sides)
     if method == "fft":
-        from rotadj._fourier import transform
+        from rotadj._backends.fourier import transform
 
-        return transform(x, mapping, None, transposed=False)
-    return _gather(x, _taps(METHODS[method], mapping, None, range(height), height, width), 0)
-
-
-Tap = tuple[Any, Any, Any]
-"""For each output: a flat index into its image, whether that is inside, and the weight."""
+        return transform(x, mapping, transposed=False)
+    return _gather(x, _taps(METHODS[method], mapping, range(sides[0])), 0)
 
 
-def _taps(
-    method: Method, mapping: Mapping, direction: Any, rows: range, height: int, width: int
-) -> Iterator[Tap]:
-    torch, device = TORCH.xp, TORCH.device(mapping.cos)
-    down = TORCH.arange(len(rows), device)[:, None] + (rows.start - (height - 1) / 2)
-    across = TORCH.arange(width, device) - (width - 1) / 2
-    derivative = direction is not None
-    speeds = mapping.velocity(down, across, direction) if derivative else (None, None)
+class Tap(NamedTuple):
+    """For each output, one of the inputs that it reads."""
 
-    def along(position: Any, speed: Any, size: int) -> Iterator[tuple[Any, ...]]:
+    flat_index: "Tensor"
+    inside: "Tensor"
+    weight: "Tensor"
+
+
+def _taps(method: Method, mapping: Mapping, rows: range) -> Iterator[Tap]:
+    torch, device, derivative = TORCH.xp, TORCH.device(mapping.cos), bool(mapping.rates)
+    (height, width), (all_rows, all_columns) = mapping.input_sides, mapping.output_sides
+    down = TORCH.arange(len(rows), device)[:, None] + (rows.start - (all_rows - 1) / 2)
+    across = TORCH.arange(all_columns, device) - (all_columns - 1) / 2
+    speeds = mapping.velocity(down, across) if derivative else (None, None)
+
+    def along(position: "Tensor", speed: "Tensor", size: int) -> Iterator[tuple["Tensor", ...]]:
         at = (position + (size - 1) / 2).nan_to_num(nan=-size - 8.0)
         if method.rounds:
             at = (at + (0.5 + SNAP)).floor()
@@ -94,12 +98,12 @@ def _taps(
                 weight = row_slope * column_weight + row_weight * column_slope
             else:
                 weight = row_weight * column_weight
-            yield i * width + j, row_inside & column_inside, weight
+            yield Tap(i * width + j, row_inside & column_inside, weight)
 
 
-def _gather(images: Any, taps: Iterable[Tap], fill: Any) -> Any:
+def _gather(images: "Tensor", taps: Iterable[Tap], fill: complex) -> "Tensor":
     torch, flat = TORCH.xp, images.flatten(1)
-    total: Any = None
+    total: Tensor = None
     for index, inside, weight in taps:
         values = flat.gather(1, index.flatten(1).expand(len(flat), -1))
         values = torch.where(inside, values.unflatten(1, index.shape[1:]), fill)
@@ -109,22 +113,21 @@ def _gather(images: Any, taps: Iterable[Tap], fill: Any) -> Any:
     return torch.view_as_complex(total) if images.is_complex() else total[..., 0]
 
 
-def _clear(out: Any, mapping: Mapping) -> None:
+def _clear(out: "Tensor", mapping: Mapping) -> None:
     """Zeros, but -0.0 where a permutation will land: adding to that keeps even a zero's sign."""
-    _, height, width = out.shape
-    permutes = mapping.permutes(height, width)
+    (height, width), (rows, columns) = mapping.input_sides, mapping.output_sides
+    permutes = mapping.permutes()
     out.zero_()
     if not out.is_cpu or permutes.any():
         device, cos, sin = TORCH.device(out), mapping.cos, mapping.sin
         down = TORCH.arange(height, device)[:, None] - (height - 1) / 2 - mapping.shift_row
         across = TORCH.arange(width, device) - (width - 1) / 2 - mapping.shift_column
-        lands = (abs(cos * down - sin * across) < height / 2) & (
-            abs(sin * down + cos * across) < width / 2
-        )
+        row, column = cos * down - sin * across, sin * down + cos * across
+        lands = (abs(row) < rows / 2) & (abs(column) < columns / 2)
         _lanes(out).masked_fill_((permutes & lands)[..., None], -0.0)
 
 
-def _scatter(images: Any, taps: Iterable[Tap], out: Any) -> None:
+def _scatter(images: "Tensor", taps: Iterable[Tap], out: "Tensor") -> None:
     count, height, width = out.shape
     starts = TORCH.xp.arange(count, device=out.device)[:, None, None] * (height * width)
     lanes = _lanes(out).flatten(0, 2)
@@ -134,16 +137,17 @@ def _scatter(images: Any, taps: Iterable[Tap], out: Any) -> None:
             lanes[:, lane].index_add_(0, (index + starts).flatten(), terms[:, lane])
 
 
-def _weighted(values: Any, weight: Any, read: Any) -> Any:
+def _weighted(values: "Tensor", weight: "Tensor", read: "Tensor") -> "Tensor":
     lanes = _lanes(values)
     return TORCH.xp.where(read[..., None], lanes * weight.to(lanes.dtype)[..., None], -0.0)
 
 
-def _lanes(images: Any) -> Any:
+def _lanes(images: "Tensor") -> "Tensor":
     return TORCH.xp.view_as_real(images) if images.is_complex() else images[..., None]
 
 
-def _mark_broken(out: Any, mapping: Mapping) -> None:
+def _mark_broken(out: "Tensor", mapping: Mapping) -> None:
     """A geometry on a GPU is not checked at the door, so a NaN in it must show in the result."""
     if not out.is_cpu:
-        out.masked_fill_(~(mapping.cos + mapping.arm_row + mapping.arm_column).isfinite(), math.nan)
+        is_finite = TORCH.xp.isfinite(mapping.cos + mapping.arm_row + mapping.arm_column)
+        out.masked_fill_(~is_finite, math.nan)

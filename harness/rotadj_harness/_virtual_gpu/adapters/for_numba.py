@@ -6,7 +6,7 @@ from cuda.core import ObjectCode
 from numba.cuda import codegen, dispatcher, lowering
 from numba.cuda.cudadrv import driver
 
-from rotadj._workarounds import import_numba_cuda
+from rotadj.extend import import_numba_cuda
 from rotadj_harness._virtual_gpu.driver.exports import Exports
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 from rotadj_harness._virtual_gpu.gpu import VirtualGpu

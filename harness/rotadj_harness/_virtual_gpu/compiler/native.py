@@ -10,7 +10,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from rotadj._backends.caching import digest_of
 from rotadj_harness._virtual_gpu.compiler.frames import runtime_symbol
 from rotadj_harness._virtual_gpu.compiler.program import ENTRY, Program
 from rotadj_harness._virtual_gpu.compiler.translation import translate
@@ -90,4 +89,5 @@ def _fingerprint() -> str:
     home = Path(__file__).parents[1]
     sources = [*home.glob("compiler/**/*.py"), *home.glob("ptx/*.py")]
     others = home / "runtime" / "state.py", home / "card.py"
-    return digest_of(*sources, *others, settings=(_host(), llvm.llvm_version_info))
+    texts = [file.read_text() for file in sorted([*sources, *others])]
+    return hashlib.sha256(repr((texts, _host(), llvm.llvm_version_info)).encode()).hexdigest()

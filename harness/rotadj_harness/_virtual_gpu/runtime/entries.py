@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
 
-from rotadj._backends.caching import compile_cached, digest_of
+from rotadj.extend import compile_cached
 from rotadj_harness._virtual_gpu.runtime import races, sanitizer, scheduler
 
 FUNCTIONS: tuple[Callable[..., int], ...] = (
@@ -25,11 +25,10 @@ FUNCTIONS: tuple[Callable[..., int], ...] = (
 
 @cache
 def compiled() -> dict[str, Any]:
-    digest = digest_of(*Path(__file__).parent.glob("*.py"))
-
     def build(function: Callable[..., int]) -> Any:
         signature = numba.int64(*[numba.int64] * len(inspect.signature(function).parameters))
         options = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
-        return compile_cached(function, digest, lambda **o: numba.cfunc(signature, **o, **options))
+        jit = partial(numba.cfunc, signature, **options)
+        return compile_cached(function, jit, (Path(__file__).parent,))
 
     return {function.__name__: build(function) for function in FUNCTIONS}

@@ -48,7 +48,7 @@ def scatter_atomically(operator: Operator) -> Callable[..., None]:
 
     @register_jitable
     def work_on(
-        source: Any, target: Any, strip: Strip, frame: Frame, motion: Motion, zero: Any
+        source: Any, target: Any, strip: Strip, frame: Frame, motion: Motion, zero: Any, _: int
     ) -> None:
         term, image, top, bottom, left, right, add = strip
         # A lone permutation is stored, because adding would lose the sign of a zero.
@@ -65,10 +65,13 @@ def _add(out: Buffer, cell: Value, values: Buffer, k: Value) -> None:
     out.atomic_add([cell], values.read([k]))
 
 
-def add_at(task: int, seats: Any, out: Any, index: Any, values: Any) -> None:
+def add_at(
+    task: int, scratch: int, mailboxes: int, helpers: int, out: Any, index: Any, values: Any
+) -> None:
     """`out[index[k]] += values[k]`."""
     if task == EVERY_TASK:
-        share_out(seats, (len(index) + ADDS_PER_TASK - 1) // ADDS_PER_TASK, this_call())
+        count = (len(index) + ADDS_PER_TASK - 1) // ADDS_PER_TASK
+        share_out(scratch, mailboxes, helpers, count, this_call())
         return
     for k in range(task * ADDS_PER_TASK, min((task + 1) * ADDS_PER_TASK, len(index))):
         _add(out, index[k], values, k)

@@ -2,94 +2,110 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache, cached_property
 
 import numpy as np
 
-from rotadj._arguments import Call
-from rotadj._backend import DTYPES, OPT_INS, TAPPED
-from rotadj._backends.built_in import UNORDERED, BuiltIn, Job, Prepared
-from rotadj._backends.cpu.helpers import seats_for
+from rotadj._backends.built_in import UNORDERED, BuiltIn
+from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
 from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
+from rotadj._backends.cpu.scratch import of_this_thread
 from rotadj._backends.cpu.team import EVERY_TASK
+from rotadj._model.backend import OPT_INS
+from rotadj._model.job import Job, Step, Variant
+from rotadj._model.operation import Operation
+from rotadj._model.types import INTEGERS
 from rotadj._threads import get_num_threads
 
-GROUPS = {"forward": 4, "adjoint": 2}
+GROUPS = {Operation.FORWARD: 4, Operation.ADJOINT: 2}
 GROUPED_PIXELS = 2**22  # Less work than this does not pay for compiling another kernel.
-GROUPED_IMAGES = 16  # Up to three are made twice, so groups cannot add.
+GROUPED_IMAGES = 16  # The last group overlaps the one before it, which is cheap only among many.
 WAKING_PIXELS = 2**12  # Waking a thread takes about as long as making this many.
+LONGEST_CALL_PIXELS = 2**25  # Python hears of a Ctrl-C only between two calls of a kernel.
 
 
 class NumbaCpu(BuiltIn):
     accepts = OPT_INS
 
-    def interpolate(self, job: Job) -> None:
-        if job.out.dtype.kind in "biu":  # They are only moved, so one kernel serves each size.
-            bits = np.dtype(f"u{job.out.itemsize}")
-            fill = np.array(job.fill, job.out.dtype).view(bits)[()]
-            job = job._replace(source=job.source.view(bits), out=job.out.view(bits), fill=fill)
-        _launch(job)
-
-    def prepare(self, call: Call, stack: tuple[int, ...], add: bool) -> Prepared | None:
-        if call.method not in TAPPED or call.dtype not in DTYPES:
-            return None
-        dtype = np.dtype(call.dtype)
-        group = 1 if add else _group(call.op, call.method, dtype, stack)
-        kernel = rotation_kernel(call.op, call.method, dtype, False, group)
-        unchecked = kernel.get_overload(kernel.signatures[0])  # The types are known to fit.
-        launch = _launcher(unchecked, math.prod(stack))
-        rest = np.zeros(1), np.array([call.center], float), None, dtype.type(call.fill), add
-
-        def prepared(source: np.ndarray, out: np.ndarray, angle: float) -> None:
-            launch(source.reshape(stack), out.reshape(stack), angle, *rest)
-
-        return prepared
+    def interpolator(self, variant: Variant) -> Step:
+        return _move_integers if variant.dtype in INTEGERS else _launcher(variant).run
 
 
 class NumbaCpuAtomic(NumbaCpu):
     promises = UNORDERED
 
-    def interpolate(self, job: Job) -> None:
-        if not job.transposed:
-            super().interpolate(job)
-            return
-        if not job.add:
-            job.out.fill(0)
-        _launch(job, atomic=True)
+    def interpolator(self, variant: Variant) -> Step:
+        if variant.operation.is_adjoint:
+            return _launcher(variant, atomic=True).scatter
+        return super().interpolator(variant)
 
-    def prepare(self, call: Call, stack: tuple[int, ...], add: bool) -> Prepared | None:
-        return super().prepare(call, stack, add) if call.op == "forward" else None
-
-    def scatter_add(self, out: Any, index: Any, values: Any) -> None:
+    def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
         index, values = np.asarray(index, np.int64), np.asarray(values, out.dtype)
         if index.shape != values.shape or (
             index.size and not 0 <= index.min() <= index.max() < len(out)
         ):
             raise ValueError(f"index must hold one position in [0, {len(out)}) for each value")
-        adding_kernel(out.dtype)(EVERY_TASK, seats_for(get_num_threads()), out, index, values)
+        adding_kernel(out.dtype)(*_team(get_num_threads()), out, index, values)
 
 
-def _launch(job: Job, atomic: bool = False) -> None:
-    op, source, out, (method, angle, center, shared), direction, fill, add = job
-    group = _group(op, method, out.dtype, out.shape) if shared and not (add or atomic) else 1
-    kernel = rotation_kernel(op, method, out.dtype, atomic, group)
-    tables = angle, center, direction
-    _launcher(kernel, source.size)(source, out, 0.0, *tables, out.dtype.type(fill), add)
+class _Launcher:
+    """It picks a job's kernel and threads. Each kernel is compiled when it is first needed."""
+
+    def __init__(self, variant: Variant, atomic: bool) -> None:
+        self._variant, self._atomic = variant, atomic
+        self._least_shared = min(4 * WAKING_PIXELS, GROUPED_PIXELS)
+        # Sharing the weights gains nothing for wider pixels.
+        can_group = variant.dtype == "float32" and variant.method != "nearest" and not atomic
+        self._group = GROUPS.get(variant.operation, 1) if can_group else 1
+
+    def run(self, job: Job) -> None:
+        source, target = job.source, job.target
+        if source.size < self._least_shared > target.size:
+            scratch, poses = of_this_thread.address, job.poses
+            self._single(EVERY_TASK, scratch, 0, 0, source, target, poses, job.fill, job.add)
+            return
+        pixels = max(source[0].size, target[0].size)
+        for part in job.parts(max(LONGEST_CALL_PIXELS // pixels, 1)):
+            self._share_out(part, pixels * len(part.source))
+
+    def scatter(self, job: Job) -> None:
+        if not job.add:
+            job.target.fill(0)
+        self.run(job)
+
+    def _share_out(self, job: Job, pixels: int) -> None:
+        # Threads wake one after another, so each new one must save more than the last.
+        most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (16 * WAKING_PIXELS), 1)
+        is_large = len(job.target) >= GROUPED_IMAGES and pixels >= GROUPED_PIXELS
+        kernel = self._grouped if is_large and job.is_shared and not job.add else self._single
+        kernel(*_team(min(most, get_num_threads())), *job)
+
+    @cached_property
+    def _single(self) -> Callable[..., None]:
+        return self._compiled(1)
+
+    @cached_property
+    def _grouped(self) -> Callable[..., None]:
+        return self._compiled(self._group)
+
+    def _compiled(self, group: int) -> Callable[..., None]:
+        """Numba's dispatch by type is left out, since a plan's arrays are known to fit."""
+        kernel = rotation_kernel(self._variant, self._atomic, group)
+        return kernel.get_overload(kernel.signatures[0])
 
 
-def _group(op: str, method: str, dtype: np.dtype, stack: tuple[int, ...]) -> int:
-    """How many images with one geometry to make at once. Wider pixels gain nothing by it."""
-    is_large = stack[0] >= GROUPED_IMAGES and math.prod(stack) >= GROUPED_PIXELS
-    return GROUPS.get(op, 1) if is_large and method != "nearest" and dtype == np.float32 else 1
+def _team(threads: int) -> tuple[int, ...]:
+    return EVERY_TASK, of_this_thread.address, MAILBOXES, helpers_for(threads)
 
 
-def _launcher(kernel: Callable[..., None], pixels: int) -> Callable[..., None]:
-    """`kernel` for every task, on as many threads as that much work pays for."""
-    # Threads wake one after another, so each new one must save more than the last.
-    most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (16 * WAKING_PIXELS))
-    if most < 2:
-        return partial(kernel, EVERY_TASK, seats_for(1))
-    return lambda *arguments: kernel(
-        EVERY_TASK, seats_for(min(most, get_num_threads())), *arguments
-    )
+@cache
+def _launcher(variant: Variant, atomic: bool = False) -> _Launcher:
+    return _Launcher(variant, atomic)
+
+
+def _move_integers(job: Job) -> None:
+    """They are only moved, so one kernel serves each size."""
+    bits = np.dtype(f"u{job.target.itemsize}")
+    fill = np.array(job.fill, job.target.dtype).view(bits).item()
+    launcher = _launcher(Variant(Operation.FORWARD, "nearest", bits.name))
+    launcher.run(Job(job.source.view(bits), job.target.view(bits), job.poses, fill))

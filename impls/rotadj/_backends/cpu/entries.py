@@ -3,7 +3,7 @@
 from typing import Any
 
 from rotadj._backends.cpu.vectors import FLOAT32, Value, larger, smaller, where
-from rotadj._methods import SNAP, Method
+from rotadj._model.methods import SNAP, Method
 
 
 def row_terms(frame: Any, down: Value) -> tuple[Value, Value]:

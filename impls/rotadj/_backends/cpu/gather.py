@@ -15,7 +15,7 @@ from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
-from rotadj._backends.cpu.scratch import on_stack
+from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
@@ -38,6 +38,7 @@ def gather(operator: Operator) -> Callable[..., None]:
     pitch = _spread_over_the_cache(longest + lanes, pixel_size)
     patch_size, spare_size = (longest + 1) * pitch * group, LONGEST_RUN * group
     rows_ahead = ROWS_AHEAD // group
+    assert patch_size * operator.dtype.itemsize <= SCRATCH_BYTES
 
     @staged
     def load(
@@ -57,11 +58,17 @@ def gather(operator: Operator) -> Callable[..., None]:
 
     @register_jitable
     def work_on(
-        source: Any, target: Any, strip: Strip, frame: Frame, motion: Motion, fill: Any
+        source: Any,
+        target: Any,
+        strip: Strip,
+        frame: Frame,
+        motion: Motion,
+        fill: Any,
+        scratch: int,
     ) -> None:
         term, image, top, bottom, left, last, add = strip
-        _, height, width = target.shape
-        patch, spare = on_stack(patch_size, pixel), on_stack(spare_size, pixel)
+        _, height, width = source.shape
+        patch, spare = at_address(scratch, patch_size, pixel), on_stack(spare_size, pixel)
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
         seen, spans = on_stack(SPANS_SIZE, np.int32), on_stack(SPANS_SIZE, np.int32)
         whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)

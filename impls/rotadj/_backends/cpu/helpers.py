@@ -16,36 +16,37 @@ import threading
 import numpy as np
 
 from rotadj._backends.cpu.kernels import serving_address
-from rotadj._backends.cpu.team import BELL, FREE, SEAT_SIZE, SHARE, STATE
+from rotadj._backends.cpu.team import FREE, LOCK, MAILBOX_SIZE, SHARE, STATE
 from rotadj._threads import MOST_THREADS
 
-STACK_BYTES = 2**22  # A kernel keeps its buffers there, and a program may have set a small default.
+STACK_BYTES = 2**22  # A helper keeps its scratch there, and a program may have set a small default.
 
-_seats = np.zeros((MOST_THREADS, SEAT_SIZE), np.int64)
-_hired = 0
-_hiring = threading.Lock()
-
-
-def seats_for(threads: int) -> np.ndarray:
-    """The seats that a kernel may offer its tasks on, if it is to use so many threads."""
-    if _hired < threads - 1:
-        _hire(threads - 1)
-    return _seats[: threads - 1]
+_mailboxes = np.zeros((MOST_THREADS, MAILBOX_SIZE), np.int64)
+MAILBOXES = _mailboxes.ctypes.data
+_started = 0
+_starting = threading.Lock()
 
 
-def _hire(count: int) -> None:
-    global _hired
+def helpers_for(threads: int) -> int:
+    """Start those that a kernel needs in order to use so many threads, and return their number."""
+    if _started < threads - 1:
+        _start(threads - 1)
+    return threads - 1
+
+
+def _start(count: int) -> None:
+    global _started
     serve = serving_address()
-    with _hiring, contextlib.ExitStack() as afterwards:
+    with _starting, contextlib.ExitStack() as afterwards:
         afterwards.callback(threading.stack_size, threading.stack_size(STACK_BYTES))
-        while _hired < count:
-            seat, bell = _seats[_hired], _call_python("PyThread_allocate_lock")
-            _call_python("PyThread_acquire_lock", bell, 1)
-            _call_python("Py_IncRef", id(_seats))  # A helper outlives this module.
-            seat[STATE], seat[BELL], seat[SHARE] = FREE, bell, _hired + 1
-            _hired += 1
-            # If the system has no thread to spare, the offers on this seat are never taken.
-            _call_python("PyThread_start_new_thread", serve, seat.ctypes.data)
+        while _started < count:
+            mailbox, lock = _mailboxes[_started], _call_python("PyThread_allocate_lock")
+            _call_python("PyThread_acquire_lock", lock, 1)
+            _call_python("Py_IncRef", id(_mailboxes))  # A helper outlives this module.
+            mailbox[STATE], mailbox[LOCK], mailbox[SHARE] = FREE, lock, _started + 1
+            _started += 1
+            # If the system has no thread to spare, the offers in this mailbox are never taken.
+            _call_python("PyThread_start_new_thread", serve, mailbox.ctypes.data)
 
 
 def _call_python(name: str, *words: int) -> int:
@@ -54,8 +55,8 @@ def _call_python(name: str, *words: int) -> int:
 
 
 def _forget() -> None:
-    global _hired, _hiring
-    _hired, _hiring = 0, threading.Lock()
+    global _started, _starting
+    _started, _starting = 0, threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -11,14 +11,22 @@ import numba
 import numpy as np
 from numba import types
 
-from rotadj._backends.caching import compile_cached, digest_of
+from rotadj._backends.caching import compile_cached
 from rotadj._backends.cpu import tasks, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.scatter import scatter
 from rotadj._backends.cpu.stencils import Operator
+from rotadj._model.job import Variant
 
-SHARING = types.int64, types.int64[:, ::1]  # A task and the seats start every signature.
+SHARING = (types.int64,) * 4
+"""A signature starts with a task, the addresses of scratch and mailboxes, and a helper count."""
+
+_BACKENDS = Path(__file__).parents[1]
+SOURCES = (
+    *(_BACKENDS / name for name in ("cpu", "frames.py")),
+    *(_BACKENDS.parent / name for name in ("_model", "_threads.py")),
+)
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that is half way through.
@@ -30,21 +38,12 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that 
 
 
 @cache
-def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool, group: int) -> Any:
+def rotation_kernel(variant: Variant, atomic: bool, group: int) -> Any:
     """`tasks.run_tasks` for one operator."""
-    pixel, table = numba.from_dtype(dtype), _array(types.float64, 2)
-    transposed, derivative = op.endswith("adjoint"), op.startswith("tangent")
-    signature = (
-        *SHARING,
-        _array(pixel, 3),
-        types.Array(pixel, 3, "C"),
-        types.float64,
-        _array(types.float64, 1),
-        table,
-        table if derivative else types.none,
-        pixel,
-        types.boolean,
-    )
+    (operation, method, _), dtype = variant, np.dtype(variant.dtype)
+    pixel, poses = numba.from_dtype(dtype), _array(types.float64, 2)
+    transposed, derivative = operation.is_adjoint, operation.is_derivative
+    signature = *SHARING, _array(pixel, 3), types.Array(pixel, 3, "C"), poses, pixel, types.boolean
     strategy = scatter_atomically if atomic else scatter if transposed else gather
     with _compiling:
         work_on = _strip_function(strategy, Operator(method, derivative, dtype, group))
@@ -55,6 +54,7 @@ def rotation_kernel(op: str, method: str, dtype: np.dtype, atomic: bool, group: 
             "work_on": work_on,
             "move": move,
             "transposed": transposed,
+            "derivative": derivative,
             "atomic": atomic,
             "group": group,
         }
@@ -95,16 +95,5 @@ def _array(element: Any, rank: int) -> Any:
 
 def _compile(function: Any, label: str, signature: Any, jit: Any = numba.njit, **bound: Any) -> Any:
     decorator = partial(jit, signature, nogil=True, error_model="numpy", _nrt=False)
-    return compile_cached(function, f"{label}_{_digest()}", decorator, **bound)
-
-
-@cache
-def _digest() -> str:
-    here = Path(__file__).parent
-    return digest_of(
-        *here.glob("*.py"),
-        here.parent / "frames.py",
-        here.parents[1] / "_methods.py",
-        here.parents[1] / "_threads.py",
-        settings=f"bounds checks: {numba.config.BOUNDSCHECK}",
-    )
+    label += "_checked" * bool(numba.config.BOUNDSCHECK)
+    return compile_cached(function, decorator, SOURCES, label, **bound)

@@ -13,7 +13,7 @@ from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans
 from rotadj._backends.cpu.memory import Buffer, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, prefetch_moved
-from rotadj._backends.cpu.scratch import on_stack
+from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
@@ -35,6 +35,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
     pitch, slots, (above, before) = layout.pitch, layout.slots, (n - 1 for n in layout.block)
     cell_size, spare_size = slots * group, LONGEST_RUN * group
     size = (STRIP_ROWS + 2 * rim) * pitch * cell_size
+    assert size * operator.dtype.itemsize <= SCRATCH_BYTES
 
     @staged
     def spread(
@@ -55,11 +56,17 @@ def scatter(operator: Operator) -> Callable[..., None]:
 
     @register_jitable
     def work_on(
-        source: Any, target: Any, strip: Strip, frame: Frame, motion: Motion, zero: Any
+        source: Any,
+        target: Any,
+        strip: Strip,
+        frame: Frame,
+        motion: Motion,
+        zero: Any,
+        scratch: int,
     ) -> None:
         term, image, top, bottom, left, last, add = strip
-        _, height, width = target.shape
-        cells, spare = on_stack(size, pixel), on_stack(spare_size, pixel)
+        _, height, width = source.shape
+        cells, spare = at_address(scratch, size, pixel), on_stack(spare_size, pixel)
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
         spans = on_stack(SPANS_SIZE, np.int32)
         inverse = inverse_of(frame)

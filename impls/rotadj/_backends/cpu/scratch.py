@@ -1,7 +1,9 @@
 """Flat arrays for Numba code that runs without Numba's allocator."""
 
+import threading
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -9,6 +11,18 @@ from numba.extending import intrinsic
 
 from rotadj._backends.cpu.memory import CACHE_LINE
 from rotadj._backends.cpu.vectors import INT64
+
+SCRATCH_BYTES = 2**20
+"""Each thread has this much for a tile's buffer, which a small stack would have no room for."""
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self._memory = np.empty(SCRATCH_BYTES + CACHE_LINE, np.uint8)
+        self.address = self._memory.ctypes.data + -self._memory.ctypes.data % CACHE_LINE
+
+
+of_this_thread = _Scratch()
 
 
 @intrinsic(prefer_literal=True)

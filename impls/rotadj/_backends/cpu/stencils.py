@@ -25,7 +25,7 @@ from rotadj._backends.cpu.vectors import (
     where,
 )
 from rotadj._backends.cpu.windows import Window
-from rotadj._methods import METHODS, Method
+from rotadj._model.methods import METHODS, Method
 
 
 class Stencil(NamedTuple):
@@ -59,13 +59,13 @@ class Operator(NamedTuple):
 
     @property
     def term_type(self) -> type:
-        """That of the tables of positions."""
+        """The element type of the position tables."""
         fixed = self.method.rounds or (self.real == FLOAT32 and not self.derivative)
         return np.int32 if fixed else np.float64
 
     @property
     def side(self) -> int:
-        """Of a window."""
+        """The length of a window's side."""
         return len(self.method.taps(self.derivative))
 
     @property

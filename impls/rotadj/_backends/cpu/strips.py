@@ -36,10 +36,12 @@ def strip_columns(bands: int, width: int, alone: bool) -> int:
 
 
 @register_jitable
-def trim(target: Any, strip: Strip, writes: Frame, fill: Any) -> Strip:
+def trim(source: Any, target: Any, strip: Strip, writes: Frame, fill: Any) -> Strip:
     """Fill the ends that the source, placed by `writes`, does not reach, and return the rest."""
     term, image, top, bottom, left, right, add = strip
-    _, height, width = target.shape
+    if target.shape[1] <= STRIP_ROWS and target.shape[2] <= NARROWEST_STRIP:
+        return strip  # Looking would cost more than it could save.
+    _, height, width = source.shape
     spans = on_stack(SPANS_SIZE, np.int32)
     reached = footprint_of(writes, 0, 0, height, width, WIDEST_REACH, 0.0)
     list_spans(spans, reached, (top, bottom), (left, right))

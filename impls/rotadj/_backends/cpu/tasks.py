@@ -14,6 +14,7 @@ work_on: Any = None
 move: Any = None
 """The function that stands in for it where every position is a pixel, if there is one."""
 transposed = False
+derivative = False
 atomic = False
 group = 1
 """How many images `work_on` makes at once."""
@@ -21,53 +22,46 @@ group = 1
 
 def run_tasks(
     task: int,
-    seats: Any,
+    scratch: int,
+    mailboxes: int,
+    helpers: int,
     source: Any,
     target: Any,
-    turn: float,
-    angle: Any,
-    center: Any,
-    direction: Any,
+    poses: Any,
     fill: Any,
     add: bool,
 ) -> None:
     """Apply the kernel to each source image. A lone target image gets the sum of them all.
 
-    A lone angle and centre serve all images, and `turn` is added to each angle. With that, a small
-    call need not make any array.
-
     One thread makes all of a strip's terms, in order, and no bit depends on where strips are cut.
     So none depends on the threads.
     """
-    images, height, width = target.shape
-    terms = source.shape[0] // images
+    images, terms = len(target), len(source) // len(target)
+    _, height, width = source.shape if atomic else target.shape  # The strips are cut from these.
+    sides = max(source.shape[1], target.shape[1]), max(source.shape[2], target.shape[2])
     bands = (height + STRIP_ROWS - 1) // STRIP_ROWS
     groups = (images + group - 1) // group
-    columns = strip_columns(groups * bands, width, len(seats) == 0)
+    columns = strip_columns(groups * bands, width, helpers == 0)
     strips = (width + columns - 1) // columns
     if task == EVERY_TASK:
-        share_out(seats, groups * bands * strips, this_call())
+        share_out(scratch, mailboxes, helpers, groups * bands * strips, this_call())
         return
 
     image = min(task // (bands * strips) * group, images - group)  # The last two may overlap.
     top, left = task // strips % bands * STRIP_ROWS, task % strips * columns
     bottom, right = min(top + STRIP_ROWS, height), min(left + columns, width)
     for term in range(image * terms, (image + 1) * terms):
-        own = min(term, len(angle) - 1)
-        cy, cx = center[own, 0], center[own, 1]
-        frame = frame_of(angle[own] + turn, cy, cx, height, width)
-        motion = Motion(0.0, 0.0, 0.0)
-        if direction is not None:
-            spin, dcy, dcx = direction[own, 0], direction[own, 1], direction[own, 2]
-            motion = motion_of(frame, cy, cx, spin, dcy, dcx)
+        pose = poses[min(term, len(poses) - 1)]
+        frame = frame_of(pose, sides[0], sides[1])
+        motion = motion_of(frame, pose) if derivative else Motion(0.0, 0.0, 0.0)
         reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
         adds = add or term > image * terms
         for k in range(group):
             strip = Strip(term + k, image + k, top, bottom, left, right, adds)
             if not atomic:
-                strip = trim(target, strip, writes, fill)
+                strip = trim(source, target, strip, writes, fill)
             if move is not None and permutes(frame):
-                move(source, target, strip, reads, motion, fill)
+                move(source, target, strip, reads, motion, fill, scratch)
             elif k == 0:
-                work_on(source, target, strip, frame, motion, fill)
+                work_on(source, target, strip, frame, motion, fill, scratch)
     finish(target)

@@ -1,8 +1,8 @@
 """How a kernel shares its tasks with helper threads. None of it needs the GIL.
 
-Each helper watches a seat. A caller puts the address of a job on a free seat, the helper marks it
-as taken, and both claim tasks until none is left. A job that was not taken is withdrawn, so a
-caller waits only for a task that has begun.
+Each helper watches a mailbox. A caller puts the address of a job in a free mailbox, the helper
+marks it as taken, and both claim tasks until none is left. A job that was not taken is withdrawn,
+so a caller waits only for a task that has begun.
 """
 
 import os
@@ -14,17 +14,17 @@ from numba.extending import register_jitable
 
 from rotadj._backends.cpu.calls import repeat_call
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
-from rotadj._backends.cpu.scratch import at_address, on_stack
+from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.vectors import INT32, Value, call
 from rotadj._threads import MOST_THREADS
 
 EVERY_TASK = -1
 
-# A seat holds a state, a lock on which its helper sleeps, and the share that the helper starts on.
+# A mailbox holds a state, a lock on which its helper sleeps, and the helper's first share.
 # Whoever ends the state ASLEEP releases that lock, and nobody else does.
-STATE, BELL, SHARE = range(3)
-SEAT_SIZE = CACHE_LINE // 8
+STATE, LOCK, SHARE = range(3)
+MAILBOX_SIZE = CACHE_LINE // 8
 FREE, ASLEEP = range(2)  # Any other state is a job's even address, plus one once it is taken.
 
 # A job holds a call, the numbers of tasks, failures and shares, the caller's floating-point mode,
@@ -39,18 +39,19 @@ SPINS = 5000
 
 
 @register_jitable
-def share_out(seats: Any, count: int, record: int) -> None:
+def share_out(scratch: int, mailboxes: int, helpers: int, count: int, record: int) -> None:
     """Repeat the call in a `record` from `this_call` for each task below `count`."""
-    job, seats = on_stack(JOB_SIZE, np.int64), seats[: max(count - 1, 0)]
-    job[RECORD], job[COUNT], job[FAILED], job[SHARES] = record, count, 0, len(seats) + 1
+    job, helpers = on_stack(JOB_SIZE, np.int64), min(helpers, max(count - 1, 0))
+    job[RECORD], job[COUNT], job[FAILED], job[SHARES] = record, count, 0, helpers + 1
     job[CLAIMS : CLAIMS + job[SHARES]] = 0
-    if len(seats):
+    if helpers:
         _save_mode(job)
-    _work(job, 0, seats)
+    _work(job, 0, scratch, mailboxes, helpers)
     offer = _address(job)
-    for k in range(len(seats)):
+    for k in range(helpers):
+        mailbox = at_address(mailboxes + k * CACHE_LINE, MAILBOX_SIZE, np.int64)
         spins = 0
-        while _swap_if(seats[k], offer, FREE) == offer + 1:
+        while _swap_if(mailbox, offer, FREE) == offer + 1:
             spins += 1
             if spins > SPINS:
                 _yield(job)
@@ -59,25 +60,26 @@ def share_out(seats: Any, count: int, record: int) -> None:
 
 
 def serve(address: int) -> None:
-    """The whole life of the helper whose seat is at `address`."""
-    seat = at_address(address, SEAT_SIZE, np.int64)
+    """The whole life of the helper whose mailbox is at `address`."""
+    mailbox = at_address(address, MAILBOX_SIZE, np.int64)
+    scratch = on_stack(SCRATCH_BYTES, np.uint8)
     while True:
         for spins_left in range(SPINS, -1, -1):
-            offer = _swap_if(seat, FREE, FREE if spins_left else ASLEEP)
+            offer = _swap_if(mailbox, FREE, FREE if spins_left else ASLEEP)
             if offer != FREE:
                 break
         if offer == FREE:
-            _sleep(seat[BELL])
-        elif _swap_if(seat, offer, offer + 1) == offer:
+            _sleep(mailbox[LOCK])
+        elif _swap_if(mailbox, offer, offer + 1) == offer:
             job = at_address(offer, JOB_SIZE, np.int64)
             _adopt_mode(job)
-            _work(job, seat[SHARE], None)
-            _swap_if(seat, offer + 1, FREE)
+            _work(job, mailbox[SHARE], _address(scratch), 0, 0)
+            _swap_if(mailbox, offer + 1, FREE)
 
 
 @register_jitable
-def _work(job: Any, own: int, seats: Any) -> None:
-    """Claim tasks until none is left. The caller, who has the `seats`, offers the job on them.
+def _work(job: Any, own: int, scratch: int, mailboxes: int, helpers: int) -> None:
+    """Claim tasks until none is left. The caller offers the job to its `helpers` meanwhile.
 
     Each thread starts on a share of its own, whose memory it may still have in its cache.
     """
@@ -87,12 +89,12 @@ def _work(job: Any, own: int, seats: Any) -> None:
         first, end = count * share // shares, count * (share + 1) // shares
         task = first + _increment(job, CLAIMS + share)
         while task < end:
-            if seats is not None:  # Each time, because another caller may have left a seat.
-                for k in range(len(seats)):
-                    state = _swap_if(seats[k], FREE, offer)
-                    if state == ASLEEP and _swap_if(seats[k], ASLEEP, offer) == ASLEEP:
-                        _ring(seats[k, BELL])
-            if repeat_call(job[RECORD], task):
+            for k in range(helpers):  # Each time, because another caller may have let one go.
+                mailbox = at_address(mailboxes + k * CACHE_LINE, MAILBOX_SIZE, np.int64)
+                state = _swap_if(mailbox, FREE, offer)
+                if state == ASLEEP and _swap_if(mailbox, ASLEEP, offer) == ASLEEP:
+                    _wake(mailbox[LOCK])
+            if repeat_call(job[RECORD], task, scratch):
                 _increment(job, FAILED)
             task = first + _increment(job, CLAIMS + share)
 
@@ -108,18 +110,18 @@ def _increment(job: Buffer, field: Value) -> Value:
 
 
 @staged
-def _swap_if(seat: Buffer, old: Value, new: Value) -> Value:
-    return seat.compare_and_swap([old.like(STATE)], old, new)
+def _swap_if(mailbox: Buffer, old: Value, new: Value) -> Value:
+    return mailbox.compare_and_swap([old.like(STATE)], old, new)
 
 
 @staged
-def _sleep(bell: Value) -> None:
-    call(bell.builder, "PyThread_acquire_lock", INT32, bell.raw, INT32(1))
+def _sleep(lock: Value) -> None:
+    call(lock.builder, "PyThread_acquire_lock", INT32, lock.raw, INT32(1))
 
 
 @staged
-def _ring(bell: Value) -> None:
-    call(bell.builder, "PyThread_release_lock", ir.VoidType(), bell.raw)
+def _wake(lock: Value) -> None:
+    call(lock.builder, "PyThread_release_lock", ir.VoidType(), lock.raw)
 
 
 @staged

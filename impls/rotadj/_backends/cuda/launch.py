@@ -1,21 +1,27 @@
 """The launch code that the Numba and CuPy kernels share.
 
-A call is two kernels. `prepare` turns each geometry into a row of two tables, so that the host
+A call is two kernels. `prepare` turns each pose into a row of two tables, so that the host
 never reads an angle. `gather` or `scatter` then gives each thread one pixel, in a few images.
+
+That pixel is in the thread's own frame, which is the target's for `gather` and the source's for
+`scatter`. Its window of weights lies in the other frame.
 """
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rotadj._arrays import kind_of
-from rotadj._backend import DTYPES, OPS
-from rotadj._backends.built_in import UNORDERED, BuiltIn, Job
-from rotadj._methods import METHODS
+from rotadj._arrays.kinds import kind_of
+from rotadj._backends.built_in import UNORDERED, BuiltIn
+from rotadj._model.job import Job, Variant
+from rotadj._model.methods import METHODS
+from rotadj._model.operation import Operation
+from rotadj._model.types import DTYPES, Array, DType
 
 Triple = tuple[int, int, int]
+Argument = Array | np.generic
 
 WIDE_WORDS, FIXED_WORDS = 7, 9
 """The lengths of a row in the float64 table and in the int64 table."""
@@ -32,9 +38,9 @@ class Kernel(NamedTuple):
     """One instantiation."""
 
     name: str
-    dtype: str = ""
-    op: str = ""
+    dtype: DType = ""
     method: str = ""
+    operation: Operation = Operation.FORWARD
 
     @property
     def real(self) -> str:
@@ -49,53 +55,52 @@ def all_kernels() -> Iterator[Kernel]:
     yield Kernel("prepare")
     for dtype in DTYPES:
         yield Kernel("add_at", dtype)
-    for dtype, op, method in product(DTYPES, OPS, METHODS):
-        if not (op.startswith("tangent") and METHODS[method].rounds):
-            yield Kernel("gather", dtype, op, method)
-            if op.endswith("adjoint"):
-                yield Kernel("scatter", dtype, op, method)
+    for dtype, method, operation in product(DTYPES, METHODS, Operation):
+        if not (operation.is_derivative and METHODS[method].rounds):
+            yield Kernel("gather", dtype, method, operation)
+            if operation.is_adjoint:
+                yield Kernel("scatter", dtype, method, operation)
 
 
 class Cuda(BuiltIn):
     devices = ("cuda",)
-    accepts = ("broadcasts", "fill")
+    accepts = ("broadcasts", "fill", "shift")
     scatters = False
 
-    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Any) -> None:
+    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
         """Queue a kernel on the current stream. Arrays are 1-D and dense."""
         raise NotImplementedError
 
-    def interpolate(self, job: Job) -> None:
-        kind, shared = kind_of(job.out), job.geometry.shared
-        count, height, width = job.out.shape
+    def interpolate(self, variant: Variant, job: Job) -> None:
+        kind, scatters = kind_of(job.target), self.scatters and variant.operation.is_adjoint
         wide, fixed = self._prepare(job)
-        scatters = self.scatters and job.transposed
         if scatters:
-            job.out[...] = 0
+            job.target[...] = 0
         name = "scatter" if scatters else "gather"
-        kernel = Kernel(name, kind.dtype(job.out), job.op, job.geometry.method)
+        kernel = Kernel(name, variant.dtype, variant.method, variant.operation)
+        own, other = (job.source, job.target) if scatters else (job.target, job.source)
+        count, height, width = own.shape
 
         block = min(BLOCK[0], width), min(BLOCK[1], height), min(BLOCK[2], _ceil(width, BLOCK[0]))
         tiles_across = _ceil(width, block[0] * block[2])
-        group = GROUP if shared else 1
+        group = GROUP if job.is_shared else 1
         grid = tiles_across * _ceil(height, block[1]), min(_ceil(count, group), LONGEST_GRID_Y), 1
         repeats = kind.strides(job.source)[0] == 0
-        source, stride = (job.source[0], 0) if repeats else (job.source, height * width)
-        sizes = map(np.int64, (count, height, width, stride, group, tiles_across))
+        source = job.source[0] if repeats else job.source
+        stride = 0 if repeats else job.source.shape[1] * job.source.shape[2]
+        sizes = map(np.int64, (*own.shape, *other.shape[1:], stride, group, tiles_across))
         fill = map(np.dtype(kernel.real).type, (job.fill.real, job.fill.imag))
-        arrays = _lanes(source, kernel), _lanes(job.out, kernel), wide, fixed
+        arrays = _lanes(source, kernel), _lanes(job.target, kernel), wide, fixed
         self.launch(kernel, grid, block, *arrays, *sizes, *fill)
 
-    def _prepare(self, job: Job) -> tuple[Any, Any]:
-        kind, (_, angle, center, shared) = kind_of(job.out), job.geometry
-        count, device = 1 if shared else len(job.out), kind.device(job.out)
-        wide = kind.empty((count * WIDE_WORDS,), "float64", device)
-        fixed = kind.empty((count * FIXED_WORDS,), "int64", device)
-        moves = job.direction is not None
-        tables = angle, center, job.direction if moves else center
-        tables = tuple(kind.dense(table, "float64").reshape(-1) for table in tables)
-        sizes = map(np.int64, (count, *job.out.shape[1:], moves))
-        self.launch(Kernel("prepare"), *_linear(count), *tables, wide, fixed, *sizes)
+    def _prepare(self, job: Job) -> tuple[Array, Array]:
+        kind, (count, pose_size) = kind_of(job.target), job.poses.shape
+        wide = kind.empty((count * WIDE_WORDS,), "float64", kind.device(job.target))
+        fixed = kind.empty((count * FIXED_WORDS,), "int64", kind.device(job.target))
+        poses = kind.dense(job.poses, "float64").reshape(-1)
+        sides = map(max, job.source.shape[1:], job.target.shape[1:])
+        sizes = map(np.int64, (count, pose_size, *sides))
+        self.launch(Kernel("prepare"), *_linear(count), poses, wide, fixed, *sizes)
         return wide, fixed
 
 
@@ -103,7 +108,7 @@ class Atomic(Cuda):
     promises = UNORDERED
     scatters = True
 
-    def scatter_add(self, out: Any, index: Any, values: Any) -> None:
+    def scatter_add(self, out: Array, index: Array, values: Array) -> None:
         """Indices are not read back to check them: the kernel passes over those out of range."""
         kind = kind_of(out)
         if index.shape != values.shape or not kind.is_dense(out):
@@ -117,7 +122,7 @@ class Atomic(Cuda):
             )
 
 
-def _lanes(array: Any, kernel: Kernel) -> Any:
+def _lanes(array: Array, kernel: Kernel) -> Array:
     return array.reshape(-1).view(getattr(kind_of(array).xp, kernel.real))
 
 

@@ -13,7 +13,9 @@ from numba.extending import register_jitable
 from rotadj._backends.cuda.launch import FIXED_WORDS, WIDE_WORDS, Kernel
 from rotadj._backends.cuda.numba_weights import Place, weights_of
 from rotadj._backends.frames import frame_of, motion_of, permutes
-from rotadj._methods import METHODS
+from rotadj._model.job import POSE_SIZE
+from rotadj._model.methods import METHODS
+from rotadj._model.operation import Operation
 from rotadj._workarounds import import_numba_cuda
 
 cuda = import_numba_cuda()
@@ -42,33 +44,25 @@ def function_of(kernel: Kernel) -> Callable[..., None]:
 
 
 def prepare(
-    angles: Any,
-    centers: Any,
-    directions: Any,
-    wides: Any,
-    fixeds: Any,
-    count: int,
-    height: int,
-    width: int,
-    moves: int,
+    poses: Any, wides: Any, fixeds: Any, count: int, pose_size: int, height: int, width: int
 ) -> None:
     n = cuda.grid(1)
     if n >= count:
         return
-    angle, cy, cx = angles[n], centers[2 * n], centers[2 * n + 1]
-    finite = math.isfinite(angle) and math.isfinite(cy) and math.isfinite(cx)
-    frame = frame_of(angle if finite else 0.0, cy, cx, height, width)
+    pose, finite = poses[n * pose_size : (n + 1) * pose_size], True
+    for column in range(POSE_SIZE):
+        finite &= math.isfinite(pose[column])
+    frame = frame_of(pose, height, width)
     cos, sin, top, left = frame.cos, frame.sin, frame.anchor_row, frame.anchor_column
     row = frame.shift_row + (top - cos * top - sin * left)
     column = frame.shift_column + (left + sin * top - cos * left)
 
     wide, fixed = _tables(wides, fixeds, n)
     wide[COS], wide[SIN], wide[ROW], wide[COLUMN] = cos, sin, row, column
-    if moves:
-        spin = directions[3 * n]
-        motion = motion_of(frame, cy, cx, spin, directions[3 * n + 1], directions[3 * n + 2])
-        wide[ROW_SPEED] = motion.row + spin * (sin * top - cos * left)
-        wide[COLUMN_SPEED] = motion.column + spin * (cos * top + sin * left)
+    if pose_size > POSE_SIZE:
+        row_speed, column_speed, spin = motion_of(frame, pose)
+        wide[ROW_SPEED] = row_speed + spin * (sin * top - cos * left)
+        wide[COLUMN_SPEED] = column_speed + spin * (cos * top + sin * left)
         wide[SPIN] = spin
     for field in range(4):
         fixed[field] = math.floor(wide[field] * FIXED_ONE + 0.5)
@@ -104,8 +98,8 @@ def _readers_corner(fixed: Any, i: int, j: int, side: int) -> tuple[int, int]:
 def _windows(kernel: Kernel) -> tuple[Any, Any, int]:
     """Where an output reads; a function that fills a pixel's window of weights; and its side."""
     real, method = np.dtype(kernel.real).type, METHODS[kernel.method]
-    derivative = kernel.op.startswith("tangent")
-    lists_readers = kernel.name == "gather" and kernel.op.endswith("adjoint")
+    derivative = kernel.operation.is_derivative
+    lists_readers = kernel.name == "gather" and kernel.operation.is_adjoint
     in_float64 = real is np.float64 or method.rounds or (derivative and method.kinked)
     taps = method.taps(derivative)
     side, first_tap = method.readers if lists_readers else len(taps), taps[0]
@@ -161,8 +155,8 @@ def _windows(kernel: Kernel) -> tuple[Any, Any, int]:
 
 def _rotating(kernel: Kernel) -> Callable[..., None]:
     real, lanes, scatters = np.dtype(kernel.real).type, kernel.lanes, kernel.name == "scatter"
-    derivative, transposed = kernel.op.startswith("tangent"), kernel.op.endswith("adjoint")
-    only_moves = kernel.op == "forward" and METHODS[kernel.method].rounds
+    derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
+    only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds
     locate, fill_window, side = _windows(kernel)
     zero, nan, window_shape = real(0), real(math.nan), (side, side)
 
@@ -223,7 +217,8 @@ def _rotating(kernel: Kernel) -> Callable[..., None]:
 
     def rotate(
         source: Any, target: Any, wides: Any, fixeds: Any, count: int, height: int, width: int,
-        stride: int, group: int, tiles_across: int, fill_real: Any, fill_imaginary: Any,
+        other_height: int, other_width: int, stride: int, group: int, tiles_across: int,
+        fill_real: Any, fill_imaginary: Any,
     ) -> None:  # fmt: skip
         tile, across = np.uint32(cuda.blockIdx.x), np.uint32(tiles_across)
         row = np.int64(tile // across) * cuda.blockDim.y + cuda.threadIdx.y
@@ -232,37 +227,44 @@ def _rotating(kernel: Kernel) -> Callable[..., None]:
         if row >= height or column >= width:
             return
         weights = cuda.local.array(window_shape, real)
-        fill, size, own = (fill_real, fill_imaginary), height * width, row * width + column
+        fill, own = (fill_real, fill_imaginary), row * width + column
+        size = other_height * other_width if scatters else height * width  # Of a target's image.
 
         for first in range(cuda.blockIdx.y * group, count, cuda.gridDim.y * group):
             tables = _tables(wides, fixeds, 0 if group > 1 else first)
             images, state = range(first, min(first + group, count)), tables.fixed[STATE]
             moves = only_moves or (state == PERMUTES and not derivative)
-            if state == BROKEN or (moves and not scatters):
+            if state == BROKEN:
+                for n in images:
+                    for cell in range(own, size, height * width):
+                        for lane in range(lanes):
+                            target[(n * size + cell) * lanes + lane] = nan
+                continue
+            if moves and not scatters:
                 # A copy keeps every bit, where arithmetic would rewrite a NaN.
                 if transposed:
                     i, j = _readers_corner(tables.fixed, row, column, 1)
                 else:
                     at = locate(tables, row, column)
                     i, j = at[0].whole, at[1].whole
-                inside = state != BROKEN and 0 <= i < height and 0 <= j < width
-                blank = (nan, nan) if state == BROKEN else fill
+                inside = 0 <= i < other_height and 0 <= j < other_width
                 for n in images:
                     for lane in range(lanes):
-                        read = (n * stride + i * width + j) * lanes + lane
+                        read = (n * stride + i * other_width + j) * lanes + lane
                         target[(n * size + own) * lanes + lane] = (
-                            source[read] if inside else blank[lane]
+                            source[read] if inside else fill[lane]
                         )
                 continue
             top, left = fill_window(weights, tables, row, column)
-            border, start = cut(weights, top, left, height, width, fill), top * width + left
+            border = cut(weights, top, left, other_height, other_width, fill)
+            start = top * other_width + left
             for n in images:
-                # Each as an offset into the source and into the target.
+                # Each is an offset into the source and one into the target.
                 pixel, corner = (
                     (n * stride + own, n * size + own),
                     (n * stride + start, n * size + start),
                 )
-                apply_window(source, target, pixel, corner, weights, border, width, moves)
+                apply_window(source, target, pixel, corner, weights, border, other_width, moves)
 
     return rotate
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from rotadj._methods import SNAP, Method
+from rotadj._model.methods import SNAP, Method
 
 
 class Place(NamedTuple):

@@ -1,12 +1,12 @@
 """The `cupy` and `cupy-atomic` backends: CUDA C++, compiled by NVRTC when first needed."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from rotadj import _methods
-from rotadj._arrays import CUPY
-from rotadj._backends.cuda.launch import Atomic, Cuda, Kernel, Triple
+from rotadj._arrays.kinds import CUPY
+from rotadj._backends.cuda.launch import Argument, Atomic, Cuda, Kernel, Triple
+from rotadj._model import methods
 
 HERE = Path(__file__).parent
 INCLUDE = '#include "windows.cuh"'
@@ -17,7 +17,7 @@ CONSTANTS = ("SNAP", "QUARTER_TURN_ROUNDING", "QUARTER_TURN_LIMIT")
 class Cupy(Cuda):
     arrays = "cupy"
 
-    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Any) -> None:
+    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
         _function(kernel, CUPY.device(arguments[0]))(grid, block, arguments)
 
 
@@ -33,7 +33,7 @@ def source() -> str:
         """The directive lets a compiler or a sanitizer name the file and its own lines."""
         return f'#line 1 "{(HERE / name).as_posix()}"\n{(HERE / name).read_text()}'
 
-    constants = "".join(f"constexpr double {n} = {getattr(_methods, n)!r};\n" for n in CONSTANTS)
+    constants = "".join(f"constexpr double {n} = {getattr(methods, n)!r};\n" for n in CONSTANTS)
     return constants + read("windows.cuh") + read("kernels.cu").replace(INCLUDE, "")
 
 
@@ -42,13 +42,13 @@ def expression(kernel: Kernel) -> str:
     if not kernel.dtype:
         return f"{kernel.name}<void>"
     parameters = ["float" if kernel.real == "float32" else "double", str(kernel.lanes)]
-    if kernel.op:
-        parameters += [kernel.op.upper(), kernel.method.title()]
+    if kernel.method:
+        parameters += [kernel.operation.name, kernel.method.title()]
     return f"{kernel.name}<{', '.join(parameters)}>"
 
 
 @cache
-def _function(kernel: Kernel, device: str) -> Any:
+def _function(kernel: Kernel, device: str) -> Callable[..., None]:
     """`device` is the current one, which the function is loaded on."""
     name = expression(kernel)
     module = CUPY.xp.RawModule(code=source(), options=OPTIONS, name_expressions=[name])

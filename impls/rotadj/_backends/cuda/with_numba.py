@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rotadj._arrays import CUPY, NEEDS_CUDA, TORCH, kind_of
-from rotadj._backends.caching import compile_cached, digest_of
-from rotadj._backends.cuda.launch import Atomic, Cuda, Kernel, Triple
+from rotadj._arrays.kinds import CUPY, NEEDS_CUDA, TORCH, kind_of
+from rotadj._backends.caching import compile_cached
+from rotadj._backends.cuda.launch import Argument, Atomic, Cuda, Kernel, Triple
 from rotadj._workarounds import import_numba_cuda, without_occupancy_warning
 
 
@@ -25,7 +25,7 @@ class NumbaCuda(Cuda):
             return "Numba finds no CUDA GPU; it needs one, and NVIDIA's driver"
         return None
 
-    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Any) -> None:
+    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
         cuda, kind = import_numba_cuda(), kind_of(arguments[0])
         device = kind.device(arguments[0])
         _, handle = kind.stream(device).__cuda_stream__()
@@ -49,11 +49,6 @@ class NumbaCudaAtomic(Atomic, NumbaCuda):
 def _dispatcher(kernel: Kernel) -> Any:
     from rotadj._backends.cuda.numba_kernels import function_of
 
-    label = "_".join([*filter(None, kernel), _digest()])
-    return compile_cached(function_of(kernel), label, import_numba_cuda().jit)
-
-
-@cache
-def _digest() -> str:
-    here = Path(__file__).parent
-    return digest_of(*here.glob("*.py"), here.parent / "frames.py", here.parents[1] / "_methods.py")
+    backends = Path(__file__).parents[1]
+    sources = backends / "cuda", backends / "frames.py", backends.parent / "_model"
+    return compile_cached(function_of(kernel), import_numba_cuda().jit, sources, "_".join(kernel))

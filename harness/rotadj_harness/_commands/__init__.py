@@ -1,0 +1,1 @@
+"""The subcommands of `rotadj`, and the workers that they start."""

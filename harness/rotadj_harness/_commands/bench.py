@@ -1,0 +1,41 @@
+"""The steps of a run, as `rotadj bench` and the pytest-benchmark suite both take them."""
+
+import argparse
+
+from rotadj_harness._commands.bench_run import Run
+from rotadj_harness._core.terminal import complain, exit_status, plain, say
+from rotadj_harness._results.page import write_page
+from rotadj_harness._results.rows import FAILURES, TIMED, QualityRow
+from rotadj_harness._results.text import bench_table, quality_table
+from rotadj_harness._results.writing import Table
+from rotadj_harness._rotation.bench.quality import quality_rows
+
+
+def bench(options: argparse.Namespace) -> int:
+    with Run(options) as run:
+        for n, workload in enumerate(run.workloads if run.contenders else (), start=1):
+            say(f"[{n}/{len(run.workloads)}] {workload}")
+            run.measure(workload)
+    print(conclude(run))
+    rows = run.table.rows
+    ran = any(row.status in TIMED and not row.is_yardstick for row in rows)
+    failed = any(row.status in FAILURES for row in rows)
+    if not (ran or failed):
+        complain("nothing ran")
+    return exit_status(failed, run.wrong or not ran)
+
+
+def conclude(run: Run) -> str:
+    """Write the remaining files, and return the tables as text."""
+    if not run.table.rows:
+        return ""
+    parts, options = [], run.options
+    if not (
+        options.shape or options.sweep or options.input or (run.folder / QualityRow.FILE).exists()
+    ):
+        with Table[QualityRow](run.folder, QualityRow) as quality:
+            quality.add(*quality_rows(not options.no_peers))
+        parts.append(quality_table(quality.rows))
+    page = write_page(run.folder)
+    files = plain(f"The table is {run.table.path}, and the report {page}")
+    return "\n\n".join(["", *parts, bench_table(run.table.rows), files])

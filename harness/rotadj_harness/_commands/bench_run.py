@@ -1,0 +1,185 @@
+"""One benchmark run: its workers, its rows and its files."""
+
+import argparse
+import json
+import math
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rotadj_harness._commands.bench_worker import BenchWorker, Verdict
+from rotadj_harness._commands.targets import Target, survey
+from rotadj_harness._core.terminal import UsageError
+from rotadj_harness._core.workers import Worker, WorkerError
+from rotadj_harness._results import machine
+from rotadj_harness._results.rows import COPY, EMULATED, TIMED, BenchRow
+from rotadj_harness._results.writing import Table, run_folder, write_atomically
+from rotadj_harness._rotation.bench.answers import Answer
+from rotadj_harness._rotation.bench.contenders import PEERS
+from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
+from rotadj_harness._timing.clocks import Timing
+from rotadj_harness._timing.sampler import estimate, interleave
+
+
+class Contender(NamedTuple):
+    target: Target
+    is_peer: bool = False
+
+    def takes_part(self, workload: Workload) -> bool:
+        peer = PEERS[self.target.name] if self.is_peer else None
+        if not peer:
+            return True
+        has_the_frame = peer.reframes or not workload.output_shape
+        return workload.op in peer.ops and workload.method in peer.methods and has_the_frame
+
+
+class Measured(NamedTuple):
+    row: BenchRow
+    samples: list[float]
+
+
+class Run(ExitStack):
+    """Everything that can be refused is refused on construction, before any work."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        super().__init__()
+        self.options, self.workloads = options, plan(options)
+        require_room(self.workloads, 2)
+        self.folder = run_folder(options.out)
+        self.table: Table[BenchRow] = self.enter_context(Table(self.folder, BenchRow))
+        self._workers: dict[Contender, Worker] = {}
+        self._dead: dict[Contender, str] = {}
+        try:
+            self.contenders, self.wrong = self._line_up()
+            require_room(self.workloads, sum(not each.target.status for each in self.contenders))
+        except BaseException:
+            self.close()
+            raise
+        self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rotadj-")))
+        self._facts = machine.describe() | {"started": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
+
+    def measure(self, workload: Workload) -> dict[Contender, Measured]:
+        """Check and time one case, and save its rows."""
+        answer = Answer.of(workload, self._scratch)
+        present = [each for each in self.contenders if each.takes_part(workload)]
+        verdicts = {each: self._enter(each, answer) for each in present}
+
+        def sample(contender: Contender) -> Timing | None:
+            reply = self._ask(contender, "sample")
+            if isinstance(reply, Verdict):
+                verdicts[contender] = reply
+                return None
+            return reply
+
+        fit = [each for each in present if verdicts[each].status in TIMED]
+        timings = interleave({each: partial(sample, each) for each in fit}, self.options.budget)
+        for each in present:
+            if verdicts[each].status in TIMED:
+                verdicts[each] = self._ask(each, "finish")
+            if each in self._workers and each not in self._dead:
+                self._ask(each, "leave")
+        rows = [
+            self._row(each, workload, verdicts[each], timings.get(each, [])) for each in present
+        ]
+        rows = [_with_ratios(row, rows) for row in rows]
+        if not self.table.rows:
+            write_atomically(self.folder / "run.json", json.dumps(self._facts, indent=2) + "\n")
+        self.table.add(*rows)
+        samples = ([timing.seconds for timing in timings.get(each, [])] for each in present)
+        return dict(zip(present, map(Measured, rows, samples), strict=True))
+
+    def _line_up(self) -> tuple[list[Contender], bool]:
+        options = self.options
+        found = survey(options.backends, self.folder, options.timeout, emulates=False)
+        targets = [t for t in found.targets if options.backends or t.name != "reference"]
+        targets = [t for t in targets if not options.device or _kind_of(t) in options.device]
+        if taken := [target.name for target in targets if target.name.lower() in PEERS]:
+            raise UsageError(
+                f"the name {taken[0]!r} belongs to a peer; register the backend under another"
+            )
+        devices = {_kind_of(target): target.device for target in targets if not target.status}
+        peers = [
+            Contender(Target(name, device), is_peer=True)
+            for label, device in devices.items()
+            for name, peer in PEERS.items()
+            if label in peer.devices and (name == COPY or not options.no_peers)
+        ]
+        return [*map(Contender, targets), *peers], found.wrong
+
+    def _enter(self, contender: Contender, answer: Answer) -> Verdict:
+        target = contender.target
+        if target.status:
+            return Verdict(target.status, target.reason)
+        if contender in self._dead:
+            return Verdict("skip", self._dead[contender])
+        if contender not in self._workers:
+            worker = Worker(BenchWorker, target.log(self.folder, "bench"), self.options.timeout)
+            self._workers[contender] = self.enter_context(worker)
+        return self._ask(contender, "enter", target, contender.is_peer, answer)
+
+    def _ask(self, contender: Contender, *request: Any) -> Any:
+        """A worker that has failed is replaced, but one that hung would only cost more time."""
+        try:
+            return self._workers[contender].call(*request)
+        except WorkerError as error:
+            self._workers.pop(contender).close()
+            if error.status == "timeout":
+                self._dead[contender] = "not tried after a timeout"
+            return Verdict(error.status, f"{error}; see {contender.target.log(Path(), 'bench')}")
+
+    def _row(
+        self, contender: Contender, workload: Workload, verdict: Verdict, timings: list[Timing]
+    ) -> BenchRow:
+        status, detail, error, first_call, peak = verdict
+        target = contender.target
+        times = dict.fromkeys(("median_s", "ci_low_s", "ci_high_s"))
+        facts: dict[str, Any] = (
+            workload.setting._asdict()
+            | times
+            | {"status": status, "error": error, "detail": detail}
+        )
+        row = BenchRow(self._facts["machine"], target.name, target.label, **facts)
+        if status not in TIMED or target.device == EMULATED:
+            return row
+        median, low, high = estimate([timing.seconds for timing in timings])
+        return replace(
+            row,
+            median_s=_figures(median),
+            ci_low_s=_figures(low),
+            ci_high_s=_figures(high),
+            samples=len(timings),
+            wall_s=_figures(statistics.median(timing.wall for timing in timings)),
+            first_call_s=_figures(first_call or 0),
+            pixels_per_s=_figures(math.prod(workload.shape) / median),
+            peak_extra_bytes=peak,
+        )
+
+
+def _kind_of(target: Target) -> str:
+    return "cuda" if target.is_on_a_gpu else target.label
+
+
+def _with_ratios(row: BenchRow, case: list[BenchRow]) -> BenchRow:
+    if not row.median_s:
+        return row
+    others = [other for other in case if other.device == row.device and other.is_yardstick]
+    peers = [other.median_s for other in others if other.median_s and other.backend != COPY]
+    if peers and row.backend != COPY:
+        row = replace(row, speedup=_figures(min(peers) / row.median_s))
+    for copy in others:
+        if copy.backend == COPY and copy.median_s:
+            row = replace(row, copy_share=_figures(copy.median_s / (row.median_s or 1)))
+            if (row.ci_high_s or 0) < (copy.ci_low_s or 0):
+                row = replace(
+                    row, detail="; ".join(filter(None, ("suspect: faster than a copy", row.detail)))
+                )
+    return row
+
+
+def _figures(value: float) -> float:
+    return float(f"{value:.5g}")

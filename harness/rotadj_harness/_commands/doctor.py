@@ -1,0 +1,87 @@
+"""`rotadj doctor`: what is installed, what can run, and whether the GPU toolchain is sound."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rotadj.extend import import_numba_cuda
+from rotadj_harness._commands import toolchains
+from rotadj_harness._commands.targets import survey
+from rotadj_harness._core.terminal import exit_status, install_hint, one_line, table
+from rotadj_harness._core.workers import Link, Worker, WorkerError
+from rotadj_harness._results import machine
+from rotadj_harness._results.rows import EMULATED
+
+TIMEOUT = 120.0
+ARCHITECTURE = 75
+CUDA_PROBE = """__global__ void add(double2* cell, double2 value) {
+    atomicAdd(&cell->x, value.x);
+    atomicAdd(&cell->y, value.y);
+}"""
+cuda: Any = None  # `numba.cuda`, once it is needed.
+
+
+def doctor() -> int:
+    facts = machine.describe()
+    rows = [(key, value or "none") for key, value in facts.items() if key != "packages"]
+    rows += [(name, version or "not installed") for name, version in facts["packages"].items()]
+    print(table(("fact", "value"), rows), end="\n\n")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        states = {EMULATED: "has no GPU here; `rotadj check` runs it emulated, on the virtual GPU"}
+        targets = survey([], folder, TIMEOUT, emulates=True).targets
+        rows = [(t.name, t.reason or states.get(t.device, f"runs on {t.device}")) for t in targets]
+        print(table(("backend", "state"), rows), end="\n\n")
+        probes = [(package, _probe(package, folder)) for package in ("numba_cuda", "cupy")]
+    print(table(("toolchain", "complex atomic add"), probes))
+    return exit_status(any(verdict.startswith("BROKEN") for _, verdict in probes), False)
+
+
+def add_to_parts(cell: np.ndarray, value: complex) -> None:
+    cuda.atomic.add(cell.real, 0, value.real)
+    cuda.atomic.add(cell.imag, 0, value.imag)
+
+
+def numba_verdict(kernel: Callable[..., None] = add_to_parts) -> str:
+    global cuda
+    cuda = import_numba_cuda()
+    arguments = np.zeros(1, np.complex128), 1j
+    hint = "atomic adds on .real and .imag, as in numba issue 8309; try another numba-cuda"
+    return _verdict(lambda: toolchains.compile_with_numba(kernel, arguments, ARCHITECTURE), hint)
+
+
+def _verdict(compile_kernel: Callable[[], str], hint: str) -> str:
+    try:
+        atomics = toolchains.atomics_in(compile_kernel())
+    except Exception as error:
+        return f"BROKEN: it cannot compile {hint} ({one_line(error)})"
+    if atomics != {"add.f64"}:
+        return f"BROKEN: it emits no native {hint}"
+    return f"compiles to native atomics for sm_{ARCHITECTURE}"
+
+
+def _probe(package: str, folder: Path) -> str:
+    if not find_spec(package):
+        return f"not installed; {install_hint('cuda13')}"
+    with Worker(_Probes, folder / "logs" / "probe.log", TIMEOUT) as worker:
+        try:
+            return worker.call("run", package)
+        except WorkerError as error:
+            return f"BROKEN: {error}"
+
+
+class _Probes:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def run(self, package: str) -> str:
+        with self._link.watch():
+            if package == "numba_cuda":
+                return numba_verdict()
+            compile_kernel = partial(toolchains.compile_with_nvrtc, CUDA_PROBE, "add", ARCHITECTURE)
+            return _verdict(compile_kernel, "atomic adds with NVRTC")

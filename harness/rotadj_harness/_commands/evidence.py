@@ -1,0 +1,87 @@
+"""What a failure leaves behind: a sentence, a script that repeats it, and a picture."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from rotadj_harness._commands.targets import Target
+from rotadj_harness._core.comparisons import Comparison
+from rotadj_harness._rotation.cases import Case
+
+PANEL, GAP = 256, 20
+
+SCRIPT = '''"""Repeats a failure of the law {law!r}. It exits with 0 once that is mended."""
+
+from rotadj_harness import reproduce
+
+reproduce(
+    backend={name!r},
+    file={file!r},
+    device={device!r},
+    law={law!r},
+    method={case.method!r},
+    dtype={case.dtype!r},
+    shape={case.shape!r},
+    poses={poses!r},  # Angle, centre row, centre column; the images take them in turn.
+    shifts={case.shifts!r},
+    output_sides={case.output_sides!r},
+    data={case.data!r},
+    seed={case.seed!r},
+)
+'''
+
+
+def sentence(comparison: Comparison, case: Case, cause: str | None) -> str:
+    excess = comparison.excess()
+    place = tuple(map(int, np.unravel_index(np.argmax(excess), excess.shape)))
+    where = f" at {place}" if excess.size > 1 else ""
+    return f"{comparison.what}{where}, on {case}" + (f"; likely cause: {cause}" if cause else "")
+
+
+def write_script(path: Path, target: Target, law: str, case: Case) -> None:
+    poses = tuple(tuple(map(float, pose)) for pose in case.poses)
+    file = target.file and str(target.file)
+    text = SCRIPT.format(
+        name=target.name, file=file, device=target.device, law=law, case=case, poses=poses
+    )
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+
+
+def write_picture(path: Path, comparison: Comparison) -> None:
+    """Of the image with the worst error: what came, what was expected, and the excess in red."""
+    excess = comparison.excess()
+    stacks = [
+        np.broadcast_to(a, excess.shape) for a in (comparison.got, comparison.expected, excess)
+    ]
+    stacks = [stack.reshape(-1, *np.atleast_2d(excess).shape[-2:]) for stack in stacks]
+    worst = np.argmax(stacks[2].max((1, 2)))
+    got, expected, excess = (
+        np.nan_to_num(stack[worst], posinf=1e30, neginf=-1e30) for stack in stacks
+    )
+    scale = 2 * (abs(expected).max() or abs(got).max() or 1)
+    greys = [
+        np.clip(0.5 + part.real / scale, 0, 1)[..., None].repeat(3, -1) for part in (got, expected)
+    ]
+    flags = np.where((_pooled(excess) > 1)[..., None], (0.85, 0.1, 0.1), (0.93, 0.93, 0.93))
+
+    picture = Image.new("RGB", (3 * PANEL + 4 * GAP, PANEL + 3 * GAP), "white")
+    draw = ImageDraw.Draw(picture)
+    draw.text(
+        (GAP, 4), f"{comparison.what} (image {worst}, {got.shape[0]} x {got.shape[1]})", "black"
+    )
+    titles = "got (real part)", "expected (real part)", "red: error over its bound"
+    for n, (title, pixels) in enumerate(zip(titles, [*greys, flags], strict=True)):
+        panel = Image.fromarray((255 * pixels).astype(np.uint8))
+        left = GAP + n * (PANEL + GAP)
+        picture.paste(panel.resize((PANEL, PANEL), Image.Resampling.NEAREST), (left, 2 * GAP))
+        draw.text((left, GAP + 4), title, "black")
+    picture.save(path)
+
+
+def _pooled(values: np.ndarray) -> np.ndarray:
+    """Maxima of blocks, so that one wrong pixel of a large image is not lost in the picture."""
+    for axis, size in enumerate(values.shape):
+        values = np.maximum.reduceat(values, np.arange(0, size, -(-size // PANEL)), axis)
+    return values

@@ -1,0 +1,1 @@
+"""What any check needs. Nothing here knows of rotation."""

@@ -1,0 +1,89 @@
+"""What a law yields, and how it is judged."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Bound: TypeAlias = float | np.ndarray
+
+
+class Comparison(NamedTuple):
+    """The claim that `got` is within `bound` of `expected`, element by element."""
+
+    what: str
+    got: complex | np.ndarray
+    expected: complex | np.ndarray
+    bound: Bound
+
+    def excess(self) -> np.ndarray:
+        """Error over bound. A NaN is never within a bound."""
+        return self._excess(self._error())
+
+    def worst(self) -> "Measure":
+        error = self._error()
+        excess = self._excess(error)
+        at = np.unravel_index(excess.argmax(), excess.shape)
+        bound = np.broadcast_to(self.bound, excess.shape)[at]
+        return Measure(float(excess[at]), float(error[at]), float(bound))
+
+    def _excess(self, error: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.where(error == 0, 0, np.fmin(error / self.bound, np.inf))
+
+    def _error(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.atleast_1d(abs(widened(self.got) - widened(self.expected)))
+
+
+Claims: TypeAlias = Iterator[Comparison]
+
+
+class Measure(NamedTuple):
+    """An error beside its bound, where it came closest to it or went furthest past it."""
+
+    excess: float = 0.0
+    error: float = 0.0
+    bound: float = 0.0
+
+
+class Violation(Exception):
+    """A claim is false."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        super().__init__(comparison.what)
+        self.comparison = comparison
+
+
+def require(comparison: Comparison) -> Measure:
+    measure = comparison.worst()
+    if measure.excess > 1:
+        raise Violation(comparison)
+    return measure
+
+
+def require_all(claims: Iterable[Comparison]) -> Measure:
+    with np.errstate(all="ignore"):
+        return max(map(require, claims), default=Measure())
+
+
+def same_bits(what: str, got: np.ndarray, expected: np.ndarray) -> Comparison:
+    """ArrayLike NaN equals any other. The error is 1 at each element that differs."""
+    got, expected = (np.stack([np.real(array), np.imag(array)]) for array in (got, expected))
+    equal = (got == expected) & (np.signbit(got) == np.signbit(expected))
+    return nowhere(what, ~(equal | (np.isnan(got) & np.isnan(expected))).all(0))
+
+
+def nowhere(what: str, wrong: ArrayLike) -> Comparison:
+    return Comparison(what, np.asarray(wrong, float), 0.0, 0.0)
+
+
+def widened(values: ArrayLike) -> np.ndarray:
+    """The values in double precision."""
+    return np.asarray(values, complex if np.iscomplexobj(values) else float)
+
+
+def inner(a: ArrayLike, b: ArrayLike) -> complex:
+    """`<a, b>`, summed pairwise in double precision."""
+    return complex(np.sum(widened(a).conj() * widened(b)))

@@ -1,0 +1,97 @@
+"""The general laws. Each yields claims about a problem, and the problem supplies the bounds."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj.extend import thread_limit
+from rotadj_harness._core.comparisons import Claims, Comparison, inner, same_bits, widened
+from rotadj_harness._core.problem import AdjointPair, Problem
+
+
+def reference(f: Problem) -> Claims:
+    """The result is the reference's."""
+    for x in map(f.draw, range(f.trials)):
+        yield f.against_reference(x, f(x))
+
+
+def linearity(f: Problem) -> Claims:
+    """A (a x + b z) = a A x + b A z, and last of all A 0 = 0."""
+    a, b = f.weights
+    for n in range(f.trials):
+        x, z = f.draw(2 * n), f.draw(2 * n + 1)
+        size = abs(a) * f.size(x) + abs(b) * f.size(z)
+        yield f.alike(f"{f.name} is not linear", f(a * x + b * z), a * f(x) + b * f(z), size)
+    yield Comparison(f"{f.name} of zero is not zero", f(0 * x), 0.0, 0.0)
+
+
+def scaling(f: Problem, share_of_range: float) -> Claims:
+    """A (s x) = s A x, for a large and a small power of two."""
+    x, large = f.draw(0), 2.0 ** int(share_of_range * f.precision.max_exponent)
+    plain = f(x)
+    for factor in (large, 1 / large):
+        scaled = widened(f(x * factor)) / factor
+        yield f.alike(f"{f.name} does not scale by {factor:.0e}", scaled, plain, f.size(x))
+
+
+def adjoint(pair: AdjointPair) -> Claims:
+    """<A x, y> = <x, A^H y>, and two small matrices are transposes entry by entry."""
+    a, b = pair.forward, pair.adjoint
+    for n in range(a.trials):
+        x, y = a.draw(2 * n), b.draw(2 * n + 1)
+        left, right, bound = inner(a(x), y), inner(x, b(y)), pair.product_bound(x, y)
+        if pair.is_real or not np.iscomplexobj(x):
+            left, right = left.real, right.real
+        what = f"<A x, y> = {left:.9g}, but <x, A^H y> = {right:.9g}, for {a.name} and {b.name}"
+        hint = pair.locate(x, y) if abs(left - right) > bound else ""
+        yield Comparison(what + hint, left, right, bound)
+    if matrices := pair.matrices():
+        forward, backward, room = matrices
+        what = f"the matrix of {b.name} is not the transpose of {a.name}'s"
+        yield Comparison(what, backward, forward.T, room)
+
+
+class Change(NamedTuple):
+    what: str
+    """What differs from the call before. It is empty for the first."""
+    problem: Problem
+    x: np.ndarray
+
+
+def history(changes: Iterable[Change]) -> Claims:
+    """No result depends on an earlier call: the buffers stay, and one thing changes at a time."""
+    changes = list(changes)
+    with changes[0].problem.caller.reusing_buffers():
+        for change, f, x in changes:
+            claim = f.against_reference(x, f(x))
+            yield claim._replace(what=claim.what + (change and f" after a change of {change}"))
+
+
+def memory(f: Problem) -> Claims:
+    """The result does not depend on what its array held. Every guarded call checks the rest."""
+    x, usual = f.draw(0), f.caller.poison
+    first, f.caller.poison = f(x), -(2.0**40)
+    try:
+        second = f(x)
+    finally:
+        f.caller.poison = usual
+    what = f"{f.name} depends on what out held, or differs by chance"
+    yield f.alike(what, second, first, f.size(x))
+
+
+def repeatability(f: Problem, repeats: int) -> Claims:
+    """The result is the same time after time, but for the order of its sums."""
+    x = f.draw(0)
+    first, what = f(x), f"{f.name} differs between runs, as if by a data race"
+    for _ in range(repeats):
+        yield f.alike(what, f(x), first, f.size(x))
+
+
+def determinism(f: Problem) -> Claims:
+    """The result has the same bits on every run, at any thread count."""
+    x = f.draw(0)
+    first = f(x)
+    for threads in (1, 3):
+        with thread_limit(threads):
+            yield same_bits(f"{f.name} differs between runs", f(x), first)

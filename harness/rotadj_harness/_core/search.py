@@ -1,0 +1,88 @@
+"""Looking for an input on which a law fails: the corners, then drawn cases, then shrinking."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Protocol, Self, TypeVar
+
+import hypothesis
+
+from rotadj_harness._core.comparisons import Claims, Measure, Violation, require_all
+from rotadj_harness._core.guards import CallError
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+
+SHRINK_STEPS, SHRINK_ELEMENTS = 80, 2**20
+
+
+class TooSlow(Exception):
+    """A case would take too long. That is no fault of correctness."""
+
+
+class Shrinkable(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def simpler(self) -> Iterator[Self]:
+        """Cases that are like this one but smaller, the most promising first."""
+
+
+Case = TypeVar("Case", bound=Shrinkable)
+
+
+@dataclass
+class Search(Generic[Case]):
+    """It stops trying cases at the first failure, and keeps the outcome in its fields."""
+
+    statement: Callable[[Case], Claims]
+    announce: Callable[[Case], None]
+    """It hears of each case before the call, which might end the process."""
+    examples: int = 0
+    worst: Measure = Measure()  # noqa: RUF009 - It is immutable.
+    skipped: str | None = None
+    case: Case | None = None
+    """The smallest case found that fails, with `problem`."""
+    problem: Violation | CallError | None = None
+
+    def visit(self, cases: Iterable[Case]) -> None:
+        for case in cases:
+            if self.problem is None:
+                self.examples += 1
+                self._holds(case)
+
+    def draw(
+        self, cases: hypothesis.strategies.SearchStrategy[Case | None], count: int, seed: int
+    ) -> None:
+        """A draw of None stands for a case that does not apply."""
+        # Shrinking is done here instead, since Hypothesis does not shrink the corners.
+        settings = hypothesis.settings(
+            max_examples=count + 1,  # Its first example is always the simplest one.
+            phases=[hypothesis.Phase.generate],
+            database=None,
+            deadline=None,
+            derandomize=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        if self.problem is None:
+            test = hypothesis.given(cases)(lambda case: self.visit(filter(None, [case])))
+            hypothesis.seed(seed)(settings(test))()
+
+    def shrink(self) -> None:
+        steps, elements = SHRINK_STEPS, SHRINK_ELEMENTS
+        candidates = self.case.simpler() if self.case else iter(())
+        while steps > 0 and elements > 0 and (candidate := next(candidates, None)):
+            if candidate != self.case:
+                steps, elements = steps - 1, elements - candidate.size
+                if not self._holds(candidate):
+                    candidates = candidate.simpler()
+
+    def _holds(self, case: Case) -> bool:
+        self.announce(case)
+        try:
+            self.worst = max(self.worst, require_all(self.statement(case)))
+        except (TooSlow, NotEmulatedError) as reason:
+            self.skipped = str(reason)
+        except (Violation, CallError) as problem:
+            # A smaller case that fails in another way would tell of another fault.
+            if self.problem is None or type(problem) is type(self.problem):
+                self.case, self.problem = case, problem
+                return False
+        return True

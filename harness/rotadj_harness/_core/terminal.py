@@ -1,0 +1,66 @@
+"""Text for people: messages, tables and the exit status."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+OK, FAILED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
+LONGEST_CAUSE = 300
+
+
+class UsageError(Exception):
+    """The call or a file is wrong."""
+
+
+def exit_status(failed: bool, wrong: bool) -> int:
+    return FAILED if failed else WRONG_CALL if wrong else OK
+
+
+def plain(text: object) -> str:
+    """On one line, and with no control characters, which a terminal would obey."""
+    if str(text).isprintable():
+        return str(text)
+    line = re.sub(r"\x1b\[[0-9;]*m", "", str(text))
+    line = re.sub(r"[\t\r\n]+", " ", line)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def one_line(error: BaseException) -> str:
+    """An exception's cause in brief. A compiler's message can run to many kilobytes."""
+    lines = [plain(line).strip() for line in str(error).splitlines()]
+    lines = [line for line in lines if line and not line.startswith("Failed in ")]
+    telling = next((line for line in lines if "error:" in line), lines[0] if lines else "")
+    return f"{type(error).__name__}: {telling}".removesuffix(": ")[:LONGEST_CAUSE]
+
+
+def install_hint(extra: str) -> str:
+    return f"install it with the extra {extra}, as in pip install '.[{extra}]'"
+
+
+def say(text: str = "") -> None:
+    print(plain(text), flush=True)
+
+
+def complain(text: object) -> None:
+    print(f"rotadj: {plain(text)}", file=sys.stderr, flush=True)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], markdown: bool = False) -> str:
+    cells = [[plain(cell) for cell in row] for row in (header, *rows)]
+    if markdown:
+        cells = [[re.sub(r"([\\|<\[`*&])", r"\\\1", cell) for cell in row] for row in cells]
+        cells.insert(1, ["---"] * len(header))
+        return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.{3 if seconds * scale < 999.5 else 4}g} {unit}"
+
+
+def number(value: float | None, style: str) -> str:
+    return "" if value is None else format(value, style)

@@ -1,0 +1,1 @@
+"""Checks for any operator and any gradient, as clients of the core."""

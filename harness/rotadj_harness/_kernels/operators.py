@@ -1,0 +1,198 @@
+"""`check_operator`: is one function the adjoint of another?"""
+
+import math
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rotadj.extend import DTYPES, KINDS
+from rotadj_harness._core import laws
+from rotadj_harness._core.comparisons import Bound, Claims, Comparison, inner, nowhere, widened
+from rotadj_harness._core.guards import Caller
+from rotadj_harness._core.noise import signed_noise
+from rotadj_harness._core.precision import Precision
+from rotadj_harness._core.problem import AdjointPair, Problem
+from rotadj_harness._kernels.report import Broken, Function, Report, UserFunction, finding
+
+PROBES = 8
+LARGEST_MATRIX = 1024  # Inputs plus outputs, up to which the matrices are compared whole.
+
+
+def check_operator(
+    forward: Function,
+    adjoint: Function,
+    shape: int | tuple[int, ...],
+    dtype: DTypeLike,
+    *,
+    arrays: str = "numpy",
+    device: str | None = None,
+    seed: int = 0,
+) -> Report:
+    """Check that `forward` is linear and that `adjoint` is its adjoint.
+
+    `shape` and `dtype` are those of `forward`'s input. The inner product is `Re <a, b>`, so maps
+    between real and complex arrays are covered too. `arrays` is "numpy", "torch" or "cupy", and
+    `device` is for torch.
+    """
+    if arrays not in KINDS:
+        raise ValueError(f"arrays must be one of {tuple(KINDS)}, not {arrays!r}")
+    is_torchs = str(dtype).startswith("torch.")
+    name = str(dtype).removeprefix("torch.") if is_torchs else np.dtype(dtype).name
+    if name not in DTYPES:
+        raise TypeError(f"dtype must be one of {DTYPES}, not {name}")
+    shape = tuple(map(operator.index, np.atleast_1d(shape)))
+    if min(shape, default=1) < 1:
+        raise ValueError(f"shape must not be empty or negative: {shape}")
+    caller = Caller(KINDS[arrays], KINDS[arrays].home(device or "cpu"))
+    functions = UserFunction("forward", forward, caller), UserFunction("adjoint", adjoint, caller)
+    pair = _Pair(*functions, shape, name, seed)
+    first = finding("calls", pair.calls)
+    others = {
+        "linearity": pair.linearity,
+        "scaling": lambda: (claim for side in pair.sides for claim in laws.scaling(side, 1 / 3)),
+        "history": lambda: (claim for side in pair.sides for claim in side.history()),
+        "adjoint": lambda: laws.adjoint(pair),
+    }
+    return Report((first, *(finding(*law) for law in others.items() if first.ok)))
+
+
+class _Side(Problem):
+    """One of the two functions. Nothing is known of its terms, so errors are judged by norm."""
+
+    weights, trials = (0.7, -1.3), PROBES
+
+    def __init__(
+        self, function: UserFunction, shape: tuple[int, ...], dtype: str, seed: int, working: str
+    ) -> None:
+        self.name, self.caller, self.function = function.name, function.caller, function
+        self.shape, self.dtype, self._seed = shape, np.dtype(dtype), seed
+        self.precision = Precision.of(working)
+        self.ceiling = 0.0
+        """The largest norm that the rounding error in one result can have."""
+        self.noise = 0.0
+        """The norm that it has, as measured."""
+        self._in_new_memory: dict[int, np.ndarray] = {}
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        result = self.function(np.asarray(x, self.dtype))
+        if not np.isfinite(result).all():
+            raise Broken(f"{self.name} returns NaN or infinity for finite input")
+        return widened(result)
+
+    def draw(self, number: int) -> np.ndarray:
+        random = np.random.default_rng([self._seed, self.name == "adjoint", number])
+        real, imaginary = (signed_noise(random, self.shape) for _ in range(2))
+        return np.asarray(real + 1j * imaginary if self.dtype.kind == "c" else real, self.dtype)
+
+    def size(self, x: np.ndarray) -> Bound:
+        return 1.0
+
+    def alike(self, what: str, got: np.ndarray, expected: np.ndarray, size: Bound) -> Comparison:
+        """All its inputs are of about one size, which the ceiling allows for."""
+        return Comparison(
+            f"{what} in the input's precision", _rms([got - expected]), 0, self.ceiling
+        )
+
+    def against_reference(self, x: np.ndarray, got: np.ndarray) -> Comparison:
+        """The reference is the function itself, on memory that it had not seen."""
+        change = _rms([got - self._in_new_memory[id(x)]])
+        return Comparison(f"{self.name} depends on an earlier call", change, 0, self.ceiling)
+
+    def history(self) -> Claims:
+        inputs = list(map(self.draw, range(3)))
+        self._in_new_memory = {id(x): self(x) for x in inputs}
+        return laws.history(laws.Change("the values", self, x) for x in inputs)
+
+    def matrix(self, other: "_Side") -> np.ndarray:
+        """A real matrix, in which each complex number has two places."""
+        units = (1, 1j) if self.dtype.kind == "c" else (1,)
+        impulses = np.concatenate([np.eye(math.prod(self.shape)) * unit for unit in units])
+        rows = np.array([self(impulse.reshape(self.shape)).ravel() for impulse in impulses])
+        return np.hstack([rows.real, rows.imag]) if other.dtype.kind == "c" else rows.real
+
+
+class _Pair(AdjointPair):
+    forward: _Side
+    adjoint: _Side
+    is_real = True
+
+    def __init__(
+        self,
+        forward: UserFunction,
+        adjoint: UserFunction,
+        shape: tuple[int, ...],
+        dtype: str,
+        seed: int,
+    ) -> None:
+        self.forward = _Side(forward, shape, dtype, seed, dtype)
+        self._adjoint_function, self._dtype, self._seed = adjoint, dtype, seed
+
+    def calls(self) -> Claims:
+        """Both functions run, on the right shapes. This also measures the operator's size."""
+        forward = self.forward
+        y = forward.function(forward.draw(0))
+        if not y.size:
+            raise Broken("forward returns an empty array")
+        dtype = np.finfo(forward.dtype).dtype if y.dtype.kind in "iu" else y.dtype
+        self.adjoint = _Side(self._adjoint_function, y.shape, dtype.name, self._seed, self._dtype)
+        back = self.adjoint(self.adjoint.draw(0))
+        what = f"adjoint returns shape {back.shape}, not {forward.shape}"
+        yield nowhere(what, back.shape != forward.shape)
+        self.sides = forward, self.adjoint
+        # For random signs, either side's norm estimates the matrix's Frobenius norm.
+        self._norm = max(_rms(side(side.draw(n)) for n in range(PROBES)) for side in self.sides)
+        # A sum of n terms in sequence errs by sqrt(n) roundings. The rest allows for cancellation.
+        roundings = 256 + 8 * math.sqrt(max(y.size, back.size))
+        for side in self.sides:
+            side.ceiling = forward.precision.epsilon * roundings * self._norm
+
+    def linearity(self) -> Claims:
+        """What that law leaves over is rounding, and shows how much of it there is."""
+        for side in self.sides:
+            claims = list(laws.linearity(side))
+            side.noise = min(_rms(claim.got for claim in claims[:PROBES]), side.ceiling)
+            yield from claims
+
+    def product_bound(self, x: np.ndarray, y: np.ndarray) -> float:
+        """No input has a small element, so one wrong entry shifts a product by its whole size.
+
+        This bound grows only with the root of the number of entries.
+        """
+        noise = self.forward.noise + self.adjoint.noise
+        return 8 * noise + 32 * self.forward.precision.epsilon * self._norm
+
+    def matrices(self) -> tuple[np.ndarray, np.ndarray, Bound] | None:
+        x, y = self.forward.draw(0), self.adjoint.draw(0)
+        if x.size + y.size > LARGEST_MATRIX:
+            return None
+        matrix = self.forward.matrix(self.adjoint)
+        lengths = np.linalg.norm(matrix, axis=1) + np.linalg.norm(matrix, axis=0)[:, None]
+        room = self.product_bound(x, y) / (self._norm or 1) * (lengths + abs(matrix).max())
+        return matrix, self.adjoint.matrix(self.forward), room
+
+    def locate(self, x: np.ndarray, y: np.ndarray) -> str:
+        """The mismatch is bilinear, so halving each input in turn follows it to one entry."""
+        probes = [x, y]
+
+        def mismatch(which: int, part: slice) -> float:
+            kept = np.zeros(probes[which].size, probes[which].dtype)
+            kept[part] = probes[which].ravel()[part]
+            a, b = (kept.reshape(p.shape) if n == which else p for n, p in enumerate(probes))
+            return abs((inner(self.forward(a), b) - inner(a, self.adjoint(b))).real)
+
+        places = []
+        for which, probe in enumerate((x, y)):
+            start, stop = 0, probe.size
+            while stop - start > 1:
+                half = (start + stop) // 2
+                lower = mismatch(which, slice(start, half)) >= mismatch(which, slice(half, stop))
+                start, stop = (start, half) if lower else (half, stop)
+            probes[which] = probe * (np.arange(probe.size) == start).reshape(probe.shape)
+            places.append(tuple(map(int, np.unravel_index(start, probe.shape))))
+        return f"; see the entry that links input {places[0]} and output {places[1]}"
+
+
+def _rms(arrays: Iterable[complex | np.ndarray]) -> float:
+    return math.sqrt(np.mean([inner(array, array).real for array in arrays]))

@@ -1,0 +1,84 @@
+"""How `check_operator` and `check_gradient` call a user's function, and what they return."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rotadj_harness._core.comparisons import Comparison, Violation, require_all
+from rotadj_harness._core.guards import Caller, CallError
+from rotadj_harness._core.terminal import one_line, table
+
+Function = Callable[[Any], object]
+"""It takes an array of whichever kind the user has chosen."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    law: str
+    ok: bool
+    error: float | None = None
+    bound: float | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.ok for finding in self.findings)
+
+    def raise_if_failed(self) -> None:
+        if not self.ok:
+            raise AssertionError(str(self))
+
+    def __bool__(self) -> bool:
+        """So that `assert check_operator(...)` can fail."""
+        return self.ok
+
+    def __str__(self) -> str:
+        rows = [
+            (
+                f.law,
+                "pass" if f.ok else "FAIL",
+                *("" if v is None else f"{v:.1e}" for v in (f.error, f.bound)),
+                f.detail,
+            )
+            for f in self.findings
+        ]
+        return table(("law", "status", "error", "bound", "detail"), rows)
+
+
+class Broken(Exception):
+    """The code under test raised, or returned something that cannot be judged."""
+
+
+def finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
+    try:
+        _, error, bound = require_all(claims())
+    except Violation as violation:
+        return Finding(law, False, *violation.comparison.worst()[1:], str(violation))
+    except Broken as problem:
+        return Finding(law, False, detail=str(problem))
+    return Finding(law, True, error, bound)
+
+
+class UserFunction:
+    """It is called with NumPy arrays, whatever kind it takes."""
+
+    def __init__(self, name: str, function: Function, caller: Caller) -> None:
+        if not callable(function):
+            raise TypeError(f"{name} must be callable, not {type(function).__name__}")
+        self.name, self.caller, self._function = name, caller, function
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        try:
+            result = self.caller.returning(self.name, self._function, {"input": values})
+        except CallError as error:
+            raise Broken(f"{self.name} raised {one_line(error.__cause__ or error)}") from error
+        if result.dtype.kind not in "fciu":
+            raise Broken(f"{self.name} returned {result.dtype}, not numbers")
+        return result

@@ -1,1 +1,0 @@
-"""Views of the result tables: text, comparisons and an HTML page."""

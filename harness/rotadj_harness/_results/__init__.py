@@ -1,0 +1,1 @@
+"""The result tables: their rows, their files, and the views of them."""

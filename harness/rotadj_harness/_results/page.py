@@ -1,0 +1,95 @@
+"""`rotadj report`: one HTML page that needs no other file."""
+
+import base64
+import io
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from rotadj_harness._core.terminal import OK, UsageError, plain, say
+from rotadj_harness._results import text
+from rotadj_harness._results.plots import Plots
+from rotadj_harness._results.reading import read_bench, read_table
+from rotadj_harness._results.rows import FAILURES, STATUSES, BenchRow, CheckRow, QualityRow
+from rotadj_harness._results.writing import write_atomically
+
+
+def report(folder: Path) -> int:
+    say(f"The report is {write_page(folder)}")
+    return OK
+
+
+def write_page(folder: Path) -> Path:
+    check, bench, quality = (folder / kind.FILE for kind in (CheckRow, BenchRow, QualityRow))
+    if not (check.is_file() or bench.is_file()):
+        raise UsageError(f"{folder} is not a folder that holds {check.name} or {bench.name}")
+    checks = read_table(check, CheckRow) if check.is_file() else []
+    timings = read_bench(bench) if bench.is_file() else []
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"plain": plain, "cells": text.cells}
+    page = environment.get_template("page.html").render(
+        machine=_machine(folder / "run.json"),
+        laws=checks and _laws(checks),
+        failures=[row for row in checks if row.status in FAILURES],
+        figures=_figures([row for row in timings if row.median_s]),
+        remarks=text.remarks(timings),
+        cases=text.by_case(timings),
+        quality=quality.is_file() and text.quality_grid(read_table(quality, QualityRow)),
+        COLUMNS=text.COLUMNS,
+        STATUSES=STATUSES,
+        FAILURES=FAILURES,
+    )
+    write_atomically(folder / "report.html", page)
+    return folder / "report.html"
+
+
+def _machine(path: Path) -> list[str]:
+    if not path.is_file():
+        return []
+    try:
+        facts = json.loads(path.read_text(encoding="utf-8"))
+        groups = facts, facts.pop("packages")
+        return [", ".join(f"{k}: {v}" for k, v in group.items() if v) for group in groups]
+    except (OSError, ValueError, LookupError, AttributeError, TypeError) as error:
+        raise UsageError(f"{path} is damaged: {error}") from error
+
+
+def _laws(rows: Sequence[CheckRow]) -> text.Grid:
+    """A cell is the worst status over the methods and dtypes."""
+    worst_first = (*FAILURES, "pass", "inexact", "skip")
+    groups = text.grouped(rows, lambda row: (row.law, text.label(row.backend, row.device)))
+    cells = (
+        (*place, min((row.status for row in group), key=worst_first.index))
+        for place, group in groups.items()
+    )
+    return text.as_grid("law", text.pivot(cells))
+
+
+def _figures(rows: Sequence[BenchRow]) -> dict[str, str]:
+    """Each picture that the rows allow, in base 64, by its title."""
+    if not rows:
+        return {}
+    plots = Plots(rows)
+    figures = {
+        "Speed beside the peers and the copy limit": plots.speed(),
+        "Accuracy against speed": plots.accuracy(),
+        "Scaling with size": plots.scaling(),
+    }
+    return {title: _encoded(figure) for title, figure in figures.items() if figure}
+
+
+def _encoded(figure: Figure) -> str:
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A name may be in a script that the font lacks.
+        figure.savefig(picture, format="png", dpi=110)
+    return base64.b64encode(picture.getvalue()).decode()

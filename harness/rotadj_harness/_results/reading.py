@@ -1,0 +1,183 @@
+"""Reading a result table, as written or as a spreadsheet has saved it again."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from dataclasses import MISSING, Field, fields
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from charset_normalizer import from_bytes
+
+from rotadj_harness._core.terminal import UsageError
+from rotadj_harness._results.rows import (
+    EMULATED,
+    FORMAT_VERSION,
+    STATUSES,
+    TIMED,
+    BenchRow,
+)
+from rotadj_harness._results.writing import FORMULA
+
+Row = TypeVar("Row")
+
+DELIMITERS = ",;\t|"
+LOWER_CASE = ("device", "law", "op", "method", "dtype", "shape", "status", "output_shape", "mode")
+MAY_BE_BLANK = ("detail", "machine", "method", "dtype", "device", "input")
+VERSION_1_WORDS = {
+    "op": ("forward", "adjoint", "gradient"),
+    "method": ("nearest", "bilinear", "bicubic", "fft"),
+    "dtype": ("float32", "float64", "complex64", "complex128"),
+}
+"""From version 2 on, these columns may hold any plain word."""
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf|nan", re.IGNORECASE)
+
+
+def read_table(path: Path, kind: type[Row]) -> list[Row]:
+    """`path` is the file, or the folder that holds it."""
+    path = path / kind.FILE if path.is_dir() else path  # type: ignore[attr-defined]
+    columns = fields(kind)  # type: ignore[arg-type]
+    required = ["format_version", *(field.name for field in columns if field.default is MISSING)]
+    header, records = _records(path, _text(path), required)
+    for name in ("format_version", *(field.name for field in columns)):
+        if header.count(name) > 1:
+            raise UsageError(f"{path} has the column {name} twice")
+    rows = []
+    for line, cells in records:
+        try:
+            if len(cells) < len(header) or any(cells[len(header) :]):
+                raise ValueError(f"it has {len(cells)} cells, but the header has {len(header)}")
+            rows.append(_row(kind, columns, dict(zip(header, cells, strict=False))))
+        except ValueError as error:
+            raise UsageError(f"{path}, line {line}: {error}") from None
+    if not rows:
+        raise UsageError(f"{path} has a header but no rows")
+    return rows
+
+
+def read_bench(path: Path) -> list[BenchRow]:
+    rows, seen = read_table(path, BenchRow), set()
+    for row in rows:
+        if row.key in seen:
+            raise UsageError(f"{path} has two rows for {row.backend} on {row.setting.describe()}")
+        seen.add(row.key)
+    return rows
+
+
+def _text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UsageError(f"{path} is a workbook or an archive; save it as CSV")
+    # No threshold is set on how odd the text may look, since a table is mostly figures.
+    found = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf).best()
+    if found is None or "\0" in (text := str(found)):
+        raise UsageError(f"{path} is not text in a known encoding; save it as CSV in UTF-8")
+    if not text.strip():
+        raise UsageError(f"{path} is empty")
+    return unicodedata.normalize("NFC", text)
+
+
+def _records(
+    path: Path, text: str, required: list[str]
+) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header is the line with the most of the required names, under any delimiter."""
+    lines = io.StringIO(text, newline="").readlines()
+    guesses = [
+        ([_column_name(cell) for cell in line.split(delimiter)], start, delimiter)
+        for start, line in enumerate(lines[:100])
+        for delimiter in DELIMITERS
+    ]
+    names, start, delimiter = max(guesses, key=lambda guess: len(set(guess[0]) & set(required)))
+    if missing := [name for name in required if name not in names]:
+        raise UsageError(f"{path} lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
+    reader = csv.reader(lines[start:], delimiter=delimiter, strict=True, skipinitialspace=True)
+    try:
+        records = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise UsageError(
+            f"{path}, line {start + reader.line_num}: broken quoting: {error}"
+        ) from None
+    titles = records[0][1]
+    while not titles[-1]:
+        titles = titles[:-1]
+    # A line with one filled cell or none is a title, a note or a gap; a bare number is a cut row.
+    kept = [
+        (line, cells)
+        for line, cells in records[1:]
+        if cells != records[0][1]
+        and (sum(map(bool, cells)) > 1 or NUMBER.fullmatch("".join(cells)))
+    ]
+    return list(map(_column_name, titles)), kept
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip(" \t\r\n\xa0\ufeff\"'").lower())
+
+
+def _row(kind: type[Row], columns: tuple[Field[Any], ...], cells: dict[str, str]) -> Row:
+    version = _number("format_version", cells["format_version"])
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(
+            f"format_version is {cells['format_version']}, and this rotadj reads 1 to"
+            f" {FORMAT_VERSION}; a newer file needs a newer rotadj"
+        )
+    # A row of version 1 may have been pasted under a later header.
+    given = [f for f in columns if f.name in cells and (cells[f.name] or f.default is MISSING)]
+    values = {field.name: _value(field, cells[field.name]) for field in given}
+    if values.get("status", "pass") not in STATUSES:
+        raise ValueError(f"status is {cells['status']!r}, not one of {', '.join(STATUSES)}")
+    if kind is BenchRow:
+        _check_bench(values, version)
+    return kind(**values)
+
+
+def _check_bench(values: dict[str, Any], version: float) -> None:
+    for name, choices in VERSION_1_WORDS.items():
+        if version == 1 and values[name] not in choices:
+            raise ValueError(f"{name} is {values[name]!r}, not one of {', '.join(choices)}")
+        if not re.fullmatch(r"\w+", values[name]):
+            raise ValueError(f"{name} is {values[name]!r}, not a plain word")
+    if not re.fullmatch(r"([1-9]\d*x[1-9]\d*)?", values.get("output_shape", "")):
+        raise ValueError(f"output_shape is {values['output_shape']!r}, not sides such as 300x400")
+    if not math.isfinite(values["angle"]):
+        raise ValueError(f"angle is {values['angle']}, not a finite number")
+    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)+", values["shape"]):
+        raise ValueError(f"shape is {values['shape']!r}, not sizes such as 100x512x512")
+    names = "ci_low_s", "median_s", "ci_high_s"
+    if values["status"] not in TIMED or values["device"] == EMULATED:
+        values.update(dict.fromkeys(names))
+        return
+    for name in names:
+        if not 0 < (values[name] or 0) < math.inf:
+            raise ValueError(
+                f"{name} must be a positive time in a {values['status']} row; was it rounded?"
+            )
+    if not values["ci_low_s"] <= values["ci_high_s"]:
+        raise ValueError("ci_low_s is above ci_high_s")
+
+
+def _value(field: Field[Any], cell: str) -> Any:
+    name, types = field.name, get_args(field.type) or (field.type,)
+    if not cell and not (type(None) in types or name in MAY_BE_BLANK):
+        raise ValueError(f"{name} is blank")
+    if str in types:
+        text = cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+        return text.lower() if name in LOWER_CASE else text
+    if not cell:
+        return None
+    value = _number(name, cell)
+    if int in types and not value.is_integer():
+        raise ValueError(f"{name} is {cell!r}, not a whole number")
+    return int(value) if int in types else value
+
+
+def _number(name: str, cell: str) -> float:
+    """A lone comma is a decimal comma. Grouped thousands could be misread, so they are refused."""
+    if not NUMBER.fullmatch(cell):
+        raise ValueError(f"{name} is {cell!r}, not a plain number")
+    return float(cell.replace(",", "."))

@@ -1,0 +1,120 @@
+"""The rows of the result tables. A field without a default is a column that a file must have."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+FORMAT_VERSION = 2
+BENCH_OPS = ("forward", "adjoint", "gradient")
+TIMED = ("pass", "inexact")
+FAILURES = ("fail", "crash", "timeout")
+STATUSES = (*TIMED, *FAILURES, "skip")
+
+EMULATED = "emulated"
+"""The `device` of rows from the virtual GPU. They hold no times."""
+
+COPY = "copy"
+PEER_NAMES = ("opencv", "scipy", "grid_sample", "kornia", "scikit-image", "cupyx")
+YARDSTICKS = (COPY, *PEER_NAMES)
+"""Code that is not ours, so a change in its time is a change in the machine."""
+
+
+@dataclass(frozen=True)
+class CheckRow:
+    FILE: ClassVar[str] = "check.csv"
+
+    backend: str
+    device: str
+    law: str
+    method: str
+    dtype: str
+    status: str
+    error: float | None
+    bound: float | None
+    examples: int | None
+    seed: int | None
+    detail: str
+
+
+class Setting(NamedTuple):
+    """What the contenders in a group of rows were all asked to do."""
+
+    op: str
+    method: str
+    dtype: str
+    shape: str
+    angle: float
+    threads: int
+    input: str
+    output_shape: str = ""
+    mode: str = "constant"
+    sizes: str = ""
+
+    def describe(self) -> str:
+        shape = f"{self.shape} into {self.output_shape}" if self.output_shape else self.shape
+        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        parts = (
+            f"{self.op} {self.method} {self.dtype} {shape}",
+            f"{math.degrees(self.angle):.5g} deg",
+        )
+        mode = "" if self.mode == "constant" else self.mode
+        return ", ".join(filter(None, (*parts, threads, self.input, mode, self.sizes)))
+
+    def rounded(self) -> "Setting":
+        """The same after a spreadsheet has dropped the angle's last digits, or changed case."""
+        return self._replace(angle=float(f"{self.angle:.6g}"), input=self.input.lower())
+
+
+@dataclass(frozen=True)
+class BenchRow:
+    FILE: ClassVar[str] = "bench.csv"
+
+    machine: str
+    backend: str
+    device: str
+    op: str
+    method: str
+    dtype: str
+    shape: str
+    angle: float
+    threads: int
+    input: str
+    status: str
+    error: float | None
+    median_s: float | None
+    ci_low_s: float | None
+    ci_high_s: float | None
+    detail: str
+    samples: int | None = None
+    wall_s: float | None = None
+    first_call_s: float | None = None
+    pixels_per_s: float | None = None
+    copy_share: float | None = None
+    speedup: float | None = None
+    peak_extra_bytes: int | None = None
+    # Version 1 has none of these, and their defaults are what its rows mean.
+    output_shape: str = ""
+    mode: str = "constant"
+    sizes: str = ""
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(*(getattr(self, name) for name in Setting._fields))
+
+    @property
+    def key(self) -> tuple[str, str, Setting]:
+        return self.backend.lower(), self.device, self.setting.rounded()
+
+    @property
+    def is_yardstick(self) -> bool:
+        return self.backend.lower() in YARDSTICKS
+
+
+@dataclass(frozen=True)
+class QualityRow:
+    FILE: ClassVar[str] = "quality.csv"
+
+    backend: str
+    method: str
+    input: str
+    psnr_db: float

@@ -1,0 +1,129 @@
+"""Benchmark rows as tables of text."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+import pandas as pd
+
+from rotadj_harness._core.terminal import duration, number, plain, table
+from rotadj_harness._results.rows import BenchRow, QualityRow, Setting
+
+Row = TypeVar("Row")
+Key = TypeVar("Key", bound=Hashable)
+Grid = tuple[list[str], list[list[object]]]
+
+COLUMNS = [
+    "backend",
+    "status",
+    "median",
+    "95% interval",
+    "Mpx/s",
+    "of copy",
+    "vs peer",
+    "error",
+    "extra MiB",
+]
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def label(backend: str, device: str) -> str:
+    return backend if device == "cpu" else f"{backend} ({device})"
+
+
+def by_case(rows: Iterable[BenchRow]) -> dict[Setting, list[BenchRow]]:
+    groups = grouped(rows, lambda row: row.setting.rounded()).values()
+    return {group[0].setting: group for group in groups}
+
+
+def cells(row: BenchRow) -> list[str]:
+    return [
+        label(row.backend, row.device),
+        row.status,
+        duration(row.median_s),
+        f"{duration(row.ci_low_s)} to {duration(row.ci_high_s)}" if row.median_s else "",
+        number(row.pixels_per_s and row.pixels_per_s / 1e6, ",.0f"),
+        number(row.copy_share, ".1%"),
+        number(row.speedup, ".2f") + "x" * bool(row.speedup),
+        number(row.error, ".1e"),
+        number(row.peak_extra_bytes and row.peak_extra_bytes / 2**20, ".1f"),
+    ]
+
+
+def remarks(rows: Iterable[BenchRow]) -> list[str]:
+    """Each reason once, however many cases it holds for."""
+    telling = (
+        row for row in rows if row.detail and (row.status != "inexact" or "suspect" in row.detail)
+    )
+    return list(
+        dict.fromkeys(f"{label(r.backend, r.device)}, {r.status}: {r.detail}" for r in telling)
+    )
+
+
+def bench_table(rows: Sequence[BenchRow]) -> str:
+    shown = by_case(row for row in rows if row.status != "skip")
+    header, *lines = table(
+        COLUMNS, [cells(row) for group in shown.values() for row in group]
+    ).split("\n")
+    remaining, parts = iter(lines), list(map(plain, remarks(rows)))
+    for setting, group in shown.items():
+        parts += [
+            "",
+            plain(setting.describe()),
+            f"  {header}",
+            *(f"  {next(remaining)}" for _ in group),
+        ]
+    return "\n".join(parts).lstrip()
+
+
+def pivot(cells: Iterable[tuple[Hashable, str, object]]) -> pd.DataFrame:
+    """From (row, column, value) to a grid, in the order of first mention and with blank gaps."""
+    frame = pd.DataFrame(list(cells), columns=["row", "column", "value"], dtype=object)
+    numbers, rows = pd.factorize(frame["row"])
+    grid = frame.assign(row=numbers).drop_duplicates(["row", "column"])
+    grid = grid.pivot(index="row", columns="column", values="value")[frame["column"].unique()]
+    return grid.set_axis(pd.Index(rows, tupleize_cols=False)).fillna("")
+
+
+def as_grid(title: str, frame: pd.DataFrame) -> Grid:
+    return [title, *frame.columns], [list(row) for row in frame.itertuples(name=None)]
+
+
+def quality_grid(rows: Sequence[QualityRow]) -> Grid:
+    return as_grid("backend", pivot((r.backend, r.method, f"{r.psnr_db:.1f}") for r in rows))
+
+
+def quality_table(rows: Sequence[QualityRow]) -> str:
+    return (
+        f"PSNR in dB after 16 turns of 22.5 degrees, {rows[0].input}\n{table(*quality_grid(rows))}"
+    )
+
+
+def side_by_side(rows: Sequence[BenchRow], as_numbers: bool) -> Grid:
+    """A case to a row and a backend to a column. A cell with no time holds the status."""
+
+    def cell(row: BenchRow) -> object:
+        if as_numbers or not row.median_s:
+            return row.median_s or row.status
+        return duration(row.median_s) + " (inexact)" * (row.status == "inexact")
+
+    groups = by_case(rows)
+    grid = pivot(
+        (n, label(row.backend, row.device), cell(row))
+        for n, group in enumerate(groups.values())
+        for row in group
+    )
+    cases = pd.DataFrame([each._replace(angle=each.rounded().angle) for each in groups])
+    # A column that is new in version 2 is left out where it says nothing.
+    silent = [
+        name for name, usual in Setting._field_defaults.items() if (cases[name] == usual).all()
+    ]
+    whole = pd.concat(
+        [cases.drop(columns=silent).astype(object), grid.set_axis(cases.index)], axis=1
+    )
+    return list(whole.columns), whole.to_numpy().tolist()

@@ -1,0 +1,99 @@
+"""Writing results so that none is ever lost, half written, or taken for a formula."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, fields
+from itertools import count
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import pandas as pd
+
+from rotadj_harness._core.terminal import UsageError, plain
+from rotadj_harness._results.rows import FORMAT_VERSION
+
+Row = TypeVar("Row")
+
+RUNS = Path("results", "runs")
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+"""Text that a spreadsheet would evaluate. It is written after an apostrophe, and read without."""
+
+
+def run_folder(chosen: Path | None) -> Path:
+    """`chosen`, or a new folder that is named for the time."""
+    try:
+        if chosen:
+            chosen.mkdir(parents=True, exist_ok=True)
+            return chosen
+        RUNS.mkdir(parents=True, exist_ok=True)
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        folders = (RUNS / (f"{stamp}-{n}" if n > 1 else stamp) for n in count(1))
+        return next(folder for folder in folders if _claim(folder))
+    except OSError as error:
+        raise UsageError(f"cannot make the folder {chosen or RUNS}: {error.strerror}") from error
+
+
+def _claim(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    cells = [list(map(_defused, row)) for row in rows]
+    frame = pd.DataFrame(cells, columns=list(map(_defused, header)), dtype=object)
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
+def _defused(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return f"'{plain(cell)}" if FORMULA.match(plain(cell)) else plain(cell)
+
+
+class Table(Generic[Row]):
+    """A new table in `folder`. The file is whole after every `add`; with no rows, it is removed."""
+
+    def __init__(self, folder: Path, kind: Any) -> None:
+        self.path: Path = folder / kind.FILE
+        self.rows: list[Row] = []
+        self._header = ["format_version", *(field.name for field in fields(kind))]
+        self._text = as_csv(self._header, [])
+        try:
+            with self.path.open("x", encoding="utf-8") as file:
+                file.write(self._text)
+        except FileExistsError:
+            raise UsageError(f"{self.path} exists already; choose another --out") from None
+        except OSError as error:
+            raise UsageError(f"cannot write {self.path}: {error.strerror}") from error
+
+    def add(self, *rows: Any) -> None:
+        self.rows += rows
+        added = as_csv(self._header, [(FORMAT_VERSION, *astuple(row)) for row in rows])
+        self._text += added.partition("\n")[2]
+        write_atomically(self.path, self._text)
+
+    def __enter__(self) -> "Table[Row]":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.rows:
+            self.path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What a benchmark of rotation times, and how its answers are checked."""

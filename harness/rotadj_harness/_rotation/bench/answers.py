@@ -1,0 +1,129 @@
+"""The right answer to a workload, and the verdict on a contender's."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj.extend import Operation
+from rotadj_harness._rotation import oracle
+from rotadj_harness._rotation.bench.contenders import lanes
+from rotadj_harness._rotation.bench.workloads import Workload
+
+CHUNK = 2**20
+ACCURATE = {32: 2e-6, 64: 1e-11}
+"""What the built-in backends keep to, over max|x|, by the bits of a real number."""
+
+GAIN = 3e-4
+"""Errors of position average out of a fitted gain, so it can be held this tightly at any size."""
+
+UNRELATED = 0.3
+"""An rms error past this share of the answer's spread is another operator, not a rough one."""
+
+
+class Misfit(NamedTuple):
+    error: float
+    """The largest, over max|x|."""
+    relative_rms: float
+    gain: float
+    angle_error: float
+    """Over the sum of its terms' magnitudes."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The arrays are in files, which the workers map and so share."""
+
+    workload: Workload
+    folder: Path
+    peak: float
+    by_angle: np.ndarray | None
+    angle_terms: float
+
+    @classmethod
+    def of(cls, workload: Workload, folder: Path) -> "Answer":
+        case, x = workload.case, workload.images()
+        forward = workload.op == "forward"
+        # Either neighbour is right at a tie, so those outputs are neither judged nor fed back.
+        decided = oracle.decided(Operation.FORWARD, case)
+        if not forward and workload.method == "nearest":
+            x *= decided if len(x) == len(decided) else decided.all(0)
+        stack = np.broadcast_to(x, case.shape_for(workload.operation))
+        expected = oracle.exact(workload.operation, stack, case)
+        if workload.layout == "fan" and not forward:
+            expected = expected.sum(0, keepdims=True)
+        if forward and workload.method == "nearest":
+            expected[~decided] = np.nan
+        by_angle, size = None, 0.0
+        if workload.op == "gradient":
+            terms = (stack.conj() * oracle.exact(Operation.TANGENT, stack, case)).real
+            by_angle, size = (
+                terms.reshape(len(case.poses), -1).sum(1),
+                abs(terms).sum() / len(case.poses),
+            )
+        for name, array in (("x", x), ("expected", lanes(expected))):
+            (folder / f"{name}.npy").unlink(missing_ok=True)  # A worker may still have it mapped.
+            np.save(folder / f"{name}.npy", array)
+        return cls(workload, folder, float(abs(x).max()) or 1.0, by_angle, size)
+
+    def load(self, name: str) -> np.ndarray:
+        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
+
+    def misfit(self, got: np.ndarray, by_angle: np.ndarray | None, factor: float) -> Misfit:
+        """Of a result for the input times `factor`."""
+        expected = self.load("expected")
+        step = max(1, CHUNK // expected[0, 0].size)
+        worst, sums = 0.0, np.zeros(4)
+        for image, top in np.ndindex(len(expected), math.ceil(expected.shape[1] / step)):
+            rows = image, slice(top * step, (top + 1) * step)
+            right = expected[rows].ravel()
+            miss = np.true_divide(got[rows], factor, dtype=float).ravel() - right
+            if self.workload.method == "nearest":
+                miss, right = miss[~np.isnan(right)], right[~np.isnan(right)]
+            worst = np.maximum(worst, abs(miss).max(initial=0))
+            # einsum, because BLAS would leave threads spinning.
+            pairs = (miss, miss), (miss, right), (right, right)
+            sums += [*(np.einsum("i,i", *pair) for pair in pairs), right.sum()]
+        squares, along, power, total = sums
+        spread = max(power - total**2 / expected.size, 0.01 * power) or 1.0
+        angle_error = 0.0
+        if self.by_angle is not None and by_angle is not None:
+            angle_error = abs(by_angle / factor**2 - self.by_angle).max() / (self.angle_terms or 1)
+        return Misfit(
+            float(worst) / self.peak, math.sqrt(squares / spread), along / (power or 1), angle_error
+        )
+
+    def verdict(
+        self, misfit: Misfit, promises: tuple[str, ...] | None, own_fft: bool
+    ) -> tuple[str, str]:
+        """The status and its reason. A peer has no `promises`."""
+        workload, case = self.workload, self.workload.case
+        terms = case.shape[0] if workload.layout == "fan" and workload.op != "forward" else 1
+        if not misfit.relative_rms <= UNRELATED:
+            return "fail", f"the result is wrong: rms error {misfit.relative_rms:.2g} of its spread"
+        if promises is None:
+            exact = misfit.error <= terms * ACCURATE[np.finfo(case.dtype).bits]
+            return (
+                ("pass", "") if exact else ("inexact", "less accurate than the built-in backends")
+            )
+        if workload.method == "fft" and own_fft:
+            return "pass", "its fft is compared only roughly, since this image is not smooth"
+        epsilon = oracle.DOUBLE if "accurate-positions" in promises else None
+        bound = terms * (
+            oracle.tolerance(Operation.FORWARD, case, epsilon).max() + oracle.rounding(case)
+        )
+        if misfit.error > bound:
+            return "fail", f"error {misfit.error:.2g} is over the bound {bound:.2g}"
+        if abs(misfit.gain) > GAIN:
+            return "fail", f"the result has a gain of {1 + misfit.gain:.6g}"
+        on_kinks = (
+            "symmetric-kinks" not in promises and min(abs(np.sin(2 * workload.angles))) < 1e-3
+        )
+        if not (misfit.angle_error <= max(bound, GAIN) or on_kinks):
+            return (
+                "fail",
+                f"the gradient by the angle is off by {misfit.angle_error:.2g} of its terms",
+            )
+        return "pass", ""

@@ -1,0 +1,211 @@
+"""What is timed, and on which images."""
+
+import argparse
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from rotadj import Rotation, get_num_threads
+from rotadj.extend import Operation
+from rotadj_harness._core.terminal import UsageError, one_line
+from rotadj_harness._results.rows import Setting
+from rotadj_harness._rotation.cases import Case
+
+SMALL, MEDIUM, LARGE, STACK = (256, 256), (1024, 1024), (2048, 2048), (100, 512, 512)
+ANGLE = math.radians(35)
+SWEPT_SHAPES = [(2**n, 2**n) for n in range(4, 13)]
+SWEPT_ANGLES = list(map(math.radians, (35, 100, 200, 290)))
+FURTHER = [
+    *product(("forward", "adjoint"), ("nearest", "bicubic"), ("float32",), (MEDIUM,)),
+    *product(("forward", "adjoint"), ("fft",), ("float32",), (SMALL,)),
+    ("gradient", "bilinear", "float32", MEDIUM),
+]
+"""Op, method, dtype and shape of the cases that a run with no choices adds."""
+
+COPIES_PER_CONTENDER, COPIES_FOR_REFERENCE = 3, 16
+
+
+@dataclass(frozen=True)
+class Workload:
+    op: str
+    method: str
+    dtype: str
+    shape: tuple[int, ...]
+    angle: float
+    threads: int
+    file: Path | None = None
+    layout: str = "shared"
+    """With "per-image" and "fan", the angles go once round the circle from `angle`."""
+    output_shape: str = ""
+    """It is "expand", or sides such as "300x400", or empty for the input's."""
+
+    @property
+    def stack(self) -> tuple[int, int, int]:
+        return math.prod(self.shape[:-2]), self.shape[-2], self.shape[-1]
+
+    @property
+    def angles(self) -> np.ndarray:
+        count = 1 if self.layout == "shared" else self.stack[0]
+        return self.angle + 2 * np.pi * np.arange(count) / count
+
+    @cached_property
+    def output_sides(self) -> tuple[int, int]:
+        if self.output_shape == "expand":
+            sides = Rotation(self.stack[1:], self.angles, output_shape="expand").output_shape[1:]
+        else:
+            sides = (
+                tuple(map(int, self.output_shape.split("x"))) if self.output_shape else self.shape
+            )
+        return sides[-2], sides[-1]
+
+    @property
+    def operation(self) -> Operation:
+        """The one that makes the images of the result."""
+        return Operation.FORWARD if self.op == "forward" else Operation.ADJOINT
+
+    @property
+    def case(self) -> Case:
+        middle = [(side - 1) / 2 for side in self.shape[-2:]]
+        poses = tuple((angle, middle[0], middle[1]) for angle in self.angles.tolist())
+        case = Case(self.stack, poses, method=self.method, dtype=self.dtype, rates=(1.0, 0.0, 0.0))
+        offset = tuple((np.subtract(self.output_sides, case.sides) / 2).tolist())
+        framed = case.but(shifts=(offset,), output_sides=self.output_sides)
+        return framed if self.output_shape else case
+
+    @property
+    def setting(self) -> Setting:
+        name = self.file.name if self.file else default_image()[0]
+        label = name if self.layout == "shared" else f"{name} ({self.layout})"
+        shape = "x".join(map(str, self.shape))
+        sides = "x".join(map(str, self.output_sides)) if self.output_shape else ""
+        return Setting(
+            self.op, self.method, self.dtype, shape, self.angle, self.threads, label, sides
+        )
+
+    def images(self) -> np.ndarray:
+        """The picture, mirrored or cut to size, and shifted a little more in each image."""
+        pictures = load_image(self.file) if self.file else default_image()[1]
+        count, height, width = self.case.shape_for(self.operation)
+        count = 1 if self.layout == "fan" and self.op != "adjoint" else count
+        images = np.empty((count, height, width), self.dtype)
+        for n, image in enumerate(images):
+            picture = pictures[n % len(pictures)]
+            top, left = (
+                max(0, have - want) // 2
+                for have, want in zip(picture.shape, image.shape, strict=True)
+            )
+            picture = picture[top : top + height, left : left + width]
+            missing = (0, height - picture.shape[0]), (0, width - picture.shape[1])
+            picture = np.roll(np.pad(picture, missing, "symmetric"), 7 * (n // len(pictures)), 1)
+            image.real = picture.real
+            if np.iscomplexobj(image):
+                image.imag = picture.imag if np.iscomplexobj(picture) else -picture[::-1]
+        return images
+
+    def __str__(self) -> str:
+        return self.setting.describe()
+
+
+def plan(options: argparse.Namespace) -> list[Workload]:
+    cores, sweeps = get_num_threads(), options.sweep
+    counts = [2**n for n in range(cores.bit_length())] + [cores]
+    shapes = options.shape + SWEPT_SHAPES * ("size" in sweeps)
+    angles = options.angle + SWEPT_ANGLES * ("angle" in sweeps) or [ANGLE]
+    threads = options.threads + counts * ("threads" in sweeps) or [cores]
+    ops, methods = options.op or ["forward", "adjoint"], options.method or ["bilinear"]
+    dtypes = options.dtype or ["float32", "complex64"]
+    chosen = shapes or options.op or options.method or options.dtype or options.output_shape
+    if options.output_shape and "gradient" in ops:
+        raise UsageError("--output-shape times only forward and adjoint, not gradient")
+
+    def workloads() -> Iterator[Workload]:
+        for file in options.input or [None]:
+            own = (
+                [load_image(file).shape[len(load_image(file)) == 1 :]]
+                if file
+                else [SMALL, LARGE, STACK]
+            )
+            kinds: list[tuple[str, str, str, tuple[int, ...]]] = [
+                *product(ops, methods, dtypes, shapes or own),
+                *([] if chosen or file else FURTHER),
+            ]
+            for (op, method, dtype, shape), angle, count, layout, sides in product(
+                kinds, angles, threads, options.layout or ["shared"], options.output_shape or [""]
+            ):
+                yield Workload(op, method, dtype, shape, angle, count, file, layout, sides)
+
+    names = [file.name.lower() for file in {file.resolve() for file in options.input}]
+    if len(set(names)) < len(names):
+        raise UsageError(
+            "two --input files have the same name, so their rows could not be told apart"
+        )
+    return list({workload.setting.rounded(): workload for workload in workloads()}.values())
+
+
+def require_room(workloads: list[Workload], contenders: int) -> None:
+    available = psutil.virtual_memory().available
+    for workload in workloads:
+        copies = COPIES_PER_CONTENDER * contenders + COPIES_FOR_REFERENCE
+        needed = workload.case.size * np.dtype(workload.dtype).itemsize * copies
+        if workload.method == "fft":
+            needed += 400 * max(workload.shape[-2:]) ** 2  # The reference's dense transforms.
+        if needed > available:
+            raise UsageError(
+                f"shape {workload.setting.shape} in {workload.dtype} needs about"
+                f" {needed // 2**20:,} MiB of memory, and {available // 2**20:,} MiB are free"
+            )
+        try:
+            Rotation(
+                workload.stack, 0.0, method=workload.method, output_shape=workload.output_sides
+            )
+        except ValueError as error:
+            raise UsageError(f"shape {workload.setting.shape} is too large: {error}") from None
+
+
+@cache
+def default_image() -> tuple[str, np.ndarray]:
+    if find_spec("skimage"):
+        from skimage.data import camera
+
+        return "camera", camera()[None] / 255
+    from scipy.ndimage import gaussian_filter
+
+    noise = np.random.default_rng(0).normal(size=(512, 512))
+    picture = np.sum([width * gaussian_filter(noise, width) for width in (1, 4, 16)], axis=0)
+    return "synthetic", (picture / abs(picture).max())[None]
+
+
+@cache
+def load_image(path: Path) -> np.ndarray:
+    """As a stack of grey pictures, with a largest magnitude of 1."""
+    try:
+        if path.suffix.lower() == ".npy":
+            values, has_colour = np.load(path, allow_pickle=False), False
+        elif path.suffix.lower() in (".tif", ".tiff"):
+            import tifffile
+
+            with tifffile.TiffFile(path) as file:
+                values, has_colour = file.asarray(), file.series[0].axes.endswith("S")
+        else:
+            from PIL import Image
+
+            with Image.open(path) as image:
+                values, has_colour = np.asarray(image.convert("F")), False
+        if values.dtype.kind not in "biufc" or values.ndim < 2 or not values.size:
+            raise ValueError(f"it holds {values.dtype} of shape {values.shape}, not an image")
+    except Exception as error:  # Each of the three readers has exceptions of its own.
+        raise UsageError(f"cannot read {path}: {one_line(error)}") from error
+    values = values.astype(np.result_type(values, np.float64))
+    values = values[..., :3].mean(-1) if has_colour else values
+    if not np.isfinite(values).all() or not values.any():
+        raise UsageError(
+            f"{path} holds NaN, infinity or only zeros, on which nothing can be checked"
+        )
+    return values.reshape(-1, *values.shape[-2:]) / abs(values).max()

@@ -1,0 +1,152 @@
+"""One input to a law, small enough to print and complete enough to repeat."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rotadj.extend import METHOD_NAMES, Operation
+from rotadj_harness._core.noise import signed_noise
+
+Pose = tuple[float, float, float]
+"""An angle, and a centre's row and column."""
+
+TAPPED = tuple(method for method in METHOD_NAMES if method != "fft")
+"""The methods in which an output reads a few inputs, which are its taps."""
+
+BLOB_WIDTH = 4.5  # Even the product of two blobs is sampled to double precision.
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: tuple[int, int, int]
+    """The shape of the rotation's input."""
+    poses: tuple[Pose, ...]
+    """The images take these in turn."""
+    data: str = "noise"
+    """One of "noise", "impulses", "smooth" and "blob"."""
+    seed: int = 0
+    method: str = "bilinear"
+    dtype: str = "float64"
+    rates: tuple[float, ...] | None = None
+    """The direction for every pose, if it is not to be random."""
+    shifts: tuple[tuple[float, float], ...] = ()
+    """The poses take these in turn. They are as a backend gets them, frames' offset included."""
+    output_sides: tuple[int, int] | None = None
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        return self.shape[1], self.shape[2]
+
+    @property
+    def output_shape(self) -> tuple[int, int, int]:
+        return self.shape[0], *(self.output_sides or self.sides)
+
+    @property
+    def size(self) -> int:
+        return max(math.prod(self.shape), math.prod(self.output_shape))
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
+    @property
+    def is_shifted(self) -> bool:
+        return bool(self.shifts or self.output_sides)
+
+    @property
+    def all_shifts(self) -> np.ndarray:
+        """One for each pose."""
+        return np.resize(np.array(self.shifts or (0, 0), float), (len(self.poses), 2))
+
+    def shape_for(self, operation: Operation) -> tuple[int, int, int]:
+        """The shape that an operation reads."""
+        return self.output_shape if operation.is_adjoint else self.shape
+
+    def per_image(self, rows: Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
+        """From a row for each pose to a row for each image."""
+        return np.asarray(rows, float)[np.arange(self.shape[0]) % len(self.poses)]
+
+    def random(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, stream])
+
+    def direction(self) -> np.ndarray:
+        """For each pose, the rates of angle, centre and any shift. Some have only one of them."""
+        size, count = 5 if self.is_shifted else 3, len(self.poses)
+        if self.rates:
+            return np.tile((*self.rates, 0, 0)[:size], (count, 1))
+        random = self.random(99)
+        rates = random.uniform(0.5, 1.5, (count, size)) * random.choice([-1, 1], size)
+        axes = np.vstack([np.ones((size, size)), np.eye(size)])
+        return rates * axes[random.integers(2 * size, size=count)]
+
+    def images(self, stream: int = 0, operation: Operation = Operation.FORWARD) -> np.ndarray:
+        random, make, shape = self.random(stream), MAKERS[self.data], self.shape_for(operation)
+        values = make(random, shape)
+        return (values + 1j * make(random, shape) if self.is_complex else values).astype(self.dtype)
+
+    def but(self, **changes: Any) -> "Case":
+        return replace(self, **changes)
+
+    def simpler(self) -> Iterator["Case"]:
+        if self.data == "blob":  # It would no longer fit its image.
+            return
+        count, height, width = self.shape
+        if self.is_shifted:
+            yield from (self.but(shifts=(), output_sides=None), self.but(output_sides=None))
+        for n, pose in enumerate(self.poses[:9] if len(self.poses) > 1 else ()):
+            shifts = tuple(map(tuple, self.all_shifts[n : n + bool(self.shifts)].tolist()))
+            yield self.but(shape=(1, height, width), poses=(pose,), shifts=shifts)
+        for fewer in (count // 2, count - 1):
+            if fewer > 0:
+                yield self.but(shape=(fewer, height, width), poses=self.poses[:fewer])
+        for rows, columns in _smaller(height, width):
+            # Whole steps keep a centre's fraction, on which ties and kinks depend.
+            down, across = (height - rows) // 2, (width - columns) // 2
+            moved = tuple((a, row - down, column - across) for a, row, column in self.poses)
+            yield self.but(shape=(count, rows, columns), poses=moved)
+        for sides in _smaller(*self.output_sides) if self.output_sides else ():
+            yield self.but(output_sides=sides)
+
+    def __str__(self) -> str:
+        (angle, *center), shape = self.poses[0], "x".join(map(str, self.shape))
+        text = f"{shape} {self.data}, angle {angle!r} about {tuple(center)}"
+        text += f", shifted by {self.shifts[0]}" if self.shifts else ""
+        text += f" and {len(self.poses) - 1} more" if len(self.poses) > 1 else ""
+        return text + (", into {}x{}".format(*self.output_sides) if self.output_sides else "")
+
+
+def _smaller(height: int, width: int) -> Iterator[tuple[int, int]]:
+    halves, less = ((height + 1) // 2, (width + 1) // 2), (max(height - 1, 1), max(width - 1, 1))
+    for rows, columns in (halves, less):
+        yield from ((rows, width), (height, columns))
+
+
+def _impulses(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    lit = random.random(shape) < 0.05
+    lit[:, 0, 0] = lit[:, -1, -1] = True
+    return lit * signed_noise(random, shape)
+
+
+def _smooth(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Positive and slow, so that errors of position vanish and errors of gain add up."""
+    count, height, width = shape
+    phases = random.uniform(0, 6, (2, count, 1, 1))
+    down, across = np.linspace(0, 2, height)[:, None], np.linspace(0, 3, width)
+    return 1 + 0.25 * np.sin(down + phases[0]) + 0.25 * np.sin(across + phases[1])
+
+
+def _blob(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """A well-sampled Gaussian near the middle, on which all Fourier rotations agree."""
+    count, height, width = shape
+    row, column, gain = random.uniform(-4, 4, (3, count, 1, 1))
+    down, across = (
+        np.arange(height)[:, None] - height / 2 - row,
+        np.arange(width) - width / 2 - column,
+    )
+    return (1 + gain / 8) * np.exp(-(down**2 + across**2) / (2 * BLOB_WIDTH**2))
+
+
+MAKERS = {"noise": signed_noise, "impulses": _impulses, "smooth": _smooth, "blob": _blob}

@@ -1,0 +1,94 @@
+"""A likely cause for a failure, where its pattern is a known one. It never decides a verdict."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rotadj.extend import Operation
+from rotadj_harness._core.comparisons import Comparison, Violation, inner
+from rotadj_harness._core.guards import CallError, HazardSeen
+from rotadj_harness._rotation import oracle
+from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.subject import Subject
+
+PROBE = Case((1, 11, 14), ((0.6, 4.3, 7.1),))
+"""It is big and lopsided enough to tell the mistakes apart, which a shrunk case is not."""
+
+
+def likely_cause(subject: Subject, case: Case, violation: Violation) -> str | None:
+    if isinstance(violation, HazardSeen):  # Its message names the cause.
+        return None
+    comparison = violation.comparison
+    probe = PROBE.but(method=case.method, dtype=case.dtype)
+    ops = [each for each in subject.operations if each is not Operation.TANGENT_ADJOINT]
+    for op in ops if case.method != "fft" or subject.built_in else ():
+        x = probe.images()
+        try:
+            got = subject.apply(op, x, probe)
+        except (Violation, CallError):
+            break
+        claim = oracle.agreement(op, x, got, probe)
+        if claim.worst().excess > 1:
+            for cause, mistaken in _mistakes(op, x, got, probe):
+                if abs(got - mistaken).max() < 0.02 * claim.worst().error:
+                    return cause
+            return _precision(claim, probe) or _pattern(claim, probe, op is Operation.FORWARD)
+    return _pattern(comparison, case, comparison.what.startswith("forward"))
+
+
+def _mistakes(
+    op: Operation, x: np.ndarray, got: np.ndarray, case: Case
+) -> Iterator[tuple[str, np.ndarray]]:
+    angle, row, column = case.poses[0]
+    right = oracle.exact(op, x, case)
+
+    def posed(*pose: float, op: Operation = op) -> np.ndarray:
+        return oracle.exact(op, x, case.but(poses=(pose,)))
+
+    if op is Operation.ADJOINT:
+        yield (
+            "the adjoint equals the rotation by -angle",
+            posed(-angle, row, column, op=Operation.FORWARD),
+        )
+        yield "the adjoint equals the forward", posed(angle, row, column, op=Operation.FORWARD)
+    yield f"the {op} turns the wrong way, or swaps rows and columns", posed(-angle, row, column)
+    yield "the angle is taken for degrees", posed(np.radians(angle), row, column)
+    yield "the centre's row and column are swapped", posed(angle, column, row)
+    yield "the centre is ignored", posed(angle, *((side - 1) / 2 for side in case.sides))
+    for size, name in ((0.5, "half a pixel"), (1, "a pixel")):
+        for down, across in size * (np.indices((3, 3)).reshape(2, -1).T - 1):
+            yield f"the centre is off by {name}", posed(angle, row + down, column + across)
+    yield f"the {op} drops the imaginary part", right.real
+    yield f"the {op} has a stray conjugate", right.conj()
+    yield f"the {op} swaps the real and imaginary parts", 1j * right.conj()
+    for method in sorted({"nearest", "bilinear", "bicubic"} - {case.method}):
+        yield f"the {op} is that of {method}", oracle.exact(op, x, case.but(method=method))
+    gain = inner(right, got).real / (inner(right, right).real or 1)
+    yield f"the {op} has a gain of {gain:.6g}", gain * right
+
+
+def _precision(claim: Comparison, case: Case) -> str | None:
+    error = claim.worst().error / np.abs(claim.expected).max(initial=1)
+    if np.finfo(case.dtype).bits == 64 and error < 1e-5:
+        return "part of the work is done in single precision"
+    return "weights or positions are too coarse" if error < 1e-2 else None
+
+
+def _pattern(claim: Comparison, case: Case, reads_border: bool) -> str | None:
+    wrong = claim.excess() > 1
+    if wrong.shape != case.shape or case.output_sides or wrong.all():
+        return None
+    images, rows, columns = (np.unique(axis) for axis in wrong.nonzero())
+    for name, found, size in (("row", rows, case.shape[1]), ("column", columns, case.shape[2])):
+        if len(found) == 1 and size > 2 and wrong.sum() > 1:
+            return f"only {name} {found[0]} of {size} differs"
+    if min(case.sides) > 8 and wrong.sum() > 3 and case.method != "fft":
+        rim = np.ones(case.shape)
+        rim[:, 2:-2, 2:-2] = 0
+        if reads_border:  # The outputs that do not read wholly from within the image.
+            rim = abs(oracle.exact(Operation.FORWARD, 1 - rim, case) - 1) > 1e-9
+        if not (wrong & (rim == 0)).any():
+            return "only the border differs"
+    if len(images) < case.shape[0] and images[0] > 0:
+        return f"the images before image {images[0]} of the batch are right"
+    return None

@@ -1,0 +1,1 @@
+"""The laws of rotation. Importing a module adds its laws to the list."""

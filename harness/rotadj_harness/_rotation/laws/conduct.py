@@ -1,0 +1,134 @@
+"""Laws of a kernel's conduct: what it touches, what it remembers, and how it adds."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+import rotadj
+from rotadj.extend import Operation, standing_in
+from rotadj_harness._core import laws
+from rotadj_harness._core.comparisons import Claims, Comparison, nowhere
+from rotadj_harness._core.laws import Change
+from rotadj_harness._rotation import inputs, oracle
+from rotadj_harness._rotation.cases import TAPPED, Case, Pose
+from rotadj_harness._rotation.law import law
+from rotadj_harness._rotation.oracle import peak, rounding
+from rotadj_harness._rotation.problems import Decided, Rotating, each_operation
+from rotadj_harness._rotation.subject import Subject
+
+REPEATS = 10
+
+
+@law("memory", inputs.CONTENDED)
+def memory(subject: Subject, case: Case) -> Claims:
+    for problem in each_operation(subject, case):
+        yield from laws.memory(problem)
+
+
+@law("batch", inputs.NARROW)
+def batch(subject: Subject, case: Case) -> Claims:
+    """An image's result does not change with the other images of its batch."""
+    case = case.but(shape=(max(case.shape[0], 2), *case.sides))
+    kept = (np.arange(case.shape[0]) % 2 == case.seed % 2)[:, None, None]
+    for f in each_operation(subject, case):
+        x, loud = f.draw(0), 2.0**30 * case.but(data="noise").images(1, f.operation)
+        quiet, disturbed = f(x), f(np.where(kept, x, loud))
+        what = f"{f.name} lets one image of a batch affect another"
+        yield f.alike(what, np.where(kept, disturbed, quiet), quiet, f.size(x))
+
+
+@law("history", inputs.FEW._replace(others=None), against_reference=True)
+def history(subject: Subject, case: Case) -> Claims:
+    for operation in subject.operations:
+        problems = [
+            (what, Decided(subject, operation, step)) for what, step in _steps(subject, case)
+        ]
+        changes = [Change(what, f, f.draw(0)) for what, f in problems]
+        if case.data != "blob":
+            _, f, x = changes[0]
+            edited = x.copy()
+            edited[-1, x.shape[1] // 2, x.shape[2] // 2] *= -3
+            changes += [Change("everything", f, x), Change("one pixel", f, edited)]
+        yield from laws.history(changes)
+
+
+def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
+    """Each step keeps the changes before it."""
+    yield "", case
+    yield "the values", (case := case.but(seed=case.seed + 1))
+    slight = 100 * float(oracle.slack(case).max()) / sum(case.sides)
+    moves: dict[str, Pose] = {"the angle": (0.3, 0, 0), "the angle's last digits": (slight, 0, 0)}
+    moves |= {"the centre's row": (0, 0.4, 0), "the centre's column": (0, 0, -0.3)}
+    for name, (da, dy, dx) in moves.items():
+        *others, (angle, row, column) = case.poses
+        yield name, (case := case.but(poses=(*others, (angle + da, row + dy, column + dx))))
+    if case.shifts:
+        yield "the shift", (case := case.but(shifts=tuple((y + 0.7, x) for y, x in case.shifts)))
+    count, height, width = case.shape
+    yield "the shape", (case := case.but(shape=(count, width, height)))
+    for method in sorted(set(subject.backend.methods) - {case.method, "fft"})[:1]:
+        yield "the method", case.but(method=method)
+
+
+@law("races", inputs.CROWDED, methods=("bilinear", "bicubic"))
+def races(subject: Subject, case: Case) -> Claims:
+    """Its cases are those on which the threads of an adjoint are likely to collide."""
+    return laws.repeatability(Rotating(subject, Operation.ADJOINT, case), REPEATS)
+
+
+@law("atomics", inputs.ADDITIONS, needs="scatter_add", methods=())
+def atomics(subject: Subject, case: Case) -> Claims:
+    """No addition is lost under contention. Small whole numbers sum exactly in any order."""
+    rounds, cells, additions = case.shape
+    random = case.random(0)
+
+    def whole_numbers(count: int) -> np.ndarray:
+        real, imaginary = random.choice([-2, -1, 1, 2, 3], (2, count))
+        return (real + 1j * imaginary if case.is_complex else real).astype(case.dtype)
+
+    for _ in range(rounds):
+        out, values = whole_numbers(cells), whole_numbers(additions)
+        index = random.integers(cells, size=additions)
+        got = subject.scatter_add(out, index, values)
+        np.add.at(out, index, values)
+        yield Comparison(f"{additions} additions to {cells} cells give a wrong sum", got, out, 0.0)
+
+
+@law("non-finite", inputs.CLEAR, methods=TAPPED, built_in_only=True)
+def non_finite(subject: Subject, case: Case) -> Claims:
+    """A NaN reaches only the outputs whose taps include it."""
+    for op in (Operation.FORWARD, Operation.ADJOINT):
+        x = case.images(0, op)
+        spot = np.zeros(x.shape)
+        spot[:, x.shape[1] // 2, x.shape[2] // 3] = 1
+        reached = np.isnan(subject.apply(op, np.where(spot, np.nan, x), case))
+        weights = abs(oracle.exact(op, spot, case))
+        yield nowhere(f"{op} loses a NaN", ~reached & (weights > rounding(case)))
+        yield nowhere(f"{op} spreads a NaN past its taps", reached & (weights == 0))
+
+
+@law("opt-ins", inputs.Inputs(inputs.FEW.corners), needs_opt_ins=True)
+def opt_ins(subject: Subject, case: Case) -> Claims:
+    """What `accepts` lists gives the same results as dense batches do."""
+    x, poses = case.images(), case.per_image(case.poses)
+    bound = 4 * len(x) * oracle.tolerance(Operation.FORWARD, case).max() * peak(x).max()
+    with standing_in(subject.backend) as name:
+
+        def run(function: str, source: np.ndarray, **options: object) -> np.ndarray:
+            options |= {"method": case.method, "center": poses[:, 1:], "backend": name}
+            return subject.caller.call(
+                partial(getattr(rotadj, function), source, poses[:, 0], **options)
+            )
+
+        strided = np.ascontiguousarray(x[::-1].swapaxes(1, 2))[::-1].swapaxes(1, 2)
+        yield Comparison(
+            "strides change the result", run("rotate", strided), run("rotate", x), bound
+        )
+        repeated = run("rotate", np.repeat(x[:1], len(x), 0))
+        yield Comparison("a broadcast changes the result", run("rotate", x[0]), repeated, bound)
+        total = run("rotate_adjoint", x, input_shape=case.sides, out=x[0].copy(), accumulate=True)
+        yield Comparison("a sum is wrong", total, x[0] + run("rotate_adjoint", x).sum(0), bound)
+        if case.method != "fft":
+            filled = run("rotate", x - 2) + 2  # The weights sum to 1.
+            yield Comparison("fill is wrong", run("rotate", x, fill=2), filled, 4 * bound)

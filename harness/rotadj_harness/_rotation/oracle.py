@@ -1,0 +1,148 @@
+"""What the reference says, and how far from it a right kernel can be."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rotadj import Geometry
+from rotadj.extend import SNAP, Operation, get_backend
+from rotadj_harness._core.comparisons import Bound, Comparison, widened
+from rotadj_harness._core.precision import Precision
+from rotadj_harness._rotation.cases import Case
+
+TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4, "fft": 4}
+"""The taps along one axis. For `fft` this stands for six transforms of a few roundings each."""
+
+STEEPNESS = {"nearest": 0, "bilinear": 8, "bicubic": 24, "fft": 24}
+"""The sum of a row's or a column's absolute changes, per pixel that both coordinates move."""
+
+DOUBLE = float(np.finfo(float).eps)
+
+
+def rounding(case: Case) -> float:
+    """The error of a weighted sum, over max|x|: some 16 roundings for each tap along an axis."""
+    return 16 * TAPS[case.method] * Precision.of(case.dtype).epsilon
+
+
+def reach(case: Case) -> np.ndarray:
+    """For each image, a bound on the terms of a position: its sides, its centre and its shift."""
+    offsets = np.hstack([np.array(case.poses)[:, 1:], case.all_shifts])
+    sides = np.maximum(case.sides, case.output_shape[1:]).sum()
+    return (sides + abs(case.per_image(offsets)).sum(1))[:, None, None]
+
+
+def slack(case: Case, epsilon: float | None = None) -> np.ndarray:
+    """For each image, the pixels by which a position in the working precision can be off.
+
+    A position is a few sums, each rounded. Rounding the angle moves it by that share of its arc.
+    """
+    angle = abs(case.per_image(case.poses))[:, :1, None]
+    return (epsilon or Precision.of(case.dtype).epsilon) * reach(case) * (3 + angle)
+
+
+def speed(case: Case) -> np.ndarray:
+    """For each image, a bound on how fast its positions move along the case's direction."""
+    spin, *drift = abs(case.per_image(case.direction())).T[..., None, None]
+    return spin * reach(case) + 2 * sum(drift)
+
+
+def peak(images: np.ndarray) -> np.ndarray:
+    return abs(widened(images)).max((1, 2), keepdims=True)
+
+
+def tolerance(op: Operation, case: Case, epsilon: float | None = None) -> np.ndarray:
+    """For each image, the error over max|x| from rounding and position, off ties and kinks."""
+    total = rounding(case) + STEEPNESS[case.method] * slack(case, epsilon)
+    return 2 * total * speed(case) if op.is_derivative else total
+
+
+def exact(
+    op: Operation, source: np.ndarray, case: Case, nudge: np.ndarray | None = None
+) -> np.ndarray:
+    """The reference's result. `nudge` moves each image's positions, by rows and columns."""
+    source, function = widened(source), getattr(get_backend("reference"), op)
+    result = np.empty(case.shape_for(op.transposed), source.dtype)
+    for images, pose, shift, rates in _groups(case):
+        if nudge is not None:
+            shift = shift - _matrix(pose[0]).T @ nudge[images][0]
+        part, out = np.ascontiguousarray(source[images]), np.empty_like(result[images], order="C")
+        # The poses are shared, so only the first row of each table is read.
+        geometry = Geometry(case.method, pose[None, 0], pose[None, 1:], shared=True)
+        function(part, out, geometry, *[rates[None]] * op.is_derivative, shift=shift[None])
+        result[images] = out
+    return result
+
+
+def positions(pose: np.ndarray, shift: np.ndarray, case: Case) -> np.ndarray:
+    """The row and the column that each output reads at, of shape `(2, outputs)`."""
+    pixels, center = np.indices(case.output_shape[1:]).reshape(2, -1), pose[1:, None]
+    return center + _matrix(pose[0]) @ (pixels - shift[:, None] - center)
+
+
+def _matrix(angle: float) -> np.ndarray:
+    return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+
+
+def sensitivity(
+    op: Operation, source: np.ndarray, case: Case, epsilon: float | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`forward` or `tangent`, and at each pixel how much its position's slack can change it.
+
+    On a smooth image that is next to nothing, so a small error of gain shows at any size. On a
+    kink it spans the two one-sided derivatives.
+    """
+    delta = slack(case, epsilon)
+    centre = exact(op, source, case)
+    if case.method == "fft":
+        return centre, tolerance(op, case, epsilon) * peak(source) + np.zeros(centre.shape)
+    delta = delta + 2 * SNAP * (op.is_derivative and case.method == "bilinear")
+    nudged = _nudged(op, source, case, delta, [(1, 0), (-1, 0), (0, 1), (0, -1)])
+    up, down, left, right = (abs(values - centre) for values in nudged)
+    curvature = STEEPNESS[case.method] * delta**2 * peak(source)
+    return centre, np.maximum(up, down) + np.maximum(left, right) + curvature
+
+
+def agreement(
+    op: Operation, source: np.ndarray, got: np.ndarray, case: Case, epsilon: float | None = None
+) -> Comparison:
+    """The claim that `got` is `op` of `source`. For an adjoint, pass `source` through `decided`."""
+    what, scale = f"{op} differs from the reference", peak(source)
+    if op.is_adjoint:
+        bound = (tolerance(op, case, epsilon) + rounding(case)) * scale  # Up to twice the terms.
+        return Comparison(what, got, exact(op, source, case), bound)
+    if case.method == "nearest" and op is Operation.FORWARD:
+        corners = [(1, 1), (1, -1), (-1, 1), (-1, -1)]
+        options = np.stack(_nudged(op, source, case, slack(case, epsilon) + 2 * SNAP, corners))
+        closest = np.take_along_axis(options, abs(options - got).argmin(0)[None], 0)[0]
+        return Comparison(what, got, closest, rounding(case) * scale)
+    expected, room = sensitivity(op, source, case, epsilon)
+    floor: Bound = tolerance(op, case, epsilon) if op.is_derivative else rounding(case)
+    if op.is_derivative and case.method == "bilinear":
+        # Next to a kink, snapping onto it moves the reference's own position.
+        floor = floor + 4 * SNAP * STEEPNESS[case.method] * speed(case) * ~decided(op, case)
+    return Comparison(what, got, expected, room + floor * scale)
+
+
+def decided(op: Operation, case: Case, margin: np.ndarray | None = None) -> np.ndarray:
+    """The outputs that are not so near a tie, or a tangent's kink, that either side is right."""
+    clear = np.ones(case.output_shape, bool)
+    if case.method == "nearest" or (case.method == "bilinear" and op.is_derivative):
+        margin = slack(case) + 2 * SNAP if margin is None else margin
+        for images, pose, shift, _ in _groups(case):
+            at = positions(pose, shift, case) + 0.5 * (case.method == "nearest")
+            clear[images] = abs(at - np.rint(at)).min(0).reshape(clear.shape[1:]) > margin[images]
+    return clear
+
+
+def _groups(case: Case) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+    """The images that share each pose, with that pose, its shift and its direction."""
+    used = zip(case.poses[: case.shape[0]], case.all_shifts, case.direction(), strict=False)
+    for n, (pose, shift, rates) in enumerate(used):
+        yield slice(n, None, len(case.poses)), np.array(pose, float), shift, rates
+
+
+def _nudged(
+    op: Operation, source: np.ndarray, case: Case, delta: np.ndarray, ways: list[tuple[int, int]]
+) -> list[np.ndarray]:
+    """The results with every position moved by `delta` times each of the `ways`."""
+    return [exact(op, source, case, delta[:, 0] * way) for way in ways]

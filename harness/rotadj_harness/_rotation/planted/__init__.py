@@ -1,0 +1,1 @@
+"""Kernels with planted faults, and right ones, on which the harness tests itself."""

@@ -1,0 +1,200 @@
+"""Planted faults: each is the plain kernel with one mistake."""
+
+import ctypes
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from rotadj import Geometry, register
+from rotadj_harness._rotation.planted.plain import Differentiable, Plain
+
+# Faults of the mathematics.
+
+
+@register("inverse-as-adjoint")
+class InverseAsAdjoint(Plain):
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        self.forward(y, out, geometry._replace(angle=-geometry.angle))
+
+
+@register("dropped-imaginary")
+class DroppedImaginary(Plain):
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        super().adjoint(y.real, out, geometry)
+
+
+@register("stray-conjugate")
+class StrayConjugate(Plain):
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        super().adjoint(y.conj(), out, geometry)
+
+
+@register("half-pixel-centre")
+class HalfPixelCentre(Plain):
+    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+        return super().pose(images, geometry._replace(center=geometry.center + 0.5))
+
+
+@register("swapped-axes")
+class SwappedAxes(Plain):
+    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+        return super().pose(images, geometry._replace(center=geometry.center[:, ::-1]))
+
+
+@register("clamped-border")
+class ClampedBorder(Plain):
+    def inside(self, pixel: Any, size: int) -> Any:
+        return (pixel >= -1) & (pixel <= size)
+
+
+@register("small-gain")
+class SmallGain(Plain):
+    dtypes = ("float32",)
+
+    def along(self, at: Any) -> list[tuple[Any, Any]]:
+        return [(pixel, weight * 1.0005) for pixel, weight in super().along(at)]
+
+
+@register("float32-weights")
+class Float32Weights(Plain):
+    def along(self, at: Any) -> list[tuple[Any, Any]]:
+        return [(pixel, weight.astype(np.float32)) for pixel, weight in super().along(at)]
+
+
+@register("small-angle-shortcut")
+class SmallAngleShortcut(Plain):
+    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+        angle = np.where(abs(geometry.angle) < 1e-3, 0, geometry.angle)
+        return super().pose(images, geometry._replace(angle=angle))
+
+
+@register("flushed-small-values")
+class FlushedSmallValues(Plain):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        super().forward(np.where(abs(x) < 1e-20, 0, x), out, geometry)
+
+
+@register("wrong-derivative")
+class WrongDerivative(Differentiable):
+    def slopes(self, images: Any, geometry: Geometry, direction: Any) -> Any:
+        return super().slopes(images, geometry, direction * (1, 1, -1))
+
+
+@register("broken-promise")
+class BrokenPromise(Differentiable):
+    promises = ("symmetric-kinks",)
+
+
+# Faults of indexing.
+
+
+@register("skipped-row")
+class SkippedRow(Plain):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        super().forward(x, out, geometry)
+        out[:, 32:33] = 0
+
+
+@register("16-bit-index")
+class SixteenBitIndex(Plain):
+    def taps(self, images: Any, geometry: Geometry) -> Any:
+        width = images.shape[2]
+        for (image, i, j), weight in super().taps(images, geometry):
+            yield (image, *np.divmod((i * width + j) % 2**16, width)), weight
+
+
+@register("first-angle-for-all")
+class FirstAngleForAll(Plain):
+    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+        return super().pose(images, geometry._replace(angle=geometry.angle[:1]))
+
+
+@register("batch-past-65535")
+class BatchPast65535(Plain):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        super().forward(x, out, geometry)
+        out[65535:] = 0
+
+
+# Faults of memory and state.
+
+
+@register("unwritten-output")
+class UnwrittenOutput(Plain):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        result = np.empty_like(x)
+        super().forward(x, result, geometry)
+        np.copyto(out, result, where=result != 0)
+
+
+@register("overrun")
+class Overrun(Plain):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        super().forward(x, out, geometry)
+        as_strided(out, (out.size + 1,), (out.itemsize,))[-1] = 0
+
+
+@register("changed-input")
+class ChangedInput(Plain):
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        super().adjoint(y, out, geometry)
+        y[:, -1] = 0
+
+
+@register("stale-cache")
+class StaleCache(Plain):
+    """The key leaves out the centre."""
+
+    _key: Any = None
+
+    def positions(self, images: Any, geometry: Geometry) -> Any:
+        key = images.shape, geometry.angle.tobytes()
+        if key != self._key:
+            self._key, self._positions = key, super().positions(images, geometry)
+        return self._positions
+
+
+@register("lost-additions")
+class LostAdditions(Plain):
+    def add_at(self, out: Any, index: Any, values: Any) -> None:
+        out[index] += values
+
+
+@register("data-race")
+class DataRace(Plain):
+    """Real threads read a cell, and write it back a moment later."""
+
+    def scatter_add(self, out: Any, index: Any, values: Any) -> None:
+        def add(part: np.ndarray) -> None:
+            total = out.copy()
+            np.add.at(total, index[part], values[part])
+            time.sleep(1e-4)
+            out[index[part]] = total[index[part]]
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(add, np.array_split(np.arange(len(index)), 16)))
+
+
+# Faults that stop a process.
+
+
+@register("crash")
+class Crash(Plain):
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        ctypes.string_at(0)
+
+
+@register("hang")
+class Hang(Plain):
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        time.sleep(1e6)
+
+
+@register("compile-error")
+class CompileError(Plain):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        numba.njit(lambda image: image.no_such_attribute)(x)

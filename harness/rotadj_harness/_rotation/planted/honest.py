@@ -1,0 +1,84 @@
+"""Right kernels that are written in other ways than the built-in ones. None may be failed."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from rotadj import Backend, Geometry, register
+from rotadj_harness._rotation.planted.plain import Differentiable, Plain
+
+
+@register("float32-positions")
+class Float32Positions(Differentiable):
+    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+        return [values.astype(images.real.dtype) for values in super().pose(images, geometry)]
+
+
+@register("ties-to-even")
+class TiesToEven(Plain):
+    methods = ("nearest",)
+
+    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+        return [values.astype(images.real.dtype) for values in super().pose(images, geometry)]
+
+    def along(self, at: Any) -> list[tuple[Any, Any]]:
+        return [(np.rint(at), 1)]
+
+
+@register("float32-bicubic")
+class Float32Bicubic(Plain):
+    methods, dtypes = ("bicubic",), ("float32",)
+
+    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+        return [values.astype(np.float32) for values in super().pose(images, geometry)]
+
+    def along(self, at: Any) -> list[tuple[Any, Any]]:
+        def keys(d: Any) -> Any:
+            return np.where(
+                d <= 1, 1.5 * d**3 - 2.5 * d**2 + 1, -0.5 * d**3 + 2.5 * d**2 - 4 * d + 2
+            )
+
+        return [(np.floor(at) + k, keys(abs(at - np.floor(at) - k))) for k in (-1, 0, 1, 2)]
+
+
+@register("atomics-in-any-order")
+class AnyOrder(Plain):
+    def add_at(self, out: Any, index: Any, values: Any) -> None:
+        self.scatter_add(
+            out.ravel(), np.ravel_multi_index(index, out.shape).ravel(), values.ravel()
+        )
+
+    def scatter_add(self, out: Any, index: Any, values: Any) -> None:
+        order = np.random.default_rng().permutation(len(index))
+        np.add.at(out, index[order], values[order].astype(out.dtype))
+
+
+@register("wrapped-grid-sample")
+class WrappedGridSample(Backend):
+    arrays, methods, dtypes = "torch", ("nearest", "bilinear"), ("float32", "float64")
+
+    def why_unavailable(self) -> str | None:
+        return None if find_spec("torch") else "it needs torch"
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        out.copy_(self._sample(x, geometry))
+
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        import torch
+
+        out.copy_(torch.autograd.functional.vjp(lambda x: self._sample(x, geometry), y, y)[1])
+
+    def _sample(self, x: Any, geometry: Geometry) -> Any:
+        import torch
+
+        _, height, width = x.shape
+        angle, cy, cx = (
+            values.to(x)[:, None, None] for values in (geometry.angle, *geometry.center.T)
+        )
+        i, j = torch.arange(height).to(x)[:, None] - cy, torch.arange(width).to(x) - cx
+        row, column = cy + angle.cos() * i + angle.sin() * j, cx - angle.sin() * i + angle.cos() * j
+        grid = torch.stack([(2 * column + 1) / width - 1, (2 * row + 1) / height - 1], -1)
+        return torch.nn.functional.grid_sample(
+            x[:, None], grid, geometry.method, align_corners=False
+        )[:, 0]

@@ -1,0 +1,55 @@
+"""A backend under test, called through its public interface."""
+
+from contextlib import nullcontext
+
+import numpy as np
+
+from rotadj import Backend, Geometry
+from rotadj.extend import KINDS, Operation, implements, is_built_in
+from rotadj_harness._core.guards import Caller, Watch
+from rotadj_harness._rotation.cases import Case
+
+COMPILE_SECONDS = 120.0  # A built-in backend may need this on top of the time limit.
+
+
+class Subject:
+    def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = nullcontext) -> None:
+        """`device` is where the backend's arrays live."""
+        self.backend, self.built_in = backend, is_built_in(backend.name)
+        self.caller = Caller(KINDS[backend.arrays], device, watch)
+        self.caller.grace = COMPILE_SECONDS * self.built_in
+        self.operations = [each for each in Operation if implements(backend, each)]
+
+    def apply(self, operation: Operation, source: np.ndarray, case: Case) -> np.ndarray:
+        poses = case.per_image(case.poses)
+        geometry = Geometry(case.method, poses[:, 0], poses[:, 1:], len(case.poses) == 1)
+        direction = case.per_image(case.direction()) if operation.is_derivative else None
+        shift = case.per_image(case.all_shifts) if case.is_shifted else None
+        like = np.broadcast_to(source.dtype.type(0), case.shape_for(operation.transposed))
+        return self.run(operation, source, like, geometry, direction, shift)
+
+    def run(
+        self,
+        operation: Operation,
+        source: np.ndarray,
+        like: np.ndarray,
+        geometry: Geometry,
+        direction: np.ndarray | None,
+        shift: np.ndarray | None,
+    ) -> np.ndarray:
+        """The result has the shape and the dtype of `like`."""
+        inputs = {"input": source, "angle": geometry.angle, "centre": geometry.center}
+        optional = {"direction": direction, "shift": shift}
+        inputs |= {role: array for role, array in optional.items() if array is not None}
+
+        def call(out: object, source: object, angle: object, center: object, *rest: object) -> None:
+            given = geometry._replace(angle=angle, center=center)
+            options = {} if shift is None else {"shift": rest[-1]}
+            rates = rest[: direction is not None]
+            getattr(self.backend, operation)(source, out, given, *rates, **options)
+
+        return self.caller.writing(operation, call, like, inputs)
+
+    def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> np.ndarray:
+        inputs = {"index": index, "values": values}
+        return self.caller.updating("scatter_add", self.backend.scatter_add, out, inputs)

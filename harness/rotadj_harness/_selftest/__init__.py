@@ -1,1 +1,0 @@
-"""`rotadj selftest`: the harness on kernels whose verdict is known."""

@@ -1,1 +1,0 @@
-"""Result files: their rows, and how they are written and read."""

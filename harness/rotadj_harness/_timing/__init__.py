@@ -1,0 +1,1 @@
+"""Measuring a call, and deciding when to stop."""

@@ -1,0 +1,63 @@
+"""When to take samples and when to stop, and what they say."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from rotadj_harness._timing.clocks import Timing
+
+Name = TypeVar("Name", bound=Hashable)
+
+FEWEST_ROUNDS = 6  # The range of six samples is the first that holds the median 95% of the time.
+MOST_ROUNDS = 60
+TIGHT = 0.02
+"""An interval this narrow, as a share of the median on each side, is good enough."""
+
+
+class Estimate(NamedTuple):
+    median: float
+    low: float
+    high: float
+
+    @property
+    def is_tight(self) -> bool:
+        return self.high - self.low <= 2 * TIGHT * self.median
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    """The median, and its 95% interval from order statistics, which assumes no distribution."""
+    ordered, count, dropped = sorted(samples), len(samples), 0
+    while sum(math.comb(count, k) for k in range(dropped + 2)) <= 0.025 * 2**count:
+        dropped += 1
+    return Estimate(statistics.median(ordered), ordered[dropped], ordered[-1 - dropped])
+
+
+def interleave(
+    contenders: Mapping[Name, Callable[[], Timing | None]],
+    budget: float,
+    clock: Callable[[], float] = time.monotonic,
+) -> dict[Name, list[Timing]]:
+    """Sample each in turn, round after round, so that drift hits all alike.
+
+    One that returns None is out. One whose calls are too slow for `budget`, the seconds for the
+    rounds beyond the fewest, sits those out.
+    """
+    samples: dict[Name, list[Timing]] = {name: [] for name in contenders}
+    playing, deadline = list(contenders), math.inf
+    for round_ in range(MOST_ROUNDS):
+        if round_ == FEWEST_ROUNDS:
+            deadline = clock() + budget
+            playing = [name for name in playing if samples[name][-1].wall < budget / 64]
+        if round_ >= FEWEST_ROUNDS:
+            estimates = (estimate([timing.seconds for timing in samples[name]]) for name in playing)
+            if clock() >= deadline or all(each.is_tight for each in estimates):
+                break
+        for name in list(playing):
+            if timing := contenders[name]():
+                samples[name].append(timing)
+            else:
+                playing.remove(name)
+        playing = playing[1:] + playing[:1]
+    return samples

@@ -1,0 +1,1 @@
+"""What differs between NumPy, torch and CuPy, and how work passes from one to another."""

@@ -1,0 +1,193 @@
+"""Backends by name. Each is imported and built when it is first needed."""
+
+import importlib
+import inspect
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING, TypeVar
+
+from rotadj._arrays.kinds import KINDS, device_type
+from rotadj._model.backend import OPT_INS, PROMISES, Backend, implements
+from rotadj._model.methods import METHOD_NAMES
+from rotadj._model.types import DTYPES, Device
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+BackendType = TypeVar("BackendType", bound=type[Backend])
+
+ENTRY_POINT_GROUP = "rotadj.backends"
+BUILT_IN = {
+    "reference": "reference:Reference",
+    "numba-cpu": "cpu.backend:NumbaCpu",
+    "numba-cpu-atomic": "cpu.backend:NumbaCpuAtomic",
+    "torch": "torch_ops:Torch",
+    "numba-cuda": "cuda.with_numba:NumbaCuda",
+    "numba-cuda-atomic": "cuda.with_numba:NumbaCudaAtomic",
+    "cupy": "cuda.with_cupy:Cupy",
+    "cupy-atomic": "cuda.with_cupy:CupyAtomic",
+}
+DEFAULTS = {"cpu": ("numba-cpu",), "cuda": ("cupy", "numba-cuda", "torch")}
+PARAMETERS = {
+    "forward": ("x", "out", "geometry"),
+    "adjoint": ("y", "out", "geometry"),
+    "tangent": ("x", "out", "geometry", "direction"),
+    "tangent_adjoint": ("y", "out", "geometry", "direction"),
+    "scatter_add": ("out", "index", "values"),
+}
+
+
+class BackendUnavailableError(RuntimeError):
+    """A backend was named that cannot run here."""
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """One entry of `backends()`."""
+
+    name: str
+    reason: str | None
+    """Why the backend cannot run here and what to install, or None if it can."""
+
+    @property
+    def available(self) -> bool:
+        return self.reason is None
+
+
+def _load_built_in(path: str) -> type[Backend]:
+    module, name = path.split(":")
+    return getattr(importlib.import_module(f"rotadj._backends.{module}"), name)
+
+
+_loaders: dict[str, Callable[[], type[Backend]]] = {
+    name: partial(_load_built_in, path) for name, path in BUILT_IN.items()
+}
+_ready: dict[str, Backend] = {}
+
+
+def register(name: str) -> Callable[[BackendType], BackendType]:
+    """A class decorator that makes a `Backend` usable as `backend=name`."""
+    if not isinstance(name, str):
+        raise TypeError('name must be a string: write @rotadj.register("my-kernel")')
+    if not name.strip():
+        raise ValueError("name must not be empty")
+
+    def add(backend: BackendType) -> BackendType:
+        if name in _loaders:
+            raise ValueError(f"name {name!r} is taken by another backend")
+        _validate(backend)
+        _loaders[name] = lambda: backend
+        return backend
+
+    return add
+
+
+def backends() -> dict[str, BackendInfo]:
+    """Every backend by name, with the reason if it cannot run here."""
+    return {name: BackendInfo(name, why_unavailable(name)) for name in names()}
+
+
+def names() -> list[str]:
+    return list({**_loaders, **_entry_points()})
+
+
+def registered() -> list[str]:
+    """Like `names`, but without the entry points that nobody has loaded."""
+    return list(_loaders)
+
+
+def build(name: str) -> Backend:
+    """A new instance, whether or not it can run here."""
+    if name not in _loaders and name in _entry_points():
+        loaded = _entry_points()[name].load()
+        if name not in _loaders:  # Its module may have registered it.
+            register(name)(loaded)
+    backend = _loaders[name]()()
+    backend.name = name
+    return backend
+
+
+def why_unavailable(name: str) -> str | None:
+    try:
+        get(name)
+    except BackendUnavailableError as error:
+        return str(error)
+    return None
+
+
+def get(name: str) -> Backend:
+    """The named backend, ready to run."""
+    if not isinstance(name, str):
+        raise TypeError(f"backend must be a name or None, not {type(name).__name__}")
+    if name in _ready:
+        return _ready[name]
+    if name not in _loaders and name not in _entry_points():
+        raise ValueError(f"backend must be one of {', '.join(names())}, not {name!r}")
+    try:
+        backend = build(name)
+        reason = backend.why_unavailable() or KINDS[backend.arrays].why_unavailable(backend.devices)
+    except Exception as error:
+        message = f"backend {name!r} cannot run here: {type(error).__name__}: {error}"
+        raise BackendUnavailableError(message) from error
+    require(name, reason)
+    return _ready.setdefault(name, backend)
+
+
+def require(name: str, obstacle: str | None) -> None:
+    if obstacle:
+        raise BackendUnavailableError(f"backend {name!r} cannot run here: {obstacle}")
+
+
+@contextmanager
+def standing_in(backend: Backend) -> Iterator[str]:
+    """A name under which the public functions reach an unregistered instance, for a while."""
+    name = f"{backend.name}@{uuid.uuid4().hex}"
+    _ready[name] = backend
+    try:
+        yield name
+    finally:
+        del _ready[name]
+
+
+@cache
+def default_for(device: Device) -> Backend:
+    """The first built-in backend that can run on `device`."""
+    *preferred, last = DEFAULTS.get(device_type(device), ("torch",))
+    return get(next((name for name in preferred if why_unavailable(name) is None), last))
+
+
+@cache
+def _entry_points() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points  # Slow to import, and seldom needed.
+
+    return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _validate(backend: object) -> None:
+    if not (isinstance(backend, type) and issubclass(backend, Backend)):
+        raise TypeError(f"a backend must be a subclass of rotadj.Backend, not {backend!r}")
+    label = backend.__name__
+    if backend.arrays not in KINDS:
+        raise ValueError(f"{label}.arrays must be one of {tuple(KINDS)}, not {backend.arrays!r}")
+    choices = {"methods": METHOD_NAMES, "dtypes": DTYPES, "promises": PROMISES, "accepts": OPT_INS}
+    for field, allowed in choices.items():
+        values = getattr(backend, field)
+        if not isinstance(values, tuple | list | set | frozenset):
+            raise TypeError(f"{label}.{field} must be a tuple of names, not {values!r}")
+        if unknown := [value for value in values if value not in allowed]:
+            raise ValueError(f"{label}.{field} has {unknown[0]!r}; the choices are {allowed}")
+    if not (backend.methods and backend.dtypes):
+        raise ValueError(f"{label} must list at least one method and one dtype")
+    blank = object.__new__(backend)  # Its methods bind without running the user's __init__.
+    for function, parameters in PARAMETERS.items():
+        wanted = f"{function}(self, {', '.join(parameters)})"
+        if implements(blank, function):
+            try:
+                inspect.signature(getattr(blank, function)).bind(*parameters)
+            except TypeError as error:
+                raise TypeError(f"{label} has a wrong signature: it must be {wanted}") from error
+        elif function in ("forward", "adjoint"):
+            raise TypeError(f"{label} must define {wanted}")

@@ -1,0 +1,1 @@
+"""The ways in for arrays that need more than a plan: torch's, Dask's and Numba's."""

@@ -1,0 +1,242 @@
+"""The bridge from torch's autograd, transforms and tracers to the derivative rules."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from rotadj import _workarounds
+from rotadj._arrays.kinds import TORCH
+from rotadj._frontends import derivatives
+from rotadj._frontends.derivatives import Inputs, Operator
+from rotadj._model.operation import NO_SECOND_DERIVATIVE, Operation
+from rotadj._model.types import INTEGERS, Shape
+from rotadj._plan.arguments import LAST_AXES, Pose, Request
+from rotadj._plan.layout import full_batch
+from rotadj._plan.plans import compute
+
+Context = Any
+"""The object in which torch lets a `Function` keep things."""
+
+_NAMES = "image", "angle", "center", "shift", "direction"
+_OWN_AXES = 2, 0, 1, 1, 1
+"""For each input, how many of its last axes are not the batch."""
+
+_LARGEST_NUMPY_SUM = 2**20  # Beyond so many pixels, torch's threads sum faster.
+
+
+def is_recorded(tensor: Tensor) -> bool:
+    needs_grad = tensor.requires_grad and torch.is_grad_enabled()
+    return needs_grad or unpack_dual(tensor).tangent is not None
+
+
+def is_watched(*values: object) -> bool:
+    """Whether autograd, a transform or a tracer must see an operation on these."""
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    return is_traced(*tensors) or any(map(is_recorded, tensors))
+
+
+def is_traced(*tensors: Tensor) -> bool:
+    plain = all(type(t) in (Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors)
+    return not plain or _workarounds.torch_is_tracing(tensors)
+
+
+def as_tensor(value: object) -> Tensor:
+    """Numbers become a tensor in a way that torch.compile does not specialise on their values."""
+    if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
+        return torch.ones((), dtype=torch.float64, device="cpu") * value
+    if isinstance(value, (list, tuple)):
+        return torch.stack([as_tensor(item) for item in value])
+    return value if isinstance(value, Tensor) else torch.as_tensor(value.copy())  # type: ignore[attr-defined]
+
+
+def detached(value: Any) -> Any:
+    return value.detach() if isinstance(value, Tensor) and value.requires_grad else value
+
+
+class _Torch:
+    """torch as a `derivatives.Framework`."""
+
+    def apply(self, operator: Operator, inputs: Inputs) -> Tensor:
+        image, pose, direction = inputs
+        values = [*pose, direction]
+        if not is_watched(image, *values):
+            return _compute(operator, inputs)
+        if traced := is_traced(*(each for each in (image, *values) if isinstance(each, Tensor))):
+            values = [v if v is None or isinstance(v, str) else as_tensor(v) for v in values]
+        if operator.operation.is_derivative:
+            values[:3] = [_Once.apply(v) if isinstance(v, Tensor) else v for v in values[:3]]
+        return _Operator.apply(image, *values, _Opaque(operator, traced))
+
+    def widened(self, images: Tensor) -> Tensor:
+        return images if images.itemsize >= 4 else images.float()
+
+    def inner(self, upstream: Tensor, other: Tensor) -> Tensor:
+        if other.is_cpu and other.numel() <= _LARGEST_NUMPY_SUM and not is_watched(upstream, other):
+            with np.errstate(all="ignore"):
+                rows = np.vecdot(TORCH.to_numpy(upstream), TORCH.to_numpy(other)).real
+            if np.isfinite(sums := np.asarray(rows.sum(-1, np.float64))).all():
+                return torch.from_numpy(sums)
+        other = torch.where((upstream == 0) & ~other.isfinite(), 0, other)
+        return (other * upstream.conj()).real.sum((-2, -1)).double()
+
+    def columns(self, values: Sequence[Tensor | float]) -> Tensor:
+        device = next(value.device for value in values if isinstance(value, Tensor))
+        tensors = [as_tensor(value).to(device, torch.float64) for value in values]
+        shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        return torch.stack([tensor.expand(shape) for tensor in tensors], -1)
+
+    def sum_to(self, values: Tensor, shape: Shape) -> Tensor:
+        return values if values.shape == shape else values.sum_to_size(shape)
+
+
+TORCH_FRAMEWORK = _Torch()
+
+
+def _compute(operator: Operator, inputs: Inputs) -> Tensor:
+    (operation, method, backend, fill, shape), (x, pose, direction) = operator, inputs
+    output_shape = input_shape = None
+    if not operation.is_adjoint:
+        output_shape = None if shape[-2:] == x.shape[-2:] else shape[-2:]
+    elif shape != (whole := (*full_batch(x.shape, pose, direction), *x.shape[-2:])):
+        x, input_shape = torch.broadcast_to(x, whole), shape
+    if isinstance(direction, Tensor) and direction.is_cpu:
+        direction = TORCH.to_numpy(direction)
+    request = Request(operation, method, LAST_AXES, backend, output_shape, input_shape)
+    angle, center, shift = map(detached, pose)
+    return compute(request, x, angle, center, shift, fill, None, direction)
+
+
+@torch.library.custom_op(
+    "rotadj::operate",
+    mutates_args=(),
+    schema="(Tensor x, Tensor angle, Tensor? center, Tensor? shift, Tensor? direction,"
+    " str? named_center, str operation, str method, str? backend, str fill, SymInt[] shape)"
+    " -> Tensor",
+)
+def _traced(
+    x: Tensor, angle: Tensor, center: Tensor, shift: Tensor, direction: Tensor, *settings: Any
+) -> Tensor:
+    """What a tracer records. The fill is text, since no type in a schema holds every number."""
+    named_center, operation, method, backend, text, shape = settings
+    fill = complex(text) if x.is_complex() else float(text) if x.is_floating_point() else int(text)
+    operator = Operator(Operation(operation), method, backend, fill, tuple(shape))
+    return _compute(operator, Inputs(x, Pose(angle, named_center or center, shift), direction))
+
+
+@_traced.register_fake
+def _(x: Tensor, *arguments: Any) -> Tensor:
+    return x.new_empty(arguments[-1])
+
+
+@dataclass
+class _Opaque:
+    """It hides a tuple from torch.func, which would take that apart."""
+
+    operator: Operator
+    is_traced: bool
+
+
+def _inputs(values: Sequence[Any]) -> Inputs:
+    return Inputs(values[0], Pose(*values[1:4]), values[4])
+
+
+def _restored(ctx: Context) -> Inputs:
+    """Under a checkpoint, the saved tensors can be read only once."""
+    pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
+    return _inputs([constant if tensor is None else tensor for tensor, constant in pairs])
+
+
+class _Operator(torch.autograd.Function):
+    """Its inputs are those of `_NAMES`, and then an `_Opaque`."""
+
+    @staticmethod
+    def forward(*values: Any) -> Tensor:
+        (x, angle, center, shift, direction), hidden = values[:-1], values[-1]
+        if not (hidden.is_traced and is_traced(x, angle)):
+            return _compute(hidden.operator, _inputs(values))
+        operation, method, backend, fill, shape = hidden.operator
+        center, name = (None, center) if isinstance(center, str) else (center, None)
+        settings = name, operation.value, method, backend, repr(fill), shape
+        return _traced(x, angle, center, shift, direction, *settings)
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
+        x, *values, hidden = inputs
+        tensors = [value if isinstance(value, Tensor) else None for value in values]
+        ctx.constants = [None, *(None if isinstance(v, Tensor) else v for v in values)]
+        ctx.operator, ctx.source_shape = hidden.operator, x.shape
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(x if any(ctx.needs_input_grad[1:]) else None, *tensors)
+        ctx.save_for_forward(x, *tensors)
+
+    @staticmethod
+    def backward(ctx: Context, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        gradients: list[Tensor | None] = [None] * (len(_NAMES) + 1)
+        if grad is None:
+            return tuple(gradients)
+        inputs, operator, needs = _restored(ctx), ctx.operator, ctx.needs_input_grad
+        rule = TORCH_FRAMEWORK, operator, inputs, grad
+        values: list[Tensor] = [*inputs.pose, inputs.direction]
+        for n, value in enumerate(values, start=1):
+            if needs[n] and operator.operation.is_derivative and _NAMES[n] != "direction":
+                gradients[n] = torch.zeros_like(value)  # It goes to `_Once`, which raises.
+            elif needs[n]:
+                gradients[n] = Tensor.to(derivatives.pull_back_to(_NAMES[n], *rule), value.device)
+        if needs[0]:  # This comes last, so that it can reuse the tangent's memory.
+            gradients[0] = derivatives.pull_back(*rule, ctx.source_shape)
+        return tuple(gradients)
+
+    @staticmethod
+    def jvp(ctx: Context, *tangents: Tensor | None) -> Tensor | None:
+        if _workarounds.torch_transforms().count("Jvp") > 1:
+            raise NotImplementedError("rotadj cannot nest forward mode: torch would drop a tangent")
+        inputs = _restored(ctx)
+        if TORCH.dtype(inputs.image) in INTEGERS:
+            return None
+        return derivatives.push_forward(TORCH_FRAMEWORK, ctx.operator, inputs, tangents[:-1])
+
+    @staticmethod
+    def vmap(info: Context, dims: Sequence[int | None], *values: Any) -> tuple[Tensor, int]:
+        operator, entries = values[-1].operator, list(zip(values, dims, _OWN_AXES, strict=False))
+        ranks = (v.ndim - own - (d is not None) for v, d, own in entries if isinstance(v, Tensor))
+        rank = max(*ranks, len(operator.shape) - 2)
+
+        def leading(value: Any, dim: int | None, own: int) -> Any:
+            if dim is None:
+                return value
+            return value.movedim(dim, 0)[(slice(None), *[None] * (rank + 1 + own - value.ndim))]
+
+        shape = info.batch_size, *[1] * (rank + 2 - len(operator.shape)), *operator.shape
+        inputs = _inputs([leading(*entry) for entry in entries])
+        result = TORCH_FRAMEWORK.apply(operator._replace(shape=shape), inputs)
+        return result.reshape(info.batch_size, *operator.shape), 0
+
+
+# torch asks for this on every call, and working it out takes longer than a small rotation.
+_Operator.forward.__signature__ = inspect.signature(_Operator.forward)  # type: ignore[attr-defined]
+
+
+class _Once(torch.autograd.Function):
+    """The identity, which refuses to be differentiated."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(value: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: Sequence[Tensor], output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Context, grad: Tensor) -> NoReturn:
+        raise NotImplementedError(NO_SECOND_DERIVATIVE)
+
+    jvp = backward

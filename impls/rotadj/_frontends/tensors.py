@@ -1,0 +1,107 @@
+"""The way in for torch tensors: straight to a plan if nothing watches, and else by autograd."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rotadj import _workarounds
+from rotadj._arrays.handover import borrowing
+from rotadj._arrays.kinds import CUPY, TORCH, kind_of
+from rotadj._frontends.autograd import (
+    TORCH_FRAMEWORK,
+    as_tensor,
+    detached,
+    is_recorded,
+    is_traced,
+    is_watched,
+)
+from rotadj._frontends.derivatives import Inputs, Operator
+from rotadj._model.operation import Operation
+from rotadj._plan.arguments import (
+    LAST_AXES,
+    NO_SHIFT,
+    Options,
+    Pose,
+    Request,
+    as_fill,
+    as_image,
+    checked_pose,
+)
+from rotadj._plan.call import check_out, checked_call
+from rotadj._plan.layout import batch_of
+from rotadj._plan.plans import checked, compute, plan_for
+
+
+def apply(
+    options: Options, x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor
+) -> Tensor:
+    """The pose is as the caller gave it. torch.compile traces this function, but not the next."""
+    angle, center, shift = _stacked(angle), _stacked(center), _stacked(shift)
+    if compiling := torch.compiler.is_compiling():
+        if not (isinstance(options[4], str) and isinstance(angle, float)):
+            angle = as_tensor(angle)  # "expand" needs the number itself.
+        center = center if isinstance(center, str) else as_tensor(center)
+        shift = None if shift is NO_SHIFT or shift is None else as_tensor(shift)
+    if compiling or is_watched(x, angle, center, shift, out):
+        return _differentiable(x, angle, center, shift, fill, out, options[0].value, *options[1:])
+    result = compute(options, x, detached(angle), detached(center), detached(shift), fill, out)
+    if out is not None:
+        torch.autograd.graph.increment_version(out)  # It was written behind torch's back.
+    return result
+
+
+def _stacked(value: Any) -> Any:
+    """A sequence that holds tensors becomes one tensor, so that their gradients are not lost."""
+    if value is NO_SHIFT or not isinstance(value, (list, tuple)):
+        return value
+    items = [_stacked(item) for item in value]
+    tensors = [item for item in items if isinstance(item, Tensor)]
+    if not tensors:
+        return value
+    items = [as_tensor(_kept(item)).to(tensors[0].device) for item in items]
+    return torch.stack(torch.broadcast_tensors(*items))
+
+
+def _kept(value: Any) -> Any:
+    """Another library's array is copied into a tensor, since it may change before the backward."""
+    if value is None or isinstance(value, (int, float, str, tuple, Tensor)):
+        return value
+    if kind_of(value) is not CUPY:
+        return as_tensor(value)
+    device = "cpu" if TORCH.why_unavailable(("cuda",)) else CUPY.device(value)
+    with borrowing([value], TORCH, device):
+        return TORCH.adopt(value, device).clone()
+
+
+@torch.compiler.allow_in_graph
+def _differentiable(
+    x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor | None, *options: Any
+) -> Tensor:
+    request = Request(Operation(options[0]), *options[1:])
+    x = as_image(x, "y" if request.operation.is_adjoint else "x")
+    pose = checked_pose(angle, center, shift, read=False)
+    tensors = [each for each in (x, *pose, out) if isinstance(each, Tensor)]
+    if isinstance(request.output_shape, str) and isinstance(angle, Tensor) and is_traced(angle):
+        raise ValueError("output_shape='expand' needs the angle's value, but that is being traced")
+    if is_traced(*tensors):  # Symbolic sizes cannot be a plan's key.
+        call = checked_call(checked(request, x, pose), x, pose)
+        check_out(out, x, call)
+    else:
+        call = plan_for(request, x, pose, out).call
+    if out is not None and (_workarounds.torch_transforms() or any(map(is_recorded, tensors))):
+        raise ValueError("out cannot be used while autograd is recording")
+
+    axes, shape = call.layout.axes, call.layout.result
+    source = x if TORCH.dtype(x) == call.dtype else TORCH.cast(x, call.dtype)
+    if axes != LAST_AXES:  # A needless view would lose its hooks to an edit in place.
+        source = torch.moveaxis(source, axes, LAST_AXES)
+        shape = *batch_of(shape, axes), shape[axes[0]], shape[axes[1]]
+    fill = as_fill(fill, call.method, call.dtype)
+    operator = Operator(call.operation, call.method, request.backend, fill, shape)
+    result = TORCH_FRAMEWORK.apply(operator, Inputs(source, Pose(*map(_kept, pose))))
+    if axes != LAST_AXES:
+        result = torch.moveaxis(result, LAST_AXES, axes).contiguous()
+    if out is None:
+        return result
+    return out.add_(result) if request.accumulate else out.copy_(result)

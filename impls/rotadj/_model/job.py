@@ -1,0 +1,57 @@
+"""The work that is handed from stage to stage, and at last to a kernel."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rotadj._model.operation import Operation
+from rotadj._model.types import Array, DType
+
+# The columns of a table of poses. Its shift is the caller's plus the offset between the frames.
+ANGLE, CENTER, SHIFT = 0, slice(1, 3), slice(3, 5)
+POSE_SIZE = 5
+RATES = slice(POSE_SIZE, 2 * POSE_SIZE)
+"""A derivative's table has five more columns, with the rate of change of each of the first five."""
+
+
+class Variant(NamedTuple):
+    """What a kernel is compiled for."""
+
+    operation: Operation
+    method: str
+    dtype: DType
+
+
+class Job(NamedTuple):
+    """The source is read and the target is written, whichever way the operation goes."""
+
+    source: Array
+    target: Array
+    """If it holds one image and the source holds more, it gets the sum of their results."""
+    poses: Array
+    """A float64 table with a row for each image, or with one row that all images share."""
+    fill: complex = 0
+    add: bool = False
+    """Whether the result is added to what the target holds."""
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.poses) == 1
+
+    @property
+    def sums(self) -> bool:
+        return len(self.target) < len(self.source)
+
+    def parts(self, count: int) -> "list[Job]":
+        """The same work in jobs of at most `count` images, which must be done in order."""
+        cuts = (slice(start, start + count) for start in range(0, len(self.source), count))
+        return [self._part(images) for images in cuts]
+
+    def _part(self, images: slice) -> "Job":
+        target = self.target if self.sums else self.target[images]
+        poses = self.poses if self.is_shared else self.poses[images]
+        add = self.add or (self.sums and images.start > 0)
+        return Job(self.source[images], target, poses, self.fill, add)
+
+
+Step = Callable[[Job], None]
+"""A function that does jobs of one variant."""

@@ -1,0 +1,239 @@
+"""The door: every argument is checked here, and nothing behind it checks again."""
+
+import math
+import operator
+import warnings
+from collections.abc import Callable, Iterable
+from inspect import getattr_static
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from rotadj._arrays.handover import borrowing
+from rotadj._arrays.kinds import NUMPY, TORCH, is_instance, kind_of
+from rotadj._model.methods import QUARTER_TURN_LIMIT
+from rotadj._model.operation import Operation
+from rotadj._model.types import INTEGERS, Array, ArrayLike, DType, Pair, Shape
+
+LAST_AXES = (-2, -1)
+NO_SHIFT = (0, 0)
+NAMED_CENTERS = {"middle": lambda side: (side - 1) / 2, "fft": lambda side: side // 2 * 1.0}
+
+_EPSILONS = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_LARGEST = {"bfloat16": 3.3895313892515355e38}
+_PLAIN_NUMBERS = (float, int, np.float64)
+
+
+class Request(NamedTuple):
+    """The arguments that choose a plan. They seldom change from one call to the next."""
+
+    operation: Operation
+    method: str = "bilinear"
+    axes: Shape = LAST_AXES
+    backend: str | None = None
+    output_shape: Shape | str | None = None
+    input_shape: Shape | None = None
+    accumulate: bool = False
+
+
+class Pose(NamedTuple):
+    """The arguments that place the images. A plan takes them as data."""
+
+    angle: float | Array
+    center: str | Pair | Array
+    shift: Pair | Array | None = None
+    """None stands for no shift."""
+
+
+# Making a record would add a tenth to a small call, so its path passes the same fields bare.
+Options: TypeAlias = tuple[
+    Operation, str, Shape, str | None, Shape | str | None, Shape | None, bool
+]
+Placement: TypeAlias = tuple[float | Array, str | Pair | Array, Pair | Array | None]
+
+
+def checked_request(options: Options) -> Request:
+    """Types are checked at each call, because `True` and `1.0` would find the plan made for 1."""
+    operation, method, axes, backend, output_shape, input_shape, accumulate = options
+    if not isinstance(accumulate, bool | np.bool_):
+        raise TypeError(f"accumulate must be True or False, not {accumulate!r}")
+    if axes is not LAST_AXES:
+        axes = as_integers(axes, "axes")
+    if not (output_shape is None or isinstance(output_shape, str)):
+        output_shape = as_integers(output_shape, "output_shape")
+    if input_shape is not None:
+        input_shape = as_integers(input_shape, "input_shape")
+    return Request(operation, method, axes, backend, output_shape, input_shape, bool(accumulate))
+
+
+def as_integers(values: Iterable[int], name: str) -> Shape:
+    try:
+        if any(isinstance(value, bool) for value in values):
+            raise TypeError
+        # A size that torch.compile leaves open would be fixed by reading it.
+        return tuple(v if is_instance(v, "torch", "SymInt") else operator.index(v) for v in values)
+    except TypeError:
+        raise TypeError(f"{name} must be a sequence of integers, not {values!r}") from None
+
+
+def as_image(x: ArrayLike, name: str) -> Array:
+    if kind_of(x) is TORCH and not TORCH.is_strided(x):
+        raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
+    return _as_array(x, name)
+
+
+def checked_pose(
+    angle: ArrayLike, center: str | ArrayLike, shift: ArrayLike | None, read: bool = True
+) -> Pose:
+    """Without `read`, no tensor's values are looked at. A GPU's never are, which would stall it."""
+    if type(angle) is not float or not math.isfinite(angle):
+        angle = _as_angle(angle, read)
+    if not isinstance(center, str):
+        center = _as_pair(center, "center", read)
+    if shift is NO_SHIFT or shift is None:
+        return Pose(angle, center)
+    shift = _as_pair(shift, "shift", read)
+    return Pose(angle, center, None if isinstance(shift, tuple) and shift == NO_SHIFT else shift)
+
+
+def _as_angle(value: ArrayLike, read: bool) -> float | Array:
+    is_bare = type(value) is np.ndarray or kind_of(value) is not NUMPY
+    if not is_bare and (hasattr(value, "units") or _anywhere(value, _has_unit)):
+        raise TypeError("angle carries a unit, which would be lost; pass plain radians")
+    angle = _as_reals(value, "angle", read)
+    if angle.itemsize < 8 and read:
+        angle = _on_quarter_turns(angle)
+    return float(angle) if type(angle) is np.ndarray and not angle.ndim else angle
+
+
+def _on_quarter_turns(angle: Array) -> Array:
+    """An angle within its own dtype's rounding of a quarter turn is that quarter turn."""
+    kind = kind_of(angle)
+    if not (epsilon := _EPSILONS.get(kind.dtype(angle))):
+        return angle
+    with kind.using(kind.device(angle)):
+        wide = kind.cast(angle, "float64")
+        nearest = kind.xp.round(wide / (math.pi / 2)) * (math.pi / 2)
+        is_close = abs(wide - nearest) <= (epsilon * abs(wide)).clip(0, QUARTER_TURN_LIMIT)
+        return kind.xp.where(is_close, nearest, wide)
+
+
+def _as_pair(value: ArrayLike, name: str, read: bool) -> Pair | Array:
+    if type(value) is tuple and len(value) == 2:
+        row, column = value
+        is_plain = type(row) in _PLAIN_NUMBERS and type(column) in _PLAIN_NUMBERS
+        if is_plain and abs(row) + abs(column) < 2.0**1023:
+            return float(row), float(column)
+    pairs = _as_reals(value, name, read)
+    if pairs.shape[-1:] != (2,):
+        raise ValueError(f"{name} must have shape (..., 2), not {tuple(pairs.shape)}")
+    return pairs
+
+
+def _as_reals(value: ArrayLike, name: str, read: bool) -> Array:
+    if type(value) is np.ndarray and value.dtype.kind in "fiu":
+        return _finite(value, name)
+    if read and getattr(value, "requires_grad", False):
+        raise TypeError(f"{name} requires a gradient, so the image must be a torch tensor too")
+    values = _as_array(_stacked(value, name), name)
+    kind = kind_of(values)
+    if not kind.dtype(values).startswith(("float", "bfloat", "int", "uint")):
+        raise TypeError(f"{name} must hold real numbers, not {kind.dtype(values)}")
+    return on_the_host(values, name) if kind.device(values) == "cpu" and read else values
+
+
+def on_the_host(values: Array, name: str) -> np.ndarray:
+    """An angle, centre or shift that has been read back and checked."""
+    kind = kind_of(values)
+    plain = kind.cast(values, "float32") if kind.dtype(values) == "bfloat16" else values
+    return _finite(kind.to_numpy(plain), name)
+
+
+def _finite(values: np.ndarray, name: str) -> np.ndarray:
+    # For a few values, Python's sum is several times as fast as NumPy's test.
+    is_few = values.size < 64 and values.itemsize <= 8
+    if not ((is_few and math.isfinite(sum(values.ravel().tolist()))) or np.isfinite(values).all()):
+        raise ValueError(f"{name} must be finite, but it holds a NaN or an infinity")
+    return values
+
+
+def _stacked(value: ArrayLike, name: str) -> ArrayLike:
+    """A sequence that holds arrays on a GPU becomes one array there. NumPy could not read it."""
+    if not isinstance(value, list | tuple):
+        return value
+    items = [item if type(item) is float else _stacked(item, name) for item in value]
+    others = (item for item in items if type(item) is not float)
+    first = next((item for item in others if kind_of(item).device(item) != "cpu"), None)
+    if first is None or any(getattr(item, "requires_grad", False) for item in items):
+        return value
+    kind, device = kind_of(first), kind_of(first).device(first)
+    parts = [_as_reals(item, name, read=True) for item in items]
+    if len({tuple(part.shape) for part in parts}) > 1:
+        raise TypeError(f"{name} cannot be read as an array: its items differ in shape")
+    with kind.using(device), borrowing(parts, kind, device):
+        return kind.xp.stack([kind.cast(kind.adopt(part, device), "float64") for part in parts])
+
+
+def _as_array(value: ArrayLike, name: str) -> Array:
+    if type(value) is np.ndarray or kind_of(value) is not NUMPY:
+        return value
+    if _anywhere(value, is_masked):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; fill it in first")
+    if _anywhere(value, _has_unit):
+        warnings.warn(f"{name} carries a unit, which rotadj drops", stacklevel=2)
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} cannot be read as an array: {error}") from None
+
+
+def _anywhere(value: object, test: Callable[[object], bool]) -> bool:
+    """Whether a test holds for a value, for an item of a sequence, or for a wrapper's `data`."""
+    if isinstance(value, list | tuple):
+        return any(_anywhere(item, test) for item in value if not isinstance(item, float | int))
+    is_wrapper = not isinstance(value, np.ndarray | np.generic) and _has_own(value, "data")
+    return test(value) or (is_wrapper and test(getattr(value, "data", None)))
+
+
+def _has_own(value: object, name: str) -> bool:
+    """xarray also offers its coordinates and notes as attributes, and they do not count."""
+    return getattr_static(value, name, None) is not None
+
+
+def _has_unit(value: object) -> bool:
+    return any(_has_own(value, n) and getattr(value, n) is not None for n in ("unit", "units"))
+
+
+def is_masked(value: object) -> bool:
+    """In pandas, `mask` is a method."""
+    mask = getattr(value, "mask", None) if _has_own(value, "mask") else None
+    return mask is not None and not callable(mask)
+
+
+def as_fill(fill: object, method: str, dtype: DType) -> complex:
+    """The number in the Python type that suits the result's dtype."""
+    if getattr(fill, "shape", None) == () and not getattr(fill, "requires_grad", False):
+        fill = fill.item()  # type: ignore[attr-defined]
+    if not isinstance(fill, int | float | complex):
+        raise TypeError(f"fill must be a plain number, not {fill!r}")
+    if fill == 0:
+        return 0
+    if method == "fft":
+        raise ValueError("fill must be 0 with method 'fft'")
+    if not _holds(dtype, fill):
+        raise ValueError(f"fill {fill!r} does not fit the result's dtype, {dtype}")
+    if dtype in INTEGERS:
+        return int(fill.real)
+    return complex(fill) if dtype.startswith("complex") else float(fill.real)
+
+
+def _holds(dtype: DType, number: complex) -> bool:
+    if number.imag != 0 and not dtype.startswith("complex"):
+        return False
+    if dtype == "bool":
+        return number == 1
+    if dtype in INTEGERS:
+        limits = np.iinfo(dtype)
+        return limits.min <= number.real <= limits.max and number.real % 1 == 0
+    largest = _LARGEST.get(dtype) or float(np.finfo(dtype).max)
+    return not any(largest < abs(part) < math.inf for part in (number.real, number.imag))

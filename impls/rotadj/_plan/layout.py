@@ -1,0 +1,141 @@
+"""The shapes of a call: which axes are the image, its two frames, and how the batch broadcasts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj._model.types import Array, Pair, Shape, Sides
+from rotadj._plan.arguments import Pose, Request, on_the_host
+
+LONGEST_SIDE = 2**28
+"""Columns are counted in 32-bit lanes, with room for positions well outside the image."""
+
+LONGEST_FFT_SIDE = 2**14
+"""`fft` works on a square of the longer side, which takes about 10 GB at this length."""
+
+
+class Layout(NamedTuple):
+    axes: tuple[int, int]
+    """The row axis and the column axis, counted from the end."""
+    input_sides: Sides
+    output_sides: Sides
+    poses: Shape
+    """The batches of the angle, the centre, the shift and the direction, broadcast together."""
+    batch: Shape
+    """The poses' batch and the images', broadcast together."""
+    result: Shape
+
+    def offset(self, center: object) -> Pair:
+        """Where the input's first pixel lies in the output's frame, before it turns."""
+        (height, width), (rows, columns) = self.input_sides, self.output_sides
+        if isinstance(center, str) and center == "fft":
+            return rows // 2 - height // 2, columns // 2 - width // 2
+        return (rows - height) / 2, (columns - width) / 2
+
+
+def layout_of(request: Request, shape: Shape, pose: Pose, direction: Array | None) -> Layout:
+    """Check that the shapes fit. `shape` is that of the array that was passed in."""
+    name = "y" if request.operation.is_adjoint else "x"
+    input_shape = shape if request.input_shape is None else request.input_shape
+    owner = name if request.input_shape is None else "input_shape"
+    axes = _image_axes(request.axes, input_shape, owner)
+    input_sides = output_sides = _sides(input_shape, axes, owner, request.method)
+    if request.output_shape is not None:
+        output_sides = _requested_sides(request.output_shape, request.method)
+    elif request.input_shape is not None and len(shape) >= -min(axes):
+        output_sides = _sides(shape, axes, name, request.method)
+
+    batch, poses = batch_of(input_shape, axes), tuple[int, ...]()
+    for argument, own in _pose_batches(pose, direction).items():
+        batch, poses = broadcast(batch, own, argument), broadcast(poses, own, argument)
+    rotated = with_sides(batch, axes, output_sides)
+    if request.input_shape is not None and rotated != shape:
+        raise ValueError(
+            f"{name} has shape {shape}, but input_shape {input_shape} rotates to {rotated}"
+        )
+    return Layout(axes, input_sides, output_sides, poses, batch, request.input_shape or rotated)
+
+
+def expanded(request: Request, shape: Shape, pose: Pose) -> Request:
+    """Put in the place of "expand" the sides that hold the whole image at each of the angles."""
+    if request.output_shape != "expand":
+        return request
+    if not isinstance(pose.center, str):
+        raise ValueError("output_shape='expand' needs the center 'middle' or 'fft', not numbers")
+    axes = _image_axes(request.axes, shape, "x")
+    height, width = (shape[axis] for axis in axes)
+    angle = pose.angle if isinstance(pose.angle, float) else on_the_host(pose.angle, "angle")
+    angles = np.ravel(angle).astype(float) if np.size(angle) else np.zeros(1)
+    cos, sin = abs(np.cos(angles)), abs(np.sin(angles))
+    extents = cos * int(height) + sin * int(width), sin * int(height) + cos * int(width)
+    return request._replace(output_shape=tuple(int(extent.max() + 0.5) for extent in extents))
+
+
+def _image_axes(axes: Shape, shape: Shape, owner: str) -> tuple[int, int]:
+    rank = len(shape)
+    if rank < 2:
+        raise ValueError(f"{owner} must have at least 2 dimensions, not shape {shape}")
+    if min(shape) < 0:
+        raise ValueError(f"{owner} must not have a negative size: {shape}")
+    if len(axes) != 2 or not all(-rank <= a < rank for a in axes) or not (axes[0] - axes[1]) % rank:
+        raise ValueError(f"axes must be two different axes of a {rank}-D array, not {axes}")
+    return axes[0] % rank - rank, axes[1] % rank - rank
+
+
+def _sides(shape: Shape, axes: tuple[int, int], owner: str, method: str) -> Sides:
+    sides = shape[axes[0]], shape[axes[1]]
+    if max(sides) > (limit := LONGEST_FFT_SIDE if method == "fft" else LONGEST_SIDE):
+        raise ValueError(f"{owner} has sides {sides}; the limit with method {method!r} is {limit}")
+    return sides
+
+
+def _requested_sides(sides: Shape | str, method: str) -> Sides:
+    if isinstance(sides, str) or len(sides) != 2 or min(sides) < 0:
+        raise ValueError(
+            f"output_shape must be None, 'expand' or the sides (height, width), not {sides!r}"
+        )
+    return _sides(sides, (0, 1), "output_shape", method)
+
+
+def _pose_batches(pose: Pose, direction: Array | None) -> dict[str, Shape]:
+    vectors = {"center": pose.center, "shift": pose.shift, "direction": direction}
+    batches = {name: tuple(getattr(value, "shape", ()))[:-1] for name, value in vectors.items()}
+    return {"angle": tuple(getattr(pose.angle, "shape", ()))} | batches
+
+
+def batch_of(shape: Shape, axes: tuple[int, int]) -> Shape:
+    return tuple(size for axis, size in enumerate(shape, -len(shape)) if axis not in axes)
+
+
+def with_sides(batch: Shape, axes: tuple[int, int], sides: Sides) -> Shape:
+    """The inverse of `batch_of`."""
+    shape = list(batch)
+    for axis, side in sorted(zip(axes, sides, strict=True), reverse=True):
+        shape.insert(len(shape) + axis + 1, side)
+    return tuple(shape)
+
+
+def full_batch(shape: Shape, pose: Pose, direction: Array | None) -> Shape:
+    """The batch of a call on an array whose image axes are last."""
+    batch = tuple(shape[:-2])
+    for argument, own in _pose_batches(pose, direction).items():
+        batch = broadcast(batch, own, argument)
+    return batch
+
+
+def broadcast(batch: Shape, other: Shape, name: str) -> Shape:
+    if not other:
+        return batch
+    rank = max(len(batch), len(other))
+    pairs = list(zip(padded(batch, rank), padded(other, rank), strict=True))
+    if all(a == b or a == 1 or b == 1 for a, b in pairs):
+        return tuple(b if a == 1 else a for a, b in pairs)
+    message = f"{name} has batch shape {other}, which does not broadcast against the batch {batch}"
+    if batch[: len(other)] == other:
+        index = ", ".join([":"] * len(other) + ["None"] * (len(batch) - len(other)))
+        message += f"; for one per entry of the leading axes, pass {name}[{index}]"
+    raise ValueError(message)
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + tuple(shape)

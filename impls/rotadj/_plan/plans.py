@@ -1,0 +1,167 @@
+"""Making a plan for a call, keeping it, and running it."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import isfinite
+
+import numpy as np
+
+from rotadj._arrays.handover import borrowing, following
+from rotadj._arrays.kinds import kind_of
+from rotadj._arrays.specs import Spec
+from rotadj._backends import registry
+from rotadj._model.job import Job, Step
+from rotadj._model.types import Array, ArrayLike, Pair
+from rotadj._plan.arguments import (
+    LAST_AXES,
+    NO_SHIFT,
+    Options,
+    Placement,
+    Pose,
+    Request,
+    as_fill,
+    as_image,
+    checked_pose,
+    checked_request,
+)
+from rotadj._plan.call import Call, check_out, checked_call
+from rotadj._plan.layout import expanded
+from rotadj._plan.poses import Tabulator
+from rotadj._plan.stages import batching, converting, filling, framing, kernel, viewing
+from rotadj._plan.stages.stage import Stage
+
+STAGES: tuple[type[Stage], ...] = (
+    viewing.Blank,
+    framing.WholeShiftsOnly,
+    viewing.AsNumpy,
+    viewing.ImagesLast,
+    converting.Bytewise,
+    converting.WideSum,
+    batching.Batching,
+    converting.Copying,
+    converting.Adopting,
+    framing.Framing,
+    filling.Filling,
+)
+"""In the order in which a job passes them. A plan holds only those that its call needs."""
+
+MOST_PLANS = 512
+
+_plans: dict[Hashable, "Plan"] = {}
+
+
+def compute(
+    options: Options,
+    x: ArrayLike,
+    angle: ArrayLike,
+    center: str | ArrayLike,
+    shift: ArrayLike | None,
+    fill: object = 0,
+    out: Array | None = None,
+    direction: Array | None = None,
+) -> Array:
+    """Check a call, and do it now. Every front end ends here. `direction` is `(..., 5)`."""
+    if type(x) is not np.ndarray:
+        x = as_image(x, "y" if options[0].is_adjoint else "x")
+    pose: Placement
+    if type(angle) is float and isfinite(angle) and type(center) is str and shift is NO_SHIFT:
+        pose = angle, center, None
+    else:
+        pose = checked_pose(angle, center, shift)
+    if type(fill) is not int or fill:
+        call = plan_for(options, x, pose, None, direction).call
+        fill = as_fill(fill, call.method, call.dtype)
+    plan = plan_for(options, x, pose, out, direction)
+    if out is None:
+        out = target = plan.allocate()
+    else:
+        kind, target = plan.caller, out if type(out) is np.ndarray else as_image(out, "out")
+        if kind.overlap(x, target):
+            copy = kind.copy(x, kind.dtype(x))
+            return compute(options, copy, angle, center, shift, fill, out, direction)
+    if plan.is_on_the_host:
+        plan.step(Job(x, target, plan.table(pose, direction), fill, plan.adds))
+    else:
+        with plan.queued(pose, direction):
+            plan.step(Job(x, target, plan.table(pose, direction), fill, plan.adds))
+    return out
+
+
+def plan_for(
+    options: Options, x: Array, pose: Placement, out: Array | None, direction: Array | None = None
+) -> "Plan":
+    """The key holds no value of an image or a pose, so calls that differ in those share a plan."""
+    _, _, axes, backend, output_shape, input_shape, accumulate = options
+    if not (axes is LAST_AXES and output_shape is input_shape is None and accumulate is False):
+        options = checked(options, x, Pose(*pose))
+    angle, center, shift = pose
+    key = (
+        options,
+        backend is None or id(registry.get(backend)),
+        (x.shape, x.strides, x.dtype, x.flags.num) if type(x) is np.ndarray else kind_of(x).key(x),
+        out is None or kind_of(out).key(out),
+        type(angle) is float or _key_of(angle),
+        center if type(center) is str else _key_of(center),
+        shift is None or _key_of(shift),
+        direction is None or _key_of(direction),
+    )
+    try:
+        return _plans[key]
+    except (KeyError, TypeError):  # An option that cannot be hashed is named by the checks.
+        pass
+    call = checked_call(Request(*options), x, Pose(*pose), direction)
+    if len(_plans) >= MOST_PLANS:
+        _plans.clear()
+    return _plans.setdefault(key, Plan(call, x, Pose(*pose), out, direction))
+
+
+def checked(options: Options, x: Array, pose: Pose) -> Request:
+    return expanded(checked_request(options), x.shape, pose)
+
+
+def _key_of(value: str | Pair | Array) -> Hashable:
+    """The part of an angle, a centre, a shift or a direction that a plan depends on."""
+    if type(value) is np.ndarray:
+        return value.shape
+    if isinstance(value, tuple | str):
+        return (2,) if isinstance(value, tuple) else value
+    return kind_of(value).device(value), value.shape
+
+
+class Plan:
+    """All that can be decided without a value. It serves every call that has the same key."""
+
+    def __init__(
+        self, call: Call, x: Array, pose: Pose, out: Array | None, direction: Array | None
+    ) -> None:
+        check_out(out, x, call)
+        source = Spec.of(x)
+        target = source.dense(call.layout.result, call.dtype) if out is None else Spec.of(out)
+        self.call, self.caller, self._device = call, source.kind, call.device
+        self.adds, self.is_on_the_host = call.adds, call.origin == call.device == "cpu"
+        self.allocate = source.kind.allocator(target.shape, call.dtype, call.origin)
+        self.table = Tabulator(call, pose, direction).table
+        self.step = _step_for(call, source, target)
+
+    @contextmanager
+    def queued(self, pose: Placement, direction: Array | None) -> Iterator[None]:
+        """Work goes to the caller's stream, if the caller has one on the backend's device."""
+        worker, origin, device = self.call.kind, self.call.origin, self._device
+        leader = self.caller if origin == device else worker
+        with (
+            self.caller.using(origin),
+            borrowing((*pose, direction), leader, device),
+            following(worker, leader, device),
+        ):
+            yield
+
+
+def _step_for(
+    call: Call, source: Spec, target: Spec, stages: Sequence[type[Stage]] = STAGES
+) -> Step:
+    for position, kind in enumerate(stages, start=1):
+        if kind.is_needed(call, source, target):
+            stage = kind(call, source, target, partial(_step_for, stages=stages[position:]))
+            return stage.transposed if call.operation.is_adjoint else stage.forward
+    return kernel.step_for(call)

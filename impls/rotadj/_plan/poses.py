@@ -1,0 +1,82 @@
+"""From a call's angle, centre, shift and direction to one table, with a row for each pose."""
+
+import math
+
+import numpy as np
+
+from rotadj._arrays.kinds import NUMPY, kind_of
+from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT
+from rotadj._model.types import Array
+from rotadj._plan.arguments import NAMED_CENTERS, Placement, Pose, on_the_host
+from rotadj._plan.call import Call
+
+
+class Tabulator:
+    """It makes tables of the backend's kind, on the backend's device."""
+
+    def __init__(self, call: Call, pose: Pose, direction: Array | None) -> None:
+        layout, self._kind, self._device = call.layout, call.kind, call.device
+        # What does not depend on a value is written once. By default only the angle changes.
+        self._row = np.zeros((1, POSE_SIZE * (2 if call.operation.is_derivative else 1)))
+        self._row[0, SHIFT] = layout.offset(pose.center)
+        self._row[0, RATES][:1] = direction is None
+        if isinstance(pose.center, str):
+            self._row[0, CENTER] = [NAMED_CENTERS[pose.center](n) for n in layout.input_sides]
+        self._count = math.prod(layout.poses)
+        self._shape = (*layout.poses, self._row.size) if len(layout.poses) > 1 else None
+        is_on_the_host = all(kind_of(each) is NUMPY for each in (*pose, direction))
+        if not is_on_the_host:
+            self.table = self._read_back if self._device == "cpu" else self._on_the_device
+        elif self._kind is not NUMPY:
+            self.table = self._uploaded
+        else:
+            only_turns = isinstance(pose.center, str) and pose.shift is direction is None
+            self.table = (
+                self._of_one_angle if only_turns and not layout.poses else self._on_the_host
+            )
+
+    def _of_one_angle(self, pose: Placement, direction: Array | None) -> np.ndarray:
+        """This is the commonest call, and `_on_the_host` would add a sixth to a small one."""
+        table = self._row.copy()
+        table[0, ANGLE] = pose[0]
+        return table
+
+    def _on_the_host(self, pose: Placement, direction: Array | None) -> np.ndarray:
+        angle, center, shift = pose
+        table = self._row.repeat(self._count, 0)
+        cells = table.reshape(self._shape) if self._shape else table
+        cells[..., ANGLE] = angle
+        if not isinstance(center, str):
+            cells[..., CENTER] = center
+        if shift is not None:
+            cells[..., SHIFT] += shift
+        if direction is not None:
+            cells[..., RATES] = direction
+        return table
+
+    def _uploaded(self, pose: Placement, direction: Array | None) -> Array:
+        return self._kind.adopt(self._on_the_host(pose, direction), self._device)
+
+    def _read_back(self, pose: Placement, direction: Array | None) -> Array:
+        """A GPU's values come to the host anyway, so they can be checked."""
+        parts = (
+            value if kind_of(value) is NUMPY else on_the_host(value, name)
+            for name, value in zip(Pose._fields, pose, strict=True)
+        )
+        rates = None if direction is None else kind_of(direction).to_numpy(direction)
+        return self._uploaded(Pose(*parts), rates)
+
+    def _on_the_device(self, pose: Placement, direction: Array | None) -> Array:
+        """Numbers are written by kernels, since an upload could not be captured in a graph."""
+        kind, row = self._kind, self._row[0].tolist()
+        table = kind.full((self._count, len(row)), 0, "float64", self._device)
+        cells = table.reshape(self._shape) if self._shape else table
+        for columns, value in zip((ANGLE, CENTER, SHIFT, RATES), (*pose, direction), strict=True):
+            if isinstance(value, float | tuple):
+                row[columns] = np.add(row[columns], value).tolist()
+            elif not (value is None or isinstance(value, str)):
+                cells[..., columns] = kind.adopt(value, self._device)
+        for column, number in enumerate(row):
+            if number:
+                table[:, column] += number
+        return table

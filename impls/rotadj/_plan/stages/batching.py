@@ -1,0 +1,105 @@
+"""From a batch of any shape to the `(B, H, W)` stacks that a backend takes, by views alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj._arrays.specs import Spec
+from rotadj._model.job import Job
+from rotadj._model.types import Array, Shape
+from rotadj._plan.call import Call
+from rotadj._plan.layout import padded
+from rotadj._plan.stages.stage import Planner, Stage
+
+
+class _Run(NamedTuple):
+    """Neighbouring batch axes that both arrays can walk with a single stride."""
+
+    size: int
+    source_stride: int
+    target_stride: int
+    is_shared: bool
+    """Whether the pose stays the same along it."""
+
+
+class Batching(Stage):
+    """The longest run of batch axes becomes the backend's batch, and the others are looped over.
+
+    A source with a stride of 0 is broadcast. The transpose of that is a target with a stride of 0,
+    which gets a sum. So one walk serves both ways.
+    """
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        self._layout, self._xp, self._poses_xp = call.layout, source.kind.xp, call.kind.xp
+        runs = _runs(call, source, target)
+        self._longest = max(range(len(runs)), key=lambda axis: (runs[axis].size, axis))
+        count, source_stride, target_stride, self._is_shared = runs[self._longest]
+        self._sizes = tuple(run.size for run in runs)
+        self._source = self._sizes + source.shape[-2:]
+        self._target = (*(run.size if run.target_stride else 1 for run in runs), *target.shape[-2:])
+        self._broadcasts = math.prod(source.shape[:-2]) < math.prod(self._sizes)
+        self._spreads_poses = 1 < math.prod(call.layout.poses) < math.prod(self._sizes)
+
+        loops_a_sum = any(not run.target_stride for n, run in enumerate(runs) if n != self._longest)
+        self.inner = plan(
+            call._replace(adds=call.adds or loops_a_sum),
+            _stack(source, count, source_stride),
+            _stack(target, self._target[self._longest], target_stride),
+        )
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        batch = call.layout.batch
+        return not (len(batch) == 1 and source.shape[:-2] == target.shape[:-2] == batch)
+
+    def forward(self, job: Job) -> None:
+        source, target, poses, fill, add = job
+        if self._broadcasts:
+            source = self._xp.broadcast_to(source, self._layout.batch + source.shape[-2:])
+        if self._spreads_poses:
+            poses = self._spread(poses)
+        stacks = Job(source.reshape(self._source), target.reshape(self._target), poses, fill, add)
+        if len(self._sizes) == 1:
+            self.inner(stacks)
+        else:
+            self._loop(stacks)
+
+    def _spread(self, poses: Array) -> Array:
+        """A row for each image."""
+        cells, width = poses.reshape(*self._layout.poses, -1), poses.shape[-1]
+        return self._poses_xp.broadcast_to(cells, (*self._layout.batch, width)).reshape(-1, width)
+
+    def _loop(self, job: Job) -> None:
+        source, target = (self._xp.moveaxis(array, self._longest, -3) for array in job[:2])
+        poses = job.poses
+        if not job.is_shared:
+            poses = self._poses_xp.moveaxis(poses.reshape(*self._sizes, -1), self._longest, -2)
+        for index in np.ndindex(*source.shape[:-3]):
+            place = tuple(at % size for at, size in zip(index, target.shape, strict=False))
+            own = poses if job.is_shared else poses[index][: 1 if self._is_shared else None]
+            self.inner(Job(source[index], target[place], own, job.fill, job.add or place != index))
+
+
+def _runs(call: Call, source: Spec, target: Spec) -> list[_Run]:
+    batch, runs = call.layout.batch, list[_Run]()
+    walks = _strides(source, batch), _strides(target, batch), padded(call.layout.poses, len(batch))
+    for size, read, write, poses in zip(batch, *walks, strict=True):
+        if size == 1:
+            continue
+        run = _Run(size, read, write, poses == 1)
+        if runs and runs[-1][1:3] == (size * read, size * write):
+            last = runs.pop()
+            run = run._replace(size=last.size * size, is_shared=last.is_shared and run.is_shared)
+        runs.append(run)
+    return runs or [_Run(1, 0, 0, True)]
+
+
+def _strides(spec: Spec, batch: Shape) -> Shape:
+    """Along each axis of the batch. It is 0 where the array has one image for all."""
+    sizes, strides = (padded(each[:-2], len(batch)) for each in (spec.shape, spec.strides))
+    return tuple(stride * (size > 1) for size, stride in zip(sizes, strides, strict=True))
+
+
+def _stack(spec: Spec, count: int, stride: int) -> Spec:
+    return spec.viewed((count, *spec.shape[-2:]), (stride, *spec.strides[-2:]))

@@ -1,0 +1,48 @@
+"""`fill`, for a backend that can continue an image only by zeros."""
+
+from rotadj._arrays.kinds import kind_of
+from rotadj._arrays.specs import Spec
+from rotadj._model.job import CENTER, Job
+from rotadj._model.methods import METHODS
+from rotadj._model.operation import Operation
+from rotadj._model.types import Array
+from rotadj._plan.call import Call
+from rotadj._plan.stages.stage import Planner, Stage
+
+
+class Filling(Stage):
+    """It surrounds the image with `fill`, so widely that a sample which reads the image stays in.
+
+    The samples that read none of the image are then set to `fill`. That adds a constant to a
+    linear map, so neither the transpose nor the derivatives need this stage.
+    """
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        super().__init__(call, source, target, plan)
+        self._margin = 2 * METHODS[call.method].radius
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        can_fill = call.operation is Operation.FORWARD and call.method in METHODS
+        return can_fill and "fill" not in call.backend.accepts
+
+    def forward(self, job: Job) -> None:
+        if job.fill == 0:
+            self.inner(job)
+            return
+        sees = self._surrounded(job, 1, 0) != 0
+        filled = self._surrounded(job, job.source, job.fill)
+        job.target[...] = kind_of(filled).xp.where(sees, filled, job.fill)
+
+    def _surrounded(self, job: Job, image: Array | int, surround: complex) -> Array:
+        kind, margin = kind_of(job.source), self._margin
+        dtype, device = kind.dtype(job.source), kind.device(job.source)
+        source, target = (
+            kind.full((count, height + 2 * margin, width + 2 * margin), surround, dtype, device)
+            for count, height, width in (job.source.shape, job.target.shape)
+        )
+        inside, poses = slice(margin, -margin), kind.copy(job.poses, "float64")
+        source[:, inside, inside] = image
+        poses[:, CENTER] += margin
+        self.inner(Job(source, target, poses))
+        return target[:, inside, inside]

@@ -1,0 +1,65 @@
+"""Stages that only look at the caller's arrays in another way, or need not look at all."""
+
+from rotadj._arrays.kinds import NUMPY, TORCH
+from rotadj._arrays.specs import Spec
+from rotadj._model.job import Job
+from rotadj._model.types import DTYPES
+from rotadj._plan.arguments import LAST_AXES
+from rotadj._plan.call import Call
+from rotadj._plan.layout import batch_of
+from rotadj._plan.stages.stage import Planner, Stage
+
+
+class Blank(Stage):
+    """There is no pixel to read or to write, or the matrix is zero. No kernel is needed."""
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        pass
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        is_zero = call.method == "nearest" and call.operation.is_derivative
+        return is_zero or 0 in source.shape + target.shape
+
+    def forward(self, job: Job) -> None:
+        if not job.add:
+            job.target[...] = job.fill
+
+
+class AsNumpy(Stage):
+    """CPU tensors for a NumPy backend become arrays first, since NumPy's views cost less."""
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        self.inner = plan(call, source._replace(kind=NUMPY), target._replace(kind=NUMPY))
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        is_on_the_host = source.kind is TORCH and call.kind is NUMPY and call.origin == "cpu"
+        return is_on_the_host and source.dtype in DTYPES and source.is_plain and target.is_plain
+
+    def forward(self, job: Job) -> None:
+        source, target, poses, fill, add = job
+        self.inner(Job(TORCH.to_numpy(source), TORCH.to_numpy(target), poses, fill, add))
+
+
+class ImagesLast(Stage):
+    """The row axis and the column axis move to the end."""
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        self._axes, self._xp = call.layout.axes, source.kind.xp
+        self.inner = plan(call, self._moved(source), self._moved(target))
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        return call.layout.axes != LAST_AXES
+
+    def forward(self, job: Job) -> None:
+        source, target = (self._xp.moveaxis(array, self._axes, LAST_AXES) for array in job[:2])
+        self.inner(job._replace(source=source, target=target))
+
+    def _moved(self, spec: Spec) -> Spec:
+        shape, strides = (
+            (*batch_of(sizes, self._axes), *(sizes[axis] for axis in self._axes))
+            for sizes in (spec.shape, spec.strides)
+        )
+        return spec.viewed(shape, strides)

@@ -1,0 +1,113 @@
+"""What the author of a backend, or of a tool that tests backends, needs beyond `rotadj` itself.
+
+Everything in `__all__` is public, and keeps working in later releases.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Protocol
+
+from rotadj._arrays import kinds
+from rotadj._backends import registry
+from rotadj._backends.caching import compile_cached
+from rotadj._model.backend import Backend, implements
+from rotadj._model.methods import METHOD_NAMES, SNAP
+from rotadj._model.operation import Operation
+from rotadj._model.types import DTYPES, Device, DType, SameKind, Sides
+from rotadj._threads import limited_to
+from rotadj._workarounds import import_numba_cuda
+
+__all__ = [
+    "DTYPES",
+    "KINDS",
+    "METHOD_NAMES",
+    "SNAP",
+    "ArrayKind",
+    "Operation",
+    "backend_names",
+    "compile_cached",
+    "get_backend",
+    "implements",
+    "import_numba_cuda",
+    "is_built_in",
+    "kind_of",
+    "rotate_in_plain_torch",
+    "standing_in",
+    "thread_limit",
+]
+
+
+class ArrayKind(Protocol):
+    """NumPy, torch or CuPy. Dtypes are names, and devices are such as "cpu" and "cuda:0"."""
+
+    name: str
+
+    @property
+    def xp(self) -> ModuleType:
+        """The library itself, which is imported when this is first read."""
+
+    def why_unavailable(self, devices: Sequence[str] = ()) -> str | None:
+        """Why the library cannot run here, or on any of these types of device."""
+
+    def home(self, device: Device, devices: Sequence[str] = ()) -> Device:
+        """Where a backend of this kind, limited to `devices`, works on data from `device`."""
+
+    def dtype(self, array: SameKind) -> DType: ...
+
+    def device(self, array: SameKind) -> Device: ...
+
+    def full(self, shape: Sequence[int], value: object, dtype: DType, device: Device) -> SameKind:
+        """A new array that holds a number, or an array that broadcasts to it."""
+
+    def adopt(self, array: SameKind, device: Device) -> SameKind:
+        """An array of any kind as one of this kind on `device`: a view if it is there already."""
+
+    def to_numpy(self, array: SameKind) -> SameKind: ...
+
+    def wait(self, device: Device) -> None:
+        """Return once the work on the device's current stream is done."""
+
+
+KINDS: Mapping[str, ArrayKind] = kinds.KINDS
+"""The kinds of array, by the names that `Backend.arrays` takes."""
+
+
+def kind_of(array: object) -> ArrayKind:
+    """Whatever is neither torch's nor CuPy's is left to NumPy."""
+    return kinds.kind_of(array)
+
+
+def backend_names(*, entry_points: bool = True) -> list[str]:
+    """The names, with no backend imported. Entry points that nobody has loaded can be left out."""
+    return registry.names() if entry_points else registry.registered()
+
+
+def get_backend(name: str, *, ready: bool = True) -> Backend:
+    """The instance that calls use. Without `ready`, a new one that need not be able to run here."""
+    return registry.get(name) if ready else registry.build(name)
+
+
+def is_built_in(name: str) -> bool:
+    return name in registry.BUILT_IN
+
+
+def standing_in(backend: Backend) -> AbstractContextManager[str]:
+    """A context that gives a name by which the public functions reach an unregistered instance."""
+    return registry.standing_in(backend)
+
+
+def thread_limit(count: int) -> AbstractContextManager[None]:
+    """A context in which `set_num_threads(count)` holds."""
+    return limited_to(count)
+
+
+def rotate_in_plain_torch(x: SameKind, poses: SameKind, method: str, sides: Sides) -> SameKind:
+    """Rotate `(B, H, W)` in ordinary torch operations, as a witness for written derivatives.
+
+    A row of the float64 `poses` holds the angle, the centre, and the shift as a backend gets it.
+    The result has the given sides. Its gradients are right off the kinks and the quarter turns.
+    """
+    from rotadj._backends.torch_ops import plain_rotate
+
+    return plain_rotate(x, poses, method, sides)

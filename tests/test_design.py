@@ -1,0 +1,113 @@
+"""The layers, the plan's cache, and the derivative rules without torch."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rotadj
+from rotadj import extend, rotate
+from rotadj._frontends import derivatives
+from rotadj._plan import plans
+from rotadj._plan.arguments import Pose, Request
+from rotadj.extend import Operation
+
+ROOT = Path(__file__).parents[1]
+LAYERS = {
+    # A part may import only those before it.
+    "impls/rotadj": "_model _threads _workarounds _arrays _backends _plan _frontends _api _operator"
+    " extend __init__",
+    "harness/rotadj_harness": "_virtual_gpu _core _timing _results _kernels _rotation _commands"
+    " _cli __main__ __init__",
+}
+MODULES = {
+    ".".join(path.relative_to((ROOT / folder).parent).with_suffix("").parts): path
+    for folder in LAYERS
+    for path in (ROOT / folder).rglob("*.py")
+}
+
+
+def imports_of(path):
+    """Each dotted name that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def modules_used_by(name):
+    for imported in imports_of(MODULES[name]):
+        owner = imported.rpartition(".")[0]
+        yield from [each for each in (imported, owner, f"{owner}.__init__") if each in MODULES][:1]
+
+
+def test_imports_run_one_way():
+    order = [f"{Path(folder).name}.{part}" for folder in LAYERS for part in LAYERS[folder].split()]
+    graph = {name: set(modules_used_by(name)) for name in MODULES}
+    for name, used in graph.items():
+        own, *others = (order.index(".".join(each.split(".")[:2])) for each in (name, *used))
+        assert max(others, default=0) <= own, (name, used)
+    assert len(list(TopologicalSorter(graph).static_order())) > 150  # It raises on a circle.
+
+
+def test_the_harness_imports_only_what_is_public():
+    public = {"rotadj", *(f"rotadj.{name}" for name in rotadj.__all__)}
+    public |= {f"rotadj.extend.{name}" for name in extend.__all__}
+    files = [*ROOT.glob("harness/**/*.py"), *ROOT.glob("scripts/*.py"), *ROOT.glob("examples/*.py")]
+    used = {name for path in files for name in imports_of(path) if name.split(".")[0] == "rotadj"}
+    assert "rotadj.extend.Operation" in used
+    assert used <= public
+
+
+def test_values_share_a_plan_and_shapes_do_not(monkeypatch):
+    monkeypatch.setattr(plans, "_plans", {})
+    for n in range(1, 5):
+        rotate(np.full((2, 4, 4), 1.0 * n), np.full(2, n), center=(n, 0.5), shift=(n, 1), fill=n)
+    assert len(plans._plans) == 1
+    for n in range(plans.MOST_PLANS + 1):
+        rotate(np.ones((1, n)), 0.3)
+    assert len(plans._plans) < plans.MOST_PLANS
+
+
+class NumpyFramework:
+    def apply(self, operator, inputs):
+        frame = {"output_shape": operator.shape[-2:]}
+        frame = {"input_shape": operator.shape} if operator.operation.is_adjoint else frame
+        request, (image, pose, direction) = Request(*operator[:2], **frame), inputs
+        return plans.compute(request, image, *pose, operator.fill, None, direction)
+
+    def widened(self, images):
+        return images
+
+    def inner(self, upstream, other):
+        return (upstream * other).sum((-2, -1))
+
+    def columns(self, values):
+        return np.stack(np.broadcast_arrays(*values), -1)
+
+    def sum_to(self, values, shape):
+        return values.reshape(-1, *shape).sum(0)
+
+
+@pytest.mark.parametrize("name", ["angle", "center", "shift"])
+def test_the_derivative_rules_need_no_torch(noise, name):
+    x, y, pose = noise(2, 5, 6), noise(2, 4, 7), Pose(np.array(0.4), noise(2) + 2, noise(2))
+    operator = derivatives.Operator(Operation.FORWARD, "bicubic", None, 1.5, y.shape)
+    rule, step = (
+        (NumpyFramework(), operator, derivatives.Inputs(x, pose)),
+        noise(*getattr(pose, name).shape),
+    )
+
+    def moved(by):
+        changed = pose._replace(**{name: getattr(pose, name) + by * step})._asdict()
+        return rotate(x, **changed, method="bicubic", fill=1.5, output_shape=(4, 7))
+
+    change = (moved(1e-6) - moved(-1e-6)) / 2e-6
+    tangents = [None, *(step if each == name else None for each in Pose._fields), None]
+    np.testing.assert_allclose(derivatives.push_forward(*rule, tangents), change, atol=1e-6)
+    assert np.vdot(derivatives.pull_back_to(name, *rule, y), step) == pytest.approx(
+        np.vdot(change, y)
+    )
