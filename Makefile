@@ -8,14 +8,18 @@ OUT ?= results/runs/$(STAMP)
 # Options of the command behind a target, as in: make bench ARGS='numba-cpu --input photo.png'
 ARGS ?=
 
-.PHONY: bench test lint record gpu gpu-rehearsal
+.PHONY: bench test test-all lint record gpu gpu-rehearsal
 
 bench: $(READY)
 	$(BIN)/python -m pytest -q tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
 
 test: $(READY)
-	$(PYTEST)
-	$(PYTEST) tests/emulated
+	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" tests/emulated
+
+# What is slow and wide. With `test`, it is the whole suite.
+test-all: $(READY)
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

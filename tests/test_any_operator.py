@@ -52,6 +52,7 @@ def test_the_adjoint_of_rfft_is_not_irfft(dtype, n):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.slow
 def test_a_single_lost_entry_is_found_and_named(dtype):
     matrix = sparse.diags_array(
         [0.3, 1.0, -0.6], offsets=[-1, 0, 2], shape=(200_000, 200_000), dtype=dtype

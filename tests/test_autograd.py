@@ -35,6 +35,7 @@ def plainly(x, angle, center):
 @pytest.mark.parametrize("name", ["numba-cpu", "torch"])
 @pytest.mark.parametrize("method", ["bilinear", "bicubic", "fft"])
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+@pytest.mark.slow
 def test_full_gradcheck(leaves, function, method, name):
     def turn(x, angle, center):
         return function(x, angle, center=center, method=method, backend=name)
@@ -116,6 +117,7 @@ def test_a_second_derivative_by_the_angle_raises(noise, second):
         second(lambda angle: rotate(x, angle, method="bicubic").sum(), torch.tensor(0.4).double())
 
 
+@pytest.mark.slow
 def test_compile_gives_the_same_gradients(leaves):
     compiled = torch.compile(loss, fullgraph=True)
     torch.testing.assert_close(grad(compiled(*leaves), leaves), grad(loss(*leaves), leaves))

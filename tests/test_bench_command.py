@@ -64,6 +64,7 @@ def test_no_time_for_a_wrong_answer(cli, kernel_file):
     assert ",'=honest," in Path("run/bench.csv").read_text()
 
 
+@pytest.mark.slow
 def test_every_peer_does_the_same_job_in_every_layout(cli):
     layouts = [f"--layout={layout}" for layout in ("shared", "per-image", "fan")]
     ops = [f"--op={op}" for op in ("forward", "adjoint", "gradient")]

@@ -31,6 +31,7 @@ def statuses(folder, name):
     return {row.status for row in read_table(Path(folder), CheckRow) if row.backend == name}
 
 
+@pytest.mark.slow
 def test_every_planted_fault_is_caught_and_no_right_kernel_is(cli):
     status, printed = cli("selftest")
     assert status == 0, printed
@@ -155,6 +156,7 @@ def test_doctor(cli):
     assert printed.count("compiles to native atomics") == 2
 
 
+@pytest.mark.slow
 def test_an_outside_fft_may_shear_in_another_order():
     class Transposed(Backend):
         """Columns, rows, columns."""

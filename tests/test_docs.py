@@ -91,6 +91,7 @@ def test_nnlib_s_published_values():
         ("dask_stack", lambda before, after: after < before / 10),
     ],
 )
+@pytest.mark.slow
 def test_an_example(python, tmp_path, name, holds):
     printed = python(ROOT / "examples" / f"{name}.py")
     assert holds(*map(float, re.findall(r"\d+\.\d+", printed))), printed

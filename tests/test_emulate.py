@@ -101,6 +101,7 @@ def test_the_manual_s_example(emulate):
     assert (status, printed) == (1, f"{' '.join(shown.split())}\nrotadj: 1 hazard seen\n")
 
 
+@pytest.mark.slow
 def test_the_other_device_gets_no_context(emulate):
     script = """
         import cupy, torch
@@ -137,6 +138,7 @@ def test_numba_s_kernels_are_kept_on_disk(emulate, tmp_path):
     assert [name for name in ("prepare", "gather_float32") if name not in printed] == []
 
 
+@pytest.mark.slow
 def test_beside_the_cpu_build_of_torch(emulate, tmp_path):
     script = """
         import cupy, pytest, rotadj
@@ -168,6 +170,7 @@ def test_a_step_that_dies_is_a_failure(tmp_path):
     assert runner.statuses == [1, 2, 0, 1]
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_steps_and_their_rows_are_kept(tmp_path):
     only_a_check = f"""
         import runpy, sys

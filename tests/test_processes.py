@@ -14,6 +14,7 @@ import rotadj
 from rotadj._threads import limited_to
 
 
+@pytest.mark.slow
 def test_no_call_leaves_its_bounds(python):
     printed = python(Path(__file__).with_name("fuzz_public_calls.py"), NUMBA_BOUNDSCHECK="1")
     assert "nothing tripped" in printed
@@ -150,6 +151,7 @@ def test_importing_is_light(python):
     assert printed.strip() == "set()"
 
 
+@pytest.mark.slow
 def test_the_cache_holds_one_kernel_and_is_never_stale(python, tmp_path):
     copy = tmp_path / "installed" / "rotadj"
     shutil.copytree(
@@ -171,6 +173,7 @@ def test_the_cache_holds_one_kernel_and_is_never_stale(python, tmp_path):
     assert python(code, **place).strip() == "0.0 0"
 
 
+@pytest.mark.slow
 def test_kernels_cached_by_different_processes_stay_apart(python, tmp_path):
     code = """
         import sys, rotadj
@@ -182,6 +185,7 @@ def test_kernels_cached_by_different_processes_stay_apart(python, tmp_path):
     assert python(code, "bicubic", "bilinear", **place) == apart
 
 
+@pytest.mark.slow
 def test_with_no_folder_to_cache_in(python, tmp_path):
     copy = tmp_path / "installed" / "rotadj"
     shutil.copytree(

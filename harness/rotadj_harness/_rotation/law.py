@@ -44,6 +44,8 @@ class Law:
             return f"the backend has no {self.needs}"
         if self.promise and self.name not in backend.promises:
             return "the backend does not promise it"
+        if self.name == backend.name == "reference":
+            return "the reference cannot be judged by itself"
         if self.built_in_only and not is_built_in(backend.name):
             return "it binds only the built-in backends"
         if self.needs_opt_ins and not set(backend.accepts) - {"shift"}:

@@ -80,8 +80,8 @@ def compute(
         if kind.overlap(x, target):
             copy = kind.copy(x, kind.dtype(x))
             return compute(options, copy, angle, center, shift, fill, out, direction)
-    if plan.is_on_the_host:
-        plan.step(Job(x, target, plan.table(pose, direction), fill, plan.adds))
+    if plan.is_on_the_host:  # The job's own constructor would add a twentieth to a small call.
+        plan.step(tuple.__new__(Job, (x, target, plan.table(pose, direction), fill, plan.adds)))
     else:
         with plan.queued(pose, direction):
             plan.step(Job(x, target, plan.table(pose, direction), fill, plan.adds))
