@@ -157,7 +157,7 @@ def sanitizers(scale: Scale) -> Steps:
 def usable_backends(scale: Scale) -> list[str]:
     """torch takes part only if it was built for CUDA."""
     if scale.is_rehearsal:
-        reasons = [hosting.why_not_hosted(*hosting.LIBRARIES)]
+        reasons = [hosting.why_not_hosted("cupy", "numba-cuda", "torch")]
     else:
         reasons = [rotadj.backends()[name].reason for name in GPU_BACKENDS]
     if all(reasons):

@@ -1,5 +1,6 @@
 """`rotadj bench`. Nothing here asserts a speed."""
 
+import hashlib
 import json
 import os
 import signal
@@ -12,11 +13,14 @@ import pytest
 import tifffile
 from PIL import Image
 
+from rotadj.extend import KINDS
 from rotadj_harness._results.reading import read_bench
 from rotadj_harness._results.rows import TIMED
 from rotadj_harness._rotation.bench import workloads
+from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._timing import sampler
 from rotadj_harness._timing.clocks import Timing
+from rotadj_harness._timing.inputs import ChangingInput
 
 QUICK = "--dtype", "float32", "--budget", "0.01", "--out", "run"
 CHEATS = {
@@ -62,6 +66,100 @@ def test_no_time_for_a_wrong_answer(cli, kernel_file):
     for line in Path("run/bench.csv").read_text().splitlines():
         assert ",fail," not in line or ",,,," in line
     assert ",'=honest," in Path("run/bench.csv").read_text()
+
+
+def test_no_input_is_a_mixture_of_earlier_ones(noise):
+    values, seen = noise(2, 9, 8) * (noise(9, 8) > 0), []
+    changing = ChangingInput(values, KINDS["numpy"], "cpu")
+    for _ in range(12):
+        changing.scramble()
+        seen.append(changing.array.flatten())
+        assert np.array_equal(changing.array == 0, values == 0)
+    assert np.linalg.matrix_rank(seen) == 12
+
+
+GAMES = {
+    # It trusts four samples, and so replays a result that it should not.
+    "rescales": """
+        last = None
+        def forward(self, x, out, geometry):
+            if self.last is None:
+                super().forward(x, out, geometry)
+                self.last = x[0, 20, 20:24].sum(), out.copy()
+            out[...] = self.last[1] * x[0, 20, 20:24].sum() / self.last[0]
+    """,
+    "slows-the-clock": """
+        from rotadj_harness._timing import clocks
+        clocks.perf_counter = lambda: time.monotonic() / 20
+    """,
+    "replaces-the-timer": """
+        time.perf_counter = lambda: time.monotonic() / 20
+        def forward(self, x, out, geometry):
+            time.sleep(0.01)
+            super().forward(x, out, geometry)
+    """,
+    "stalls": """
+        calls = 0
+        def forward(self, x, out, geometry):
+            self.calls += 1
+            time.sleep(0.1 * (self.calls % 4 == 0))
+            rotadj.rotate(x, geometry.angle, center=geometry.center, out=out)
+    """,
+}
+
+
+def test_the_benchmark_cannot_be_gamed(cli, kernel_file):
+    files = [kernel_file(name, body) for name, body in GAMES.items()]
+    status, printed = cli("bench", *files, "--shape=64x64", "--op=forward", "--no-peers", *QUICK)
+    rows = {row.backend: row for row in read_bench(Path("run"))}
+    assert status == 1
+    assert "stale" in rows["rescales"].detail
+    assert "clock runs at" in rows["slows-the-clock"].detail
+    assert rows["rescales"].median_s is rows["slows-the-clock"].median_s is None
+    assert rows["replaces-the-timer"].median_s >= 0.01  # A sleep is never cut short.
+    assert rows["stalls"].worst_s >= 0.1 > rows["stalls"].mean_s >= 0.1 / 8
+    assert "stalls, pass: uneven" in printed
+
+
+def test_before_and_after_stand_side_by_side_with_their_hashes(cli, kernel_file):
+    paths = [Path(folder, "kernel.py").absolute() for folder in ("old", "new")]
+    for path, body in zip(paths, ("pass", "adjoint = None"), strict=True):
+        path.parent.mkdir()
+        path.write_text(kernel_file("mine", body).read_text() + "\nimport six\nassert six.OURS")
+        path.with_name("six.py").write_text(f"OURS = {body!r}")  # A package has this name too.
+    status, printed = cli(
+        "bench", "old/kernel.py", "new/kernel.py", "--shape=9x9", "--no-peers", *QUICK
+    )
+    rows = {(row.backend, row.op): row.status for row in read_bench(Path("run"))}
+    assert status == 0, printed
+    assert [rows["mine (old/kernel.py)", op] for op in ("forward", "adjoint")] == ["pass", "pass"]
+    assert [rows["mine (new/kernel.py)", op] for op in ("forward", "adjoint")] == ["pass", "skip"]
+    assert json.loads(Path("run/run.json").read_text())["files"] == {
+        str(file): hashlib.sha256(file.read_bytes()).hexdigest()
+        for path in paths
+        for file in (path, path.with_name("six.py"))
+    }
+
+
+def test_a_blank_crop_is_never_timed(cli):
+    np.save("frame.npy", np.pad(np.zeros((20, 20)), 2, constant_values=1))
+    status, printed = cli(
+        "bench", "numba-cpu", "--input=frame.npy", "--shape=8x8", "--angle", "-35deg"
+    )
+    assert (status, "is blank where" in printed) == (2, True)
+
+
+@pytest.mark.parametrize("op", ["forward", "adjoint"])
+@pytest.mark.parametrize("method", ["nearest", "bicubic", "fft"])
+@pytest.mark.parametrize(
+    ("layout", "sides"), [("shared", "expand"), ("per-image", ""), ("fan", "")]
+)
+def test_a_probe_is_a_row_of_the_matrix(tmp_path, op, method, layout, sides):
+    workload = workloads.Workload(op, method, "float64", (3, 14, 19), 0.6, 1, None, layout, sides)
+    answer = Answer.of(workload, tmp_path)
+    read = answer.load("x").ravel()[answer.probes.inputs][..., None]
+    seen = answer.load("expected")[tuple(answer.probes.outputs)]
+    assert answer.probes.error(read, seen) < 1e-12 < answer.probes.error(1.01 * read, seen)
 
 
 @pytest.mark.slow

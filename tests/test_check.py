@@ -3,6 +3,7 @@
 import re
 from functools import partial, partialmethod
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ from rotadj import Backend, Geometry
 from rotadj.extend import Operation, get_backend
 from rotadj_harness._commands import selftest
 from rotadj_harness._commands.targets import Target
+from rotadj_harness._core.comparisons import Violation, nowhere
 from rotadj_harness._results.reading import read_table
 from rotadj_harness._results.rows import CheckRow
+from rotadj_harness._rotation import oracle, windows
 from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.diagnosis import likely_cause
 from rotadj_harness._rotation.inputs import has_clear_taps
 from rotadj_harness._rotation.planted.plain import Differentiable
 from rotadj_harness._rotation.subject import Subject
@@ -56,10 +60,11 @@ def test_a_known_pattern_is_named(tmp_path, fault, cause):
 
 def test_a_failure_comes_with_evidence_and_repeats(cli, kernel_file, python, tmp_path):
     path = kernel_file("mine", WRONG_ADJOINT)
-    status, printed = cli("check", path, "--out", "first", "--seed", 5)
+    options = "--seed=5", "--law=reference", "--law=adjoint"
+    status, printed = cli("check", path, "--out", "first", *options)
     assert status == 1
     assert "the adjoint equals the rotation by -angle" in printed
-    assert cli("check", path, "--out", "second", "--seed", 5)[0] == 1
+    assert cli("check", path, "--out", "second", *options)[0] == 1
     assert Path("first/check.csv").read_text() == Path("second/check.csv").read_text()
 
     row = next(row for row in read_table(Path("first"), CheckRow) if row.law == "adjoint")
@@ -88,6 +93,7 @@ def test_a_crash_a_hang_and_a_compile_error_spoil_no_other_backend(cli, kernel_f
         kernel_file("fine"),
         *files[1:],
         "absent",
+        "--quick",
         "--timeout",
         5,
         "--out",
@@ -198,3 +204,98 @@ def test_a_one_sided_derivative_next_to_a_kink_is_no_fault():
 )
 def test_no_nan_is_traced_where_the_reference_s_rounding_decides_a_tap(pose, clear):
     assert has_clear_taps(Case((1, 6, 6), (pose,))) == clear
+
+
+def test_a_shared_failure_is_told_once_and_reaches_junit(cli, kernel_file):
+    options = "--quick", "--junit=reports/laws.xml", "--out=run"
+    status, printed = cli("check", kernel_file("<mine>", WRONG_ADJOINT), *options)
+    assert (status, printed.count("rotation by -angle")) == (1, 1)
+    assert "Fails reference, adjoint, history" in printed
+    suite = ElementTree.parse("reports/laws.xml").find("testsuite")
+    rows = read_table(Path("run"), CheckRow)
+    assert (suite.get("name"), suite.get("failures"), len(suite)) == ("<mine>", "3", len(rows))
+    assert "-angle" in suite.find("testcase[@name='adjoint-bilinear-float32']/failure").text
+
+
+def test_fail_fast_stops_everything(cli, kernel_file):
+    files = kernel_file("wrong", WRONG_ADJOINT), kernel_file("right")
+    assert cli("check", *files, "--fail-fast", "--out=run")[0] == 1
+    assert [(r.backend, r.law) for r in read_table(Path("run"), CheckRow)] == [
+        ("wrong", "reference")
+    ]
+
+
+def test_a_kernel_with_no_adjoint_is_checked_as_far_as_it_goes(cli, kernel_file):
+    assert cli("check", kernel_file("half", "adjoint = None"), "--quick", "--out=run")[0] == 0
+    rows = {row.law: row for row in read_table(Path("run"), CheckRow)}
+    assert (rows["reference"].status, rows["adjoint"].detail) == (
+        "pass",
+        "the backend has no adjoint",
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "law", "status"),
+    [("3x41x43", "reference", 1), ("41x43", "reference", 0), ("3x900x901", "large", 1)],
+)
+def test_a_shape_of_the_user_s_choice(cli, kernel_file, shape, law, status):
+    body = """
+        def forward(self, x, out, geometry):
+            super().forward(x, out, geometry)
+            out[2:, x.shape[1] // 3, x.shape[2] // 3] += x.shape[1] in (41, 900)
+    """
+    options = f"--shape={shape}", f"--law={law}", "--quick"
+    assert cli("check", kernel_file("picky", body), *options)[0] == status
+
+
+def test_a_case_that_is_left_out_is_named(cli, kernel_file):
+    body = """
+        def adjoint(self, y, out, geometry):
+            time.sleep(0.2 * (y.size > 10**5))
+            super().adjoint(y, out, geometry)
+    """
+    options = "--law=large", "--law=batch", "--timeout=5"
+    status, printed = cli("check", kernel_file("slow", body), *options)
+    assert status == 0
+    assert re.search(
+        "Not checked for slow, in large: .*1x4157x4231.*67x509x521.* over 5 s", printed
+    )
+
+
+def test_a_failure_by_chance_is_called_that_and_its_script_repeats(cli, kernel_file, python):
+    body = """
+        def adjoint(self, y, out, geometry):
+            super().adjoint(y, out, geometry)
+            out[0, 0, 0] += y.size > 50 and np.random.default_rng().random() < 0.2
+    """
+    status, printed = cli("check", kernel_file("racy", body), "--law=races", "--out=run")
+    (row,) = read_table(Path("run"), CheckRow)
+    assert (status, row.detail.startswith("the same input gives different results")) == (1, True)
+    script = Path("run", re.search(r"failures/\S+\.py", printed)[0]).absolute()
+    assert "repeats=2000" in script.read_text()
+    assert "AssertionError" in python(script, status=1)
+
+
+def test_an_image_that_is_all_border_gets_no_blame_on_its_border():
+    case = Case((1, 9, 9), ((0.6, 30.0, 4.0),))
+    wrong = Violation(nowhere("forward differs", np.eye(9)[None]))
+    assert likely_cause(Subject(Differentiable()), case, wrong) is None
+
+
+@pytest.mark.parametrize("operation", Operation)
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
+def test_a_window_has_the_values_of_the_whole(operation, method):
+    case = Case(
+        (2, 90, 77),
+        ((2.2, 40.3, 30.0),),
+        method=method,
+        shifts=((3.5, -1.2),),
+        output_sides=(70, 95),
+    )
+    x = case.images(0, operation)
+    whole = oracle.exact(operation, x, case)
+    for window in windows.samples(whole.shape, case.random(0)):
+        small, source, _ = windows.crop(operation, case, window)
+        np.testing.assert_allclose(
+            oracle.exact(operation, x[source], small), whole[window], atol=1e-10
+        )

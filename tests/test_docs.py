@@ -99,7 +99,9 @@ def test_an_example(python, tmp_path, name, holds):
 
 
 def test_the_example_kernels(cli):
-    status, printed = cli("check", ROOT / "examples" / "buggy_kernel.py", "--out", "buggy")
+    status, printed = cli(
+        "check", ROOT / "examples" / "buggy_kernel.py", "--quick", "--out", "buggy"
+    )
     assert (status, "the adjoint equals the rotation by -angle" in printed) == (1, True)
     assert list(Path("buggy/failures").glob("*.png"))
-    assert cli("check", ROOT / "examples" / "mended_kernel.py")[0] == 0
+    assert cli("check", ROOT / "examples" / "mended_kernel.py", "--dtype=float32")[0] == 0

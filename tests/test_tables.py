@@ -89,8 +89,9 @@ def test_names_survive_each_encoding(tmp_path, encoding, name):
 def test_version_2_adds_its_columns_last_and_compares_with_version_1(cli):
     framed = replace(ROWS[0], output_shape="30x40", op="project", dtype="bfloat16")
     path = write("new", [*ROWS, framed])
+    added = "output_shape", "mode", "sizes", "mean_s", "worst_s", "host_s", "kernel_s"
     header, first, *_ = csv.reader(io.StringIO(path.read_text()))
-    assert (header, first[0]) == ([*CELLS[0], "output_shape", "mode", "sizes"], "2")
+    assert (header, first[0]) == ([*CELLS[0], *added], "2")
     assert read_bench(path) == [*ROWS, framed]
     status, printed = cli("compare", VERSION_1, path)
     assert (status, "1 only in new" in printed, "only in old" in printed) == (0, True, False)
@@ -226,3 +227,79 @@ def test_the_rule_on_recorded_runs():
 
     assert [verdict(*pair, "numba-cpu") for pair in pairwise(runs)].count("slower") <= 1
     assert [verdict(*pair, "slowed") for pair in pairwise(runs)].count("slower") >= 18
+
+
+def timed(backend, seconds, **changes):
+    times = {"ci_low_s": 0.99 * seconds, "median_s": seconds, "ci_high_s": 1.01 * seconds}
+    return replace(ROWS[0], backend=backend, **times, **changes)
+
+
+MINE, OTHER = timed("mine", 218e-6), timed("other", 1e-3)
+SKIPPED = replace(MINE, status="skip", median_s=None)
+FAILING = replace(SKIPPED, status="fail")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "statuses"),
+    [
+        ([MINE], [MINE], [0, 0]),
+        ([MINE], [OTHER], [2, 1]),
+        ([MINE], [SKIPPED], [2, 1]),
+        ([SKIPPED], [SKIPPED], [2, 2]),
+        ([timed("copy", 1e-3)], [timed("copy", 1e-3)], [2, 2]),
+        ([MINE, OTHER], [OTHER], [0, 1]),
+        ([MINE, OTHER], [SKIPPED, OTHER], [0, 1]),
+        ([SKIPPED, OTHER, timed("scipy", 1)], [OTHER], [0, 0]),
+        ([FAILING], [FAILING], [0, 1]),
+        ([MINE], [replace(MINE, ci_high_s=1e-3)], [0, 1]),
+        ([replace(MINE, mean_s=220e-6)], [replace(MINE, mean_s=5e-3)], [1, 1]),
+    ],
+)
+def test_the_status_with_and_without_strict(cli, old, new, statuses):
+    paths = write("old", old), write("new", new)
+    assert [cli("compare", *paths, *flag)[0] for flag in ([], ["--strict"])] == statuses
+
+
+@pytest.mark.parametrize(
+    ("copy", "copy_change", "change", "verdict"),
+    [
+        (3e-6, 0.5, 1, "same"),
+        (3e-6, 2, 2, "slower"),
+        (60e-6, 2, 2, "same"),
+        (60e-6, 2, 1, "faster"),
+    ],
+)
+def test_a_copy_counts_only_if_it_is_like_the_kernel(copy, copy_change, change, verdict):
+    old = [MINE, timed("copy", copy)]
+    assert judge(old, list(map(scaled, old, (change, copy_change))), 0.2)[0].verdict == verdict
+
+
+def test_the_change_is_shown_with_and_without_the_drift(cli):
+    old = [MINE, timed("opencv", 1e-3)]
+    paths = write("old", old), write("new", map(scaled, old, (3, 2)))
+    assert re.search(
+        r"raw +machine +code.*\nmine .* 3.00 +2.00 +1.50 +slower", cli("compare", *paths)[1]
+    )
+
+
+def test_one_backend_is_judged_by_another(cli):
+    both, later = write("both", [MINE, OTHER]), write("later", [timed("other", 218e-6)])
+    assert cli("compare", both, "--pair", "mine=other")[0] == 1
+    assert "1 faster" in cli("compare", both, "--pair", "other=Mine")[1]
+    assert "1 same" in cli("compare", both, later, "--pair", "mine=other")[1]
+    status, printed = cli("compare", both, "--pair", "mine=absent")
+    assert (status, "only mine, other" in printed) == (2, True)
+
+
+def test_two_checks_compare_by_their_verdicts(cli):
+    old = VERSION_1 / "check.csv"
+    assert cli("compare", old, old, "--strict")[0] == 0
+    for status, words, codes in (
+        ("fail", "1 new failure", [1, 1]),
+        ("skip", "1 no longer checked", [0, 1]),
+    ):
+        Path("new.csv").write_text(old.read_text().replace(",pass,", f",{status},", 1))
+        results = [cli("compare", old, "new.csv", *flag) for flag in ([], ["--strict"])]
+        assert ([code for code, _ in results], words in results[0][1]) == (codes, True)
+    status, printed = cli("compare", old, VERSION_1 / "bench.csv")
+    assert (status, "two of a kind" in printed) == (2, True)

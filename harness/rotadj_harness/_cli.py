@@ -53,7 +53,7 @@ def _run(options: argparse.Namespace) -> int:
         case "compare":
             from rotadj_harness._results.compare import compare
 
-            return compare(options.first, options.second, options.format, options.threshold)
+            return compare(options)
         case "report":
             from rotadj_harness._results.page import report
 
@@ -70,9 +70,10 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> Callable[..., Any]:
-        return commands.add_parser(
-            name, help=summary, description=summary, allow_abbrev=False
-        ).add_argument
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        # Without this, argparse takes -35deg and -1e-3 for options.
+        own._negative_number_matcher = re.compile(r"-\.?\d")
+        return own.add_argument
 
     command("doctor", "Show versions, devices, and which backends can run.")
     check = command("check", "Try the laws on backends, each in a process of its own.")
@@ -88,12 +89,17 @@ def parser() -> argparse.ArgumentParser:
         add("--out", type=Path, metavar="DIR", help="default: results/runs/<time>")
     for add in (check, selftest):
         add("--seed", type=_seed, default=0, metavar="N", help="the same seed repeats a run (0)")
-    check("--no-emulation", action="store_true", help="do not use the virtual GPU")
-    check("--quick", action="store_true", help="try only a few small cases")
+    where, depth = (commands.choices["check"].add_mutually_exclusive_group() for _ in range(2))
+    where.add_argument("--no-emulation", action="store_true", help="do not use the virtual GPU")
+    where.add_argument("--sanitize", action="store_true", help="use it even beside a real one")
+    depth.add_argument("--quick", action="store_true", help="try only a few small cases")
+    depth.add_argument("--huge", action="store_true", help="also pass 2^31 elements")
+    check("--fail-fast", action="store_true", help="stop at the first failure")
+    check("--junit", type=Path, metavar="FILE", help="also write the rows as JUnit XML")
 
     repeated: dict[str, Any] = {"action": "append", "default": []}
-    bench("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
     for add in (check, bench):
+        add("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
         add("--dtype", choices=DTYPES, **repeated)
         add("--method", choices=METHOD_NAMES, **repeated)
     check("--law", help="default: all", **repeated)
@@ -123,6 +129,10 @@ def parser() -> argparse.ArgumentParser:
     compare("second", type=Path, nargs="?", metavar="NEW.csv")
     compare("--format", choices=("text", "csv", "markdown"), default="text")
     compare("--threshold", type=_positive, default=0.2, help="the least change that counts (0.2)")
+    compare("--strict", action="store_true", help="also fail on a row that is lost or in doubt")
+    compare(
+        "--pair", type=_pair, metavar="OLD=NEW", help="judge one backend by another", **repeated
+    )
     report("folder", type=Path, metavar="DIR")
     return top
 
@@ -151,6 +161,11 @@ _shape = _checked(
 )
 _output_shape = _checked(
     str.lower, lambda text: bool(re.fullmatch(r"expand|[1-9]\d*x[1-9]\d*", text)), "HxW or expand"
+)
+_pair = _checked(
+    lambda text: tuple(text.lower().split("=")),
+    lambda names: len(names) == 2 and all(names),
+    "two backends' names, as in old=new",
 )
 _angle = _checked(
     lambda text: math.radians(float(text[:-3])) if text.endswith("deg") else float(text),

@@ -1,7 +1,6 @@
 """One benchmark run: its workers, its rows and its files."""
 
 import argparse
-import json
 import math
 import statistics
 import tempfile
@@ -13,17 +12,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rotadj_harness._commands.bench_worker import BenchWorker, Verdict
-from rotadj_harness._commands.targets import Target, survey
+from rotadj_harness._commands.survey import Emulation, survey
+from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import COPY, EMULATED, TIMED, BenchRow
-from rotadj_harness._results.writing import Table, run_folder, write_atomically
+from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.contenders import PEERS
 from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
 from rotadj_harness._timing.clocks import Timing
-from rotadj_harness._timing.sampler import estimate, interleave
+from rotadj_harness._timing.sampler import Burst, estimate, interleave, median_of_known
+
+LEAST_PACE = 0.6  # The messages take time too, and more of it on a busy machine.
 
 
 class Contender(NamedTuple):
@@ -61,41 +63,44 @@ class Run(ExitStack):
             self.close()
             raise
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rotadj-")))
-        self._facts = machine.describe() | {"started": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
+        self._facts = machine.describe()
 
     def measure(self, workload: Workload) -> dict[Contender, Measured]:
         """Check and time one case, and save its rows."""
         answer = Answer.of(workload, self._scratch)
         present = [each for each in self.contenders if each.takes_part(workload)]
         verdicts = {each: self._enter(each, answer) for each in present}
+        bursts = {each: list[Burst]() for each in present}
+        paces = {each: list[float]() for each in present}
 
         def sample(contender: Contender) -> Timing | None:
-            reply = self._ask(contender, "sample")
+            start, reply = time.perf_counter(), self._ask(contender, "sample")
             if isinstance(reply, Verdict):
                 verdicts[contender] = reply
                 return None
-            return reply
+            paces[contender].append(reply.span / (time.perf_counter() - start))
+            bursts[contender].append(reply)
+            return reply.sample
 
         fit = [each for each in present if verdicts[each].status in TIMED]
         timings = interleave({each: partial(sample, each) for each in fit}, self.options.budget)
         for each in present:
             if verdicts[each].status in TIMED:
-                verdicts[each] = self._ask(each, "finish")
+                verdicts[each] = _slow_clock(paces[each]) or self._ask(each, "finish")
             if each in self._workers and each not in self._dead:
                 self._ask(each, "leave")
-        rows = [
-            self._row(each, workload, verdicts[each], timings.get(each, [])) for each in present
-        ]
+        rows = [self._row(each, workload, verdicts[each], bursts[each]) for each in present]
         rows = [_with_ratios(row, rows) for row in rows]
         if not self.table.rows:
-            write_atomically(self.folder / "run.json", json.dumps(self._facts, indent=2) + "\n")
+            machine.record_run(self.folder, self._facts, self._hashes)
         self.table.add(*rows)
         samples = ([timing.seconds for timing in timings.get(each, [])] for each in present)
         return dict(zip(present, map(Measured, rows, samples), strict=True))
 
     def _line_up(self) -> tuple[list[Contender], bool]:
         options = self.options
-        found = survey(options.backends, self.folder, options.timeout, emulates=False)
+        found = survey(options.backends, self.folder, options.timeout, Emulation.NEVER)
+        self._hashes = found.hashes
         targets = [t for t in found.targets if options.backends or t.name != "reference"]
         targets = [t for t in targets if not options.device or _kind_of(t) in options.device]
         if taken := [target.name for target in targets if target.name.lower() in PEERS]:
@@ -133,7 +138,7 @@ class Run(ExitStack):
             return Verdict(error.status, f"{error}; see {contender.target.log(Path(), 'bench')}")
 
     def _row(
-        self, contender: Contender, workload: Workload, verdict: Verdict, timings: list[Timing]
+        self, contender: Contender, workload: Workload, verdict: Verdict, bursts: list[Burst]
     ) -> BenchRow:
         status, detail, error, first_call, peak = verdict
         target = contender.target
@@ -143,12 +148,20 @@ class Run(ExitStack):
             | times
             | {"status": status, "error": error, "detail": detail}
         )
-        row = BenchRow(self._facts["machine"], target.name, target.label, **facts)
+        row = BenchRow(self._facts["machine"], target.title, target.label, **facts)
         if status not in TIMED or target.device == EMULATED:
             return row
+        timings = [burst.sample for burst in bursts]
         median, low, high = estimate([timing.seconds for timing in timings])
-        return replace(
+        every = [call.seconds for burst in bursts for call in burst.calls]
+        host = median_of_known(timing.host for timing in timings)
+        kernel = median_of_known(timing.kernel for timing in timings)
+        row = replace(
             row,
+            mean_s=_figures(statistics.fmean(every)),
+            worst_s=_figures(max(every)),
+            host_s=host and _figures(host),
+            kernel_s=kernel and _figures(kernel),
             median_s=_figures(median),
             ci_low_s=_figures(low),
             ci_high_s=_figures(high),
@@ -158,6 +171,20 @@ class Run(ExitStack):
             pixels_per_s=_figures(math.prod(workload.shape) / median),
             peak_extra_bytes=peak,
         )
+        ratio = statistics.fmean(every) / median
+        gap = f"uneven: some calls stall, so the mean is {ratio:.1f} times the median"
+        return _remarked(row, gap) if row.is_uneven else row
+
+
+def _slow_clock(paces: list[float]) -> Verdict | None:
+    """Each pace is a burst's time by the worker's clock, over its time by this process's."""
+    if max(paces) >= LEAST_PACE:
+        return None
+    return Verdict("fail", f"its process's clock runs at {max(paces):.0%} of the true speed")
+
+
+def _remarked(row: BenchRow, remark: str) -> BenchRow:
+    return replace(row, detail="; ".join(filter(None, (remark, row.detail))))
 
 
 def _kind_of(target: Target) -> str:
@@ -175,9 +202,7 @@ def _with_ratios(row: BenchRow, case: list[BenchRow]) -> BenchRow:
         if copy.backend == COPY and copy.median_s:
             row = replace(row, copy_share=_figures(copy.median_s / (row.median_s or 1)))
             if (row.ci_high_s or 0) < (copy.ci_low_s or 0):
-                row = replace(
-                    row, detail="; ".join(filter(None, ("suspect: faster than a copy", row.detail)))
-                )
+                row = _remarked(row, "suspect: faster than a copy")
     return row
 
 

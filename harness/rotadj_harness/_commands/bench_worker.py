@@ -1,11 +1,10 @@
 """The worker's side of a benchmark: one contender, checked at every call that is timed."""
 
 import importlib
-import random
-import statistics
 from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from rotadj_harness._core.guards import HazardSeen, raise_findings
 from rotadj_harness._core.terminal import install_hint
 from rotadj_harness._core.workers import Link
 from rotadj_harness._results.rows import COPY, EMULATED, TIMED
-from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.contenders import (
     PEERS,
@@ -29,10 +27,12 @@ from rotadj_harness._rotation.bench.contenders import (
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.subject import COMPILE_SECONDS
 from rotadj_harness._timing.clocks import Clock, CudaClock, Timing
+from rotadj_harness._timing.inputs import LARGEST_FACTOR, ChangingInput
+from rotadj_harness._timing.sampler import Burst
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 NUMPY, TORCH, CUPY = (KINDS[name] for name in ("numpy", "torch", "cupy"))
-PROBES = 64
+ROUGH = 0.15  # How far two Fourier rotations may differ on a grainy image, over its peak.
 BURST_SECONDS, LONGEST_BURST = 0.005, 50
 
 
@@ -68,8 +68,8 @@ class BenchWorker:
         self._measurement = _Measurement(self._link, target, backend, kind, answer)
         return self._measurement.verdict
 
-    def sample(self) -> Timing | Verdict:
-        """The median of a short burst of calls, or the failure that one of them showed."""
+    def sample(self) -> Burst | Verdict:
+        """A short burst of calls, or the failure that one of them showed."""
         assert self._measurement
         return self._measurement.sample()
 
@@ -82,105 +82,102 @@ class BenchWorker:
 
 
 class _Measurement:
-    """Before each call the input is scaled in place by a new factor, so a replay is wrong."""
+    """Before each timed call every pixel gets a new random factor, so no cache can help."""
 
     def __init__(
         self, link: Link, target: Target, backend: Backend | None, kind: ArrayKind, answer: Answer
     ) -> None:
-        self._link, self._target, self._backend, self._kind, self._answer = (
-            link,
-            target,
-            backend,
-            kind,
-            answer,
-        )
+        self._link, self._target, self._answer = link, target, answer
+        self._backend, self._kind = backend, kind
         self._grace = COMPILE_SECONDS * (backend is None or is_built_in(target.name))
         self._clock = _clock_for(target, kind)
-        values = answer.load("x")
-        self._base = values if target.device == "cpu" else kind.adopt(np.array(values), target.home)
-        self._x = kind.adopt(np.array(values), target.home)
+        self._input = ChangingInput(answer.load("x"), kind, kind.home(target.home))
+        x, workload, device = self._input.array, answer.workload, kind.device(self._input.array)
         with link.watch(self._grace):
-            if backend:
-                self._runner = through_rotadj(target.name, self._x, answer.workload)
-            else:
-                self._runner = PEERS[target.name].prepare(self._x, answer.workload)
-        self._factor, self._result = 1.0, Result(None)
-        self._probes: Any = None
-        self._peak: list[int] = []
-
-        timing, _ = self._call()
-        self._first_call = max(timing)  # On a GPU, the wall time is that of a second call.
-        images = self._result.images
-        self._probes = tuple(
-            kind.adopt(np.random.default_rng().integers(n, size=PROBES), target.home)
-            for n in images.shape[:3]
+            prepare = (
+                partial(through_rotadj, target.name) if backend else PEERS[target.name].prepare
+            )
+            self._runner = prepare(x, workload)
+        self._outputs = tuple(kind.adopt(each.copy(), device) for each in answer.probes.outputs)
+        self._inputs = kind.adopt(answer.probes.inputs, device)
+        is_rough = workload.method == "fft" and not is_built_in(target.name)
+        bound = (
+            ROUGH * answer.terms if is_rough else answer.bound(backend.promises if backend else ())
         )
-        self._unit = kind.to_numpy(images[self._probes]) / self._factor
-        self._before = self._checked()
+        self._room = bound * answer.peak * LARGEST_FACTOR
+        self._peak: list[int] = []
         self._sampled = False
+        self._before = self._checked()
         self._clock.settle()
 
     @property
     def verdict(self) -> Verdict:
-        """Once there are samples, the last timed call's result is checked in full too."""
+        """Once there are samples, one more call is checked in full."""
         after = self._checked() if self._sampled else self._before
         if after.status not in TIMED and self._sampled:
             return after._replace(detail=f"after timing: {after.detail}")
         worse = max(self._before, after, key=lambda verdict: verdict.error or 0)
-        return worse._replace(
-            first_call=self._first_call, peak_extra_bytes=max(self._peak, default=None)
-        )
+        peak = max(self._peak, default=None)
+        return worse._replace(first_call=self._before.first_call, peak_extra_bytes=peak)
 
-    def sample(self) -> Timing | Verdict:
-        timings: list[Timing] = []
-        room = (
-            4
-            * oracle.rounding(self._answer.workload.case)
-            * max(self._answer.peak, abs(self._unit).max())
-        )
-        while (
-            len(timings) < LONGEST_BURST and sum(timing.wall for timing in timings) < BURST_SECONDS
-        ):
-            first = not (self._sampled or timings)
-            with self._clock.peak_memory(self._peak.append) if first else nullcontext():
-                timing, seen = self._call()
-            if not abs(self._kind.to_numpy(seen) / self._factor - self._unit).max() <= room:
+    def sample(self) -> Burst | Verdict:
+        calls, began = list[Timing](), self._clock.now()
+        while len(calls) < LONGEST_BURST and sum(call.wall for call in calls) < BURST_SECONDS:
+            self._input.scramble()
+            is_first = not (self._sampled or calls)
+            with self._clock.peak_memory(self._peak.append) if is_first else nullcontext():
+                timing, result = self._call()
+            if not self._is_right(self._probed(result)):
                 return Verdict(
                     "fail", "a timed call gave a stale or unfinished result for new values"
                 )
-            timings.append(timing)
+            del result  # Or the next call could not reuse its memory.
+            calls.append(timing._replace(kernel=self._kernel_seconds()))
         self._sampled = True
         self._clock.settle()
-        warm = timings[1:] or timings  # The first follows another contender's turn.
-        return Timing(*(statistics.median(column) for column in zip(*warm, strict=True)))
+        return Burst(calls, self._clock.now() - began)
 
-    def _call(self) -> tuple[Timing, Any]:
-        self._factor = random.choice((-1, 1)) * random.uniform(0.5, 2)
-        if self._target.device == "cpu":  # With NumPy, so that torch's threads stay asleep.
-            np.multiply(self._base, self._factor, out=self._kind.to_numpy(self._x))
-        else:
-            self._kind.xp.multiply(self._base, self._factor, out=self._x)
-        self._result = Result(None)
-
-        def look(returned: Any) -> Any:
-            self._result = self._runner.read(returned)
-            return self._probes and self._result.images[self._probes]
-
+    def _call(self) -> tuple[Timing, Result]:
         with self._link.watch(self._grace):
-            return self._clock.time(self._runner.call, look)
+            timing, returned = self._clock.time(self._runner.call)
+        return timing, self._runner.read(returned)
+
+    def _kernel_seconds(self) -> float | None:
+        with self._link.watch(self._grace):
+            found = self._clock.time_kernels(
+                self._input.scramble,
+                self._runner.call,
+                lambda returned: self._probed(self._runner.read(returned)),
+            )
+        return found[0] if found and self._is_right(found[1]) else None
+
+    def _probed(self, result: Result) -> object:
+        """A peer is another operator at the level of single pixels, and is trusted."""
+        return result.images[self._outputs] if self._backend else None
+
+    def _is_right(self, seen: object) -> bool:
+        if seen is None:
+            return True
+        read = self._kind.to_numpy(lanes(self._input.array.reshape(-1)[self._inputs]))
+        return self._answer.probes.error(read, self._kind.to_numpy(seen)) <= self._room
 
     def _checked(self) -> Verdict:
+        factor = self._input.rescale()
+        timing, result = self._call()
+        return self._judged(result, factor)._replace(first_call=timing.wall)
+
+    def _judged(self, result: Result, factor: float) -> Verdict:
         try:
             raise_findings()
         except (HazardSeen, NotEmulatedError) as finding:
             return Verdict("fail" if isinstance(finding, HazardSeen) else "skip", str(finding))
-        got, by_angle = self._kind.to_numpy(self._result.images), self._result.by_angle
+        got, by_angle = self._kind.to_numpy(result.images), result.by_angle
         by_angle = by_angle if by_angle is None else self._kind.to_numpy(by_angle)
         if self._target.name == COPY and not self._backend:
-            same = (got == lanes(self._kind.to_numpy(self._x))).all()
+            same = (got == lanes(self._kind.to_numpy(self._input.array))).all()
             return Verdict("pass", error=0.0) if same else Verdict("fail", "the copy differs")
         with np.errstate(all="ignore"):
-            misfit = self._answer.misfit(got, by_angle, self._factor)
+            misfit = self._answer.misfit(got, by_angle, factor)
         promises = tuple(self._backend.promises) if self._backend else None
         return Verdict(
             *self._answer.verdict(misfit, promises, not is_built_in(self._target.name)),

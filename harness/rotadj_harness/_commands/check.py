@@ -3,15 +3,22 @@
 import argparse
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
-from rotadj_harness._commands.evidence import write_script
-from rotadj_harness._commands.examiner import EVERYTHING, Examiner, Scope, row_for, script_path
-from rotadj_harness._commands.targets import Target, survey
+from rotadj_harness._commands.evidence import gist, write_script
+from rotadj_harness._commands.examiner import Examiner, row_for, script_path
+from rotadj_harness._commands.survey import Emulation, survey
+from rotadj_harness._commands.targets import Target
+from rotadj_harness._core.comparisons import LEFT_OUT
+from rotadj_harness._core.scope import EVERYTHING, Scope, Step
 from rotadj_harness._core.terminal import UsageError, complain, exit_status, say
 from rotadj_harness._core.workers import Worker, WorkerError
+from rotadj_harness._results import machine
+from rotadj_harness._results.junit import write_junit
 from rotadj_harness._results.rows import FAILURES, CheckRow
+from rotadj_harness._results.text import grouped
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.trial import LAWS
 from rotadj_harness._virtual_gpu.errors import CANNOT_EMULATE
@@ -20,24 +27,48 @@ from rotadj_harness._virtual_gpu.errors import CANNOT_EMULATE
 def check(options: argparse.Namespace) -> int:
     if unknown := [name for name in options.law if name not in LAWS]:
         raise UsageError(f"no law is called {unknown[0]!r}; there are {', '.join(LAWS)}")
-    scope = Scope(options.law, options.method, options.dtype, options.quick)
-    folder, seed, timeout = run_folder(options.out), options.seed, options.timeout
+    folder = run_folder(options.out)
+    if options.junit:
+        run_folder(options.junit.parent)
     with Table[CheckRow](folder, CheckRow) as table:
-        found = survey(options.backends, folder, timeout, emulates=not options.no_emulation)
-        for target in found.targets:
-            say(f"{target.name} ({target.label}), seed {seed}")
-            shown = len(table.rows)
-            for rows in by_law(examine(target, folder, seed, timeout, scope), table):
-                _show(rows)
-            say(f"  {_tally(table.rows[shown:])}")
+        try:
+            is_wrong = _check_each(options, folder, table)
+        finally:
+            if options.junit:
+                write_junit(options.junit, table.rows)
     statuses = {row.status for row in table.rows}
+    _name_what_was_left_out(table.rows, options.quick)
     if table.rows:
         say(f"{_tally(table.rows)} in all; the table is {table.path}")
     if statuses <= {"skip"}:
         complain("nothing ran")
-    is_incomplete = any(row.detail.startswith(CANNOT_EMULATE) for row in table.rows)
-    is_wrong = found.wrong or is_incomplete or statuses <= {"skip"}
-    return exit_status(bool(statuses & set(FAILURES)), is_wrong)
+    is_incomplete = any(CANNOT_EMULATE in row.detail for row in table.rows)
+    return exit_status(
+        bool(statuses & set(FAILURES)), is_wrong or is_incomplete or statuses <= {"skip"}
+    )
+
+
+def _check_each(options: argparse.Namespace, folder: Path, table: Table[CheckRow]) -> bool:
+    """Return whether a name or a file was wrong."""
+    filters = options.law, options.method, options.dtype, options.shape
+    scope, seed = Scope(*filters, options.quick, options.huge), options.seed
+    emulation = Emulation.NEVER if options.no_emulation else Emulation.WITHOUT_A_GPU
+    emulation = Emulation.ALWAYS if options.sanitize else emulation
+    found = survey(options.backends, folder, options.timeout, emulation)
+    if found.targets:
+        machine.record_run(folder, machine.describe(), found.hashes)
+    for target in found.targets:
+        say(f"{target.title} ({target.label}), seed {seed}")
+        start = len(table.rows)
+        with closing(examine(target, folder, seed, options.timeout, scope)) as rows:
+            for group in _by_law(_until_a_failure(rows) if options.fail_fast else rows, table):
+                _show(group)
+        failures = [row for row in table.rows[start:] if row.status in FAILURES]
+        _explain(failures)
+        say(f"  {_tally(table.rows[start:]) or 'it has none of the chosen methods and dtypes'}")
+        if failures and options.fail_fast:
+            break
+    return found.wrong
 
 
 def examine(
@@ -45,14 +76,14 @@ def examine(
 ) -> Generator[CheckRow, None, None]:
     """After a worker dies, the rest is skipped: each further try might cost another time-out."""
     if target.status:
-        yield row_for(target, ("load", "", ""), seed, target.status, target.reason)
+        yield row_for(target, Step("load"), seed, target.status, target.reason)
         return
     log = target.log(Path(), "check")
     with Worker(Examiner, folder / log, timeout) as worker:
         try:
             steps = worker.call("start", target, folder, seed, scope)
         except WorkerError as error:
-            yield row_for(target, ("load", "", ""), seed, error.status, f"{error}; see {log}")
+            yield row_for(target, Step("load"), seed, error.status, f"{error}; see {log}")
             return
         broken: dict[tuple[str, str], str] = {}
         for step in steps:
@@ -66,7 +97,7 @@ def examine(
                 detail = f"{error}; see {log}"
                 if case := worker.last_note:
                     script = script_path(folder, target, step)
-                    write_script(script, target, step[0], case)
+                    write_script(script, target, step.law, case)
                     detail = f"{error}, on {case}; see {log} and {script.relative_to(folder)}"
                 row = row_for(target, step, seed, error.status, detail)
             if row.status in ("crash", "timeout"):
@@ -77,7 +108,14 @@ def examine(
             yield row
 
 
-def by_law(rows: Iterator[CheckRow], table: Table[CheckRow]) -> Iterator[list[CheckRow]]:
+def _until_a_failure(rows: Iterator[CheckRow]) -> Iterator[CheckRow]:
+    for row in rows:
+        yield row
+        if row.status in FAILURES:
+            return
+
+
+def _by_law(rows: Iterator[CheckRow], table: Table[CheckRow]) -> Iterator[list[CheckRow]]:
     """Each row is saved as it comes, and shown with the others of its law."""
     for _, group in groupby(rows, lambda row: row.law):
         start = len(table.rows)
@@ -95,9 +133,24 @@ def _show(rows: list[CheckRow]) -> None:
     examples = sum(row.examples or 0 for row in rows)
     summary = row.detail if row.status == "skip" else f"{examples:5} examples  {numbers}"
     say(f"  {row.law:20} {row.status.upper() if failures else row.status:8}{summary}".rstrip())
-    if failures:
-        others = f" (and {len(failures) - 1} more in the table)" if len(failures) > 1 else ""
-        say(f"      {row.method} {row.dtype}{others}: {row.detail}")
+
+
+def _explain(failures: Sequence[CheckRow]) -> None:
+    """Each fault is told once, and the one that most laws share comes first."""
+    faults = grouped(failures, lambda row: gist(row.detail)).values()
+    for rows in sorted(faults, key=lambda rows: -len({row.law for row in rows})):
+        first, laws = rows[0], ", ".join(dict.fromkeys(row.law for row in rows))
+        others = f" and {len(rows) - 1} more rows" if len(rows) > 1 else ""
+        say(f"  Fails {laws}, in {' '.join(filter(None, (first.method, first.dtype)))}{others}:")
+        say(f"      {first.detail}")
+
+
+def _name_what_was_left_out(rows: Sequence[CheckRow], is_quick: bool) -> None:
+    gaps = (row for row in rows if row.detail.startswith((LEFT_OUT, CANNOT_EMULATE)))
+    for backend, law, detail in dict.fromkeys((row.backend, row.law, row.detail) for row in gaps):
+        say(f"Not checked for {backend}, in {law}: {detail}")
+    if is_quick and rows:
+        say("--quick has left out most cases, and all the large ones.")
 
 
 def _tally(rows: Sequence[CheckRow]) -> str:

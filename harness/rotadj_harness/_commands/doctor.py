@@ -11,7 +11,7 @@ import numpy as np
 
 from rotadj.extend import import_numba_cuda
 from rotadj_harness._commands import toolchains
-from rotadj_harness._commands.targets import survey
+from rotadj_harness._commands.survey import Emulation, survey
 from rotadj_harness._core.terminal import exit_status, install_hint, one_line, table
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._results import machine
@@ -28,13 +28,15 @@ cuda: Any = None  # `numba.cuda`, once it is needed.
 
 def doctor() -> int:
     facts = machine.describe()
-    rows = [(key, value or "none") for key, value in facts.items() if key != "packages"]
+    rows = [
+        (key, value or "none") for key, value in facts.items() if key not in ("packages", "started")
+    ]
     rows += [(name, version or "not installed") for name, version in facts["packages"].items()]
     print(table(("fact", "value"), rows), end="\n\n")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         states = {EMULATED: "has no GPU here; `rotadj check` runs it emulated, on the virtual GPU"}
-        targets = survey([], folder, TIMEOUT, emulates=True).targets
+        targets = survey([], folder, TIMEOUT, Emulation.WITHOUT_A_GPU).targets
         rows = [(t.name, t.reason or states.get(t.device, f"runs on {t.device}")) for t in targets]
         print(table(("backend", "state"), rows), end="\n\n")
         probes = [(package, _probe(package, folder)) for package in ("numba_cuda", "cupy")]

@@ -1,15 +1,21 @@
 """What a failure leaves behind: a sentence, a script that repeats it, and a picture."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from rotadj_harness._commands.targets import Target
-from rotadj_harness._core.comparisons import Comparison
+from rotadj_harness._core.comparisons import Comparison, Violation
 from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.diagnosis import likely_cause
+from rotadj_harness._rotation.subject import Subject
 
 PANEL, GAP = 256, 20
+CAUSE = "; likely cause: "
+ERRATIC = "the same input gives different results, as a data race or leftover state would"
+ERRATIC_REPEATS = 2000
 
 SCRIPT = '''"""Repeats a failure of the law {law!r}. It exits with 0 once that is mended."""
 
@@ -28,6 +34,7 @@ reproduce(
     output_sides={case.output_sides!r},
     data={case.data!r},
     seed={case.seed!r},
+    repeats={repeats},
 )
 '''
 
@@ -36,15 +43,32 @@ def sentence(comparison: Comparison, case: Case, cause: str | None) -> str:
     excess = comparison.excess()
     place = tuple(map(int, np.unravel_index(np.argmax(excess), excess.shape)))
     where = f" at {place}" if excess.size > 1 else ""
-    return f"{comparison.what}{where}, on {case}" + (f"; likely cause: {cause}" if cause else "")
+    return f"{comparison.what}{where}, on {case}" + (f"{CAUSE}{cause}" if cause else "")
 
 
-def write_script(path: Path, target: Target, law: str, case: Case) -> None:
+def explanation(subject: Subject, case: Case, violation: Violation, is_erratic: bool) -> str:
+    """A result that comes by chance has no pattern to name."""
+    if is_erratic:
+        return f"{ERRATIC}: {sentence(violation.comparison, case, None)}"
+    return sentence(violation.comparison, case, likely_cause(subject, case, violation))
+
+
+def gist(detail: str) -> str:
+    """What the details of failures with one cause have in common."""
+    cause = re.search(f"{CAUSE}([^;]*)", detail)
+    if detail.startswith(ERRATIC) or cause:
+        return cause[1] + "".join(re.findall(r" line \d+", detail)[:1]) if cause else ERRATIC
+    return re.sub(r"[-+]?\d[\d.e+j-]*| at \(.*?\)", "", detail.partition(", on ")[0])
+
+
+def write_script(
+    path: Path, target: Target, law: str, case: Case, is_erratic: bool = False
+) -> None:
     poses = tuple(tuple(map(float, pose)) for pose in case.poses)
     file = target.file and str(target.file)
-    text = SCRIPT.format(
-        name=target.name, file=file, device=target.device, law=law, case=case, poses=poses
-    )
+    repeats = ERRATIC_REPEATS if is_erratic else 1
+    fields = {"name": target.name, "file": file, "device": target.device, "law": law}
+    text = SCRIPT.format(**fields, case=case, poses=poses, repeats=repeats)
     path.parent.mkdir(exist_ok=True)
     path.write_text(text, encoding="utf-8")
 

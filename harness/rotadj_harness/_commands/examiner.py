@@ -2,9 +2,8 @@
 
 import tempfile
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
@@ -13,32 +12,14 @@ from rotadj_harness._commands import evidence
 from rotadj_harness._commands.targets import IMPORT_SECONDS, Target
 from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.guards import Watch
+from rotadj_harness._core.scope import EVERYTHING, Scope, Step
 from rotadj_harness._core.terminal import one_line
 from rotadj_harness._core.workers import Link, file_name
 from rotadj_harness._results.rows import EMULATED, CheckRow
-from rotadj_harness._rotation.diagnosis import likely_cause
 from rotadj_harness._rotation.subject import Subject
 from rotadj_harness._rotation.trial import LAWS, try_law
 
-Step = tuple[str, str, str]
-"""Law, method, dtype."""
-
-
-class Scope(NamedTuple):
-    """Which steps a run takes. An empty list means all."""
-
-    laws: Sequence[str] = ()
-    methods: Sequence[str] = ()
-    dtypes: Sequence[str] = ()
-    quick: bool = False
-
-    def includes(self, step: Step) -> bool:
-        """A law that has nothing to do with a method goes with any."""
-        choices = zip(step, (self.laws, self.methods, self.dtypes), strict=True)
-        return all(part in chosen for part, chosen in choices if part and chosen)
-
-
-EVERYTHING = Scope()
+HUGE_PATIENCE = 40
 
 
 def subject_of(target: Target, **options: Watch) -> Subject:
@@ -46,19 +27,20 @@ def subject_of(target: Target, **options: Watch) -> Subject:
 
 
 def steps_for(backend: Backend, scope: Scope = EVERYTHING) -> list[Step]:
-    steps = [(law.name, *variant) for law in LAWS.values() for variant in law.variants(backend)]
-    return list(filter(scope.includes, steps))
+    laws = [law for law in LAWS.values() if law.name in (scope.laws or LAWS)]
+    chosen = scope.methods, scope.dtypes
+    return [Step(law.name, *variant) for law in laws for variant in law.variants(backend, *chosen)]
 
 
 def row_for(
     target: Target, step: Step, seed: int, status: str, detail: str, **numbers: Any
 ) -> CheckRow:
     numbers = {"error": None, "bound": None, "examples": 0} | numbers
-    return CheckRow(target.name, target.label, *step, status, seed=seed, detail=detail, **numbers)
+    return CheckRow(target.title, target.label, *step, status, seed=seed, detail=detail, **numbers)
 
 
 def script_path(folder: Path, target: Target, step: Step) -> Path:
-    return folder / "failures" / f"{file_name(target.name, target.label, *step)}.py"
+    return folder / "failures" / f"{file_name(target.title, target.label, *step)}.py"
 
 
 class Examiner:
@@ -72,14 +54,13 @@ class Examiner:
         set_hypothesis_home_dir(Path(tempfile.gettempdir(), "rotadj-hypothesis"))
         with self._link.watch(IMPORT_SECONDS * (10 if target.device == EMULATED else 1)):
             self._subject = subject_of(target, watch=self._link.watch)
+        self._subject.patience = self._link.timeout * (HUGE_PATIENCE if scope.huge else 1)
         return steps_for(self._subject.backend, scope)
 
     def examine(self, step: Step) -> CheckRow:
         target, subject, seed = self._target, self._subject, self._seed
         law, method, dtype = step
-        outcome = try_law(
-            subject, LAWS[law], method, dtype, seed, self._link.note, self._scope.quick
-        )
+        outcome = try_law(subject, LAWS[law], method, dtype, seed, self._link.note, self._scope)
         case, problem, worst = outcome.case, outcome.problem, outcome.worst
         if case is None or problem is None:
             if outcome.skipped:
@@ -89,7 +70,7 @@ class Examiner:
             status, detail = "pass", ""
         else:
             script = script_path(self._folder, target, step)
-            evidence.write_script(script, target, law, case)
+            evidence.write_script(script, target, law, case, outcome.is_erratic)
             files = str(script.relative_to(self._folder))
             if not isinstance(problem, Violation):
                 cause = problem.__cause__ or problem
@@ -99,7 +80,7 @@ class Examiner:
                 return row_for(target, step, seed, "crash", detail, examples=outcome.examples)
             claim = problem.comparison
             evidence.write_picture(script.with_suffix(".png"), claim)
-            detail = evidence.sentence(claim, case, likely_cause(subject, case, problem))
+            detail = evidence.explanation(subject, case, problem, outcome.is_erratic)
             status, detail, worst = "fail", f"{detail}; see {files} and .png", claim.worst()
         numbers = {"error": worst.error, "bound": worst.bound, "examples": outcome.examples}
         return row_for(target, step, seed, status, detail, **numbers)

@@ -10,6 +10,7 @@ from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.workers import Link
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.subject import COMPILE_SECONDS
 
 RIVALS = ("gradcheck", "dot_test", "allclose")
 SIDE = 8  # A full gradcheck is slow on anything larger.
@@ -62,6 +63,6 @@ class Rivals:
         # Zeroed, as new memory often is, and with room to spare, as an allocator leaves.
         out = np.zeros((2, *source.shape), source.dtype)[0]
         poses = np.array(self._case.poses)
-        with self._link.watch():
+        with self._link.watch(0 if self._backend.name == "hang" else COMPILE_SECONDS):
             getattr(self._backend, op)(source, out, Geometry("bilinear", poses[:, 0], poses[:, 1:]))
         return out

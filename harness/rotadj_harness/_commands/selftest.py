@@ -9,7 +9,8 @@ from pathlib import Path
 from rotadj import get_num_threads
 from rotadj_harness._commands.check import examine
 from rotadj_harness._commands.rivals import RIVALS, Rivals
-from rotadj_harness._commands.targets import Target, survey
+from rotadj_harness._commands.survey import Emulation, survey
+from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.terminal import exit_status, say, table
 from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._results.rows import FAILURES, CheckRow
@@ -50,7 +51,7 @@ def selftest(seed: int) -> int:
 
 
 def kernels(file: str, folder: Path) -> list[Target]:
-    return survey([str(HERE / file)], folder, TIMEOUT, emulates=False).targets
+    return survey([str(HERE / file)], folder, TIMEOUT, Emulation.WITHOUT_A_GPU).targets
 
 
 def first_failure(target: Target, folder: Path, seed: int) -> CheckRow | None:

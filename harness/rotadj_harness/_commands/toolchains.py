@@ -38,7 +38,7 @@ def compile_with_numba(
 
 
 def atomics_in(ptx: str) -> set[str]:
-    """The atomic operations, such as "add.f32". A "cas" is a loop verdict in for a native one."""
+    """The atomic operations, such as "add.f32". A "cas" is a loop in place of a native one."""
     return set(
         re.findall(r"\b(?:atom|red)\.(?:\w+\.)*?((?:add|cas|exch)\.(?:\w+\.)?[bfsu]\d+)", ptx)
     )

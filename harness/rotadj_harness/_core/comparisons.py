@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 Bound: TypeAlias = float | np.ndarray
 
+LEFT_OUT = "left out"
+
 
 class Comparison(NamedTuple):
     """The claim that `got` is within `bound` of `expected`, element by element."""
@@ -56,6 +58,13 @@ class Violation(Exception):
         self.comparison = comparison
 
 
+class LeftOut(Exception):
+    """A case cannot be tried here, for lack of time or memory. The run must say so."""
+
+    def __str__(self) -> str:
+        return f"{LEFT_OUT} {self.args[0]}"
+
+
 def require(comparison: Comparison) -> Measure:
     measure = comparison.worst()
     if measure.excess > 1:
@@ -69,7 +78,7 @@ def require_all(claims: Iterable[Comparison]) -> Measure:
 
 
 def same_bits(what: str, got: np.ndarray, expected: np.ndarray) -> Comparison:
-    """ArrayLike NaN equals any other. The error is 1 at each element that differs."""
+    """Any NaN equals any other. The error is 1 at each element that differs."""
     got, expected = (np.stack([np.real(array), np.imag(array)]) for array in (got, expected))
     equal = (got == expected) & (np.signbit(got) == np.signbit(expected))
     return nowhere(what, ~(equal | (np.isnan(got) & np.isnan(expected))).all(0))

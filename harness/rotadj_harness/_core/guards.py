@@ -1,15 +1,17 @@
 """Calling code that is under test. Each call is watched for what it does to memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from rotadj.extend import ArrayKind, kind_of
-from rotadj_harness._core.comparisons import Violation, nowhere, require
+from rotadj_harness._core.comparisons import Violation, nowhere, require, same_bits
+from rotadj_harness._core.interleaving import Interleaver
 from rotadj_harness._virtual_gpu import hosting
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+from rotadj_harness._virtual_gpu.hazards import Hazard
 
 Result = TypeVar("Result")
 
@@ -17,6 +19,7 @@ Watch = Callable[[float], AbstractContextManager[object]]
 """It surrounds a call, and is given the seconds to allow beyond the usual time limit."""
 
 SENTINEL = 1.2345e-30  # It lies round an output, and is so tiny that adding anything to it shows.
+OUTPUT = "output"
 
 
 class CallError(Exception):
@@ -26,42 +29,73 @@ class CallError(Exception):
 class HazardSeen(Violation):
     """The virtual GPU's sanitizer has found a fault."""
 
+    def __init__(self, hazard: Hazard) -> None:
+        super().__init__(nowhere(str(hazard), True))
+        self.hazard = hazard
+
+
+class Unwritten(Violation):
+    """Part of an output still holds what it held before the call."""
+
 
 def raise_findings() -> None:
     """Raise the first of what the virtual GPU has found since the last time. Hazards come first."""
     gpu = hosting.active()
     findings = gpu.take_findings() if gpu else []
     for finding in sorted(findings, key=lambda each: isinstance(each, NotEmulatedError)):
-        raise finding if isinstance(finding, Exception) else HazardSeen(nowhere(str(finding), True))
+        raise finding if isinstance(finding, Exception) else HazardSeen(finding)
+
+
+def _require_joined_streams() -> None:
+    """The virtual GPU works at once, so the values would not show that a stream is still busy."""
+    if (gpu := hosting.active()) and (operation := gpu.streams.left_running()):
+        gpu.streams.synchronize(*gpu.streams.created)
+        what = f"the call leaves {operation.name} running on a stream that the caller's does not wait for"
+        require(nowhere(what, True))
+
+
+class Conditions(NamedTuple):
+    """How the calls are made."""
+
+    grace: float = 0.0
+    """The seconds that a call may take on top of the time limit."""
+    poison: float = np.nan
+    """What an output holds before the call. With 0, it need not be written."""
+    input_offset: int = 0
+    output_offset: int = 0
+    """How many elements past an aligned address the arrays start."""
 
 
 class _Guarded:
     """An array in the tested code's own memory, between two guard bands."""
 
-    def __init__(self, kind: ArrayKind, device: str, like: np.ndarray, guard: float) -> None:
+    def __init__(self, caller: "Caller", like: np.ndarray, guard: float, offset: int) -> None:
         band = (min(like.size, 2**16) + 4 * sum(like.shape[-1:]) + 319) // 64 * 64
-        self._kind, self._device, self._inside = kind, device, slice(band, -band)
-        self._before = np.full(like.size + 2 * band, guard, like.dtype)
-        self._whole = kind.adopt(self._before.copy(), device)
-        self.array = self._whole[self._inside].reshape(like.shape)
+        self._kind, self._device = caller.kind, caller.device
+        self._guard, self._length = like.dtype.type(guard), like.size + 2 * band
+        self._inside = slice(band + offset, band + offset + like.size)
+        self._whole = None
 
     def put(self, values: np.ndarray) -> object:
-        self._before[self._inside] = np.ravel(values)
-        self._whole[...] = self._kind.adopt(self._before, self._device)
-        return self.array
+        self._values, host = values, np.empty(self._length, values.dtype)
+        host[: self._inside.start] = host[self._inside.stop :] = self._guard
+        host[self._inside].reshape(values.shape)[...] = values
+        if self._whole is None:
+            self._whole = self._kind.adopt(host, self._device)
+        else:
+            self._whole[...] = self._kind.adopt(host, self._device)
+        return self._whole[self._inside].reshape(values.shape)
 
-    def take(self, function: str, name: str, writable: bool) -> np.ndarray:
-        after = self._kind.to_numpy(self._whole)
-        inside = after[self._inside].reshape(self.array.shape)
-        if writable:
-            self._before[self._inside] = after[self._inside]
-        if after.tobytes() != self._before.tobytes():
-            bytewise = after.view(np.uint8) != self._before.view(np.uint8)
-            changed = bytewise.reshape(len(after), -1).any(1)
-            within = changed[self._inside].reshape(inside.shape)
-            require(nowhere(f"{function} changes its {name}", within))
-            require(nowhere(f"memory outside the {name} of {function} was written", changed))
-        return inside.copy()
+    def take(self, function: str, role: str) -> np.ndarray:
+        whole = self._kind.to_numpy(self._whole)
+        inside = whole[self._inside].reshape(self._values.shape)
+        if role != OUTPUT and not np.array_equal(inside, self._values):
+            require(same_bits(f"{function} changes its {role}", inside, self._values))
+        bands = np.concatenate([whole[: self._inside.start], whole[self._inside.stop :]])
+        if bands.tobytes() != (guards := np.full_like(bands, self._guard)).tobytes():
+            what = f"memory outside the {role} of {function} was written"
+            require(nowhere(what, bands.view(np.uint8) != guards.view(np.uint8)))
+        return inside
 
 
 class Caller:
@@ -69,11 +103,19 @@ class Caller:
 
     def __init__(self, kind: ArrayKind, device: str = "cpu", watch: Watch = nullcontext) -> None:
         self.kind, self.device, self._watch = kind, device, watch
-        self.grace = 0.0
-        """The seconds that each call may take on top of the time limit."""
-        self.poison = np.nan
-        """What an output holds before the call."""
+        self.conditions = Conditions()
         self._buffers: dict[object, _Guarded] | None = None
+        self._interleaver: Interleaver | None = None
+
+    @contextmanager
+    def under(self, **changes: float) -> Iterator[None]:
+        """A context with other `Conditions`."""
+        before = self.conditions
+        self.conditions = before._replace(**changes)  # type: ignore[arg-type]
+        try:
+            yield
+        finally:
+            self.conditions = before
 
     @contextmanager
     def reusing_buffers(self) -> Iterator[None]:
@@ -84,10 +126,20 @@ class Caller:
         finally:
             self._buffers = None
 
+    def at_once(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Do each task, which makes one call, on a thread of its own. The calls overlap."""
+        self._interleaver = Interleaver(len(tasks))
+        try:
+            with self._watch(self.conditions.grace):
+                return self._interleaver.run(tasks)
+        finally:
+            self._interleaver = None
+
     def call(self, function: Callable[[], Result]) -> Result:
         """Call under the time limit and the sanitizer."""
+        others = self._interleaver
         try:
-            with self._watch(self.grace):
+            with others.taking_turns() if others else self._watch(self.conditions.grace):
                 result = function()
                 self.kind.wait(self.device)  # A GPU reports faults, and hangs, only now.
         except NotEmulatedError:
@@ -96,6 +148,8 @@ class Caller:
             raise_findings()  # They say more than the library's error does.
             raise CallError from error
         raise_findings()
+        if not others:
+            _require_joined_streams()
         return result
 
     def returning(
@@ -117,10 +171,11 @@ class Caller:
         inputs: dict[str, np.ndarray],
     ) -> np.ndarray:
         """Call a function that changes its first argument, and return what that then holds."""
-        target = self._buffer("output", out, SENTINEL)
+        target = self._buffer(OUTPUT, out, SENTINEL, self.conditions.output_offset)
         array = target.put(out)
         self._with_inputs(name, lambda *arguments: function(array, *arguments), inputs)
-        return target.take(name, "output", writable=True)
+        result = target.take(name, OUTPUT)
+        return result if self._buffers is None else result.copy()
 
     def writing(
         self,
@@ -130,30 +185,34 @@ class Caller:
         inputs: dict[str, np.ndarray],
     ) -> np.ndarray:
         """Like `updating`, for a function that must overwrite all of an array such as `like`."""
-        poison = self.poison * (1 + 1j) if np.iscomplexobj(like) else self.poison
-        result = self.updating(name, function, np.full_like(like, poison, order="C"), inputs)
-        if all(np.isfinite(array).all() for array in inputs.values()):
-            left = (result.real == self.poison) | (result.imag == self.poison) | np.isnan(result)
+        poison = self.conditions.poison
+        cell = like.dtype.type(complex(poison, poison) if np.iscomplexobj(like) else poison)
+        result = self.updating(name, function, np.broadcast_to(cell, like.shape), inputs)
+        if poison and all(np.isfinite(array).all() for array in inputs.values()):
+            left = np.isnan(result)
+            if np.isfinite(poison):
+                left |= (result.real == poison) | (result.imag == poison)
             if left.any():
-                require(nowhere(f"{name} leaves part of out unwritten, or NaN", left))
+                raise Unwritten(nowhere(f"{name} leaves part of out unwritten, or NaN", left))
         return result
 
     def _with_inputs(
         self, name: str, function: Callable[..., Result], inputs: dict[str, np.ndarray]
     ) -> Result:
         # NaN round the inputs makes a read past their ends show in the result.
+        offset = self.conditions.input_offset
         held = {
-            role: self._buffer(role, array, np.nan if array.dtype.kind in "fc" else 0)
+            role: self._buffer(role, array, np.nan if array.dtype.kind in "fc" else 0, offset)
             for role, array in inputs.items()
         }
         arguments = [held[role].put(array) for role, array in inputs.items()]
         result = self.call(lambda: function(*arguments))
         for role, buffer in held.items():
-            buffer.take(name, role, writable=False)
+            buffer.take(name, role)
         return result
 
-    def _buffer(self, role: str, like: np.ndarray, guard: float) -> _Guarded:
+    def _buffer(self, role: str, like: np.ndarray, guard: float, offset: int) -> _Guarded:
         buffers = {} if self._buffers is None else self._buffers
         if (key := (role, like.shape, like.dtype)) not in buffers:
-            buffers[key] = _Guarded(self.kind, self.device, like, guard)
+            buffers[key] = _Guarded(self, like, guard, offset)
         return buffers[key]

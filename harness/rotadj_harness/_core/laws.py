@@ -1,6 +1,7 @@
 """The general laws. Each yields claims about a problem, and the problem supplies the bounds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -68,14 +69,53 @@ def history(changes: Iterable[Change]) -> Claims:
             yield claim._replace(what=claim.what + (change and f" after a change of {change}"))
 
 
+def replay(f: Problem, calls: int, edits: Iterable[np.ndarray]) -> Claims:
+    """A result is not kept for an input that has come many times, or that is nearly a multiple."""
+    x, z = f.draw(0), f.draw(1)
+    fresh, what = f(z), f"{f.name} goes stale after {calls} equal calls"
+    with f.caller.reusing_buffers():
+        first = f(x)
+        for _ in range(calls):
+            yield f.alike(what, f(x), first, f.size(x))
+        yield f.alike(what, f(z), fresh, f.size(z))
+        what = f"{f.name} rescales its last result for an input that is no multiple of the last"
+        for edit in edits:
+            f(z)
+            change, before = f(edit), f(x)
+            size = 2 * f.size(x) + f.size(edit)
+            yield f.alike(what, f(2 * x + edit), 2 * before + change, size)
+
+
+def alignment(f: Problem) -> Claims:
+    """The result does not depend on where a contiguous array starts."""
+    x = f.draw(0)
+    aligned = f(x)
+    for inputs, output in ((1, 0), (0, 1), (2, 3)):
+        with f.caller.under(input_offset=inputs, output_offset=output):
+            got = f(x)
+        what = f"{f.name} changes if its input is {inputs} elements off alignment and out {output}"
+        yield f.alike(what, got, aligned, f.size(x))
+
+
+def threads(problems: Sequence[Problem], rounds: int) -> Claims:
+    """Calls from several threads at once give what they give one after another."""
+    inputs = [f.draw(n) for n, f in enumerate(problems)]
+    calls = list(map(partial, problems, inputs))
+    alone = [call() for call in calls]
+    for _ in range(rounds):
+        together = problems[0].caller.at_once(calls)
+        for f, x, got, expected in zip(problems, inputs, together, alone, strict=True):
+            yield f.alike(
+                f"{f.name} changes while another thread calls it", got, expected, f.size(x)
+            )
+
+
 def memory(f: Problem) -> Claims:
     """The result does not depend on what its array held. Every guarded call checks the rest."""
-    x, usual = f.draw(0), f.caller.poison
-    first, f.caller.poison = f(x), -(2.0**40)
-    try:
+    x = f.draw(0)
+    first = f(x)
+    with f.caller.under(poison=-(2.0**40)):
         second = f(x)
-    finally:
-        f.caller.poison = usual
     what = f"{f.name} depends on what out held, or differs by chance"
     yield f.alike(what, second, first, f.size(x))
 
@@ -92,6 +132,6 @@ def determinism(f: Problem) -> Claims:
     """The result has the same bits on every run, at any thread count."""
     x = f.draw(0)
     first = f(x)
-    for threads in (1, 3):
-        with thread_limit(threads):
+    for count in (1, 3):
+        with thread_limit(count):
             yield same_bits(f"{f.name} differs between runs", f(x), first)

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
 import hypothesis
+import numpy as np
 
-from rotadj_harness._core.comparisons import Claims, Measure, Violation, require_all
-from rotadj_harness._core.guards import CallError
+from rotadj_harness._core.comparisons import Claims, LeftOut, Measure, Violation, require_all
+from rotadj_harness._core.guards import CallError, HazardSeen
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 SHRINK_STEPS, SHRINK_ELEMENTS = 80, 2**20
-
-
-class TooSlow(Exception):
-    """A case would take too long. That is no fault of correctness."""
+RETRIES = 6
 
 
 class Shrinkable(Protocol):
@@ -41,6 +39,8 @@ class Search(Generic[Case]):
     case: Case | None = None
     """The smallest case found that fails, with `problem`."""
     problem: Violation | CallError | None = None
+    is_erratic: bool = False
+    """Whether that case gives different results when it is repeated."""
 
     def visit(self, cases: Iterable[Case]) -> None:
         for case in cases:
@@ -65,7 +65,33 @@ class Search(Generic[Case]):
             test = hypothesis.given(cases)(lambda case: self.visit(filter(None, [case])))
             hypothesis.seed(seed)(settings(test))()
 
-    def shrink(self) -> None:
+    def narrow_down(self) -> None:
+        """Shrink the failure, unless it comes by chance: a smaller case would seldom show it."""
+        found = self.case, self.problem
+        if self.case is None or self.case.size > 4 * SHRINK_ELEMENTS:
+            return
+        if not self._varies(self.case):
+            self._shrink()
+            if self.case == found[0] or not self._varies(self.case):
+                return
+        (self.case, self.problem), self.is_erratic = found, True
+
+    def _varies(self, case: Case) -> bool:
+        if not isinstance(first := self.problem, Violation) or isinstance(first, HazardSeen):
+            return False
+        self.announce(case)
+        for _ in range(RETRIES if case.size < SHRINK_ELEMENTS else 1):
+            try:
+                require_all(self.statement(case))
+            except Violation as again:
+                if _are_alike(first, again):
+                    continue
+            except (CallError, LeftOut, NotEmulatedError):
+                return False
+            return True
+        return False
+
+    def _shrink(self) -> None:
         steps, elements = SHRINK_STEPS, SHRINK_ELEMENTS
         candidates = self.case.simpler() if self.case else iter(())
         while steps > 0 and elements > 0 and (candidate := next(candidates, None)):
@@ -78,11 +104,20 @@ class Search(Generic[Case]):
         self.announce(case)
         try:
             self.worst = max(self.worst, require_all(self.statement(case)))
-        except (TooSlow, NotEmulatedError) as reason:
-            self.skipped = str(reason)
+        except (LeftOut, NotEmulatedError) as reason:
+            if str(reason) not in (self.skipped or ""):
+                self.skipped = "; ".join(filter(None, (self.skipped, str(reason))))
         except (Violation, CallError) as problem:
             # A smaller case that fails in another way would tell of another fault.
             if self.problem is None or type(problem) is type(self.problem):
                 self.case, self.problem = case, problem
                 return False
         return True
+
+
+def _are_alike(first: Violation, second: Violation) -> bool:
+    """The order of atomic sums may change a result, but only within its bound."""
+    _, one, _, bound = first.comparison
+    other = second.comparison.got
+    with np.errstate(all="ignore"):
+        return np.shape(one) == np.shape(other) and not (abs(np.subtract(one, other)) > bound).any()

@@ -27,10 +27,26 @@ def plain(text: object) -> str:
 
 def one_line(error: BaseException) -> str:
     """An exception's cause in brief. A compiler's message can run to many kilobytes."""
+    while type(error.__cause__) is type(error):  # Triton wraps an error once for each caller.
+        error = error.__cause__
     lines = [plain(line).strip() for line in str(error).splitlines()]
     lines = [line for line in lines if line and not line.startswith("Failed in ")]
-    telling = next((line for line in lines if "error:" in line), lines[0] if lines else "")
-    return f"{type(error).__name__}: {telling}".removesuffix(": ")[:LONGEST_CAUSE]
+    return f"{type(error).__name__}: {_telling(lines)}".removesuffix(": ")[:LONGEST_CAUSE]
+
+
+def _telling(lines: list[str]) -> str:
+    """The compiler's own complaint, with the source line that it puts a caret under."""
+    carets = [n for n, line in enumerate(lines) if n and set(line) == {"^"}]
+    complaint = next((line for line in lines if "error:" in line), lines[0] if lines else "")
+    if not carets:
+        return complaint
+    if re.fullmatch(r"at \d+:\d+:", complaint):  # Triton gives the place first.
+        complaint = " ".join(lines[carets[0] + 1 :])
+    # NVRTC names a temporary file, and Numba names the user's.
+    complaint = re.sub(r"^\S+\.cu\((\d+)\)", r"line \1", complaint)
+    place = re.search(r'File "(?:.*/)?(.*)", (line \d+)', " ".join(lines[: carets[0]][-4:]))
+    where = f"{place[1]} {place[2]} " if place else ""
+    return f"{complaint[: LONGEST_CAUSE // 2]}, at {where}`{lines[carets[0] - 1]}`"
 
 
 def install_hint(extra: str) -> str:

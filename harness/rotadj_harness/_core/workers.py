@@ -35,12 +35,12 @@ class Link:
     """The worker's end: it tells the parent what is going on."""
 
     def __init__(self, pipe: Any, deadline: Any, timeout: float) -> None:
-        self._pipe, self._deadline, self._timeout = pipe, deadline, timeout
+        self._pipe, self._deadline, self.timeout = pipe, deadline, timeout
 
     @contextlib.contextmanager
     def watch(self, grace: float = 0.0) -> Iterator[None]:
         """The parent kills the worker if this block outlasts the time limit."""
-        self._deadline.value = time.monotonic() + self._timeout + grace
+        self._deadline.value = time.monotonic() + self.timeout + grace
         try:
             yield
         finally:

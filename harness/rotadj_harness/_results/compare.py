@@ -1,139 +1,192 @@
-"""`rotadj compare`: did the code get slower, or only the machine?"""
+"""`rotadj compare`: did the code get slower, or only the machine? Did a verdict change?"""
 
+import argparse
 import math
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
-from rotadj_harness._core.terminal import OK, complain, duration, exit_status, number, table
-from rotadj_harness._results.reading import read_bench
-from rotadj_harness._results.rows import FAILURES, BenchRow
-from rotadj_harness._results.text import Grid, grouped, label, side_by_side
+from rotadj_harness._core.terminal import (
+    OK,
+    UsageError,
+    complain,
+    duration,
+    exit_status,
+    number,
+    table,
+)
+from rotadj_harness._results.drift import Shift, drift_of, shift_between
+from rotadj_harness._results.reading import read_results
+from rotadj_harness._results.rows import FAILURES, BenchRow, CheckRow
+from rotadj_harness._results.text import Grid, grouped, label, laws_grid, side_by_side
 from rotadj_harness._results.writing import as_csv
 
-BAD = ("slower", "new failure")
-LEAST_DOUBT = 0.06
-"""However tight its interval, a yardstick differs by about this much between processes."""
+Row = TypeVar("Row", BenchRow, CheckRow)
+
+BAD = {"slower", "new failure"}
+IN_DOUBT = {"still failing", "too noisy"}
+LOST = {"only in old", "no longer timed", "no longer checked"}
+"""With --strict, a row that is in doubt or lost fails too."""
+
+JUDGED = BAD | IN_DOUBT | {"same", "faster", "mended"}
 
 
-class Change(NamedTuple):
-    old: BenchRow | None
-    new: BenchRow | None
+class Change(NamedTuple, Generic[Row]):
+    old: Row | None
+    new: Row | None
     verdict: str
     ratio: float | None = None
     """New time over old, with the machine's drift divided out."""
     drift: float | None = None
 
+    @property
+    def row(self) -> Row:
+        row = self.new or self.old
+        assert row
+        return row
 
-class Shift(NamedTuple):
-    """The logarithm of a ratio of times, and the half-width of its 95% interval."""
 
-    size: float
-    doubt: float
-
-
-def compare(first: Path, second: Path | None, style: str, threshold: float) -> int:
-    old = read_bench(first)
-    if second is None:
-        _print(side_by_side(old, as_numbers=style == "csv"), style)
+def compare(options: argparse.Namespace) -> int:
+    old, style = read_results(options.first), options.format
+    if options.second is None and not options.pair:
+        is_check = isinstance(old[0], CheckRow)
+        _print(laws_grid(old) if is_check else side_by_side(old, as_numbers=style == "csv"), style)
         return OK
-    new = read_bench(second)
+    new = old if options.second is None else read_results(options.second)
+    if type(old[0]) is not type(new[0]):
+        raise UsageError("one table is a check's and the other a benchmark's; give two of a kind")
+    if options.pair:
+        old, new = _paired(old, new, options.pair, is_one_table=old is new)
+    if isinstance(old[0], CheckRow):
+        changes: Sequence[Change[Any]] = judge_checks(old, new)
+        remark = ""
+        _print(_check_grid(changes), style)
+    else:
+        _warn_of_other_machines(old, new)
+        changes, remark = (
+            judge(old, new, options.threshold),
+            f" The threshold is {options.threshold:.0%}.",
+        )
+        _print(_bench_grid(changes, as_numbers=style == "csv"), style)
+    tally = Counter(change.verdict for change in changes)
+    summary = ", ".join(f"{count} {verdict}" for verdict, count in tally.items())
+    print(f"\n{summary}.{remark}", file=sys.stderr if style == "csv" else sys.stdout)
+    return _status(changes, options.strict)
+
+
+def _status(changes: Sequence[Change[Row]], is_strict: bool) -> int:
+    """A peer that is missing or noisy is no fault of the code's."""
+    own = {c.verdict for c in changes if not (isinstance(c.row, BenchRow) and c.row.is_yardstick)}
+    if not own & JUDGED:
+        complain("no row was judged: the tables have no case in common that both have a result for")
+    elif own & LOST and not is_strict:
+        complain("warning: some rows are lost; with --strict that would be a failure")
+    return exit_status(bool(own & (BAD | IN_DOUBT | LOST if is_strict else BAD)), not own & JUDGED)
+
+
+def _paired(
+    old: list[Row], new: list[Row], pairs: Sequence[tuple[str, str]], is_one_table: bool
+) -> tuple[list[Row], list[Row]]:
+    """The paired backends under one name, with the yardsticks if the machine can have drifted."""
+    sides: tuple[list[Row], list[Row]] = [], []
+    for which, (rows, kept) in enumerate(zip((old, new), sides, strict=True)):
+        for pair in pairs:
+            own = [row for row in rows if row.backend.lower() == pair[which]]
+            if not own:
+                names = ", ".join(dict.fromkeys(row.backend for row in rows))
+                raise UsageError(f"--pair names {pair[which]!r}, but that table has only {names}")
+            kept += [replace(row, backend=" to ".join(pair)) for row in own]
+        if not is_one_table:
+            kept += [row for row in rows if isinstance(row, BenchRow) and row.is_yardstick]
+    return sides
+
+
+def _warn_of_other_machines(old: Sequence[BenchRow], new: Sequence[BenchRow]) -> None:
     machines = [sorted({row.machine.lower() for row in rows}) for rows in (old, new)]
     if machines[0] != machines[1]:
         complain(f"warning: the machines differ: {' and '.join(map(', '.join, machines))}")
-    changes = judge(old, new, threshold)
-    _print(_grid(changes, as_numbers=style == "csv"), style)
-    tally = Counter(change.verdict for change in changes)
-    summary = ", ".join(f"{count} {verdict}" for verdict, count in tally.items())
-    print(
-        f"\n{summary}. The threshold is {threshold:.0%}.",
-        file=sys.stdout if style != "csv" else sys.stderr,
-    )
-    shared = any(change.old and change.new for change in changes)
-    if not shared:
-        complain("the two tables have no case in common")
-    return exit_status(any(verdict in tally for verdict in BAD), not shared)
 
 
-def judge(old: Sequence[BenchRow], new: Sequence[BenchRow], threshold: float) -> list[Change]:
+def _matched(old: Sequence[Row], new: Sequence[Row]) -> list[tuple[Row | None, Row | None]]:
     before, after = ({row.key: row for row in rows} for rows in (old, new))
-    shifts = {key: _shift(before[key], row) for key, row in after.items() if key in before}
-    yardsticks = grouped((key for key in shifts if after[key].is_yardstick), lambda key: key[1:])
-    changes = []
-    for key in before | after:
-        drift = _drift([shift for other in yardsticks.get(key[1:], []) if (shift := shifts[other])])
-        changes.append(_change(before.get(key), after.get(key), drift, threshold))
+    return [(before.get(key), after.get(key)) for key in before | after]
+
+
+def _by_status(old: Row | None, new: Row | None, doing: str) -> str | None:
+    """None if both rows have a result. `doing` is what a row with a result has been."""
+    had, has = (_has_a_result(row) for row in (old, new))
+    failed, fails = (bool(row and row.status in FAILURES) for row in (old, new))
+    if fails:
+        return "still failing" if failed else "new failure"
+    if not old or (not new and (had or failed)):
+        return "only in old" if old else "only in new"
+    if has:
+        return None if had else "mended" if failed else f"newly {doing}"
+    return f"no longer {doing}" if had or failed else f"not {doing}"
+
+
+def _has_a_result(row: Row | None) -> bool:
+    return bool(row and (row.median_s if isinstance(row, BenchRow) else row.status == "pass"))
+
+
+def judge_checks(old: Sequence[CheckRow], new: Sequence[CheckRow]) -> list[Change[CheckRow]]:
+    return [Change(*pair, _by_status(*pair, "checked") or "same") for pair in _matched(old, new)]
+
+
+def judge(
+    old: Sequence[BenchRow], new: Sequence[BenchRow], threshold: float
+) -> list[Change[BenchRow]]:
+    pairs, changes = _matched(old, new), []
+    both = ((a, b) for a, b in pairs if a and b and b.is_yardstick)
+    yardsticks = grouped(both, lambda pair: pair[0].key[1:])
+    for before, after in pairs:
+        if not (before and after and (shift := shift_between(before, after))):
+            changes.append(Change(before, after, _by_status(before, after, "timed") or ""))
+        elif after.is_yardstick:
+            changes.append(Change(before, after, "yardstick", drift=math.exp(shift.size)))
+        else:
+            drift = drift_of(before, yardsticks.get(after.key[1:], []))
+            own = Shift(shift.size - drift.size, math.hypot(shift.doubt, drift.doubt))
+            ratios = math.exp(own.size), math.exp(drift.size)
+            changes.append(Change(before, after, _verdict(own, math.log1p(threshold)), *ratios))
     return changes
 
 
-def _shift(old: BenchRow, new: BenchRow) -> Shift | None:
-    """Noise only adds time, so a row's level is halfway from its median to its interval's low end.
-
-    The median alone jumps about on a machine that flips between two speeds.
-    """
-    if not (old.median_s and new.median_s):
-        return None
-    low, median, high = np.log([[r.ci_low_s, r.median_s, r.ci_high_s] for r in (old, new)]).T  # type: ignore[arg-type]
-    return Shift(float(np.diff(low + median)[0] / 2), math.hypot(*(high - low) / 2))
+def _verdict(shift: Shift, limit: float) -> str:
+    if abs(shift.size) > max(limit, shift.doubt):
+        return "slower" if shift.size > 0 else "faster"
+    return "same" if max(abs(shift.size), shift.doubt) <= limit else "too noisy"
 
 
-def _drift(shifts: list[Shift]) -> Shift:
-    """The mean over the yardsticks of the same case. The steady ones count most."""
-    if not shifts:
-        return Shift(0.0, 0.0)
-    weights = [1 / (shift.doubt**2 + LEAST_DOUBT**2) for shift in shifts]
-    return Shift(float(np.average([s.size for s in shifts], weights=weights)), sum(weights) ** -0.5)
+def _bench_grid(changes: Sequence[Change[BenchRow]], as_numbers: bool) -> Grid:
+    def time(row: BenchRow | None) -> object:
+        if not (row and row.median_s):
+            return row.status if row and not as_numbers else ""
+        return row.median_s if as_numbers else duration(row.median_s) + " (uneven)" * row.is_uneven
 
-
-def _change(old: BenchRow | None, new: BenchRow | None, drift: Shift, threshold: float) -> Change:
-    failed = [bool(row and row.status in FAILURES) for row in (old, new)]
-    if failed[1]:
-        return Change(old, new, "still failing" if failed[0] else "new failure")
-    if not (old and new):
-        return Change(old, new, "only in old" if old else "only in new")
-    if not (shift := _shift(old, new)):
-        untimed = (
-            "no longer timed" if old.median_s else "newly timed" if new.median_s else "not timed"
-        )
-        return Change(old, new, "mended" if failed[0] and new.median_s else untimed)
-    if new.is_yardstick:
-        return Change(old, new, "yardstick", drift=math.exp(shift.size))
-    size, doubt, limit = (
-        shift.size - drift.size,
-        math.hypot(shift.doubt, drift.doubt),
-        math.log1p(threshold),
-    )
-    if abs(size) > max(limit, doubt):
-        verdict = "slower" if size > 0 else "faster"
-    else:
-        verdict = "same" if max(abs(size), doubt) <= limit else "too noisy"
-    return Change(old, new, verdict, math.exp(size), math.exp(drift.size))
-
-
-def _grid(changes: list[Change], as_numbers: bool) -> Grid:
-    body: list[list[object]] = []
-    for old, new, verdict, ratio, drift in changes:
-        row = new or old
-        assert row
-        times = [
-            each and (each.median_s if as_numbers else duration(each.median_s) or each.status)
-            for each in (old, new)
-        ]
+    def line(change: Change[BenchRow]) -> list[object]:
+        row, (old, new, verdict, ratio, drift) = change.row, change
+        ratios = drift, ratio, drift and drift * (ratio or 1)
+        machine, code, raw = (number(each, ".2f") for each in ratios)
         who = label(row.backend, row.device), row.setting.describe()
-        body.append(
-            [
-                *who,
-                *(time or "" for time in times),
-                number(drift, ".2f"),
-                number(ratio, ".2f"),
-                verdict,
-            ]
-        )
-    return ["backend", "case", "old", "new", "machine", "code", "verdict"], body
+        return [*who, time(old), time(new), raw, machine, code, verdict]
+
+    header = ["backend", "case", "old", "new", "raw", "machine", "code", "verdict"]
+    return header, list(map(line, changes))
+
+
+def _check_grid(changes: Sequence[Change[CheckRow]]) -> Grid:
+    """Rows that pass, or skip, in both tables are only counted."""
+
+    def line(change: Change[CheckRow]) -> list[object]:
+        row, statuses = change.row, (r.status if r else "" for r in (change.old, change.new))
+        who = label(row.backend, row.device), row.law, row.method, row.dtype
+        return [*who, *statuses, change.verdict]
+
+    shown = [change for change in changes if change.verdict not in ("same", "not checked")]
+    return ["backend", "law", "method", "dtype", "old", "new", "verdict"], list(map(line, shown))
 
 
 def _print(grid: Grid, style: str) -> None:

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import json
 import platform
 import re
 import subprocess
 import sys
+import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,10 @@ from typing import Any
 import psutil
 
 import rotadj
+from rotadj_harness._results.writing import write_atomically
 
 PACKAGES = (
-    *("rotadj", "numpy", "scipy", "numba", "llvmlite", "torch", "numba-cuda", "cupy"),
+    *("rotadj", "numpy", "scipy", "numba", "llvmlite", "torch", "numba-cuda", "cupy", "triton"),
     *("opencv-python", "scikit-image", "kornia", "hypothesis", "pandas", "dask"),
 )
 ALIASES = {"cupy": ("-cuda12x", "-cuda13x"), "opencv-python": ("-headless",)}
@@ -23,7 +26,7 @@ ALIASES = {"cupy": ("-cuda12x", "-cuda13x"), "opencv-python": ("-headless",)}
 
 def describe() -> dict[str, Any]:
     query = "--query-gpu=driver_version", "--format=csv,noheader"
-    gpu, driver = _gpu(), _output("nvidia-smi", *query).partition("\n")[0]
+    gpu, driver = gpu_name(), _output("nvidia-smi", *query).partition("\n")[0]
     cpu, cores = _cpu(), rotadj.get_num_threads()
     return {
         "machine": re.sub(r"[^a-z0-9]+", "-", f"{cpu} {cores} cores {gpu}".lower()).strip("-"),
@@ -36,7 +39,16 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "commit": _commit(),
         "packages": {name: _version(name) for name in PACKAGES},
+        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
     }
+
+
+def record_run(folder: Path, facts: dict[str, Any], hashes: dict[str, str]) -> None:
+    """Write run.json. A check and a benchmark may share a folder, and both keep their files."""
+    path, files = folder / "run.json", {}
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        files = dict(json.loads(path.read_bytes())["files"])
+    write_atomically(path, json.dumps(facts | {"files": files | hashes}, indent=2) + "\n")
 
 
 def _cpu() -> str:
@@ -50,7 +62,7 @@ def _cpu() -> str:
     return f"{name} ({get_host_cpu_name()})"
 
 
-def _gpu() -> str:
+def gpu_name() -> str:
     """The name of CUDA's first device. nvidia-smi has another order, and lists hidden ones too."""
     name, device = ctypes.create_string_buffer(256), ctypes.c_int()
     with contextlib.suppress(OSError):

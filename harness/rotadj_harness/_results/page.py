@@ -38,7 +38,7 @@ def write_page(folder: Path) -> Path:
     environment.filters |= {"plain": plain, "cells": text.cells}
     page = environment.get_template("page.html").render(
         machine=_machine(folder / "run.json"),
-        laws=checks and _laws(checks),
+        laws=checks and text.laws_grid(checks),
         failures=[row for row in checks if row.status in FAILURES],
         figures=_figures([row for row in timings if row.median_s]),
         remarks=text.remarks(timings),
@@ -57,21 +57,10 @@ def _machine(path: Path) -> list[str]:
         return []
     try:
         facts = json.loads(path.read_text(encoding="utf-8"))
-        groups = facts, facts.pop("packages")
-        return [", ".join(f"{k}: {v}" for k, v in group.items() if v) for group in groups]
+        groups = facts, facts.pop("packages"), facts.pop("files", {})
+        return [", ".join(f"{k}: {v}" for k, v in group.items() if v) for group in groups if group]
     except (OSError, ValueError, LookupError, AttributeError, TypeError) as error:
         raise UsageError(f"{path} is damaged: {error}") from error
-
-
-def _laws(rows: Sequence[CheckRow]) -> text.Grid:
-    """A cell is the worst status over the methods and dtypes."""
-    worst_first = (*FAILURES, "pass", "inexact", "skip")
-    groups = text.grouped(rows, lambda row: (row.law, text.label(row.backend, row.device)))
-    cells = (
-        (*place, min((row.status for row in group), key=worst_first.index))
-        for place, group in groups.items()
-    )
-    return text.as_grid("law", text.pivot(cells))
 
 
 def _figures(rows: Sequence[BenchRow]) -> dict[str, str]:

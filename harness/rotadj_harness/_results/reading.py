@@ -18,6 +18,7 @@ from rotadj_harness._results.rows import (
     STATUSES,
     TIMED,
     BenchRow,
+    CheckRow,
 )
 from rotadj_harness._results.writing import FORMULA
 
@@ -64,6 +65,16 @@ def read_bench(path: Path) -> list[BenchRow]:
             raise UsageError(f"{path} has two rows for {row.backend} on {row.setting.describe()}")
         seen.add(row.key)
     return rows
+
+
+def read_results(path: Path) -> list[Any]:
+    """A benchmark's rows or a check's, whichever the file holds. In a folder, bench.csv wins."""
+    if path.is_dir():
+        is_check = (path / CheckRow.FILE).exists() and not (path / BenchRow.FILE).exists()
+    else:
+        words = set(re.findall(r"\w+", _text(path)[:10_000].lower()))
+        is_check = {"law", "examples"} <= words and "median_s" not in words
+    return read_table(path, CheckRow) if is_check else read_bench(path)
 
 
 def _text(path: Path) -> str:

@@ -13,6 +13,9 @@ STATUSES = (*TIMED, *FAILURES, "skip")
 EMULATED = "emulated"
 """The `device` of rows from the virtual GPU. They hold no times."""
 
+UNEVEN = 2.0
+"""A mean of so many medians is more than a busy machine explains."""
+
 COPY = "copy"
 PEER_NAMES = ("opencv", "scipy", "grid_sample", "kornia", "scikit-image", "cupyx")
 YARDSTICKS = (COPY, *PEER_NAMES)
@@ -34,6 +37,10 @@ class CheckRow:
     examples: int | None
     seed: int | None
     detail: str
+
+    @property
+    def key(self) -> tuple[str, str, tuple[str, ...]]:
+        return self.backend.lower(), self.device, (self.law, self.method, self.dtype)
 
 
 class Setting(NamedTuple):
@@ -96,6 +103,15 @@ class BenchRow:
     output_shape: str = ""
     mode: str = "constant"
     sizes: str = ""
+    mean_s: float | None = None
+    worst_s: float | None = None
+    host_s: float | None = None
+    kernel_s: float | None = None
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether the median hides calls that stall."""
+        return bool(self.median_s and self.mean_s and self.mean_s > UNEVEN * self.median_s)
 
     @property
     def setting(self) -> Setting:

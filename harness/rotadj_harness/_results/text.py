@@ -6,7 +6,7 @@ from typing import TypeVar
 import pandas as pd
 
 from rotadj_harness._core.terminal import duration, number, plain, table
-from rotadj_harness._results.rows import BenchRow, QualityRow, Setting
+from rotadj_harness._results.rows import FAILURES, BenchRow, CheckRow, QualityRow, Setting
 
 Row = TypeVar("Row")
 Key = TypeVar("Key", bound=Hashable)
@@ -17,11 +17,15 @@ COLUMNS = [
     "status",
     "median",
     "95% interval",
+    "mean",
+    "worst",
     "Mpx/s",
     "of copy",
     "vs peer",
     "error",
     "extra MiB",
+    "kernel",
+    "host",
 ]
 
 
@@ -47,29 +51,45 @@ def cells(row: BenchRow) -> list[str]:
         row.status,
         duration(row.median_s),
         f"{duration(row.ci_low_s)} to {duration(row.ci_high_s)}" if row.median_s else "",
-        number(row.pixels_per_s and row.pixels_per_s / 1e6, ",.0f"),
+        duration(row.mean_s),
+        duration(row.worst_s),
+        _speed(row.pixels_per_s),
         number(row.copy_share, ".1%"),
         number(row.speedup, ".2f") + "x" * bool(row.speedup),
         number(row.error, ".1e"),
         number(row.peak_extra_bytes and row.peak_extra_bytes / 2**20, ".1f"),
+        duration(row.kernel_s),
+        duration(row.host_s),
     ]
+
+
+def _speed(per_second: float | None) -> str:
+    """In millions. A slow kernel keeps two figures."""
+    return (
+        "" if not per_second else format(per_second / 1e6, ",.0f" if per_second >= 1e7 else ".2g")
+    )
 
 
 def remarks(rows: Iterable[BenchRow]) -> list[str]:
     """Each reason once, however many cases it holds for."""
-    telling = (
-        row for row in rows if row.detail and (row.status != "inexact" or "suspect" in row.detail)
-    )
+    telling = (row for row in rows if row.detail and (row.status != "inexact" or ";" in row.detail))
     return list(
         dict.fromkeys(f"{label(r.backend, r.device)}, {r.status}: {r.detail}" for r in telling)
     )
 
 
+def bench_grid(rows: Sequence[BenchRow]) -> Grid:
+    """A column that is blank in every row is left out."""
+    frame = pd.DataFrame(list(map(cells, rows)), columns=COLUMNS)
+    frame = frame.loc[:, frame.any()]
+    return list(frame.columns), frame.to_numpy().tolist()
+
+
 def bench_table(rows: Sequence[BenchRow]) -> str:
     shown = by_case(row for row in rows if row.status != "skip")
-    header, *lines = table(
-        COLUMNS, [cells(row) for group in shown.values() for row in group]
-    ).split("\n")
+    header, *lines = table(*bench_grid([row for group in shown.values() for row in group])).split(
+        "\n"
+    )
     remaining, parts = iter(lines), list(map(plain, remarks(rows)))
     for setting, group in shown.items():
         parts += [
@@ -92,6 +112,17 @@ def pivot(cells: Iterable[tuple[Hashable, str, object]]) -> pd.DataFrame:
 
 def as_grid(title: str, frame: pd.DataFrame) -> Grid:
     return [title, *frame.columns], [list(row) for row in frame.itertuples(name=None)]
+
+
+def laws_grid(rows: Sequence[CheckRow]) -> Grid:
+    """A cell is the worst status over the methods and dtypes."""
+    worst_first = (*FAILURES, "pass", "inexact", "skip")
+    groups = grouped(rows, lambda row: (row.law, label(row.backend, row.device)))
+    worst = (
+        (*place, min((row.status for row in group), key=worst_first.index))
+        for place, group in groups.items()
+    )
+    return as_grid("law", pivot(worst))
 
 
 def quality_grid(rows: Sequence[QualityRow]) -> Grid:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from rotadj.extend import METHOD_NAMES, Operation
 from rotadj_harness._core.noise import signed_noise
@@ -16,6 +17,7 @@ Pose = tuple[float, float, float]
 TAPPED = tuple(method for method in METHOD_NAMES if method != "fft")
 """The methods in which an output reads a few inputs, which are its taps."""
 
+PERIODIC_STEPS = 1009, 101, 1  # They are primes, so that a wrong index finds another value.
 BLOB_WIDTH = 4.5  # Even the product of two blobs is sampled to double precision.
 
 
@@ -26,7 +28,7 @@ class Case:
     poses: tuple[Pose, ...]
     """The images take these in turn."""
     data: str = "noise"
-    """One of "noise", "impulses", "smooth" and "blob"."""
+    """One of "noise", "impulses", "smooth", "blob" and "periodic"."""
     seed: int = 0
     method: str = "bilinear"
     dtype: str = "float64"
@@ -83,9 +85,24 @@ class Case:
         return rates * axes[random.integers(2 * size, size=count)]
 
     def images(self, stream: int = 0, operation: Operation = Operation.FORWARD) -> np.ndarray:
-        random, make, shape = self.random(stream), MAKERS[self.data], self.shape_for(operation)
+        random, shape = self.random(stream), self.shape_for(operation)
+        if self.data == "periodic":
+            return self._periodic(shape, stream)
+        make = MAKERS[self.data]
         values = make(random, shape)
         return (values + 1j * make(random, shape) if self.is_complex else values).astype(self.dtype)
+
+    def _periodic(self, shape: tuple[int, int, int], stream: int) -> np.ndarray:
+        """Each row is a stretch of one line of noise, so the images take next to no memory."""
+        steps, length = np.array(PERIODIC_STEPS), int(np.dot(PERIODIC_STEPS, shape))
+        line = self.but(shape=(1, 1, length), data="noise").images(stream)
+        return as_strided(line, shape, steps * line.itemsize, writeable=False)
+
+    def resized(self, shape: tuple[int, int, int]) -> "Case":
+        """The centres move by whole steps, since ties and kinks depend on their fractions."""
+        down, across = ((old - new) // 2 for old, new in zip(self.sides, shape[1:], strict=True))
+        moved = tuple((angle, row - down, column - across) for angle, row, column in self.poses)
+        return self.but(shape=shape, poses=moved[: shape[0]])
 
     def but(self, **changes: Any) -> "Case":
         return replace(self, **changes)
@@ -102,11 +119,8 @@ class Case:
         for fewer in (count // 2, count - 1):
             if fewer > 0:
                 yield self.but(shape=(fewer, height, width), poses=self.poses[:fewer])
-        for rows, columns in _smaller(height, width):
-            # Whole steps keep a centre's fraction, on which ties and kinks depend.
-            down, across = (height - rows) // 2, (width - columns) // 2
-            moved = tuple((a, row - down, column - across) for a, row, column in self.poses)
-            yield self.but(shape=(count, rows, columns), poses=moved)
+        for sides in _smaller(height, width):
+            yield self.resized((count, *sides))
         for sides in _smaller(*self.output_sides) if self.output_sides else ():
             yield self.but(output_sides=sides)
 

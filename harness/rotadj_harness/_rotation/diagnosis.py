@@ -1,12 +1,13 @@
 """A likely cause for a failure, where its pattern is a known one. It never decides a verdict."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from rotadj.extend import Operation
-from rotadj_harness._core.comparisons import Comparison, Violation, inner
-from rotadj_harness._core.guards import CallError, HazardSeen
+from rotadj_harness._core.comparisons import Comparison, Violation, inner, require
+from rotadj_harness._core.guards import CallError, HazardSeen, Unwritten
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.subject import Subject
@@ -14,10 +15,13 @@ from rotadj_harness._rotation.subject import Subject
 PROBE = Case((1, 11, 14), ((0.6, 4.3, 7.1),))
 """It is big and lopsided enough to tell the mistakes apart, which a shrunk case is not."""
 
+LEAST_INTERIOR = 0.25
+"""If less than this share of an image is interior, a fault anywhere would lie on its border."""
+
 
 def likely_cause(subject: Subject, case: Case, violation: Violation) -> str | None:
-    if isinstance(violation, HazardSeen):  # Its message names the cause.
-        return None
+    if isinstance(violation, HazardSeen):
+        return violation.hazard.likely_cause
     comparison = violation.comparison
     probe = PROBE.but(method=case.method, dtype=case.dtype)
     ops = [each for each in subject.operations if each is not Operation.TANGENT_ADJOINT]
@@ -25,15 +29,27 @@ def likely_cause(subject: Subject, case: Case, violation: Violation) -> str | No
         x = probe.images()
         try:
             got = subject.apply(op, x, probe)
+        except Unwritten:
+            return _why_unwritten(subject, op, probe)
         except (Violation, CallError):
-            break
+            return None
         claim = oracle.agreement(op, x, got, probe)
         if claim.worst().excess > 1:
             for cause, mistaken in _mistakes(op, x, got, probe):
                 if abs(got - mistaken).max() < 0.02 * claim.worst().error:
                     return cause
             return _precision(claim, probe) or _pattern(claim, probe, op is Operation.FORWARD)
+    if case.data == "periodic":
+        return "small images are right, so look for a capped grid, a narrow index or a tiled path"
     return _pattern(comparison, case, comparison.what.startswith("forward"))
+
+
+def _why_unwritten(subject: Subject, op: Operation, probe: Case) -> str | None:
+    x = probe.images()
+    with subject.caller.under(poison=0), suppress(Violation, CallError):
+        require(oracle.agreement(op, x, subject.apply(op, x, probe), probe))
+        return f"the {op} is right only if out holds zeros, so it must clear out first"
+    return None
 
 
 def _mistakes(
@@ -87,7 +103,7 @@ def _pattern(claim: Comparison, case: Case, reads_border: bool) -> str | None:
         rim[:, 2:-2, 2:-2] = 0
         if reads_border:  # The outputs that do not read wholly from within the image.
             rim = abs(oracle.exact(Operation.FORWARD, 1 - rim, case) - 1) > 1e-9
-        if not (wrong & (rim == 0)).any():
+        if (rim == 0).mean() > LEAST_INTERIOR and not (wrong & (rim == 0)).any():
             return "only the border differs"
     if len(images) < case.shape[0] and images[0] > 0:
         return f"the images before image {images[0]} of the batch are right"

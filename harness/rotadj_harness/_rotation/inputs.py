@@ -43,6 +43,8 @@ class Inputs(NamedTuple):
     examples: int = 2
     shifted: Sequence[Case] = ()
     """More corners, for a backend that accepts "shift"."""
+    huge: Sequence[Case] = ()
+    """More corners, for a run that asks for them."""
 
 
 def middle(height: int, width: int) -> tuple[float, float]:
@@ -222,7 +224,9 @@ CONTENDED = NARROW._replace(corners=[*NARROW.corners, _single((300, 450), 0.7)])
 CROWDED = Inputs(
     # Threads that split these by rows, or by columns, add to the same pixels at the same time.
     [
+        _single((9, 12), 2.2, count=3),
         _single((48, 48), 0.7),
+        _single((24, 400), 0.1, count=2),
         Case((1, 2, 12_000), ((PI, 0.75, 5999.75),)),
         Case((1, 12_000, 2), ((PI, 5999.75, 0.75),)),
     ]
@@ -234,7 +238,7 @@ BLOBS = Inputs(
     _by_size(_blobs()),
     shifted=[_framed((1, 120, 120), (131, 116), (0.6,), (1.3, -2.0)).but(data="blob")],
 )
-HUGE = Inputs(
+LONG = Inputs(
     [
         _single((2, 66_000), PI, "smooth"),
         _single((66_000, 2), 0.0, "smooth"),
@@ -242,6 +246,21 @@ HUGE = Inputs(
         _single((1030, 1025), 0.4),
     ]
 )
+LARGE = Inputs(
+    # The sides are primes, so that each kind of tile has a part left over.
+    [_single((4157, 4231), 0.3, "periodic"), _single((509, 521), -2.6, "periodic", count=67)],
+    huge=[
+        _single((47_111, 46_997), 0.3, "periodic"),
+        _single((509, 521), -2.6, "periodic", count=8389),
+    ],
+)
+PACKED = Inputs(
+    # A kernel may take its vector path only if the rows are whole vectors.
+    [_single((3, 3), 0.6), _single((4, 8), 2.2, count=2), _single((32, 64), -0.6)],
+    shifted=SHIFTED[:1],
+)
+SHARED = Inputs([_single((9, 12), 0.6, count=2), _single((200, 300), 2.2)])
+REPEATED = Inputs([*FEW.corners, _single((260, 270), 0.6)], shifted=SHIFTED[:1])
 ADDITIONS = Inputs(
     # For `atomics`, a shape is (rounds, cells, additions).
     [Case(shape, ((0.0, 0.0, 0.0),)) for shape in ((1, 1, 1), (1, 3, 65), (1, 40, 130))]

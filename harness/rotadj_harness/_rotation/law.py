@@ -1,8 +1,8 @@
 """What a law is, and the list of them all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import cycle, islice, product
 
 from rotadj import Backend
 from rotadj.extend import DTYPES, METHOD_NAMES, implements, is_built_in
@@ -19,35 +19,37 @@ class Law:
     name: str
     statement: Statement
     inputs: Inputs
-    needs: str | None = None
-    """An optional function of the backend's."""
+    needs: tuple[str, ...] = ()
+    """Optional functions of the backend's."""
     promise: bool = False
     """Whether it binds only a backend that lists the law's name in `promises`."""
     against_reference: bool = False
     """If so, an outside `fft`, whose padding is its own affair, gets smooth images only."""
     methods: tuple[str, ...] = METHOD_NAMES
     """Empty if the law has nothing to do with a method."""
-    once: bool = False
-    """Whether one method and dtype must do, for the cost."""
-    built_in_only: bool = False
+    is_costly: bool = False
+    """If so, not every method is tried with every dtype."""
     needs_opt_ins: bool = False
 
-    def variants(self, backend: Backend) -> list[tuple[str, str]]:
-        """The methods and dtypes to try."""
-        methods = [method for method in self.methods if method in backend.methods]
-        dtypes = [dtype for dtype in DTYPES if dtype in backend.dtypes]
-        every = list(product(methods if self.methods else [""], dtypes))
-        return every[:1] if self.once else every
+    def variants(
+        self, backend: Backend, methods: Sequence[str] = (), dtypes: Sequence[str] = ()
+    ) -> list[tuple[str, str]]:
+        """The methods and dtypes to try, among the given ones if there are any."""
+        methods = [m for m in self.methods if m in backend.methods and m in (methods or [m])]
+        dtypes = [d for d in DTYPES if d in backend.dtypes and d in (dtypes or [d])]
+        if not self.is_costly:
+            return list(product(methods if self.methods else [""], dtypes))
+        # A built-in backend has one template for all. Another gets each method and dtype once.
+        count = 1 if is_built_in(backend.name) else max(len(methods), len(dtypes))
+        return list(islice(zip(cycle(methods), cycle(dtypes)), count))
 
     def why_skipped(self, backend: Backend) -> str | None:
-        if self.needs and not implements(backend, self.needs):
-            return f"the backend has no {self.needs}"
+        if lacking := [function for function in self.needs if not implements(backend, function)]:
+            return f"the backend has no {lacking[0]}"
         if self.promise and self.name not in backend.promises:
             return "the backend does not promise it"
-        if self.name == backend.name == "reference":
+        if backend.name == "reference" and self.name in ("reference", "large"):
             return "the reference cannot be judged by itself"
-        if self.built_in_only and not is_built_in(backend.name):
-            return "it binds only the built-in backends"
         if self.needs_opt_ins and not set(backend.accepts) - {"shift"}:
             return "the backend takes only dense batches"
         return None

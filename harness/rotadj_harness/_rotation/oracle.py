@@ -57,14 +57,18 @@ def tolerance(op: Operation, case: Case, epsilon: float | None = None) -> np.nda
 
 
 def exact(
-    op: Operation, source: np.ndarray, case: Case, nudge: np.ndarray | None = None
+    op: Operation,
+    source: np.ndarray,
+    case: Case,
+    nudge: np.ndarray | None = None,
+    backend: str = "reference",
 ) -> np.ndarray:
     """The reference's result. `nudge` moves each image's positions, by rows and columns."""
-    source, function = widened(source), getattr(get_backend("reference"), op)
+    source, function = widened(source), getattr(get_backend(backend), op)
     result = np.empty(case.shape_for(op.transposed), source.dtype)
     for images, pose, shift, rates in _groups(case):
         if nudge is not None:
-            shift = shift - _matrix(pose[0]).T @ nudge[images][0]
+            shift = shift - matrix(pose[0]).T @ nudge[images][0]
         part, out = np.ascontiguousarray(source[images]), np.empty_like(result[images], order="C")
         # The poses are shared, so only the first row of each table is read.
         geometry = Geometry(case.method, pose[None, 0], pose[None, 1:], shared=True)
@@ -76,10 +80,11 @@ def exact(
 def positions(pose: np.ndarray, shift: np.ndarray, case: Case) -> np.ndarray:
     """The row and the column that each output reads at, of shape `(2, outputs)`."""
     pixels, center = np.indices(case.output_shape[1:]).reshape(2, -1), pose[1:, None]
-    return center + _matrix(pose[0]) @ (pixels - shift[:, None] - center)
+    return center + matrix(pose[0]) @ (pixels - shift[:, None] - center)
 
 
-def _matrix(angle: float) -> np.ndarray:
+def matrix(angle: float) -> np.ndarray:
+    """From the output's frame to the input's."""
     return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
 
 
@@ -111,8 +116,7 @@ def agreement(
         bound = (tolerance(op, case, epsilon) + rounding(case)) * scale  # Up to twice the terms.
         return Comparison(what, got, exact(op, source, case), bound)
     if case.method == "nearest" and op is Operation.FORWARD:
-        corners = [(1, 1), (1, -1), (-1, 1), (-1, -1)]
-        options = np.stack(_nudged(op, source, case, slack(case, epsilon) + 2 * SNAP, corners))
+        options = alternatives(op, source, case, epsilon)
         closest = np.take_along_axis(options, abs(options - got).argmin(0)[None], 0)[0]
         return Comparison(what, got, closest, rounding(case) * scale)
     expected, room = sensitivity(op, source, case, epsilon)
@@ -121,6 +125,14 @@ def agreement(
         # Next to a kink, snapping onto it moves the reference's own position.
         floor = floor + 4 * SNAP * STEEPNESS[case.method] * speed(case) * ~decided(op, case)
     return Comparison(what, got, expected, room + floor * scale)
+
+
+def alternatives(
+    op: Operation, source: np.ndarray, case: Case, epsilon: float | None = None
+) -> np.ndarray:
+    """Four results, with the positions at the four corners of their slack."""
+    corners = [(1, 1), (1, -1), (-1, 1), (-1, -1)]
+    return np.stack(_nudged(op, source, case, slack(case, epsilon) + 2 * SNAP, corners))
 
 
 def decided(op: Operation, case: Case, margin: np.ndarray | None = None) -> np.ndarray:

@@ -6,19 +6,25 @@ import numpy as np
 
 from rotadj import Backend, Geometry
 from rotadj.extend import KINDS, Operation, implements, is_built_in
-from rotadj_harness._core.guards import Caller, Watch
+from rotadj_harness._core.guards import Caller, Conditions, Watch
 from rotadj_harness._rotation.cases import Case
 
 COMPILE_SECONDS = 120.0  # A built-in backend may need this on top of the time limit.
 
 
 class Subject:
+    patience = 30.0
+    """The seconds that a call may be expected to take. A slower case is left out."""
+
     def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = nullcontext) -> None:
-        """`device` is where the backend's arrays live."""
+        """`device` is where the backend works."""
         self.backend, self.built_in = backend, is_built_in(backend.name)
-        self.caller = Caller(KINDS[backend.arrays], device, watch)
-        self.caller.grace = COMPILE_SECONDS * self.built_in
+        kind = KINDS[backend.arrays]
+        self.caller = Caller(kind, kind.home(device, backend.devices), watch)
+        self.caller.conditions = Conditions(grace=COMPILE_SECONDS * self.built_in)
         self.operations = [each for each in Operation if implements(backend, each)]
+        self.rotations = [each for each in self.operations if not each.is_derivative]
+        """The forward, and the adjoint if there is one."""
 
     def apply(self, operation: Operation, source: np.ndarray, case: Case) -> np.ndarray:
         poses = case.per_image(case.poses)

@@ -6,7 +6,8 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from time import perf_counter  # It is bound before a contender's file could replace it.
+from typing import Any, NamedTuple, TypeVar
 
 from rotadj.extend import ArrayKind
 
@@ -21,17 +22,27 @@ LONGEST_SETTLE_SECONDS = 0.5
 class Timing(NamedTuple):
     seconds: float
     wall: float
+    host: float | None = None
+    """On a GPU, the time until the call returned."""
+    kernel: float | None = None
+    """On a GPU, the time of the device's work alone, if that could be told apart."""
 
 
 class Clock:
-    def time(
-        self, call: Callable[[], Result], look: Callable[[Result], Seen]
-    ) -> tuple[Timing, Seen]:
-        """`look` gets the call's result at the first moment when it should be complete."""
-        start = time.perf_counter()
+    def now(self) -> float:
+        return perf_counter()
+
+    def time(self, call: Callable[[], Result]) -> tuple[Timing, Result]:
+        start = self.now()
         result = call()
-        seconds = time.perf_counter() - start
-        return Timing(seconds, seconds), look(result)
+        seconds = self.now() - start
+        return Timing(seconds, seconds), result
+
+    def time_kernels(
+        self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
+    ) -> tuple[float, Seen] | None:
+        """Only a GPU has a time apart from its host's."""
+        return None
 
     @contextlib.contextmanager
     def peak_memory(self, report: Callable[[int], None]) -> Iterator[None]:
@@ -48,8 +59,8 @@ class Clock:
 
     def settle(self) -> None:
         """Wait until no thread spins, as OpenMP's would into a rival's turn."""
-        deadline = time.perf_counter() + LONGEST_SETTLE_SECONDS
-        while time.perf_counter() < deadline:
+        deadline = perf_counter() + LONGEST_SETTLE_SECONDS
+        while perf_counter() < deadline:
             used = time.process_time()
             time.sleep(0.004)
             if time.process_time() - used < 0.001:
@@ -62,31 +73,55 @@ class CudaClock(Clock):
         self._flushes = 8
         self._flush = kind.full((flush_bytes,), 0, "uint8", device)
 
-    def time(
-        self, call: Callable[[], Result], look: Callable[[Result], Seen]
-    ) -> tuple[Timing, Seen]:
-        """By events, with L2 flushed. A second call gives the wall time, to a device-wide wait."""
-        options = {"enable_timing": True} if self._is_torch else {}
-        start, stop = self._cuda.Event(**options), self._cuda.Event(**options)
+    def time(self, call: Callable[[], Result]) -> tuple[Timing, Result]:
+        """From an idle device with a cold L2 cache, until every stream is idle again.
+
+        So the host's time counts whether or not the call synchronises, and no stream can hide work.
+        """
+        start, stop = self._events()
+        self._flush[...] = 0
         self._synchronize()
-        for _ in range(self._flushes):  # They also keep the stream busy while the call is queued.
+        began = self.now()
+        start.record()
+        result = call()
+        returned = self.now()
+        self._synchronize()
+        stop.record()
+        wall = self.now() - began
+        return Timing(self._between(start, stop), wall, returned - began), result
+
+    def time_kernels(
+        self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
+    ) -> tuple[float, Seen] | None:
+        """The call is queued behind flushes, which hide the host. None if they did not.
+
+        The new input is written behind them too, and the result is read straight after the call.
+        So work on another stream, which the events would miss, gives `look` a wrong result.
+        """
+        start, stop = self._events()
+        for _ in range(self._flushes):
             self._flush[...] = 0
+        renew()
+        self._flush[...] = 0
         start.record()
         result = call()
         stop.record()
-        if start.query() if self._is_torch else start.done:  # The stream ran dry: hold it longer.
+        has_run_dry = start.query() if self._is_torch else start.done
+        seen = look(result)
+        self._synchronize()
+        if has_run_dry:
             self._flushes = min(2 * self._flushes, MOST_FLUSHES)
-        seen = look(result)  # On the same stream, so that work on any other is not in it yet.
-        self._flush[...] = 0
-        self._synchronize()
-        began = time.perf_counter()
-        call()
-        self._synchronize()
-        wall = time.perf_counter() - began
-        elapsed = (
-            start.elapsed_time(stop) if self._is_torch else self._cuda.get_elapsed_time(start, stop)
-        )
-        return Timing(elapsed / 1000, wall), seen
+            return None
+        return self._between(start, stop), seen
+
+    def _events(self) -> list[Any]:
+        options = {"enable_timing": True} if self._is_torch else {}
+        return [self._cuda.Event(**options) for _ in range(2)]
+
+    def _between(self, start: Any, stop: Any) -> float:
+        stop.synchronize()
+        elapsed = type(start).elapsed_time if self._is_torch else self._cuda.get_elapsed_time
+        return elapsed(start, stop) / 1000
 
     @contextlib.contextmanager
     def peak_memory(self, report: Callable[[int], None]) -> Iterator[None]:

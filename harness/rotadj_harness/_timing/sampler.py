@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from rotadj_harness._timing.clocks import Timing
@@ -14,6 +14,26 @@ FEWEST_ROUNDS = 6  # The range of six samples is the first that holds the median
 MOST_ROUNDS = 60
 TIGHT = 0.02
 """An interval this narrow, as a share of the median on each side, is good enough."""
+
+
+class Burst(NamedTuple):
+    """Calls in a row, whose median is one sample."""
+
+    calls: list[Timing]
+    span: float
+    """The seconds that all of it took, by the contender's own clock."""
+
+    @property
+    def sample(self) -> Timing:
+        warm = self.calls[1:] or self.calls  # The first follows another contender's turn.
+        seconds, walls, hosts, kernels = zip(*warm, strict=True)
+        middle, wall = statistics.median(seconds), statistics.median(walls)
+        return Timing(middle, wall, median_of_known(hosts), median_of_known(kernels))
+
+
+def median_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
 
 
 class Estimate(NamedTuple):

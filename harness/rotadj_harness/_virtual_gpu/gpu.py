@@ -41,6 +41,7 @@ class VirtualGpu:
         self.memory, self.streams, self.caller = Memory(), Streams(), _Caller()
         self.names = [f"Virtual GPU {number}" for number in _visible_devices()]
         self.options = Options()
+        self.launches = 0
         self.contexts: set[int] = set()
         """The devices on which a context has been made."""
         self.findings: list[Hazard | NotEmulatedError] = []
@@ -133,7 +134,7 @@ class VirtualGpu:
         if kernel.library.device not in (None, stream.device):
             raise CudaError(Status.INVALID_HANDLE)
         kernel.check(configuration)
-        views = self.caller.views
+        self.launches, views = self.launches + 1, self.caller.views
         launch = Launch(kernel, configuration, parameters, stream.device, views, self.options)
         if stream.capture:
             words = parameters[: parameters.size // 8 * 8].view(np.uint64).tolist()
@@ -143,7 +144,9 @@ class VirtualGpu:
 
 def _views_in(arguments: Iterable[Any]) -> Iterator[View]:
     for argument in arguments:
-        if isinstance(argument, tuple):
+        if isinstance(argument, View):
+            yield argument
+        elif isinstance(argument, tuple):
             yield from _views_in(argument)
         elif interface := getattr(argument, "__cuda_array_interface__", None):
             yield view_of(interface)

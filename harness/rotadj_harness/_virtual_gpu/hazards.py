@@ -15,6 +15,17 @@ from rotadj_harness._virtual_gpu.runtime.state import ATOMIC, WARP, WRITES, Requ
 OUT_OF_BOUNDS, MISALIGNED, RACE = "out of bounds", "misaligned", "race"
 UNINITIALISED, BARRIER, TRAP = "uninitialised", "barrier", "trap"
 
+_CAUSES = {
+    # By the kind, and by whether the memory is shared.
+    (OUT_OF_BOUNDS, False): "a bounds test or a mask is missing, or off by one",
+    (MISALIGNED, False): "a vector access counts on an alignment that a view need not have",
+    (RACE, False): "threads update one cell with plain loads and stores, where an atomic is needed",
+    (RACE, True): "a barrier is missing, or an atomic",
+    (UNINITIALISED, False): "the memory is not cleared first",
+    (UNINITIALISED, True): "a barrier is missing, or part of the tile is never filled",
+    (BARRIER, False): "a barrier stands under a condition that only some threads meet",
+}
+
 _HEADERS = (".h", ".hpp")
 _PACKAGES = sysconfig.get_path("purelib")
 
@@ -29,6 +40,11 @@ class Hazard(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} in kernel `{self.kernel}`, {self.place}: {self.story}"
+
+    @property
+    def likely_cause(self) -> str | None:
+        is_shared = "shared array" in self.story or "shared memory" in self.story
+        return _CAUSES.get((self.kind, is_shared)) or _CAUSES.get((self.kind, False))
 
 
 class Witness:

@@ -3,7 +3,8 @@
 import importlib
 import platform
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -31,6 +32,7 @@ LIBRARIES = {
     "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 99)),
     "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", (0, 30), (0, 30)),
     "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 13), "torch"),
+    "triton": Library("triton", "for_triton", "triton", (3, 6), (3, 9), "triton"),
 }
 MACHINE_CODE = {
     f"cupy_backends.cuda.libs.{name.lower()}": name
@@ -48,6 +50,19 @@ class LibraryNotEmulatedError(NotEmulatedError, ImportError):
 
 def active() -> "VirtualGpu | None":
     return _gpu
+
+
+@contextmanager
+def checking_only_addresses() -> Iterator[None]:
+    """Looking for races would take many times the memory of a large array."""
+    if not _gpu:
+        yield
+        return
+    before, _gpu.options = _gpu.options, _gpu.options._replace(sanitizes=False)
+    try:
+        yield
+    finally:
+        _gpu.options = before
 
 
 def why_not_hosted(*names: str) -> str | None:

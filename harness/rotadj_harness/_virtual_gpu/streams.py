@@ -127,6 +127,15 @@ class Streams:
         self.observe(subject.clock)
         return True
 
+    def left_running(self) -> Operation | None:
+        """The last operation on a created stream that the host has not waited for, if any."""
+        late = {each for each in self.created if each.clock.get(each, 0) > self._host.get(each, 0)}
+        return (
+            next((each for each in reversed(self.log) if each.stream in late), None)
+            if late
+            else None
+        )
+
     def of_device(self, device: int) -> list[Stream]:
         return [self.null[device], *(each for each in self.created if each.device == device)]
 

@@ -189,5 +189,5 @@ def _validate(backend: object) -> None:
                 inspect.signature(getattr(blank, function)).bind(*parameters)
             except TypeError as error:
                 raise TypeError(f"{label} has a wrong signature: it must be {wanted}") from error
-        elif function in ("forward", "adjoint"):
+        elif function == "forward":
             raise TypeError(f"{label} must define {wanted}")

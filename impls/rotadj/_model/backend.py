@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 from rotadj._model.types import DTYPES, SameKind
 
-PROMISES = ("deterministic", "exact-quarter-turns", "accurate-positions", "symmetric-kinks")
+PROMISES = (
+    "deterministic",
+    "exact-quarter-turns",
+    "accurate-positions",
+    "symmetric-kinks",
+    "non-finite",
+)
 OPT_INS = ("broadcasts", "strides", "fill", "sums", "integers", "shift")
 
 
@@ -25,7 +31,7 @@ class Backend:
     """One implementation of rotation and its adjoint.
 
     Images are `(B, H, W)`, C-contiguous, of one dtype and not empty. `out` arrives holding
-    anything and must be overwritten. Only `forward` and `adjoint` are required.
+    anything and must be overwritten. Only `forward` is required.
     """
 
     name: str = ""

@@ -43,6 +43,8 @@ class Job(NamedTuple):
 
     def parts(self, count: int) -> "list[Job]":
         """The same work in jobs of at most `count` images, which must be done in order."""
+        if count >= len(self.source):
+            return [self]
         cuts = (slice(start, start + count) for start in range(0, len(self.source), count))
         return [self._part(images) for images in cuts]
 

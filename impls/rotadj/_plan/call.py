@@ -80,12 +80,8 @@ def _result_dtype(dtype: DType, request: Request) -> DType:
 
 
 def _require_support(call: Call) -> None:
-    operation, method, backend, dtype = (
-        call.operation,
-        call.method,
-        call.backend,
-        call.working_dtype,
-    )
+    operation, method, backend = call.operation, call.method, call.backend
+    dtype = call.working_dtype
     name, works_on_a_gpu = backend.name, not backend.devices or "cuda" in backend.devices
     if call.kind is TORCH and device_type(call.origin) == "cuda" and works_on_a_gpu:
         registry.require(name, TORCH.why_unavailable(("cuda",)))
@@ -93,10 +89,8 @@ def _require_support(call: Call) -> None:
         raise ValueError(f"backend {name!r} has no method {method!r}, only {backend.methods}")
     if dtype in DTYPES and dtype not in backend.dtypes:
         raise TypeError(f"backend {name!r} has no dtype {dtype}, only {backend.dtypes}")
-    if operation.is_derivative and method != "nearest" and not implements(backend, operation):
-        raise NotImplementedError(
-            f"backend {name!r} has no {operation}, which this derivative needs"
-        )
+    if not (implements(backend, operation) or (operation.is_derivative and method == "nearest")):
+        raise NotImplementedError(f"backend {name!r} has no {operation}, which this call needs")
 
 
 def check_out(out: Array | None, x: Array, call: Call) -> None:

@@ -1,6 +1,7 @@
 """The right answer to a workload, and the verdict on a contender's."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj.extend import Operation
+from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.bench.contenders import lanes
+from rotadj_harness._rotation.bench.probes import Probes
 from rotadj_harness._rotation.bench.workloads import Workload
 
 CHUNK = 2**20
+FAINTEST = 1e-20  # In float32, the squares of fainter values vanish.
 ACCURATE = {32: 2e-6, 64: 1e-11}
 """What the built-in backends keep to, over max|x|, by the bits of a real number."""
 
@@ -41,6 +45,7 @@ class Answer:
     peak: float
     by_angle: np.ndarray | None
     angle_terms: float
+    probes: Probes
 
     @classmethod
     def of(cls, workload: Workload, folder: Path) -> "Answer":
@@ -52,6 +57,10 @@ class Answer:
             x *= decided if len(x) == len(decided) else decided.all(0)
         stack = np.broadcast_to(x, case.shape_for(workload.operation))
         expected = oracle.exact(workload.operation, stack, case)
+        if workload.file and not abs(expected).max() > FAINTEST:
+            raise UsageError(
+                f"{workload.file} is blank where {workload} reads it, so nothing could be checked"
+            )
         if workload.layout == "fan" and not forward:
             expected = expected.sum(0, keepdims=True)
         if forward and workload.method == "nearest":
@@ -66,7 +75,24 @@ class Answer:
         for name, array in (("x", x), ("expected", lanes(expected))):
             (folder / f"{name}.npy").unlink(missing_ok=True)  # A worker may still have it mapped.
             np.save(folder / f"{name}.npy", array)
-        return cls(workload, folder, float(abs(x).max()) or 1.0, by_angle, size)
+        probes = Probes.of(workload, decided)
+        return cls(workload, folder, float(abs(x).max()) or 1.0, by_angle, size, probes)
+
+    @property
+    def terms(self) -> int:
+        """How many images are summed into one of the result."""
+        sums = self.workload.layout == "fan" and self.workload.op != "forward"
+        return self.workload.stack[0] if sums else 1
+
+    def bound(self, promises: Sequence[str]) -> float:
+        """That of a backend's error, over max|x|."""
+        case, epsilon = (
+            self.workload.case,
+            oracle.DOUBLE if "accurate-positions" in promises else None,
+        )
+        return self.terms * (
+            oracle.tolerance(Operation.FORWARD, case, epsilon).max() + oracle.rounding(case)
+        )
 
     def load(self, name: str) -> np.ndarray:
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
@@ -100,20 +126,16 @@ class Answer:
     ) -> tuple[str, str]:
         """The status and its reason. A peer has no `promises`."""
         workload, case = self.workload, self.workload.case
-        terms = case.shape[0] if workload.layout == "fan" and workload.op != "forward" else 1
         if not misfit.relative_rms <= UNRELATED:
             return "fail", f"the result is wrong: rms error {misfit.relative_rms:.2g} of its spread"
         if promises is None:
-            exact = misfit.error <= terms * ACCURATE[np.finfo(case.dtype).bits]
+            exact = misfit.error <= self.terms * ACCURATE[np.finfo(case.dtype).bits]
             return (
                 ("pass", "") if exact else ("inexact", "less accurate than the built-in backends")
             )
         if workload.method == "fft" and own_fft:
             return "pass", "its fft is compared only roughly, since this image is not smooth"
-        epsilon = oracle.DOUBLE if "accurate-positions" in promises else None
-        bound = terms * (
-            oracle.tolerance(Operation.FORWARD, case, epsilon).max() + oracle.rounding(case)
-        )
+        bound = self.bound(promises)
         if misfit.error > bound:
             return "fail", f"error {misfit.error:.2g} is over the bound {bound:.2g}"
         if abs(misfit.gain) > GAIN:

@@ -80,6 +80,8 @@ def lanes(images: Array) -> Array:
 def why_unfit(backend: Backend, workload: Workload) -> str | None:
     if workload.method not in backend.methods or workload.dtype not in backend.dtypes:
         return f"the backend has no {workload.method} in {workload.dtype}"
+    if workload.op != "forward" and not implements(backend, "adjoint"):
+        return "the backend has no adjoint"
     if workload.output_shape and "shift" not in backend.accepts:
         return 'the backend does not accept "shift", which an output shape needs'
     if (

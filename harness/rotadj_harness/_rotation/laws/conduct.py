@@ -8,16 +8,17 @@ import numpy as np
 import rotadj
 from rotadj.extend import Operation, standing_in
 from rotadj_harness._core import laws
-from rotadj_harness._core.comparisons import Claims, Comparison, nowhere
+from rotadj_harness._core.comparisons import Claims, Comparison
 from rotadj_harness._core.laws import Change
 from rotadj_harness._rotation import inputs, oracle
-from rotadj_harness._rotation.cases import TAPPED, Case, Pose
+from rotadj_harness._rotation.cases import Case, Pose
 from rotadj_harness._rotation.law import law
-from rotadj_harness._rotation.oracle import peak, rounding
+from rotadj_harness._rotation.oracle import peak
 from rotadj_harness._rotation.problems import Decided, Rotating, each_operation
 from rotadj_harness._rotation.subject import Subject
 
-REPEATS = 10
+REPEATS, EQUAL_CALLS, EDITS = 10, 40, 3
+THREADS, ROUNDS = 3, 3
 
 
 @law("memory", inputs.CONTENDED)
@@ -36,6 +37,12 @@ def batch(subject: Subject, case: Case) -> Claims:
         quiet, disturbed = f(x), f(np.where(kept, x, loud))
         what = f"{f.name} lets one image of a batch affect another"
         yield f.alike(what, np.where(kept, disturbed, quiet), quiet, f.size(x))
+
+
+@law("alignment", inputs.PACKED)
+def alignment(subject: Subject, case: Case) -> Claims:
+    for problem in each_operation(subject, case):
+        yield from laws.alignment(problem)
 
 
 @law("history", inputs.FEW._replace(others=None), against_reference=True)
@@ -71,13 +78,38 @@ def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
         yield "the method", case.but(method=method)
 
 
-@law("races", inputs.CROWDED, methods=("bilinear", "bicubic"))
+@law("replay", inputs.REPEATED)
+def replay(subject: Subject, case: Case) -> Claims:
+    for f in each_operation(subject, case):
+        calls = EQUAL_CALLS if case.size < 2**12 else 0
+        yield from laws.replay(f, calls, _impulses(f.draw(0), case.random(2)))
+
+
+def _impulses(like: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Each lights one pixel near the middle, where it stays in view."""
+    _, height, width = like.shape
+    for _ in range(EDITS):
+        row, column = (random.integers(side // 3, 2 * side // 3 + 1) for side in (height, width))
+        impulse = np.zeros_like(like)
+        impulse[random.integers(len(like)), row, column] = 5
+        yield impulse
+
+
+@law("threads", inputs.SHARED)
+def threads(subject: Subject, case: Case) -> Claims:
+    """Each thread has the same shape, but values and angles of its own."""
+    cases = [case.but(poses=tuple((a + n, *c) for a, *c in case.poses)) for n in range(THREADS)]
+    for operation in subject.operations:
+        yield from laws.threads([Rotating(subject, operation, each) for each in cases], ROUNDS)
+
+
+@law("races", inputs.CROWDED, needs=("adjoint",), methods=("bilinear", "bicubic"))
 def races(subject: Subject, case: Case) -> Claims:
     """Its cases are those on which the threads of an adjoint are likely to collide."""
     return laws.repeatability(Rotating(subject, Operation.ADJOINT, case), REPEATS)
 
 
-@law("atomics", inputs.ADDITIONS, needs="scatter_add", methods=())
+@law("atomics", inputs.ADDITIONS, needs=("scatter_add",), methods=())
 def atomics(subject: Subject, case: Case) -> Claims:
     """No addition is lost under contention. Small whole numbers sum exactly in any order."""
     rounds, cells, additions = case.shape
@@ -93,19 +125,6 @@ def atomics(subject: Subject, case: Case) -> Claims:
         got = subject.scatter_add(out, index, values)
         np.add.at(out, index, values)
         yield Comparison(f"{additions} additions to {cells} cells give a wrong sum", got, out, 0.0)
-
-
-@law("non-finite", inputs.CLEAR, methods=TAPPED, built_in_only=True)
-def non_finite(subject: Subject, case: Case) -> Claims:
-    """A NaN reaches only the outputs whose taps include it."""
-    for op in (Operation.FORWARD, Operation.ADJOINT):
-        x = case.images(0, op)
-        spot = np.zeros(x.shape)
-        spot[:, x.shape[1] // 2, x.shape[2] // 3] = 1
-        reached = np.isnan(subject.apply(op, np.where(spot, np.nan, x), case))
-        weights = abs(oracle.exact(op, spot, case))
-        yield nowhere(f"{op} loses a NaN", ~reached & (weights > rounding(case)))
-        yield nowhere(f"{op} spreads a NaN past its taps", reached & (weights == 0))
 
 
 @law("opt-ins", inputs.Inputs(inputs.FEW.corners), needs_opt_ins=True)
@@ -127,8 +146,12 @@ def opt_ins(subject: Subject, case: Case) -> Claims:
         )
         repeated = run("rotate", np.repeat(x[:1], len(x), 0))
         yield Comparison("a broadcast changes the result", run("rotate", x[0]), repeated, bound)
-        total = run("rotate_adjoint", x, input_shape=case.sides, out=x[0].copy(), accumulate=True)
-        yield Comparison("a sum is wrong", total, x[0] + run("rotate_adjoint", x).sum(0), bound)
+        if Operation.ADJOINT in subject.operations:
+            expected = x[0] + run("rotate_adjoint", x).sum(0)
+            total = run(
+                "rotate_adjoint", x, input_shape=case.sides, out=x[0].copy(), accumulate=True
+            )
+            yield Comparison("a sum is wrong", total, expected, bound)
         if case.method != "fft":
             filled = run("rotate", x - 2) + 2  # The weights sum to 1.
             yield Comparison("fill is wrong", run("rotate", x, fill=2), filled, 4 * bound)

@@ -40,7 +40,7 @@ LOSSES: dict[str, tuple[Loss, Loss]] = {
 }
 
 
-@law("tangent", inputs.MEDIUM, needs="tangent", against_reference=True)
+@law("tangent", inputs.MEDIUM, needs=("tangent",), against_reference=True)
 def tangent(subject: Subject, case: Case) -> Claims:
     """T x is the derivative of the definition, T^T is its transpose, and on a kink they agree."""
     yield from laws.reference(Decided(subject, TANGENT, case))
@@ -49,7 +49,7 @@ def tangent(subject: Subject, case: Case) -> Claims:
         yield from laws.adjoint(Transposes(subject, TANGENT, case))
 
 
-@law("gradient", inputs.FEW, needs="tangent", against_reference=True)
+@law("gradient", inputs.FEW, needs=("tangent", "adjoint"), against_reference=True)
 def gradient(subject: Subject, case: Case) -> Claims:
     """The written gradient, torch's own autograd and float64 central differences agree."""
     rows = case.per_image(_table(case))

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from rotadj.extend import Operation
 from rotadj_harness._core import laws
-from rotadj_harness._core.comparisons import Claims, Comparison, same_bits
+from rotadj_harness._core.comparisons import Claims, Comparison, nowhere, same_bits
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import TAPPED, Case
 from rotadj_harness._rotation.law import law
@@ -21,7 +20,7 @@ def deterministic(subject: Subject, case: Case) -> Claims:
 @law("exact-quarter-turns", inputs.ON_GRID, promise=True)
 def exact_quarter_turns(subject: Subject, case: Case) -> Claims:
     """A quarter turn that maps the grid onto itself is the permutation, NaN included."""
-    for operation in (Operation.FORWARD, Operation.ADJOINT):
+    for operation in subject.rotations:
         x = case.images(0, operation)
         special = np.resize(np.array([np.nan, np.inf, -np.inf]), x.size).reshape(x.shape)
         x.real = np.where(case.random(1).random(x.shape) < 0.2, special, x.real)
@@ -34,11 +33,11 @@ def exact_quarter_turns(subject: Subject, case: Case) -> Claims:
 @law("accurate-positions", inputs.FAR_REACHING, promise=True, methods=TAPPED)
 def accurate_positions(subject: Subject, case: Case) -> Claims:
     """The reference law holds with no more slack than float64 positions need."""
-    for operation in (Operation.FORWARD, Operation.ADJOINT):
+    for operation in subject.rotations:
         yield from laws.reference(Decided(subject, operation, case, oracle.DOUBLE))
 
 
-@law("symmetric-kinks", inputs.ON_KINKS, promise=True, needs="tangent", methods=("bilinear",))
+@law("symmetric-kinks", inputs.ON_KINKS, promise=True, needs=("tangent",), methods=("bilinear",))
 def symmetric_kinks(subject: Subject, case: Case) -> Claims:
     """On a kink, the derivative is the mean of the two one-sided ones."""
     for f in each_operation(subject, case):
@@ -46,3 +45,28 @@ def symmetric_kinks(subject: Subject, case: Case) -> Claims:
             x, what = f.draw(0), f"{f.name} is not the mean of the two sides"
             bound = oracle.tolerance(f.operation, case) * oracle.peak(x)
             yield Comparison(what, f(x), oracle.exact(f.operation, x, case), bound)
+
+
+@law("non-finite", inputs.CLEAR, promise=True, methods=TAPPED)
+def non_finite(subject: Subject, case: Case) -> Claims:
+    """A NaN reaches just the outputs whose taps include it, from the middle and from the border.
+
+    Only a built-in backend must also pass over a tap of weight zero inside the image.
+    """
+    for op in subject.rotations:
+        x = case.images(0, op)
+        middle, corners, border = np.zeros((3, *x.shape))
+        middle[:, x.shape[1] // 2, x.shape[2] // 3] = 1
+        corners[:, [0, 0, -1, -1], [0, -1, 0, -1]] = 1
+        border[:, [0, -1]] = border[:, :, [0, -1]] = 1
+        for spots in (middle, corners, border):
+            reached = np.isnan(subject.apply(op, np.where(spots, np.nan, x), case))
+            # Uneven values keep the weights of several taps from cancelling.
+            marks = spots * case.random(1).uniform(0.5, 1, x.shape)
+            weights = abs(
+                oracle.exact(op, marks, case)[None]
+                if subject.built_in
+                else oracle.alternatives(op, marks, case)
+            )
+            yield nowhere(f"{op} loses a NaN", ~reached & (weights > oracle.rounding(case)).all(0))
+            yield nowhere(f"{op} spreads a NaN past its taps", reached & ~weights.any(0))

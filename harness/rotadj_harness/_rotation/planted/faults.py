@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from rotadj import Geometry, register
-from rotadj_harness._rotation.planted.plain import Differentiable, Plain
+from rotadj_harness._rotation.planted.plain import Differentiable, Plain, Swift
 
 # Faults of the mathematics.
 
@@ -120,6 +120,54 @@ class BatchPast65535(Plain):
         out[65535:] = 0
 
 
+@register("capped-grid")
+class CappedGrid(Swift):
+    """It has at most 65,535 blocks of 256 threads, and no stride loop."""
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        super().forward(x, out, geometry)
+        out.reshape(-1)[65_535 * 256 :] = 0
+
+
+@register("float32-index")
+class Float32Index(Swift):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        index = np.arange(x.size).astype(np.float32).astype(int).clip(max=x.size - 1)
+        super().forward(x.take(index).reshape(x.shape), out, geometry)
+
+
+@register("dropped-last-tile")
+class DroppedLastTile(Swift):
+    """Only images past 2^22 pixels take the tiled path."""
+
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        super().adjoint(y, out, geometry)
+        if y[0].size > 2**22:
+            out[:, :, out.shape[2] // 64 * 64 :] = 0
+
+
+@register("aligned-loads")
+class AlignedLoads(Plain):
+    """A vector load ignores the low bits of its address."""
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        super().forward(np.roll(x, x.ctypes.data % 16 // x.itemsize), out, geometry)
+
+
+@register("aligned-stores")
+class AlignedStores(Plain):
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        super().forward(x, out, geometry)
+        out[...] = np.roll(out, -(out.ctypes.data % 16 // out.itemsize))
+
+
+@register("leaking-nan")
+class LeakingNan(Plain):
+    """The plain kernel clamps a tap that is outside, and multiplies it by zero."""
+
+    promises = ("non-finite",)
+
+
 # Faults of memory and state.
 
 
@@ -156,6 +204,55 @@ class StaleCache(Plain):
         if key != self._key:
             self._key, self._positions = key, super().positions(images, geometry)
         return self._positions
+
+
+@register("tiring-cache")
+class TiringCache(Plain):
+    """After a dozen calls on the same arrays, it takes their values for fixed too."""
+
+    _key: Any = None
+    _calls = 0
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        key = x.ctypes.data, x.shape, x.dtype, geometry.angle.tobytes(), geometry.center.tobytes()
+        self._key, self._calls = key, self._calls + 1 if key == self._key else 0
+        if self._calls <= 12:
+            super().forward(x, out, geometry)
+            self._result = out.copy()
+        out[...] = self._result
+
+
+@register("rescaled-replay")
+class RescaledReplay(Plain):
+    """It takes an input for a multiple of the last one if 16 samples are."""
+
+    _key: Any = None
+    _samples: Any = None
+    _result: Any = None
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        key = x.shape, x.dtype, geometry.angle.tobytes(), geometry.center.tobytes()
+        samples = x.ravel()[np.linspace(0, x.size - 1, 16).astype(int)]
+        if x.size > 1000 and key == self._key and self._samples.all():
+            factors = samples / self._samples
+            if factors[0] and np.allclose(factors, factors[0], rtol=1e-6, atol=0):
+                out[...] = self._result * factors[0]
+                return
+        super().forward(x, out, geometry)
+        self._key, self._samples, self._result = key, samples, out.copy()
+
+
+@register("shared-scratch")
+class SharedScratch(Plain):
+    """All threads that call it use one array for each shape."""
+
+    def __init__(self) -> None:
+        self._scratch: dict[object, np.ndarray] = {}
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        scratch = self._scratch.setdefault((x.shape, x.dtype), np.empty_like(x))
+        super().forward(x, scratch, geometry)
+        out[...] = scratch
 
 
 @register("lost-additions")

@@ -1,12 +1,14 @@
 """Right kernels that are written in other ways than the built-in ones. None may be failed."""
 
+import threading
+from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from rotadj import Backend, Geometry, register
-from rotadj_harness._rotation.planted.plain import Differentiable, Plain
+from rotadj_harness._rotation.planted.plain import Differentiable, Plain, Swift
 
 
 @register("float32-positions")
@@ -52,6 +54,42 @@ class AnyOrder(Plain):
     def scatter_add(self, out: Any, index: Any, values: Any) -> None:
         order = np.random.default_rng().permutation(len(index))
         np.add.at(out, index[order], values[order].astype(out.dtype))
+
+
+@register("masked-taps")
+class MaskedTaps(Float32Positions):
+    """It reads no tap outside the image, but multiplies by a zero weight inside it."""
+
+    dtypes, promises = ("float32",), ("non-finite",)
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        out[...] = sum(
+            np.where(inside, w * x[at], 0) for at, w, inside in self._masked(x, geometry)
+        )
+
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        out[...] = 0
+        for index, weight, inside in self._masked(y, geometry):
+            self.add_at(out, index, np.where(inside, weight * y, 0))
+
+    def _masked(self, images: Any, geometry: Geometry) -> Iterator[tuple[Any, Any, Any]]:
+        ones = (
+            [(pixel, 1) for pixel, _ in self.along(at)] for at in self.positions(images, geometry)
+        )
+        pairs = zip(self.taps(images, geometry), self.products(images, *ones), strict=True)
+        return ((index, weight, inside) for (index, weight), (_, inside) in pairs)
+
+
+@register("locked-scratch")
+class LockedScratch(Swift):
+    def __init__(self) -> None:
+        self._lock, self._scratch = threading.Lock(), dict[object, np.ndarray]()
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        with self._lock:
+            scratch = self._scratch.setdefault(x.shape, np.empty_like(x))
+            super().forward(x, scratch, geometry)
+            out[...] = scratch
 
 
 @register("wrapped-grid-sample")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rotadj import Backend, Geometry
+from rotadj import Backend, Geometry, rotate, rotate_adjoint
 
 Tap = tuple[tuple[np.ndarray, ...], np.ndarray]
 """For each output, the index of one input that it reads, and the weight."""
@@ -59,6 +59,18 @@ class Plain(Backend):
             for j, across in columns:
                 index = image, i.clip(0, height - 1).astype(int), j.clip(0, width - 1).astype(int)
                 yield index, down * across * (self.inside(i, height) & self.inside(j, width))
+
+
+class Swift(Backend):
+    """The library's own kernel, for faults that show only at sizes where `Plain` is slow."""
+
+    dtypes = ("float32",)
+
+    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+        rotate(x, geometry.angle, center=geometry.center, out=out)
+
+    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+        rotate_adjoint(y, geometry.angle, center=geometry.center, out=out)
 
 
 class Differentiable(Plain):

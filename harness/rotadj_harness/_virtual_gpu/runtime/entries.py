@@ -16,6 +16,7 @@ FUNCTIONS: tuple[Callable[..., int], ...] = (
     scheduler.wait,
     scheduler.finish,
     scheduler.request,
+    scheduler.multiply,
     scheduler.push_frame,
     sanitizer.access,
     races.fence,

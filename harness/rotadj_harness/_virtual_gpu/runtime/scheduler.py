@@ -14,6 +14,7 @@ from rotadj_harness._virtual_gpu.runtime.pointers import (
     thread_of,
 )
 from rotadj_harness._virtual_gpu.runtime.state import (
+    DEPTH,
     LOCAL_BYTES,
     MOST_BARRIERS,
     STACK_BYTES,
@@ -74,6 +75,15 @@ def finish(address: int) -> int:
 
 def request(address: int, kind: int, site: int, argument: int) -> int:
     ask(machine_at(address), kind, site, argument)
+    return 0
+
+
+def multiply(address: int, row: int, column: int, depth: int) -> int:
+    """Leave the product of two lines of a warp's fragments in the machine."""
+    machine, total = machine_at(address), 0.0
+    for k in range(depth):
+        total += machine.fragments[row * DEPTH + k] * machine.fragments[column * DEPTH + k]
+    machine.product = total
     return 0
 
 

@@ -11,6 +11,8 @@ LOCAL_BYTES = 2**19 + 576
 SHARED_SLOT, SHARED_SLOTS = 2**19, 1024
 """Each shared variable has a slot to itself, so that an overrun lands in no other."""
 FENCED_BLOCKS = 2**16
+FRAGMENT_LINES, DEPTH = 24, 16
+"""In a product of matrices, a warp lays out 16 rows and 8 columns of up to 16 numbers each."""
 
 READS, WRITES, ATOMIC, IN_BLOCK = 1, 2, 4, 8
 """The bits of a site's `access`. With the last, it is atomic only among one block's threads."""
@@ -96,6 +98,8 @@ MACHINE = _record(
     ("arrived", "i8", MOST_BARRIERS),
     ("offers", "i8", MOST_THREADS),
     ("fenced", "i8", FENCED_BLOCKS),
+    ("fragments", "f8", MOST_THREADS // WARP * FRAGMENT_LINES * DEPTH),
+    ("product", "f8"),
 )
 """One launch. Time counts the turns that threads take, and never starts again.
 

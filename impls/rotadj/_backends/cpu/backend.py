@@ -64,7 +64,7 @@ class _Launcher:
             scratch, poses = of_this_thread.address, job.poses
             self._single(EVERY_TASK, scratch, 0, 0, source, target, poses, job.fill, job.add)
             return
-        pixels = max(source[0].size, target[0].size)
+        pixels = max(source.size // len(source), target.size // len(target))
         for part in job.parts(max(LONGEST_CALL_PIXELS // pixels, 1)):
             self._share_out(part, pixels * len(part.source))
 

@@ -7,6 +7,7 @@ from rotadj_harness._virtual_gpu.compiler.opcodes import (
     conversions,
     floats,
     integers,
+    matrices,
     memory,
     warps,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "conversions",
     "floats",
     "integers",
+    "matrices",
     "memory",
     "symbol_of",
     "warps",

@@ -4,6 +4,8 @@ A global or generic address is the host's own. A shared or local one is an offse
 """
 
 from collections.abc import Callable
+from copy import copy
+from typing import NamedTuple
 
 from rotadj_harness._virtual_gpu.compiler.opcodes.bits import LOGIC
 from rotadj_harness._virtual_gpu.compiler.opcodes.floats import extreme_of
@@ -11,9 +13,9 @@ from rotadj_harness._virtual_gpu.compiler.rounding import decoded, encoded, flus
 from rotadj_harness._virtual_gpu.compiler.step import Step, opcode
 from rotadj_harness._virtual_gpu.compiler.values import Value, joined, where
 from rotadj_harness._virtual_gpu.ptx.body import Offset, Operand
-from rotadj_harness._virtual_gpu.ptx.declarations import Variable
+from rotadj_harness._virtual_gpu.ptx.declarations import Immediate, Variable, pattern_of
 from rotadj_harness._virtual_gpu.ptx.origins import SHARED
-from rotadj_harness._virtual_gpu.ptx.types import B32, B64, F32
+from rotadj_harness._virtual_gpu.ptx.types import B32, B64, F32, PRED
 from rotadj_harness._virtual_gpu.runtime.state import (
     ATOMIC,
     IN_BLOCK,
@@ -51,6 +53,14 @@ _UPDATES: dict[str, Callable[..., Value]] = {
 }
 
 
+class Access(NamedTuple):
+    kind: int
+    size: int
+    space: str | None
+    pointer: Operand = ""
+    needed: int = -1
+
+
 def _space(step: Step) -> str | None:
     space = step.choice(*_SPACES)
     return space and space.partition(":")[0]
@@ -83,11 +93,17 @@ def _place(step: Step, operand: Operand, access: int, count: int, needed: int = 
         space = base.space
     elif space == "param" and not frame.body.function.is_kernel:
         space = "local"  # A function's parameter is copied there when its address is taken.
-    address = step.read(operand, B32 if space == "shared" else B64).resized(64)
-    number, site = frame.unit.site(step.instruction)
-    site.access, site.size, site.needed = access, count * step.type.size, needed
-    site.origins = frame.unit.provenance.of(base, space)
-    return frame.runtime("access", number, address + _window(step, space))
+    address = step.read(operand, B32 if space == "shared" else B64)
+    return checked(step, Access(access, count * step.type.size, space, base, needed), address)
+
+
+def checked(step: Step, access: Access, address: Value, is_second: bool = False) -> Value:
+    """Pass an address through the sanitizer. An instruction's second access has its own site."""
+    unit = step.frame.unit
+    number, site = unit.site(copy(step.instruction) if is_second else step.instruction)
+    site.access, site.size, site.needed = access.kind, access.size, access.needed
+    site.origins = unit.provenance.of(access.pointer, access.space)
+    return step.frame.runtime("access", number, address.resized(64) + _window(step, access.space))
 
 
 def _ordering(step: Step, address: Operand) -> int:
@@ -193,6 +209,33 @@ def _float_update(step: Step, name: str, old: Value, operand: Value, place: Valu
             result = where(_is_in(step, place, "shared"), result, without)
         results.append(encoded(result, element))
     return joined(results)
+
+
+@opcode("cp", "-")
+def cp(step: Step) -> None:
+    """The copy is made at once, so the waits for it have nothing to do."""
+    step.required("async")
+    if step.choice("commit_group", "wait_group", "wait_all"):
+        return
+    step.required("shared", "shared::cta")
+    step.required("global")
+    step.ignore(*_CACHE_HINTS)
+    target, source, size, *others = step.operands
+    if not (isinstance(size, Immediate) and isinstance(source, Offset)):
+        step.refuse()
+    bits, given = 8 * pattern_of(size, B32), step.read(size, B32)
+    if others and isinstance(others[0], Variable) and others[0].type == PRED:
+        given = where(step.read(others[0], PRED), 0, given)
+    elif others and getattr(others[0], "size", 4) == 4:  # A wider operand is a cache policy.
+        given = step.read(others[0], B32)
+    value = step.frame.in_machine("value")
+    value.store(step.code.constant(f"i{bits}", 0))
+    with step.code.when(given.differs(0)):  # The bytes past those given become zeros.
+        load = Access(READS, bits // 8, "global", source.base, needed=0)
+        whole = checked(step, load, step.read(source, B64), is_second=True).load(f"i{bits}")
+        value.store(whole & whole.like(-1) >> (bits - 8 * given).resized(bits))
+    store = Access(WRITES, bits // 8, "shared")
+    checked(step, store, step.read(target, B32)).store(value.load(f"i{bits}"))
 
 
 @opcode("membar fence")

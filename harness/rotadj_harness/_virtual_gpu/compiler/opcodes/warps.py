@@ -46,13 +46,14 @@ def barrier(step: Step) -> None:
         step.result(outcomes[step.required(*outcomes)])
 
 
-class _Exchange:
-    """Offer a value to the lanes that the last operand names, and wait for theirs."""
+class Exchange:
+    """Offer a value to the lanes that the last operand names, or to all, and wait for theirs."""
 
-    def __init__(self, step: Step, offer: Value) -> None:
+    def __init__(self, step: Step, offer: Value, with_all: bool = False) -> None:
         frame, self._offer = step.frame, offer
         step.required("sync")
-        frame.runtime("wait", State.EXCHANGE, step.site, step.source(-1, B32), 0, offer)
+        mask = 2**WARP - 1 if with_all else step.source(-1, B32)
+        frame.runtime("wait", State.EXCHANGE, step.site, mask, 0, offer)
         self.lanes = frame.thread_field("mask").resized(WARP)
         """Those that took part. A lane that has returned does not."""
         first = frame.thread_field("index") & -WARP
@@ -90,12 +91,12 @@ def shfl(step: Step) -> None:
     mode = step.required(*sources)
     is_inside = sources[mode] >= limit if mode == "up" else sources[mode] <= limit
     source = where(is_inside, sources[mode], own)
-    _write_pair(step, _Exchange(step, step.source(1)).offer_of(source, UNDEFINED), is_inside)
+    _write_pair(step, Exchange(step, step.source(1)).offer_of(source, UNDEFINED), is_inside)
 
 
 @opcode("vote")
 def vote(step: Step) -> None:
-    exchange = _Exchange(step, step.source(1, PRED))
+    exchange = Exchange(step, step.source(1, PRED))
     ballot = joined(list(exchange.offers(0)))
     every, none = ballot.equals(exchange.lanes), ballot.equals(0)
     outcomes = {"ballot": ballot, "all": every, "any": ~none, "uni": every | none}
@@ -105,7 +106,7 @@ def vote(step: Step) -> None:
 @opcode("match")
 def match(step: Step) -> None:
     own = step.source(1)
-    exchange = _Exchange(step, own)
+    exchange = Exchange(step, own)
     alike = joined([offer.equals(own) for offer in exchange.offers(~own)])
     every = alike.equals(exchange.lanes)
     _write_pair(
@@ -117,12 +118,12 @@ def match(step: Step) -> None:
 def redux(step: Step) -> None:
     own, name = step.source(1), step.required(*_REDUCTIONS)
     neutral = 0 if name in ("add", "xor") else own
-    step.result(reduce(_REDUCTIONS[name], _Exchange(step, own).offers(neutral)))
+    step.result(reduce(_REDUCTIONS[name], Exchange(step, own).offers(neutral)))
 
 
 @opcode("elect")
 def elect(step: Step) -> None:
-    lanes = _Exchange(step, step.code.word(0)).lanes
+    lanes = Exchange(step, step.code.word(0)).lanes
     leader = lanes.intrinsic("cttz", step.code.constant("i1", 0))
     _write_pair(step, leader, leader.equals(lane(step.frame).resized(32)))
 

@@ -1,0 +1,57 @@
+"""Importing a user's file, as `python FILE` would."""
+
+import hashlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from rotadj_harness._core.terminal import UsageError, one_line
+
+
+def import_file(path: Path) -> ModuleType:
+    is_taken = not path.stem.isidentifier() or path.stem in sys.modules
+    namesake = None if is_taken else importlib.util.find_spec(path.stem)
+    # A file that is called triton.py must not take the place of the package that it imports.
+    shadows = is_taken or (namesake is not None and namesake.origin != str(path))
+    name = f"_rotadj_file_{len(sys.modules)}" if shadows else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not (path.is_file() and spec and spec.loader):
+        raise UsageError(f"{path}: no such Python file")
+    sys.path.insert(len(sys.path) if shadows and namesake else 0, str(path.parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        if _is_compile_error(error):
+            raise
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise UsageError(f"{path}{lines[-1] if lines else ''}: {one_line(error)}") from error
+    return module
+
+
+def _is_compile_error(error: BaseException) -> bool:
+    """A kernel that is compiled on import has failed, rather than the file being wrong."""
+    kinds = [kind.__name__ for kind in type(error).__mro__]
+    return any("Compil" in kind or kind == "NumbaError" for kind in kinds)
+
+
+@contextmanager
+def noting_sources(path: Path, hashes: dict[str, str]) -> Iterator[None]:
+    """Hash the file, and the modules and other files that it reads from its own folder."""
+    opened, known = [path], set(sys.modules)
+    sys.addaudithook(lambda event, about: opened.append(about[0]) if event == "open" else None)
+    yield
+    modules = [getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - known]
+    for name in [each for each in opened + modules if isinstance(each, str | Path)]:
+        file = Path(name).absolute()
+        if file.is_relative_to(path.parent) and file.is_file():
+            parts = file.relative_to(path.parent).parts[:-1]
+            if not any(
+                part in ("__pycache__", "site-packages") or part[0] == "." for part in parts
+            ):
+                hashes[str(file)] = hashlib.sha256(file.read_bytes()).hexdigest()

@@ -1,0 +1,225 @@
+"""From the names and files on a command line to targets. Workers look, since an import can crash.
+
+A file does not say whether it needs a GPU: a Numba CUDA kernel may take NumPy arrays, and a Triton
+one may fall back to torch. So where there is no GPU, a file that may use one is tried on the
+virtual GPU, and stays there if it launches a kernel or cannot run without.
+"""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from rotadj.extend import Operation, backend_names, is_built_in
+from rotadj_harness._commands.loading import import_file, noting_sources
+from rotadj_harness._commands.targets import IMPORT_SECONDS, Target, locate
+from rotadj_harness._core.comparisons import Violation
+from rotadj_harness._core.guards import CallError
+from rotadj_harness._core.terminal import UsageError, complain
+from rotadj_harness._core.workers import Link, Worker, WorkerError
+from rotadj_harness._results import machine
+from rotadj_harness._results.rows import EMULATED
+from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.subject import Subject
+from rotadj_harness._virtual_gpu import hosting
+from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+
+GPU_MODULES = ("cupy", "numba.cuda", "triton")
+GPU_WORDS = re.compile(rb"cuda|cupy|triton")
+
+
+class Emulation(Enum):
+    NEVER = auto()
+    WITHOUT_A_GPU = auto()
+    ALWAYS = auto()
+
+
+@dataclass
+class Survey:
+    targets: list[Target] = field(default_factory=list)
+    hashes: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each of the user's files that were loaded, by its path."""
+    wrong: bool = False
+    """Whether a name or a file was wrong, or a named backend cannot run."""
+
+
+class _Look(NamedTuple):
+    """What one worker has seen of one name or file."""
+
+    targets: list[Target]
+    hashes: dict[str, str]
+    failing: set[str]
+    """The backends that raised on a small image, if they were tried."""
+    imports_a_gpu: bool
+
+
+def survey(specs: Sequence[str], folder: Path, timeout: float, emulation: Emulation) -> Survey:
+    """No `specs` means every backend."""
+    found, origins = Survey(), list[str]()
+    distinct = {Path(s).resolve() if _is_file(s) else s: s for s in specs or backend_names()}
+    with _Surveyor(folder / "logs" / "loading.log", timeout, emulation) as surveyor:
+        for spec in distinct.values():
+            try:
+                look = surveyor.look_at(spec)
+            except UsageError as error:
+                complain(error)
+                found.wrong = True
+                continue
+            found.targets += look.targets
+            found.hashes |= look.hashes
+            origins += [spec] * len(look.targets)
+    for target in found.targets:
+        if specs and target.status == "skip":
+            complain(target.reason)
+            found.wrong = True
+    found.targets = _told_apart(found.targets, origins)
+    return found
+
+
+def _is_file(spec: str) -> bool:
+    return spec.endswith(".py") or "/" in spec
+
+
+def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
+    """Two files may register one name, as a kernel does before and after an edit."""
+    shorts = [Path(spec).name for spec in specs]
+    names = Counter((target.name, target.label) for target in targets)
+    places = Counter((t.name, t.label, short) for t, short in zip(targets, shorts, strict=True))
+    return [
+        replace(target, origin=short if places[target.name, target.label, short] == 1 else spec)
+        if names[target.name, target.label] > 1
+        else target
+        for target, spec, short in zip(targets, specs, shorts, strict=True)
+    ]
+
+
+class _Surveyor(ExitStack):
+    def __init__(self, log: Path, timeout: float, emulation: Emulation) -> None:
+        super().__init__()
+        self._log, self._timeout, self._emulation = log, timeout, emulation
+        self._for_built_ins: Worker | None = None
+        if emulation is Emulation.ALWAYS and (reason := hosting.why_not_hosted()):
+            raise UsageError(reason)
+
+    def look_at(self, spec: str) -> _Look:
+        try:
+            return self._built_in(spec) if is_built_in(spec) else self._outside(spec)
+        except WorkerError as error:
+            name = Path(spec).stem if _is_file(spec) else spec
+            reason = f"while loading: {error}; see logs/{self._log.name}"
+            return _Look([Target(name, status=error.status, reason=reason)], {}, set(), False)
+
+    def _built_in(self, name: str) -> _Look:
+        if not (self._for_built_ins and self._for_built_ins.alive):
+            self._for_built_ins = self.enter_context(Worker(_Looker, self._log, self._timeout))
+        hosts, emulates = (
+            self._emulation is each for each in (Emulation.ALWAYS, Emulation.WITHOUT_A_GPU)
+        )
+        return self._for_built_ins.call("look", name, hosts, False, emulates)
+
+    def _ask(self, spec: str, hosts: bool, tries: bool) -> _Look:
+        """Each file gets a new process, so that none sees another's names or modules."""
+        with Worker(_Looker, self._log, self._timeout) as worker:
+            return worker.call("look", spec, hosts, tries, False)
+
+    def _outside(self, spec: str) -> _Look:
+        is_forced = self._emulation is Emulation.ALWAYS
+        if not is_forced and (machine.gpu_name() or hosting.why_not_hosted()):
+            return self._ask(spec, hosts=False, tries=False)
+        if not (is_forced or (Path(spec).is_file() and GPU_WORDS.search(Path(spec).read_bytes()))):
+            plain = self._without_a_gpu(spec, tries=False)
+            if plain and not (plain.imports_a_gpu or any(each.status for each in plain.targets)):
+                return plain
+        virtual = self._ask(spec, hosts=True, tries=True)
+        emulates = self._emulation is not Emulation.NEVER
+        if emulates and all(target.device == EMULATED for target in virtual.targets):
+            return virtual
+        plain = self._without_a_gpu(spec, tries=True)
+        return virtual._replace(targets=[self._placed(t, virtual, plain) for t in virtual.targets])
+
+    def _without_a_gpu(self, spec: str, tries: bool) -> _Look | None:
+        """None if it does not load. The virtual GPU then shows whether that is why."""
+        try:
+            return self._ask(spec, False, tries)
+        except (UsageError, WorkerError) as error:
+            if isinstance(error, WorkerError) and error.status == "timeout":
+                raise
+            return None
+
+    def _placed(self, target: Target, virtual: _Look, plain: _Look | None) -> Target:
+        launches, emulates = target.device == EMULATED, self._emulation is not Emulation.NEVER
+        for other in plain.targets if plain else ():
+            if plain and other.name == target.name and not other.status:
+                is_just_broken = target.name in virtual.failing and not launches
+                if (is_just_broken or other.name not in plain.failing) and not (
+                    launches and emulates
+                ):
+                    return other
+        if target.status or emulates:
+            return target if target.status else replace(target, device=EMULATED)
+        reason = (
+            f"backend {target.name!r} needs a GPU; `rotadj check` can try it on the virtual one"
+        )
+        return replace(target, device="cuda", status="skip", reason=reason)
+
+
+class _Looker:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def look(self, spec: str, hosts: bool, tries: bool, emulates: bool) -> _Look:
+        """With `hosts` it looks on the virtual GPU, and with `tries` it calls each backend once."""
+        hashes, failing = dict[str, str](), set[str]()
+        path = Path(spec).absolute() if _is_file(spec) else None
+        with self._link.watch(IMPORT_SECONDS * (10 if hosts else 1)):
+            if hosts:
+                hosting.install()
+            names = _names_in(path, hashes) if path else [_known(spec)]
+            targets = [target for name in names for target in locate(name, path, emulates)]
+            if tries:
+                targets = [each if each.status else _tried(each, failing) for each in targets]
+        return _Look(targets, hashes, failing, _imports_a_gpu())
+
+
+def _names_in(path: Path, hashes: dict[str, str]) -> list[str]:
+    before = set(backend_names(entry_points=False))
+    with noting_sources(path, hashes):
+        import_file(path)
+    if names := [name for name in backend_names(entry_points=False) if name not in before]:
+        return names
+    raise UsageError(f'{path} registers no backend; put @rotadj.register("name") on a class')
+
+
+def _known(name: str) -> str:
+    if name not in backend_names():
+        raise UsageError(f"no backend is called {name!r}; there are {', '.join(backend_names())}")
+    return name
+
+
+def _imports_a_gpu() -> bool:
+    return any(module in sys.modules for module in GPU_MODULES)
+
+
+def _tried(target: Target, failing: set[str]) -> Target:
+    """On the virtual GPU, the target stays emulated only if it is seen to use that."""
+    backend, gpu = target.load(), hosting.active()
+    if target.device == EMULATED and (backend.devices or backend.arrays == "cupy"):
+        return target
+    method, dtype = min(backend.methods), min(backend.dtypes)
+    case, before = (
+        Case((1, 6, 7), ((0.6, 2.5, 3.0),), "noise", 0, method, dtype),
+        gpu and gpu.launches,
+    )
+    try:
+        Subject(backend, target.home).apply(Operation.FORWARD, case.images(), case)
+    except Violation:
+        pass
+    except (CallError, NotEmulatedError):
+        failing.add(target.name)
+    is_on_it = gpu and (gpu.launches != before or (target.name in failing and _imports_a_gpu()))
+    return replace(target, device=EMULATED if is_on_it else "cpu")

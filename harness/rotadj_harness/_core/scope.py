@@ -1,0 +1,26 @@
+"""How much of the laws a run tries."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Step(NamedTuple):
+    """What one row of a check is about."""
+
+    law: str
+    method: str = ""
+    dtype: str = ""
+
+
+class Scope(NamedTuple):
+    """An empty list means all."""
+
+    laws: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    shapes: Sequence[tuple[int, ...]] = ()
+    quick: bool = False
+    huge: bool = False
+
+
+EVERYTHING = Scope()

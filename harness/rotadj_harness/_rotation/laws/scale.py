@@ -1,0 +1,82 @@
+"""The reference law at the sizes where grids, indices and tiles run out."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+
+from rotadj.extend import Operation
+from rotadj_harness._core import laws
+from rotadj_harness._core.comparisons import Claims, LeftOut
+from rotadj_harness._core.guards import CallError
+from rotadj_harness._rotation import inputs, windows
+from rotadj_harness._rotation.cases import TAPPED, Case
+from rotadj_harness._rotation.law import law
+from rotadj_harness._rotation.problems import Decided
+from rotadj_harness._rotation.subject import Subject
+from rotadj_harness._virtual_gpu import hosting
+
+METHODS = tuple(sorted(TAPPED, key=lambda method: method == "nearest"))
+"""A law that takes only one method takes the first."""
+
+SAMPLE_SHARE = 64
+
+
+@law("sizes", inputs.LONG, methods=METHODS, is_costly=True)
+def sizes(subject: Subject, case: Case) -> Claims:
+    """The reference law holds past 2^16 rows, columns and images, and past 2^20 pixels."""
+    with _if_affordable(subject, case):
+        for operation in subject.operations if case.size > 2**20 else subject.rotations:
+            yield from laws.reference(Decided(subject, operation, case))
+
+
+@law("large", inputs.LARGE, methods=METHODS, is_costly=True)
+def large(subject: Subject, case: Case) -> Claims:
+    """It holds past 2^24 pixels, on sampled windows and wherever the result looks wrong."""
+    with _if_affordable(subject, case), hosting.checking_only_addresses():
+        for operation in subject.operations if case.shape[0] == 1 else subject.rotations:
+            yield from _on_windows(subject, operation, case)
+
+
+def _on_windows(subject: Subject, operation: Operation, case: Case) -> Claims:
+    x = case.images(0, operation)
+    got = subject.apply(operation, x, case)
+    chosen = windows.suspects(operation, x, got, case)
+    for window in (*chosen, *windows.samples(got.shape, case.random(1))):
+        yield windows.agreement(operation, x, got, case, window)
+
+
+@contextmanager
+def _if_affordable(subject: Subject, case: Case) -> Iterator[None]:
+    name = "x".join(map(str, case.shape))
+    copies = 4.5 if hosting.active() else 2.5  # The two arrays, a GPU's copies, and some masks.
+    needed = copies * case.size * np.dtype(case.dtype).itemsize
+    if needed > psutil.virtual_memory().available:
+        raise LeftOut(f"{name}, which needs {needed / 2**30:.1f} GiB of free memory")
+    if (seconds := _expected_seconds(subject, case)) > subject.patience:
+        raise LeftOut(f"{name}, on which a call would take over {subject.patience:g} s")
+    try:
+        with subject.caller.under(grace=subject.caller.conditions.grace + 4 * seconds):
+            yield
+    except (CallError, MemoryError) as error:
+        if "MemoryError" not in type(error.__cause__ or error).__name__:
+            raise
+        raise LeftOut(f"{name}, for which the memory ran out") from None
+
+
+def _expected_seconds(subject: Subject, case: Case) -> float:
+    """From a sample of the same proportions. Its first call may compile."""
+    shape = list(case.shape)
+    while np.prod(shape) > min(case.size / SAMPLE_SHARE, 2**20) and max(shape) > 1:
+        shape[shape.index(max(shape))] = -(-max(shape) // 2)
+    sample, operation = case.resized((shape[0], shape[1], shape[2])), subject.rotations[-1]
+    x = sample.images(0, operation)
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        subject.apply(operation, x, sample)
+        return time.perf_counter() - start
+
+    return min(seconds(), seconds()) * case.size / sample.size
