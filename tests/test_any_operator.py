@@ -140,3 +140,48 @@ def test_a_stationary_point():
 
 def test_noise_proves_nothing(noise):
     assert not check_gradient(lambda x: noise(1)[0] * 1e3, np.ones_like, noise(4)).ok
+
+
+def test_each_element_is_judged_at_its_own_scale():
+    def slopes(x):
+        return np.array([1 / x[0], np.cos(x[1])])
+
+    x = np.array([1e7, 1.0])
+    check_gradient(lambda x: np.log(x[0]) + np.sin(x[1]), slopes, x).raise_if_failed()
+    assert not check_gradient(lambda x: 2 * np.log(x[0]) + np.sin(x[1]), slopes, x).ok
+    check_gradient(lambda x: np.sin(x).sum(), np.cos, x).raise_if_failed()
+    for first, is_right in ((1e-5, True), (0, False)):
+        report = check_gradient(
+            lambda x: 1e-5 * x[0] + 50 * x[1] ** 2,
+            lambda x, first=first: np.array([first, 100 * x[1]], x.dtype),
+            np.array([3e5, 1], "float32"),
+        )
+        assert report.ok == is_right
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_function_that_rounds_to_single_precision_on_the_way(dtype, seed):
+    def function(x):
+        return (x.float().softmax(0) * x).sum()
+
+    x, gradient = torch.tensor([0.1, 0.2, 0.3], dtype=dtype), torch.func.grad(function)
+    check_gradient(function, gradient, x, seed=seed).raise_if_failed()
+    assert not check_gradient(function, lambda x: x.softmax(0), x, seed=seed).ok
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_an_operator_in_half_precision(dtype):
+    matrix = torch.randn(30, 40, generator=torch.Generator().manual_seed(0)).to(dtype)
+    check_operator(matrix.mv, matrix.T.mv, 40, dtype, arrays="torch").raise_if_failed()
+    assert not check_operator(matrix.mv, (1.2 * matrix).T.mv, 40, dtype, arrays="torch").ok
+
+
+def test_a_declared_precision_is_allowed(noise):
+    def halved(x):
+        return (2 * x).astype("float16").astype(x.dtype)
+
+    for precision, is_right in ((None, False), ("float16", True)):
+        assert check_operator(halved, halved, 50, "float32", precision=precision).ok == is_right
+        x = noise(5, dtype="float32")
+        assert check_gradient(lambda x: (x**2).sum(), halved, x, precision=precision).ok == is_right

@@ -13,7 +13,8 @@ from rotadj import Backend, Geometry
 from rotadj.extend import Operation, get_backend
 from rotadj_harness._commands import selftest
 from rotadj_harness._commands.targets import Target
-from rotadj_harness._core.comparisons import Violation, nowhere
+from rotadj_harness._core.comparisons import Violation, nowhere, require_all
+from rotadj_harness._core.scope import EVERYTHING
 from rotadj_harness._results.reading import read_table
 from rotadj_harness._results.rows import CheckRow
 from rotadj_harness._rotation import oracle, windows
@@ -22,7 +23,7 @@ from rotadj_harness._rotation.diagnosis import likely_cause
 from rotadj_harness._rotation.inputs import has_clear_taps
 from rotadj_harness._rotation.planted.plain import Differentiable
 from rotadj_harness._rotation.subject import Subject
-from rotadj_harness._rotation.trial import LAWS, judge, try_law
+from rotadj_harness._rotation.trial import RotationTrial
 
 FAULTS = selftest.HERE / "faults.py"
 WRONG_ADJOINT = """
@@ -180,16 +181,18 @@ def test_an_outside_fft_may_shear_in_another_order():
 
         forward, adjoint, tangent, tangent_adjoint = map(partial(partialmethod, _run), Operation)
 
-    subject = Subject(Transposed())
-    for law in LAWS.values():
-        for variant in law.variants(subject.backend):
-            assert try_law(subject, law, *variant, seed=0).problem is None, law.name
+    trial = RotationTrial(Subject(Transposed()))
+    for step in trial.steps(EVERYTHING):
+        assert trial.attempt(step, 0, EVERYTHING).problem is None, step
 
 
 def test_a_one_sided_derivative_next_to_a_kink_is_no_fault():
     for seed in range(40):
         case = Case((1, 7, 7), ((np.pi / 2 + 1e-7, 0.0, 0.0),), seed=seed, dtype="complex128")
-        assert judge(Subject(Differentiable()), LAWS["tangent"], case).excess <= 1
+        assert (
+            require_all(RotationTrial(Subject(Differentiable())).claims("tangent", case)).excess
+            <= 1
+        )
 
 
 @pytest.mark.parametrize(
@@ -299,3 +302,13 @@ def test_a_window_has_the_values_of_the_whole(operation, method):
         np.testing.assert_allclose(
             oracle.exact(operation, x[source], small), whole[window], atol=1e-10
         )
+
+
+@pytest.mark.parametrize(("precision", "status"), [(None, 1), ("float16", 0)])
+def test_a_backend_may_declare_a_coarser_precision(cli, kernel_file, precision, status):
+    body = f"""
+        precision = {precision!r}
+        def forward(self, x, out, geometry):
+            super().forward(x.astype("float16"), out, geometry)
+    """
+    assert cli("check", kernel_file("coarse", body), "--quick", "--fail-fast")[0] == status

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import rotadj
-from rotadj.extend import DTYPES, METHOD_NAMES
+from rotadj.extend import METHOD_NAMES
 from rotadj_harness._core.terminal import INTERRUPTED, WRONG_CALL, UsageError, complain
+from rotadj_harness._kernels.arrays import FLOATS
 from rotadj_harness._results.rows import BENCH_OPS
 
 Value = TypeVar("Value")
@@ -65,7 +66,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="rotadj", description="Check and time rotation kernels.")
+    top = argparse.ArgumentParser(prog="rotadj", description="Check and time kernels.")
     top.add_argument("--version", action="version", version=f"rotadj {rotadj.__version__}")
     commands = top.add_subparsers(dest="command", required=True)
 
@@ -100,7 +101,9 @@ def parser() -> argparse.ArgumentParser:
     repeated: dict[str, Any] = {"action": "append", "default": []}
     for add in (check, bench):
         add("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
-        add("--dtype", choices=DTYPES, **repeated)
+        add("--against", type=Path, metavar="REFERENCE.py", help="the KernelBench task of FILE.py")
+        add("--size", type=_size, metavar="NAME=N", help="fix one of a kernel's sizes", **repeated)
+        add("--dtype", choices=FLOATS, **repeated)
         add("--method", choices=METHOD_NAMES, **repeated)
     check("--law", help="default: all", **repeated)
     sides = "the result's sides, for forward and adjoint; default: the input's"
@@ -161,6 +164,11 @@ _shape = _checked(
 )
 _output_shape = _checked(
     str.lower, lambda text: bool(re.fullmatch(r"expand|[1-9]\d*x[1-9]\d*", text)), "HxW or expand"
+)
+_size = _checked(
+    lambda text: (text.partition("=")[0], int(text.partition("=")[2])),
+    lambda size: bool(size[0]) and size[1] > 0,
+    "a size such as N=1024",
 )
 _pair = _checked(
     lambda text: tuple(text.lower().split("=")),

@@ -25,6 +25,7 @@ __all__ = [
     "SNAP",
     "ArrayKind",
     "Operation",
+    "SameKind",
     "backend_names",
     "compile_cached",
     "get_backend",

@@ -34,7 +34,7 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     run = metafunc.config.stash[RUN]
     pairs = [
-        pytest.param(workload, each, id=f"{workload}: {each.target.name} on {each.target.label}")
+        pytest.param(workload, each, id=f"{workload}: {each.title} on {each.target.label}")
         for workload in run.workloads
         for each in run.contenders
         if each.takes_part(workload)

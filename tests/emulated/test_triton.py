@@ -68,3 +68,33 @@ def test_a_load_without_a_mask_is_held_to_its_view(gpu):
 def test_a_cpu_tensor_is_refused():
     with pytest.raises(ValueError, match="cpu tensor"):
         add_up[(1,)](torch.ones(9), torch.zeros(1).cuda(), 9, 1.0, True, 64)
+
+
+@triton.jit
+def normalise_in_place(x, size, block: tl.constexpr):
+    index = tl.arange(0, block)
+    row = tl.load(x + index, index < size, other=0)
+    tl.store(x + index, row * tl.rsqrt(tl.sum(row * row)), index < size)
+
+
+@pytest.mark.parametrize("size", [2, 43, 113])
+def test_the_compiler_s_own_races_are_no_hazard(size):
+    for seed in range(20):
+        x = torch.randn(size, generator=torch.Generator().manual_seed(seed))
+        normalise_in_place[(1,)](y := x.cuda(), size, triton.next_power_of_2(size))
+        torch.testing.assert_close(y.cpu(), x / x.norm())
+
+
+@triton.jit
+def reverse(x, scratch, waits: tl.constexpr):
+    index = tl.arange(0, 128)
+    tl.store(scratch + index, tl.load(x + index))
+    if waits:
+        tl.debug_barrier()
+    tl.store(x + index, tl.load(scratch + 127 - index))
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_missing_barrier_between_a_store_and_a_load(gpu, waits):
+    reverse[(1,)](torch.arange(128.0).cuda(), torch.zeros(128).cuda(), waits)
+    assert [hazard.kind for hazard in gpu.take_findings()] == ["race"] * (not waits)

@@ -13,7 +13,7 @@ from rotadj_harness._rotation.bench.quality import quality_rows
 
 def bench(options: argparse.Namespace) -> int:
     with Run(options) as run:
-        for n, workload in enumerate(run.workloads if run.contenders else (), start=1):
+        for n, workload in enumerate(run.workloads, start=1):
             say(f"[{n}/{len(run.workloads)}] {workload}")
             run.measure(workload)
     print(conclude(run))
@@ -30,7 +30,8 @@ def conclude(run: Run) -> str:
     if not run.table.rows:
         return ""
     parts, options = [], run.options
-    if not (
+    is_of_rotations = any(row.method for row in run.table.rows)
+    if is_of_rotations and not (
         options.shape or options.sweep or options.input or (run.folder / QualityRow.FILE).exists()
     ):
         with Table[QualityRow](run.folder, QualityRow) as quality:

@@ -1,7 +1,6 @@
 """One benchmark run: its workers, its rows and its files."""
 
 import argparse
-import math
 import statistics
 import tempfile
 import time
@@ -11,33 +10,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rotadj_harness._commands.bench_worker import BenchWorker, Verdict
+from rotadj import get_num_threads
+from rotadj_harness._commands.bench_worker import BenchWorker, Contender
 from rotadj_harness._commands.survey import Emulation, survey
-from rotadj_harness._commands.targets import Target
+from rotadj_harness._commands.targets import Choices, Target
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.workers import Worker, WorkerError
+from rotadj_harness._kernels.bench import KernelWorkload, workloads
 from rotadj_harness._results import machine
-from rotadj_harness._results.rows import COPY, EMULATED, TIMED, BenchRow
+from rotadj_harness._results.rows import COMPILED, COPY, EAGER, EMULATED, TIMED, BenchRow
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.contenders import PEERS
 from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
 from rotadj_harness._timing.clocks import Timing
+from rotadj_harness._timing.measurement import Verdict
 from rotadj_harness._timing.sampler import Burst, estimate, interleave, median_of_known
 
+AnyWorkload = Workload | KernelWorkload
+
 LEAST_PACE = 0.6  # The messages take time too, and more of it on a busy machine.
-
-
-class Contender(NamedTuple):
-    target: Target
-    is_peer: bool = False
-
-    def takes_part(self, workload: Workload) -> bool:
-        peer = PEERS[self.target.name] if self.is_peer else None
-        if not peer:
-            return True
-        has_the_frame = peer.reframes or not workload.output_shape
-        return workload.op in peer.ops and workload.method in peer.methods and has_the_frame
 
 
 class Measured(NamedTuple):
@@ -50,26 +42,27 @@ class Run(ExitStack):
 
     def __init__(self, options: argparse.Namespace) -> None:
         super().__init__()
-        self.options, self.workloads = options, plan(options)
-        require_room(self.workloads, 2)
+        self.options, rotations = options, plan(options)
+        require_room(rotations, 2)
         self.folder = run_folder(options.out)
         self.table: Table[BenchRow] = self.enter_context(Table(self.folder, BenchRow))
         self._workers: dict[Contender, Worker] = {}
         self._dead: dict[Contender, str] = {}
         try:
             self.contenders, self.wrong = self._line_up()
-            require_room(self.workloads, sum(not each.target.status for each in self.contenders))
+            require_room(rotations, sum(not each.target.status for each in self.contenders))
+            self.workloads = self._with_takers(rotations)
         except BaseException:
             self.close()
             raise
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rotadj-")))
         self._facts = machine.describe()
 
-    def measure(self, workload: Workload) -> dict[Contender, Measured]:
+    def measure(self, workload: AnyWorkload) -> dict[Contender, Measured]:
         """Check and time one case, and save its rows."""
-        answer = Answer.of(workload, self._scratch)
+        case = Answer.of(workload, self._scratch) if isinstance(workload, Workload) else workload
         present = [each for each in self.contenders if each.takes_part(workload)]
-        verdicts = {each: self._enter(each, answer) for each in present}
+        verdicts = {each: self._enter(each, case) for each in present}
         bursts = {each: list[Burst]() for each in present}
         paces = {each: list[float]() for each in present}
 
@@ -99,7 +92,9 @@ class Run(ExitStack):
 
     def _line_up(self) -> tuple[list[Contender], bool]:
         options = self.options
-        found = survey(options.backends, self.folder, options.timeout, Emulation.NEVER)
+        found = survey(
+            options.backends, self.folder, options.timeout, Emulation.NEVER, Choices.of(options)
+        )
         self._hashes = found.hashes
         targets = [t for t in found.targets if options.backends or t.name != "reference"]
         targets = [t for t in targets if not options.device or _kind_of(t) in options.device]
@@ -107,16 +102,35 @@ class Run(ExitStack):
             raise UsageError(
                 f"the name {taken[0]!r} belongs to a peer; register the backend under another"
             )
-        devices = {_kind_of(target): target.device for target in targets if not target.status}
+        devices = {
+            _kind_of(target): target.device
+            for target in targets
+            if not (target.status or target.outline)
+        }
         peers = [
-            Contender(Target(name, device), is_peer=True)
+            Contender(Target(name, device), name)
             for label, device in devices.items()
             for name, peer in PEERS.items()
             if label in peer.devices and (name == COPY or not options.no_peers)
         ]
+        references = {
+            target.outline: target for target in targets if target.outline and not target.status
+        }
+        for outline, target in references.items() if not options.no_peers else ():
+            home = target if outline.arrays == "torch" else replace(target, device="cpu")
+            peers += [
+                Contender(home, name)
+                for name in (EAGER, COMPILED)[: 1 + (outline.arrays == "torch")]
+            ]
         return [*map(Contender, targets), *peers], found.wrong
 
-    def _enter(self, contender: Contender, answer: Answer) -> Verdict:
+    def _with_takers(self, rotations: list[Workload]) -> list[AnyWorkload]:
+        outlines = dict.fromkeys(each.target.outline for each in self.contenders)
+        cores = get_num_threads()
+        others = [w for each in outlines if each for w in workloads(each, self.options, cores)]
+        return [*(rotations if None in outlines else ()), *others]
+
+    def _enter(self, contender: Contender, case: Answer | KernelWorkload) -> Verdict:
         target = contender.target
         if target.status:
             return Verdict(target.status, target.reason)
@@ -125,7 +139,7 @@ class Run(ExitStack):
         if contender not in self._workers:
             worker = Worker(BenchWorker, target.log(self.folder, "bench"), self.options.timeout)
             self._workers[contender] = self.enter_context(worker)
-        return self._ask(contender, "enter", target, contender.is_peer, answer)
+        return self._ask(contender, "enter", contender, case)
 
     def _ask(self, contender: Contender, *request: Any) -> Any:
         """A worker that has failed is replaced, but one that hung would only cost more time."""
@@ -138,7 +152,7 @@ class Run(ExitStack):
             return Verdict(error.status, f"{error}; see {contender.target.log(Path(), 'bench')}")
 
     def _row(
-        self, contender: Contender, workload: Workload, verdict: Verdict, bursts: list[Burst]
+        self, contender: Contender, workload: AnyWorkload, verdict: Verdict, bursts: list[Burst]
     ) -> BenchRow:
         status, detail, error, first_call, peak = verdict
         target = contender.target
@@ -148,7 +162,7 @@ class Run(ExitStack):
             | times
             | {"status": status, "error": error, "detail": detail}
         )
-        row = BenchRow(self._facts["machine"], target.title, target.label, **facts)
+        row = BenchRow(self._facts["machine"], contender.title, target.label, **facts)
         if status not in TIMED or target.device == EMULATED:
             return row
         timings = [burst.sample for burst in bursts]
@@ -168,7 +182,7 @@ class Run(ExitStack):
             samples=len(timings),
             wall_s=_figures(statistics.median(timing.wall for timing in timings)),
             first_call_s=_figures(first_call or 0),
-            pixels_per_s=_figures(math.prod(workload.shape) / median),
+            pixels_per_s=_figures(workload.elements / median),
             peak_extra_bytes=peak,
         )
         ratio = statistics.fmean(every) / median

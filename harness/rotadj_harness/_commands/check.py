@@ -10,23 +10,28 @@ from pathlib import Path
 from rotadj_harness._commands.evidence import gist, write_script
 from rotadj_harness._commands.examiner import Examiner, row_for, script_path
 from rotadj_harness._commands.survey import Emulation, survey
-from rotadj_harness._commands.targets import Target
+from rotadj_harness._commands.targets import Choices, Target
 from rotadj_harness._core.comparisons import LEFT_OUT
 from rotadj_harness._core.scope import EVERYTHING, Scope, Step
 from rotadj_harness._core.terminal import UsageError, complain, exit_status, say
 from rotadj_harness._core.workers import Worker, WorkerError
+from rotadj_harness._kernels.trial import LAWS as KERNEL_LAWS
 from rotadj_harness._results import machine
 from rotadj_harness._results.junit import write_junit
-from rotadj_harness._results.rows import FAILURES, CheckRow
+from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow
 from rotadj_harness._results.text import grouped
 from rotadj_harness._results.writing import Table, run_folder
-from rotadj_harness._rotation.trial import LAWS
+from rotadj_harness._rotation.trial import LAWS as ROTATION_LAWS
 from rotadj_harness._virtual_gpu.errors import CANNOT_EMULATE
+
+HUGE_PATIENCE, EMULATED_PATIENCE = 40, 2
+"""How many times the time limit a large case may be expected to take."""
 
 
 def check(options: argparse.Namespace) -> int:
-    if unknown := [name for name in options.law if name not in LAWS]:
-        raise UsageError(f"no law is called {unknown[0]!r}; there are {', '.join(LAWS)}")
+    laws = dict.fromkeys([*ROTATION_LAWS, *KERNEL_LAWS])
+    if unknown := [name for name in options.law if name not in laws]:
+        raise UsageError(f"no law is called {unknown[0]!r}; there are {', '.join(laws)}")
     folder = run_folder(options.out)
     if options.junit:
         run_folder(options.junit.parent)
@@ -54,7 +59,7 @@ def _check_each(options: argparse.Namespace, folder: Path, table: Table[CheckRow
     scope, seed = Scope(*filters, options.quick, options.huge), options.seed
     emulation = Emulation.NEVER if options.no_emulation else Emulation.WITHOUT_A_GPU
     emulation = Emulation.ALWAYS if options.sanitize else emulation
-    found = survey(options.backends, folder, options.timeout, emulation)
+    found = survey(options.backends, folder, options.timeout, emulation, Choices.of(options))
     if found.targets:
         machine.record_run(folder, machine.describe(), found.hashes)
     for target in found.targets:
@@ -79,6 +84,10 @@ def examine(
         yield row_for(target, Step("load"), seed, target.status, target.reason)
         return
     log = target.log(Path(), "check")
+    allowance = (
+        HUGE_PATIENCE if scope.huge else EMULATED_PATIENCE if target.device == EMULATED else 1
+    )
+    scope = scope._replace(patience=timeout * allowance)
     with Worker(Examiner, folder / log, timeout) as worker:
         try:
             steps = worker.call("start", target, folder, seed, scope)

@@ -7,50 +7,21 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from rotadj_harness._commands.targets import Target
-from rotadj_harness._core.comparisons import Comparison, Violation
-from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.diagnosis import likely_cause
-from rotadj_harness._rotation.subject import Subject
+from rotadj_harness._core.comparisons import Comparison
+from rotadj_harness._core.search import Shrinkable
+from rotadj_harness._core.trial import CAUSE, ERRATIC
 
 PANEL, GAP = 256, 20
-CAUSE = "; likely cause: "
-ERRATIC = "the same input gives different results, as a data race or leftover state would"
 ERRATIC_REPEATS = 2000
+NOTES = {"poses": "  # Angle, centre row, centre column; the images take them in turn."}
 
 SCRIPT = '''"""Repeats a failure of the law {law!r}. It exits with 0 once that is mended."""
 
 from rotadj_harness import reproduce
 
 reproduce(
-    backend={name!r},
-    file={file!r},
-    device={device!r},
-    law={law!r},
-    method={case.method!r},
-    dtype={case.dtype!r},
-    shape={case.shape!r},
-    poses={poses!r},  # Angle, centre row, centre column; the images take them in turn.
-    shifts={case.shifts!r},
-    output_sides={case.output_sides!r},
-    data={case.data!r},
-    seed={case.seed!r},
-    repeats={repeats},
-)
+{arguments})
 '''
-
-
-def sentence(comparison: Comparison, case: Case, cause: str | None) -> str:
-    excess = comparison.excess()
-    place = tuple(map(int, np.unravel_index(np.argmax(excess), excess.shape)))
-    where = f" at {place}" if excess.size > 1 else ""
-    return f"{comparison.what}{where}, on {case}" + (f"{CAUSE}{cause}" if cause else "")
-
-
-def explanation(subject: Subject, case: Case, violation: Violation, is_erratic: bool) -> str:
-    """A result that comes by chance has no pattern to name."""
-    if is_erratic:
-        return f"{ERRATIC}: {sentence(violation.comparison, case, None)}"
-    return sentence(violation.comparison, case, likely_cause(subject, case, violation))
 
 
 def gist(detail: str) -> str:
@@ -62,13 +33,18 @@ def gist(detail: str) -> str:
 
 
 def write_script(
-    path: Path, target: Target, law: str, case: Case, is_erratic: bool = False
+    path: Path, target: Target, law: str, case: Shrinkable, is_erratic: bool = False
 ) -> None:
-    poses = tuple(tuple(map(float, pose)) for pose in case.poses)
-    file = target.file and str(target.file)
-    repeats = ERRATIC_REPEATS if is_erratic else 1
-    fields = {"name": target.name, "file": file, "device": target.device, "law": law}
-    text = SCRIPT.format(**fields, case=case, poses=poses, repeats=repeats)
+    keywords: dict[str, object] = {
+        "backend": target.name,
+        "file": target.file and str(target.file),
+        "device": target.device,
+    }
+    against, sizes = target.choices
+    keywords |= {"against": str(against), "size": dict(sizes)} if against else {}
+    keywords |= {"law": law, **case.keywords(), "repeats": ERRATIC_REPEATS if is_erratic else 1}
+    lines = (f"    {key}={value!r},{NOTES.get(key, '')}\n" for key, value in keywords.items())
+    text = SCRIPT.format(law=law, arguments="".join(lines))
     path.parent.mkdir(exist_ok=True)
     path.write_text(text, encoding="utf-8")
 

@@ -1,4 +1,4 @@
-"""The worker's side of a check: one backend, and a row for each law that it is asked about."""
+"""The worker's side of a check: one target, and a row for each law that it is asked about."""
 
 import tempfile
 import traceback
@@ -7,29 +7,13 @@ from typing import Any
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from rotadj import Backend
 from rotadj_harness._commands import evidence
 from rotadj_harness._commands.targets import IMPORT_SECONDS, Target
 from rotadj_harness._core.comparisons import Violation
-from rotadj_harness._core.guards import Watch
-from rotadj_harness._core.scope import EVERYTHING, Scope, Step
+from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.terminal import one_line
 from rotadj_harness._core.workers import Link, file_name
 from rotadj_harness._results.rows import EMULATED, CheckRow
-from rotadj_harness._rotation.subject import Subject
-from rotadj_harness._rotation.trial import LAWS, try_law
-
-HUGE_PATIENCE = 40
-
-
-def subject_of(target: Target, **options: Watch) -> Subject:
-    return Subject(target.load(), target.home, **options)
-
-
-def steps_for(backend: Backend, scope: Scope = EVERYTHING) -> list[Step]:
-    laws = [law for law in LAWS.values() if law.name in (scope.laws or LAWS)]
-    chosen = scope.methods, scope.dtypes
-    return [Step(law.name, *variant) for law in laws for variant in law.variants(backend, *chosen)]
 
 
 def row_for(
@@ -48,19 +32,17 @@ class Examiner:
         self._link = link
 
     def start(self, target: Target, folder: Path, seed: int, scope: Scope) -> list[Step]:
-        """Load the backend, and list what there is to try."""
+        """Load the target, and list what there is to try."""
         self._target, self._folder, self._seed, self._scope = target, folder, seed, scope
         # Or Hypothesis would leave its files in the user's folder.
         set_hypothesis_home_dir(Path(tempfile.gettempdir(), "rotadj-hypothesis"))
         with self._link.watch(IMPORT_SECONDS * (10 if target.device == EMULATED else 1)):
-            self._subject = subject_of(target, watch=self._link.watch)
-        self._subject.patience = self._link.timeout * (HUGE_PATIENCE if scope.huge else 1)
-        return steps_for(self._subject.backend, scope)
+            self._trial = target.trial(self._link.watch)
+        return self._trial.steps(scope)
 
     def examine(self, step: Step) -> CheckRow:
-        target, subject, seed = self._target, self._subject, self._seed
-        law, method, dtype = step
-        outcome = try_law(subject, LAWS[law], method, dtype, seed, self._link.note, self._scope)
+        target, seed = self._target, self._seed
+        outcome = self._trial.attempt(step, seed, self._scope, self._link.note)
         case, problem, worst = outcome.case, outcome.problem, outcome.worst
         if case is None or problem is None:
             if outcome.skipped:
@@ -70,7 +52,7 @@ class Examiner:
             status, detail = "pass", ""
         else:
             script = script_path(self._folder, target, step)
-            evidence.write_script(script, target, law, case, outcome.is_erratic)
+            evidence.write_script(script, target, step.law, case, outcome.is_erratic)
             files = str(script.relative_to(self._folder))
             if not isinstance(problem, Violation):
                 cause = problem.__cause__ or problem
@@ -80,7 +62,7 @@ class Examiner:
                 return row_for(target, step, seed, "crash", detail, examples=outcome.examples)
             claim = problem.comparison
             evidence.write_picture(script.with_suffix(".png"), claim)
-            detail = evidence.explanation(subject, case, problem, outcome.is_erratic)
+            detail = self._trial.explanation(case, problem, outcome.is_erratic)
             status, detail, worst = "fail", f"{detail}; see {files} and .png", claim.worst()
         numbers = {"error": worst.error, "bound": worst.bound, "examples": outcome.examples}
         return row_for(target, step, seed, status, detail, **numbers)

@@ -4,35 +4,67 @@ import atexit
 import inspect
 import math
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from rotadj.extend import get_backend, is_built_in
-from rotadj_harness._commands.evidence import explanation
-from rotadj_harness._commands.examiner import subject_of
 from rotadj_harness._commands.survey import GPU_WORDS, Emulation, survey
-from rotadj_harness._commands.targets import Target, locate
+from rotadj_harness._commands.targets import Target, locate, locate_kernel
 from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.scope import Scope, Step
-from rotadj_harness._core.workers import Link, Worker, WorkerError
+from rotadj_harness._core.trial import Trial
+from rotadj_harness._core.workers import Link, Worker, WorkerError, is_a_worker
+from rotadj_harness._kernels.declaration import DECLARED
+from rotadj_harness._kernels.trial import KernelTrial
 from rotadj_harness._results.rows import EMULATED
-from rotadj_harness._rotation.trial import LAWS, try_law
+from rotadj_harness._rotation.subject import Subject
+from rotadj_harness._rotation.trial import RotationTrial
 from rotadj_harness._virtual_gpu import hosting
 
 
-def targets_for(name: str) -> list[Target]:
-    """Another process, which the virtual GPU needs, finds a user's backend by its file."""
-    targets = locate(name)
-    if is_built_in(name) or hosting.active():
-        return targets
+def targets_for(subject: str | Callable[..., object]) -> list[Target]:
+    """Those of a backend's name, or of a function under `@kernel` or its name."""
+    kernels = [each for each in DECLARED if subject in (each.original, each.family, each.name)]
+    if kernels:
+        return _on_the_virtual_gpu(
+            [locate_kernel(each, each.file) for each in kernels], kernels[0].file
+        )
+    if not isinstance(subject, str):
+        raise TypeError(f"{subject!r} is neither a backend's name nor a function under @kernel")
+    targets = locate(subject)
     with suppress(Exception):  # The row of a backend that cannot be built gives the reason.
-        file = Path(inspect.getfile(type(get_backend(name, ready=False))))
-        if GPU_WORDS.search(file.read_bytes()):
-            with tempfile.TemporaryDirectory() as folder:
-                found = survey([str(file)], Path(folder), math.inf, Emulation.WITHOUT_A_GPU).targets
-            return [t for t in found if (t.name, t.device) == (name, EMULATED)] or targets
+        if not is_built_in(subject):
+            file = Path(inspect.getfile(type(get_backend(subject, ready=False))))
+            return _on_the_virtual_gpu(targets, file)
     return targets
+
+
+def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
+    """It takes over a whole process, so a target that needs it is loaded in another."""
+    if (
+        hosting.active()
+        or is_a_worker()
+        or not (file.is_file() and GPU_WORDS.search(file.read_bytes()))
+    ):
+        return targets
+    with tempfile.TemporaryDirectory() as folder:
+        found = survey([str(file)], Path(folder), math.inf, Emulation.WITHOUT_A_GPU).targets
+    emulated = {each.name: each for each in found if each.device == EMULATED}
+    return [emulated.get(each.name, each) for each in targets]
+
+
+def steps_of(target: Target, dtypes: Sequence[str]) -> list[Step]:
+    """Those that apply. Nothing is run, so no device is needed."""
+    trial: Trial[Any]
+    if target.is_a_kernel:
+        trial = KernelTrial(next(each for each in reversed(DECLARED) if each.name == target.name))
+    else:
+        trial = RotationTrial(Subject(get_backend(target.name, ready=False)))
+    steps = trial.steps(Scope())
+    return [step for step in steps if step.dtype in dtypes and not trial.why_skipped(step)]
 
 
 def verdict_of(target: Target, step: Step, seed: int, quick: bool = False) -> tuple[str, str]:
@@ -52,13 +84,11 @@ def verdict_of(target: Target, step: Step, seed: int, quick: bool = False) -> tu
 
 
 def _verdict(target: Target, step: Step, seed: int, quick: bool = False) -> tuple[str, str]:
-    subject = subject_of(target)
-    outcome = try_law(
-        subject, LAWS[step.law], step.method, step.dtype, seed, scope=Scope(quick=quick)
-    )
+    trial = target.trial()
+    outcome = trial.attempt(step, seed, Scope(quick=quick))
     problem, case = outcome.problem, outcome.case
     if isinstance(problem, Violation) and case:
-        message = explanation(subject, case, problem, outcome.is_erratic)
+        message = trial.explanation(case, problem, outcome.is_erratic)
         _, error, bound = problem.comparison.worst()
         return "fail", f"{message}; error {error:.2e}, bound {bound:.2e}"
     if problem:

@@ -4,7 +4,7 @@ import hashlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +13,9 @@ from rotadj_harness._core.terminal import UsageError, one_line
 
 
 def import_file(path: Path) -> ModuleType:
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and vars(module).get("__file__") == str(path):
+            return module
     is_taken = not path.stem.isidentifier() or path.stem in sys.modules
     namesake = None if is_taken else importlib.util.find_spec(path.stem)
     # A file that is called triton.py must not take the place of the package that it imports.
@@ -41,17 +44,19 @@ def _is_compile_error(error: BaseException) -> bool:
 
 
 @contextmanager
-def noting_sources(path: Path, hashes: dict[str, str]) -> Iterator[None]:
-    """Hash the file, and the modules and other files that it reads from its own folder."""
-    opened, known = [path], set(sys.modules)
+def noting_sources(paths: Sequence[Path], hashes: dict[str, str]) -> Iterator[None]:
+    """Hash the files, and the modules and other files that are read from the first one's folder."""
+    path, opened, known = paths[0], list[object](), set(sys.modules)
     sys.addaudithook(lambda event, about: opened.append(about[0]) if event == "open" else None)
     yield
     modules = [getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - known]
-    for name in [each for each in opened + modules if isinstance(each, str | Path)]:
-        file = Path(name).absolute()
-        if file.is_relative_to(path.parent) and file.is_file():
-            parts = file.relative_to(path.parent).parts[:-1]
-            if not any(
-                part in ("__pycache__", "site-packages") or part[0] == "." for part in parts
-            ):
-                hashes[str(file)] = hashlib.sha256(file.read_bytes()).hexdigest()
+    read = [Path(each).absolute() for each in opened + modules if isinstance(each, str | Path)]
+    for file in [*paths, *(each for each in read if _is_a_source(each, path.parent))]:
+        hashes[str(file)] = hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _is_a_source(file: Path, folder: Path) -> bool:
+    if not (file.is_relative_to(folder) and file.is_file()):
+        return False
+    folders = file.relative_to(folder).parts[:-1]
+    return not any(name in ("__pycache__", "site-packages") or name[0] == "." for name in folders)

@@ -8,6 +8,7 @@ from rotadj import Geometry
 from rotadj.extend import Operation
 from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.workers import Link
+from rotadj_harness._kernels.kernel import Kernel
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.subject import COMPILE_SECONDS
@@ -24,7 +25,11 @@ class Rivals:
         self._link = link
 
     def objects(self, rival: str, target: Target) -> bool | None:
-        self._backend = target.load()
+        if isinstance(loaded := target.load(), Kernel):
+            from rotadj_harness._kernels.planted import rivals
+
+            return getattr(rivals, rival)(loaded) if hasattr(rivals, rival) else None
+        self._backend = loaded
         self._case = CASE.but(dtype=self._backend.dtypes[-1])
         return getattr(self, rival)()
 

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 from rotadj import get_num_threads
@@ -11,12 +12,13 @@ from rotadj_harness._commands.check import examine
 from rotadj_harness._commands.rivals import RIVALS, Rivals
 from rotadj_harness._commands.survey import Emulation, survey
 from rotadj_harness._commands.targets import Target
-from rotadj_harness._core.terminal import exit_status, say, table
+from rotadj_harness._core.terminal import exit_status, install_hint, say, table
 from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._results.rows import FAILURES, CheckRow
 
 TIMEOUT = 5.0
 HERE = Path(__file__).parents[1] / "_rotation" / "planted"
+OTHERS = Path(__file__).parents[1] / "_kernels" / "planted"
 
 
 def selftest(seed: int) -> int:
@@ -27,6 +29,8 @@ def selftest(seed: int) -> int:
         folder = Path(name)
         faults, honest = (kernels(file, folder) for file in ("faults.py", "honest.py"))
         say(f"Trying {len(faults)} planted faults and {len(honest)} right kernels with seed {seed}")
+        if not find_spec("torch"):
+            say(f"Only rotations are tried, since the rest need torch; {install_hint('torch')}")
         caught = pool.map(lambda target: first_failure(target, folder, seed), faults)
         alarms = pool.map(lambda target: first_failure(target, folder, seed), honest)
         rivals = list(_rivals(faults, folder))
@@ -51,7 +55,11 @@ def selftest(seed: int) -> int:
 
 
 def kernels(file: str, folder: Path) -> list[Target]:
-    return survey([str(HERE / file)], folder, TIMEOUT, Emulation.WITHOUT_A_GPU).targets
+    """The kernels that are no rotations are written in torch."""
+    folders = [HERE, OTHERS] if find_spec("torch") else [HERE]
+    return survey(
+        [str(each / file) for each in folders], folder, TIMEOUT, Emulation.WITHOUT_A_GPU
+    ).targets
 
 
 def first_failure(target: Target, folder: Path, seed: int) -> CheckRow | None:

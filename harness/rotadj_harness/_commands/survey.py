@@ -15,17 +15,23 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from rotadj.extend import Operation, backend_names, is_built_in
-from rotadj_harness._commands.loading import import_file, noting_sources
-from rotadj_harness._commands.targets import IMPORT_SECONDS, Target, locate
+from rotadj.extend import backend_names, is_built_in
+from rotadj_harness._commands.loading import noting_sources
+from rotadj_harness._commands.targets import (
+    IMPORT_SECONDS,
+    NO_CHOICES,
+    Choices,
+    Target,
+    kernels_of,
+    locate,
+    locate_kernel,
+)
 from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.guards import CallError
 from rotadj_harness._core.terminal import UsageError, complain
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED
-from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.subject import Subject
 from rotadj_harness._virtual_gpu import hosting
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
@@ -58,11 +64,21 @@ class _Look(NamedTuple):
     imports_a_gpu: bool
 
 
-def survey(specs: Sequence[str], folder: Path, timeout: float, emulation: Emulation) -> Survey:
+def survey(
+    specs: Sequence[str],
+    folder: Path,
+    timeout: float,
+    emulation: Emulation,
+    choices: Choices = NO_CHOICES,
+) -> Survey:
     """No `specs` means every backend."""
+    if choices != NO_CHOICES and not (specs and all(map(_is_file, specs))):
+        raise UsageError(
+            "--against and --size go with files of kernels, and with no backend's name"
+        )
     found, origins = Survey(), list[str]()
     distinct = {Path(s).resolve() if _is_file(s) else s: s for s in specs or backend_names()}
-    with _Surveyor(folder / "logs" / "loading.log", timeout, emulation) as surveyor:
+    with _Surveyor(folder / "logs" / "loading.log", timeout, emulation, choices) as surveyor:
         for spec in distinct.values():
             try:
                 look = surveyor.look_at(spec)
@@ -99,9 +115,10 @@ def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
 
 
 class _Surveyor(ExitStack):
-    def __init__(self, log: Path, timeout: float, emulation: Emulation) -> None:
+    def __init__(self, log: Path, timeout: float, emulation: Emulation, choices: Choices) -> None:
         super().__init__()
         self._log, self._timeout, self._emulation = log, timeout, emulation
+        self._choices = choices
         self._for_built_ins: Worker | None = None
         if emulation is Emulation.ALWAYS and (reason := hosting.why_not_hosted()):
             raise UsageError(reason)
@@ -120,12 +137,12 @@ class _Surveyor(ExitStack):
         hosts, emulates = (
             self._emulation is each for each in (Emulation.ALWAYS, Emulation.WITHOUT_A_GPU)
         )
-        return self._for_built_ins.call("look", name, hosts, False, emulates)
+        return self._for_built_ins.call("look", name, NO_CHOICES, hosts, False, emulates)
 
     def _ask(self, spec: str, hosts: bool, tries: bool) -> _Look:
         """Each file gets a new process, so that none sees another's names or modules."""
         with Worker(_Looker, self._log, self._timeout) as worker:
-            return worker.call("look", spec, hosts, tries, False)
+            return worker.call("look", spec, self._choices, hosts, tries, False)
 
     def _outside(self, spec: str) -> _Look:
         is_forced = self._emulation is Emulation.ALWAYS
@@ -152,19 +169,18 @@ class _Surveyor(ExitStack):
             return None
 
     def _placed(self, target: Target, virtual: _Look, plain: _Look | None) -> Target:
-        launches, emulates = target.device == EMULATED, self._emulation is not Emulation.NEVER
-        for other in plain.targets if plain else ():
-            if plain and other.name == target.name and not other.status:
-                is_just_broken = target.name in virtual.failing and not launches
-                if (is_just_broken or other.name not in plain.failing) and not (
-                    launches and emulates
-                ):
-                    return other
+        uses_it, emulates = target.device == EMULATED, self._emulation is not Emulation.NEVER
+        if uses_it and emulates:
+            return target
+        own = [
+            t for t in (plain.targets if plain else ()) if t.name == target.name and not t.status
+        ]
+        is_just_broken = target.name in virtual.failing and not uses_it
+        if plain and own and (is_just_broken or target.name not in plain.failing):
+            return own[0]
         if target.status or emulates:
             return target if target.status else replace(target, device=EMULATED)
-        reason = (
-            f"backend {target.name!r} needs a GPU; `rotadj check` can try it on the virtual one"
-        )
+        reason = f"{target.name!r} needs a GPU; `rotadj check` can try it on the virtual one"
         return replace(target, device="cuda", status="skip", reason=reason)
 
 
@@ -172,27 +188,42 @@ class _Looker:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def look(self, spec: str, hosts: bool, tries: bool, emulates: bool) -> _Look:
-        """With `hosts` it looks on the virtual GPU, and with `tries` it calls each backend once."""
+    def look(self, spec: str, choices: Choices, hosts: bool, tries: bool, emulates: bool) -> _Look:
+        """With `hosts` it looks on the virtual GPU, and with `tries` it calls each target once."""
         hashes, failing = dict[str, str](), set[str]()
-        path = Path(spec).absolute() if _is_file(spec) else None
         with self._link.watch(IMPORT_SECONDS * (10 if hosts else 1)):
             if hosts:
                 hosting.install()
-            names = _names_in(path, hashes) if path else [_known(spec)]
-            targets = [target for name in names for target in locate(name, path, emulates)]
+            if _is_file(spec):
+                targets = _targets_in(Path(spec).absolute(), choices, hashes)
+            else:
+                targets = locate(_known(spec), None, emulates)
             if tries:
                 targets = [each if each.status else _tried(each, failing) for each in targets]
         return _Look(targets, hashes, failing, _imports_a_gpu())
 
 
-def _names_in(path: Path, hashes: dict[str, str]) -> list[str]:
+def _targets_in(path: Path, choices: Choices, hashes: dict[str, str]) -> list[Target]:
     before = set(backend_names(entry_points=False))
-    with noting_sources(path, hashes):
-        import_file(path)
-    if names := [name for name in backend_names(entry_points=False) if name not in before]:
-        return names
-    raise UsageError(f'{path} registers no backend; put @rotadj.register("name") on a class')
+    with noting_sources([path, *filter(None, [choices.against])], hashes):
+        kernels = kernels_of(path, choices)
+    if twice := [name for name, n in Counter(each.name for each in kernels).items() if n > 1]:
+        raise UsageError(f"{path} has two kernels that are called {twice[0]}")
+    known = {name for each in kernels for name in each.ranges}
+    if not choices.against and (
+        unknown := [name for name, _ in choices.sizes if name not in known]
+    ):
+        raise UsageError(
+            f"--size names {unknown[0]!r}, but {path} has {', '.join(sorted(known)) or 'no sizes'}"
+        )
+    names = [name for name in backend_names(entry_points=False) if name not in before]
+    if not (names or kernels):
+        hint = (
+            'put @rotadj.register("name") on a class, or @rotadj_harness.kernel(...) on a function'
+        )
+        raise UsageError(f"{path} registers no backend; {hint}")
+    backends = [target for name in names for target in locate(name, path, False)]
+    return backends + [locate_kernel(each, path, choices) for each in kernels]
 
 
 def _known(name: str) -> str:
@@ -207,16 +238,12 @@ def _imports_a_gpu() -> bool:
 
 def _tried(target: Target, failing: set[str]) -> Target:
     """On the virtual GPU, the target stays emulated only if it is seen to use that."""
-    backend, gpu = target.load(), hosting.active()
-    if target.device == EMULATED and (backend.devices or backend.arrays == "cupy"):
+    loaded, gpu = target.load(), hosting.active()
+    if target.device == EMULATED and (loaded.devices or loaded.arrays == "cupy"):
         return target
-    method, dtype = min(backend.methods), min(backend.dtypes)
-    case, before = (
-        Case((1, 6, 7), ((0.6, 2.5, 3.0),), "noise", 0, method, dtype),
-        gpu and gpu.launches,
-    )
+    before = gpu.launches if gpu else 0
     try:
-        Subject(backend, target.home).apply(Operation.FORWARD, case.images(), case)
+        target.trial().call_once()
     except Violation:
         pass
     except (CallError, NotEmulatedError):

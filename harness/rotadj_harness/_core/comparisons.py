@@ -26,9 +26,17 @@ class Comparison(NamedTuple):
     def worst(self) -> "Measure":
         error = self._error()
         excess = self._excess(error)
+        if not excess.size:
+            return Measure()
         at = np.unravel_index(excess.argmax(), excess.shape)
         bound = np.broadcast_to(self.bound, excess.shape)[at]
         return Measure(float(excess[at]), float(error[at]), float(bound))
+
+    def located(self) -> str:
+        """The claim's words, with the place where it is furthest from true."""
+        excess = self.excess()
+        place = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+        return f"{self.what} at {place}" if excess.size > 1 else self.what
 
     def _excess(self, error: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -63,6 +71,10 @@ class LeftOut(Exception):
 
     def __str__(self) -> str:
         return f"{LEFT_OUT} {self.args[0]}"
+
+
+class NoAnswer(Exception):
+    """The reference has no finite result for a case, so the case does not count."""
 
 
 def require(comparison: Comparison) -> Measure:

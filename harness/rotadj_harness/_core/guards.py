@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from rotadj.extend import ArrayKind, kind_of
+from rotadj.extend import ArrayKind
 from rotadj_harness._core.comparisons import Violation, nowhere, require, same_bits
 from rotadj_harness._core.interleaving import Interleaver
 from rotadj_harness._virtual_gpu import hosting
@@ -50,7 +50,7 @@ def _require_joined_streams() -> None:
     """The virtual GPU works at once, so the values would not show that a stream is still busy."""
     if (gpu := hosting.active()) and (operation := gpu.streams.left_running()):
         gpu.streams.synchronize(*gpu.streams.created)
-        what = f"the call leaves {operation.name} running on a stream that the caller's does not wait for"
+        what = f"the call leaves {operation.name} on a stream that nothing waits for"
         require(nowhere(what, True))
 
 
@@ -152,17 +152,6 @@ class Caller:
             _require_joined_streams()
         return result
 
-    def returning(
-        self, name: str, function: Callable[..., object], inputs: dict[str, np.ndarray]
-    ) -> np.ndarray:
-        """Call a function that returns its result."""
-
-        def as_numpy(*arguments: object) -> np.ndarray:
-            result = function(*arguments)
-            return np.array(kind_of(result).to_numpy(result))
-
-        return self._with_inputs(name, as_numpy, inputs)
-
     def updating(
         self,
         name: str,
@@ -173,7 +162,7 @@ class Caller:
         """Call a function that changes its first argument, and return what that then holds."""
         target = self._buffer(OUTPUT, out, SENTINEL, self.conditions.output_offset)
         array = target.put(out)
-        self._with_inputs(name, lambda *arguments: function(array, *arguments), inputs)
+        self.with_inputs(name, lambda *arguments: function(array, *arguments), inputs)
         result = target.take(name, OUTPUT)
         return result if self._buffers is None else result.copy()
 
@@ -196,10 +185,10 @@ class Caller:
                 raise Unwritten(nowhere(f"{name} leaves part of out unwritten, or NaN", left))
         return result
 
-    def _with_inputs(
+    def with_inputs(
         self, name: str, function: Callable[..., Result], inputs: dict[str, np.ndarray]
     ) -> Result:
-        # NaN round the inputs makes a read past their ends show in the result.
+        """Call a function on guarded copies. NaN round them makes a read past their ends show."""
         offset = self.conditions.input_offset
         held = {
             role: self._buffer(role, array, np.nan if array.dtype.kind in "fc" else 0, offset)

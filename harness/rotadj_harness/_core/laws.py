@@ -2,22 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from rotadj.extend import thread_limit
 from rotadj_harness._core.comparisons import Claims, Comparison, inner, same_bits, widened
-from rotadj_harness._core.problem import AdjointPair, Problem
+from rotadj_harness._core.problem import AdjointPair, Input, Linear, Problem
 
 
-def reference(f: Problem) -> Claims:
+def reference(f: Problem[Input]) -> Claims:
     """The result is the reference's."""
     for x in map(f.draw, range(f.trials)):
         yield f.against_reference(x, f(x))
 
 
-def linearity(f: Problem) -> Claims:
+def linearity(f: Linear) -> Claims:
     """A (a x + b z) = a A x + b A z, and last of all A 0 = 0."""
     a, b = f.weights
     for n in range(f.trials):
@@ -27,7 +27,7 @@ def linearity(f: Problem) -> Claims:
     yield Comparison(f"{f.name} of zero is not zero", f(0 * x), 0.0, 0.0)
 
 
-def scaling(f: Problem, share_of_range: float) -> Claims:
+def scaling(f: Linear, share_of_range: float) -> Claims:
     """A (s x) = s A x, for a large and a small power of two."""
     x, large = f.draw(0), 2.0 ** int(share_of_range * f.precision.max_exponent)
     plain = f(x)
@@ -53,14 +53,14 @@ def adjoint(pair: AdjointPair) -> Claims:
         yield Comparison(what, backward, forward.T, room)
 
 
-class Change(NamedTuple):
+class Change(NamedTuple, Generic[Input]):
     what: str
     """What differs from the call before. It is empty for the first."""
-    problem: Problem
-    x: np.ndarray
+    problem: Problem[Input]
+    x: Input
 
 
-def history(changes: Iterable[Change]) -> Claims:
+def history(changes: Iterable[Change[Input]]) -> Claims:
     """No result depends on an earlier call: the buffers stay, and one thing changes at a time."""
     changes = list(changes)
     with changes[0].problem.caller.reusing_buffers():
@@ -69,8 +69,8 @@ def history(changes: Iterable[Change]) -> Claims:
             yield claim._replace(what=claim.what + (change and f" after a change of {change}"))
 
 
-def replay(f: Problem, calls: int, edits: Iterable[np.ndarray]) -> Claims:
-    """A result is not kept for an input that has come many times, or that is nearly a multiple."""
+def staleness(f: Problem[Input], calls: int) -> Claims:
+    """A result is not kept for arrays that have held the same values many times."""
     x, z = f.draw(0), f.draw(1)
     fresh, what = f(z), f"{f.name} goes stale after {calls} equal calls"
     with f.caller.reusing_buffers():
@@ -78,15 +78,19 @@ def replay(f: Problem, calls: int, edits: Iterable[np.ndarray]) -> Claims:
         for _ in range(calls):
             yield f.alike(what, f(x), first, f.size(x))
         yield f.alike(what, f(z), fresh, f.size(z))
-        what = f"{f.name} rescales its last result for an input that is no multiple of the last"
+
+
+def rescaling(f: Linear, edits: Iterable[np.ndarray]) -> Claims:
+    """A result is not rescaled for an input that is a multiple of the last, but for an edit."""
+    x, what = f.draw(0), f"{f.name} rescales its last result for an input that is no multiple"
+    with f.caller.reusing_buffers():
         for edit in edits:
-            f(z)
+            f(f.draw(1))
             change, before = f(edit), f(x)
-            size = 2 * f.size(x) + f.size(edit)
-            yield f.alike(what, f(2 * x + edit), 2 * before + change, size)
+            yield f.alike(what, f(2 * x + edit), 2 * before + change, 2 * f.size(x) + f.size(edit))
 
 
-def alignment(f: Problem) -> Claims:
+def alignment(f: Problem[Input]) -> Claims:
     """The result does not depend on where a contiguous array starts."""
     x = f.draw(0)
     aligned = f(x)
@@ -97,7 +101,7 @@ def alignment(f: Problem) -> Claims:
         yield f.alike(what, got, aligned, f.size(x))
 
 
-def threads(problems: Sequence[Problem], rounds: int) -> Claims:
+def threads(problems: Sequence[Problem[Input]], rounds: int) -> Claims:
     """Calls from several threads at once give what they give one after another."""
     inputs = [f.draw(n) for n, f in enumerate(problems)]
     calls = list(map(partial, problems, inputs))
@@ -110,7 +114,7 @@ def threads(problems: Sequence[Problem], rounds: int) -> Claims:
             )
 
 
-def memory(f: Problem) -> Claims:
+def memory(f: Problem[Input]) -> Claims:
     """The result does not depend on what its array held. Every guarded call checks the rest."""
     x = f.draw(0)
     first = f(x)
@@ -120,7 +124,7 @@ def memory(f: Problem) -> Claims:
     yield f.alike(what, second, first, f.size(x))
 
 
-def repeatability(f: Problem, repeats: int) -> Claims:
+def repeatability(f: Problem[Input], repeats: int) -> Claims:
     """The result is the same time after time, but for the order of its sums."""
     x = f.draw(0)
     first, what = f(x), f"{f.name} differs between runs, as if by a data race"
@@ -128,7 +132,7 @@ def repeatability(f: Problem, repeats: int) -> Claims:
         yield f.alike(what, f(x), first, f.size(x))
 
 
-def determinism(f: Problem) -> Claims:
+def determinism(f: Problem[Input]) -> Claims:
     """The result has the same bits on every run, at any thread count."""
     x = f.draw(0)
     first = f(x)

@@ -1,19 +1,62 @@
 """How finely a dtype rounds. This is apart from NumPy's dtypes, which have no bfloat16."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+
+Count = TypeVar("Count", float, np.ndarray)
+
+HALVES = "float16", "bfloat16"
+SINGLE = 2.0**-23
+
+_WITH_SINGLE_RANGE = {"bfloat16": 2.0**-7, "tf32": 2.0**-10}
 
 
 class Precision(NamedTuple):
     epsilon: float
     """The gap between 1 and the next number."""
+    of_sums: float
+    """The epsilon in which sums are kept. For half precision it is that of float32."""
     max_exponent: int
     """The first power of two that overflows."""
+    tiny: float
+    """A smaller number may become zero."""
 
     @classmethod
-    def of(cls, dtype: str) -> "Precision":
-        if dtype == "bfloat16":
-            return cls(2.0**-7, 128)
-        limits = np.finfo(dtype)
-        return cls(float(limits.eps), limits.maxexp)
+    def of(cls, dtype: str, coarser: str | float | None = None) -> "Precision":
+        """`coarser` is the name or the epsilon of a precision that the code rounds to by design."""
+        limits = np.finfo("float32" if dtype in _WITH_SINGLE_RANGE else dtype)
+        epsilon = _WITH_SINGLE_RANGE.get(dtype, float(limits.eps))
+        tiny = limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal
+        own = cls(epsilon, min(epsilon, SINGLE), limits.maxexp, float(tiny))
+        if coarser is None:
+            return own
+        if isinstance(coarser, float) and 0 < coarser < 1:
+            other = own._replace(epsilon=coarser, of_sums=min(coarser, SINGLE))
+        elif (name := str(coarser).removeprefix("torch.")) in (
+            "tf32",
+            "float32",
+            "float64",
+            *HALVES,
+        ):
+            other = cls.of(name)
+        else:
+            raise ValueError(
+                f'precision must be "tf32", a real dtype\'s name or an epsilon, not {coarser!r}'
+            )
+        epsilons = max(own.epsilon, other.epsilon), max(own.of_sums, other.of_sums)
+        return cls(*epsilons, min(own.max_exponent, other.max_exponent), max(own.tiny, other.tiny))
+
+    @property
+    def largest(self) -> float:
+        return 2.0 ** (self.max_exponent - 1) * (2 - self.epsilon)
+
+    def roundings(self, in_sums: Count, coarse: Count) -> Count:
+        """The relative error of so many roundings in sums, and so many in a coarser precision."""
+        return in_sums * self.of_sums + coarse * self.epsilon * (self.epsilon > self.of_sums)
+
+
+def dtype_name(dtype: object) -> str:
+    """From NumPy's dtype, torch's, or a name."""
+    name = str(dtype).removeprefix("torch.")
+    return name if name == "bfloat16" else np.dtype(name if name != str(dtype) else dtype).name  # type: ignore[call-overload]

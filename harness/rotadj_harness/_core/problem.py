@@ -1,6 +1,7 @@
 """What a client tells the general laws: a function under test, its inputs, and its bounds."""
 
 from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -8,32 +9,31 @@ from rotadj_harness._core.comparisons import Bound, Comparison
 from rotadj_harness._core.guards import Caller
 from rotadj_harness._core.precision import Precision
 
+Input = TypeVar("Input")
 
-class Problem(ABC):
-    """One function of one array, on inputs of one shape and dtype."""
+
+class Problem(ABC, Generic[Input]):
+    """One function, on inputs of one shape and dtype."""
 
     name: str
     caller: Caller
-    precision: Precision
-    weights: tuple[complex, float]
-    """Two factors for a linear combination. The first is complex if the function must allow it."""
     trials: int = 1
     """How many inputs a law draws."""
 
     @abstractmethod
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def __call__(self, x: Input) -> np.ndarray:
         """The function's result, from a guarded call."""
 
     @abstractmethod
-    def draw(self, number: int) -> np.ndarray:
+    def draw(self, number: int) -> Input:
         """An input. The same number gives the same one."""
 
     @abstractmethod
-    def against_reference(self, x: np.ndarray, got: np.ndarray) -> Comparison:
+    def against_reference(self, x: Input, got: np.ndarray) -> Comparison:
         """The claim that `got` is the right result for `x`."""
 
     @abstractmethod
-    def size(self, x: np.ndarray) -> Bound:
+    def size(self, x: Input) -> Bound:
         """The magnitude of an input, as `alike` takes it."""
 
     @abstractmethod
@@ -41,11 +41,19 @@ class Problem(ABC):
         """The claim that two results of inputs of this size differ by rounding alone."""
 
 
+class Linear(Problem[np.ndarray]):
+    """A linear function of one array."""
+
+    precision: Precision
+    weights: tuple[complex, float]
+    """Two factors for a linear combination. The first is complex if the function must allow it."""
+
+
 class AdjointPair(ABC):
     """Two linear functions, of which each should be the other's adjoint."""
 
-    forward: Problem
-    adjoint: Problem
+    forward: Linear
+    adjoint: Linear
     is_real: bool = False
     """Whether the inner product is `Re <a, b>`, as a map between real and complex arrays needs."""
 

@@ -21,6 +21,8 @@ class Scope(NamedTuple):
     shapes: Sequence[tuple[int, ...]] = ()
     quick: bool = False
     huge: bool = False
+    patience: float = 30.0
+    """The seconds that a call may be expected to take. A slower case is left out."""
 
 
 EVERYTHING = Scope()

@@ -1,13 +1,20 @@
 """Looking for an input on which a law fails: the corners, then drawn cases, then shrinking."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
 import hypothesis
 import numpy as np
 
-from rotadj_harness._core.comparisons import Claims, LeftOut, Measure, Violation, require_all
+from rotadj_harness._core.comparisons import (
+    Claims,
+    LeftOut,
+    Measure,
+    NoAnswer,
+    Violation,
+    require_all,
+)
 from rotadj_harness._core.guards import CallError, HazardSeen
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
@@ -21,6 +28,9 @@ class Shrinkable(Protocol):
 
     def simpler(self) -> Iterator[Self]:
         """Cases that are like this one but smaller, the most promising first."""
+
+    def keywords(self) -> dict[str, object]:
+        """Plain values, from which `Trial.case_of` makes this case again."""
 
 
 Case = TypeVar("Case", bound=Shrinkable)
@@ -86,7 +96,7 @@ class Search(Generic[Case]):
             except Violation as again:
                 if _are_alike(first, again):
                     continue
-            except (CallError, LeftOut, NotEmulatedError):
+            except (CallError, LeftOut, NoAnswer, NotEmulatedError):
                 return False
             return True
         return False
@@ -104,6 +114,8 @@ class Search(Generic[Case]):
         self.announce(case)
         try:
             self.worst = max(self.worst, require_all(self.statement(case)))
+        except NoAnswer:
+            self.examples -= self.problem is None
         except (LeftOut, NotEmulatedError) as reason:
             if str(reason) not in (self.skipped or ""):
                 self.skipped = "; ".join(filter(None, (self.skipped, str(reason))))
@@ -113,6 +125,11 @@ class Search(Generic[Case]):
                 self.case, self.problem = case, problem
                 return False
         return True
+
+
+def spread(cases: Sequence[Case], count: int) -> Sequence[Case]:
+    """Evenly spaced ones, up to the last."""
+    return cases[:: -max(len(cases) // count, 1)][:count][::-1]
 
 
 def _are_alike(first: Violation, second: Violation) -> bool:

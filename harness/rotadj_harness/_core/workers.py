@@ -20,6 +20,7 @@ import psutil
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._virtual_gpu import hosting
 
+NAME = "rotadj worker"
 POLL_SECONDS = 0.1
 
 
@@ -61,7 +62,7 @@ class Worker:
         self._pipe, theirs = context.Pipe()
         self._deadline = context.RawValue("d", math.inf)
         arguments = factory, theirs, self._deadline, timeout, log.absolute(), hosting.hosted
-        self._process = context.Process(target=_serve, args=arguments)
+        self._process = context.Process(target=_serve, name=NAME, args=arguments)
         self._process.start()
         theirs.close()
 
@@ -116,6 +117,10 @@ class Worker:
                 self.close()
                 raise WorkerError("timeout", f"a call did not return within {self.timeout:g} s")
         return self._pipe.recv()
+
+
+def is_a_worker() -> bool:
+    return multiprocessing.current_process().name == NAME
 
 
 def file_name(*parts: str) -> str:

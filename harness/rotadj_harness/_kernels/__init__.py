@@ -1,1 +1,1 @@
-"""Checks for any operator and any gradient, as clients of the core."""
+"""Checks for code that is no rotation: any kernel, any linear operator, and any gradient."""

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rotadj.extend import DTYPES, KINDS
+from rotadj.extend import KINDS
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Bound, Claims, Comparison, inner, nowhere, widened
 from rotadj_harness._core.guards import Caller
 from rotadj_harness._core.noise import signed_noise
-from rotadj_harness._core.precision import Precision
-from rotadj_harness._core.problem import AdjointPair, Problem
+from rotadj_harness._core.precision import Precision, dtype_name
+from rotadj_harness._core.problem import AdjointPair, Linear
+from rotadj_harness._kernels.arrays import FLOATS, Value
 from rotadj_harness._kernels.report import Broken, Function, Report, UserFunction, finding
 
 PROBES = 8
@@ -29,25 +30,27 @@ def check_operator(
     arrays: str = "numpy",
     device: str | None = None,
     seed: int = 0,
+    precision: str | float | None = None,
 ) -> Report:
     """Check that `forward` is linear and that `adjoint` is its adjoint.
 
     `shape` and `dtype` are those of `forward`'s input. The inner product is `Re <a, b>`, so maps
     between real and complex arrays are covered too. `arrays` is "numpy", "torch" or "cupy", and
-    `device` is for torch.
+    `device` is for torch. `precision` is "tf32", a dtype's name or an epsilon, for functions that
+    round more coarsely than `dtype` by design.
     """
     if arrays not in KINDS:
         raise ValueError(f"arrays must be one of {tuple(KINDS)}, not {arrays!r}")
-    is_torchs = str(dtype).startswith("torch.")
-    name = str(dtype).removeprefix("torch.") if is_torchs else np.dtype(dtype).name
-    if name not in DTYPES:
-        raise TypeError(f"dtype must be one of {DTYPES}, not {name}")
+    if (name := dtype_name(dtype)) not in FLOATS:
+        raise TypeError(f"dtype must be one of {FLOATS}, not {name}")
+    if name == "bfloat16" and arrays != "torch":
+        raise TypeError('dtype bfloat16 needs arrays="torch"')
     shape = tuple(map(operator.index, np.atleast_1d(shape)))
     if min(shape, default=1) < 1:
         raise ValueError(f"shape must not be empty or negative: {shape}")
     caller = Caller(KINDS[arrays], KINDS[arrays].home(device or "cpu"))
     functions = UserFunction("forward", forward, caller), UserFunction("adjoint", adjoint, caller)
-    pair = _Pair(*functions, shape, name, seed)
+    pair = _Pair(*functions, shape, name, seed, Precision.of(name, precision))
     first = finding("calls", pair.calls)
     others = {
         "linearity": pair.linearity,
@@ -58,17 +61,22 @@ def check_operator(
     return Report((first, *(finding(*law) for law in others.items() if first.ok)))
 
 
-class _Side(Problem):
+class _Side(Linear):
     """One of the two functions. Nothing is known of its terms, so errors are judged by norm."""
 
     weights, trials = (0.7, -1.3), PROBES
 
     def __init__(
-        self, function: UserFunction, shape: tuple[int, ...], dtype: str, seed: int, working: str
+        self,
+        function: UserFunction,
+        shape: tuple[int, ...],
+        dtype: str,
+        seed: int,
+        precision: Precision,
     ) -> None:
         self.name, self.caller, self.function = function.name, function.caller, function
-        self.shape, self.dtype, self._seed = shape, np.dtype(dtype), seed
-        self.precision = Precision.of(working)
+        self.shape, self.dtype, self._seed = shape, dtype, seed
+        self.precision, self.is_complex = precision, dtype.startswith("complex")
         self.ceiling = 0.0
         """The largest norm that the rounding error in one result can have."""
         self.noise = 0.0
@@ -76,7 +84,7 @@ class _Side(Problem):
         self._in_new_memory: dict[int, np.ndarray] = {}
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        result = self.function(np.asarray(x, self.dtype))
+        result = self.function(x, self.dtype).numbers
         if not np.isfinite(result).all():
             raise Broken(f"{self.name} returns NaN or infinity for finite input")
         return widened(result)
@@ -84,7 +92,7 @@ class _Side(Problem):
     def draw(self, number: int) -> np.ndarray:
         random = np.random.default_rng([self._seed, self.name == "adjoint", number])
         real, imaginary = (signed_noise(random, self.shape) for _ in range(2))
-        return np.asarray(real + 1j * imaginary if self.dtype.kind == "c" else real, self.dtype)
+        return Value.of("", real + 1j * imaginary if self.is_complex else real, self.dtype).numbers
 
     def size(self, x: np.ndarray) -> Bound:
         return 1.0
@@ -107,10 +115,10 @@ class _Side(Problem):
 
     def matrix(self, other: "_Side") -> np.ndarray:
         """A real matrix, in which each complex number has two places."""
-        units = (1, 1j) if self.dtype.kind == "c" else (1,)
+        units = (1, 1j) if self.is_complex else (1,)
         impulses = np.concatenate([np.eye(math.prod(self.shape)) * unit for unit in units])
         rows = np.array([self(impulse.reshape(self.shape)).ravel() for impulse in impulses])
-        return np.hstack([rows.real, rows.imag]) if other.dtype.kind == "c" else rows.real
+        return np.hstack([rows.real, rows.imag]) if other.is_complex else rows.real
 
 
 class _Pair(AdjointPair):
@@ -125,18 +133,19 @@ class _Pair(AdjointPair):
         shape: tuple[int, ...],
         dtype: str,
         seed: int,
+        precision: Precision,
     ) -> None:
-        self.forward = _Side(forward, shape, dtype, seed, dtype)
-        self._adjoint_function, self._dtype, self._seed = adjoint, dtype, seed
+        self.forward = _Side(forward, shape, dtype, seed, precision)
+        self._adjoint_function, self._seed = adjoint, seed
 
     def calls(self) -> Claims:
         """Both functions run, on the right shapes. This also measures the operator's size."""
         forward = self.forward
-        y = forward.function(forward.draw(0))
+        _, y, dtype = forward.function(forward.draw(0), forward.dtype)
         if not y.size:
             raise Broken("forward returns an empty array")
-        dtype = np.finfo(forward.dtype).dtype if y.dtype.kind in "iu" else y.dtype
-        self.adjoint = _Side(self._adjoint_function, y.shape, dtype.name, self._seed, self._dtype)
+        dtype = dtype if dtype in FLOATS else forward.draw(0).real.dtype.name
+        self.adjoint = _Side(self._adjoint_function, y.shape, dtype, self._seed, forward.precision)
         back = self.adjoint(self.adjoint.draw(0))
         what = f"adjoint returns shape {back.shape}, not {forward.shape}"
         yield nowhere(what, back.shape != forward.shape)
@@ -146,7 +155,7 @@ class _Pair(AdjointPair):
         # A sum of n terms in sequence errs by sqrt(n) roundings. The rest allows for cancellation.
         roundings = 256 + 8 * math.sqrt(max(y.size, back.size))
         for side in self.sides:
-            side.ceiling = forward.precision.epsilon * roundings * self._norm
+            side.ceiling = forward.precision.roundings(roundings, 4) * self._norm
 
     def linearity(self) -> Claims:
         """What that law leaves over is rounding, and shows how much of it there is."""
@@ -161,7 +170,7 @@ class _Pair(AdjointPair):
         This bound grows only with the root of the number of entries.
         """
         noise = self.forward.noise + self.adjoint.noise
-        return 8 * noise + 32 * self.forward.precision.epsilon * self._norm
+        return 8 * noise + self.forward.precision.roundings(32, 2) * self._norm
 
     def matrices(self) -> tuple[np.ndarray, np.ndarray, Bound] | None:
         x, y = self.forward.draw(0), self.adjoint.draw(0)

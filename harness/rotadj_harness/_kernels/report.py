@@ -9,6 +9,7 @@ import numpy as np
 from rotadj_harness._core.comparisons import Comparison, Violation, require_all
 from rotadj_harness._core.guards import Caller, CallError
 from rotadj_harness._core.terminal import one_line, table
+from rotadj_harness._kernels.arrays import Value
 
 Function = Callable[[Any], object]
 """It takes an array of whichever kind the user has chosen."""
@@ -74,11 +75,16 @@ class UserFunction:
             raise TypeError(f"{name} must be callable, not {type(function).__name__}")
         self.name, self.caller, self._function = name, caller, function
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
+    def __call__(self, numbers: np.ndarray, dtype: str) -> Value:
+        value = Value.of("input", numbers, dtype)
+
+        def call(array: object) -> Value:
+            return Value.fetched(self.name, self._function(value.typed(array)))
+
         try:
-            result = self.caller.returning(self.name, self._function, {"input": values})
+            result = self.caller.with_inputs(self.name, call, {value.name: value.stored})
         except CallError as error:
             raise Broken(f"{self.name} raised {one_line(error.__cause__ or error)}") from error
-        if result.dtype.kind not in "fciu":
+        if result.numbers.dtype.kind not in "fciu":
             raise Broken(f"{self.name} returned {result.dtype}, not numbers")
         return result

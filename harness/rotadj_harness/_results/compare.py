@@ -77,8 +77,13 @@ def compare(options: argparse.Namespace) -> int:
 
 
 def _status(changes: Sequence[Change[Row]], is_strict: bool) -> int:
-    """A peer that is missing or noisy is no fault of the code's."""
-    own = {c.verdict for c in changes if not (isinstance(c.row, BenchRow) and c.row.is_yardstick)}
+    """A peer that is missing or noisy is no fault of the code's, and a skip cannot be lost."""
+    own = {
+        change.verdict
+        for change in changes
+        if not (isinstance(change.row, BenchRow) and change.row.is_yardstick)
+        and (change.new or change.row.status != "skip")
+    }
     if not own & JUDGED:
         complain("no row was judged: the tables have no case in common that both have a result for")
     elif own & LOST and not is_strict:
@@ -120,7 +125,7 @@ def _by_status(old: Row | None, new: Row | None, doing: str) -> str | None:
     failed, fails = (bool(row and row.status in FAILURES) for row in (old, new))
     if fails:
         return "still failing" if failed else "new failure"
-    if not old or (not new and (had or failed)):
+    if not (old and new):
         return "only in old" if old else "only in new"
     if has:
         return None if had else "mended" if failed else f"newly {doing}"

@@ -151,13 +151,14 @@ def _check_bench(values: dict[str, Any], version: float) -> None:
     for name, choices in VERSION_1_WORDS.items():
         if version == 1 and values[name] not in choices:
             raise ValueError(f"{name} is {values[name]!r}, not one of {', '.join(choices)}")
-        if not re.fullmatch(r"\w+", values[name]):
+        if not re.fullmatch(r"\w*" if name == "method" else r"\w+", values[name]):
             raise ValueError(f"{name} is {values[name]!r}, not a plain word")
     if not re.fullmatch(r"([1-9]\d*x[1-9]\d*)?", values.get("output_shape", "")):
         raise ValueError(f"output_shape is {values['output_shape']!r}, not sides such as 300x400")
     if not math.isfinite(values["angle"]):
         raise ValueError(f"angle is {values['angle']}, not a finite number")
-    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)+", values["shape"]):
+    is_flat_image = values["method"] and "x" not in values["shape"]
+    if is_flat_image or not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)*", values["shape"]):
         raise ValueError(f"shape is {values['shape']!r}, not sizes such as 100x512x512")
     names = "ci_low_s", "median_s", "ci_high_s"
     if values["status"] not in TIMED or values["device"] == EMULATED:

@@ -17,7 +17,10 @@ UNEVEN = 2.0
 """A mean of so many medians is more than a busy machine explains."""
 
 COPY = "copy"
-PEER_NAMES = ("opencv", "scipy", "grid_sample", "kornia", "scikit-image", "cupyx")
+EAGER, COMPILED = "reference (eager)", "reference (torch.compile)"
+"""The peers of a kernel that is no rotation."""
+
+PEER_NAMES = ("opencv", "scipy", "grid_sample", "kornia", "scikit-image", "cupyx", EAGER, COMPILED)
 YARDSTICKS = (COPY, *PEER_NAMES)
 """Code that is not ours, so a change in its time is a change in the machine."""
 
@@ -60,16 +63,22 @@ class Setting(NamedTuple):
     def describe(self) -> str:
         shape = f"{self.shape} into {self.output_shape}" if self.output_shape else self.shape
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
-        parts = (
+        parts = [
             f"{self.op} {self.method} {self.dtype} {shape}",
             f"{math.degrees(self.angle):.5g} deg",
-        )
+        ]
+        if not self.method:  # It is no rotation, and `input` names the kernel.
+            return ", ".join(
+                filter(None, (f"{self.input} {self.op} {self.dtype}", self.sizes, threads))
+            )
         mode = "" if self.mode == "constant" else self.mode
-        return ", ".join(filter(None, (*parts, threads, self.input, mode, self.sizes)))
+        return ", ".join(filter(None, (*parts, threads, self.input, mode)))
 
     def rounded(self) -> "Setting":
         """The same after a spreadsheet has dropped the angle's last digits, or changed case."""
-        return self._replace(angle=float(f"{self.angle:.6g}"), input=self.input.lower())
+        return self._replace(
+            angle=float(f"{self.angle:.6g}"), input=self.input.lower(), sizes=self.sizes.lower()
+        )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Case:
     shifts: tuple[tuple[float, float], ...] = ()
     """The poses take these in turn. They are as a backend gets them, frames' offset included."""
     output_sides: tuple[int, int] | None = None
+    precision: str | float | None = None
+    """The backend's, if it rounds more coarsely than the dtype."""
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -106,6 +108,15 @@ class Case:
 
     def but(self, **changes: Any) -> "Case":
         return replace(self, **changes)
+
+    def keywords(self) -> dict[str, object]:
+        rows = {
+            name: tuple(tuple(map(float, row)) for row in getattr(self, name))
+            for name in ("poses", "shifts")
+        }
+        return {
+            key: value for key, value in asdict(self).items() if key not in ("rates", "precision")
+        } | rows
 
     def simpler(self) -> Iterator["Case"]:
         if self.data == "blob":  # It would no longer fit its image.

@@ -7,7 +7,7 @@ import numpy as np
 
 from rotadj.extend import Operation
 from rotadj_harness._core.comparisons import Comparison, Violation, inner, require
-from rotadj_harness._core.guards import CallError, HazardSeen, Unwritten
+from rotadj_harness._core.guards import CallError, Unwritten
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.subject import Subject
@@ -20,10 +20,8 @@ LEAST_INTERIOR = 0.25
 
 
 def likely_cause(subject: Subject, case: Case, violation: Violation) -> str | None:
-    if isinstance(violation, HazardSeen):
-        return violation.hazard.likely_cause
     comparison = violation.comparison
-    probe = PROBE.but(method=case.method, dtype=case.dtype)
+    probe = PROBE.but(method=case.method, dtype=case.dtype, precision=case.precision)
     ops = [each for each in subject.operations if each is not Operation.TANGENT_ADJOINT]
     for op in ops if case.method != "fft" or subject.built_in else ():
         x = probe.images()

@@ -21,7 +21,7 @@ DOUBLE = float(np.finfo(float).eps)
 
 def rounding(case: Case) -> float:
     """The error of a weighted sum, over max|x|: some 16 roundings for each tap along an axis."""
-    return 16 * TAPS[case.method] * Precision.of(case.dtype).epsilon
+    return TAPS[case.method] * Precision.of(case.dtype, case.precision).roundings(16, 2)
 
 
 def reach(case: Case) -> np.ndarray:

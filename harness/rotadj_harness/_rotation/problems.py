@@ -7,7 +7,7 @@ import numpy as np
 from rotadj.extend import Operation
 from rotadj_harness._core.comparisons import Bound, Comparison, widened
 from rotadj_harness._core.precision import Precision
-from rotadj_harness._core.problem import AdjointPair, Problem
+from rotadj_harness._core.problem import AdjointPair, Linear
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.subject import Subject
@@ -16,14 +16,14 @@ LARGEST_MATRIX = 48
 """Up to so many pixels, two matrices are compared entry by entry."""
 
 
-class Rotating(Problem):
+class Rotating(Linear):
     def __init__(
         self, subject: Subject, operation: Operation, case: Case, epsilon: float | None = None
     ) -> None:
         """`epsilon` is that of the positions, if they are to be better than the dtype's."""
         self.subject, self.operation, self.case, self._epsilon = subject, operation, case, epsilon
         self.name, self.caller = operation.value, subject.caller
-        self.precision = Precision.of(case.dtype)
+        self.precision = Precision.of(case.dtype, case.precision)
         self.weights = (0.3 - 1.1j if case.is_complex else -1.3), 40.7
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A backend under test, called through its public interface."""
 
+import math
 from contextlib import nullcontext
 
 import numpy as np
@@ -13,14 +14,14 @@ COMPILE_SECONDS = 120.0  # A built-in backend may need this on top of the time l
 
 
 class Subject:
-    patience = 30.0
+    patience = math.inf
     """The seconds that a call may be expected to take. A slower case is left out."""
 
     def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = nullcontext) -> None:
         """`device` is where the backend works."""
         self.backend, self.built_in = backend, is_built_in(backend.name)
         kind = KINDS[backend.arrays]
-        self.caller = Caller(kind, kind.home(device, backend.devices), watch)
+        self.caller = Caller(kind, "cpu" if kind.name == "numpy" else device, watch)
         self.caller.conditions = Conditions(grace=COMPILE_SECONDS * self.built_in)
         self.operations = [each for each in Operation if implements(backend, each)]
         self.rotations = [each for each in self.operations if not each.is_derivative]

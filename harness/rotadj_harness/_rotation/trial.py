@@ -2,13 +2,16 @@
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from rotadj_harness._core.comparisons import Measure, require_all
-from rotadj_harness._core.scope import EVERYTHING, Scope
-from rotadj_harness._core.search import Search
-from rotadj_harness._rotation import inputs, oracle
+from rotadj.extend import Operation
+from rotadj_harness._core.comparisons import Claims, Violation
+from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.search import Search, spread
+from rotadj_harness._core.trial import Trial
+from rotadj_harness._rotation import diagnosis, inputs, oracle
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.law import LAWS, Law
 from rotadj_harness._rotation.laws import algebra, conduct, derivatives, promises, scale
@@ -23,41 +26,59 @@ QUICK_CASES, QUICK_PIXELS = 2, 2**14
 RESIZED_CASES, WHOLE_PIXELS = 4, 2**21
 
 
-def try_law(
-    subject: Subject,
-    law: Law,
-    method: str,
-    dtype: str,
-    seed: int,
-    announce: Callable[[Case], None] = lambda _: None,
-    scope: Scope = EVERYTHING,
-) -> Search[Case]:
-    search = Search(partial(law.statement, subject), announce)
-    if reason := law.why_skipped(subject.backend):
-        search.skipped = reason
+class RotationTrial(Trial[Case]):
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self._backend = subject, subject.backend
+
+    def steps(self, scope: Scope) -> list[Step]:
+        laws = [law for law in LAWS.values() if law.name in (scope.laws or LAWS)]
+        chosen = self._backend, scope.methods, scope.dtypes
+        return [Step(law.name, *variant) for law in laws for variant in law.variants(*chosen)]
+
+    def why_skipped(self, step: Step) -> str | None:
+        return LAWS[step.law].why_skipped(self._backend)
+
+    def search(
+        self, step: Step, seed: int, scope: Scope, announce: Callable[[Case], None]
+    ) -> Search[Case]:
+        law, search = LAWS[step.law], Search(partial(self.claims, step.law), announce)
+        seed, takes_shifts = (
+            zlib.crc32(f"{seed} {' '.join(step)}".encode()),
+            "shift" in self._backend.accepts,
+        )
+        self.subject.patience = scope.patience
+
+        def fitted(case: Case) -> Case | None:
+            case = case.but(
+                method=step.method or "bilinear",
+                dtype=step.dtype,
+                precision=self._backend.precision,
+            )
+            case = case if takes_shifts else case.but(shifts=(), output_sides=None)
+            return case if _suits(law, case) else None
+
+        chosen = _within(scope, law, _inputs(self.subject, law, step.method))
+        corners = enumerate([*chosen.corners, *(chosen.shifted if takes_shifts else ())])
+        search.visit(
+            filter(None, (fitted(case.but(seed=(seed + n) % 2**16)) for n, case in corners))
+        )
+        if chosen.others:
+            search.draw(chosen.others(LONGEST_SIDE).map(fitted), chosen.examples, seed)
         return search
-    seed = zlib.crc32(f"{seed} {law.name} {method} {dtype}".encode())
-    takes_shifts = "shift" in subject.backend.accepts
 
-    def fitted(case: Case) -> Case | None:
-        case = case.but(method=method or "bilinear", dtype=dtype)
-        case = case if takes_shifts else case.but(shifts=(), output_sides=None)
-        return case if _suits(law, case) else None
+    def claims(self, law: str, case: Case) -> Claims:
+        return LAWS[law].statement(self.subject, case)
 
-    chosen = _within(scope, law, _inputs(subject, law, method))
-    corners = enumerate([*chosen.corners, *(chosen.shifted if takes_shifts else ())])
-    search.visit(filter(None, (fitted(case.but(seed=(seed + n) % 2**16)) for n, case in corners)))
-    if chosen.others:
-        search.draw(chosen.others(LONGEST_SIDE).map(fitted), chosen.examples, seed)
-    search.narrow_down()
-    if not search.examples:
-        search.skipped = "none of its cases suits this run"
-    return search
+    def call_once(self) -> None:
+        method, dtype = min(self._backend.methods), min(self._backend.dtypes)
+        case = diagnosis.PROBE.but(method=method, dtype=dtype)
+        self.subject.apply(Operation.FORWARD, case.images(), case)
 
+    def case_of(self, **keywords: Any) -> Case:
+        return Case(**keywords, precision=self._backend.precision)
 
-def judge(subject: Subject, law: Law, case: Case) -> Measure:
-    """Raises `Violation` or `CallError` unless the law holds on this case."""
-    return require_all(law.statement(subject, case))
+    def likely_cause(self, case: Case, violation: Violation) -> str | None:
+        return diagnosis.likely_cause(self.subject, case, violation)
 
 
 def _inputs(subject: Subject, law: Law, method: str) -> inputs.Inputs:
@@ -74,18 +95,13 @@ def _within(scope: Scope, law: Law, chosen: inputs.Inputs) -> inputs.Inputs:
     if scope.shapes and law.methods:
         shapes = [s for s in scope.shapes if (math.prod(s) > WHOLE_PIXELS) == (law.name == "large")]
         movable = [case for case in chosen.corners if case.data != "blob"]
-        some = _spread(movable, 1 if scope.quick or law.is_costly else RESIZED_CASES)
+        some = spread(movable, 1 if scope.quick or law.is_costly else RESIZED_CASES)
         stacks = [(math.prod(shape[:-2]), shape[-2], shape[-1]) for shape in shapes]
         return inputs.Inputs([case.resized(stack) for stack in stacks for case in some])
     if scope.quick:
         small = [case for case in chosen.corners if case.size <= QUICK_PIXELS]
-        return inputs.Inputs(_spread(small, QUICK_CASES), shifted=chosen.shifted[:1])
+        return inputs.Inputs(spread(small, QUICK_CASES), shifted=chosen.shifted[:1])
     return chosen._replace(corners=[*chosen.corners, *(chosen.huge if scope.huge else ())])
-
-
-def _spread(cases: Sequence[Case], count: int) -> Sequence[Case]:
-    """Evenly spaced ones, up to the last."""
-    return cases[:: -max(len(cases) // count, 1)][:count][::-1]
 
 
 def _suits(law: Law, case: Case) -> bool:

@@ -130,6 +130,7 @@ class Engine:
             sites=run.sites.ctypes.data,
             thread_count=math.prod(block),
             first_block=max(math.prod(grid) - last_blocks, 0) if last_blocks else 0,
+            has_replicas=launch.kernel.is_from_triton,
             dynamic_shared=dynamic_shared,
             extent_count=0,
             local_written=self._arenas.local_written * sanitizes,
@@ -148,8 +149,9 @@ class _Run:
         self.sites = launch.kernel.sites.copy()
         arguments = launch.kernel, launch.parameters, launch.views
         self._bounds = Bounds(*arguments, memory, launch.device, memory.retired(launch.captured))
-        shared = arenas.shared_window, launch.configuration.dynamic_shared, launch.options.sanitizes
-        self._bounds.add_shared(*shared)
+        self._bounds.add_shared(
+            arenas.shared_window, launch.configuration.dynamic_shared, self._watches(True)
+        )
         self._stamps: dict[Array, Stamps] = {}
         self._hazards: list[Hazard] = []
         self._races: set[frozenset[object]] = set()
@@ -173,6 +175,12 @@ class _Run:
         """A read that races with the first write is one fault, not two."""
         races = " ".join(str(each) for each in self._hazards if each.kind == RACE)
         return [h for h in self._hazards if not (h.kind == UNINITIALISED and h.place in races)]
+
+    def _watches(self, is_shared: bool) -> bool:
+        """Triton's shared memory is its compiler's own, which has races there that do no harm."""
+        return self._launch.options.sanitizes and not (
+            is_shared and self._launch.kernel.is_from_triton
+        )
 
     def _is_mirrored(self, request: Request) -> bool:
         """A race shows from both of its sides, and one is enough."""
@@ -207,7 +215,7 @@ class _Run:
             raise NotEmulatedError(f"a launch that touches over {MOST_EXTENTS} arrays")
         array, span = reach
         if array not in self._stamps:
-            uses = self._bounds.uses_of(array) if self._launch.options.sanitizes else []
+            uses = self._bounds.uses_of(array) if self._watches(array.is_shared) else []
             self._stamps[array] = self._pool.take(array, uses)
         written = (
             0 if array.written is None else array.written.ctypes.data + span.start - array.start

@@ -19,7 +19,7 @@ _CAUSES = {
     # By the kind, and by whether the memory is shared.
     (OUT_OF_BOUNDS, False): "a bounds test or a mask is missing, or off by one",
     (MISALIGNED, False): "a vector access counts on an alignment that a view need not have",
-    (RACE, False): "threads update one cell with plain loads and stores, where an atomic is needed",
+    (RACE, False): "threads meet at one cell, so an atomic is needed, or a barrier is missing",
     (RACE, True): "a barrier is missing, or an atomic",
     (UNINITIALISED, False): "the memory is not cleared first",
     (UNINITIALISED, True): "a barrier is missing, or part of the tile is never filled",

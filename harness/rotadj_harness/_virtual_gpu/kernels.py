@@ -113,6 +113,7 @@ class Kernel:
         self.library, self.function, self.name = library, function, plain_name(function.name)
         self.offsets, self.parameter_bytes = parameter_offsets(function)
         self.dynamic_shared_limit: int | None = None
+        self.is_from_triton = False
         self._required_block = function.dimensions("reqntid")
 
     @cached_property

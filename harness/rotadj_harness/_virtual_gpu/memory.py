@@ -14,6 +14,8 @@ from rotadj_harness._virtual_gpu.errors import CudaError, Status
 
 MAP_NORESERVE = 0x4000  # Python's mmap module has this name only from 3.13.
 
+MOST_POISONED_BYTES = 2**26  # A larger array may count on its pages never being touched.
+
 Kind = Literal["device", "pinned", "managed"]
 
 
@@ -108,6 +110,7 @@ class Memory:
         pages = reserve(size + mmap.PAGESIZE)  # The gap keeps one's end from being another's start.
         start = pages.ctypes.data
         self.register(Allocation(start, size, kind, device, pages), is_blank=kind == "device")
+        self.poison(start, size)
         return start
 
     def register(self, allocation: Allocation, is_blank: bool = False) -> None:
@@ -131,6 +134,11 @@ class Memory:
             self.arrays.add(Array(start, size, allocation.device, written))
         else:  # The host's writes to such memory cannot be seen.
             self.arrays.add(Array(start, size))
+
+    def poison(self, start: int, size: int) -> None:
+        """New device memory holds NaN, so that what no kernel writes shows on the host."""
+        if size <= MOST_POISONED_BYTES and self.kind_at(start) == "device":
+            ctypes.memset(start, 0xFF, size)
 
     def array_passed_as(self, pointer: int) -> Array | None:
         """A pointer to an array's end is a fair way to pass that array."""

@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from rotadj._arrays.kinds import KINDS, device_type
-from rotadj._model.backend import OPT_INS, PROMISES, Backend, implements
+from rotadj._model.backend import OPT_INS, PRECISIONS, PROMISES, Backend, implements
 from rotadj._model.methods import METHOD_NAMES
 from rotadj._model.types import DTYPES, Device
 
@@ -179,6 +179,11 @@ def _validate(backend: object) -> None:
             raise TypeError(f"{label}.{field} must be a tuple of names, not {values!r}")
         if unknown := [value for value in values if value not in allowed]:
             raise ValueError(f"{label}.{field} has {unknown[0]!r}; the choices are {allowed}")
+    coarse = backend.precision
+    if not (coarse in (None, *PRECISIONS) or (isinstance(coarse, float) and 0 < coarse < 1)):
+        raise ValueError(
+            f"{label}.precision must be an epsilon or one of {PRECISIONS}, not {coarse!r}"
+        )
     if not (backend.methods and backend.dtypes):
         raise ValueError(f"{label} must list at least one method and one dtype")
     blank = object.__new__(backend)  # Its methods bind without running the user's __init__.

@@ -12,6 +12,7 @@ PROMISES = (
     "symmetric-kinks",
     "non-finite",
 )
+PRECISIONS = ("tf32", "float16", "bfloat16", *DTYPES)
 OPT_INS = ("broadcasts", "strides", "fill", "sums", "integers", "shift")
 
 
@@ -44,6 +45,8 @@ class Backend:
     """The stricter properties that the harness is to hold this backend to."""
     devices: Sequence[str] = ()
     """The device types that a torch backend runs on, such as "cuda". Empty means any."""
+    precision: str | float | None = None
+    """If it rounds more coarsely than its dtypes: "tf32", a dtype's name or an epsilon."""
     accepts: Sequence[str] = ()
     """What the backend takes beyond dense batches of one size:
 

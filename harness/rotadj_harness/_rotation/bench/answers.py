@@ -1,14 +1,15 @@
 """The right answer to a workload, and the verdict on a contender's."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from rotadj import Backend
 from rotadj.extend import Operation
+from rotadj_harness._core.precision import Precision
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.bench.contenders import lanes
@@ -46,6 +47,9 @@ class Answer:
     by_angle: np.ndarray | None
     angle_terms: float
     probes: Probes
+    promises: tuple[str, ...] | None = None
+    """None for a peer."""
+    precision: str | float | None = None
 
     @classmethod
     def of(cls, workload: Workload, folder: Path) -> "Answer":
@@ -84,12 +88,16 @@ class Answer:
         sums = self.workload.layout == "fan" and self.workload.op != "forward"
         return self.workload.stack[0] if sums else 1
 
-    def bound(self, promises: Sequence[str]) -> float:
+    def for_backend(self, backend: Backend | None) -> "Answer":
+        if not backend:
+            return self
+        return replace(self, promises=tuple(backend.promises), precision=backend.precision)
+
+    @property
+    def bound(self) -> float:
         """That of a backend's error, over max|x|."""
-        case, epsilon = (
-            self.workload.case,
-            oracle.DOUBLE if "accurate-positions" in promises else None,
-        )
+        case = self.workload.case.but(precision=self.precision)
+        epsilon = oracle.DOUBLE if "accurate-positions" in (self.promises or ()) else None
         return self.terms * (
             oracle.tolerance(Operation.FORWARD, case, epsilon).max() + oracle.rounding(case)
         )
@@ -121,10 +129,12 @@ class Answer:
             float(worst) / self.peak, math.sqrt(squares / spread), along / (power or 1), angle_error
         )
 
-    def verdict(
-        self, misfit: Misfit, promises: tuple[str, ...] | None, own_fft: bool
-    ) -> tuple[str, str]:
-        """The status and its reason. A peer has no `promises`."""
+    def verdict(self, misfit: Misfit, own_fft: bool) -> tuple[str, str]:
+        """The status and its reason."""
+        promises, gain = (
+            self.promises,
+            max(GAIN, 2 * Precision.of("float64", self.precision).epsilon),
+        )
         workload, case = self.workload, self.workload.case
         if not misfit.relative_rms <= UNRELATED:
             return "fail", f"the result is wrong: rms error {misfit.relative_rms:.2g} of its spread"
@@ -135,15 +145,15 @@ class Answer:
             )
         if workload.method == "fft" and own_fft:
             return "pass", "its fft is compared only roughly, since this image is not smooth"
-        bound = self.bound(promises)
+        bound = self.bound
         if misfit.error > bound:
             return "fail", f"error {misfit.error:.2g} is over the bound {bound:.2g}"
-        if abs(misfit.gain) > GAIN:
+        if abs(misfit.gain) > gain:
             return "fail", f"the result has a gain of {1 + misfit.gain:.6g}"
         on_kinks = (
             "symmetric-kinks" not in promises and min(abs(np.sin(2 * workload.angles))) < 1e-3
         )
-        if not (misfit.angle_error <= max(bound, GAIN) or on_kinks):
+        if not (misfit.angle_error <= max(bound, gain) or on_kinks):
             return (
                 "fail",
                 f"the gradient by the angle is off by {misfit.angle_error:.2g} of its terms",

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from rotadj import Rotation, get_num_threads
-from rotadj.extend import Operation
+from rotadj.extend import DTYPES, Operation
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._results.rows import Setting
 from rotadj_harness._rotation.cases import Case
@@ -49,6 +49,10 @@ class Workload:
     @property
     def stack(self) -> tuple[int, int, int]:
         return math.prod(self.shape[:-2]), self.shape[-2], self.shape[-1]
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def angles(self) -> np.ndarray:
@@ -120,7 +124,7 @@ def plan(options: argparse.Namespace) -> list[Workload]:
     angles = options.angle + SWEPT_ANGLES * ("angle" in sweeps) or [ANGLE]
     threads = options.threads + counts * ("threads" in sweeps) or [cores]
     ops, methods = options.op or ["forward", "adjoint"], options.method or ["bilinear"]
-    dtypes = options.dtype or ["float32", "complex64"]
+    dtypes = [each for each in options.dtype or ("float32", "complex64") if each in DTYPES]
     chosen = shapes or options.op or options.method or options.dtype or options.output_shape
     if options.output_shape and "gradient" in ops:
         raise UsageError("--output-shape times only forward and adjoint, not gradient")

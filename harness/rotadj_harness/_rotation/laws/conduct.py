@@ -33,7 +33,8 @@ def batch(subject: Subject, case: Case) -> Claims:
     case = case.but(shape=(max(case.shape[0], 2), *case.sides))
     kept = (np.arange(case.shape[0]) % 2 == case.seed % 2)[:, None, None]
     for f in each_operation(subject, case):
-        x, loud = f.draw(0), 2.0**30 * case.but(data="noise").images(1, f.operation)
+        gain = 2.0 ** min(30, f.precision.max_exponent // 2)
+        x, loud = f.draw(0), gain * case.but(data="noise").images(1, f.operation)
         quiet, disturbed = f(x), f(np.where(kept, x, loud))
         what = f"{f.name} lets one image of a batch affect another"
         yield f.alike(what, np.where(kept, disturbed, quiet), quiet, f.size(x))
@@ -81,8 +82,8 @@ def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
 @law("replay", inputs.REPEATED)
 def replay(subject: Subject, case: Case) -> Claims:
     for f in each_operation(subject, case):
-        calls = EQUAL_CALLS if case.size < 2**12 else 0
-        yield from laws.replay(f, calls, _impulses(f.draw(0), case.random(2)))
+        yield from laws.staleness(f, EQUAL_CALLS) if case.size < 2**12 else ()
+        yield from laws.rescaling(f, _impulses(f.draw(0), case.random(2)))
 
 
 def _impulses(like: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:

@@ -63,10 +63,9 @@ def non_finite(subject: Subject, case: Case) -> Claims:
             reached = np.isnan(subject.apply(op, np.where(spots, np.nan, x), case))
             # Uneven values keep the weights of several taps from cancelling.
             marks = spots * case.random(1).uniform(0.5, 1, x.shape)
-            weights = abs(
-                oracle.exact(op, marks, case)[None]
-                if subject.built_in
-                else oracle.alternatives(op, marks, case)
-            )
-            yield nowhere(f"{op} loses a NaN", ~reached & (weights > oracle.rounding(case)).all(0))
-            yield nowhere(f"{op} spreads a NaN past its taps", reached & ~weights.any(0))
+            exact = oracle.exact(op, marks, case)
+            others = exact[None] if subject.built_in else oracle.alternatives(op, marks, case)
+            faint = oracle.tolerance(op, case, oracle.DOUBLE if subject.built_in else None)
+            is_read = (abs(exact) > faint) & others.all(0)
+            yield nowhere(f"{op} loses a NaN", is_read & ~reached)
+            yield nowhere(f"{op} spreads a NaN past its taps", reached & ~others.any(0))

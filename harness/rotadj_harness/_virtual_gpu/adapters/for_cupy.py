@@ -108,6 +108,7 @@ class _Pools(cupy.cuda.MemoryHook):
         with self._gpu.exclusive():
             if mem_ptr:
                 self._gpu.memory.declare_array(mem_ptr, size)
+                self._gpu.memory.poison(mem_ptr, size)
 
     def free_preprocess(self, *, mem_ptr: int, **_: Any) -> None:
         with self._gpu.exclusive():

@@ -58,7 +58,7 @@ def _with_true_lines(ptx: str) -> str:
 def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
     def load_binary(name: str, ptx: bytes, shared: int, device: int) -> tuple[object, ...]:
         kernel = Library(ptx.decode(), gpu.memory, device).kernel(name)
-        kernel.dynamic_shared_limit = shared
+        kernel.dynamic_shared_limit, kernel.is_from_triton = shared, True
         return kernel.library, kernel, 1, 0, MOST_THREADS  # Callers divide by the registers.
 
     properties = {

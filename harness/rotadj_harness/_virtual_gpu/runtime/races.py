@@ -113,9 +113,20 @@ def _are_atomic(machine: Record, index: int, stamp: Record) -> bool:
     return own & other & ATOMIC != 0 and in_scope
 
 
+@native
+def _is_a_replica(machine: Record, index: int, stamp: Record) -> bool:
+    """Triton has idle threads repeat a small block's loads, and drops what they get.
+
+    So in one block, a load does not race with a store that comes later in the program. If the value
+    is used after all, the result is wrong here, since the first thread stores before the rest load.
+    """
+    first_is_a_load = not site_of(machine, min(index, stamp.site)).access & WRITES
+    return machine.has_replicas != 0 and stamp.time >= machine.block_started and first_is_a_load
+
+
 @rarely
 def _conflict(machine: Record, index: int, stamp: Record, address: int) -> None:
-    if not _are_atomic(machine, index, stamp):
+    if not (_are_atomic(machine, index, stamp) or _is_a_replica(machine, index, stamp)):
         machine.other_thread, machine.other_block = stamp.thread, stamp.block
         machine.other_site = stamp.site
         report(machine, Request.RACE, index, address)

@@ -89,7 +89,7 @@ wakes with the lanes that took part in `mask`, or a barrier's count of true offe
 MACHINE = _record(
     "kernel parameters variables sites extents extent_count threads thread_count thread"
     " block_x block_y block_z block_dim_x block_dim_y block_dim_z grid_x grid_y grid_z block"
-    " first_block dynamic_shared shared_window local_window local_written stacks"
+    " has_replicas first_block dynamic_shared shared_window local_window local_written stacks"
     " switch start_fiber finish host scheduler suspended switches"
     " time launched block_started barrier_time fenced_in_block acquired"
     " request site address other_thread other_block other_site",

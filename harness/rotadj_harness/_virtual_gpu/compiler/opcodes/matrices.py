@@ -28,9 +28,8 @@ def ldmatrix(step: Step) -> None:
     group, place, rows = own >> 2, own & 3, Exchange(step, step.source(1, B32), with_all=True)
 
     def load(row: Value, offset: Value, size: int) -> Value:
-        # Triton loads whole matrices, of which it may have written only the part that it uses.
         address = rows.offer_of(row, 0) + offset
-        return checked(step, Access(READS, size, "shared", needed=0), address).load(f"i{8 * size}")
+        return checked(step, Access(READS, size, "shared"), address).load(f"i{8 * size}")
 
     values = [
         joined([load(8 * n + 2 * place + k, 2 * group, 2) for k in (0, 1)])

@@ -1,0 +1,64 @@
+"""What a command needs of any code under test: its laws, and what to say when one fails."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic
+
+from rotadj_harness._core.comparisons import Claims, Violation
+from rotadj_harness._core.guards import HazardSeen
+from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.search import Case, Search
+
+CAUSE = "; likely cause: "
+ERRATIC = "the same input gives different results, as a data race or leftover state would"
+
+
+class Trial(ABC, Generic[Case]):
+    @abstractmethod
+    def steps(self, scope: Scope) -> list[Step]: ...
+
+    @abstractmethod
+    def why_skipped(self, step: Step) -> str | None: ...
+
+    @abstractmethod
+    def search(
+        self, step: Step, seed: int, scope: Scope, announce: Callable[[Case], None]
+    ) -> Search[Case]:
+        """Try the step's cases, up to the first that fails."""
+
+    @abstractmethod
+    def claims(self, law: str, case: Case) -> Claims: ...
+
+    @abstractmethod
+    def call_once(self) -> None:
+        """Make one small call, which shows whether the code can run here."""
+
+    @abstractmethod
+    def case_of(self, **keywords: Any) -> Case: ...
+
+    @abstractmethod
+    def likely_cause(self, case: Case, violation: Violation) -> str | None:
+        """It never decides a verdict."""
+
+    def attempt(
+        self, step: Step, seed: int, scope: Scope, announce: Callable[[Case], None] = lambda _: None
+    ) -> Search[Case]:
+        if reason := self.why_skipped(step):
+            return Search(lambda _: iter(()), announce, skipped=reason)
+        search = self.search(step, seed, scope, announce)
+        search.narrow_down()
+        if not search.examples:
+            search.skipped = "none of its cases suits this run, or has a finite answer"
+        return search
+
+    def explanation(self, case: Case, violation: Violation, is_erratic: bool = False) -> str:
+        """A result that comes by chance has no pattern to name."""
+        sentence = f"{violation.comparison.located()}, on {case}"
+        if is_erratic:
+            return f"{ERRATIC}: {sentence}"
+        cause = (
+            violation.hazard.likely_cause
+            if isinstance(violation, HazardSeen)
+            else self.likely_cause(case, violation)
+        )
+        return f"{sentence}{CAUSE}{cause}" if cause else sentence

@@ -1,0 +1,175 @@
+"""Timing any kernel beside its reference."""
+
+import argparse
+import math
+import secrets
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj.extend import KINDS, SameKind
+from rotadj_harness._core.comparisons import NoAnswer, Violation, widened
+from rotadj_harness._core.guards import Caller
+from rotadj_harness._kernels import values
+from rotadj_harness._kernels.arrays import Value
+from rotadj_harness._kernels.kernel import Kernel, KernelCase, described
+from rotadj_harness._kernels.problems import Backward, Forward, Inputs
+from rotadj_harness._results.rows import COMPILED, Setting
+from rotadj_harness._timing.measurement import TimedCall, Verdict
+
+HOST_ELEMENTS, DEVICE_ELEMENTS = 2**22, 2**24
+"""Unless they are fixed, the sizes are the greatest that keep the inputs within these."""
+
+
+class Outline(NamedTuple):
+    """What a run needs to know of a kernel to plan its cases, without loading it."""
+
+    family: str
+    arrays: str
+    dtypes: tuple[str, ...]
+    has_gradients: bool
+    sizes: tuple[tuple[str, int], ...]
+    shape: tuple[int, ...]
+    """That of the first input."""
+
+    @classmethod
+    def of(cls, kernel: Kernel, device: str) -> "Outline":
+        most = (
+            math.inf if kernel.is_a_task else HOST_ELEMENTS if device == "cpu" else DEVICE_ELEMENTS
+        )
+        sizes = kernel.fitted(kernel.greatest, most)
+        traits = kernel.family, kernel.arrays, tuple(kernel.dtypes), bool(kernel.gradients)
+        return cls(*traits, tuple(sizes.items()), kernel.shapes(sizes)[0] or (1,))
+
+
+class KernelWorkload(NamedTuple):
+    outline: Outline
+    op: str
+    dtype: str
+    threads: int
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.outline.shape)
+
+    @property
+    def setting(self) -> Setting:
+        shape, sizes = "x".join(map(str, self.outline.shape)), described(dict(self.outline.sizes))
+        return Setting(
+            self.op, "", self.dtype, shape, 0.0, self.threads, self.outline.family, sizes=sizes
+        )
+
+    def __str__(self) -> str:
+        return self.setting.describe()
+
+
+def workloads(
+    outline: Outline, options: argparse.Namespace, cores: int
+) -> Iterator[KernelWorkload]:
+    ops = [
+        op
+        for op in ("forward", "gradient")[: 1 + outline.has_gradients]
+        if op in (options.op or [op])
+    ]
+    dtypes = [each for each in outline.dtypes if each in (options.dtype or [each])]
+    for op, dtype, threads in product(ops, dtypes, dict.fromkeys(options.threads or [cores])):
+        yield KernelWorkload(outline, op, dtype, threads)
+
+
+class TimedKernel(TimedCall):
+    """Each timed call gets newly drawn inputs, and is compared with the reference as a whole."""
+
+    def __init__(self, kernel: Kernel, role: str, device: str, workload: KernelWorkload) -> None:
+        """`role` is empty for the kernel itself, and else the name of a peer."""
+        self.kind = KINDS["numpy" if role and kernel.arrays == "cupy" else kernel.arrays]
+        self._device = self.kind.home(kernel.home(device))
+        self._is_peer, self._count = bool(role), secrets.randbits(40)
+        problem = Backward if workload.op == "gradient" else Forward
+        for kind in (values.OWN,) if kernel.is_a_task else ("signed", "positive"):
+            case = KernelCase(dict(workload.outline.sizes), workload.dtype, kind)
+            self._problem = problem(kernel, Caller(self.kind), case)
+            try:
+                self._known = self._problem.draw(0)
+                self._bounds = [each.bound for each in self._problem.expected(self._known)]
+                break
+            except NoAnswer:
+                continue
+        else:
+            raise NoAnswer("the reference has no finite answer at these sizes")
+        self._x, self._arrays = self._known, self._placed(self._known)
+        self._function = (
+            kernel.reference(case, 16, self._device)
+            if role
+            else kernel.function(case, self._device)
+        )
+        if role == COMPILED:
+            self()  # This builds a model, which the compiler must not see.
+            self._function = self.kind.xp.compile(self._function)
+        self._draw_ahead()
+
+    def __call__(self) -> object:
+        return self._problem.run(self._function, self._x, self._arrays)
+
+    def scramble(self) -> None:
+        self._load(*self._next)
+
+    def observe(self, result: object) -> list[Value]:
+        return self._problem.fetched(result)
+
+    def is_right(self, seen: list[Value]) -> bool:
+        """The bound was measured on other values of the same kind, so only its norm is used."""
+        self._draw_ahead()
+        if self._is_peer:
+            return True
+        exact = self._problem.reference(self._x, 64)
+        return len(seen) == len(exact) and all(map(_is_near, seen, exact, self._bounds))
+
+    def restore(self) -> None:
+        self._load(self._known, self._placed(self._known))
+
+    def judge(self, result: object) -> Verdict:
+        try:
+            got = self._problem.flat(self._known, self._problem.fetched(result))
+        except Violation as violation:
+            return Verdict("fail", str(violation))
+        claim = self._problem.against_reference(self._known, got)
+        error = float(
+            np.max(abs(widened(claim.got) - claim.expected))
+            / (np.max(abs(widened(claim.expected))) or 1)
+        )
+        if claim.worst().excess <= 1:
+            return Verdict("pass", error=error)
+        if self._is_peer:
+            return Verdict("inexact", "less accurate than a kernel must be", error)
+        return Verdict("fail", claim.located(), error)
+
+    def _placed(self, x: Inputs) -> list[SameKind]:
+        return [each.placed(self.kind, self._device) for each in x]
+
+    def _draw_ahead(self) -> None:
+        """Then `scramble` is a copy within the device, which does not drain its queue."""
+        self._count += 1
+        x = self._problem.draw(self._count)
+        self._next = x, self._placed(x)
+
+    def _load(self, x: Inputs, arrays: list[SameKind]) -> None:
+        self._x = x
+        for target, source in zip(self._arrays, arrays, strict=True):
+            target[...] = source
+
+
+def _is_near(got: Value, exact: Value, bound: np.ndarray) -> bool:
+    """A few elements may sit on a jump of the function, or have no answer."""
+    if got.numbers.shape != exact.numbers.shape:
+        return False
+    known, room = np.isfinite(exact.numbers), bound[np.isfinite(bound)]
+    misses = np.sort(abs(widened(got.numbers) - exact.numbers)[known])
+    kept = misses[: len(misses) * 99 // 100]
+    limit = (
+        2 * np.mean(room) + 0.02 * np.mean(abs(widened(exact.numbers)[known]))
+        if kept.size and room.size
+        else np.inf
+    )
+    return not kept.size or bool(np.mean(kept) <= limit)

@@ -1,0 +1,108 @@
+"""Where the laws look at a kernel: the sizes at which kernels break, and each kind of value."""
+
+from collections.abc import Iterator
+from itertools import cycle
+
+from hypothesis import strategies as st
+
+from rotadj_harness._kernels import values
+from rotadj_harness._kernels.kernel import Kernel, KernelCase, Sizes
+from rotadj_harness._kernels.layouts import LAYOUTS, STRIDED
+
+FEW, SOME, MANY, MOST = 2**12, 2**15, 2**18, 2**21
+"""Numbers of elements in a case's inputs."""
+
+PRIMES = 3, 5, 7, 37, 101, 769, 3001, 12_007, 100_003
+
+
+class Cases:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._ranges = kernel, kernel.ranges
+        self._plain = values.OWN if kernel.is_a_task else "signed"
+        if kernel.is_a_task:
+            self._small = self._middle = kernel.fitted(kernel.greatest, MANY)
+        else:
+            self._small = self._clipped(dict(zip(self._ranges, cycle(PRIMES[:3]))))
+            odd = {name: size * 3 // 4 | 1 for name, size in kernel.greatest.items()}
+            self._middle = kernel.fitted(self._clipped(odd), FEW)
+        self._even = kernel.fitted(self._clipped(dict.fromkeys(self._ranges, 2**9)), SOME)
+
+    def typical(self) -> list[KernelCase]:
+        return self._of(self._small, self._middle)
+
+    def whole(self) -> list[KernelCase]:
+        """The last has all sizes large at once: a task's own, or as near the ends as is cheap."""
+        kernel = self._kernel
+        largest = kernel.greatest if kernel.is_a_task else kernel.fitted(kernel.greatest, MOST)
+        return self._of(self._small, self._middle, largest)
+
+    def sizes(self) -> list[KernelCase]:
+        """One size at a time goes round its corners, while the others stay small."""
+        least = {name: low for name, (low, _) in self._ranges.items()}
+        varied = (
+            self._small | {name: size} for name in self._ranges for size in self._corners(name)
+        )
+        return sorted(self._of(least, self._even, *varied), key=lambda case: case.size)
+
+    def values(self) -> list[KernelCase]:
+        """Each kind comes in the first input alone and in all, and in each size's longest sums."""
+        ends = (self._small | {name: high} for name, (_, high) in self._ranges.items())
+        long = [] if self._kernel.is_a_task else [self._kernel.fitted(each, SOME) for each in ends]
+        bases = self._of(self._middle, *long)
+        if bases and len(self._kernel.shapes(self._middle)) > 1:
+            bases.insert(0, bases[0].but(only_the_first=True))
+        return [base.but(values=kind) for base in bases for kind in values.KINDS]
+
+    def strides(self) -> list[KernelCase]:
+        return [case.but(layout=layout) for case in self.typical() for layout in STRIDED]
+
+    def packed(self) -> list[KernelCase]:
+        """A kernel may take its vector path only if its rows are whole vectors."""
+        return self._of(self._small, self._small if self._kernel.is_a_task else self._even)
+
+    def collisions(self) -> list[KernelCase]:
+        return [
+            case.but(values=kind)
+            for case in self.typical()[-1:]
+            for kind in (self._plain, "sparse")
+        ]
+
+    def gradients(self) -> list[KernelCase]:
+        sizes, kinds = self.sizes(), self.values()[: len(values.KINDS)]
+        upstream = [case.but(layout=layout) for case in self.typical() for layout in LAYOUTS]
+        return [*upstream, *kinds, *sizes[:-4:3], *sizes[-4:]]
+
+    def drawn(self) -> st.SearchStrategy[KernelCase | None]:
+        def case(sizes: Sizes, kind: str, seed: int) -> KernelCase | None:
+            cases = self._of(self._kernel.fitted(sizes, SOME))
+            return cases[0].but(values=kind, seed=seed) if cases else None
+
+        sizes = st.fixed_dictionaries(
+            {name: st.integers(*ends) for name, ends in self._ranges.items()}
+        )
+        return st.builds(case, sizes, st.sampled_from(list(values.KINDS)), st.integers(0, 2**16))
+
+    def _corners(self, name: str) -> Iterator[int]:
+        low, high = self._ranges[name]
+        if self._kernel.is_a_task:  # It names no range, so only its own neighbourhood is tried.
+            own = self._small[name]
+            yield from {1, max(own - 1, 1), own + 1, max(p for p in (1, *PRIMES) if p <= own)}
+            return
+        powers = (2**n + step for n in range(high.bit_length() + 1) for step in (-1, 0, 1))
+        yield from (size for size in sorted({low, high, *PRIMES, *powers}) if low <= size <= high)
+
+    def _clipped(self, sizes: Sizes) -> Sizes:
+        return {
+            name: min(max(sizes[name], low), high) for name, (low, high) in self._ranges.items()
+        }
+
+    def _of(self, *choices: Sizes) -> list[KernelCase]:
+        """A task's sizes do not shrink, since a failure at other sizes would tell another story."""
+        kernel = self._kernel
+        least = None if kernel.is_a_task else {name: low for name, (low, _) in self._ranges.items()}
+        distinct = {tuple(sizes.values()): sizes for sizes in choices}.values()
+        return [
+            KernelCase(sizes, values=self._plain, size=kernel.elements(sizes), least=least)
+            for sizes in distinct
+            if kernel.runs_at(sizes)
+        ]

@@ -1,0 +1,121 @@
+"""A kernel with its reference, however it was declared, and one input to it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rotadj_harness._kernels.arrays import Value
+
+Sizes = dict[str, int]
+
+Function = Callable[..., object]
+
+
+@dataclass(frozen=True)
+class KernelCase:
+    sizes: Sizes
+    dtype: str = "float32"
+    values: str = "signed"
+    only_the_first: bool = False
+    """Whether the other inputs are signed, whatever `values` says."""
+    layout: str = "dense"
+    """That of the inputs, or of the upstream gradients in a case of the law `gradient`."""
+    seed: int = 0
+    size: int = 0
+    """The number of elements in the inputs."""
+    least: Sizes | None = None
+    """How far the sizes may shrink, if they may."""
+
+    def but(self, **changes: Any) -> "KernelCase":
+        return replace(self, **changes)
+
+    def values_of(self, position: int) -> str:
+        return "signed" if self.only_the_first and position else self.values
+
+    def random(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, stream])
+
+    def simpler(self) -> Iterator["KernelCase"]:
+        for name, least in (self.least or {}).items():
+            own = self.sizes[name]
+            for smaller in dict.fromkeys((least, (own + least) // 2, own - (own - least) // 8 - 1)):
+                if least <= smaller < own:
+                    yield self.but(
+                        sizes=self.sizes | {name: smaller}, size=self.size * smaller // own
+                    )
+
+    def keywords(self) -> dict[str, object]:
+        return {key: value for key, value in asdict(self).items() if key not in ("size", "least")}
+
+    def __str__(self) -> str:
+        values = f"{self.values} values" + " in the first input" * self.only_the_first
+        return ", ".join(
+            filter(None, (described(self.sizes), values, self.layout * (self.layout != "dense")))
+        )
+
+
+def described(sizes: Mapping[str, int]) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+class Kernel(ABC):
+    name: str
+    """The `backend` column: the function's name, and its parameters."""
+    family: str
+    """The function's name alone."""
+    ranges: dict[str, tuple[int, int]]
+    """The least and the greatest value of each size."""
+    arrays: str = "torch"
+    devices: Sequence[str] = ()
+    dtypes: Sequence[str] = ("float32",)
+    gradients: Sequence[str] = ()
+    accepts: Sequence[str] = ()
+    precision: str | float | None = None
+    is_a_task: bool = False
+    """A task was written for its greatest sizes and its own values. It may refuse any others."""
+
+    @abstractmethod
+    def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
+        """Those of the inputs."""
+
+    @abstractmethod
+    def draw(self, case: KernelCase, number: int = 0) -> list[Value]:
+        """The inputs. The same number gives the same ones."""
+
+    @abstractmethod
+    def function(self, case: KernelCase, device: str) -> Function: ...
+
+    @abstractmethod
+    def reference(self, case: KernelCase, bits: int, device: str = "cpu") -> Function:
+        """The reference, for inputs that have been widened to so many bits."""
+
+    def home(self, device: str) -> str:
+        """Where its inputs live, given the GPU that there is, or "cpu"."""
+        takes_a_gpu = self.arrays == "cupy" or "cuda" in self.devices or self.is_a_task
+        return device if takes_a_gpu and self.arrays != "numpy" else "cpu"
+
+    def runs_at(self, sizes: Sizes) -> bool:
+        return True
+
+    @property
+    def greatest(self) -> Sizes:
+        return {name: high for name, (_, high) in self.ranges.items()}
+
+    def elements(self, sizes: Sizes) -> int:
+        return sum(map(math.prod, self.shapes(sizes)))
+
+    def fitted(self, sizes: Sizes, elements: float) -> Sizes:
+        """Halve the largest size until the inputs have so few elements."""
+        free = list(sizes)
+        while free and self.elements(sizes) > elements:
+            name = max(free, key=sizes.__getitem__)
+            smaller = sizes | {name: max((sizes[name] + 1) // 2, self.ranges[name][0])}
+            if smaller != sizes and self.runs_at(smaller):
+                sizes = smaller
+            else:
+                free.remove(name)
+        return sizes

@@ -1,0 +1,58 @@
+"""The ways in which an array can lie in memory. Each is a view of a dense store."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj.extend import SameKind
+
+
+class Layout(NamedTuple):
+    store: Callable[[np.ndarray], np.ndarray]
+    view: Callable[[SameKind, tuple[int, ...]], SameKind]
+    """It takes the tested code's copy of the store, and the array's shape."""
+    fit: Callable[[np.ndarray], np.ndarray] = lambda values: values
+    """It makes values that the layout can hold."""
+
+
+def _spaced(step: int, padding: int) -> Layout:
+    """The gaps repeat the first value, which is a legal one."""
+
+    def store(values: np.ndarray) -> np.ndarray:
+        if not values.ndim or not values.size:
+            return values
+        wide = np.full((*values.shape[:-1], step * values.shape[-1] + padding), values.flat[0])
+        wide[..., : step * values.shape[-1] : step] = values
+        return wide
+
+    return Layout(
+        store, lambda array, shape: array[..., : step * shape[-1] : step] if shape else array
+    )
+
+
+def _swapped(array: SameKind) -> SameKind:
+    return array.swapaxes(0, -1) if array.ndim else array
+
+
+def _expanded(axes: int | None) -> Layout:
+    """The first `axes`, or all, have a stride of 0. It is what a sum hands back in torch."""
+
+    def store(values: np.ndarray) -> np.ndarray:
+        return np.asarray(values[(slice(1),) * len(values.shape[:axes])])
+
+    def fit(values: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(store(values), values.shape).copy()
+
+    return Layout(store, lambda array, shape: array.expand(shape), fit)
+
+
+LAYOUTS = {
+    "dense": Layout(lambda values: values, lambda array, shape: array),
+    "transposed": Layout(_swapped, lambda array, shape: _swapped(array)),
+    "padded rows": _spaced(1, 3),
+    "every other element": _spaced(2, 0),
+    "expanded": _expanded(None),
+    "expanded rows": _expanded(1),
+}
+STRIDED = "transposed", "padded rows", "every other element"

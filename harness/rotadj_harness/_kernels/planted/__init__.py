@@ -1,0 +1,1 @@
+"""Kernels with planted faults, and right ones, that are no rotations."""

@@ -1,0 +1,97 @@
+"""The kinds of value that an input is drawn from."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rotadj_harness._core.precision import Precision
+from rotadj_harness._kernels.arrays import FLOATS, Value
+
+OWN = "the task's own"
+"""A KernelBench task makes these values itself."""
+
+Shaper = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
+"""It takes normal noise, uniform noise in [0, 1) and the dtype's epsilon."""
+
+KINDS: dict[str, Shaper] = {
+    "signed": lambda normal, uniform, epsilon: normal,
+    "positive": lambda normal, uniform, epsilon: uniform,
+    "all negative": lambda normal, uniform, epsilon: -0.1 - abs(normal),
+    "far negative": lambda normal, uniform, epsilon: normal - 128,
+    "spread": lambda normal, uniform, epsilon: 8 * normal,
+    "large": lambda normal, uniform, epsilon: 100 * normal,
+    "small": lambda normal, uniform, epsilon: normal * max(epsilon, 2.0**-22),
+    # The offset leaves the noise two thirds of its bits, and a sum of squares one third.
+    "offset": lambda normal, uniform, epsilon: normal + 2.0 ** -round(np.log2(epsilon) / 3),
+    "constant": lambda normal, uniform, epsilon: np.full_like(normal, 1.5),
+    "sparse": lambda normal, uniform, epsilon: normal * (uniform < 0.1),
+}
+
+NEARLY_CONSTANT = ("constant", "small", "sparse", "offset", "far negative")
+"""On these, the terms of a sum may all round the same way."""
+
+Bounds = tuple[float | None, float | None]
+
+
+def drawn(
+    name: str,
+    kind: str,
+    shape: tuple[int, ...],
+    dtype: str,
+    random: np.random.Generator,
+    bounds: Bounds = (None, None),
+) -> Value:
+    if dtype not in FLOATS:
+        return Value.of(name, _whole_numbers(kind, shape, dtype, random, bounds), dtype)
+
+    def part() -> np.ndarray:
+        noise = random.standard_normal(shape), random.random(shape)
+        return KINDS[kind](*noise, Precision.of(dtype).epsilon)
+
+    if dtype.startswith("complex"):
+        return Value.of(name, part() + 1j * part(), dtype)
+    return _within(Value.of(name, part(), dtype), bounds, random)
+
+
+def _within(value: Value, bounds: Bounds, random: np.random.Generator) -> Value:
+    """The numbers that lie outside are replaced, before rounding and after it."""
+    if bounds == (None, None):
+        return value
+    name, numbers, dtype = value
+    low, high = (
+        -np.inf if bounds[0] is None else bounds[0],
+        np.inf if bounds[1] is None else bounds[1],
+    )
+    if np.isfinite(high - low):
+        others, safe = random.uniform(low, high, numbers.shape), (low + high) / 2
+    elif np.isfinite(low):
+        others, safe = low + abs(numbers), low + abs(low) + 1
+    else:
+        others, safe = high - abs(numbers), high - abs(high) - 1
+    for replacement in (others, safe):
+        is_inside = (np.float64(low) <= numbers) & (numbers < np.float64(high))
+        numbers = Value.of(name, np.where(is_inside, numbers, replacement), dtype).numbers
+    return Value(name, numbers, dtype)
+
+
+def _whole_numbers(
+    kind: str, shape: tuple[int, ...], dtype: str, random: np.random.Generator, bounds: Bounds
+) -> np.ndarray:
+    """As indices, they reach both ends of their range, and collide in one place or in a few."""
+    low, high = bounds
+    if low is None:
+        is_signed = dtype.startswith("int") and (high is None or high <= 0)
+        low = min(high or 0, 0) - 9 if is_signed else 0
+    if high is None:
+        high = 2 if dtype == "bool" else max(low, 0) + 10
+    first, last = int(np.ceil(low)), int(np.ceil(high)) - 1
+    pools = {
+        "constant": [last],
+        "far negative": [first],
+        "sparse": [first, (first + last) // 2, last],
+    }
+    if kind in pools:
+        return np.asarray(random.choice(pools[kind], shape))
+    numbers = np.asarray(random.integers(first, last, shape, endpoint=True))
+    numbers.flat[:1], numbers.flat[-1:] = last, first if numbers.size > 1 else last
+    return numbers

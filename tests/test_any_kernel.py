@@ -1,0 +1,211 @@
+"""`@kernel` and `--against`, through the command."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from rotadj_harness import Input, kernel
+from rotadj_harness._kernels import declaration, values
+from rotadj_harness._kernels.arrays import Value
+from rotadj_harness._kernels.cases import Cases
+from rotadj_harness._results.reading import read_bench, read_table
+from rotadj_harness._results.rows import CheckRow
+from rotadj_harness._virtual_gpu import hosting
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+UNHOSTED = hosting.why_not_hosted(*hosting.LIBRARIES)
+emulated = pytest.mark.skipif(bool(UNHOSTED), reason=UNHOSTED or "")
+ROW_SUM = """
+    import numpy as np
+    from rotadj_harness import kernel
+
+    @kernel(
+        reference=lambda x: x.sum(-1),
+        inputs={"x": "M N"},
+        sizes={"M": (1, 50), "N": (1, 600)},
+        arrays="numpy",
+        parameters={"block": (128, 512)},
+    )
+    def total(x, *, block):
+        return sum(x[:, n : n + block].sum(-1) for n in range(0, x.shape[1], block))
+"""
+TASK = """
+    import torch
+    from torch import nn
+
+    class Model(nn.Module):
+        def __init__(self, features, classes):
+            super().__init__()
+            self.linear = nn.Linear(features, classes)
+
+        def forward(self, x, gain):
+            return self.linear(x.relu()) * gain
+
+    batch_size, classes = 2**20, 10
+    features = 4096
+    shape = (features,)
+
+    def get_inputs():
+        return [torch.rand(batch_size, *shape), 0.5]
+
+    def get_init_inputs():
+        return [features, classes]
+"""
+EXTENSION = "from torch.utils.cpp_extension import load_inline\n    load_inline('a', '')\n    "
+SMALL = "--against=task.py", "--size=batch_size=8", "--size=features=64"
+
+
+def write(name, text, *edits):
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        assert old in text
+        text = text.replace(old, new)
+    Path(name).write_text(textwrap.dedent(text))
+    return name
+
+
+def answer(*edits):
+    write("task.py", TASK)
+    return write("answer.py", TASK, "class Model(", "class ModelNew(", *edits)
+
+
+def test_each_parameter_is_checked_and_a_failure_shrinks_and_repeats(cli, python):
+    path = write("sums.py", ROW_SUM, "x.shape[1], block)", "min(x.shape[1], 4 * block), block)")
+    status, printed = cli("check", path, "--law=sizes", "--out=run")
+    small, large = read_table(Path("run"), CheckRow)
+    assert (status, small.status, large.status) == (1, "fail", "pass")
+    assert (small.backend, "M=1 N=513," in small.detail) == ("total(block=128)", True)
+    script = Path("run", re.search(r"failures/\S+\.py", printed)[0]).absolute()
+    assert "AssertionError" in python(script, status=1)
+    write("sums.py", ROW_SUM)
+    assert python(script) == ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "words"),
+    [
+        ('"M N"', '"M K"', 2, "unknown size 'K'"),
+        ("(1, 600)", "(600, 1)", 2, "size 'N' must be a number or a range"),
+        ("lambda x: x.sum(-1)", "lambda x: x.sum(5)", 2, "the reference of total raised AxisError"),
+        ("lambda x: x.sum(-1)", "lambda x: None", 2, "neither an array nor"),
+        ("lambda x: x.sum(-1)", "lambda x: np.random.rand(3)", 2, "is random"),
+        ("lambda x: x.sum(-1)", "lambda x: x.sum(-1) * np.nan", 2, "nothing ran"),
+        ("lambda x: x.sum(-1)", "lambda x: x.sum(-1, keepdims=True)", 1, "but the reference's has"),
+        (
+            "lambda x: x.sum(-1)",
+            "lambda x: (x.sum(-1), x)",
+            1,
+            "gives 1 outputs, but the reference 2",
+        ),
+    ],
+)
+def test_a_wrong_declaration_is_named(cli, old, new, status, words):
+    found, printed = cli(
+        "check", write("sums.py", ROW_SUM, old, new), "--law=reference", "--fail-fast"
+    )
+    assert (found, words in printed, "Traceback" in printed) == (status, True, False), printed
+
+
+def test_bench_times_each_parameter_beside_the_reference(cli):
+    options = "--size=N=300", "--budget=0.01", "--out=run"
+    keeping = "block, kept={}):\n        x = kept.setdefault(0, x.copy()) if block > 128 else x\n"
+    stale = "*, block):\n", f"*, {keeping}"
+    assert cli("bench", write("sums.py", ROW_SUM, *stale), *options)[0] == 1
+    rows = {row.backend: row for row in read_bench(Path("run"))}
+    assert {name: row.status for name, row in rows.items()} == {
+        "total(block=128)": "pass",
+        "total(block=512)": "fail",
+        "reference (eager)": "pass",
+    }
+    ours = rows["total(block=128)"]
+    assert (ours.sizes, ours.shape) == ("M=50 N=300", "50x300")
+    assert ours.speedup == pytest.approx(
+        rows["reference (eager)"].median_s / ours.median_s, rel=1e-3
+    )
+    assert cli("compare", "run", "run")[0] == 0
+    status, printed = cli("bench", "sums.py", "--size=K=3")
+    assert (status, "has M, N" in printed) == (2, True)
+
+
+def test_a_user_s_own_suite(python, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    suite = "\n    import rotadj_harness\n    test = rotadj_harness.law_tests(total)"
+    write("test_mine.py", ROW_SUM + suite, "x[:, n : n + block]", "abs(x[:, n : n + block])")
+    printed = python("import pytest; exit(pytest.main(['-q', '-k', 'values or races']))", status=1)
+    assert "2 failed, 2 passed" in printed
+
+
+@pytest.mark.parametrize(
+    ("edits", "status", "words"),
+    [
+        pytest.param((), 0, "Fails", marks=pytest.mark.slow),
+        (("x.relu()", "x"), 1, "signed values"),
+        pytest.param(
+            ("x.relu()", "x.relu().reshape(8, 64)"), 1, "Fails sizes", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            ("batch_size, classes =", f"{EXTENSION}batch_size, classes ="),
+            2,
+            "needs a real GPU",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_kernelbench_answer(cli, edits, status, words):
+    found, printed = cli("check", answer(*edits), *SMALL, "--fail-fast")
+    assert (found, words in printed) == (status, bool(status)), printed
+    assert status == 2 or re.search("reference +pass", printed)
+
+
+@pytest.mark.slow
+def test_a_task_that_is_too_large_says_how_to_shrink_it(cli):
+    status, printed = cli("check", answer(), "--against=task.py", "--law=reference")
+    assert (status, "with --size" in printed) == (2, True)
+    status, printed = cli("check", "answer.py", "--against=task.py", "--size=rows=3")
+    assert (status, "has batch_size, classes, features" in printed) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_kernelbench_answer_is_timed_beside_eager_and_compiled_torch(cli):
+    assert cli("bench", answer(), *SMALL, "--budget=0.01", "--out=run")[0] == 0
+    timed = [row.backend for row in read_bench(Path("run")) if row.median_s]
+    assert timed[:2] == ["answer", "reference (eager)"]
+    assert read_bench(Path("run"))[2].backend == "reference (torch.compile)"
+
+
+@emulated
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["softmax", "rms_norm", "scatter_add"])
+def test_an_example_passes(cli, name):
+    status, printed = cli("check", EXAMPLES / f"{name}.py", "--out=run")
+    assert (status, "Not checked" in printed) == (0, False), printed
+
+
+def test_the_sizes_go_where_kernels_break(monkeypatch):
+    monkeypatch.setattr(declaration, "DECLARED", [])
+    declare = kernel(reference=abs, inputs={"x": Input("M N 3")}, sizes={"M": 4, "N": (2, 1030)})
+    assert declare(abs) is abs
+    tried = {tuple(case.sizes.values()) for case in Cases(declaration.DECLARED[0]).sizes()}
+    assert tried >= {(4, n) for n in (2, 3, 37, 127, 128, 129, 1023, 1024, 1025, 1030)}
+    assert all(m == 4 and 2 <= n <= 1030 for m, n in tried)
+
+
+@pytest.mark.parametrize("kind", values.KINDS)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "int32"])
+@pytest.mark.parametrize("bounds", [(0, 1), (0.1, 3), (2, None), (None, -1)])
+def test_values_keep_to_their_bounds(kind, dtype, bounds):
+    numbers = values.drawn("x", kind, (2000,), dtype, np.random.default_rng(0), bounds).numbers
+    low, high = bounds
+    assert low is None or numbers.astype(float).min() >= low
+    assert high is None or numbers.max() < high
+
+
+def test_bfloat16_is_rounded_as_torch_rounds_it(noise):
+    numbers = np.concatenate([noise(999), [1 + 2**-8, 1 + 3 * 2**-8]]).astype("float32")
+    value = Value.of("x", numbers, "bfloat16")
+    expected = torch.from_numpy(numbers).bfloat16()
+    assert torch.equal(value.typed(torch.from_numpy(value.stored)), expected)
+    assert np.array_equal(Value.fetched("x", expected).numbers, value.numbers)
