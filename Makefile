@@ -11,7 +11,7 @@ ARGS ?=
 .PHONY: bench test test-all lint record gpu gpu-rehearsal
 
 bench: $(READY)
-	$(BIN)/python -m pytest -q tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
+	@$(BIN)/python -m pytest -qq --tb=no -rN tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
 
 test: $(READY)
 	$(PYTEST) -m "not slow"

@@ -18,6 +18,7 @@ from rotadj_harness._results.reading import read_bench
 from rotadj_harness._results.rows import TIMED
 from rotadj_harness._rotation.bench import workloads
 from rotadj_harness._rotation.bench.answers import Answer
+from rotadj_harness._rotation.bench.pictures import load_image
 from rotadj_harness._timing import sampler
 from rotadj_harness._timing.clocks import Timing
 from rotadj_harness._timing.inputs import ChangingInput
@@ -65,6 +66,8 @@ def test_no_time_for_a_wrong_answer(cli, kernel_file):
     assert {name: row.status for name, row in rows.items()} == expected
     for line in Path("run/bench.csv").read_text().splitlines():
         assert ",fail," not in line or ",,,," in line
+    assert "FAILED: dies, in 1 case" in printed
+    assert "only =honest was timed" in printed
     assert ",'=honest," in Path("run/bench.csv").read_text()
 
 
@@ -275,8 +278,27 @@ def test_input_files(tmp_path):
     Image.fromarray(grey.astype(np.uint16) * 3000).save(tmp_path / "deep.png")
     tifffile.imwrite(tmp_path / "stack.tif", np.stack([grey] * 2), photometric="minisblack")
     tifffile.imwrite(tmp_path / "colour.tiff", np.dstack([grey] * 3))
+    tifffile.imwrite(tmp_path / "doubles.tif", grey / 7)
+    tifffile.imwrite(
+        tmp_path / "planar.tif", np.stack([grey] * 3), photometric="rgb", planarconfig="separate"
+    )
+    Image.fromarray(grey).save(tmp_path / "lzw.tif", compression="tiff_lzw")
+    palette = Image.fromarray(255 - grey).convert("P")
+    palette.putpalette(np.arange(256, dtype=np.uint8)[::-1].repeat(3).tobytes())
+    palette.save(tmp_path / "palette.tif")
     for path in tmp_path.iterdir():
-        np.testing.assert_allclose(workloads.load_image(path)[-1], grey / 20, atol=1e-6)
+        assert len(load_image(path)) == 1 + (path.name == "stack.tif")
+        np.testing.assert_allclose(load_image(path)[-1], grey / 20, atol=1e-6)
+
+
+def test_lossy_and_turned_pictures(tmp_path):
+    ramp = np.add.outer(np.arange(16), 8 * np.arange(24)).astype(np.uint8)
+    exif = Image.Exif()
+    exif[274] = 6  # The camera was held on its side.
+    Image.fromarray(np.rot90(ramp)).save(tmp_path / "turned.jpg", exif=exif, quality=100)
+    Image.fromarray(ramp).save(tmp_path / "lossy.tif", compression="jpeg", quality=100)
+    for path in tmp_path.iterdir():
+        np.testing.assert_allclose(load_image(path)[0], ramp / ramp.max(), atol=0.02)
 
 
 def test_the_interval_holds_the_median_95_times_in_100():

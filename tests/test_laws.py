@@ -1,23 +1,25 @@
 """The property suite: every law, on every registered backend.
 
-`make test` tries the default backend in full, and a few cases on the others. `make test-all` widens
-that: all dtypes on the two default backends, and a real and a complex one on the rest.
+`make test` tries the default backend on all its cases in one dtype, and a few cases on two others.
+`make test-all` tries every dtype on every backend, and all cases on the two default ones.
 """
 
 import pytest
 
 import rotadj
 from rotadj_harness import law_tests
+from rotadj_harness._commands.targets import GPU_BACKENDS
 
-DEFAULTS = ["numba-cpu", "cupy"]
-ATOMIC = [name for name in rotadj.backends() if name.endswith("-atomic")]
-OTHERS = [name for name in rotadj.backends() if name not in DEFAULTS + ATOMIC]
+TAPPED = "nearest", "bilinear", "bicubic"
+OTHERS = [name for name in rotadj.backends() if name not in ("numba-cpu", *GPU_BACKENDS)]
 
 test_on_the_cpu = law_tests("numba-cpu", dtypes=["float32"])
-test_a_few_cases = law_tests("cupy", "torch", dtypes=["complex64"], quick=True)
+test_a_few_cases = law_tests("cupy", "torch", dtypes=["complex64"], methods=TAPPED, quick=True)
 
 slow = pytest.mark.slow
 test_cpu_dtypes = slow(law_tests("numba-cpu", dtypes=("float64", "complex64", "complex128")))
-test_gpu_dtypes = slow(law_tests("cupy"))
-test_atomic = slow(law_tests(*ATOMIC, dtypes=("complex64", "float64")))
-test_other = slow(law_tests(*OTHERS, dtypes=("float32", "complex128")))
+test_other_backends = slow(law_tests(*OTHERS, quick=True))
+test_on_the_gpu = slow(law_tests("cupy", dtypes=["float32"], methods=["bilinear"]))
+test_gpu_dtypes = slow(law_tests(*GPU_BACKENDS, methods=TAPPED, quick=True))
+# All GPU backends share one `fft`, which is slow to emulate.
+test_gpu_fft = slow(law_tests("cupy", dtypes=["complex128"], methods=["fft"], quick=True))

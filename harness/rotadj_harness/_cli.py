@@ -4,14 +4,17 @@ import argparse
 import math
 import os
 import re
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import rotadj
 from rotadj.extend import METHOD_NAMES
-from rotadj_harness._core.terminal import INTERRUPTED, WRONG_CALL, UsageError, complain
+from rotadj_harness._core.terminal import INTERRUPTED, TERMINATED, WRONG_CALL, UsageError, complain
 from rotadj_harness._kernels.arrays import FLOATS
 from rotadj_harness._results.rows import BENCH_OPS
 
@@ -21,16 +24,39 @@ Value = TypeVar("Value")
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
-        return _run(options)
+        if sys.stdout is None:
+            raise UsageError("the standard output is closed")
+        with nullcontext() if options.command == "emulate" else _stopping_at_sigterm():
+            status = _run(options)
+            sys.stdout.flush()
+            return status
     except UsageError as error:
         complain(error)
         return WRONG_CALL
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         complain("interrupted; the rows that were finished are saved")
-        return INTERRUPTED
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return TERMINATED if interruption.args else INTERRUPTED
+    except OSError as error:
+        if not isinstance(
+            error, BrokenPipeError
+        ):  # Then the reader, such as `head`, has had enough.
+            complain(f"cannot go on: {error}")
+        with suppress(OSError):  # Or Python would fail to flush it once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return WRONG_CALL
+
+
+@contextmanager
+def _stopping_at_sigterm() -> Iterator[None]:
+    """It then cleans up as it does after Ctrl-C."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
+        yield
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -109,7 +135,13 @@ def parser() -> argparse.ArgumentParser:
     sides = "the result's sides, for forward and adjoint; default: the input's"
     bench("--output-shape", type=_output_shape, metavar="HxW|expand", help=sides, **repeated)
     bench("--op", choices=BENCH_OPS, **repeated)
-    bench("--input", type=Path, metavar="FILE", help=".npy, PNG or TIFF", **repeated)
+    bench(
+        "--input",
+        type=Path,
+        metavar="FILE",
+        help=".npy, or a picture such as PNG or TIFF",
+        **repeated,
+    )
     bench("--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **repeated)
     bench("--threads", type=_threads, metavar="N", help="default: every core", **repeated)
     layouts = "one angle for the batch, one for each image, or one image at many angles"

@@ -33,7 +33,7 @@ def torch_is_tracing(tensors: Iterable[SameKind]) -> bool:
 
     functorch = torch._C._functorch
     wrapped = functorch.is_legacy_batchedtensor, functorch.is_functorch_wrapped_tensor
-    modes = torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing() or torch_transforms()
+    modes = torch._C._len_torch_dispatch_stack() or torch_transforms()
     return bool(modes) or any(test(tensor) for tensor in tensors for test in wrapped)
 
 

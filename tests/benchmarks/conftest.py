@@ -8,7 +8,7 @@ import pytest
 from rotadj_harness._cli import parser
 from rotadj_harness._commands.bench import conclude
 from rotadj_harness._commands.bench_run import Run
-from rotadj_harness._core.terminal import UsageError
+from rotadj_harness._core.terminal import UsageError, say
 
 RUN = pytest.StashKey[Run]()
 
@@ -45,7 +45,20 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="session")
 def measure(request):
     """All contenders of a case are measured together, when the first of them is asked for."""
-    return functools.cache(request.config.stash[RUN].measure)
+    run, plugins = request.config.stash[RUN], request.config.pluginmanager
+
+    @functools.cache
+    def announced(workload):
+        with plugins.get_plugin("capturemanager").global_and_fixture_disabled():
+            say(run.progress(workload))
+        return run.measure(workload)
+
+    return announced
+
+
+def pytest_report_teststatus(report):
+    """The cases are announced, and the table tells their outcome, so pytest's dots are left out."""
+    return report.outcome if report.when == "call" or report.failed else "", "", ""
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -4,6 +4,7 @@ import argparse
 
 from rotadj_harness._commands.bench_run import Run
 from rotadj_harness._core.terminal import complain, exit_status, plain, say
+from rotadj_harness._results import summary
 from rotadj_harness._results.page import write_page
 from rotadj_harness._results.rows import FAILURES, TIMED, QualityRow
 from rotadj_harness._results.text import bench_table, quality_table
@@ -13,8 +14,8 @@ from rotadj_harness._rotation.bench.quality import quality_rows
 
 def bench(options: argparse.Namespace) -> int:
     with Run(options) as run:
-        for n, workload in enumerate(run.workloads, start=1):
-            say(f"[{n}/{len(run.workloads)}] {workload}")
+        for workload in run.workloads:
+            say(run.progress(workload))
             run.measure(workload)
     print(conclude(run))
     rows = run.table.rows
@@ -39,4 +40,5 @@ def conclude(run: Run) -> str:
         parts.append(quality_table(quality.rows))
     page = write_page(run.folder)
     files = plain(f"The table is {run.table.path}, and the report {page}")
-    return "\n\n".join(["", *parts, bench_table(run.table.rows), files])
+    answer = "\n".join(map(plain, summary.of_timings(run.table.rows)))
+    return "\n\n".join(["", *parts, bench_table(run.table.rows), summary.LEGEND, answer, files])

@@ -58,6 +58,9 @@ class Run(ExitStack):
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rotadj-")))
         self._facts = machine.describe()
 
+    def progress(self, workload: AnyWorkload) -> str:
+        return f"[{self.workloads.index(workload) + 1}/{len(self.workloads)}] {workload}"
+
     def measure(self, workload: AnyWorkload) -> dict[Contender, Measured]:
         """Check and time one case, and save its rows."""
         case = Answer.of(workload, self._scratch) if isinstance(workload, Workload) else workload

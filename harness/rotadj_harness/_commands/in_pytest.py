@@ -56,15 +56,15 @@ def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
     return [emulated.get(each.name, each) for each in targets]
 
 
-def steps_of(target: Target, dtypes: Sequence[str]) -> list[Step]:
+def steps_of(target: Target, dtypes: Sequence[str], methods: Sequence[str]) -> list[Step]:
     """Those that apply. Nothing is run, so no device is needed."""
     trial: Trial[Any]
     if target.is_a_kernel:
         trial = KernelTrial(next(each for each in reversed(DECLARED) if each.name == target.name))
     else:
         trial = RotationTrial(Subject(get_backend(target.name, ready=False)))
-    steps = trial.steps(Scope())
-    return [step for step in steps if step.dtype in dtypes and not trial.why_skipped(step)]
+    steps = trial.steps(Scope(methods=methods, dtypes=dtypes)) if methods and dtypes else []
+    return [step for step in steps if not trial.why_skipped(step)]
 
 
 def verdict_of(target: Target, step: Step, seed: int, quick: bool = False) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rotadj.extend import backend_names
+from rotadj.extend import METHOD_NAMES, backend_names
 from rotadj_harness._kernels.arrays import FLOATS
 
 LONGEST_REPEAT_SECONDS = 30
@@ -15,6 +15,7 @@ def law_tests(
     *backends: str | Callable[..., object],
     seed: int = 0,
     dtypes: Sequence[str] = FLOATS,
+    methods: Sequence[str] = METHOD_NAMES,
     quick: bool = False,
 ) -> Callable[..., None]:
     """A pytest test that runs each law that applies to the named backends, or to all of them.
@@ -38,7 +39,7 @@ def law_tests(
             pytest.param(
                 target, step, id="-".join(filter(None, (target.name, target.label, *step)))
             )
-            for step in steps_of(target, dtypes)
+            for step in steps_of(target, dtypes, methods)
         ]
 
     targets = [target for name in backends or backend_names() for target in targets_for(name)]

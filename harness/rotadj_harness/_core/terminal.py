@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-OK, FAILED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
+OK, FAILED, WRONG_CALL, INTERRUPTED, TERMINATED = 0, 1, 2, 130, 143
 LONGEST_CAUSE = 300
 
 

@@ -1,7 +1,9 @@
 """An object in a process of its own, so that its crash or hang ends nothing else."""
 
 import contextlib
+import ctypes
 import faulthandler
+import io
 import math
 import multiprocessing
 import os
@@ -13,7 +15,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
@@ -22,6 +24,9 @@ from rotadj_harness._virtual_gpu import hosting
 
 NAME = "rotadj worker"
 POLL_SECONDS = 0.1
+MOST_LOG_BYTES, KEPT_LOG_BYTES = 2**25, 2**20
+MEMORY_SHARE = 0.9  # Of what is free when a worker starts.
+PR_SET_PDEATHSIG = 1
 
 
 class WorkerError(Exception):
@@ -58,6 +63,8 @@ class Worker:
         self.log, self.timeout = log, timeout
         self.last_note: Any = None
         log.parent.mkdir(exist_ok=True)
+        self._log_start = log.stat().st_size if log.exists() else 0
+        self._most_memory = MEMORY_SHARE * free_memory()
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         self._pipe, theirs = context.Pipe()
         self._deadline = context.RawValue("d", math.inf)
@@ -110,13 +117,35 @@ class Worker:
         while not self._pipe.poll(POLL_SECONDS):
             if not self._process.is_alive():  # A child of its own may be holding the pipe open.
                 raise EOFError
-            if time.monotonic() > self._deadline.value:
-                if hasattr(signal, "SIGUSR1") and self._process.pid:
-                    os.kill(self._process.pid, signal.SIGUSR1)  # It logs where it is stuck.
-                    time.sleep(POLL_SECONDS)
-                self.close()
-                raise WorkerError("timeout", f"a call did not return within {self.timeout:g} s")
+            self._enforce_limits()
         return self._pipe.recv()
+
+    def _enforce_limits(self) -> None:
+        if time.monotonic() > self._deadline.value:
+            if hasattr(signal, "SIGUSR1") and self._process.pid:
+                os.kill(self._process.pid, signal.SIGUSR1)  # It logs where it is stuck.
+                time.sleep(POLL_SECONDS)
+            self._stop("timeout", f"a call did not return within {self.timeout:g} s")
+        if self.log.exists() and self.log.stat().st_size > self._log_start + MOST_LOG_BYTES:
+            self._stop("crash", f"it printed more than the limit of {MOST_LOG_BYTES >> 20} MiB")
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(self._process.pid).memory_info().rss > self._most_memory:
+                limit = f"{self._most_memory / 2**30:.1f} GiB"
+                self._stop("crash", f"it took more memory than the limit of {limit}")
+
+    def _stop(self, status: str, cause: str) -> NoReturn:
+        self.close()
+        if self.log.exists() and self.log.stat().st_size > self._log_start + MOST_LOG_BYTES:
+            os.truncate(self.log, self._log_start + KEPT_LOG_BYTES)
+        raise WorkerError(status, cause)
+
+
+def free_memory() -> int:
+    """In bytes. A container may allow less than the machine has."""
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
 
 
 def is_a_worker() -> bool:
@@ -146,6 +175,10 @@ def _serve(
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    # What a kernel prints must be in the log before it crashes.
+    sys.stdout = io.TextIOWrapper(
+        io.FileIO(1, "w", closefd=False), errors="replace", write_through=True
+    )
     faulthandler.enable()
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1)
@@ -170,6 +203,9 @@ def _serve(
 
 
 def _die_with_parent() -> None:
+    """A kernel that never lets go of the interpreter stops this thread, but not Linux's signal."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

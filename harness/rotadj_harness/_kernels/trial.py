@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from rotadj.extend import KINDS
 from rotadj_harness._core import laws
@@ -17,6 +16,7 @@ from rotadj_harness._core.poison import poison_the_pool
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, spread
 from rotadj_harness._core.trial import Trial
+from rotadj_harness._core.workers import free_memory
 from rotadj_harness._kernels.cases import Cases
 from rotadj_harness._kernels.kernel import Kernel, KernelCase
 from rotadj_harness._kernels.problems import Backward, Forward
@@ -126,7 +126,7 @@ class KernelTrial(Trial[KernelCase]):
         if not self.kernel.runs_at(case.sizes):
             raise NoAnswer
         size = self.kernel.elements(case.sizes)
-        if size > min(self._most_elements, psutil.virtual_memory().available / BYTES_PER_ELEMENT):
+        if size > min(self._most_elements, free_memory() / BYTES_PER_ELEMENT):
             raise LeftOut(f"{case}, which has {size:,} elements; choose smaller sizes with --size")
         problem = (Backward if law == "gradient" else Forward)(self.kernel, self.caller, case)
         with self.caller.under(grace=size * SECONDS_PER_ELEMENT):

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from rotadj_harness._core.terminal import OK, UsageError, plain, say
-from rotadj_harness._results import text
+from rotadj_harness._results import summary, text
 from rotadj_harness._results.plots import Plots
 from rotadj_harness._results.reading import read_bench, read_table
 from rotadj_harness._results.rows import FAILURES, STATUSES, BenchRow, CheckRow, QualityRow
@@ -35,16 +36,17 @@ def write_page(folder: Path) -> Path:
         trim_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"plain": plain, "cells": text.cells}
+    environment.filters |= {"plain": plain, "grid": text.bench_grid}
     page = environment.get_template("page.html").render(
         machine=_machine(folder / "run.json"),
+        answers=[*summary.of_laws(checks), *summary.of_timings(timings)],
+        legend=timings and summary.LEGEND.replace("`", ""),
         laws=checks and text.laws_grid(checks),
-        failures=[row for row in checks if row.status in FAILURES],
+        failures=[(row, _picture(folder, row)) for row in checks if row.status in FAILURES],
         figures=_figures([row for row in timings if row.median_s]),
         remarks=text.remarks(timings),
         cases=text.by_case(timings),
         quality=quality.is_file() and text.quality_grid(read_table(quality, QualityRow)),
-        COLUMNS=text.COLUMNS,
         STATUSES=STATUSES,
         FAILURES=FAILURES,
     )
@@ -61,6 +63,13 @@ def _machine(path: Path) -> list[str]:
         return [", ".join(f"{k}: {v}" for k, v in group.items() if v) for group in groups if group]
     except (OSError, ValueError, LookupError, AttributeError, TypeError) as error:
         raise UsageError(f"{path} is damaged: {error}") from error
+
+
+def _picture(folder: Path, row: CheckRow) -> str:
+    """That of a failure, in base 64, if its file is there."""
+    found = re.search(r"(failures/[\w-]+)\.py and \.png(?:, in ([\w-]+)/)?", row.detail)
+    path = folder / (found[2] or "") / f"{found[1]}.png" if found else folder
+    return base64.b64encode(path.read_bytes()).decode() if path.is_file() else ""
 
 
 def _figures(rows: Sequence[BenchRow]) -> dict[str, str]:

@@ -24,6 +24,8 @@ class BuiltIn(Backend):
 
     methods = METHOD_NAMES
     promises: tuple[str, ...] = PROMISES
+    scatters = False
+    """Whether its adjoints add atomically."""
 
     def interpolate(self, variant: Variant, job: Job) -> None:
         """Do a job with one of the methods that have taps."""

@@ -123,10 +123,16 @@ def _traced(
     x: Tensor, angle: Tensor, center: Tensor, shift: Tensor, direction: Tensor, *settings: Any
 ) -> Tensor:
     """What a tracer records. The fill is text, since no type in a schema holds every number."""
-    named_center, operation, method, backend, text, shape = settings
+    *values, hidden = _untraced(x, angle, center, shift, direction, *settings)
+    return _compute(hidden.operator, _inputs(values))
+
+
+def _untraced(x: Tensor, angle: Tensor, center: Tensor, *others: Any) -> tuple[Any, ...]:
+    """From the arguments of `_traced` to those of `_Operator`."""
+    shift, direction, named_center, operation, method, backend, text, shape = others
     fill = complex(text) if x.is_complex() else float(text) if x.is_floating_point() else int(text)
     operator = Operator(Operation(operation), method, backend, fill, tuple(shape))
-    return _compute(operator, Inputs(x, Pose(angle, named_center or center, shift), direction))
+    return x, angle, named_center or center, shift, direction, _Opaque(operator, True)
 
 
 @_traced.register_fake
@@ -217,6 +223,14 @@ class _Operator(torch.autograd.Function):
         result = TORCH_FRAMEWORK.apply(operator._replace(shape=shape), inputs)
         return result.reshape(info.batch_size, *operator.shape), 0
 
+
+# An exported program holds the operator without its `Function`, so that needs the rule too.
+_traced.register_autograd(
+    lambda ctx, grad: (*_Operator.backward(ctx, grad)[:-1], *[None] * 6),
+    setup_context=lambda ctx, inputs, output: _Operator.setup_context(
+        ctx, _untraced(*inputs), output
+    ),
+)
 
 # torch asks for this on every call, and working it out takes longer than a small rotation.
 _Operator.forward.__signature__ = inspect.signature(_Operator.forward)  # type: ignore[attr-defined]

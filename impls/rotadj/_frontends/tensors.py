@@ -37,6 +37,10 @@ def apply(
     options: Options, x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor
 ) -> Tensor:
     """The pose is as the caller gave it. torch.compile traces this function, but not the next."""
+    if torch.jit.is_tracing():
+        raise NotImplementedError(
+            "torch.jit.trace cannot record rotadj; use torch.export or torch.compile"
+        )
     angle, center, shift = _stacked(angle), _stacked(center), _stacked(shift)
     if compiling := torch.compiler.is_compiling():
         if not (isinstance(options[4], str) and isinstance(angle, float)):

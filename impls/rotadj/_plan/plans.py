@@ -28,11 +28,12 @@ from rotadj._plan.arguments import (
 from rotadj._plan.call import Call, check_out, checked_call
 from rotadj._plan.layout import expanded
 from rotadj._plan.poses import Tabulator
-from rotadj._plan.stages import batching, converting, filling, framing, kernel, viewing
+from rotadj._plan.stages import alerting, batching, converting, filling, framing, kernel, viewing
 from rotadj._plan.stages.stage import Stage
 
 STAGES: tuple[type[Stage], ...] = (
     viewing.Blank,
+    alerting.Alerting,
     framing.WholeShiftsOnly,
     viewing.AsNumpy,
     viewing.ImagesLast,

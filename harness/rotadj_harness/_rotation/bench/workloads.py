@@ -4,18 +4,18 @@ import argparse
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.util import find_spec
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from rotadj import Rotation, get_num_threads
 from rotadj.extend import DTYPES, Operation
-from rotadj_harness._core.terminal import UsageError, one_line
+from rotadj_harness._core.terminal import UsageError
+from rotadj_harness._core.workers import free_memory
 from rotadj_harness._results.rows import Setting
+from rotadj_harness._rotation.bench.pictures import default_image, load_image
 from rotadj_harness._rotation.cases import Case
 
 SMALL, MEDIUM, LARGE, STACK = (256, 256), (1024, 1024), (2048, 2048), (100, 512, 512)
@@ -154,7 +154,7 @@ def plan(options: argparse.Namespace) -> list[Workload]:
 
 
 def require_room(workloads: list[Workload], contenders: int) -> None:
-    available = psutil.virtual_memory().available
+    available = free_memory()
     for workload in workloads:
         copies = COPIES_PER_CONTENDER * contenders + COPIES_FOR_REFERENCE
         needed = workload.case.size * np.dtype(workload.dtype).itemsize * copies
@@ -171,45 +171,3 @@ def require_room(workloads: list[Workload], contenders: int) -> None:
             )
         except ValueError as error:
             raise UsageError(f"shape {workload.setting.shape} is too large: {error}") from None
-
-
-@cache
-def default_image() -> tuple[str, np.ndarray]:
-    if find_spec("skimage"):
-        from skimage.data import camera
-
-        return "camera", camera()[None] / 255
-    from scipy.ndimage import gaussian_filter
-
-    noise = np.random.default_rng(0).normal(size=(512, 512))
-    picture = np.sum([width * gaussian_filter(noise, width) for width in (1, 4, 16)], axis=0)
-    return "synthetic", (picture / abs(picture).max())[None]
-
-
-@cache
-def load_image(path: Path) -> np.ndarray:
-    """As a stack of grey pictures, with a largest magnitude of 1."""
-    try:
-        if path.suffix.lower() == ".npy":
-            values, has_colour = np.load(path, allow_pickle=False), False
-        elif path.suffix.lower() in (".tif", ".tiff"):
-            import tifffile
-
-            with tifffile.TiffFile(path) as file:
-                values, has_colour = file.asarray(), file.series[0].axes.endswith("S")
-        else:
-            from PIL import Image
-
-            with Image.open(path) as image:
-                values, has_colour = np.asarray(image.convert("F")), False
-        if values.dtype.kind not in "biufc" or values.ndim < 2 or not values.size:
-            raise ValueError(f"it holds {values.dtype} of shape {values.shape}, not an image")
-    except Exception as error:  # Each of the three readers has exceptions of its own.
-        raise UsageError(f"cannot read {path}: {one_line(error)}") from error
-    values = values.astype(np.result_type(values, np.float64))
-    values = values[..., :3].mean(-1) if has_colour else values
-    if not np.isfinite(values).all() or not values.any():
-        raise UsageError(
-            f"{path} holds NaN, infinity or only zeros, on which nothing can be checked"
-        )
-    return values.reshape(-1, *values.shape[-2:]) / abs(values).max()

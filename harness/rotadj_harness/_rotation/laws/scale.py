@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import psutil
 
 from rotadj.extend import Operation
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, LeftOut
 from rotadj_harness._core.guards import CallError
+from rotadj_harness._core.workers import free_memory
 from rotadj_harness._rotation import inputs, windows
 from rotadj_harness._rotation.cases import TAPPED, Case
 from rotadj_harness._rotation.law import law
@@ -53,7 +53,7 @@ def _if_affordable(subject: Subject, case: Case) -> Iterator[None]:
     name = "x".join(map(str, case.shape))
     copies = 4.5 if hosting.active() else 2.5  # The two arrays, a GPU's copies, and some masks.
     needed = copies * case.size * np.dtype(case.dtype).itemsize
-    if needed > psutil.virtual_memory().available:
+    if needed > free_memory():
         raise LeftOut(f"{name}, which needs {needed / 2**30:.1f} GiB of free memory")
     if (seconds := _expected_seconds(subject, case)) > subject.patience:
         raise LeftOut(f"{name}, on which a call would take over {subject.patience:g} s")

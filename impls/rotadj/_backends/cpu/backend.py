@@ -7,6 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from rotadj._backends.built_in import UNORDERED, BuiltIn
+from rotadj._backends.caching import why_numba_is_off
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
 from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
 from rotadj._backends.cpu.scratch import of_this_thread
@@ -27,12 +28,15 @@ LONGEST_CALL_PIXELS = 2**25  # Python hears of a Ctrl-C only between two calls o
 class NumbaCpu(BuiltIn):
     accepts = OPT_INS
 
+    def why_unavailable(self) -> str | None:
+        return why_numba_is_off()
+
     def interpolator(self, variant: Variant) -> Step:
         return _move_integers if variant.dtype in INTEGERS else _launcher(variant).run
 
 
 class NumbaCpuAtomic(NumbaCpu):
-    promises = UNORDERED
+    promises, scatters = UNORDERED, True
 
     def interpolator(self, variant: Variant) -> Step:
         if variant.operation.is_adjoint:

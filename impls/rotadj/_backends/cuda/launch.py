@@ -65,7 +65,6 @@ def all_kernels() -> Iterator[Kernel]:
 class Cuda(BuiltIn):
     devices = ("cuda",)
     accepts = ("broadcasts", "fill", "shift")
-    scatters = False
 
     def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
         """Queue a kernel on the current stream. Arrays are 1-D and dense."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rotadj._arrays.kinds import CUPY, NEEDS_CUDA, TORCH, kind_of
-from rotadj._backends.caching import compile_cached
+from rotadj._backends.caching import compile_cached, why_numba_is_off
 from rotadj._backends.cuda.launch import Argument, Atomic, Cuda, Kernel, Triple
 from rotadj._workarounds import import_numba_cuda, without_occupancy_warning
 
@@ -23,7 +23,7 @@ class NumbaCuda(Cuda):
             return f"numba-cuda is missing; {NEEDS_CUDA}"
         if not import_numba_cuda().is_available():
             return "Numba finds no CUDA GPU; it needs one, and NVIDIA's driver"
-        return None
+        return why_numba_is_off()
 
     def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
         cuda, kind = import_numba_cuda(), kind_of(arguments[0])
