@@ -25,7 +25,7 @@ FAULTS = [
     ("cupy", "__syncthreads();  // The pose", "//", BARRIER),
     ("cupy", "atomicAdd(&out[tap], ", "out[tap] += (", ATOMIC),
     ("cupy", "out.fill(0)", "pass", CLEAR),
-    ("cupy", "float total = 0", "float total = oops", ("line 21: error", "`float total = oops;`")),
+    ("cupy", "float total = 0", "float total = oops", ("line 20: error", "`float total = oops;`")),
     ("numba_cuda", "if i >= height:", "if False:", BOUNDS),
     ("numba_cuda", "cuda.syncthreads()  # The pose", "#", BARRIER),
     ("numba_cuda", "cuda.atomic.add(out, (n, r, c), ", "out[n, r, c] += (", ATOMIC),

@@ -27,7 +27,8 @@ def plain(text: object) -> str:
 
 def one_line(error: BaseException) -> str:
     """An exception's cause in brief. A compiler's message can run to many kilobytes."""
-    while type(error.__cause__) is type(error):  # Triton wraps an error once for each caller.
+    # Triton wraps its error once for each function that leads to it.
+    while type(error.__cause__) is type(error) and type(error).__name__ == "CompilationError":
         error = error.__cause__
     lines = [plain(line).strip() for line in str(error).splitlines()]
     lines = [line for line in lines if line and not line.startswith("Failed in ")]
@@ -44,8 +45,8 @@ def _telling(lines: list[str]) -> str:
         complaint = " ".join(lines[carets[0] + 1 :])
     # NVRTC names a temporary file, and Numba names the user's.
     complaint = re.sub(r"^\S+\.cu\((\d+)\)", r"line \1", complaint)
-    place = re.search(r'File "(?:.*/)?(.*)", (line \d+)', " ".join(lines[: carets[0]][-4:]))
-    where = f"{place[1]} {place[2]} " if place else ""
+    places = re.findall(r'File "[^"]*?([^"/]*)", (line \d+)', " ".join(lines[: carets[0]]))
+    where = "".join(f"{file} {line} " for file, line in places[-1:])
     return f"{complaint[: LONGEST_CAUSE // 2]}, at {where}`{lines[carets[0] - 1]}`"
 
 
