@@ -87,7 +87,9 @@ class Library:
             start += length
         for variable in variables:
             data = b"".join(self._element(word, variable, arrays) for word in variable.initial)
-            bytes_at(arrays[variable.name].start, variable.size)[: len(data)] = list(data)
+            # Whatever the initialiser leaves out is zero, unlike other new memory.
+            data = data.ljust(variable.size, b"\0")
+            bytes_at(arrays[variable.name].start, variable.size)[:] = np.frombuffer(data, np.uint8)
         return arrays
 
     def _element(self, word: str, variable: Variable, arrays: dict[str, Array]) -> bytes:
