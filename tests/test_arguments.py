@@ -230,7 +230,7 @@ class TestOutsideBackends:
             ("mine", {"promises": ("fast",)}, "promises has 'fast'"),
             ("mine", {"arrays": "jax"}, "arrays must be"),
             ("mine", {"adjoint": lambda self, y: y}, "wrong signature"),
-            ("mine", {"adjoint": rotadj.Backend.adjoint}, "must define adjoint"),
+            ("mine", {"forward": rotadj.Backend.forward}, "must define forward"),
         ],
     )
     def test_a_wrong_class_is_refused(self, name, changes, words):

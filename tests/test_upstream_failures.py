@@ -9,11 +9,12 @@ from rotadj_harness import check_gradient, check_operator
 from rotadj_harness._commands import doctor
 from rotadj_harness._commands.in_pytest import verdict_of
 from rotadj_harness._commands.targets import locate
-from rotadj_harness._core.comparisons import Violation
+from rotadj_harness._core.comparisons import Violation, require_all
+from rotadj_harness._core.scope import Step
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.planted.plain import Plain
 from rotadj_harness._rotation.subject import Subject
-from rotadj_harness._rotation.trial import LAWS, judge
+from rotadj_harness._rotation.trial import RotationTrial
 
 DEVICES = [
     "cpu",
@@ -53,9 +54,9 @@ def test_numba_8309_complex_atomics(name):
 
     case = Case((1, 1, 256 * 64), ((0.0, 0.0, 0.0),), dtype="complex128")
     (target,) = locate(name)
-    assert verdict_of(target, ("atomics", "", "complex128"), seed=0) == ("pass", "")
+    assert verdict_of(target, Step("atomics", "", "complex128"), seed=0) == ("pass", "")
     with pytest.raises(Violation, match="16384 additions"):
-        judge(Subject(RealLaneOnly()), LAWS["atomics"], case)
+        require_all(RotationTrial(Subject(RealLaneOnly())).claims("atomics", case))
 
 
 def test_numba_8309_a_broken_toolchain_is_named():
