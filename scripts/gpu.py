@@ -1,4 +1,4 @@
-"""`make gpu`: the benchmark, the tests and the laws on a GPU, into one folder.
+"""`make gpu`: the tuning sweep, the benchmark, the tests and the laws on a GPU, into one folder.
 
 Every step has a log, and a step that fails stops no other. `--rehearsal` takes the same steps on
 the virtual GPU, at small sizes.
@@ -66,7 +66,7 @@ class Scale(NamedTuple):
 
 REAL = Scale(
     [sys.executable],
-    ["--shape=100x512x512", "--shape=2048x2048", "--budget=1"],
+    ["--shape=100x512x512", "--shape=4096x4096", "--budget=1"],
     [],
     dict.fromkeys(product((*GPU_BACKENDS, "torch"), DTYPES), METHOD_NAMES),
     8,
@@ -196,8 +196,9 @@ def main(folder: Path, scale: Scale) -> int:
         signal.signal(number, lambda *_: runner.interrupted.set())
     options = "--device=cuda", *scale.bench, f"--out={folder}"
     steps = {"bench": [*scale.python, *ROTADJ, "bench", *backends, *options]}
-    if not scale.is_rehearsal:  # What is timed must run alone.
-        runner.run({"bench": steps.pop("bench")}, started + BENCH_SHARE * seconds)
+    steps["tune"] = [*scale.python, str(Path(__file__).with_name("tune.py")), str(folder)]
+    for name in () if scale.is_rehearsal else ("tune", "bench"):  # What is timed must run alone.
+        runner.run({name: steps.pop(name)}, started + BENCH_SHARE * seconds)
     laws = checks(scale, backends, folder)
     runner.run(steps | tests(scale) | laws | sanitizers(scale), started + seconds)
     with Table[CheckRow](folder, CheckRow) as table:

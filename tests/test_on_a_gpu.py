@@ -81,11 +81,35 @@ def test_offsets_past_2_to_the_31(noise, monkeypatch, name):
     if gpu := hosting.active():
         if name == "torch":
             pytest.skip("2^31 pixels need torch's own CUDA kernels")
-        # Only the blocks of the last eight images are run, and only their memory is touched.
-        monkeypatch.setattr(gpu, "options", gpu.options._replace(last_blocks=1024 * 1024 // 256))
+        # Only the blocks of the last group of images are run, and only their memory is touched.
+        blocks = 1024 * 1024 // (256 if name.endswith("atomic") else 32 * 32)
+        monkeypatch.setattr(gpu, "options", gpu.options._replace(last_blocks=blocks))
     x = cupy.empty((count, 1024, 1024), "float32")
     x[-8:].set(last)
     got = rotate(x, 0.5, backend=name)[-8:].get()
     del x
     cupy.get_default_memory_pool().free_all_blocks()
     np.testing.assert_allclose(got, rotadj.rotate(last, 0.5), atol=1e-5, rtol=1.3e-6)
+
+
+def test_a_graph_reads_the_angle_at_each_replay(noise, name):
+    if name == "torch":
+        pytest.skip("capturing torch's own CUDA kernels needs torch's graphs")
+    values, stream = noise(3, 40, 50, dtype="float32"), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        x, angle = cupy.asarray(values), cupy.array(0.1, "float32")
+        y, z, fixed = (rotate(x, angle, backend=name) for _ in range(3))
+        rotate_adjoint(y, angle, out=z, backend=name)  # Compiling cannot be captured.
+        stream.begin_capture()
+        rotate(x, angle, out=y, backend=name)
+        rotate_adjoint(y, angle, out=z, backend=name)
+        rotate(x, 0.5, out=fixed, backend=name)
+        graph = stream.end_capture()
+        for turn in (0.75, -2.0):
+            angle.fill(turn)
+            fixed.fill(0)
+            graph.launch(stream)
+            np.testing.assert_allclose(
+                z.get(), rotate_adjoint(rotate(values, turn), turn), atol=2e-5
+            )
+            np.testing.assert_allclose(fixed.get(), rotate(values, 0.5), atol=2e-5)

@@ -73,6 +73,10 @@ def _run(options: argparse.Namespace) -> int:
             from rotadj_harness._commands.bench import bench
 
             return bench(options)
+        case "profile":
+            from rotadj_harness._commands.profile import profile
+
+            return profile(options)
         case "emulate":
             from rotadj_harness._commands.emulate import emulate
 
@@ -105,14 +109,16 @@ def parser() -> argparse.ArgumentParser:
     command("doctor", "Show versions, devices, and which backends can run.")
     check = command("check", "Try the laws on backends, each in a process of its own.")
     bench = command("bench", "Check and time backends beside their peers.")
+    profile = command("profile", "Count what GPU kernels execute, on the virtual GPU.")
     emulate = command("emulate", "Run a Python script on the virtual GPU, under its sanitizer.")
     compare = command("compare", "Judge a run against an older one, or lay out one run by backend.")
     report = command("report", "Write report.html for the tables in a folder.")
     selftest = command("selftest", "Try the harness on planted faults and on right kernels.")
 
-    for add in (check, bench):
+    for add, seconds in ((check, 30.0), (bench, 30.0), (profile, 600.0)):
         add("backends", nargs="*", metavar="BACKEND|FILE.py", help="default: all")
-        add("--timeout", type=_positive, default=30.0, metavar="SECONDS", help="for one call (30)")
+        limit = f"for one call ({seconds:g})"
+        add("--timeout", type=_positive, default=seconds, metavar="SECONDS", help=limit)
         add("--out", type=Path, metavar="DIR", help="default: results/runs/<time>")
     for add in (check, selftest):
         add("--seed", type=_seed, default=0, metavar="N", help="the same seed repeats a run (0)")
@@ -125,7 +131,7 @@ def parser() -> argparse.ArgumentParser:
     check("--junit", type=Path, metavar="FILE", help="also write the rows as JUnit XML")
 
     repeated: dict[str, Any] = {"action": "append", "default": []}
-    for add in (check, bench):
+    for add in (check, bench, profile):
         add("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
         add("--against", type=Path, metavar="REFERENCE.py", help="the KernelBench task of FILE.py")
         add("--size", type=_size, metavar="NAME=N", help="fix one of a kernel's sizes", **repeated)
@@ -134,7 +140,6 @@ def parser() -> argparse.ArgumentParser:
     check("--law", help="default: all", **repeated)
     sides = "the result's sides, for forward and adjoint; default: the input's"
     bench("--output-shape", type=_output_shape, metavar="HxW|expand", help=sides, **repeated)
-    bench("--op", choices=BENCH_OPS, **repeated)
     bench(
         "--input",
         type=Path,
@@ -142,10 +147,14 @@ def parser() -> argparse.ArgumentParser:
         help=".npy, or a picture such as PNG or TIFF",
         **repeated,
     )
-    bench("--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **repeated)
     bench("--threads", type=_threads, metavar="N", help="default: every core", **repeated)
     layouts = "one angle for the batch, one for each image, or one image at many angles"
-    bench("--layout", choices=("shared", "per-image", "fan"), help=layouts, **repeated)
+    for add in (bench, profile):
+        add("--op", choices=BENCH_OPS, **repeated)
+        add(
+            "--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **repeated
+        )
+        add("--layout", choices=("shared", "per-image", "fan"), help=layouts, **repeated)
     bench(
         "--sweep", choices=("size", "angle", "threads"), help="a range of that option", **repeated
     )

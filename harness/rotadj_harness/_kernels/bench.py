@@ -98,6 +98,11 @@ class TimedKernel(TimedCall):
                 continue
         else:
             raise NoAnswer("the reference has no finite answer at these sizes")
+        made = (
+            sum(each.size for each in self._bounds)
+            * Value.of("", np.zeros(1), case.dtype).stored.nbytes
+        )
+        self.least_bytes = sum(each.stored.nbytes for each in self._known) + made
         self._x, self._arrays = self._known, self._placed(self._known)
         self._function = (
             kernel.reference(case, 16, self._device)

@@ -136,6 +136,30 @@ class BenchRow:
 
 
 @dataclass(frozen=True)
+class ProfileRow:
+    FILE: ClassVar[str] = "profile.csv"
+
+    backend: str
+    device: str
+    op: str
+    method: str
+    dtype: str
+    shape: str
+    angle: float
+    input: str
+    sizes: str
+    status: str
+    detail: str
+    launches: int | None = None
+    instructions: int | None = None
+    global_lines: int | None = None
+    global_sectors: int | None = None
+    shared_passes: int | None = None
+    registers: int | None = None
+    spilled_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class QualityRow:
     FILE: ClassVar[str] = "quality.csv"
 

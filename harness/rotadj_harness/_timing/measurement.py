@@ -30,6 +30,9 @@ class Verdict(NamedTuple):
 class TimedCall(ABC):
     """A call on inputs that stay at their addresses, and the two ways to check its result."""
 
+    least_bytes: int
+    """What it moves if it reads each input and writes each output once."""
+
     @abstractmethod
     def __call__(self) -> object: ...
 

@@ -33,6 +33,8 @@ class Options(NamedTuple):
     """Without this, races and uninitialised memory are not looked for."""
     last_blocks: int | None = None
     """If set, only so many of the grid's last blocks are run."""
+    tallied: Callable[[Kernel, np.ndarray], None] | None = None
+    """It gets the `state.TALLY` of each instruction after each launch."""
 
 
 class Launch(NamedTuple):
@@ -60,6 +62,7 @@ class _Arenas:
         )
         self.shared_window = self._take(state.SHARED_SLOTS * state.SHARED_SLOT)
         self.local_window = self._take(MOST_THREADS * LOCAL_BYTES)
+        self.table = self._take(sum(state.ENTRY.itemsize << bits for bits in state.TABLE_BITS))
         self.local_written = self._take(MOST_THREADS * LOCAL_BYTES)
 
     def _take(self, size: int) -> int:
@@ -102,11 +105,16 @@ class Engine:
     def run(self, launch: Launch) -> None:
         run = _Run(launch, self._machine, self._arenas, self._memory, self._stamps)
         self._prepare(launch, run)
+        tallied, tallies = (
+            launch.options.tallied,
+            np.zeros(len(launch.kernel.program.counted), state.TALLY),
+        )
+        self._set(tallies=tallies.ctypes.data if tallied else 0, table=self._arenas.table)
         try:
             while True:
                 self._switch(self._host, int(self._machine["suspended"]))
                 if (request := Request(self._machine["request"])) == Request.DONE:
-                    return
+                    return tallied(launch.kernel, tallies) if tallied else None
                 run.answer(request)
         finally:
             self._stamps.release()
@@ -118,10 +126,8 @@ class Engine:
             self._machine[name] = value
 
     def _prepare(self, launch: Launch, run: "_Run") -> None:
-        (grid, block, dynamic_shared), (sanitizes, last_blocks) = (
-            launch.configuration,
-            launch.options,
-        )
+        grid, block, dynamic_shared = launch.configuration
+        sanitizes, last_blocks, _ = launch.options
         self._set(
             **dict(zip(_GEOMETRY, grid + block, strict=True)),
             kernel=launch.kernel.address,

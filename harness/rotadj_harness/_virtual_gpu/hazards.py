@@ -123,17 +123,23 @@ class Witness:
         return f"at byte {offset} of {reach.array.name} of {reach.span.size} bytes"
 
     def _place(self, site: Site) -> str:
-        sources = self._kernel.library.module.sources
-        known = [line for line in site.lines if line.number]
-        if not known:
-            return f"at `{site.instruction}`, which has no line in the source"
-        file, number = next(filter(_is_the_authors, known), known[-1])
-        if file in sources:
-            text = "".join(sources[file].splitlines()[number - 1 : number])
-        else:
-            text = linecache.getline(file, number)
-        quoted = f" (`{text.strip()}`)" if text.strip() else ""
-        return f"at {Path(file).name} line {number}{quoted}"
+        place = source_line(self._kernel, site.lines)
+        return (
+            f"at {place}" if place else f"at `{site.instruction}`, which has no line in the source"
+        )
+
+
+def source_line(kernel: Kernel, lines: tuple[Line, ...]) -> str | None:
+    """The file and the line that an instruction comes from, with the line's text."""
+    sources, known = kernel.library.module.sources, [line for line in lines if line.number]
+    if not known:
+        return None
+    file, number = next(filter(_is_the_authors, known), known[-1])
+    if file in sources:
+        text = "".join(sources[file].splitlines()[number - 1 : number])
+    else:
+        text = linecache.getline(file, number)
+    return f"{Path(file).name} line {number}" + (f" (`{text.strip()}`)" if text.strip() else "")
 
 
 def _is_the_authors(line: Line) -> bool:

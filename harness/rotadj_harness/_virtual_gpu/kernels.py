@@ -111,6 +111,9 @@ class Library:
 class Kernel:
     """It is compiled when it is first needed."""
 
+    counts = False
+    """Whether kernels are compiled with counters. A process chooses before it loads any."""
+
     def __init__(self, library: Library, function: Function) -> None:
         self.library, self.function, self.name = library, function, plain_name(function.name)
         self.offsets, self.parameter_bytes = parameter_offsets(function)
@@ -121,7 +124,7 @@ class Kernel:
     @cached_property
     def program(self) -> Program:
         try:
-            return native.program_of(self.function, self.library.module)
+            return native.program_of(self.function, self.library.module, self.counts)
         except NotEmulatedError as error:
             raise NotEmulatedError(f"{error.args[0]}, in kernel `{self.name}`") from None
 

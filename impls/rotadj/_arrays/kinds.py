@@ -129,6 +129,10 @@ class Kind:
         """A context in which `device` is the current one."""
         return nullcontext()
 
+    def is_current(self, device: Device) -> bool:
+        """True only if `using` is sure to change nothing, and asking is much cheaper."""
+        return False
+
 
 class _DeviceKind(Kind):
     def overlap(self, a: SameKind, b: SameKind) -> bool:
@@ -250,7 +254,16 @@ class _Cupy(_DeviceKind):
     def home(self, device: Device, devices: Sequence[str] = ()) -> Device:
         return device if device_type(device) == "cuda" else f"cuda:{self.xp.cuda.Device().id}"
 
+    def is_current(self, device: Device) -> bool:
+        return self._device_count == 1 or device == f"cuda:{self.xp.cuda.runtime.getDevice()}"
+
+    @cached_property
+    def _device_count(self) -> int:
+        return self.xp.cuda.runtime.getDeviceCount()
+
     def empty(self, shape: Sequence[int], dtype: DType, device: Device) -> SameKind:
+        if self.is_current(device):
+            return self.xp.empty(shape, dtype)
         with self.using(device):
             return self.xp.empty(shape, dtype)
 

@@ -26,6 +26,9 @@ class BuiltIn(Backend):
     promises: tuple[str, ...] = PROMISES
     scatters = False
     """Whether its adjoints add atomically."""
+    writes_any_strides = False
+    takes_bare_poses = False
+    """Whether a job with one pose may hold a `BarePose`, unless its method is `fft`."""
 
     def interpolate(self, variant: Variant, job: Job) -> None:
         """Do a job with one of the methods that have taps."""

@@ -1,4 +1,4 @@
-"""One image's rotation as an affine map, for the Numba kernels on CPU and GPU."""
+"""One image's rotation as an affine map, for the CPU kernels."""
 
 import math
 from typing import NamedTuple

@@ -1,16 +1,32 @@
 """The work that is handed from stage to stage, and at last to a kernel."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rotadj._model.operation import Operation
-from rotadj._model.types import Array, DType
+from rotadj._model.types import Array, DType, SameKind
 
 # The columns of a table of poses. Its shift is the caller's plus the offset between the frames.
 ANGLE, CENTER, SHIFT = 0, slice(1, 3), slice(3, 5)
 POSE_SIZE = 5
 RATES = slice(POSE_SIZE, 2 * POSE_SIZE)
 """A derivative's table has five more columns, with the rate of change of each of the first five."""
+COLUMNS = range(1), range(1, 3), range(3, 5), range(POSE_SIZE, 2 * POSE_SIZE)
+"""Those of the four parts: the angle, the centre, the shift and the rates."""
+
+
+@dataclass(frozen=True, slots=True)
+class BarePose:
+    """One pose without its table, which a GPU would have to allocate and fill."""
+
+    numbers: tuple[float, ...]
+    """A row of the table, less what `parts` holds."""
+    parts: dict[int, Array]
+    """The caller's own dense arrays on the device, by their places in `COLUMNS`."""
+
+    def __len__(self) -> int:
+        return 1
 
 
 class Variant(NamedTuple):
@@ -27,8 +43,8 @@ class Job(NamedTuple):
     source: Array
     target: Array
     """If it holds one image and the source holds more, it gets the sum of their results."""
-    poses: Array
-    """A float64 table with a row for each image, or with one row that all images share."""
+    poses: SameKind
+    """A float64 table with a row for each image, or one that all share, or a `BarePose`."""
     fill: complex = 0
     add: bool = False
     """Whether the result is added to what the target holds."""

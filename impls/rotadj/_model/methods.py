@@ -20,6 +20,9 @@ SNAP = 1e-9
 QUARTER_TURN_ROUNDING = 2.0**-51
 """An angle is a quarter turn if it is within this share of itself (2 to 4 ulps) of one."""
 
+SINGLE_ROUNDING = 2.0**-23
+"""The same share for an angle in float32."""
+
 QUARTER_TURN_LIMIT = 2.0**-20
 """No wider gap counts as rounding, or every huge angle would be a quarter turn."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rotadj._arrays.handover import borrowing
 from rotadj._arrays.kinds import NUMPY, TORCH, is_instance, kind_of
-from rotadj._model.methods import QUARTER_TURN_LIMIT
+from rotadj._model.methods import QUARTER_TURN_LIMIT, SINGLE_ROUNDING
 from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS, Array, ArrayLike, DType, Pair, Shape
 
@@ -19,7 +19,7 @@ LAST_AXES = (-2, -1)
 NO_SHIFT = (0, 0)
 NAMED_CENTERS = {"middle": lambda side: (side - 1) / 2, "fft": lambda side: side // 2 * 1.0}
 
-_EPSILONS = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_EPSILONS = {"float32": SINGLE_ROUNDING, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _LARGEST = {"bfloat16": 3.3895313892515355e38}
 _PLAIN_NUMBERS = (float, int, np.float64)
 
@@ -101,12 +101,12 @@ def _as_angle(value: ArrayLike, read: bool) -> float | Array:
     if not is_bare and (hasattr(value, "units") or _anywhere(value, _has_unit)):
         raise TypeError("angle carries a unit, which would be lost; pass plain radians")
     angle = _as_reals(value, "angle", read)
-    if angle.itemsize < 8 and read:
-        angle = _on_quarter_turns(angle)
+    if angle.itemsize < 8 and read and type(angle) is np.ndarray:  # A GPU's waits for its table.
+        angle = on_quarter_turns(angle)
     return float(angle) if type(angle) is np.ndarray and not angle.ndim else angle
 
 
-def _on_quarter_turns(angle: Array) -> Array:
+def on_quarter_turns(angle: Array) -> Array:
     """An angle within its own dtype's rounding of a quarter turn is that quarter turn."""
     kind = kind_of(angle)
     if not (epsilon := _EPSILONS.get(kind.dtype(angle))):

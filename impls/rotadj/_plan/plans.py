@@ -8,7 +8,7 @@ from math import isfinite
 import numpy as np
 
 from rotadj._arrays.handover import borrowing, following
-from rotadj._arrays.kinds import kind_of
+from rotadj._arrays.kinds import NUMPY, kind_of
 from rotadj._arrays.specs import Spec
 from rotadj._backends import registry
 from rotadj._model.job import Job, Step
@@ -81,7 +81,8 @@ def compute(
         if kind.overlap(x, target):
             copy = kind.copy(x, kind.dtype(x))
             return compute(options, copy, angle, center, shift, fill, out, direction)
-    if plan.is_on_the_host:  # The job's own constructor would add a twentieth to a small call.
+    if plan.is_on_the_host or plan.is_in_place():
+        # The job's own constructor would add a twentieth to a small call.
         plan.step(tuple.__new__(Job, (x, target, plan.table(pose, direction), fill, plan.adds)))
     else:
         with plan.queued(pose, direction):
@@ -127,7 +128,7 @@ def _key_of(value: str | Pair | Array) -> Hashable:
         return value.shape
     if isinstance(value, tuple | str):
         return (2,) if isinstance(value, tuple) else value
-    return kind_of(value).device(value), value.shape
+    return kind_of(value).key(value)
 
 
 class Plan:
@@ -142,8 +143,15 @@ class Plan:
         self.call, self.caller, self._device = call, source.kind, call.device
         self.adds, self.is_on_the_host = call.adds, call.origin == call.device == "cpu"
         self.allocate = source.kind.allocator(target.shape, call.dtype, call.origin)
+        arrays = (each for each in (x, *pose, direction) if kind_of(each) is not NUMPY)
+        places = {(kind_of(each), kind_of(each).device(each)) for each in arrays}
+        self._is_in_one_library = places == {(call.kind, call.device)} and source.kind is call.kind
         self.table = Tabulator(call, pose, direction).table
         self.step = _step_for(call, source, target)
+
+    def is_in_place(self) -> bool:
+        """Whether the work would go to the right device and stream without a hand-over."""
+        return self._is_in_one_library and self.caller.is_current(self._device)
 
     @contextmanager
     def queued(self, pose: Placement, direction: Array | None) -> Iterator[None]:

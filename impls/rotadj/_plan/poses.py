@@ -1,13 +1,16 @@
 """From a call's angle, centre, shift and direction to one table, with a row for each pose."""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from rotadj._arrays.kinds import NUMPY, kind_of
-from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT
-from rotadj._model.types import Array
-from rotadj._plan.arguments import NAMED_CENTERS, Placement, Pose, on_the_host
+from rotadj._backends.built_in import BuiltIn
+from rotadj._model.job import ANGLE, CENTER, COLUMNS, POSE_SIZE, RATES, SHIFT, BarePose
+from rotadj._model.types import DTYPES, Array
+from rotadj._plan.arguments import NAMED_CENTERS, Placement, Pose, on_quarter_turns, on_the_host
 from rotadj._plan.call import Call
 
 
@@ -25,7 +28,11 @@ class Tabulator:
         self._count = math.prod(layout.poses)
         self._shape = (*layout.poses, self._row.size) if len(layout.poses) > 1 else None
         is_on_the_host = all(kind_of(each) is NUMPY for each in (*pose, direction))
-        if not is_on_the_host:
+        self.table: Callable[[Placement, Array | None], Array | BarePose]
+        if self._can_be_bare(call, (*pose, direction)):
+            self._numbers = [*self._row[0].tolist(), *[0.0] * POSE_SIZE][: 2 * POSE_SIZE]
+            self.table = self._bare
+        elif not is_on_the_host:
             self.table = self._read_back if self._device == "cpu" else self._on_the_device
         elif self._kind is not NUMPY:
             self.table = self._uploaded
@@ -34,6 +41,29 @@ class Tabulator:
             self.table = (
                 self._of_one_angle if only_turns and not layout.poses else self._on_the_host
             )
+
+    def _can_be_bare(self, call: Call, values: Sequence[object]) -> bool:
+        def fits(value: Any) -> bool:
+            kind = kind_of(value)
+            if kind is NUMPY:
+                return True
+            is_there = kind.device(value) == self._device and kind.dtype(value) in DTYPES
+            return is_there and kind.is_dense(value) and kind.is_plain(value)
+
+        takes_it = isinstance(call.backend, BuiltIn) and call.backend.takes_bare_poses
+        return takes_it and call.method != "fft" and self._count == 1 and all(map(fits, values))
+
+    def _bare(self, pose: Placement, direction: Array | None) -> BarePose:
+        numbers, parts = self._numbers.copy(), {}
+        for n, value in enumerate((*pose, direction)):
+            if type(value) is float:
+                numbers[ANGLE] = value
+            elif isinstance(value, tuple | np.ndarray):
+                for column, number in zip(COLUMNS[n], np.ravel(value).tolist(), strict=True):
+                    numbers[column] += number
+            elif not (value is None or isinstance(value, str)):
+                parts[n] = value
+        return BarePose(tuple(numbers), parts)
 
     def _of_one_angle(self, pose: Placement, direction: Array | None) -> np.ndarray:
         """This is the commonest call, and `_on_the_host` would add a sixth to a small one."""
@@ -59,12 +89,13 @@ class Tabulator:
 
     def _read_back(self, pose: Placement, direction: Array | None) -> Array:
         """A GPU's values come to the host anyway, so they can be checked."""
-        parts = (
+        angle, *others = (
             value if kind_of(value) is NUMPY else on_the_host(value, name)
             for name, value in zip(Pose._fields, pose, strict=True)
         )
+        angle = angle if isinstance(angle, float) else on_quarter_turns(angle)
         rates = None if direction is None else kind_of(direction).to_numpy(direction)
-        return self._uploaded(Pose(*parts), rates)
+        return self._uploaded(Pose(angle, *others), rates)
 
     def _on_the_device(self, pose: Placement, direction: Array | None) -> Array:
         """Numbers are written by kernels, since an upload could not be captured in a graph."""
@@ -75,7 +106,8 @@ class Tabulator:
             if isinstance(value, float | tuple):
                 row[columns] = np.add(row[columns], value).tolist()
             elif not (value is None or isinstance(value, str)):
-                cells[..., columns] = kind.adopt(value, self._device)
+                own = kind.adopt(value, self._device)
+                cells[..., columns] = on_quarter_turns(own) if columns is ANGLE else own
         for column, number in enumerate(row):
             if number:
                 table[:, column] += number

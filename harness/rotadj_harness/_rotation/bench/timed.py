@@ -35,6 +35,8 @@ class TimedRotation(TimedCall):
         self._inputs = self.kind.adopt(answer.probes.inputs, device)
         is_rough = workload.method == "fft" and not is_built_in(name)
         bound = ROUGH * answer.terms if is_rough else self._answer.bound
+        made = answer.load("expected").size * np.finfo(workload.dtype).dtype.itemsize
+        self.least_bytes = answer.load("x").nbytes + made
         self._room = bound * answer.peak * LARGEST_FACTOR
 
     def __call__(self) -> object:

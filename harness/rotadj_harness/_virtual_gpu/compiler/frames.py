@@ -1,5 +1,6 @@
 """A function under translation: its registers, its variables, and its view of the runtime."""
 
+from rotadj_harness._virtual_gpu.compiler.counting import Counter
 from rotadj_harness._virtual_gpu.compiler.program import Program, SharedVariable, Site
 from rotadj_harness._virtual_gpu.compiler.values import Code, Value
 from rotadj_harness._virtual_gpu.errors import NotEmulatedError
@@ -25,7 +26,8 @@ MOST_SITES = 2**16
 class Unit:
     """What a kernel and the functions that it calls have in common."""
 
-    def __init__(self, kernel: Function, module: Module) -> None:
+    def __init__(self, kernel: Function, module: Module, counts: bool) -> None:
+        self.counts = counts
         self.module, self.bodies = module, reachable(kernel, module)
         self.provenance, self.offsets = Provenance(self.bodies), parameter_offsets(kernel)[0]
         self.program = Program()
@@ -60,6 +62,12 @@ class Frame:
         self.unit, self.body, self.code = unit, body, Code(unit.declarations)
         self.machine = Value(self.code, "i64", "%machine")
         self.thread = self.machine_field("thread")
+        self.counter: Counter | None = None
+        if unit.counts:
+            called_in = (
+                self.code.word(0) if body.function.is_kernel else self.thread_field("context")
+            )
+            self.counter = Counter(body, self.code, unit.program, called_in)
         self.purposes = Purposes(body)
         self.carry = self.code.variable("i1")
         self.labels = {label: self.code.new_name() for label in body.labels}

@@ -29,12 +29,12 @@ class Loaded:
         return self._engine.get_function_address(symbol)
 
 
-def program_of(kernel: Function, module: Module) -> Program:
-    key = hashlib.sha256(f"{_fingerprint()}{kernel.name}{module.text}".encode()).hexdigest()
+def program_of(kernel: Function, module: Module, counts: bool = False) -> Program:
+    key = hashlib.sha256(f"{_fingerprint()}{counts}{kernel.name}{module.text}".encode()).hexdigest()
     path = cache_folder() / "kernels" / key[:32]
     with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
         return pickle.loads(path.read_bytes())
-    text, program = translate(kernel, module)
+    text, program = translate(kernel, module, counts)
     program.object_code = assemble(text)
     with contextlib.suppress(OSError):  # The cache only saves time.
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -29,9 +29,18 @@ class SharedVariable(NamedTuple):
     size: int
 
 
+class Counted(NamedTuple):
+    """An instruction of a kernel that is compiled with counters."""
+
+    lines: tuple[Line, ...]
+    block: int
+    """The number of the first instruction of its straight run, which is counted for all."""
+
+
 @dataclass
 class Program:
     sites: list[Site] = field(default_factory=list)
     shared: list[SharedVariable] = field(default_factory=lambda: [SharedVariable("dynamic", 0)])
     """One for each slot. The first stands for all dynamic shared memory."""
+    counted: list[Counted] = field(default_factory=list)
     object_code: bytes = b""

@@ -16,8 +16,8 @@ from rotadj_harness._virtual_gpu.ptx.types import PRED
 FRAME_ALIGNMENT = 64
 
 
-def translate(kernel: Function, module: Module) -> tuple[str, Program]:
-    unit = Unit(kernel, module)
+def translate(kernel: Function, module: Module, counts: bool) -> tuple[str, Program]:
+    unit = Unit(kernel, module, counts)
     definitions = [_definition(unit, body) for body in unit.bodies]
     _relate_to_barriers(unit)
     return "\n".join([*definitions, *unit.declarations.values()]), unit.program
@@ -33,6 +33,10 @@ def _definition(unit: Unit, body: Body) -> str:
         for name in labels[position]:
             code.place(name)
         if instruction:
+            if (counter := frame.counter) and counter.reach(position):
+                frame.runtime("count_block", counter.number, counter.context)
+            if counter and instruction.opcode == "call":
+                frame.in_thread("context").store(counter.of_a_call())
             step, guard = Step(frame, instruction, position), instruction.guard
             with code.when(step.read(guard, PRED)) if guard else nullcontext():
                 step.translate()

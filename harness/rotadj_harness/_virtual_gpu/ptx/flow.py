@@ -31,6 +31,31 @@ class Flow:
         lines = {each.lines for each in following if _is_written_later(each, barrier)}
         return {each for each in others if each.lines in lines}
 
+    def block_starts(self) -> set[int]:
+        """The positions at which a straight run of instructions begins."""
+        is_plain = (
+            before == [n - 1] and self._next[n - 1] == [n]
+            for n, before in enumerate(self._previous)
+        )
+        return {n for n, plain in enumerate(is_plain) if not plain}
+
+    def loops(self) -> dict[int, set[int]]:
+        """The positions in each loop, by that of its head. A branch backwards need be no loop."""
+        loops: dict[int, set[int]] = {}
+        seen, path, walks = {0}, {0}, [(0, iter(self._next[0]))]
+        while walks:
+            position, successors = walks[-1]
+            if (head := next(successors, None)) is None:
+                path.remove(walks.pop()[0])
+            elif head in path:
+                body = _closure(position, lambda n, head=head: self._previous[n] * (n != head))  # type: ignore[misc]
+                loops.setdefault(head, set()).update(body)
+            elif head not in seen:
+                seen.add(head)
+                path.add(head)
+                walks.append((head, iter(self._next[head])))
+        return loops
+
 
 def _is_written_later(instruction: Instruction, barrier: Instruction) -> bool:
     own, other = ([line.number for line in reversed(each.lines)] for each in (instruction, barrier))

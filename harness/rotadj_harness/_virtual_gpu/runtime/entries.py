@@ -9,7 +9,7 @@ from typing import Any
 import numba
 
 from rotadj.extend import compile_cached
-from rotadj_harness._virtual_gpu.runtime import races, sanitizer, scheduler
+from rotadj_harness._virtual_gpu.runtime import counters, races, sanitizer, scheduler
 
 FUNCTIONS: tuple[Callable[..., int], ...] = (
     scheduler.run_grid,
@@ -20,6 +20,8 @@ FUNCTIONS: tuple[Callable[..., int], ...] = (
     scheduler.push_frame,
     sanitizer.access,
     races.fence,
+    counters.count_block,
+    counters.count_access,
 )
 """Each takes the machine's address and then other 64-bit words, and returns one."""
 

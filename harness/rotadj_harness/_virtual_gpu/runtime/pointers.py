@@ -9,7 +9,15 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from rotadj_harness._virtual_gpu.runtime.state import EXTENT, MACHINE, SITE, STAMP, THREAD
+from rotadj_harness._virtual_gpu.runtime.state import (
+    ENTRY,
+    EXTENT,
+    MACHINE,
+    SITE,
+    STAMP,
+    TALLY,
+    THREAD,
+)
 
 Record = Any
 """A record of `state.py`, in place."""
@@ -36,6 +44,7 @@ def _viewer(dtype: np.dtype) -> Callable[[int], Record]:
 machine_at, thread_at, site_at, extent_at, stamp_at = map(
     _viewer, (MACHINE, THREAD, SITE, EXTENT, STAMP)
 )
+tally_at, entry_at = map(_viewer, (TALLY, ENTRY))
 byte_at, word_at = (_viewer(np.dtype([("value", code)])) for code in ("u1", "i8"))
 
 

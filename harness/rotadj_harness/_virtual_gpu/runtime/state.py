@@ -76,7 +76,7 @@ after. `extent` is the one that the site last touched. `reported` has a bit for 
 
 THREAD = _record(
     "x y z index state stack stack_limit site last_access mask expected offer fuel polled"
-    " polls seen",
+    " polls seen context",
     ("local", EXTENT),
     ("synced", "i8", WARP),
 )
@@ -89,7 +89,8 @@ wakes with the lanes that took part in `mask`, or a barrier's count of true offe
 MACHINE = _record(
     "kernel parameters variables sites extents extent_count threads thread_count thread"
     " block_x block_y block_z block_dim_x block_dim_y block_dim_z grid_x grid_y grid_z block"
-    " has_replicas first_block dynamic_shared shared_window local_window local_written stacks"
+    " tallies table has_replicas first_block dynamic_shared"
+    " shared_window local_window local_written stacks"
     " switch start_fiber finish host scheduler suspended switches"
     " time launched block_started barrier_time fenced_in_block acquired"
     " request site address other_thread other_block other_site",
@@ -105,6 +106,18 @@ MACHINE = _record(
 
 A store leaves its bytes in `value` first. An access that is refused goes to `void` instead.
 """
+
+
+TALLY = _record("executions lines sectors passes")
+"""What the warps have done at one instruction."""
+
+ENTRY = _record("key time count")
+"""A slot in the hash table of what the running block's warps have done already."""
+
+TABLE_BITS = 14, 18, 24
+"""The table has levels of these sizes, so that a small block's entries stay in the cache."""
+
+MIXER = 0x2545F4914F6CDD1D
 
 
 def offset_of(record: np.dtype, *path: str) -> int:

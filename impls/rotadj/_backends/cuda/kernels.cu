@@ -1,108 +1,22 @@
-// The CuPy backends' kernels. launch.py says how they are called.
+// The CuPy backends' kernels. launch.py says how they are called, and which headers come first.
 
-#include "windows.cuh"
+constexpr int MOST_THREADS = 256, BLOCKS_PER_MULTIPROCESSOR = 4;
 
-constexpr int MOST_THREADS = 256, POSE_SIZE = 5;
+// With four blocks on a multiprocessor, a thread has 64 registers. The wider kernels need more.
+template <class Real, int lanes, class Method>
+constexpr int blocks_for = sizeof(Real) * lanes == 4 && Method::radius == 1 ? BLOCKS_PER_MULTIPROCESSOR : 1;
 
-// A complex number is two real lanes, aligned so that they load as one word.
-template <class Real, int lanes> struct alignas(sizeof(Real) * lanes) Pixel {
-    Real lane[lanes];
-
-    __device__ static Pixel of(Real real, Real imaginary) {
-        Pixel pixel;
-        pixel.lane[lanes - 1] = imaginary;
-        pixel.lane[0] = real;
-        return pixel;
-    }
-    __device__ void add(Real weight, Pixel other) {
-        for (int k = 0; k < lanes; ++k) lane[k] += weight * other.lane[k];
-    }
-    __device__ void add_atomically(Real weight, Pixel other) {
-        for (int k = 0; k < lanes; ++k) atomicAdd(&lane[k], weight * other.lane[k]);
-    }
-};
-
-__device__ inline Rate rate_of(double value) {
-    const double high = floor(value * FIXED_ONE + 0.5);
-    return {Index(high), Index(floor((value * FIXED_ONE - high) * FIXED_ONE))};
-}
-
-__device__ inline Index fixed_of(double value) { return Index(floor(value * FIXED_ONE + 0.5)); }
-
-// A template, so that it is compiled only when it is asked for.
-template <class = void>
-__global__ void prepare(const double* poses, Wide* wides, Fixed* fixeds, Index count,
-                        Index pose_size, Index height, Index width) {
-    const Index n = Index(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (n >= count) return;
-    const double* pose = poses + n * pose_size;
-    const double angle = pose[0], cy = pose[1], cx = pose[2], sy = pose[3], sx = pose[4];
-    double c = cos(angle), s = sin(angle);
-    if (fmin(fabs(c), fabs(s)) <= fmin(QUARTER_TURN_ROUNDING * fabs(angle), QUARTER_TURN_LIMIT)) {
-        c = rint(c);
-        s = rint(s);
-    }
-    // 1 - cos, without the cancellation that a tiny angle about a far centre would magnify.
-    const double versine = c > 0 ? s * s / (1 + c) : 1 - c;
-    double row = versine * cy - s * cx - (c * sy + s * sx);
-    double column = versine * cx + s * cy - (c * sx - s * sy);
-    const auto rate = [&](int k) { return pose_size > POSE_SIZE ? pose[POSE_SIZE + k] : 0; };
-    const double spin = rate(0), dcy = rate(1), dcx = rate(2), dsy = rate(3), dsx = rate(4);
-    const double row_speed =
-        spin * (s * (cy + sy) - c * (cx + sx)) + versine * dcy - s * dcx - (c * dsy + s * dsx);
-    const double column_speed =
-        spin * (c * (cy + sy) + s * (cx + sx)) + versine * dcx + s * dcy - (c * dsx - s * dsy);
-
-    const double out_of_sight = 2 * double(height + width) + 8;
-    if (!(fabs(row) < out_of_sight && fabs(column) < out_of_sight)) {
-        c = 1;
-        s = 0;
-        row = column = out_of_sight;
-    }
-    const bool permutes = c * s == 0 && row == floor(row) && column == floor(column);
-    bool finite = true;
-    for (int k = 0; k < POSE_SIZE; ++k) finite &= isfinite(pose[k]);
-    wides[n] = {c, s, row, column, row_speed, column_speed, spin};
-    fixeds[n] = {rate_of(c), rate_of(s), fixed_of(row), fixed_of(column),
-                 fixed_of(s * column - c * row), fixed_of(-s * row - c * column),
-                 !finite ? BROKEN : permutes ? PERMUTES : TURNS};
-}
-
-// The sides of an image.
-struct Sides {
-    Index height, width;
-
-    __device__ bool hold(int i, int j) const {
-        return unsigned(i) < unsigned(height) && unsigned(j) < unsigned(width);
-    }
-    __device__ Index size() const { return height * width; }
-    __device__ Index offset(int i, int j) const { return i * width + j; }
-};
-
-// This thread's pixel, and the images that it works on.
-struct Work {
-    Index count, group;
-    int row, column;
-
-    __device__ Work(Index count, Index group, Index across)
-        : count(count), group(group),
-          row(blockIdx.x / unsigned(across) * blockDim.y + threadIdx.y),
-          column((blockIdx.x % unsigned(across) * blockDim.z + threadIdx.z) * blockDim.x +
-                 threadIdx.x) {}
-
-    __device__ Index end(Index first) const { return first + group < count ? first + group : count; }
-    // Groups of more than one image all have the first geometry.
-    __device__ Index geometry(Index first) const { return group > 1 ? 0 : first; }
-};
+template <bool, class Yes, class No> struct Choice { using Type = Yes; };
+template <class Yes, class No> struct Choice<false, Yes, No> { using Type = No; };
 
 // Take the taps that lie outside off the window, and return what `fill` gives through them.
-template <class Taps, class Value> __device__ Value cut(Taps& window, Sides sides, Value fill) {
+template <class Taps, class Value> __device__ Value cut(Taps& window, const Images& images, Value fill) {
     Value border = Value::of(0, 0);
     bool sees = false;
 #pragma unroll
     for (int k = 0; k < Taps::side * Taps::side; ++k) {
         const int a = k / Taps::side, b = k % Taps::side;
-        if (sides.hold(window.top + a, window.left + b)) {
+        if (images.hold(window.top + a, window.left + b)) {
             sees |= window.weight[a][b] != 0;
         } else if (window.weight[a][b] != 0) {
             border.add(window.weight[a][b], fill);
@@ -112,105 +26,178 @@ template <class Taps, class Value> __device__ Value cut(Taps& window, Sides side
     return sees ? border : fill;
 }
 
-template <class Real, int lanes, Op op, class Method>
-__global__ void __launch_bounds__(MOST_THREADS, 1)
-gather(const Pixel<Real, lanes>* __restrict__ source, Pixel<Real, lanes>* __restrict__ target,
-       const Wide* wides, const Fixed* fixeds, Index count, Index height, Index width,
-       Index other_height, Index other_width, Index stride, Index group, Index tiles_across,
-       Real fill_real, Real fill_imaginary) {
+// One pixel of an adjoint, with each weight made when it is needed, so in few registers.
+template <class Value, class Real, class Method, bool derivative>
+__device__ Value sum_of_readers(const char* source, const Images& from, const Wide& wide,
+                                const Fixed& fixed, int row, int column) {
+    constexpr int side = Method::readers;
+    const Position<float> corner = readers_corner(fixed, row, column, side);
+    Value total = Value::of(0, 0);
+#pragma unroll 1
+    for (int k = 0; k < side * side; ++k) {
+        const int i = corner.row.whole + k / side, j = corner.column.whole + k % side;
+        const Position<Real> at = locate<Real, Method, derivative>(wide, fixed, i, j);
+        const Real weight = entry<Method, derivative>(wide, i, j, at, row, column);
+        if (weight != 0 && from.hold(i, j)) total.add(weight, Value::at(source + from.offset(i, j)));
+    }
+    return total;
+}
+
+// One pixel of the target in each image of a group, with no tap read that has no weight.
+template <class Real, int lanes, Op op, class Method, bool is_lean = (Method::readers > 6)>
+__device__ void gather_pixel(const char* source, char* target, const Call& call, Group group,
+                             const Wide& wide, const Fixed& fixed, int row, int column) {
     using Value = Pixel<Real, lanes>;
     constexpr bool derivative = op >= TANGENT, transposed = op == ADJOINT || op == TANGENT_ADJOINT;
-    const Work work(count, group, tiles_across);
-    const Sides own{height, width}, other{other_height, other_width};
-    const int row = work.row, column = work.column;
-    if (!own.hold(row, column)) return;
-    const Index pixel = own.offset(row, column);
-    const Value fill = Value::of(fill_real, fill_imaginary);
+    const Images &from = call.source, &to = call.target;
+    const Value fill = Value::of(call.fill_real, call.fill_imaginary);
+    source += group.first * from.step;
+    target += group.first * to.step + to.offset(row, column);
 
-    for (Index first = blockIdx.y * group; first < count; first += gridDim.y * group) {
-        const Wide& wide = wides[work.geometry(first)];
-        const Fixed& fixed = fixeds[work.geometry(first)];
-        const Index end = work.end(first);
-        if (fixed.state == BROKEN) {
-            for (Index n = first; n < end; ++n)
-                target[n * own.size() + pixel] = Value::of(nanf(""), nanf(""));
-        } else if ((op == FORWARD && Method::rounds) || (!derivative && fixed.state == PERMUTES)) {
-            // A copy keeps every bit; arithmetic would flush denormals and rewrite NaNs.
-            const Position<float> at = transposed
-                                           ? readers_corner(fixed, row, column, 1)
-                                           : locate<float, Method, false>(wide, fixed, row, column);
-            const int i = at.row.whole, j = at.column.whole;
-            for (Index n = first; n < end; ++n)
-                target[n * own.size() + pixel] =
-                    other.hold(i, j) ? source[n * stride + other.offset(i, j)] : fill;
-        } else {
-            auto window = [&] {
-                if constexpr (transposed) {
-                    return readers_of<Real, Method, derivative>(wide, fixed, row, column);
-                } else {
-                    return taps_of<Real, Method, derivative>(wide, fixed, row, column);
-                }
-            }();
-            const Value border = cut(window, other, fill);
-            for (Index n = first; n < end; ++n) {
-                Value total = border;
+    if (wide.state == BROKEN) {
+#pragma unroll 1
+        for (int n = 0; n < group.count; ++n) Value::of(nanf(""), nanf("")).put(target + n * to.step);
+    } else if ((op == FORWARD && Method::rounds) || (!derivative && wide.state == PERMUTES)) {
+        // A copy keeps every bit; arithmetic would flush denormals and rewrite NaNs.
+        const Position<float> at = transposed ? readers_corner(fixed, row, column, 1)
+                                              : locate<float, Method, false>(wide, fixed, row, column);
+        const bool is_inside = from.hold(at.row.whole, at.column.whole);
+        source += from.offset(at.row.whole, at.column.whole);
+#pragma unroll 1
+        for (int n = 0; n < group.count; ++n, source += from.step, target += to.step)
+            (is_inside ? Value::at(source) : fill).put(target);
+    } else if constexpr (transposed && is_lean) {
+#pragma unroll 1
+        for (int n = 0; n < group.count; ++n, source += from.step, target += to.step)
+            sum_of_readers<Value, Real, Method, derivative>(source, from, wide, fixed, row, column)
+                .put(target);
+    } else {
+        auto window = [&] {
+            if constexpr (transposed) {
+                return readers_of<Real, Method, derivative>(wide, fixed, row, column);
+            } else {
+                return taps_of<Real, Method, derivative>(wide, fixed, row, column);
+            }
+        }();
+        const Value border = cut(window, from, fill);
+        source += from.offset(window.top, window.left);
+#pragma unroll 1
+        for (int n = 0; n < group.count; ++n, source += from.step, target += to.step) {
+            Value total = border;
 #pragma unroll
-                for (int k = 0; k < window.side * window.side; ++k) {
-                    const int a = k / window.side, b = k % window.side;
-                    const Real weight = window.weight[a][b];
-                    const Index tap = n * stride + other.offset(window.top + a, window.left) + b;
-                    if (weight != 0) total.add(weight, source[tap]);
-                }
-                target[n * own.size() + pixel] = total;
+            for (int k = 0; k < window.side * window.side; ++k) {
+                const int a = k / window.side, b = k % window.side;
+                const Real weight = window.weight[a][b];
+                if (weight != 0) total.add(weight, Value::at(source + from.offset(a, b)));
+            }
+            total.put(target);
+        }
+    }
+}
+
+// One pixel of the source in each image of a group, added to a target that holds zeros.
+template <class Real, int lanes, Op op, class Method>
+__device__ void scatter_pixel(const char* source, char* target, const Call& call, Group group,
+                              const Wide& wide, const Fixed& fixed, int row, int column) {
+    using Value = Pixel<Real, lanes>;
+    constexpr bool derivative = op >= TANGENT;
+    const Images &from = call.source, &to = call.target;
+    source += group.first * from.step + from.offset(row, column);
+    target += group.first * to.step;
+
+    if (wide.state == BROKEN) {
+        for (int n = 0; n < group.count; ++n)
+            for (int i = row; i < to.height; i += from.height)
+                for (int j = column; j < to.width; j += from.width)
+                    Value::of(nanf(""), nanf("")).put(target + n * to.step + to.offset(i, j));
+        return;
+    }
+    const bool moves = !derivative && wide.state == PERMUTES;
+    auto window = taps_of<Real, Method, derivative>(wide, fixed, row, column);
+    cut(window, to, Value::of(0, 0));
+    target += to.offset(window.top, window.left);
+#pragma unroll 1
+    for (int n = 0; n < group.count; ++n, source += from.step, target += to.step) {
+        const Value value = Value::at(source);
+#pragma unroll
+        for (int k = 0; k < window.side * window.side; ++k) {
+            const int a = k / window.side, b = k % window.side;
+            if (window.weight[a][b] == 0) continue;
+            Value& cell = *reinterpret_cast<Value*>(target + to.offset(a, b));
+            if (moves) {
+                cell = value;
+            } else {
+                cell.add_atomically(window.weight[a][b], value);
             }
         }
     }
 }
 
-// The adjoint by atomic adds, into a target that holds zeros.
-template <class Real, int lanes, Op op, class Method>
-__global__ void __launch_bounds__(MOST_THREADS, 1)
-scatter(const Pixel<Real, lanes>* __restrict__ source, Pixel<Real, lanes>* target,
-        const Wide* wides, const Fixed* fixeds, Index count, Index height, Index width,
-        Index other_height, Index other_width, Index stride, Index group, Index tiles_across,
-        Real, Real) {
-    using Value = Pixel<Real, lanes>;
-    constexpr bool derivative = op >= TANGENT;
-    const Work work(count, group, tiles_across);
-    const Sides own{height, width}, other{other_height, other_width};
-    const int row = work.row, column = work.column;
-    if (!own.hold(row, column)) return;
-    const Index pixel = own.offset(row, column);
+// A thread takes one pixel of its own frame: the target's for a gather, the source's for a scatter.
+template <class Real, int lanes, Op op, class Method, bool scatters>
+__global__ void __launch_bounds__(MOST_THREADS, blocks_for<Real, lanes, Method>)
+by_pixel(const char* __restrict__ source, char* __restrict__ target, const Call call) {
+    __shared__ Wide wide;
+    __shared__ Fixed fixed;
+    const unsigned across = call.tiles_across;
+    const int row = blockIdx.x / across * blockDim.y + threadIdx.y;
+    const int column = (blockIdx.x % across * blockDim.z + threadIdx.z) * blockDim.x + threadIdx.x;
 
-    for (Index first = blockIdx.y * group; first < count; first += gridDim.y * group) {
-        const Fixed& fixed = fixeds[work.geometry(first)];
-        const Index end = work.end(first);
-        if (fixed.state == BROKEN) {
-            for (Index n = first; n < end; ++n)
-                for (Index cell = pixel; cell < other.size(); cell += own.size())
-                    target[n * other.size() + cell] = Value::of(nanf(""), nanf(""));
-            continue;
-        }
-        const bool moves = !derivative && fixed.state == PERMUTES;
-        auto window =
-            taps_of<Real, Method, derivative>(wides[work.geometry(first)], fixed, row, column);
-        cut(window, other, Value::of(0, 0));
-        for (Index n = first; n < end; ++n) {
-            const Value value = source[n * stride + pixel];
-#pragma unroll
-            for (int k = 0; k < window.side * window.side; ++k) {
-                const int a = k / window.side, b = k % window.side;
-                if (window.weight[a][b] == 0) continue;
-                Value& cell =
-                    target[n * other.size() + other.offset(window.top + a, window.left) + b];
-                if (moves) {
-                    cell = value;
-                } else {
-                    cell.add_atomically(window.weight[a][b], value);
-                }
-            }
-        }
+    const Group group = Group::of_this_block(call);
+    if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
+        wide = map_of<op >= TANGENT>(call, group.pose(call));
+        fixed = Fixed::of(wide);
     }
+    __syncthreads();
+    if (!(scatters ? call.source : call.target).hold(row, column)) return;
+    if constexpr (scatters) {
+        scatter_pixel<Real, lanes, op, Method>(source, target, call, group, wide, fixed, row, column);
+    } else {
+        gather_pixel<Real, lanes, op, Method>(source, target, call, group, wide, fixed, row, column);
+    }
+}
+
+// This thread's pixels that `make_tile` has not made, or has not made finite.
+template <int lanes, Op op, int warps>
+__device__ void mend_tile(const char* source, char* target, const Call& call, const Wide& wide,
+                          const Tile& tile) {
+    constexpr int pixels = TILE / warps;
+    const Group group = Group::of_this_block(call);
+    const Fixed fixed = Fixed::of(wide);
+#pragma unroll 1
+    for (int n = 0; n < group.count * pixels; ++n) {
+        const Group one{group.first + n / pixels, 1};
+        const int row = tile.top + threadIdx.x / TILE + n % pixels * warps;
+        const int column = tile.left + threadIdx.x % TILE;
+        const char* made = target + one.first * call.target.step + call.target.offset(row, column);
+        if (!call.target.hold(row, column)) continue;
+        if (tile.turns && is_finite(Pixel<float, lanes>::at(made))) continue;
+        gather_pixel<float, lanes, op, Bilinear, true>(source, target, call, one, wide, fixed, row,
+                                                       column);
+    }
+}
+
+template <int lanes, Op op, int warps, bool reuses>
+__global__ void __launch_bounds__(32 * warps, lanes == 1 ? BLOCKS_PER_MULTIPROCESSOR * 8 / warps : 1)
+by_tile(const char* __restrict__ source, char* target, const Call call) {
+    using Value = Pixel<float, lanes>;
+    using Window = typename Choice<op == ADJOINT, Readers<Value>, Taps<Value>>::Type;
+    __shared__ Value patch[PATCH * PITCH];
+    __shared__ Wide wide;
+    __shared__ Tile shared_tile;
+
+    if (threadIdx.x == 0) {
+        const Group group = Group::of_this_block(call);
+        const Wide own = wide = map_of<false>(call, group.pose(call));
+        Tile tile{};
+        tile.set<op == ADJOINT>(call, group, own);
+        shared_tile = tile;
+    }
+    __syncthreads();
+    const Tile tile = shared_tile;
+    if (tile.images < 1) return;  // The grid's last layer may have blocks to spare.
+    if (!tile.turns || make_tile<Value, Window, warps, reuses>(source, target, call, tile, patch))
+        mend_tile<lanes, op, warps>(source, target, call, wide, shared_tile);
 }
 
 template <class Real, int lanes>

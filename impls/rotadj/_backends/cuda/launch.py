@@ -1,46 +1,107 @@
 """The launch code that the Numba and CuPy kernels share.
 
-A call is two kernels. `prepare` turns each pose into a row of two tables, so that the host
-never reads an angle. `gather` or `scatter` then gives each thread one pixel, in a few images.
-
-That pixel is in the thread's own frame, which is the target's for `gather` and the source's for
-`scatter`. Its window of weights lies in the other frame.
+A job is one launch, with no upload and no scratch memory. Each block works out the map from the
+pose itself, so the host never reads an angle, and a captured graph reads the current one.
 """
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from rotadj._arrays.kinds import kind_of
+from rotadj._arrays.kinds import KINDS, Kind, kind_of
 from rotadj._backends.built_in import UNORDERED, BuiltIn
-from rotadj._model.job import Job, Variant
-from rotadj._model.methods import METHODS
+from rotadj._model.job import COLUMNS, POSE_SIZE, BarePose, Job, Step, Variant
+from rotadj._model.methods import METHODS, QUARTER_TURN_ROUNDING, SINGLE_ROUNDING
 from rotadj._model.operation import Operation
 from rotadj._model.types import DTYPES, Array, DType
 
 Triple = tuple[int, int, int]
-Argument = Array | np.generic
 
-WIDE_WORDS, FIXED_WORDS = 7, 9
-"""The lengths of a row in the float64 table and in the int64 table."""
+TILE, PATCH = 32, 48
+"""The side of a tile of the target, and of a patch that holds all that it reads at any angle."""
 
 BLOCK = 8, 8, 4
-"""Four 8 x 8 patches side by side. A warp's 8 x 4 pixels read few cache lines at any angle."""
+"""Four 8 x 8 squares side by side. A warp's 8 x 4 pixels read few cache lines at any angle."""
 
 LINEAR_BLOCK = 64
-GROUP = 8  # Images for which a thread reuses its weights, if they share a geometry.
 LONGEST_GRID_Y = 65535
+
+
+class Tuning(NamedTuple):
+    """The choices that only a timing can settle. No result depends on them."""
+
+    single_warps: int = 4
+    """Those of a tile's block, for one image. With fewer, a thread makes more pixels."""
+    forward_warps: int = 4
+    adjoint_warps: int = 16
+    """The same, for a group of images."""
+    group: int = 16
+    """The images for which a thread reuses its weights, if they share a pose."""
+
+    @classmethod
+    def chosen(cls) -> "Tuning":
+        text = os.environ.get("ROTADJ_GPU_TUNING")
+        if text and not re.fullmatch(r"((4|8|16),){3}[1-9]\d{0,3}", text):
+            raise ValueError(f"ROTADJ_GPU_TUNING must be like 4,4,16,16, not {text!r}")
+        return cls(*map(int, text.split(","))) if text else cls()
+
+    def warps(self, operation: Operation, is_grouped: bool) -> int:
+        if not is_grouped:
+            return self.single_warps
+        return self.adjoint_warps if operation.is_adjoint else self.forward_warps
+
+
+class Images(NamedTuple):
+    """The steps are in bytes, so any view is read or written in place."""
+
+    step: int
+    row_step: int
+    column_step: int
+    height: int
+    width: int
+
+
+class Poses(NamedTuple):
+    """Each number of a pose is a constant, plus what its part holds in memory, if it has a part."""
+
+    constants: tuple[float, ...]
+    rounding: float
+    """An angle within this share of itself of a quarter turn is that turn."""
+    addresses: tuple[int, ...]
+    """Those of the angle, the centre, the shift and the rates, or 0."""
+    step: int
+    singles: int
+    """A bit for each part that is float32."""
+    in_memory: int
+
+
+class Call(NamedTuple):
+    source: Images
+    target: Images
+    images: int
+    group: int
+    tiles_across: int
+    fill_real: float
+    fill_imaginary: float
+    poses: Poses
 
 
 class Kernel(NamedTuple):
     """One instantiation."""
 
     name: str
-    dtype: DType = ""
+    """It is "tiled", "gather", "scatter" or "add_at"."""
+    dtype: DType
     method: str = ""
     operation: Operation = Operation.FORWARD
+    warps: int = 0
+    reuses: bool = False
+    """Whether a tiled kernel keeps its weights for a group of images."""
 
     @property
     def real(self) -> str:
@@ -51,56 +112,66 @@ class Kernel(NamedTuple):
         return 2 if self.dtype.startswith("complex") else 1
 
 
-def all_kernels() -> Iterator[Kernel]:
-    yield Kernel("prepare")
-    for dtype in DTYPES:
-        yield Kernel("add_at", dtype)
-    for dtype, method, operation in product(DTYPES, METHODS, Operation):
-        if not (operation.is_derivative and METHODS[method].rounds):
-            yield Kernel("gather", dtype, method, operation)
-            if operation.is_adjoint:
-                yield Kernel("scatter", dtype, method, operation)
+Launcher = Callable[..., None]
+"""It takes the grid, the block and the kernel's arguments, and queues it on the current stream."""
 
 
 class Cuda(BuiltIn):
     devices = ("cuda",)
-    accepts = ("broadcasts", "fill", "shift")
+    accepts = ("broadcasts", "strides", "fill", "shift")
+    writes_any_strides = takes_bare_poses = True
 
-    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
-        """Queue a kernel on the current stream. Arrays are 1-D and dense."""
+    def __init__(self) -> None:
+        self._tuning = Tuning.chosen()
+
+    def launcher(self, kernel: Kernel) -> Launcher:
         raise NotImplementedError
 
-    def interpolate(self, variant: Variant, job: Job) -> None:
-        kind, scatters = kind_of(job.target), self.scatters and variant.operation.is_adjoint
-        wide, fixed = self._prepare(job)
-        if scatters:
-            job.target[...] = 0
-        name = "scatter" if scatters else "gather"
-        kernel = Kernel(name, variant.dtype, variant.method, variant.operation)
-        own, other = (job.source, job.target) if scatters else (job.target, job.source)
-        count, height, width = own.shape
+    def kernel_for(self, variant: Variant, is_grouped: bool) -> Kernel:
+        """An atomic adjoint has the weights of `gather`, so its forward is not tiled either."""
+        operation, method, dtype = variant
+        is_usual = method == "bilinear" and dtype in ("float32", "complex64")
+        if is_usual and not (operation.is_derivative or self.scatters):
+            warps = self._tuning.warps(operation, is_grouped)
+            return Kernel("tiled", dtype, method, operation, warps, is_grouped)
+        name = "scatter" if self.scatters and operation.is_adjoint else "gather"
+        return Kernel(name, dtype, method, operation)
 
-        block = min(BLOCK[0], width), min(BLOCK[1], height), min(BLOCK[2], _ceil(width, BLOCK[0]))
-        tiles_across = _ceil(width, block[0] * block[2])
-        group = GROUP if job.is_shared else 1
-        grid = tiles_across * _ceil(height, block[1]), min(_ceil(count, group), LONGEST_GRID_Y), 1
-        repeats = kind.strides(job.source)[0] == 0
-        source = job.source[0] if repeats else job.source
-        stride = 0 if repeats else job.source.shape[1] * job.source.shape[2]
-        sizes = map(np.int64, (*own.shape, *other.shape[1:], stride, group, tiles_across))
-        fill = map(np.dtype(kernel.real).type, (job.fill.real, job.fill.imag))
-        arrays = _lanes(source, kernel), _lanes(job.target, kernel), wide, fixed
-        self.launch(kernel, grid, block, *arrays, *sizes, *fill)
+    def kernels(self) -> Iterator[Kernel]:
+        for variant in map(Variant._make, product(Operation, METHODS, DTYPES)):
+            if not (variant.operation.is_derivative and METHODS[variant.method].rounds):
+                yield from {self.kernel_for(variant, each): None for each in (False, True)}
+        yield from (Kernel("add_at", dtype) for dtype in DTYPES if self.scatters)
 
-    def _prepare(self, job: Job) -> tuple[Array, Array]:
-        kind, (count, pose_size) = kind_of(job.target), job.poses.shape
-        wide = kind.empty((count * WIDE_WORDS,), "float64", kind.device(job.target))
-        fixed = kind.empty((count * FIXED_WORDS,), "int64", kind.device(job.target))
-        poses = kind.dense(job.poses, "float64").reshape(-1)
-        sides = map(max, job.source.shape[1:], job.target.shape[1:])
-        sizes = map(np.int64, (count, pose_size, *sides))
-        self.launch(Kernel("prepare"), *_linear(count), poses, wide, fixed, *sizes)
-        return wide, fixed
+    def interpolator(self, variant: Variant) -> Step:
+        kernels = [self.kernel_for(variant, is_grouped) for is_grouped in (False, True)]
+        choices = [(each, self.launcher(each)) for each in kernels]
+        return partial(self._launch, choices, KINDS[self.arrays])
+
+    def _launch(self, choices: list[tuple[Kernel, Launcher]], kind: Kind, job: Job) -> None:
+        source, target, poses, fill, _ = job
+        count = len(target)
+        # The groups are made even, so that no block is left with a few images.
+        groups = _ceil(count, self._tuning.group) if job.is_shared else count
+        kernel, launch = choices[groups < count]
+        if kernel.name == "scatter":
+            target[...] = 0
+        _, height, width = (source if kernel.name == "scatter" else target).shape
+        if kernel.warps:
+            block, rows, columns = (TILE * kernel.warps, 1, 1), TILE, TILE
+        else:
+            block = (
+                min(BLOCK[0], width),
+                min(BLOCK[1], height),
+                min(BLOCK[2], _ceil(width, BLOCK[0])),
+            )
+            rows, columns = block[1], block[0] * block[2]
+        across, layers = _ceil(width, columns), _ceil(groups, LONGEST_GRID_Y)
+        reads, writes = (Images(*kind.strides(each), *each.shape[1:]) for each in (source, target))
+        sizes = count, _ceil(count, groups), across, float(fill.real), float(fill.imag)
+        grid = across * _ceil(height, rows), _ceil(groups, layers), layers
+        table = poses if isinstance(poses, BarePose) else kind.dense(poses, "float64")
+        launch(grid, block, source, target, Call(reads, writes, *sizes, _described(table)))
 
 
 class Atomic(Cuda):
@@ -114,19 +185,23 @@ class Atomic(Cuda):
             raise ValueError("index must hold one position for each value, and out must be dense")
         kernel = Kernel("add_at", kind.dtype(out))
         index, values = kind.dense(index, "int64"), kind.dense(values, kernel.dtype)
-        if len(index):
-            arrays = _lanes(out, kernel), index, _lanes(values, kernel)
-            self.launch(
-                kernel, *_linear(len(index)), *arrays, *map(np.int64, (len(out), len(index)))
-            )
+        if count := len(index):
+            grid, block = (_ceil(count, LINEAR_BLOCK), 1, 1), (min(count, LINEAR_BLOCK), 1, 1)
+            self.launcher(kernel)(grid, block, out, index, values, len(out), count)
 
 
-def _lanes(array: Array, kernel: Kernel) -> Array:
-    return array.reshape(-1).view(getattr(kind_of(array).xp, kernel.real))
-
-
-def _linear(count: int) -> tuple[Triple, Triple]:
-    return (_ceil(count, LINEAR_BLOCK), 1, 1), (min(count, LINEAR_BLOCK), 1, 1)
+def _described(poses: BarePose | Array) -> Poses:
+    if not isinstance(poses, BarePose):
+        start, width = kind_of(poses).address(poses), poses.shape[1]
+        addresses = tuple((start + 8 * each[0]) * (each[0] < width) for each in COLUMNS)
+        return Poses((0.0,) * 2 * POSE_SIZE, QUARTER_TURN_ROUNDING, addresses, 8 * width, 0, 1)
+    if not poses.parts:
+        return Poses(poses.numbers, QUARTER_TURN_ROUNDING, (0, 0, 0, 0), 0, 0, 0)
+    parts = [poses.parts.get(n) for n in range(len(COLUMNS))]
+    addresses = tuple(0 if part is None else kind_of(part).address(part) for part in parts)
+    singles = sum((part.itemsize == 4) << n for n, part in poses.parts.items())
+    rounding = SINGLE_ROUNDING if singles & 1 else QUARTER_TURN_ROUNDING
+    return Poses(poses.numbers, rounding, addresses, 0, singles, 1)
 
 
 def _ceil(size: int, step: int) -> int:

@@ -1,13 +1,5 @@
 // Where a pixel reads and with what weights. Every operator is a weighted sum over a window.
 
-using Index = long long;
-
-// SNAP, QUARTER_TURN_ROUNDING and QUARTER_TURN_LIMIT are defined by the code that loads this file.
-constexpr double FIXED_ONE = 4294967296.0;
-
-enum Op { FORWARD, ADJOINT, TANGENT, TANGENT_ADJOINT };
-enum State : Index { TURNS, PERMUTES, BROKEN };
-
 // An interpolation method is its support and its weights, at a distance below the radius.
 struct Bilinear {
     static constexpr int radius = 1, readers = 3;
@@ -32,24 +24,6 @@ struct Bicubic {
         const Real u = d - 1;
         return d < 1 ? d * (Real(4.5) * d - 5) : Real(-0.5) * (u - 1) * (3 * u - 1);
     }
-};
-
-// Output (i, j) reads at (row + cos i + sin j, column - sin i + cos j).
-struct Wide {
-    double cos, sin, row, column;
-    double row_speed, column_speed, spin;  // How fast output (0, 0) moves, and the rest turn.
-};
-
-// A rate in 32.32 fixed point, with 32 more bits so that no error builds up along a row.
-struct Rate {
-    Index high, low;
-    __device__ Index times(int n) const { return high * n + ((Index(int(low)) * n) >> 32); }
-};
-
-// The same map in fixed point, and the shift of its inverse.
-struct Fixed {
-    Rate cos, sin;
-    Index row, column, back_row, back_column, state;
 };
 
 template <class Real> struct Place {

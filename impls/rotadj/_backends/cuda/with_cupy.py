@@ -1,54 +1,77 @@
 """The `cupy` and `cupy-atomic` backends: CUDA C++, compiled by NVRTC when first needed."""
 
+import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from rotadj._arrays.kinds import CUPY
-from rotadj._backends.cuda.launch import Argument, Atomic, Cuda, Kernel, Triple
-from rotadj._model import methods
+from rotadj._backends.cuda.launch import PATCH, TILE, Atomic, Call, Cuda, Kernel, Launcher, Triple
+from rotadj._model.methods import QUARTER_TURN_LIMIT, SNAP
+from rotadj._model.types import SameKind
 
 HERE = Path(__file__).parent
-INCLUDE = '#include "windows.cuh"'
+FILES = "geometry.cuh", "windows.cuh", "tiles.cuh", "kernels.cu"
 OPTIONS = ("--std=c++17",)
-CONSTANTS = ("SNAP", "QUARTER_TURN_ROUNDING", "QUARTER_TURN_LIMIT")
+CONSTANTS = {"SNAP": SNAP, "QUARTER_TURN_LIMIT": QUARTER_TURN_LIMIT, "TILE": TILE, "PATCH": PATCH}
+
+_CALL = struct.Struct("13q13d7q")
+_BY_VALUE = np.dtype([("bytes", "V", _CALL.size)])
 
 
 class Cupy(Cuda):
     arrays = "cupy"
 
-    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
-        _function(kernel, CUPY.device(arguments[0]))(grid, block, arguments)
+    def launcher(self, kernel: Kernel) -> Launcher:
+        return partial(_add_at if kernel.name == "add_at" else _rotate, kernel)
 
 
 class CupyAtomic(Atomic, Cupy):
     pass
 
 
+def _rotate(
+    kernel: Kernel, grid: Triple, block: Triple, source: SameKind, target: SameKind, call: Call
+) -> None:
+    constants, rounding, addresses, *others = call.poses
+    packed = _CALL.pack(
+        *call.source, *call.target, *call[2:-1], *constants, rounding, *addresses, *others
+    )
+    by_value = np.frombuffer(packed, _BY_VALUE)
+    _function(kernel, target.device.id)(grid, block, (source, target, by_value))
+
+
+def _add_at(kernel: Kernel, grid: Triple, block: Triple, *arguments: SameKind) -> None:
+    _function(kernel, arguments[0].device.id)(grid, block, arguments)
+
+
 @cache
 def source() -> str:
-    """As one text, so that CuPy's cache on disk notices an edit to the header too."""
+    """As one text, so that CuPy's cache on disk notices an edit to a header too.
 
-    def read(name: str) -> str:
-        """The directive lets a compiler or a sanitizer name the file and its own lines."""
-        return f'#line 1 "{(HERE / name).as_posix()}"\n{(HERE / name).read_text()}'
-
-    constants = "".join(f"constexpr double {n} = {getattr(methods, n)!r};\n" for n in CONSTANTS)
-    return constants + read("windows.cuh") + read("kernels.cu").replace(INCLUDE, "")
+    The directives let a compiler or a sanitizer name each file and its own lines.
+    """
+    constants = (f"constexpr auto {name} = {value!r};\n" for name, value in CONSTANTS.items())
+    files = (f'#line 1 "{(HERE / name).as_posix()}"\n{(HERE / name).read_text()}' for name in FILES)
+    return "".join([*constants, *files])
 
 
 def expression(kernel: Kernel) -> str:
     """The kernel's name in C++."""
-    if not kernel.dtype:
-        return f"{kernel.name}<void>"
-    parameters = ["float" if kernel.real == "float32" else "double", str(kernel.lanes)]
-    if kernel.method:
-        parameters += [kernel.operation.name, kernel.method.title()]
-    return f"{kernel.name}<{', '.join(parameters)}>"
+    pixel = f"{'float' if kernel.real == 'float32' else 'double'}, {kernel.lanes}"
+    if kernel.name == "add_at":
+        return f"add_at<{pixel}>"
+    if kernel.name == "tiled":
+        reuses = str(kernel.reuses).lower()
+        return f"by_tile<{kernel.lanes}, {kernel.operation.name}, {kernel.warps}, {reuses}>"
+    scatters = str(kernel.name == "scatter").lower()
+    return f"by_pixel<{pixel}, {kernel.operation.name}, {kernel.method.title()}, {scatters}>"
 
 
 @cache
-def _function(kernel: Kernel, device: str) -> Callable[..., None]:
+def _function(kernel: Kernel, device: int) -> Callable[..., None]:
     """`device` is the current one, which the function is loaded on."""
     name = expression(kernel)
     module = CUPY.xp.RawModule(code=source(), options=OPTIONS, name_expressions=[name])

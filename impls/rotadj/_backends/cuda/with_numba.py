@@ -1,16 +1,18 @@
 """The `numba-cuda` and `numba-cuda-atomic` backends, on CuPy's arrays or else on torch's."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rotadj._arrays.kinds import CUPY, NEEDS_CUDA, TORCH, kind_of
 from rotadj._backends.caching import compile_cached, why_numba_is_off
-from rotadj._backends.cuda.launch import Argument, Atomic, Cuda, Kernel, Triple
+from rotadj._backends.cuda.launch import Atomic, Call, Cuda, Kernel, Launcher, Triple
+from rotadj._model.types import Array
 from rotadj._workarounds import import_numba_cuda, without_occupancy_warning
+
+MOST_REGISTERS = 64
+"""For the kernels that matter most, so that a multiprocessor holds 1,024 of their threads."""
 
 
 class NumbaCuda(Cuda):
@@ -25,30 +27,40 @@ class NumbaCuda(Cuda):
             return "Numba finds no CUDA GPU; it needs one, and NVIDIA's driver"
         return why_numba_is_off()
 
-    def launch(self, kernel: Kernel, grid: Triple, block: Triple, *arguments: Argument) -> None:
-        cuda, kind = import_numba_cuda(), kind_of(arguments[0])
-        device = kind.device(arguments[0])
-        _, handle = kind.stream(device).__cuda_stream__()
-        with cuda.gpus[int(device.partition(":")[2])]:
-            # Without sync=False, Numba would wait for the stream that each array names.
-            views = [
-                value if np.isscalar(value) else cuda.as_cuda_array(value, sync=False)
-                for value in arguments
-            ]
-            dispatcher, stream = _dispatcher(kernel), cuda.external_stream(handle) if handle else 0
-            with without_occupancy_warning():
-                configured = dispatcher[grid, block, stream]
-            configured(*views)
+    def launcher(self, kernel: Kernel) -> Launcher:
+        return partial(_launch, kernel)
 
 
 class NumbaCudaAtomic(Atomic, NumbaCuda):
     pass
 
 
+def _launch(kernel: Kernel, grid: Triple, block: Triple, *arguments: Array | Call | int) -> None:
+    """Arrays go as their addresses, since wrapping one for Numba takes longer than a launch."""
+    cuda, kind = import_numba_cuda(), kind_of(arguments[0])
+    device = kind.device(arguments[0])
+    _, handle = kind.stream(device).__cuda_stream__()
+    with cuda.gpus[int(device.partition(":")[2])]:
+        dispatcher, stream = _dispatcher(kernel), cuda.external_stream(handle) if handle else 0
+        with without_occupancy_warning():
+            configured = dispatcher[grid, block, stream]
+        configured(
+            *(each if isinstance(each, int | Call) else kind.address(each) for each in arguments)
+        )
+
+
+def launch_bounds(kernel: Kernel) -> tuple[int, int]:
+    """The most threads in a block, and the fewest blocks that a multiprocessor must hold."""
+    threads = 32 * kernel.warps or 256
+    is_lean = kernel.dtype == "float32" and kernel.method != "bicubic"
+    return threads, 2**16 // (MOST_REGISTERS * threads) if is_lean else 1
+
+
 @cache
 def _dispatcher(kernel: Kernel) -> Any:
     from rotadj._backends.cuda.numba_kernels import function_of
 
-    backends = Path(__file__).parents[1]
-    sources = backends / "cuda", backends / "frames.py", backends.parent / "_model"
-    return compile_cached(function_of(kernel), import_numba_cuda().jit, sources, "_".join(kernel))
+    here = Path(__file__).parent
+    jit = partial(import_numba_cuda().jit, launch_bounds=launch_bounds(kernel))
+    sources = here, here.parents[1] / "_model"
+    return compile_cached(function_of(kernel), jit, sources, "_".join(map(str, kernel)))

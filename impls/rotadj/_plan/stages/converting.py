@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from rotadj._arrays.specs import Spec
+from rotadj._backends.built_in import BuiltIn
 from rotadj._model.job import Job
 from rotadj._model.types import INTEGERS, Array, size_of
 from rotadj._plan.call import Call
@@ -109,7 +110,8 @@ def _reads(call: Call, source: Spec) -> bool:
 def _writes(call: Call, source: Spec, target: Spec) -> bool:
     adds = call.adds or target.shape[0] < source.shape[0]
     takes_it = "sums" in call.backend.accepts or not adds
-    return _is_direct(call, target) and target.is_dense and takes_it
+    is_strided = isinstance(call.backend, BuiltIn) and call.backend.writes_any_strides
+    return _is_direct(call, target) and (target.is_dense or is_strided) and takes_it
 
 
 class Adopting(Stage):

@@ -103,7 +103,10 @@ def checked(step: Step, access: Access, address: Value, is_second: bool = False)
     number, site = unit.site(copy(step.instruction) if is_second else step.instruction)
     site.access, site.size, site.needed = access.kind, access.size, access.needed
     site.origins = unit.provenance.of(access.pointer, access.space)
-    return step.frame.runtime("access", number, address.resized(64) + _window(step, access.space))
+    address = address.resized(64) + _window(step, access.space)
+    if (counter := step.frame.counter) and access.space not in ("const", "param"):
+        step.frame.runtime("count_access", counter.number, counter.context, address, access.size)
+    return step.frame.runtime("access", number, address)
 
 
 def _ordering(step: Step, address: Operand) -> int:

@@ -1,0 +1,213 @@
+"""The work for one pixel, in Numba CUDA: its window of weights, and the sum over that.
+
+Numba turns float32 into float64 at any Python number, so every constant is cast to `real`.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from rotadj._backends.cuda.launch import Call, Images, Kernel
+from rotadj._backends.cuda.numba_geometry import (
+    BROKEN,
+    COLUMN,
+    COLUMN_SPEED,
+    COS,
+    PERMUTES,
+    ROW,
+    ROW_SPEED,
+    SIN,
+    SPIN,
+    STATE,
+    Fixed,
+    cuda,
+    fixed_of,
+    hold,
+    offset,
+    times,
+)
+from rotadj._backends.cuda.numba_memory import access_to
+from rotadj._backends.cuda.numba_weights import Place, weights_of
+from rotadj._model.methods import METHODS
+from rotadj._model.operation import Operation
+
+
+@register_jitable
+def _readers_corner(fixed: Fixed, i: int, j: int, side: int) -> tuple[int, int]:
+    """The first of the `side` rows, and columns, round where the inverse rotation sends a pixel."""
+    lead = (side - 2) * 2**31
+    row = fixed.back_row + times(fixed.cos, i) - times(fixed.sin, j) - lead
+    column = fixed.back_column + times(fixed.sin, i) + times(fixed.cos, j) - lead
+    return row >> 32, column >> 32
+
+
+def _windows(kernel: Kernel) -> tuple[Any, Any, Any, int]:
+    """Where an output reads, a matrix entry, what fills a pixel's window of those, and its side."""
+    real, method = np.dtype(kernel.real).type, METHODS[kernel.method]
+    derivative = kernel.operation.is_derivative
+    lists_readers = kernel.name != "scatter" and kernel.operation.is_adjoint
+    in_float64 = real is np.float64 or method.rounds or (derivative and method.kinked)
+    taps = method.taps(derivative)
+    side, first_tap = method.readers if lists_readers else len(taps), taps[0]
+    settle, split, weight_at, slope_at = weights_of(method, real, derivative)
+
+    def wide_position(wide: Any, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
+        """The same bits in every kernel, so that forward and adjoint agree on ties and kinks."""
+        down, across = np.float64(i), np.float64(j)
+        row = cuda.fma(wide[SIN], across, cuda.fma(wide[COS], down, wide[ROW]))
+        column = cuda.fma(wide[COS], across, cuda.fma(-wide[SIN], down, wide[COLUMN]))
+        return settle(row), settle(column)
+
+    def fixed_position(wide: Any, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
+        row = fixed.row + times(fixed.cos, i) + times(fixed.sin, j)
+        return split(row), split(fixed.column - times(fixed.sin, i) + times(fixed.cos, j))
+
+    locate = register_jitable(wide_position if in_float64 else fixed_position)
+
+    @register_jitable
+    def entry(wide: Any, i: int, j: int, at: tuple[Place, Place], row: int, column: int) -> Any:
+        """Between output (i, j), which reads at `at`, and the input (row, column)."""
+        down = real(np.int32(at[0].whole - row)) + at[0].fraction
+        across = real(np.int32(at[1].whole - column)) + at[1].fraction
+        if not derivative:
+            return weight_at(down) * weight_at(across)
+        cos, sin = real(wide[COS]) * real(wide[SPIN]), real(wide[SIN]) * real(wide[SPIN])
+        row_speed = real(wide[ROW_SPEED]) - sin * real(i) + cos * real(j)
+        column_speed = real(wide[COLUMN_SPEED]) - cos * real(i) - sin * real(j)
+        by_row = slope_at(down) * row_speed * weight_at(across)
+        return by_row + slope_at(across) * column_speed * weight_at(down)
+
+    def taps_of(weights: Any, wide: Any, fixed: Fixed, i: int, j: int) -> tuple[int, int]:
+        """The inputs that an output reads: a row of the matrix."""
+        at = locate(wide, fixed, i, j)
+        top, left = at[0].whole + first_tap, at[1].whole + first_tap
+        for a in range(side):
+            for b in range(side):
+                weights[a, b] = entry(wide, i, j, at, top + a, left + b)
+        return top, left
+
+    def readers_of(weights: Any, wide: Any, fixed: Fixed, row: int, column: int) -> tuple[int, int]:
+        """The outputs that read an input: a column of the matrix."""
+        top, left = _readers_corner(fixed, row, column, side)
+        for a in range(side):
+            for b in range(side):
+                at = locate(wide, fixed, top + a, left + b)
+                weights[a, b] = entry(wide, top + a, left + b, at, row, column)
+        return top, left
+
+    return locate, entry, register_jitable(readers_of if lists_readers else taps_of), side
+
+
+def pixel_function(kernel: Kernel) -> Any:
+    """It does one pixel in `count` images, which start at the addresses that it is given."""
+    real, lanes = np.dtype(kernel.real).type, kernel.lanes
+    derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
+    only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds
+    locate, entry, fill_window, side = _windows(kernel)
+    is_lean = transposed and (side > 6 or kernel.name == "tiled")
+    load, store, lanes_at = access_to(np.dtype(real), lanes)
+    zero, nan, window_shape = real(0), real(math.nan), (side, side)
+
+    @register_jitable
+    def cut(weights: Any, top: int, left: int, images: Images, fill: Any) -> Any:
+        """Take the taps outside off the window, and return what `fill` gives through them."""
+        outside, touches, sees = zero, False, False
+        for a in range(side):
+            for b in range(side):
+                if weights[a, b] != zero:
+                    if hold(images, top + a, left + b):
+                        sees = True
+                    else:
+                        outside, touches, weights[a, b] = outside + weights[a, b], True, zero
+        if not sees:
+            return fill
+        return (outside * fill[0], outside * fill[1]) if touches else (zero, zero)
+
+    @register_jitable
+    def sum_of_readers(
+        source: int, reads: Images, wide: Any, fixed: Fixed, row: int, column: int
+    ) -> Any:
+        """Each weight is made when it is needed, so this takes few registers."""
+        (top, left), first, second = _readers_corner(fixed, row, column, side), zero, zero
+        for k in range(side * side):
+            i, j = top + k // side, left + k % side
+            if hold(reads, i, j):
+                weight = entry(wide, i, j, locate(wide, fixed, i, j), row, column)
+                if weight != zero:
+                    value = load(source, offset(reads, i, j))
+                    first, second = first + weight * value[0], second + weight * value[1]
+        return first, second
+
+    def gather(
+        source: int, target: int, call: Call, count: int, wide: Any, row: int, column: int
+    ) -> None:
+        fill, fixed = (real(call.fill_real), real(call.fill_imaginary)), fixed_of(wide)
+        reads, writes, target = call.source, call.target, target + offset(call.target, row, column)
+        if wide[STATE] == BROKEN:
+            fill = nan, nan
+        if wide[STATE] == BROKEN or only_moves or (wide[STATE] == PERMUTES and not derivative):
+            # A copy keeps every bit, where arithmetic would rewrite a NaN.
+            if transposed:
+                i, j = _readers_corner(fixed, row, column, 1)
+            else:
+                at = locate(wide, fixed, row, column)
+                i, j = at[0].whole, at[1].whole
+            for n in range(count):
+                value = (
+                    load(source, n * reads.step + offset(reads, i, j))
+                    if hold(reads, i, j)
+                    else fill
+                )
+                store(target, n * writes.step, value)
+            return
+        if is_lean:
+            for n in range(count):
+                value = sum_of_readers(source + n * reads.step, reads, wide, fixed, row, column)
+                store(target, n * writes.step, value)
+            return
+        weights = cuda.local.array(window_shape, real)
+        top, left = fill_window(weights, wide, fixed, row, column)
+        border, source = cut(weights, top, left, reads, fill), source + offset(reads, top, left)
+        for n in range(count):
+            first, second = border
+            for a in range(side):
+                for b in range(side):
+                    if weights[a, b] != zero:
+                        value = load(source, n * reads.step + offset(reads, a, b))
+                        first, second = (
+                            first + weights[a, b] * value[0],
+                            second + weights[a, b] * value[1],
+                        )
+            store(target, n * writes.step, (first, second))
+
+    def scatter(
+        source: int, target: int, call: Call, count: int, wide: Any, row: int, column: int
+    ) -> None:
+        reads, writes, source = call.source, call.target, source + offset(call.source, row, column)
+        if wide[STATE] == BROKEN:
+            for n in range(count):
+                for i in range(row, writes.height, reads.height):
+                    for j in range(column, writes.width, reads.width):
+                        store(target, n * writes.step + offset(writes, i, j), (nan, nan))
+            return
+        weights = cuda.local.array(window_shape, real)
+        top, left = fill_window(weights, wide, fixed_of(wide), row, column)
+        cut(weights, top, left, writes, (zero, zero))
+        moves, target = (
+            wide[STATE] == PERMUTES and not derivative,
+            target + offset(writes, top, left),
+        )
+        for n in range(count):
+            value = load(source, n * reads.step)
+            for a in range(side):
+                for b in range(side):
+                    cell = target + n * writes.step + offset(writes, a, b)
+                    if weights[a, b] != zero and moves:
+                        store(cell, 0, value)
+                    elif weights[a, b] != zero:
+                        for lane in range(lanes):
+                            cuda.atomic.add(lanes_at(cell), lane, weights[a, b] * value[lane])
+
+    return register_jitable(scatter if kernel.name == "scatter" else gather)

@@ -1,0 +1,247 @@
+"""The bilinear forward and adjoint on tiles in shared memory. tiles.cuh explains the method.
+
+Numba widens every integer to 64 bits. The casts tell the compiler that 32 will do.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, register_jitable
+from numpy import float32, int32, uint32
+
+from rotadj._backends.cuda.launch import PATCH, TILE, Call, Kernel
+from rotadj._backends.cuda.numba_geometry import (
+    BACK_COLUMN,
+    BACK_ROW,
+    COLUMN,
+    COS,
+    ROW,
+    SIN,
+    Rate,
+    cuda,
+    hold,
+    libdevice,
+    offset,
+    rate_of,
+)
+from rotadj._backends.cuda.numba_memory import access_to
+
+BITS, PITCH = 23, 65
+ONE = 1 << BITS
+TILE_WORDS = 25
+
+
+class Tile(NamedTuple):
+    row_by_i: Rate
+    row_by_j: Rate
+    column_by_i: Rate
+    column_by_j: Rate
+    row: int
+    column: int
+    top: int
+    left: int
+    first_row: int
+    first_column: int
+    direction: int
+    is_interior: int
+    near_row: tuple[int, int, int]
+    near_column: tuple[int, int, int]
+    """Each is a constant, and the rates down and across the tile."""
+    row_by_y: int
+    row_zero: int
+    column_zero: int
+
+
+def _in_ptx(text: str, result: Any, count: int) -> Any:
+    """A function of `count` 32-bit integers. `$0` is its result."""
+
+    @intrinsic
+    def function(_: Any, *operands: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            words = [
+                context.cast(builder, builder.extract_value(values[0], n), kind, types.int32)
+                for n, kind in enumerate(signature.args[0])
+            ]
+            type = ir.FunctionType(context.get_value_type(result), [ir.IntType(32)] * count)
+            constraints = ("=f" if result == types.float32 else "=r") + ",r" * count
+            return builder.asm(type, f"{{ .reg .b32 t; {text} }}", constraints, words, False)
+
+        return result(types.StarArgTuple.from_types(operands)), emit
+
+    return function
+
+
+_mad_twice = _in_ptx("mad.lo.s32 t, $1, $3, $4; mad.hi.s32 $0, $2, $3, t;", types.int32, 4)
+_fraction = _in_ptx(
+    "lop3.b32 t, $1, 0x7fffff, 0x3f800000, 0xea; sub.f32 $0, t, 0f3f800000;", types.float32, 1
+)
+_hat = _in_ptx("sad.s32 t, $1, $2, 0x3f800000; sub.sat.f32 $0, 0f40000000, t;", types.float32, 2)
+
+
+@register_jitable
+def _term(rate: Rate, n: int, start: int) -> int:
+    return _mad_twice(rate.high, rate.low, n, start)
+
+
+@register_jitable
+def _fixed(value: float) -> int:
+    return libdevice.double2ll_rn(value * ONE)
+
+
+@register_jitable
+def write_tile(w: Any, call: Call, wide: Any, transposed: bool) -> None:
+    """Into the words of `read_tile`."""
+    number, across = uint32(cuda.blockIdx.x), uint32(call.tiles_across)
+    top, left = int32(number // across * TILE), int32(number % across * TILE)
+    c, s = wide[COS], -wide[SIN] if transposed else wide[SIN]
+    down = wide[BACK_ROW if transposed else ROW] + c * top + s * left
+    along = wide[BACK_COLUMN if transposed else COLUMN] - s * top + c * left
+    back = (TILE - 1) * libdevice.fmin(c, 0.0) - (0.51 if transposed else 0.01)
+    least_row = libdevice.double2int_rd(down + back + (TILE - 1) * libdevice.fmin(s, 0.0))
+    first_column = libdevice.double2int_rd(along + back - (TILE - 1) * libdevice.fmax(s, 0.0))
+    direction, sign = -1 if c * s < 0 else 1, -1 if c * wide[SIN] < 0 else 1
+    first_row = least_row + (direction < 0) * (PATCH - 1)
+    last = least_row + PATCH - 1, first_column + PATCH - 1
+    row_by_j, column_by_j = rate_of(-sign * wide[SIN], ONE), rate_of(-c, ONE)
+    row = sign * (_fixed(wide[ROW]) - (top if transposed else first_row) * ONE)
+    column = _fixed(wide[COLUMN]) - (left if transposed else first_column) * ONE
+    if transposed:
+        w[16] = _fixed(direction * (down - first_row) - 0.5)
+        w[17], w[18] = _fixed(direction * c), _fixed(direction * s)
+        w[19], w[20], w[21] = _fixed(along - first_column - 0.5), _fixed(-s), _fixed(c)
+        w[22] = -sign * ONE
+        w[23], w[24] = -_term(row_by_j, first_column, 0), -_term(column_by_j, first_column, 0)
+        row, column = row + w[23], column + w[24]
+    (w[0], w[1]), (w[2], w[3]) = rate_of(sign * c, ONE), row_by_j
+    (w[4], w[5]), (w[6], w[7]) = rate_of(-wide[SIN], ONE), column_by_j
+    w[8], w[9], w[10], w[11] = row, column, top, left
+    w[12], w[13], w[14] = first_row, first_column, direction
+    w[15] = hold(call.source, least_row, first_column) & hold(call.source, *last)
+
+
+@register_jitable
+def read_tile(w: Any) -> Tile:
+    rates = Rate(w[0], w[1]), Rate(w[2], w[3]), Rate(w[4], w[5]), Rate(w[6], w[7])
+    places = w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]
+    return Tile(*rates, *places, (w[16], w[17], w[18]), (w[19], w[20], w[21]), w[22], w[23], w[24])
+
+
+@register_jitable
+def _taps(weights: Any, k: int, tile: Tile, y: int, x: int) -> uint32:
+    """Keep an output's two fractions, and return its corner in the patch."""
+    i, j = tile.top + y, tile.left + x
+    row = uint32(_term(tile.row_by_i, i, tile.row - _term(tile.row_by_j, j, 0)))
+    column = uint32(_term(tile.column_by_i, i, tile.column - _term(tile.column_by_j, j, 0)))
+    weights[k, 0], weights[k, 1] = _fraction(row), _fraction(column)
+    return (row >> BITS) * PITCH + (column >> BITS)
+
+
+@register_jitable
+def _near(line: tuple[int, int, int], y: int, x: int) -> Any:
+    return int32(uint32(line[0] + line[2] * x + line[1] * y) >> BITS)
+
+
+@register_jitable
+def _readers(weights: Any, k: int, tile: Tile, y: int, x: int) -> int:
+    """Keep the weights of an input's nine readers, and return their corner in the patch."""
+    down, across = _near(tile.near_row, y, x), _near(tile.near_column, y, x)
+    row, column = tile.row + tile.row_by_y * y, tile.column - ONE * x
+    terms = cuda.local.array((3, 4), int32)
+    for n in range(3):
+        i, j = tile.first_row + tile.direction * (down + n), tile.first_column + across + n
+        terms[n, 0], terms[n, 1] = _term(tile.row_by_i, i, row), _term(tile.column_by_i, i, column)
+        terms[n, 2] = _term(tile.row_by_j, j, tile.row_zero)
+        terms[n, 3] = _term(tile.column_by_j, j, tile.column_zero)
+    for a in range(3):
+        for b in range(3):
+            weights[k, 3 * a + b] = _hat(terms[a, 0], terms[b, 2]) * _hat(terms[a, 1], terms[b, 3])
+    return down * PITCH + across
+
+
+@register_jitable
+def _between(a: Any, b: Any, share: Any) -> Any:
+    return cuda.fma(share, b[0] - a[0], a[0]), cuda.fma(share, b[1] - a[1], a[1])
+
+
+def tile_function(kernel: Kernel) -> Any:
+    """It makes a tile in `count` images, and returns whether a pixel has to be made again."""
+    warps, transposed, size = kernel.warps, kernel.operation.is_adjoint, 4 * kernel.lanes
+    pixels, rows, zero = TILE // warps, min(warps // 3 * 2, 8), float32(0)
+    reuses, is_complex = kernel.reuses, kernel.lanes == 2
+    load, store, _ = access_to(np.dtype(float32), kernel.lanes)
+    window_of, shape = (_readers, (pixels, 9)) if transposed else (_taps, (pixels, 2))
+
+    def sum_of_taps(patch: Any, corner: int, weights: Any, k: int) -> Any:
+        upper = _between(load(patch, corner), load(patch, corner + size), weights[k, 1])
+        lower = _between(
+            load(patch, corner + PITCH * size),
+            load(patch, corner + (PITCH + 1) * size),
+            weights[k, 1],
+        )
+        return _between(upper, lower, weights[k, 0])
+
+    def sum_of_readers(patch: Any, corner: int, weights: Any, k: int) -> Any:
+        first = second = zero
+        for n in range(9):
+            value = load(patch, corner + (n // 3 * PITCH + n % 3) * size)
+            first, second = (
+                cuda.fma(weights[k, n], value[0], first),
+                cuda.fma(weights[k, n], value[1], second),
+            )
+        return first, second
+
+    sum_of = register_jitable(sum_of_readers if transposed else sum_of_taps)
+
+    @register_jitable
+    def copy_patch(source: int, call: Call, tile: Tile, patch: Any) -> None:
+        thread, reads = uint32(cuda.threadIdx.x), call.source
+        if thread >= rows * PATCH:
+            return
+        y, x = int32(thread // uint32(PATCH)), int32(thread % uint32(PATCH))
+        row, column = int32(tile.first_row + tile.direction * y), int32(tile.first_column + x)
+        source, step = source + offset(reads, row, column), tile.direction * rows * reads.row_step
+        cell = int32((y * PITCH + x) * size)
+        if tile.is_interior:
+            for k in range(PATCH // rows):
+                store(patch, cell + k * rows * PITCH * size, load(source, 0))
+                source += step
+            return
+        height = uint32(reads.height if hold(reads, 0, column) else 0)
+        fill = float32(call.fill_real), float32(call.fill_imaginary)
+        for k in range(PATCH // rows):
+            store(
+                patch,
+                cell + k * rows * PITCH * size,
+                load(source, 0) if uint32(row) < height else fill,
+            )
+            source, row = source + step, int32(row + tile.direction * rows)
+
+    def make_tile(source: int, target: int, call: Call, count: int, tile: Tile, patch: Any) -> bool:
+        thread, writes = uint32(cuda.threadIdx.x), call.target
+        y, x = int32(thread // uint32(TILE)), int32(thread % uint32(TILE))
+        weights, corners = cuda.local.array(shape, float32), cuda.local.array(pixels, int32)
+        for k in range(pixels * reuses):
+            corners[k] = size * window_of(weights, k, tile, y + k * warps, x)
+        rows_left = int32(writes.height - tile.top - y if hold(writes, 0, tile.left + x) else 0)
+        target, first, second = target + offset(writes, tile.top + y, tile.left + x), zero, zero
+        for _ in range(count if reuses else 1):
+            copy_patch(source, call, tile, patch)
+            cuda.syncthreads()
+            place = target
+            for k in range(pixels):
+                if not reuses:
+                    corners[k] = size * window_of(weights, k, tile, y + k * warps, x)
+                total = sum_of(patch, corners[k], weights, k)
+                first = cuda.fma(zero, total[0], first)
+                second = cuda.fma(zero, total[1], second) if is_complex else zero
+                if k * warps < rows_left:
+                    store(place, 0, total)
+                place += warps * writes.row_step
+            if reuses:
+                cuda.syncthreads()
+            source, target = source + call.source.step, target + writes.step
+        return first + second != zero
+
+    return register_jitable(make_tile)

@@ -1,0 +1,66 @@
+"""Time the tiled kernels with each choice of `ROTADJ_GPU_TUNING`, into `tuning.csv`.
+
+The choices are independent, so each is varied alone. On the virtual GPU the times stay blank.
+"""
+
+import argparse
+import os
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import cupy
+import pandas as pd
+
+import rotadj
+from rotadj.extend import get_backend, standing_in
+from rotadj_harness._virtual_gpu import hosting
+
+ANGLE, ROUNDS, CALLS = 0.6, 5, 10
+TUNINGS = {
+    "single": ["4,4,16,16", "8,4,16,16", "16,4,16,16"],
+    "stack": ["4,4,16,16", "4,8,8,16", "4,16,4,16", "4,4,16,4", "4,4,16,8", "4,4,16,32"],
+}
+SHAPES = {"single": (4096, 4096), "stack": (100, 512, 512)}
+REHEARSED_SHAPES = {"single": (40, 50), "stack": (3, 40, 50)}
+
+
+def seconds(call: Callable[[], object]) -> float | None:
+    """Calls are queued back to back, on arrays that are larger than any cache."""
+    call()
+    if hosting.active():
+        return None
+    times = []
+    for _ in range(ROUNDS):
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+        for _ in range(CALLS):
+            call()
+        stop.record()
+        stop.synchronize()
+        times.append(cupy.cuda.get_elapsed_time(start, stop) / 1000 / CALLS)
+    return statistics.median(times)
+
+
+def rows() -> Iterator[dict[str, object]]:
+    for case, shape in (REHEARSED_SHAPES if hosting.active() else SHAPES).items():
+        x = cupy.ones(shape, "float32")
+        out = cupy.empty_like(x)
+        copy = seconds(partial(cupy.copyto, out, x))
+        for tuning in TUNINGS[case][: 2 if hosting.active() else None]:
+            os.environ["ROTADJ_GPU_TUNING"] = tuning
+            with standing_in(get_backend("cupy", ready=False)) as name:
+                for function in (rotadj.rotate, rotadj.rotate_adjoint):
+                    own = seconds(partial(function, x, ANGLE, out=out, backend=name))
+                    what = {"shape": "x".join(map(str, shape)), "function": function.__name__}
+                    share = copy / own if copy and own else None
+                    yield what | {"tuning": tuning, "median_s": own, "copy_share": share}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    table = pd.DataFrame(rows()).sort_values(["shape", "function", "median_s"])
+    table.to_csv(parser.parse_args().folder / "tuning.csv", index=False)
+    print(table.to_string(index=False))

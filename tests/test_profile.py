@@ -1,0 +1,94 @@
+"""The counters of `rotadj profile`, and the budgets that the built-in kernels keep to."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from rotadj_harness._virtual_gpu import hosting
+
+REASON = hosting.why_not_hosted("cupy", "numba-cuda")
+pytestmark = pytest.mark.skipif(bool(REASON), reason=str(REASON))
+
+# For one warp that reads `x` or the shared `cells`: lines, sectors and passes.
+KNOWN = {
+    "x[t]": (1, 4, 0),
+    "x[t + 1]": (2, 5, 0),
+    "x[2 * t]": (2, 8, 0),
+    "x[32 * t]": (32, 32, 0),
+    "x[7]": (1, 1, 0),
+    "(t < 8 ? x[t] : 0)": (1, 1, 0),
+    "((double*) x)[t]": (2, 8, 0),
+    "cells[t]": (0, 0, 1),
+    "cells[5]": (0, 0, 1),
+    "cells[2 * t]": (0, 0, 2),
+    "cells[32 * t]": (0, 0, 32),
+    "cells[33 * t]": (0, 0, 1),
+    "((volatile double*) cells)[t]": (0, 0, 2),
+}
+
+
+def test_counts_that_are_known_by_hand(python):
+    script = """
+        import json, sys
+        from rotadj_harness._virtual_gpu import hosting, kernels, profiling
+        kernels.Kernel.counts = True
+        gpu = hosting.install()
+        import cupy
+        x, out = cupy.zeros(2048, "f4"), cupy.zeros(64, "f4")
+        def count(read, warps):
+            kernel = cupy.RawKernel('''extern "C" __global__ void k(const float* x, float* out) {
+                __shared__ volatile __align__(8) float cells[2048];
+                const int t = threadIdx.x %% 32;
+                out[threadIdx.x] = %s; }''' % read, "k")
+            with profiling.profiling(gpu) as profile:
+                kernel((1,), (32 * warps,), (x, out))
+            return profile.total
+        print(json.dumps([[count(read, warps) for warps in (1, 2)] for read in sys.argv[1:]]))
+    """
+    counts = json.loads(python(script, *KNOWN).splitlines()[-1])
+    for (read, (lines, sectors, passes)), (one, two) in zip(KNOWN.items(), counts, strict=True):
+        assert one[1:] == [lines + 1, sectors + 4, passes], read  # The store adds one line.
+        assert 5 < one[0] < 25
+        assert two == [2 * count for count in one]
+
+
+def profiled(cli, *arguments):
+    status, text = cli("profile", *arguments, "--out", "run")
+    assert status == 0, text
+    return pd.read_csv("run/profile.csv"), text
+
+
+def test_it_takes_anyone_s_kernel(cli, request):
+    path = request.config.rootpath / "examples" / "cupy_kernel.py"
+    table, text = profiled(cli, path, "--shape=64x64", "--op=forward")
+    (row,) = table.itertuples()
+    assert (row.device, row.status, row.format_version) == ("emulated", "pass", 2)
+    assert row.global_sectors >= row.global_lines >= 2 * 64 * 64 / 32
+    assert f"{row.instructions / 128:.1f} instructions" in text
+    assert "an H100 would be bound by" in text
+    assert not [column for column in table if column.endswith("_s")]
+
+
+def test_a_cpu_backend_has_nothing_to_count(cli):
+    status, text = cli("profile", "numba-cpu", "--shape=8x8")
+    assert (status, "nothing to count" in text) == (2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "allowance"), [("cupy", 1), ("numba-cuda", 1.5)])
+def test_the_tiled_kernels_keep_to_their_budgets(cli, name, allowance):
+    budgets = {
+        ("1x1024x1024", "forward"): (60, 20),
+        ("1x1024x1024", "adjoint"): (150, 30),
+        ("16x512x512", "forward"): (30, 20),
+        ("16x512x512", "adjoint"): (60, 30),
+    }
+    table, _ = profiled(cli, name, "--shape=1x1024x1024", "--shape=16x512x512", "--angle=35deg")
+    assert len(table) == len(budgets)
+    for row in table.itertuples():
+        warps = 2**15 if row.shape.startswith("1x") else 2**17
+        instructions, accesses = budgets[row.shape, row.op]
+        assert (row.launches, row.spilled_bytes) == (1, 0)
+        assert row.instructions <= allowance * instructions * warps
+        assert row.global_lines + row.shared_passes <= allowance * accesses * warps
