@@ -17,8 +17,8 @@ from rotadj.extend import Operation
 ROOT = Path(__file__).parents[1]
 LAYERS = {
     # A part may import only those before it.
-    "impls/rotadj": "_model _threads _workarounds _arrays _backends _plan _frontends _api _operator"
-    " extend __init__",
+    "impls/rotadj": "_model _threads _workarounds _arrays _backends _plan _frontends _api"
+    " _projection _operator ndimage extend __init__",
     "harness/rotadj_harness": "_virtual_gpu _core _timing _results _kernels _rotation _commands"
     " _cli __main__ __init__",
 }

@@ -159,11 +159,10 @@ def test_the_cache_holds_one_kernel_and_is_never_stale(python, tmp_path):
     )
     code = """
         import numpy as np, rotadj
-        from rotadj._backends.cpu.kernels import rotation_kernel
-        from rotadj._model.job import Operation, Variant
-        turned = rotadj.rotate(np.arange(4.0).reshape(2, 2), np.pi)
-        kernel = rotation_kernel(Variant(Operation.FORWARD, "bilinear", "float64"), False, 1)
-        print(turned[0, 0], len(kernel.stats.cache_hits))
+        from numba.core import event
+        with event.install_recorder("numba:compile") as compiled:
+            turned = rotadj.rotate(np.arange(4.0).reshape(2, 2), np.pi)
+        print(turned[0, 0], int(not compiled.buffer))
     """
     place = {"PYTHONPATH": str(copy.parent), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     assert [python(code, **place).strip() for _ in range(2)] == ["3.0 0", "3.0 1"]

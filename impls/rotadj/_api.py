@@ -22,7 +22,9 @@ def rotate(
     shift: ArrayLike = NO_SHIFT,
     output_shape: Sides | str | None = None,
     axes: tuple[int, int] = LAST_AXES,
-    fill: complex = 0,
+    mode: str = "constant",
+    fill: ArrayLike = 0,
+    dtype: object = None,
     out: SameKind = None,
     backend: str | None = None,
 ) -> SameKind:
@@ -37,18 +39,21 @@ def rotate(
         x: A NumPy, torch, CuPy, Numba or Dask array. The result is of the same kind, on the same
             device.
         angle: One angle, or an array that broadcasts against the batch.
-        method: "nearest", "bilinear", "bicubic" or "fft".
+        method: "nearest", "bilinear", "bicubic", "spline2" to "spline5", or "fft".
         center: "middle", "fft" (`H // 2, W // 2`), `(cy, cx)`, or an array `(..., 2)`.
         shift: The pixels to move down and right by, as a pair or an array `(..., 2)`.
         output_shape: The result's `(height, width)`, in a frame that shares the input's middle.
             "expand" makes it just large enough for the whole image.
         axes: The row axis and the column axis. The others are the batch.
-        fill: The value that continues the image beyond its border.
+        mode: How the image goes on beyond its border, as in `np.pad`: "constant", "edge",
+            "reflect", "symmetric" or "wrap".
+        fill: The constant, or an array of them that broadcasts against the batch.
+        dtype: The result's. Into an integer, values are rounded to the nearest and saturated.
         out: An array to write the result into.
         backend: A name from `backends()`. By default, the fastest for the device.
     """
-    options = _FORWARD, method, axes, backend, output_shape, None, False
-    return _front_end(x)(options, x, angle, center, shift, fill, out)
+    options = _FORWARD, method, axes, backend, output_shape, None, False, mode, dtype, False, ()
+    return front_end(x)(options, x, angle, center, shift, fill, out)
 
 
 def rotate_adjoint(
@@ -59,6 +64,7 @@ def rotate_adjoint(
     center: str | ArrayLike = "middle",
     shift: ArrayLike = NO_SHIFT,
     axes: tuple[int, int] = LAST_AXES,
+    mode: str = "constant",
     input_shape: Shape | None = None,
     out: SameKind = None,
     accumulate: bool = False,
@@ -73,8 +79,8 @@ def rotate_adjoint(
         input_shape: The shape of `rotate`'s input, if that differs. What it broadcast is summed.
         accumulate: Add into `out` instead of overwriting it.
     """
-    options = _ADJOINT, method, axes, backend, None, input_shape, accumulate
-    return _front_end(y)(options, y, angle, center, shift, 0, out)
+    options = _ADJOINT, method, axes, backend, None, input_shape, accumulate, mode, None, False, ()
+    return front_end(y)(options, y, angle, center, shift, 0, out)
 
 
 def rotate_dangle(
@@ -86,14 +92,15 @@ def rotate_dangle(
     shift: ArrayLike = NO_SHIFT,
     output_shape: Sides | str | None = None,
     axes: tuple[int, int] = LAST_AXES,
+    mode: str = "constant",
     backend: str | None = None,
 ) -> SameKind:
     """The derivative of `rotate` by the angle. On a kink it is the mean of the two sides."""
-    options = _TANGENT, method, axes, backend, output_shape, None, False
-    return _front_end(x)(options, x, angle, center, shift, 0, None)
+    options = _TANGENT, method, axes, backend, output_shape, None, False, mode, None, False, ()
+    return front_end(x)(options, x, angle, center, shift, 0, None)
 
 
-def _front_end(x: ArrayLike) -> Callable[..., SameKind]:
+def front_end(x: ArrayLike) -> Callable[..., SameKind]:
     """Each takes `compute`'s arguments, and is imported only once its library is in use."""
     if type(x) is np.ndarray:
         return compute

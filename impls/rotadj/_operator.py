@@ -1,4 +1,4 @@
-"""Rotation as a linear operator, for solvers."""
+"""Rotation and projection as linear operators, for solvers."""
 
 import math
 from collections.abc import Callable
@@ -14,32 +14,22 @@ from rotadj._model.operation import Operation
 from rotadj._model.types import ArrayLike, SameKind, Shape, Sides
 from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, Pose, Request, as_integers, checked_pose
 from rotadj._plan.call import checked_call
+from rotadj._plan.layout import Layout, without_row
 from rotadj._plan.plans import checked
+from rotadj._projection import project, project_adjoint, projecting
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
 
-class Rotation:
-    """`rotate` with a fixed geometry: `op(x)` applies it, and `op.H(y)` its adjoint.
+class _Linear:
+    """One of a pair of functions, with its geometry fixed."""
 
-    The arguments are `rotate`'s. `dtype` is what `to_scipy()` reports; a call keeps the dtype of
-    its input, as `rotate` does.
-    """
+    _function: Callable[..., SameKind]
+    _transpose: Callable[..., SameKind]
+    output_shape: Shape
 
-    def __init__(
-        self,
-        input_shape: Shape,
-        angle: ArrayLike,
-        *,
-        dtype: DTypeLike = np.float64,
-        method: str = "bilinear",
-        center: str | ArrayLike = "middle",
-        shift: ArrayLike = NO_SHIFT,
-        output_shape: Sides | str | None = None,
-        axes: tuple[int, int] = LAST_AXES,
-        backend: str | None = None,
-    ) -> None:
+    def __init__(self, input_shape: Shape, dtype: DTypeLike) -> None:
         self.input_shape = as_integers(input_shape, "input_shape")
         if len(self.input_shape) < 2 or min(self.input_shape) < 0:
             raise ValueError(f"input_shape must have 2 or more sizes, none negative: {input_shape}")
@@ -49,19 +39,26 @@ class Rotation:
             raise TypeError(f"dtype must be one that NumPy has, not {dtype!r}") from None
         if self.dtype.kind not in "fc":
             raise TypeError(f"dtype must be a floating or complex type, not {self.dtype}")
+        self._frame: dict[str, object] = {}
+
+    def _fix(
+        self, request: Request, angle: ArrayLike, center: str | ArrayLike, shift: ArrayLike
+    ) -> Layout:
         example = np.broadcast_to(np.zeros((), self.dtype), self.input_shape)
         pose = checked_pose(angle, center, shift, read=not _needs_gradient(angle, center, shift))
-        request = Request(Operation.FORWARD, method, axes, backend, output_shape)
         layout = checked_call(checked(request, example, pose), example, pose).layout
-        self.output_shape = layout.result
-        self._sides = None if output_shape is None else layout.output_sides
         kept = map(_copy, (angle, center, shift), pose)
         self._arguments = dict(zip(Pose._fields, kept, strict=True))
-        self._arguments |= {"method": method, "axes": layout.axes, "backend": backend}
+        self._arguments |= {
+            "method": request.method,
+            "axes": layout.axes,
+            "backend": request.backend,
+        }
+        return layout
 
     def __call__(self, x: ArrayLike, *, out: SameKind = None) -> SameKind:
         _require_shape("x", x, self.input_shape)
-        return rotate(x, output_shape=self._sides, out=out, **self._arguments)
+        return self._function(x, out=out, **self._frame, **self._arguments)
 
     @property
     def H(self) -> "_Adjoint":
@@ -87,12 +84,68 @@ class Rotation:
         )
 
     def __repr__(self) -> str:
-        return f"<Rotation {self.input_shape} -> {self.output_shape}, {self._arguments['method']}>"
+        shapes = f"{self.input_shape} -> {self.output_shape}"
+        return f"<{type(self).__name__} {shapes}, {self._arguments['method']}>"
+
+
+class Rotation(_Linear):
+    """`rotate` with a fixed geometry: `op(x)` applies it, and `op.H(y)` its adjoint.
+
+    The arguments are `rotate`'s. `dtype` is what `to_scipy()` reports; a call keeps the dtype of
+    its input, as `rotate` does.
+    """
+
+    _function, _transpose = staticmethod(rotate), staticmethod(rotate_adjoint)
+
+    def __init__(
+        self,
+        input_shape: Shape,
+        angle: ArrayLike,
+        *,
+        dtype: DTypeLike = np.float64,
+        method: str = "bilinear",
+        center: str | ArrayLike = "middle",
+        shift: ArrayLike = NO_SHIFT,
+        output_shape: Sides | str | None = None,
+        axes: tuple[int, int] = LAST_AXES,
+        mode: str = "constant",
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(input_shape, dtype)
+        request = Request(Operation.FORWARD, method, axes, backend, output_shape, mode=mode)
+        layout = self._fix(request, angle, center, shift)
+        self.output_shape, self._arguments["mode"] = layout.result, mode
+        self._frame["output_shape"] = None if output_shape is None else layout.output_sides
+
+
+class Projection(_Linear):
+    """`project` with a fixed geometry. It is used as a `Rotation` is."""
+
+    _function, _transpose = staticmethod(project), staticmethod(project_adjoint)
+
+    def __init__(
+        self,
+        input_shape: Shape,
+        angle: ArrayLike,
+        *,
+        detectors: int | None = None,
+        dtype: DTypeLike = np.float64,
+        method: str = "bilinear",
+        center: str | ArrayLike = "middle",
+        shift: ArrayLike = NO_SHIFT,
+        axes: tuple[int, int] = LAST_AXES,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(input_shape, dtype)
+        request = projecting(self.input_shape, detectors, method, axes, backend)
+        layout = self._fix(request, angle, center, shift)
+        self.output_shape = without_row(layout.result, layout.axes)
+        self._frame["detectors"] = layout.output_sides[1]
 
 
 @dataclass(frozen=True)
 class _Adjoint:
-    H: Rotation
+    H: _Linear
 
     @property
     def input_shape(self) -> Shape:
@@ -105,7 +158,7 @@ class _Adjoint:
     def __call__(self, y: ArrayLike, *, out: SameKind = None, accumulate: bool = False) -> SameKind:
         _require_shape("y", y, self.input_shape)
         shape, arguments = self.output_shape, self.H._arguments
-        return rotate_adjoint(y, input_shape=shape, out=out, accumulate=accumulate, **arguments)
+        return self.H._transpose(y, input_shape=shape, out=out, accumulate=accumulate, **arguments)
 
     def to_scipy(self) -> "LinearOperator":
         return self.H.to_scipy().H

@@ -1,4 +1,4 @@
-"""What the built-in backends share: the public interface on top of jobs, and the `fft` method."""
+"""What the built-in backends share: the public interface on top of jobs, splines and `fft`."""
 
 import math
 from functools import partial
@@ -6,11 +6,14 @@ from functools import partial
 import numpy as np
 
 from rotadj._arrays.kinds import kind_of
+from rotadj._arrays.specs import Spec
+from rotadj._backends import splines
 from rotadj._backends.mapping import Mapping
 from rotadj._model.backend import PROMISES, Backend, Geometry
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT, Job, Step, Variant
-from rotadj._model.methods import METHOD_NAMES
+from rotadj._model.methods import BASES, METHOD_NAMES, SPLINES
 from rotadj._model.operation import Operation
+from rotadj._model.prefilters import prefilter_of
 from rotadj._model.types import Array
 
 UNORDERED = tuple(promise for promise in PROMISES if promise != "deterministic")
@@ -26,9 +29,14 @@ class BuiltIn(Backend):
     promises: tuple[str, ...] = PROMISES
     scatters = False
     """Whether its adjoints add atomically."""
-    writes_any_strides = False
     takes_bare_poses = False
-    """Whether a job with one pose may hold a `BarePose`, unless its method is `fft`."""
+    """Whether a job with one pose may hold a `BarePose`, if it goes straight to a kernel."""
+    projects = False
+    """Whether it has kernels for variants that project."""
+
+    def takes(self, variant: Variant, array: Spec) -> bool:
+        """Whether it reads or writes this array in place, although that is not dense `dtype`."""
+        return False
 
     def interpolate(self, variant: Variant, job: Job) -> None:
         """Do a job with one of the methods that have taps."""
@@ -37,13 +45,29 @@ class BuiltIn(Backend):
     def interpolator(self, variant: Variant) -> Step:
         return partial(self.interpolate, variant)
 
+    def prefilter(self, variant: Variant) -> splines.Filter:
+        weights = prefilter_of(variant.method, variant.dtype)
+        return partial(splines.filter_by_lines, splines.by_slices, weights)
+
     def bind(self, variant: Variant) -> Step:
         """The function that a plan calls for each job."""
-        if variant.method == "nearest" and variant.operation.is_derivative:
+        operation, method, dtype = variant[:3]
+        if method == "nearest" and operation.is_derivative:
             return lambda job: store(job, 0)
-        return (
-            partial(self._shear, variant) if variant.method == "fft" else self.interpolator(variant)
-        )
+        if method == "fft":
+            step: Step = partial(_shear, variant)
+        elif method in SPLINES or (method in BASES and variant.mirrors):
+            taps = self.interpolator(
+                variant._replace(method=SPLINES.get(method, method), mirrors=False)
+            )
+            stage = splines.Prefiltered(variant, taps, self.prefilter(variant))
+            step = stage.transposed if operation.is_adjoint else stage.forward
+        else:
+            return self.interpolator(variant._replace(mirrors=False))
+        if operation.is_derivative or method in BASES or variant.projects:
+            return step
+        move = self.interpolator(Variant(operation, "nearest", dtype))
+        return partial(splines.with_exact_turns, variant, step, move)
 
     def forward(
         self,
@@ -85,23 +109,18 @@ class BuiltIn(Backend):
     def _run(self, operation: Operation, geometry: Geometry, job: Job) -> None:
         self.bind(Variant(operation, geometry.method, kind_of(job.target).dtype(job.target)))(job)
 
-    def _shear(self, variant: Variant, job: Job) -> None:
-        from rotadj._backends import fourier  # It imports SciPy, which is slow.
 
-        kind, operation = kind_of(job.target), variant.operation
-        device, longest = kind.device(job.target), max(job.source.shape[1:] + job.target.shape[1:])
-        budget = HOST_FFT_PIXELS if device == "cpu" else DEVICE_FFT_PIXELS
-        for part in job.parts(math.ceil(budget / longest**2)):
-            mapping = Mapping.of_job(operation, part)
-            with np.errstate(all="ignore"):  # The other methods do not warn of infinities either.
-                result = fourier.transform(part.source, mapping, operation.is_adjoint)
-            permutes = None if operation.is_derivative else mapping.permutes()
-            if permutes is not None and (device != "cpu" or permutes.any()):
-                # The shears give a permutation only to rounding, and would spread its NaNs.
-                moved = kind.empty(result.shape, variant.dtype, device)
-                self.bind(variant._replace(method="nearest"))(Job(part.source, moved, part.poses))
-                result = kind.xp.where(permutes, moved, result)
-            store(part, result.sum(0)[None] if part.sums else result)
+def _shear(variant: Variant, job: Job) -> None:
+    from rotadj._backends import fourier  # It imports SciPy, which is slow.
+
+    kind, operation = kind_of(job.target), variant.operation
+    device, longest = kind.device(job.target), max(job.source.shape[1:] + job.target.shape[1:])
+    budget = HOST_FFT_PIXELS if device == "cpu" else DEVICE_FFT_PIXELS
+    for part in job.parts(math.ceil(budget / longest**2)):
+        mapping = Mapping.of_job(operation, part)
+        with np.errstate(all="ignore"):  # The other methods do not warn of infinities either.
+            result = fourier.transform(part.source, mapping, operation.is_adjoint)
+        store(part, result.sum(0)[None] if part.sums else result)
 
 
 def store(job: Job, result: Array | int) -> None:

@@ -5,78 +5,70 @@ What is left of the angle after the quarter turns, `r`, is at most 45 degrees, a
     along rows by -tan(r / 2),  along columns by sin(r),  along rows by -tan(r / 2).
 
 A shear shifts each line by its own offset. Its transpose is the shift by the opposite offset, so
-the adjoint is the same chain backwards. All of it is in float64, and no value is read back from
-a device.
+the adjoint is the same chain backwards. Offsets and phases are worked out in float64, and the
+transforms run in the image's own precision. No value is read back from a device.
 """
 
 import math
-from typing import NamedTuple
-
-from scipy.fft import next_fast_len
+from collections.abc import Callable
 
 from rotadj._arrays.kinds import kind_of
 from rotadj._backends.mapping import Mapping
+from rotadj._backends.shears import MARGIN, Shear, shifted
 from rotadj._model.methods import SNAP
-from rotadj._model.types import Array
+from rotadj._model.types import Array, Sides
 
-MARGIN = 8
-"""Pixels of padding beyond all content. A line that is shifted this far out of view has faded."""
-
-HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**24  # Elements that are transformed at once.
-PHASE_BLOCK = 32
-
-
-class Shear(NamedTuple):
-    """Sample `k` of each new line is the old line's value at `k + offset`."""
-
-    offset: Array
-    """Its shape is `(B, lines, 1)`."""
-    rate: Array | None
-    """The offset's derivative."""
-    before: int
-    """The length of a line; `after` is its new length."""
-    after: int
-
-    def transposed(self) -> "Shear":
-        rate = None if self.rate is None else -self.rate
-        return Shear(-self.offset, rate, self.after, self.before)
+PANEL_BYTES, PANEL_IMAGES = 2**24, 4
+"""Between two shears a thin image is as large as a square. At most this much is made at once."""
 
 
 def transform(images: Array, mapping: Mapping, transposed: bool) -> Array:
     """Rotate `(B, H, W)`, or differentiate if the mapping has rates, or transpose either."""
-    kind = kind_of(images)
-    xp, dtype = kind.xp, kind.dtype(images)
-    count, (height, width) = len(images), mapping.input_sides
-    is_complex = dtype.startswith("complex")
+    kind, (height, width) = kind_of(images), mapping.input_sides
+    xp, is_complex = kind.xp, kind.dtype(images).startswith("complex")
     lanes = xp.stack([images.real, images.imag]) if is_complex else images[None]
-    lanes = kind.cast(lanes, "float64")
-
     odd = abs(mapping.sin) > abs(mapping.cos) + SNAP
     flipped = xp.where(odd, mapping.sin, mapping.cos) < 0
-    shears = _shears(mapping, odd, flipped)
+    # Where the quarter turns are not known, a square holds the image either way.
+    is_known = kind.device(images) == "cpu" and bool((odd == odd[0]).all())
+    sides = (
+        ((width, height) if odd[0] else (height, width)) if is_known else (max(height, width),) * 2
+    )
+    shears = _shears(mapping, odd, flipped, sides)
+
+    def either(flag: Array, changed: Callable[[], Array], same: Callable[[], Array]) -> Array:
+        if is_known and (flag == flag[0]).all():
+            return changed() if flag[0] else same()
+        return xp.where(flag, changed(), same())
+
+    def half_turned(planes: Array) -> Array:
+        return either(flipped, lambda: xp.flip(planes, (-2, -1)), lambda: planes)
+
+    def on_canvas(planes: Array) -> Array:
+        if is_known:
+            return planes
+        canvas = kind.full((*planes.shape[:2], *sides), 0, kind.dtype(planes), kind.device(planes))
+        canvas[..., : planes.shape[-2], : planes.shape[-1]] = planes
+        return canvas
+
+    def turned(planes: Array) -> Array:
+        return xp.flip(planes.swapaxes(-2, -1), (-2,))
+
     if transposed:
         canvas = _chain(lanes, [shear.transposed() for shear in reversed(shears)])
-        upright = canvas[..., :height, :width]
-        lanes = xp.where(
-            odd, xp.flip(canvas[..., :width, :height], (-2,)).swapaxes(-2, -1), upright
+        result = half_turned(
+            either(
+                odd,
+                lambda: xp.flip(canvas[..., :width, :height], (-2,)).swapaxes(-2, -1),
+                lambda: canvas[..., :height, :width],
+            )
         )
-        lanes = xp.where(flipped, xp.flip(lanes, (-2, -1)), lanes)
     else:
-        lanes = xp.where(flipped, xp.flip(lanes, (-2, -1)), lanes)
-        shape = len(lanes), count, *[max(height, width)] * 2
-        upright, turned = (kind.full(shape, 0, "float64", kind.device(images)) for _ in range(2))
-        upright[..., :height, :width] = lanes
-        turned[..., :width, :height] = xp.flip(lanes.swapaxes(-2, -1), (-2,))
-        lanes = _chain(xp.where(odd, turned, upright), shears)
-    return kind.cast(lanes[0] + 1j * lanes[1] if is_complex else lanes[0], dtype)
-
-
-def transform_length(before: int, after: int) -> int:
-    """Long enough that nothing wraps round, and odd, so that there is no Nyquist term."""
-    length = next_fast_len(before + after + 2 * MARGIN)
-    while length % 2 == 0:
-        length = next_fast_len(length + 1)
-    return length
+        lanes = half_turned(lanes)
+        result = _chain(
+            either(odd, lambda: on_canvas(turned(lanes)), lambda: on_canvas(lanes)), shears
+        )
+    return result[0] + 1j * result[1] if is_complex else result[0]
 
 
 def sheared_width(height: int, width: int) -> int:
@@ -84,7 +76,8 @@ def sheared_width(height: int, width: int) -> int:
     return width + 2 * (math.ceil(math.tan(math.pi / 8) * height / 2) + MARGIN)
 
 
-def _shears(mapping: Mapping, odd: Array, flipped: Array) -> list[Shear]:
+def _shears(mapping: Mapping, odd: Array, flipped: Array, sides: Sides) -> list[Shear]:
+    """`sides` are those of what the first shear reads."""
     kind, (height, width) = kind_of(odd), mapping.input_sides
     output_height, output_width = mapping.output_sides
     xp, device = kind.xp, kind.device(odd)
@@ -103,7 +96,7 @@ def _shears(mapping: Mapping, odd: Array, flipped: Array) -> list[Shear]:
     side, wide = max(height, width), sheared_width(output_height, output_width)
     swap = kind.cast(odd, "float64") * (width - height) / 2
     middle_row, middle_column = (height - 1) / 2 + swap, (width - 1) / 2 - swap
-    rows = kind.arange(side, device)[:, None] - middle_row - shift_row
+    rows = kind.arange(sides[0], device)[:, None] - middle_row - shift_row
     offsets = (
         alpha * rows + shift_column + middle_column - (wide - 1) / 2,
         beta * centred(wide) + shift_row + middle_row - (output_height - 1) / 2,
@@ -119,50 +112,22 @@ def _shears(mapping: Mapping, odd: Array, flipped: Array) -> list[Shear]:
             dbeta * centred(wide) + drow,
             dalpha * centred(output_height),
         )
-    return list(map(Shear, offsets, rates, (side, side, wide), (wide, output_height, output_width)))
+    befores, afters = (side, side, wide), (wide, output_height, output_width)
+    reads, writes = (map(range, each) for each in ((sides[1], sides[0], wide), afters))
+    return list(map(Shear, offsets, rates, befores, afters, reads, writes))
 
 
 def _chain(lanes: Array, shears: list[Shear]) -> Array:
     """Shear along rows, columns and rows. With rates, return the derivative of that."""
-    state = lanes[None]
-    for shear in shears:
-        state = _shift_in_chunks(state, shear).swapaxes(-2, -1)
-    return state[-1].swapaxes(-2, -1)
-
-
-def _shift_in_chunks(state: Array, shear: Shear) -> Array:
-    kind = kind_of(state)
-    budget = HOST_CHUNK if kind.device(state) == "cpu" else DEVICE_CHUNK
-    length = transform_length(shear.before, shear.after)
-    step = max(1, budget // (math.prod(state.shape[:3]) * length))
-    pieces = []
-    for start in range(0, state.shape[-2], step):
-        lines = ..., slice(start, start + step), slice(None)
-        rate = None if shear.rate is None else shear.rate[lines]
-        piece = shear._replace(offset=shear.offset[lines], rate=rate)
-        pieces.append(_shift(state[lines], piece, length))
-    return kind.xp.concatenate(pieces, -2)
-
-
-def _shift(state: Array, shear: Shear, length: int) -> Array:
-    """`state` stacks the lines and, once there is one, their derivative."""
-    kind = kind_of(state)
-    xp, device = kind.xp, kind.device(state)
-    offset, rate, before, after = shear
-    gap = xp.maximum(offset - (before - 1), -offset - (after - 1))
-    faded = xp.clip(gap / MARGIN, 0, 1)
-    gain = 1 - faded**2 * (3 - 2 * faded)
-
-    # An outer product of two short tables is much cheaper than an exponential for each frequency.
-    count, turn = length // 2 + 1, 2j * math.pi / length
-    coarse = xp.exp(turn * PHASE_BLOCK * offset * kind.arange(-(-count // PHASE_BLOCK), device))
-    fine = xp.exp(turn * offset * kind.arange(PHASE_BLOCK, device))
-    phase = (coarse[..., None] * fine[..., None, :]).reshape(*offset.shape[:-1], -1)[..., :count]
-
-    spectra = kind.fft.rfft(state, length) * phase
-    shifted = spectra * gain
-    if rate is not None:
-        fading = -6 * faded * (1 - faded) * xp.sign(offset) / MARGIN
-        change = spectra[0] * (rate * (fading + gain * turn * kind.arange(count, device)))
-        shifted = xp.stack([shifted[0], change + shifted[1] if len(state) == 2 else change])
-    return kind.fft.irfft(shifted, length)[..., :after]
+    first, second, third = shears
+    rows = max(len(second.reads), len(second.writes))
+    pixels = max(math.prod(lanes.shape[-2:]), len(second.writes) * len(third.writes))
+    room = max(PANEL_BYTES // (len(lanes) * lanes.itemsize), PANEL_IMAGES * pixels)
+    total, step = None, max(room // rows, 1)
+    for start in range(0, len(first.writes), step):
+        panel = first.writes[start : start + step]
+        state = shifted(lanes[None], first._replace(writes=panel)).swapaxes(-2, -1)
+        state = shifted(state, second.of_lines(slice(start, panel.stop))).swapaxes(-2, -1)
+        state = shifted(state, third._replace(reads=panel))[-1]
+        total = state if total is None else total + state
+    return total

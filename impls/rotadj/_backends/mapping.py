@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rotadj._arrays.kinds import kind_of
 from rotadj._model.job import POSE_SIZE, Job
-from rotadj._model.methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING
+from rotadj._model.methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING, SNAP
 from rotadj._model.operation import Operation
 from rotadj._model.types import Array, Sides
 
@@ -38,7 +38,10 @@ class Mapping(NamedTuple):
         return cls.of(job.poses, *((target, source) if operation.is_adjoint else (source, target)))
 
     @classmethod
-    def of(cls, poses: Array, input_sides: Sides, output_sides: Sides) -> "Mapping":
+    def of(
+        cls, poses: Array, input_sides: Sides, output_sides: Sides, far: float | None = None
+    ) -> "Mapping":
+        """No shift is longer than `far`, which by default is well out of sight."""
         xp, (height, width), (rows, columns) = kind_of(poses).xp, input_sides, output_sides
         values = [poses[:, column, None, None] for column in range(poses.shape[1])]
         angle, cy, cx, sy, sx = values[:POSE_SIZE]
@@ -53,8 +56,7 @@ class Mapping(NamedTuple):
         down, across = (height - 1) / 2 - cy, (width - 1) / 2 - cx
         row = (shrink * down + sin * across) + (cos * up + sin * left)
         column = (shrink * across - sin * down) + (cos * left - sin * up)
-        # Any further is as much out of sight, and might overflow.
-        far = 4.0 * (max(height, rows) + max(width, columns)) + 64
+        far = far or 4.0 * (max(height, rows) + max(width, columns)) + 64
         shifts = xp.clip(row, -far, far), xp.clip(column, -far, far)
         arms, rates = (down + up, across + left), values[POSE_SIZE:]
         return cls(input_sides, output_sides, cos, sin, shrink, *arms, *shifts, rates)
@@ -75,6 +77,20 @@ class Mapping(NamedTuple):
             spin * (cos * across - sin * down) - row_drift,
             -spin * (cos * down + sin * across) - column_drift,
         )
+
+    def spans(self) -> tuple[Array, Array]:
+        """Where each row of outputs starts and stops reading between the outer pixels."""
+        kind, (rows, columns) = kind_of(self.cos), self.output_sides
+        xp, down = kind.xp, kind.arange(rows, kind.device(self.cos))[:, None] - (rows - 1) / 2
+        lows, highs, firsts = [], [], self.position(down, -(columns - 1) / 2)
+        for first, slope, side in zip(firsts, (self.sin, self.cos), self.input_sides, strict=True):
+            # A row along the border has no finite ends, but huge ones select the same pixels.
+            slope = xp.where(abs(slope) < 1e-30, 1e-30, slope)
+            half = xp.sign(slope) * ((side - 1) / 2 + SNAP)
+            lows.append((-half - first) / slope)
+            highs.append((half - first) / slope)
+        start, stop = xp.ceil(xp.maximum(*lows)), xp.floor(xp.minimum(*highs)) + 1
+        return xp.clip(start, 0, columns), xp.clip(stop, 0, columns)
 
     def permutes(self) -> Array:
         """Whether every position is a pixel."""

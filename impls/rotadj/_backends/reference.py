@@ -5,10 +5,12 @@ It shares no arithmetic with the other backends, so that their mistakes cannot h
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import solve_banded
 
 from rotadj._backends import reference_fft
 from rotadj._backends.built_in import BuiltIn
@@ -17,6 +19,8 @@ from rotadj._model.job import Job, Step, Variant
 from rotadj._model.methods import SNAP
 
 BLOCK = 2**17  # Outputs whose rows of the matrix are held at once.
+RIM = 48  # This far from the image, a spline's coefficients are the fill to 17 digits.
+ORDERS = {f"spline{order}": order for order in range(2, 6)}
 
 
 class Kernel(NamedTuple):
@@ -44,10 +48,41 @@ def _keys_slope(t: np.ndarray) -> np.ndarray:
     return np.sign(t) * np.where(d < 1, d * (4.5 * d - 5), -0.5 * (d - 2) * (3 * d - 4))
 
 
+def _b_spline(order: int, t: np.ndarray) -> np.ndarray:
+    half, total = (order + 1) / 2, np.zeros_like(t)
+    for k in range(math.ceil(half)):
+        total += (-1) ** k * math.comb(order + 1, k) * np.maximum(half - k - abs(t), 0) ** order
+    return total / math.factorial(order)
+
+
+def _b_spline_slope(order: int, t: np.ndarray) -> np.ndarray:
+    return _b_spline(order - 1, t + 0.5) - _b_spline(order - 1, t - 0.5)
+
+
+def _coefficients(order: int, images: np.ndarray) -> np.ndarray:
+    """Those of the spline through the pixels. This map is its own transpose."""
+    reach = order // 2
+    band = _b_spline(order, np.arange(-reach, reach + 1.0))[:, None]
+    for _ in range(2):
+        lines = images.transpose(2, 0, 1)
+        solved = solve_banded(
+            (reach, reach),
+            band.repeat(len(lines), 1),
+            lines.reshape(len(lines), -1),
+            check_finite=False,
+        )
+        images = solved.reshape(lines.shape).swapaxes(0, 1)
+    return images
+
+
 KERNELS = {
     "nearest": Kernel(0, _hat, np.zeros_like),
     "bilinear": Kernel(1, _hat, _hat_slope),
     "bicubic": Kernel(2, _keys, _keys_slope),
+    **{
+        name: Kernel(order // 2 + 1, partial(_b_spline, order), partial(_b_spline_slope, order))
+        for name, order in ORDERS.items()
+    },
 }
 
 
@@ -94,11 +129,11 @@ class Reference(BuiltIn):
     accepts = ("broadcasts", "fill", "shift")
 
     def bind(self, variant: Variant) -> Step:
-        """It has an `fft` of its own."""
+        """It has splines and an `fft` of its own."""
         return self.interpolator(variant)
 
     def interpolate(self, variant: Variant, job: Job) -> None:
-        operation, method, _ = variant
+        operation, method = variant[:2]
         for part in [job] if job.is_shared else job.parts(1):
             with np.errstate(all="ignore"):
                 turn = Turn.of(operation, part)
@@ -113,21 +148,44 @@ def _multiply(method: str, job: Job, turn: Turn, transposed: bool) -> None:
     """The two parts of a complex image go through the real matrix as images of their own."""
     count, is_complex = len(job.source), np.iscomplexobj(job.source)
     lanes = np.concatenate([job.source.real, job.source.imag]) if is_complex else job.source
+    fills = np.repeat([job.fill.real, job.fill.imag][: 1 + is_complex], count)
     if method == "fft":
         result = reference_fft.apply(lanes.astype(float), turn, transposed)
+    elif method in ORDERS:
+        result = _through_a_spline(method, lanes, fills, turn, transposed)
     else:
-        fills = np.repeat([job.fill.real, job.fill.imag][: 1 + is_complex], count)
-        vectors = np.vstack([fills, lanes.reshape(len(lanes), -1).T], dtype=float)
-        products = np.zeros((1 + job.target[0].size, len(lanes)))
-        for outputs, matrix in blocks(method, turn):
-            if transposed:
-                products += matrix.T @ vectors[1:][outputs]
-            else:
-                products[1:][outputs] = matrix @ vectors
-        result = products[1:].T.reshape(-1, *job.target.shape[1:])
+        result = _product(method, lanes, fills, turn, transposed)
     job.target.real = result[:count]
     if is_complex:
         job.target.imag = result[count:]
+
+
+def _product(
+    method: str, lanes: np.ndarray, fills: np.ndarray, turn: Turn, transposed: bool
+) -> np.ndarray:
+    sides = turn.input_sides if transposed else turn.output_sides
+    vectors = np.vstack([fills, lanes.reshape(len(lanes), -1).T], dtype=float)
+    products = np.zeros((1 + math.prod(sides), len(lanes)))
+    for outputs, matrix in blocks(method, turn):
+        if transposed:
+            products += matrix.T @ vectors[1:][outputs]
+        else:
+            products[1:][outputs] = matrix @ vectors
+    return products[1:].T.reshape(-1, *sides)
+
+
+def _through_a_spline(
+    method: str, lanes: np.ndarray, fills: np.ndarray, turn: Turn, transposed: bool
+) -> np.ndarray:
+    sides = tuple(side + 2 * RIM for side in turn.input_sides)
+    turn, order = turn._replace(input_sides=sides, shift=turn.shift + RIM), ORDERS[method]
+    if transposed:
+        return _coefficients(order, _product(method, lanes, fills, turn, True))[
+            :, RIM:-RIM, RIM:-RIM
+        ]
+    levels = fills[:, None, None]
+    padded = np.pad(lanes.astype(float) - levels, [(0, 0), (RIM, RIM), (RIM, RIM)])
+    return _product(method, _coefficients(order, padded), 0 * fills, turn, False) + levels
 
 
 def _move(job: Job, turn: Turn, transposed: bool) -> None:

@@ -4,8 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from rotadj._backends.fourier import MARGIN, sheared_width, transform_length
+from rotadj._backends.fourier import sheared_width
 from rotadj._backends.reference_turn import Turn
+from rotadj._backends.shears import MARGIN, transform_length
 from rotadj._model.methods import SNAP
 
 QUARTER = np.array([[0.0, 1.0], [-1.0, 0.0]])

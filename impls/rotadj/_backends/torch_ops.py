@@ -5,16 +5,20 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from rotadj._arrays.kinds import TORCH
+from rotadj._backends import splines, torch_blends
 from rotadj._backends.built_in import UNORDERED, BuiltIn
 from rotadj._backends.mapping import Mapping
+from rotadj._backends.torch_blends import lanes_of
 from rotadj._model.job import Job, Variant
-from rotadj._model.methods import METHODS, SNAP, Method
+from rotadj._model.methods import METHODS, SNAP, SPLINES, Method
+from rotadj._model.prefilters import prefilter_of
 from rotadj._model.types import Sides
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**22  # Pixels that are worked on at once.
+SHARING_IMAGES = 8
 
 
 class Torch(BuiltIn):
@@ -26,10 +30,24 @@ class Torch(BuiltIn):
         _, rows, columns = (job.source if variant.operation.is_adjoint else job.target).shape
         budget = HOST_CHUNK if TORCH.device(job.source) == "cpu" else DEVICE_CHUNK
         step, band = math.ceil(budget / (rows * columns)), math.ceil(budget / columns)
+        method = METHODS[variant.method]
         with TORCH.xp.no_grad():
+            if not (method.rounds or variant.operation.is_derivative):
+                for part in job.parts(max(step, SHARING_IMAGES if job.is_shared else 1)):
+                    _blend(variant, part, math.ceil(band / len(part.source)))
+                return
             # Images that share a pose share their taps too.
             for part in [job] if job.is_shared else job.parts(step):
                 _interpolate(variant, part, step, band)
+
+
+def _blend(variant: Variant, job: Job, band: int) -> None:
+    mapping, is_adjoint = Mapping.of_job(variant.operation, job), variant.operation.is_adjoint
+    if is_adjoint:
+        _clear(job.target, mapping)
+    function = torch_blends.scatter if is_adjoint else torch_blends.gather
+    function(METHODS[variant.method], mapping, job, band)
+    _mark_broken(job.target, mapping)
 
 
 def _interpolate(variant: Variant, job: Job, step: int, band: int) -> None:
@@ -55,6 +73,15 @@ def plain_rotate(x: "Tensor", poses: "Tensor", method: str, sides: Sides) -> "Te
         from rotadj._backends.fourier import transform
 
         return transform(x, mapping, transposed=False)
+    if method in SPLINES:
+        weights = prefilter_of(method, TORCH.dtype(x))
+        rim = len(weights) - 1
+        coefficients = x.new_empty((len(x), x.shape[1] + 2 * rim, x.shape[2] + 2 * rim))
+        splines.filter_by_lines(
+            splines.by_slices, weights, splines.Filtering(x, coefficients, -rim)
+        )
+        x, method = coefficients, SPLINES[method]
+        mapping = mapping._replace(input_sides=(x.shape[1], x.shape[2]))
     return _gather(x, _taps(METHODS[method], mapping, range(sides[0])), 0)
 
 
@@ -124,13 +151,13 @@ def _clear(out: "Tensor", mapping: Mapping) -> None:
         across = TORCH.arange(width, device) - (width - 1) / 2 - mapping.shift_column
         row, column = cos * down - sin * across, sin * down + cos * across
         lands = (abs(row) < rows / 2) & (abs(column) < columns / 2)
-        _lanes(out).masked_fill_((permutes & lands)[..., None], -0.0)
+        lanes_of(out).masked_fill_((permutes & lands)[..., None], -0.0)
 
 
 def _scatter(images: "Tensor", taps: Iterable[Tap], out: "Tensor") -> None:
     count, height, width = out.shape
     starts = TORCH.xp.arange(count, device=out.device)[:, None, None] * (height * width)
-    lanes = _lanes(out).flatten(0, 2)
+    lanes = lanes_of(out).flatten(0, 2)
     for index, inside, weight in taps:
         terms = _weighted(images, weight, inside & (weight != 0)).flatten(0, 2)
         for lane in range(lanes.shape[1]):
@@ -138,12 +165,8 @@ def _scatter(images: "Tensor", taps: Iterable[Tap], out: "Tensor") -> None:
 
 
 def _weighted(values: "Tensor", weight: "Tensor", read: "Tensor") -> "Tensor":
-    lanes = _lanes(values)
+    lanes = lanes_of(values)
     return TORCH.xp.where(read[..., None], lanes * weight.to(lanes.dtype)[..., None], -0.0)
-
-
-def _lanes(images: "Tensor") -> "Tensor":
-    return TORCH.xp.view_as_real(images) if images.is_complex() else images[..., None]
 
 
 def _mark_broken(out: "Tensor", mapping: Mapping) -> None:

@@ -1,6 +1,7 @@
 """The bridge from torch's autograd, transforms and tracers to the derivative rules."""
 
 import inspect
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -17,6 +18,7 @@ from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._model.operation import NO_SECOND_DERIVATIVE, Operation
 from rotadj._model.types import INTEGERS, Shape
 from rotadj._plan.arguments import LAST_AXES, Pose, Request
+from rotadj._plan.fills import as_numbers
 from rotadj._plan.layout import full_batch
 from rotadj._plan.plans import compute
 
@@ -76,6 +78,10 @@ class _Torch:
     def widened(self, images: Tensor) -> Tensor:
         return images if images.itemsize >= 4 else images.float()
 
+    def less(self, images: Tensor, constants: np.ndarray) -> Tensor:
+        own = constants if images.is_complex() else constants.real
+        return images - images.new_tensor(own.tolist())[..., None, None]
+
     def inner(self, upstream: Tensor, other: Tensor) -> Tensor:
         if other.is_cpu and other.numel() <= _LARGEST_NUMPY_SUM and not is_watched(upstream, other):
             with np.errstate(all="ignore"):
@@ -99,7 +105,10 @@ TORCH_FRAMEWORK = _Torch()
 
 
 def _compute(operator: Operator, inputs: Inputs) -> Tensor:
-    (operation, method, backend, fill, shape), (x, pose, direction) = operator, inputs
+    (operation, method, backend, fill, shape, mode, projects), (x, pose, direction) = (
+        operator,
+        inputs,
+    )
     output_shape = input_shape = None
     if not operation.is_adjoint:
         output_shape = None if shape[-2:] == x.shape[-2:] else shape[-2:]
@@ -107,7 +116,8 @@ def _compute(operator: Operator, inputs: Inputs) -> Tensor:
         x, input_shape = torch.broadcast_to(x, whole), shape
     if isinstance(direction, Tensor) and direction.is_cpu:
         direction = TORCH.to_numpy(direction)
-    request = Request(operation, method, LAST_AXES, backend, output_shape, input_shape)
+    frames = output_shape, input_shape
+    request = Request(operation, method, LAST_AXES, backend, *frames, False, mode, None, projects)
     angle, center, shift = map(detached, pose)
     return compute(request, x, angle, center, shift, fill, None, direction)
 
@@ -116,8 +126,8 @@ def _compute(operator: Operator, inputs: Inputs) -> Tensor:
     "rotadj::operate",
     mutates_args=(),
     schema="(Tensor x, Tensor angle, Tensor? center, Tensor? shift, Tensor? direction,"
-    " str? named_center, str operation, str method, str? backend, str fill, SymInt[] shape)"
-    " -> Tensor",
+    " str? named_center, str operation, str method, str? backend, str fill, SymInt[] shape,"
+    " str mode, bool projects) -> Tensor",
 )
 def _traced(
     x: Tensor, angle: Tensor, center: Tensor, shift: Tensor, direction: Tensor, *settings: Any
@@ -129,15 +139,16 @@ def _traced(
 
 def _untraced(x: Tensor, angle: Tensor, center: Tensor, *others: Any) -> tuple[Any, ...]:
     """From the arguments of `_traced` to those of `_Operator`."""
-    shift, direction, named_center, operation, method, backend, text, shape = others
-    fill = complex(text) if x.is_complex() else float(text) if x.is_floating_point() else int(text)
-    operator = Operator(Operation(operation), method, backend, fill, tuple(shape))
+    shift, direction, named_center, operation, method, backend, text, shape, *rest = others
+    number = complex if x.is_complex() else float if x.is_floating_point() else int
+    fill = as_numbers(np.vectorize(number, "O")(json.loads(text)).tolist())
+    operator = Operator(Operation(operation), method, backend, fill, tuple(shape), *rest)
     return x, angle, named_center or center, shift, direction, _Opaque(operator, True)
 
 
 @_traced.register_fake
 def _(x: Tensor, *arguments: Any) -> Tensor:
-    return x.new_empty(arguments[-1])
+    return x.new_empty(arguments[-3])
 
 
 @dataclass
@@ -166,9 +177,10 @@ class _Operator(torch.autograd.Function):
         (x, angle, center, shift, direction), hidden = values[:-1], values[-1]
         if not (hidden.is_traced and is_traced(x, angle)):
             return _compute(hidden.operator, _inputs(values))
-        operation, method, backend, fill, shape = hidden.operator
+        operation, method, backend, fill, *rest = hidden.operator
+        text = json.dumps(np.asarray(fill * 1).astype(str).tolist())
         center, name = (None, center) if isinstance(center, str) else (center, None)
-        settings = name, operation.value, method, backend, repr(fill), shape
+        settings = name, operation.value, method, backend, text, *rest
         return _traced(x, angle, center, shift, direction, *settings)
 
     @staticmethod
@@ -226,7 +238,7 @@ class _Operator(torch.autograd.Function):
 
 # An exported program holds the operator without its `Function`, so that needs the rule too.
 _traced.register_autograd(
-    lambda ctx, grad: (*_Operator.backward(ctx, grad)[:-1], *[None] * 6),
+    lambda ctx, grad: (*_Operator.backward(ctx, grad)[:-1], *[None] * 8),
     setup_context=lambda ctx, inputs, output: _Operator.setup_context(
         ctx, _untraced(*inputs), output
     ),

@@ -5,7 +5,6 @@ With `A` the rotation and `T(d)` its derivative along a direction `d` of the pos
 framework never sees a kernel, an allocation or an FFT. The image axes are last.
 """
 
-import cmath
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -15,6 +14,7 @@ from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT
 from rotadj._model.operation import Operation
 from rotadj._model.types import Array, Shape
 from rotadj._plan.arguments import Pose
+from rotadj._plan.fills import Fill
 from rotadj._plan.layout import full_batch
 
 _UNITS = np.eye(POSE_SIZE)
@@ -27,12 +27,14 @@ class Operator(NamedTuple):
     operation: Operation
     method: str
     backend: str | None
-    fill: complex
+    fill: Fill
     shape: Shape
     """The result's shape. An adjoint sums down to it."""
+    mode: str = "constant"
+    projects: bool = False
 
     def to(self, operation: Operation, shape: Shape) -> "Operator":
-        return Operator(operation, self.method, self.backend, 0, tuple(shape))
+        return Operator(operation, self.method, self.backend, 0, tuple(shape), *self[5:])
 
 
 class Inputs(NamedTuple):
@@ -50,6 +52,9 @@ class Framework(Protocol):
 
     def widened(self, images: Array) -> Array:
         """Images in half precision become float32."""
+
+    def less(self, images: Array, constants: np.ndarray) -> Array:
+        """Each image less a number of its own."""
 
     def inner(self, upstream: Array, other: Array) -> Array:
         """`Re <upstream, other>` for each image. A zero in `upstream` cancels even a NaN."""
@@ -79,7 +84,8 @@ def pull_back_to(
 
     Along the unit direction `e` it is `Re <cotangent, T(e) x>`, or that with `T^T`.
     """
-    x, y = _less_fill(framework.widened(inputs.image), operator), framework.widened(cotangent)
+    x, y = framework.widened(inputs.image), framework.widened(cotangent)
+    x = _less_fill(framework, x, operator.fill)
     is_adjoint = operator.operation.is_adjoint
     moved, fixed = (y, x) if is_adjoint else (x, y)
     shape = *full_batch(moved.shape, inputs.pose, None), *fixed.shape[-2:]
@@ -110,14 +116,16 @@ def push_forward(
     else:
         operation = operator.operation  # A tangent is linear in its direction.
     if direction is not None:
-        moving = Inputs(_less_fill(inputs.image, operator), inputs.pose, direction)
+        moving = Inputs(_less_fill(framework, inputs.image, operator.fill), inputs.pose, direction)
         terms.append(framework.apply(operator.to(operation, operator.shape), moving))
     return sum(terms[1:], terms[0])
 
 
-def _less_fill(x: Array, operator: Operator) -> Array:
+def _less_fill(framework: Framework, x: Array, fill: Fill) -> Array:
     """The weights sum to 1, so `x` continued by `fill` moves as `x - fill` continued by 0 does.
 
     Outputs that a NaN or infinite fill reaches have no derivative, and it leaves the rest alone.
     """
-    return x - operator.fill if operator.fill != 0 and cmath.isfinite(operator.fill) else x
+    if isinstance(fill, np.ndarray):
+        return framework.less(x, np.where(np.isfinite(fill), fill, 0))
+    return x - fill if fill != 0 and np.isfinite(fill) else x

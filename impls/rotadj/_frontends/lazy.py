@@ -14,11 +14,11 @@ from rotadj._plan.arguments import (
     Options,
     Pose,
     Request,
-    as_fill,
     as_image,
     checked_pose,
 )
 from rotadj._plan.call import Call, check_out, checked_call
+from rotadj._plan.fills import as_numbers, fitted
 from rotadj._plan.layout import batch_of, padded
 from rotadj._plan.plans import checked, compute
 
@@ -26,7 +26,9 @@ Chunks = tuple[int | Shape, ...]
 
 
 def apply(options: Options, x: da.Array, *arguments: SameKind) -> da.Array:
-    request, (angle, center, shift, fill, out) = Request(*options), arguments
+    angle, center, shift, fill, out = arguments
+    fill = as_numbers(fill)
+    request = Request(*options)._replace(fills=np.shape(fill))
     call, pose = _checked(request, x, Pose(angle, center, shift), out)
     layout, rank, shape = call.layout, len(call.layout.batch), call.layout.result
     kept, sides = padded(batch_of(shape, layout.axes), rank), [shape[axis] for axis in layout.axes]
@@ -47,13 +49,15 @@ def apply(options: Options, x: da.Array, *arguments: SameKind) -> da.Array:
             blocks += [pair, None]
         else:
             blocks += [_spread(pair, (*layout.batch, 2), (*chunks, (2,))), (*batch, rank + 2)]
+    fill = fitted(fill, call.dtype)
+    blocks += [_spread(fill, layout.batch, chunks), batch] if request.fills else [fill, None]
+    plain = request._replace(axes=LAST_AXES, output_shape=None, input_shape=None, fills=())
     result = da.blockwise(
         _rotate_block,
         index,
         *blocks,
-        request=Request(call.operation, call.method, backend=request.backend),
+        request=plain._replace(dtype=None if request.dtype is None else call.dtype),
         sides=tuple(sides),
-        fill=as_fill(fill, call.method, call.dtype),
         summed=summed,
         adjust_chunks=dict.fromkeys(summed, 1) | {rank: sides[0], rank + 1: sides[1]},
         concatenate=True,
@@ -88,9 +92,9 @@ def _stand_in(value: SameKind) -> SameKind:
 
 
 def _rotate_block(
-    images: Array, *pose: SameKind, request: Request, sides: Shape, fill: complex, summed: Shape
+    images: Array, *arguments: SameKind, request: Request, sides: Shape, summed: Shape
 ) -> Array:
-    angle, center, shift = pose
+    angle, center, shift, fill = arguments
     if not request.operation.is_adjoint:
         return compute(request._replace(output_shape=sides), images, angle, center, shift, fill)
     batch = np.broadcast_shapes(images.shape[:-2], angle.shape)

@@ -8,6 +8,7 @@ from torch import Tensor
 from rotadj import _workarounds
 from rotadj._arrays.handover import borrowing
 from rotadj._arrays.kinds import CUPY, TORCH, kind_of
+from rotadj._arrays.rounding import converted
 from rotadj._frontends.autograd import (
     TORCH_FRAMEWORK,
     as_tensor,
@@ -18,17 +19,18 @@ from rotadj._frontends.autograd import (
 )
 from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._model.operation import Operation
+from rotadj._model.types import INTEGERS
 from rotadj._plan.arguments import (
     LAST_AXES,
     NO_SHIFT,
     Options,
     Pose,
     Request,
-    as_fill,
     as_image,
     checked_pose,
 )
 from rotadj._plan.call import check_out, checked_call
+from rotadj._plan.fills import as_numbers, fitted
 from rotadj._plan.layout import batch_of
 from rotadj._plan.plans import checked, compute, plan_for
 
@@ -48,6 +50,8 @@ def apply(
         center = center if isinstance(center, str) else as_tensor(center)
         shift = None if shift is NO_SHIFT or shift is None else as_tensor(shift)
     if compiling or is_watched(x, angle, center, shift, out):
+        if compiling and isinstance(options[8], type):  # A graph cannot hold a class.
+            options = *options[:8], options[8].__name__, *options[9:]
         return _differentiable(x, angle, center, shift, fill, out, options[0].value, *options[1:])
     result = compute(options, x, detached(angle), detached(center), detached(shift), fill, out)
     if out is not None:
@@ -82,7 +86,10 @@ def _kept(value: Any) -> Any:
 def _differentiable(
     x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor | None, *options: Any
 ) -> Tensor:
-    request = Request(Operation(options[0]), *options[1:])
+    if isinstance(fill, Tensor) and is_traced(fill):
+        raise TypeError("fill must be a number or a list of them while torch traces")
+    fill = as_numbers(fill)
+    request = Request._make((Operation(options[0]), *options[1:-1], getattr(fill, "shape", ())))
     x = as_image(x, "y" if request.operation.is_adjoint else "x")
     pose = checked_pose(angle, center, shift, read=False)
     tensors = [each for each in (x, *pose, out) if isinstance(each, Tensor)]
@@ -97,13 +104,17 @@ def _differentiable(
         raise ValueError("out cannot be used while autograd is recording")
 
     axes, shape = call.layout.axes, call.layout.result
-    source = x if TORCH.dtype(x) == call.dtype else TORCH.cast(x, call.dtype)
+    source = x if TORCH.dtype(x) == call.exact_dtype else TORCH.cast(x, call.exact_dtype)
     if axes != LAST_AXES:  # A needless view would lose its hooks to an edit in place.
         source = torch.moveaxis(source, axes, LAST_AXES)
         shape = *batch_of(shape, axes), shape[axes[0]], shape[axes[1]]
-    fill = as_fill(fill, call.method, call.dtype)
-    operator = Operator(call.operation, call.method, request.backend, fill, shape)
+    if request.fills:
+        source = source.expand(torch.broadcast_shapes(source.shape, (*request.fills, 1, 1)))
+    settings = request.backend, fitted(fill, call.dtype), shape, call.mode, call.projects
+    operator = Operator(call.operation, call.method, *settings)
     result = TORCH_FRAMEWORK.apply(operator, Inputs(source, Pose(*map(_kept, pose))))
+    if call.dtype != call.exact_dtype:
+        result = converted(result.detach() if call.dtype in INTEGERS else result, call.dtype)
     if axes != LAST_AXES:
         result = torch.moveaxis(result, LAST_AXES, axes).contiguous()
     if out is None:

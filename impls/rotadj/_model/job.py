@@ -35,6 +35,10 @@ class Variant(NamedTuple):
     operation: Operation
     method: str
     dtype: DType
+    mirrors: bool = False
+    """Whether the image is mirrored for the taps of the samples that lie on it."""
+    projects: bool = False
+    """Whether the output's rows are one row, by a stride of 0. A forward then sums into it."""
 
 
 class Job(NamedTuple):
@@ -62,9 +66,9 @@ class Job(NamedTuple):
         if count >= len(self.source):
             return [self]
         cuts = (slice(start, start + count) for start in range(0, len(self.source), count))
-        return [self._part(images) for images in cuts]
+        return [self.part(images) for images in cuts]
 
-    def _part(self, images: slice) -> "Job":
+    def part(self, images: slice) -> "Job":
         target = self.target if self.sums else self.target[images]
         poses = self.poses if self.is_shared else self.poses[images]
         add = self.add or (self.sums and images.start > 0)

@@ -13,6 +13,7 @@ Number: TypeAlias = Any
 """A float, a tensor, or a vector in code that is being compiled."""
 
 Where = Callable[[Number, Number, Number], Number]
+Pieces = tuple[tuple[float, ...], ...]
 
 SNAP = 1e-9
 """A position this close to a tie or to a kink is on it."""
@@ -29,6 +30,8 @@ QUARTER_TURN_LIMIT = 2.0**-20
 
 def polynomial(coefficients: tuple[float, ...], u: Number) -> Number:
     """Horner's rule, lowest power first."""
+    if coefficients in ((0, 1), (1, -1)):  # On tensors, each operation is a pass over memory.
+        return 1 - u if coefficients[0] else u
     total: Number = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * u + coefficient if coefficient else total * u
@@ -37,20 +40,28 @@ def polynomial(coefficients: tuple[float, ...], u: Number) -> Number:
 
 @dataclass(frozen=True)
 class Method:
-    """An even kernel that is 1 at distance 0, and 0 at every other whole distance."""
+    """An even kernel whose weights sum to 1."""
 
-    pieces: tuple[tuple[float, ...], ...]
-    """Piece `k` is the weight at distance `k + u`, as a polynomial in `u`, for 0 <= u < 1."""
+    pieces: Pieces
+    """Piece `k` is the weight at distance `k * step + u`, as a polynomial in `u`."""
 
     rounds: bool = False
     """Whether a position moves to its nearest pixel first."""
 
-    @property
-    def radius(self) -> int:
-        return len(self.pieces)
+    step: float = 1
+    """The length of a piece: a pixel, or half of one."""
 
     @property
-    def slopes(self) -> tuple[tuple[float, ...], ...]:
+    def radius(self) -> int:
+        return round(len(self.pieces) * self.step)
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether a sample on a pixel is that pixel."""
+        return self.pieces[0][0] == 1
+
+    @property
+    def slopes(self) -> Pieces:
         """The derivative of each piece."""
         return tuple(tuple(n * c for n, c in enumerate(piece))[1:] for piece in self.pieces)
 
@@ -73,21 +84,32 @@ class Method:
         reach = 0.5 if self.rounds else self.radius
         return int(2 * reach * 2**0.5) + 1
 
-    def tap_weight(self, tap: int, fraction: Number) -> Number:
+    def tap_weight(self, tap: int, fraction: Number, where: Where) -> Number:
         """The weight of one of `taps()`, for a position `fraction` past a whole number."""
-        if tap <= 0:
-            return polynomial(self.pieces[-tap], fraction)
-        return polynomial(_mirrored(self.pieces[tap - 1]), fraction)
+        return self._at_tap(self.pieces, tap, fraction, where)
 
-    def tap_slope(self, tap: int, fraction: Number) -> Number:
+    def tap_slope(self, tap: int, fraction: Number, where: Where) -> Number:
         """The derivative of `tap_weight` by the fraction."""
+        slope = self._at_tap(self.slopes, tap, fraction, where)
+        return slope if tap <= 0 else -slope
+
+    def _at_tap(self, pieces: Pieces, tap: int, fraction: Number, where: Where) -> Number:
+        first, count = round(abs(tap) / self.step), round(1 / self.step)
         if tap <= 0:
-            return polynomial(self.slopes[-tap], fraction)
-        return -polynomial(_mirrored(self.slopes[tap - 1]), fraction)
+            return self._piecewise(pieces[first : first + count], fraction, where)
+        nearing = tuple(_mirrored(pieces[first - 1 - k], self.step) for k in range(count))
+        return self._piecewise(nearing, fraction, where)
+
+    def _piecewise(self, pieces: Pieces, distance: Number, where: Where) -> Number:
+        value = polynomial(pieces[0], distance)
+        for k, piece in enumerate(pieces[1:], start=1):
+            start = k * self.step
+            value = where(distance < start, value, polynomial(piece, distance - start))
+        return value
 
     def weight(self, distance: Number, where: Where) -> Number:
         """The weight at a distance in [0, radius]."""
-        return _piecewise(self.pieces, distance, where)
+        return self._piecewise(self.pieces, distance, where)
 
     def slope(self, offset: Number, where: Where) -> Number:
         """The weight's derivative by position, at `offset` = position - pixel, within the radius.
@@ -95,30 +117,51 @@ class Method:
         On a kink it is the mean of the two one-sided derivatives.
         """
         distance = abs(offset)
-        slope = _piecewise(self.slopes, distance, where) + 0 * distance
+        slope = self._piecewise(self.slopes, distance, where) + 0 * distance
         if self.kinked:
             slope = where(distance == self.radius, slope * 0.5, where(distance == 0, 0, slope))
         return where(offset < 0, -slope, slope)
 
 
-def _mirrored(piece: tuple[float, ...]) -> tuple[float, ...]:
-    """The coefficients of u -> piece(1 - u)."""
+def _mirrored(piece: tuple[float, ...], step: float) -> tuple[float, ...]:
+    """The coefficients of u -> piece(step - u)."""
     terms = list(enumerate(piece))
-    return tuple((-1) ** k * sum(c * math.comb(n, k) for n, c in terms) for k, _ in terms)
+    return tuple(
+        (-1) ** k * sum(c * math.comb(n, k) * step ** (n - k) for n, c in terms[k:])
+        for k, _ in terms
+    )
 
 
-def _piecewise(pieces: tuple[tuple[float, ...], ...], distance: Number, where: Where) -> Number:
-    value = polynomial(pieces[0], distance)
-    for k, piece in enumerate(pieces[1:], start=1):
-        value = where(distance < k, value, polynomial(piece, distance - k))
-    return value
+def _b_spline(order: int) -> Method:
+    """A sum of truncated powers, one for each knot. An even order has its knots between pixels."""
+    step, half_width = (1 if order % 2 else 0.5), (order + 1) / 2
+    gains = {half_width - k: (-1) ** k * math.comb(order + 1, k) for k in range(order + 1)}
+
+    def coefficient(start: float, power: int) -> float:
+        ahead = (g * (knot - start) ** (order - power) for knot, g in gains.items() if knot > start)
+        return (-1) ** power * math.comb(order, power) * sum(ahead) / math.factorial(order)
+
+    starts = (k * step for k in range(round(math.ceil(half_width) / step)))
+    return Method(
+        tuple(tuple(coefficient(s, n) for n in range(order + 1)) for s in starts), step=step
+    )
 
 
-METHODS = {
+TAPPED = {
     "nearest": Method(((1.0, -1.0),), rounds=True),
     "bilinear": Method(((1.0, -1.0),)),
     # Keys' cubic convolution with a = -1/2.
     "bicubic": Method(((1.0, 0.0, -2.5, 1.5), (0.0, -0.5, 1.0, -0.5))),
 }
+BASES = {f"basis{order}": _b_spline(order) for order in range(2, 6)}
+"""B-splines, which smooth. They are private: a spline is one of them after a prefilter."""
 
-METHOD_NAMES = (*METHODS, "fft")
+METHODS = TAPPED | BASES
+"""What a kernel can be compiled for."""
+
+SPLINES = {name.replace("basis", "spline"): name for name in BASES}
+METHOD_NAMES = (*TAPPED, "fft", *SPLINES)
+
+MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+CROPPED = "cropped"
+"""SciPy's "constant", which is private: `reflect` between the outer pixels, and `fill` beyond."""

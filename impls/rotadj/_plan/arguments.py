@@ -5,7 +5,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable
 from inspect import getattr_static
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,14 +13,13 @@ from rotadj._arrays.handover import borrowing
 from rotadj._arrays.kinds import NUMPY, TORCH, is_instance, kind_of
 from rotadj._model.methods import QUARTER_TURN_LIMIT, SINGLE_ROUNDING
 from rotadj._model.operation import Operation
-from rotadj._model.types import INTEGERS, Array, ArrayLike, DType, Pair, Shape
+from rotadj._model.types import DTYPES, HALVES, INTEGERS, Array, ArrayLike, DType, Pair, Shape
 
 LAST_AXES = (-2, -1)
 NO_SHIFT = (0, 0)
 NAMED_CENTERS = {"middle": lambda side: (side - 1) / 2, "fft": lambda side: side // 2 * 1.0}
 
 _EPSILONS = {"float32": SINGLE_ROUNDING, "float16": 2.0**-10, "bfloat16": 2.0**-7}
-_LARGEST = {"bfloat16": 3.3895313892515355e38}
 _PLAIN_NUMBERS = (float, int, np.float64)
 
 
@@ -34,6 +33,12 @@ class Request(NamedTuple):
     output_shape: Shape | str | None = None
     input_shape: Shape | None = None
     accumulate: bool = False
+    mode: str = "constant"
+    dtype: DType | None = None
+    projects: bool = False
+    """If so, the output is one row, which holds the sum of all."""
+    fills: Shape = ()
+    """The shape of `fill`."""
 
 
 class Pose(NamedTuple):
@@ -46,15 +51,14 @@ class Pose(NamedTuple):
 
 
 # Making a record would add a tenth to a small call, so its path passes the same fields bare.
-Options: TypeAlias = tuple[
-    Operation, str, Shape, str | None, Shape | str | None, Shape | None, bool
-]
+Options: TypeAlias = tuple[Any, ...]
 Placement: TypeAlias = tuple[float | Array, str | Pair | Array, Pair | Array | None]
 
 
 def checked_request(options: Options) -> Request:
     """Types are checked at each call, because `True` and `1.0` would find the plan made for 1."""
-    operation, method, axes, backend, output_shape, input_shape, accumulate = options
+    operation, method, axes, backend, output_shape, input_shape, accumulate, *others = options
+    mode, dtype, *others = others
     if not isinstance(accumulate, bool | np.bool_):
         raise TypeError(f"accumulate must be True or False, not {accumulate!r}")
     if axes is not LAST_AXES:
@@ -63,7 +67,24 @@ def checked_request(options: Options) -> Request:
         output_shape = as_integers(output_shape, "output_shape")
     if input_shape is not None:
         input_shape = as_integers(input_shape, "input_shape")
-    return Request(operation, method, axes, backend, output_shape, input_shape, bool(accumulate))
+    frames, dtype = (output_shape, input_shape), None if dtype is None else as_dtype(dtype)
+    return Request(
+        operation, method, axes, backend, *frames, bool(accumulate), mode, dtype, *others
+    )
+
+
+def as_dtype(dtype: Any) -> DType:
+    """NumPy's, torch's or a name."""
+    try:
+        is_foreign = is_instance(dtype, "torch", "dtype") or str(dtype) == "bfloat16"
+        name = str(dtype).removeprefix("torch.") if is_foreign else np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = None
+    if name is None or name not in DTYPES + HALVES + INTEGERS:
+        raise TypeError(
+            f"dtype must be a boolean, integer, floating or complex type, not {dtype!r}"
+        )
+    return name
 
 
 def as_integers(values: Iterable[int], name: str) -> Shape:
@@ -208,32 +229,3 @@ def is_masked(value: object) -> bool:
     """In pandas, `mask` is a method."""
     mask = getattr(value, "mask", None) if _has_own(value, "mask") else None
     return mask is not None and not callable(mask)
-
-
-def as_fill(fill: object, method: str, dtype: DType) -> complex:
-    """The number in the Python type that suits the result's dtype."""
-    if getattr(fill, "shape", None) == () and not getattr(fill, "requires_grad", False):
-        fill = fill.item()  # type: ignore[attr-defined]
-    if not isinstance(fill, int | float | complex):
-        raise TypeError(f"fill must be a plain number, not {fill!r}")
-    if fill == 0:
-        return 0
-    if method == "fft":
-        raise ValueError("fill must be 0 with method 'fft'")
-    if not _holds(dtype, fill):
-        raise ValueError(f"fill {fill!r} does not fit the result's dtype, {dtype}")
-    if dtype in INTEGERS:
-        return int(fill.real)
-    return complex(fill) if dtype.startswith("complex") else float(fill.real)
-
-
-def _holds(dtype: DType, number: complex) -> bool:
-    if number.imag != 0 and not dtype.startswith("complex"):
-        return False
-    if dtype == "bool":
-        return number == 1
-    if dtype in INTEGERS:
-        limits = np.iinfo(dtype)
-        return limits.min <= number.real <= limits.max and number.real % 1 == 0
-    largest = _LARGEST.get(dtype) or float(np.finfo(dtype).max)
-    return not any(largest < abs(part) < math.inf for part in (number.real, number.imag))

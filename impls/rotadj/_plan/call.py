@@ -9,11 +9,11 @@ from rotadj._arrays.specs import Spec
 from rotadj._backends import registry
 from rotadj._model.backend import Backend, implements
 from rotadj._model.job import Variant
-from rotadj._model.methods import METHOD_NAMES
+from rotadj._model.methods import BASES, CROPPED, METHOD_NAMES, MODES
 from rotadj._model.operation import Operation
 from rotadj._model.types import DTYPES, HALVES, INTEGERS, Array, Device, DType
 from rotadj._plan.arguments import NAMED_CENTERS, Pose, Request, as_image, is_masked
-from rotadj._plan.layout import Layout, layout_of
+from rotadj._plan.layout import Layout, layout_of, without_row
 
 
 class Call(NamedTuple):
@@ -29,6 +29,10 @@ class Call(NamedTuple):
     """Whether a job may have to add to its target."""
     origin: Device
     """Where the caller's arrays are."""
+    exact_dtype: DType
+    """One that holds the input and the result. It is an integer only if pixels are just moved."""
+    mode: str
+    projects: bool
 
     @property
     def kind(self) -> Kind:
@@ -43,40 +47,62 @@ class Call(NamedTuple):
     @property
     def working_dtype(self) -> DType:
         """The dtype in which the backend makes the result."""
-        if self.dtype in INTEGERS and "integers" not in self.backend.accepts:
+        if self.exact_dtype in INTEGERS and "integers" not in self.backend.accepts:
             return "float32" if "float32" in self.backend.dtypes else "float64"
-        return "float32" if self.dtype in HALVES else self.dtype
+        return "float32" if self.exact_dtype in HALVES else self.exact_dtype
 
     @property
     def variant(self) -> Variant:
-        return Variant(self.operation, self.method, self.working_dtype)
+        mirrors = self.mode == CROPPED
+        return Variant(self.operation, self.method, self.working_dtype, mirrors, self.projects)
 
 
 def checked_call(request: Request, x: Array, pose: Pose, direction: Array | None = None) -> Call:
     operation, method, kind = request.operation, request.method, kind_of(x)
-    if not isinstance(method, str) or method not in METHOD_NAMES:
-        raise ValueError(f"method must be one of {METHOD_NAMES}, not {method!r}")
+    _check_method(request)
     if isinstance(pose.center, str) and pose.center not in NAMED_CENTERS:
         raise ValueError(f"center must be 'middle', 'fft' or (row, column), not {pose.center!r}")
-    dtype, origin = _result_dtype(kind.dtype(x), request), kind.device(x)
+    exact, origin = _exact_dtype(kind.dtype(x), request), kind.device(x)
+    if (dtype := request.dtype or exact) == "bfloat16" and kind is not TORCH:
+        raise TypeError(f"dtype cannot be bfloat16, which {kind.name} does not have")
     layout = layout_of(request, tuple(x.shape), pose, direction)
     is_shifted = pose.shift is not None or layout.input_sides != layout.output_sides
     name = request.backend
     backend = registry.default_for(origin) if name is None else registry.get(name)
-    call = Call(operation, method, backend, layout, dtype, is_shifted, request.accumulate, origin)
+    facts = dtype, is_shifted, request.accumulate, origin, exact, request.mode, request.projects
+    call = Call(operation, method, backend, layout, *facts)
+    if request.mode in MODES[1:] and 0 in layout.input_sides and 0 not in layout.output_sides:
+        raise ValueError(f"mode {request.mode!r} cannot continue an image that has no pixels")
     if name is not None:
         _require_support(call)
     return call
 
 
-def _result_dtype(dtype: DType, request: Request) -> DType:
-    if dtype in INTEGERS:
-        only_moves = request.operation is Operation.FORWARD and request.method == "nearest"
-        return dtype if only_moves else np.result_type(dtype, np.float32).name
-    if dtype not in DTYPES + HALVES:
+def _check_method(request: Request) -> None:
+    method, mode = request.method, request.mode
+    if not isinstance(method, str) or method not in (*METHOD_NAMES, *BASES):
+        raise ValueError(f"method must be one of {METHOD_NAMES}, not {method!r}")
+    if not isinstance(mode, str) or mode not in (*MODES, CROPPED):
+        raise ValueError(f"mode must be one of {MODES}, not {mode!r}")
+    if method == "fft" and mode != "constant":
+        raise ValueError(f"mode must be 'constant' with method 'fft', not {mode!r}")
+    if method == "fft" and request.projects:
+        raise ValueError("method 'fft' cannot project: its sums depend on the length of the rays")
+
+
+def _exact_dtype(given: DType, request: Request) -> DType:
+    wanted = request.dtype or given
+    if given not in DTYPES + HALVES + INTEGERS:
         name = "y" if request.operation.is_adjoint else "x"
-        raise TypeError(f"{name} has dtype {dtype}; use integers or {', '.join(HALVES + DTYPES)}")
-    return dtype
+        raise TypeError(f"{name} has dtype {given}; use integers or {', '.join(HALVES + DTYPES)}")
+    if given.startswith("complex") and not wanted.startswith("complex"):
+        raise TypeError(f"dtype {wanted} would lose the imaginary part of x")
+    is_nearest = request.operation is Operation.FORWARD and request.method == "nearest"
+    if wanted == given and (given not in INTEGERS or (is_nearest and not request.projects)):
+        return given
+    # An integer result is rounded anyway, so its size need not widen the arithmetic.
+    floats = [wanted] * (wanted in DTYPES)
+    return np.result_type("float32" if given in HALVES else given, np.float32, *floats).name
 
 
 def _require_support(call: Call) -> None:
@@ -105,7 +131,12 @@ def check_out(out: Array | None, x: Array, call: Call) -> None:
     if kind.dtype(out) != call.dtype:
         raise TypeError(f"out must have dtype {call.dtype}, not {kind.dtype(out)}")
     if out.shape != call.layout.result:
-        raise ValueError(f"out must have shape {call.layout.result}, not {tuple(out.shape)}")
+        hides = call.projects and not call.operation.is_adjoint
+        shapes = (
+            without_row(s, call.layout.axes) if hides else tuple(s)
+            for s in (call.layout.result, out.shape)
+        )
+        raise ValueError("out must have shape {}, not {}".format(*shapes))
     if kind.device(out) != call.origin:
         raise ValueError(f"out must be on device {call.origin}, not {kind.device(out)}")
     if kind is NUMPY and not out.flags.writeable:

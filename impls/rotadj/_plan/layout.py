@@ -38,7 +38,7 @@ def layout_of(request: Request, shape: Shape, pose: Pose, direction: Array | Non
     name = "y" if request.operation.is_adjoint else "x"
     input_shape = shape if request.input_shape is None else request.input_shape
     owner = name if request.input_shape is None else "input_shape"
-    axes = _image_axes(request.axes, input_shape, owner)
+    axes = image_axes(request.axes, input_shape, owner)
     input_sides = output_sides = _sides(input_shape, axes, owner, request.method)
     if request.output_shape is not None:
         output_sides = _requested_sides(request.output_shape, request.method)
@@ -48,8 +48,11 @@ def layout_of(request: Request, shape: Shape, pose: Pose, direction: Array | Non
     batch, poses = batch_of(input_shape, axes), tuple[int, ...]()
     for argument, own in _pose_batches(pose, direction).items():
         batch, poses = broadcast(batch, own, argument), broadcast(poses, own, argument)
+    batch = broadcast(batch, request.fills, "fill")
     rotated = with_sides(batch, axes, output_sides)
     if request.input_shape is not None and rotated != shape:
+        if request.projects:
+            shape, rotated = without_row(shape, axes), without_row(rotated, axes)
         raise ValueError(
             f"{name} has shape {shape}, but input_shape {input_shape} rotates to {rotated}"
         )
@@ -62,7 +65,7 @@ def expanded(request: Request, shape: Shape, pose: Pose) -> Request:
         return request
     if not isinstance(pose.center, str):
         raise ValueError("output_shape='expand' needs the center 'middle' or 'fft', not numbers")
-    axes = _image_axes(request.axes, shape, "x")
+    axes = image_axes(request.axes, shape, "x")
     height, width = (shape[axis] for axis in axes)
     angle = pose.angle if isinstance(pose.angle, float) else on_the_host(pose.angle, "angle")
     angles = np.ravel(angle).astype(float) if np.size(angle) else np.zeros(1)
@@ -71,7 +74,7 @@ def expanded(request: Request, shape: Shape, pose: Pose) -> Request:
     return request._replace(output_shape=tuple(int(extent.max() + 0.5) for extent in extents))
 
 
-def _image_axes(axes: Shape, shape: Shape, owner: str) -> tuple[int, int]:
+def image_axes(axes: Shape, shape: Shape, owner: str) -> tuple[int, int]:
     rank = len(shape)
     if rank < 2:
         raise ValueError(f"{owner} must have at least 2 dimensions, not shape {shape}")
@@ -105,6 +108,11 @@ def _pose_batches(pose: Pose, direction: Array | None) -> dict[str, Shape]:
 
 def batch_of(shape: Shape, axes: tuple[int, int]) -> Shape:
     return tuple(size for axis, size in enumerate(shape, -len(shape)) if axis not in axes)
+
+
+def without_row(shape: Shape, axes: tuple[int, int]) -> Shape:
+    """A projection's shape, as its caller sees it."""
+    return tuple(size for axis, size in enumerate(shape, -len(shape)) if axis != axes[0])
 
 
 def with_sides(batch: Shape, axes: tuple[int, int], sides: Sides) -> Shape:

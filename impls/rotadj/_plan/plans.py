@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +21,26 @@ from rotadj._plan.arguments import (
     Placement,
     Pose,
     Request,
-    as_fill,
     as_image,
     checked_pose,
     checked_request,
 )
 from rotadj._plan.call import Call, check_out, checked_call
+from rotadj._plan.fills import as_numbers, fitted, one_by_one
 from rotadj._plan.layout import expanded
 from rotadj._plan.poses import Tabulator
-from rotadj._plan.stages import alerting, batching, converting, filling, framing, kernel, viewing
+from rotadj._plan.stages import (
+    alerting,
+    batching,
+    continuing,
+    converting,
+    filling,
+    framing,
+    kernel,
+    marking,
+    projecting,
+    viewing,
+)
 from rotadj._plan.stages.stage import Stage
 
 STAGES: tuple[type[Stage], ...] = (
@@ -42,8 +54,13 @@ STAGES: tuple[type[Stage], ...] = (
     batching.Batching,
     converting.Copying,
     converting.Adopting,
+    projecting.Projecting,
+    continuing.Continuing,
+    marking.Marking,
+    framing.WholeShiftsOnly,  # Again, since rays and windows have shifts of their own.
     framing.Framing,
     filling.Filling,
+    filling.Lifting,
 )
 """In the order in which a job passes them. A plan holds only those that its call needs."""
 
@@ -58,7 +75,7 @@ def compute(
     angle: ArrayLike,
     center: str | ArrayLike,
     shift: ArrayLike | None,
-    fill: object = 0,
+    fill: Any = 0,
     out: Array | None = None,
     direction: Array | None = None,
 ) -> Array:
@@ -71,8 +88,9 @@ def compute(
     else:
         pose = checked_pose(angle, center, shift)
     if type(fill) is not int or fill:
-        call = plan_for(options, x, pose, None, direction).call
-        fill = as_fill(fill, call.method, call.dtype)
+        fill = as_numbers(fill)
+        options = Request._make((*options[:-1], getattr(fill, "shape", ())))
+        fill = fitted(fill, plan_for(options, x, pose, None, direction).call.dtype)
     plan = plan_for(options, x, pose, out, direction)
     if out is None:
         out = target = plan.allocate()
@@ -81,7 +99,10 @@ def compute(
         if kind.overlap(x, target):
             copy = kind.copy(x, kind.dtype(x))
             return compute(options, copy, angle, center, shift, fill, out, direction)
-    if plan.is_on_the_host or plan.is_in_place():
+    if type(fill) is np.ndarray:
+        for arguments in one_by_one(Request(*options), plan.call.layout, x, pose, fill, target):
+            compute(*arguments)
+    elif plan.is_on_the_host or plan.is_in_place():
         # The job's own constructor would add a twentieth to a small call.
         plan.step(tuple.__new__(Job, (x, target, plan.table(pose, direction), fill, plan.adds)))
     else:
@@ -94,8 +115,11 @@ def plan_for(
     options: Options, x: Array, pose: Placement, out: Array | None, direction: Array | None = None
 ) -> "Plan":
     """The key holds no value of an image or a pose, so calls that differ in those share a plan."""
-    _, _, axes, backend, output_shape, input_shape, accumulate = options
-    if not (axes is LAST_AXES and output_shape is input_shape is None and accumulate is False):
+    _, _, axes, backend, output_shape, input_shape, accumulate, _, dtype, _, _ = options
+    if (
+        not (axes is LAST_AXES and output_shape is input_shape is dtype is None)
+        or accumulate is not False
+    ):
         options = checked(options, x, Pose(*pose))
     angle, center, shift = pose
     key = (

@@ -9,6 +9,7 @@ import numpy as np
 from rotadj._arrays.kinds import NUMPY, kind_of
 from rotadj._backends.built_in import BuiltIn
 from rotadj._model.job import ANGLE, CENTER, COLUMNS, POSE_SIZE, RATES, SHIFT, BarePose
+from rotadj._model.methods import TAPPED
 from rotadj._model.types import DTYPES, Array
 from rotadj._plan.arguments import NAMED_CENTERS, Placement, Pose, on_quarter_turns, on_the_host
 from rotadj._plan.call import Call
@@ -22,6 +23,7 @@ class Tabulator:
         # What does not depend on a value is written once. By default only the angle changes.
         self._row = np.zeros((1, POSE_SIZE * (2 if call.operation.is_derivative else 1)))
         self._row[0, SHIFT] = layout.offset(pose.center)
+        self._row[0, SHIFT.start] *= not call.projects  # The rays start whole rows from the image.
         self._row[0, RATES][:1] = direction is None
         if isinstance(pose.center, str):
             self._row[0, CENTER] = [NAMED_CENTERS[pose.center](n) for n in layout.input_sides]
@@ -51,7 +53,8 @@ class Tabulator:
             return is_there and kind.is_dense(value) and kind.is_plain(value)
 
         takes_it = isinstance(call.backend, BuiltIn) and call.backend.takes_bare_poses
-        return takes_it and call.method != "fft" and self._count == 1 and all(map(fits, values))
+        is_one_launch = call.method in TAPPED and call.mode == "constant" and not call.projects
+        return takes_it and is_one_launch and self._count == 1 and all(map(fits, values))
 
     def _bare(self, pose: Placement, direction: Array | None) -> BarePose:
         numbers, parts = self._numbers.copy(), {}

@@ -21,7 +21,7 @@ ADDS_PER_TASK = 256  # Few, so that the threads interleave finely.
 def scatter_atomically(operator: Operator) -> Callable[..., None]:
     """The function that scatters one strip of the source into a target that holds a sum."""
     method, derivative = operator.method, operator.derivative
-    taps = method.taps(derivative)
+    taps, can_move = method.taps(derivative), method.interpolates and not derivative
 
     @staged
     def spread(
@@ -52,7 +52,7 @@ def scatter_atomically(operator: Operator) -> Callable[..., None]:
     ) -> None:
         term, image, top, bottom, left, right, add = strip
         # A lone permutation is stored, because adding would lose the sign of a zero.
-        moves = permutes(frame) and len(source) == len(target) and not (add or derivative)
+        moves = can_move and permutes(frame) and len(source) == len(target) and not add
         for row in range(top, bottom):
             for column in range(left, right):
                 spread(source, (term, row, column), target, image, (frame, motion), moves)

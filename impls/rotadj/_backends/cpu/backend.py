@@ -2,18 +2,28 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
+from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import UNORDERED, BuiltIn
 from rotadj._backends.caching import why_numba_is_off
+from rotadj._backends.cpu import layouts
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
-from rotadj._backends.cpu.kernels import adding_kernel, rotation_kernel
+from rotadj._backends.cpu.kernels import (
+    Storage,
+    adding_kernel,
+    filter_kernel,
+    interleaved_kernel,
+    rotation_kernel,
+)
 from rotadj._backends.cpu.scratch import of_this_thread
 from rotadj._backends.cpu.team import EVERY_TASK
+from rotadj._backends.splines import Filter, Filtering
 from rotadj._model.backend import OPT_INS
 from rotadj._model.job import Job, Step, Variant
+from rotadj._model.methods import BASES
 from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS
 from rotadj._threads import get_num_threads
@@ -23,16 +33,31 @@ GROUPED_PIXELS = 2**22  # Less work than this does not pay for compiling another
 GROUPED_IMAGES = 16  # The last group overlaps the one before it, which is cheap only among many.
 WAKING_PIXELS = 2**12  # Waking a thread takes about as long as making this many.
 LONGEST_CALL_PIXELS = 2**25  # Python hears of a Ctrl-C only between two calls of a kernel.
+IN_PLACE_PIXELS = 2**16  # Fewer are copied sooner than a kernel for their layout is even loaded.
+SHORT_INTEGERS = "uint8", "int8", "uint16", "int16"
 
 
 class NumbaCpu(BuiltIn):
-    accepts = OPT_INS
+    accepts, projects = OPT_INS, True
 
     def why_unavailable(self) -> str | None:
         return why_numba_is_off()
 
+    def takes(self, variant: Variant, array: Spec) -> bool:
+        is_short = array.dtype in SHORT_INTEGERS and variant.dtype == "float32"
+        is_known = array.dtype == variant.dtype or (is_short and not variant.operation.is_adjoint)
+        return is_known and math.prod(array.shape) >= IN_PLACE_PIXELS and variant.method != "fft"
+
     def interpolator(self, variant: Variant) -> Step:
-        return _move_integers if variant.dtype in INTEGERS else _launcher(variant).run
+        if variant.dtype in INTEGERS:
+            return _move_integers
+        launcher = _launcher(variant)
+        return (
+            launcher.sum if variant.projects and not variant.operation.is_adjoint else launcher.run
+        )
+
+    def prefilter(self, variant: Variant) -> Filter:
+        return partial(_filter, variant.method, np.dtype(variant.dtype))
 
 
 class NumbaCpuAtomic(NumbaCpu):
@@ -40,7 +65,7 @@ class NumbaCpuAtomic(NumbaCpu):
 
     def interpolator(self, variant: Variant) -> Step:
         if variant.operation.is_adjoint:
-            return _launcher(variant, atomic=True).scatter
+            return _launcher(variant, atomic=True).sum
         return super().interpolator(variant)
 
     def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
@@ -56,46 +81,69 @@ class _Launcher:
     """It picks a job's kernel and threads. Each kernel is compiled when it is first needed."""
 
     def __init__(self, variant: Variant, atomic: bool) -> None:
-        self._variant, self._atomic = variant, atomic
-        self._least_shared = min(4 * WAKING_PIXELS, GROUPED_PIXELS)
-        # Sharing the weights gains nothing for wider pixels.
-        can_group = variant.dtype == "float32" and variant.method != "nearest" and not atomic
-        self._group = GROUPS.get(variant.operation, 1) if can_group else 1
+        self._variant, self._atomic, self._dtype = variant, atomic, np.dtype(variant.dtype)
+        # Sharing the weights gains nothing for wider pixels, or for more taps.
+        can_group = variant.dtype == "float32" and variant.method not in ("nearest", *BASES)
+        self._group = GROUPS.get(variant.operation, 1) if can_group and not atomic else 1
 
     def run(self, job: Job) -> None:
         source, target = job.source, job.target
-        if source.size < self._least_shared > target.size:
+        is_plain = source.dtype is target.dtype is self._dtype and target.flags.c_contiguous
+        if is_plain and source.size < 4 * WAKING_PIXELS > target.size:
             scratch, poses = of_this_thread.address, job.poses
-            self._single(EVERY_TASK, scratch, 0, 0, source, target, poses, job.fill, job.add)
+            self._plain(EVERY_TASK, scratch, 0, 0, source, target, poses, job.fill, job.add)
             return
         pixels = max(source.size // len(source), target.size // len(target))
+        if source.strides[2] != source.itemsize and pixels * len(source) >= IN_PLACE_PIXELS:
+            if not self._atomic and layouts.interleaved_lanes(self._variant, job):
+                self._interleaved(job, pixels)
+                return
+            job = layouts.upright(self._variant, job)
         for part in job.parts(max(LONGEST_CALL_PIXELS // pixels, 1)):
-            self._share_out(part, pixels * len(part.source))
+            self._planar(part, pixels * len(part.source))
 
-    def scatter(self, job: Job) -> None:
+    def sum(self, job: Job) -> None:
+        """For a kernel that only adds to its target."""
         if not job.add:
-            job.target.fill(0)
-        self.run(job)
+            job.target[:, : 1 if job.target.strides[1] == 0 else None] = 0
+        self.run(job if self._atomic else job._replace(add=True))
 
-    def _share_out(self, job: Job, pixels: int) -> None:
-        # Threads wake one after another, so each new one must save more than the last.
-        most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (16 * WAKING_PIXELS), 1)
-        is_large = len(job.target) >= GROUPED_IMAGES and pixels >= GROUPED_PIXELS
-        kernel = self._grouped if is_large and job.is_shared and not job.add else self._single
-        kernel(*_team(min(most, get_num_threads())), *job)
+    def _interleaved(self, job: Job, pixels: int) -> None:
+        for part in job.parts(layouts.channels_at_once(self._variant)):
+            if lanes := layouts.interleaved_lanes(self._variant, part):
+                storage = Storage.of(*part[:2])._replace(layout="A")
+                kernel = interleaved_kernel(self._variant, storage, lanes)
+                kernel(*_team_for(pixels * len(part.source)), *part)
+            else:
+                self._planar(part, pixels * len(part.source))
+
+    def _planar(self, job: Job, pixels: int) -> None:
+        count, group = len(job.target), 1
+        if job.is_shared and count >= GROUPED_IMAGES and pixels >= GROUPED_PIXELS:
+            group = self._group
+        if job.add and (spare := count % group):  # An overlap would be added twice.
+            self._planar(job.part(slice(count - spare, count)), pixels // count * spare)
+            job = job.part(slice(0, count - spare))
+        kernel = self._compiled(Storage.of(job.source, job.target), group)
+        kernel(*_team_for(pixels), *job)
 
     @cached_property
-    def _single(self) -> Callable[..., None]:
-        return self._compiled(1)
+    def _plain(self) -> Callable[..., None]:
+        return self._compiled(Storage(self._dtype, self._dtype, "C"), 1)
 
-    @cached_property
-    def _grouped(self) -> Callable[..., None]:
-        return self._compiled(self._group)
+    def _compiled(self, storage: Storage, group: int) -> Callable[..., None]:
+        return rotation_kernel(Variant(*self._variant[:3]), storage, self._atomic, group)
 
-    def _compiled(self, group: int) -> Callable[..., None]:
-        """Numba's dispatch by type is left out, since a plan's arrays are known to fit."""
-        kernel = rotation_kernel(self._variant, self._atomic, group)
-        return kernel.get_overload(kernel.signatures[0])
+
+def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:
+    kernel = filter_kernel(method, dtype, Storage.of(job.source, job.target))
+    kernel(*_team_for(job.target.size), *job)
+
+
+def _team_for(pixels: int) -> tuple[int, ...]:
+    # Threads wake one after another, so each new one must save more than the last.
+    most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (16 * WAKING_PIXELS), 1)
+    return _team(min(most, get_num_threads()) if most > 1 else 1)
 
 
 def _team(threads: int) -> tuple[int, ...]:

@@ -54,7 +54,7 @@ def entry(method: Method, offsets: Any, speeds: Any) -> tuple[Value, Value]:
     row, column = (method.weight(distance, where) for distance in distances)
     if speeds is None:
         reads = [distance < method.radius for distance in distances]
-        for zero in range(1, method.radius):
+        for zero in range(1, method.radius * method.interpolates):
             reads = [r & (d != zero) for r, d in zip(reads, distances, strict=True)]
         return row * column, reads[0] & reads[1]
     by_row, by_column = (method.slope(o, where) * v for o, v in zip(offsets, speeds, strict=True))

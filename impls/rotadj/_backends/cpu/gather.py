@@ -97,9 +97,12 @@ def gather(operator: Operator) -> Callable[..., None]:
             for row in range(top, bottom):
                 if is_uncached(target):
                     look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
-                line = line_for(target, (image, row, left), fits, spare)
+                address = line_for(target, (image, row, left), fits, spare)
+                line = at_address(address, count if fits else spare_size, pixel)
                 _, start, stop = span(seen, top, row)
                 start, stop = max(start, left), min(stop, right)
+                if add and start >= stop:
+                    continue
                 if stop - start < count:
                     for k in range(group):
                         blank(line[k * LONGEST_RUN :], 0, count, fill)

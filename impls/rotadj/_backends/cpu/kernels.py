@@ -5,19 +5,20 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import types
 
 from rotadj._backends.caching import compile_cached
-from rotadj._backends.cpu import tasks, team
+from rotadj._backends.cpu import filtering, interleaved, tasks, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.scatter import scatter
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._model.job import Variant
+from rotadj._model.methods import BASES
 
 SHARING = (types.int64,) * 4
 """A signature starts with a task, the addresses of scratch and mailboxes, and a helper count."""
@@ -37,18 +38,38 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that 
     )
 
 
+class Storage(NamedTuple):
+    """How a kernel's two arrays lie in memory."""
+
+    source: np.dtype
+    target: np.dtype
+    layout: str
+    """The target's: "C" if it is contiguous, and otherwise "A"."""
+
+    @classmethod
+    def of(cls, source: np.ndarray, target: np.ndarray) -> "Storage":
+        return cls(source.dtype, target.dtype, "C" if target.flags.c_contiguous else "A")
+
+    def signature(self, *others: Any) -> tuple[Any, ...]:
+        source, target = map(numba.from_dtype, self[:2])
+        return *SHARING, _array(source, 3), types.Array(target, 3, self.layout), *others
+
+
+def _job_signature(variant: Variant, storage: Storage) -> tuple[Any, ...]:
+    pixel = numba.from_dtype(np.dtype(variant.dtype))
+    return storage.signature(_array(types.float64, 2), pixel, types.boolean)
+
+
 @cache
-def rotation_kernel(variant: Variant, atomic: bool, group: int) -> Any:
+def rotation_kernel(variant: Variant, storage: Storage, atomic: bool, group: int) -> Any:
     """`tasks.run_tasks` for one operator."""
-    (operation, method, _), dtype = variant, np.dtype(variant.dtype)
-    pixel, poses = numba.from_dtype(dtype), _array(types.float64, 2)
+    operation, method, dtype = variant.operation, variant.method, np.dtype(variant.dtype)
     transposed, derivative = operation.is_adjoint, operation.is_derivative
-    signature = *SHARING, _array(pixel, 3), types.Array(pixel, 3, "C"), poses, pixel, types.boolean
     strategy = scatter_atomically if atomic else scatter if transposed else gather
     with _compiling:
         work_on = _strip_function(strategy, Operator(method, derivative, dtype, group))
         move = _strip_function(gather, Operator("nearest", False, dtype))
-        if atomic or derivative or move is work_on:
+        if atomic or derivative or move is work_on or method in BASES:
             move = None
         bound = {
             "work_on": work_on,
@@ -58,15 +79,47 @@ def rotation_kernel(variant: Variant, atomic: bool, group: int) -> Any:
             "atomic": atomic,
             "group": group,
         }
-        return _compile(tasks.run_tasks, work_on.__qualname__, signature, **bound)
+        return _entry(tasks.run_tasks, storage, _job_signature(variant, storage), **bound)
 
 
 @cache
-def _strip_function(strategy: Any, operator: Operator) -> Any:
-    function = strategy(operator)
+def interleaved_kernel(variant: Variant, storage: Storage, lanes: int) -> Any:
+    operator, signature = (
+        Operator(variant.method, False, np.dtype(variant.dtype)),
+        _job_signature(variant, storage),
+    )
+    with _compiling:
+        work_on = _strip_function(
+            interleaved.interleaved, operator, variant.operation.is_adjoint, lanes
+        )
+        return _entry(interleaved.run_tiles, storage, signature, work_on=work_on)
+
+
+@cache
+def filter_kernel(method: str, dtype: np.dtype, storage: Storage) -> Any:
+    flag, columns = types.boolean, filtering.TILE_ROW_BYTES // dtype.itemsize
+    signature = storage.signature(types.int64, flag, numba.from_dtype(dtype), flag)
+    with _compiling:
+        work_on = _strip_function(filtering.tile_filter, method, dtype)
+        return _entry(
+            filtering.run_tiles, storage, signature, work_on=work_on, tile_columns=columns
+        )
+
+
+@cache
+def _strip_function(strategy: Any, *settings: Any) -> Any:
+    function = strategy(*settings)
     # The name becomes a symbol. Cached kernels that shared one would run each other's code.
-    function.__qualname__ = "_".join([strategy.__name__, *map(str, operator)])
+    words = (word for each in settings for word in (each if isinstance(each, tuple) else [each]))
+    function.__qualname__ = "_".join([strategy.__name__, *map(str, words)])
     return function
+
+
+def _entry(function: Any, storage: Storage, signature: Any, **bound: Any) -> Callable[..., None]:
+    """Numba's dispatch by type is left out, since the arrays are known to fit."""
+    label = "_".join([bound["work_on"].__qualname__, *map(str, storage)])
+    kernel = _compile(function, label, signature, **bound)
+    return kernel.get_overload(kernel.signatures[0])
 
 
 @cache

@@ -18,10 +18,13 @@ from rotadj._backends.cpu.vectors import (
     Value,
     anywhere,
     call,
+    larger,
     mangled,
     shuffle,
     size_of,
+    smaller,
     when,
+    where,
 )
 
 VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
@@ -40,18 +43,20 @@ class Buffer:
 
     def __init__(self, context: Any, builder: ir.IRBuilder, kind: Any, raw: ir.Value) -> None:
         self._context, self.builder = context, builder
-        self._array = context.make_array(kind)(context, builder, raw)
+        array = context.make_array(kind)(context, builder, raw)
+        self._data = builder.bitcast(array.data, BYTE.as_pointer())
         self.shape, self.strides = (
             [Value(builder, item) for item in cgutils.unpack_tuple(builder, field)]
-            for field in (self._array.shape, self._array.strides)
+            for field in (array.shape, array.strides)
         )
         self.parts = 2 if isinstance(kind.dtype, types.Complex) else 1
         self.element = context.get_data_type(getattr(kind.dtype, "underlying_float", kind.dtype))
         self.part_size = size_of(self.element)
-        self.width = vector_width(as_dtype(kind.dtype))
+        self._dtype, self._seen_as, self._has_gaps = as_dtype(kind.dtype), self.element, False
+        self.width, self.is_contiguous = vector_width(self._dtype), kind.layout == "C"
         self.pixel_size = self.parts * self.part_size
         self.per_line = CACHE_LINE // self.pixel_size
-        if kind.layout == "C":
+        if self.is_contiguous:
             self.strides[-1] = Value(builder, INT64(self.pixel_size))
 
     @property
@@ -66,41 +71,70 @@ class Buffer:
 
     def grouped(self, count: int) -> "Buffer":
         """This flat buffer, with each `count` neighbours seen as one pixel of all their parts."""
-        other = copy.copy(self)
+        other = self.viewed([self.shape[0] // count], [self.strides[0] * count])
         other.parts, other.pixel_size = count * self.parts, count * self.pixel_size
-        other.shape, other.strides = [self.shape[0] // count], [self.strides[0] * count]
+        return other
+
+    def viewed(
+        self, shape: list[Value], strides: Sequence[Any], at: Value | None = None
+    ) -> "Buffer":
+        """Another view of this memory, or of that at an address."""
+        other = copy.copy(self)
+        other.shape, other.strides = shape, [shape[0].like(stride) for stride in strides]
+        if at is not None:
+            other._data = self.builder.inttoptr(at.raw, BYTE.as_pointer())
+        return other
+
+    def dense(self) -> "Buffer":
+        """This buffer, where it is known that a row has no gaps."""
+        return self.viewed(self.shape, [*self.strides[:-1], self.pixel_size])
+
+    def apart(self) -> "Buffer":
+        """This buffer, with vectors that move pixel by pixel, so that a row may have gaps."""
+        other = copy.copy(self)
+        other._has_gaps = True
+        return other
+
+    def seen_as(self, element: ir.Type) -> "Buffer":
+        """Short integers become floats as they are loaded, and are rounded as they are stored."""
+        other = copy.copy(self)
+        other._seen_as = element
         return other
 
     def load(self, index: Sequence[Value], width: int | None = None) -> Value:
-        """A vector of adjacent pixels, parts interleaved."""
-        kind = ir.VectorType(self.element, (width or self.width) * self.parts)
+        """A vector of neighbouring pixels, parts interleaved."""
+        kind, builder = (
+            ir.VectorType(self.element, (width or self.width) * self.parts),
+            self.builder,
+        )
         self._check_run(index, width or self.width, None)
-        loaded = self.builder.load(self._pointer(index, kind), align=self.part_size)
-        return Value(self.builder, loaded)
+        if not self._has_gaps:
+            return self._widened(builder.load(self._pointer(index, kind), align=self.part_size))
+        vector = ir.Constant(kind, None)
+        for lane, pointer in enumerate(self._each(index, kind.count)):
+            vector = builder.insert_element(vector, builder.load(pointer), INT32(lane))
+        return self._widened(vector)
 
     def load_some(self, index: Sequence[Value], mask: Value, rest: Value) -> Value:
         """Like `load`, but `rest` where `mask` is false."""
         self._check_run(index, self.width, mask)
-        return self._masked("load", "p0", self._pointer(index, rest.raw.type), mask, rest)
-
-    def load_apart(self, index: Sequence[Value], mask: Value, rest: Value) -> Value:
-        """Like `load_some`, for a row with gaps between its pixels."""
-        self._check_run(index, self.width, mask)
-        steps = self.strides[-1].lanes(self.width) * self.strides[-1] + self.address(index)
-        addresses = interleave([steps + part * self.part_size for part in range(self.parts)])
-        kind = ir.VectorType(self.element.as_pointer(), addresses.width)
-        pointers = self.builder.inttoptr(addresses.raw, kind)
-        return self._masked("gather", f"v{kind.count}p0", pointers, mask, rest)
+        kind, chosen = ir.VectorType(self.element, rest.width), interleave([mask] * self.parts)
+        how, place = self._masked("gather" if self._has_gaps else "load", index, kind)
+        arguments = place, INT32(self.part_size), chosen.raw, ir.Constant(kind, None)
+        return where(chosen, self._widened(call(self.builder, how, kind, *arguments)), rest)
 
     def store(self, index: Sequence[Value], vector: Value, mask: Value | None = None) -> None:
-        kind = vector.raw.type
-        self._check_run(index, kind.count // self.parts, mask)
-        pointer, builder = self._pointer(index, kind), self.builder
-        if mask is None:
-            builder.store(vector.raw, pointer, align=self.part_size)
+        raw, builder = self._narrowed(vector), self.builder
+        self._check_run(index, raw.type.count // self.parts, mask)
+        if mask is not None:
+            how, place = self._masked("scatter" if self._has_gaps else "store", index, raw.type)
+            chosen = interleave([mask] * self.parts).raw
+            call(builder, how, ir.VoidType(), raw, place, INT32(self.part_size), chosen)
+        elif self._has_gaps:
+            for lane, pointer in enumerate(self._each(index, raw.type.count)):
+                builder.store(builder.extract_element(raw, INT32(lane)), pointer)
         else:
-            arguments = vector.raw, pointer, INT32(self.part_size), self._per_part(mask)
-            call(builder, f"llvm.masked.store.{mangled(kind)}.p0", ir.VoidType(), *arguments)
+            builder.store(raw, self._pointer(index, raw.type), align=self.part_size)
 
     def stream(self, index: Sequence[Value], vector: Value) -> None:
         """Write one whole cache line without reading it first or keeping it. See `fence`."""
@@ -142,7 +176,7 @@ class Buffer:
         call(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
     def _pointer(self, index: Sequence[Value | int], kind: ir.Type) -> ir.Value:
-        pointer = self.builder.bitcast(self._array.data, BYTE.as_pointer())
+        pointer = self._data
         for position, stride in zip(index, self.strides, strict=False):
             pointer = self.builder.gep(pointer, [(stride * position).raw])
         return self.builder.bitcast(pointer, kind.as_pointer())
@@ -152,13 +186,35 @@ class Buffer:
         pointer = self._pointer(index, self.element)
         return [self.builder.gep(pointer, [INT32(part)]) for part in range(self.parts)]
 
-    def _masked(self, how: str, of: str, place: ir.Value, mask: Value, rest: Value) -> Value:
-        kind, arguments = rest.raw.type, (place, INT32(self.part_size), self._per_part(mask))
-        name = f"llvm.masked.{how}.{mangled(kind)}.{of}"
-        return rest.wrap(call(self.builder, name, kind, *arguments, rest.raw))
+    def _each(self, index: Sequence[Value], count: int) -> list[ir.Value]:
+        pixels = ([*index[:-1], index[-1] + k] for k in range(count // self.parts))
+        return [part for pixel in pixels for part in self._parts(pixel)]
 
-    def _per_part(self, mask: Value) -> ir.Value:
-        return interleave([mask] * self.parts).raw
+    def _masked(self, how: str, index: Sequence[Value], kind: ir.Type) -> tuple[str, ir.Value]:
+        """The name of a masked access, and the pointer or pointers that it takes."""
+        name = f"llvm.masked.{how}.{mangled(kind)}"
+        if not self._has_gaps:
+            return f"{name}.p0", self._pointer(index, kind)
+        steps = self.strides[-1].lanes(self.width) * self.strides[-1] + self.address(index)
+        addresses = interleave([steps + part * self.part_size for part in range(self.parts)])
+        pointers = ir.VectorType(self.element.as_pointer(), kind.count)
+        return f"{name}.v{kind.count}p0", self.builder.inttoptr(addresses.raw, pointers)
+
+    def _widened(self, raw: ir.Value) -> Value:
+        if self._seen_as != self.element:
+            cast = self.builder.sitofp if self._dtype.kind == "i" else self.builder.uitofp
+            raw = cast(raw, ir.VectorType(self._seen_as, raw.type.count))
+        return Value(self.builder, raw)
+
+    def _narrowed(self, vector: Value) -> ir.Value:
+        """It rounds as `rounding.converted` does."""
+        if self._seen_as == self.element:
+            return vector.raw
+        limits, half = np.iinfo(self._dtype), vector.like(float(np.nextafter(np.float32(0.5), 0)))
+        if limits.min:
+            vector, half = where(vector == vector, vector, 0), where(vector < 0, -half, half)
+        within = smaller(larger(vector + half, limits.min), limits.max)
+        return within.to(INT32).to(self.element).raw
 
     def _check_run(self, index: Sequence[Value], length: int, mask: Value | None) -> None:
         if not self._context.enable_boundscheck:

@@ -15,7 +15,8 @@ SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next ones fit a far cache 
 
 @register_jitable
 def is_uncached(images: Any) -> bool:
-    return images.size * images.itemsize > CACHED_BYTES
+    """The rays of a projection are all one row."""
+    return images.size * images.itemsize > CACHED_BYTES and images.strides[1] != 0
 
 
 @staged

@@ -43,7 +43,8 @@ def scatter(operator: Operator) -> Callable[..., None]:
     ) -> None:
         with operator.each_vector(block, run, pitch, slots) as (step, corners, stencil):
             place = run[0], block.left + step
-            rows = [fetch(source, [term + k, *place], zero) for k in range(group)]
+            images = source.seen_as(cells.element)
+            rows = [fetch(images, [term + k, *place], zero) for k in range(group)]
             pixels = [part for row in rows for part in separate(row, cells.parts)]
             layout.add(cells.grouped(group), corners, stencil.scatter(pixels))
 
@@ -94,7 +95,8 @@ def scatter(operator: Operator) -> Callable[..., None]:
                 spread(cells, source, term, block, run, zero)
             fits = group == 1 and count % lanes == 0 and not add
             for row in range(top, bottom):
-                line = line_for(target, (image, row, left), fits, spare)
+                address = line_for(target, (image, row, left), fits, spare)
+                line = at_address(address, count if fits else spare_size, pixel)
                 collect(line, cells, (row - top + rim) * pitch + rim, count)
                 for k in range(group):
                     deliver(target, (image + k, row, left), line[k * LONGEST_RUN :], count, add)

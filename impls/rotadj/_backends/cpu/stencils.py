@@ -3,7 +3,7 @@
 An output touches a square window of a tile's buffer, so none of this knows of a border.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ class Stencil(NamedTuple):
     gather: Callable[[Window], Pixel]
     scatter: Callable[[Pixel], Window]
     """The transpose of `gather`."""
+    fractions: tuple[Value, ...] = ()
+    """Those of the row and the column, if the weights depend on nothing else."""
 
 
 class Operator(NamedTuple):
@@ -88,15 +90,27 @@ class Operator(NamedTuple):
         """
         row, start, stop = run[0], run[1] - block.left, run[2] - block.left
         site = partial(Site, block, pitch, row, block.terms_of(row))
-        make = _pick if self.method.rounds else _differentiate if self.derivative else _interpolate
         # Two passes, so that the loads of the second never wait for their addresses.
         with loop(start, stop, block.corners.width) as step:
-            stencil = make(self, site(step, block.corners.width))
+            stencil = self.stencil(site(step, block.corners.width))
             block.corners.store([step - start], stencil.corners * scale)
         with loop(start, stop, self.lanes) as step:
             places = (step - start + lane for lane in range(self.lanes))
             corners = [block.corners.read([place])[0].to(INT64) for place in places]
-            yield step, corners, make(self, site(step, self.lanes))
+            yield step, corners, self.stencil(site(step, self.lanes))
+
+    def stencil(self, site: Site) -> Stencil:
+        make = _pick if self.method.rounds else _differentiate if self.derivative else _interpolate
+        return make(self, site)
+
+
+def weighted_sum(
+    method: Method, weights: list[Value], values: Sequence[Value]
+) -> tuple[Value, Value]:
+    """The term of tap 0, and the sum of all. Every kernel adds them in this order."""
+    terms = [weight * value for weight, value in zip(weights, values, strict=True)]
+    own = terms.pop(-method.taps()[0])
+    return own, sum(terms, own)
 
 
 def _pick(_: Operator, site: Site) -> Stencil:
@@ -114,7 +128,7 @@ def _pick(_: Operator, site: Site) -> Stencil:
 
 def _interpolate(operator: Operator, site: Site) -> Stencil:
     """One axis after the other. On a pixel the other taps weigh nothing, and no NaN may cross."""
-    method, taps = operator.method, operator.method.taps()
+    method, taps, spares = operator.method, operator.method.taps(), operator.method.interpolates
     if operator.real == FLOAT64:
         # Adding 1 rounds off a tiny position, whose fraction or its complement would round to 1.
         places = [at + 1 for at in site.exact()]
@@ -126,18 +140,14 @@ def _interpolate(operator: Operator, site: Site) -> Stencil:
         down, across = ((at & (ONE - 1)).to(FLOAT32) * (1 / ONE) for at in places)
 
     def blend(pixels: list[Pixel], fraction: Value) -> Pixel:
-        weights = [method.tap_weight(tap, fraction) for tap in taps]
-        blended = []
-        for parts in zip(*pixels, strict=True):
-            terms = [weight * part for weight, part in zip(weights, parts, strict=True)]
-            own = terms.pop(-taps[0])
-            blended.append(where(fraction == 0, own, sum(terms, own)))
-        return blended
+        weights = [method.tap_weight(tap, fraction, where) for tap in taps]
+        sums = (weighted_sum(method, weights, parts) for parts in zip(*pixels, strict=True))
+        return [where(fraction == 0, own, total) if spares else total for own, total in sums]
 
     def share(pixel: Pixel, fraction: Value) -> list[Pixel]:
-        shares = [[method.tap_weight(tap, fraction) * part for part in pixel] for tap in taps]
+        shares = [[method.tap_weight(t, fraction, where) * part for part in pixel] for t in taps]
         return [
-            [where(fraction == 0, 0, part) for part in parts] if tap else parts
+            [where(fraction == 0, 0, part) for part in parts] if tap and spares else parts
             for tap, parts in zip(taps, shares, strict=True)
         ]
 
@@ -145,6 +155,7 @@ def _interpolate(operator: Operator, site: Site) -> Stencil:
         corners,
         lambda window: blend([blend(line, across) for line in window], down),
         lambda pixel: [share(line, across) for line in share(pixel, down)],
+        (down, across),
     )
 
 
@@ -160,7 +171,9 @@ def _differentiate(operator: Operator, site: Site) -> Stencil:
     def entry(a: int, b: int) -> Value:
         # Only a kink's slope reaches the tap that has no weight.
         pairs = (row_rates[a], taps[b], across), (column_rates[b], taps[a], down)
-        terms = [rate * method.tap_weight(t, at) for rate, t, at in pairs if t in method.taps()]
+        terms = [
+            rate * method.tap_weight(t, at, where) for rate, t, at in pairs if t in method.taps()
+        ]
         return sum(terms[1:], terms[0]) if terms else down.like(0).spread(site.lanes)
 
     entries = [[entry(a, b) for b in range(len(taps))] for a in range(len(taps))]
@@ -180,7 +193,7 @@ def _differentiate(operator: Operator, site: Site) -> Stencil:
 
 
 def _slope(method: Method, tap: int, fraction: Value) -> Value:
-    slope = fraction.like(method.tap_slope(tap, fraction) if tap in method.taps() else 0)
+    slope = fraction.like(method.tap_slope(tap, fraction, where) if tap in method.taps() else 0)
     if not method.kinked:
         return slope
     on_kink = method.slope(-tap, lambda holds, a, b: a if holds else b)

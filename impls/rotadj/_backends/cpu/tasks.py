@@ -34,12 +34,13 @@ def run_tasks(
     """Apply the kernel to each source image. A lone target image gets the sum of them all.
 
     One thread makes all of a strip's terms, in order, and no bit depends on where strips are cut.
-    So none depends on the threads.
+    So none depends on the threads. If the target's rows are all one row, it makes them all.
     """
     images, terms = len(target), len(source) // len(target)
     _, height, width = source.shape if atomic else target.shape  # The strips are cut from these.
     sides = max(source.shape[1], target.shape[1]), max(source.shape[2], target.shape[2])
-    bands = (height + STRIP_ROWS - 1) // STRIP_ROWS
+    band = height if target.strides[1] == 0 and not atomic else STRIP_ROWS
+    bands = (height + band - 1) // band
     groups = (images + group - 1) // group
     columns = strip_columns(groups * bands, width, helpers == 0)
     strips = (width + columns - 1) // columns
@@ -48,20 +49,23 @@ def run_tasks(
         return
 
     image = min(task // (bands * strips) * group, images - group)  # The last two may overlap.
-    top, left = task // strips % bands * STRIP_ROWS, task % strips * columns
-    bottom, right = min(top + STRIP_ROWS, height), min(left + columns, width)
+    first, left = task // strips % bands * band, task % strips * columns
+    last, right = min(first + band, height), min(left + columns, width)
     for term in range(image * terms, (image + 1) * terms):
         pose = poses[min(term, len(poses) - 1)]
         frame = frame_of(pose, sides[0], sides[1])
         motion = motion_of(frame, pose) if derivative else Motion(0.0, 0.0, 0.0)
         reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
         adds = add or term > image * terms
-        for k in range(group):
-            strip = Strip(term + k, image + k, top, bottom, left, right, adds)
-            if not atomic:
-                strip = trim(source, target, strip, writes, fill)
-            if move is not None and permutes(frame):
-                move(source, target, strip, reads, motion, fill, scratch)
-            elif k == 0:
-                work_on(source, target, strip, frame, motion, fill, scratch)
+        for top in range(first, last, STRIP_ROWS):
+            for k in range(group):
+                strip = Strip(
+                    term + k, image + k, top, min(top + STRIP_ROWS, last), left, right, adds
+                )
+                if not atomic:
+                    strip = trim(source, target, strip, writes, fill)
+                if move is not None and permutes(frame):
+                    move(source, target, strip, reads, motion, fill, scratch)
+                elif k == 0:
+                    work_on(source, target, strip, frame, motion, fill, scratch)
     finish(target)

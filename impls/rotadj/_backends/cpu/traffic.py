@@ -4,9 +4,8 @@ Borders, strides, sums and the caches are dealt with here, so the kernels see on
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
-
-import numba
 
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
@@ -26,13 +25,16 @@ def fetch(source: Buffer, index: Any, fill: Any) -> Value:
 
 
 def _edge(source: Buffer, index: Any, fill: Any) -> Value:
-    def masked(load: Any) -> Value:
-        mask = index[2].to(INT32).counted(source.width) < source.shape[2].to(INT32)
-        return load(index, mask, repeated(fill, source.width))
+    """The same, for a vector that has gaps or runs off the image."""
 
-    return either(
-        source.is_dense, lambda: masked(source.load_some), lambda: masked(source.load_apart)
-    )
+    def masked() -> Value:
+        mask = index[2].to(INT32).counted(source.width) < source.shape[2].to(INT32)
+        rest = repeated(fill, source.width)
+        dense, apart = (partial(s.load_some, index, mask, rest) for s in (source, source.apart()))
+        return either(source.is_dense, dense, apart)
+
+    is_whole = index[2] <= source.shape[2] - source.width
+    return either(is_whole, lambda: source.apart().load(index), masked)
 
 
 def copy_row(
@@ -42,6 +44,7 @@ def copy_row(
 
     It takes as many images as a pixel of the patch has room for, and asks for what lies `ahead`.
     """
+    source = source.seen_as(patch.element)
     (row, start, stop), (_, height, width), lanes = run, source.shape, source.width
     first, end = larger(start, 0), where(row.below(height), smaller(stop, width), 0)
     images = [image + k for k in range(patch.parts // source.parts)]
@@ -75,38 +78,63 @@ def blank(buffer: Buffer, start: Value, stop: Value, fill: Any) -> None:
         buffer.store([step], repeated(fill, buffer.width * buffer.parts // len(as_pixel(fill))))
 
 
-@numba.njit(inline="always")  # Without its runtime, Numba cannot return a view.
-def line_for(target: Any, index: Any, fits: bool, spare: Any) -> Any:
-    """Where to make a run of the result: in its place, if plain stores of whole vectors fit."""
-    image, row, column = index
-    return target[image, row][column:] if fits and not streams(target) else spare
+@staged
+def line_for(target: Buffer, index: Any, fits: Value, spare: Buffer) -> Value:
+    """The address at which to make a run of the result: its own, if whole vectors fit there."""
+    if target.element != spare.element:
+        return spare.address([])
+    is_direct = fits & target.is_dense & (streams(target) == 0)
+    return where(is_direct, target.address(index), spare.address([]))
 
 
 @staged
 def deliver(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
     """Write the pixels that were made in `line_for`'s line into the result, or add them."""
-    (image, row, column), lanes, zero = index, target.width, count.like(0)
+    target = target.seen_as(line.element)
+    with when(target.is_dense):
+        deliver_densely(target.dense(), index, line, count, add)
+    if not target.is_contiguous:
+        with when(target.is_dense == 0):
+            _put(target.apart(), index, line, (count.like(0), count), add)
+
+
+def _put(target: Buffer, index: Any, line: Buffer, run: Any, add: Value | None = None) -> None:
+    (image, row, column), (start, stop), lanes = index, run, target.width
+    whole = start + (stop - start) // lanes * lanes
+
+    def added(vector: Value, old: Callable[[], Value]) -> Value:
+        return vector if add is None else either(add, lambda: old() + vector, lambda: vector)
+
+    with loop(start, whole, lanes) as step:
+        at = [image, row, column + step]
+        target.store(at, added(line.load([step]), partial(target.load, at)))
+    with when(whole < stop):
+        at, vector = [image, row, column + whole], line.load([whole])
+        mask = stop.to(INT32).lanes(lanes) < (stop - whole).to(INT32)
+        target.store(at, added(vector, partial(target.load_some, at, mask, vector)), mask)
+
+
+def deliver_densely(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
+    (image, row, column), zero = index, count.like(0)
 
     def ask_ahead(start: Value, stop: Value) -> None:
         with when(target.size > CACHED_BYTES):
             prefetch(target, image, (row + ROWS_AHEAD, column + start, column + stop))
 
-    def plainly(start: Value, stop: Value, adds: bool = False) -> None:
+    def plainly(start: Value, stop: Value) -> None:
         ask_ahead(start, stop)
-        whole = start + (stop - start) // lanes * lanes
-        with loop(start, whole, lanes) as step:
-            at, vector = [image, row, column + step], line.load([step])
-            target.store(at, target.load(at) + vector if adds else vector)
-        with when(whole < stop):
-            at, vector = [image, row, column + whole], line.load([whole])
-            mask = stop.to(INT32).lanes(lanes) < (stop - whole).to(INT32)
-            target.store(at, target.load_some(at, mask, vector) + vector if adds else vector, mask)
+        _put(target, index, line, (start, stop))
 
+    if target.element != line.element:
+        plainly(zero, count)
+        return
     in_place = line.address([]) == target.address(index)
     with when(in_place):
         ask_ahead(zero, count)
     with when(add):
-        plainly(zero, count, adds=True)
+        with when(target.strides[1] != 0):
+            ask_ahead(zero, count)
+        _put(target, index, line, (zero, count), add.like(1))
     with when((in_place | add) == 0):
         head = smaller(lead(target, index), count)
         body = head + (count - head) // target.per_line * target.per_line * streams(target)
@@ -119,9 +147,10 @@ def deliver(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) 
 @staged
 def streams(target: Buffer) -> Value:
     """1 if whole cache lines of the result are to bypass the caches, or else 0."""
-    aligned = (target.address([]) & (target.pixel_size - 1)) == 0
+    steps = target.address([]) | target.strides[0] | target.strides[1]
+    aligned = target.is_dense & ((steps & (target.pixel_size - 1)) == 0)
     worthwhile = (target.size > STREAMED_BYTES) & (target.pixel_size >= 4)
-    return where(aligned & worthwhile, target.size.like(1), 0)
+    return where(aligned & worthwhile & (target.strides[1] != 0), target.size.like(1), 0)
 
 
 @staged

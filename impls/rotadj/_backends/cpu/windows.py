@@ -5,6 +5,7 @@ That beats gather and scatter instructions, which are slow on most CPUs.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from rotadj._backends.cpu.memory import Buffer, Pixel, separate
@@ -46,20 +47,21 @@ class Cells(NamedTuple):
 
     @property
     def block(self) -> tuple[int, int]:
-        """Its rows and columns. A taller window is several blocks, one below the other."""
+        """Its rows and columns. A larger window is several blocks."""
         return (self.side, self.side) if self.side <= 2 else (1, 4)
 
     def add(self, cells: Buffer, corners: Sequence[Value], window: Window) -> None:
         rows, columns = self.block
         nothing = [part.like(0).spread(part.width) for part in window[0][0]]
         blocks = {}
-        for top in range(0, self.side, rows):
-            lines = [[*line, nothing][:columns] for line in window[top : top + rows]]
-            blocks[top] = by_lane([part for line in lines for pixel in line for part in pixel])
+        for top, left in product(range(0, self.side, rows), range(0, self.side, columns)):
+            lines = [[*line[left:], *[nothing] * 3][:columns] for line in window[top : top + rows]]
+            parts = [part for line in lines for pixel in line for part in pixel]
+            blocks[top * self.pitch + left] = by_lane(parts)
         # One lane after the other, or the order of a sum would depend on where a vector starts.
         for lane, corner in enumerate(corners):
-            for top, terms in blocks.items():
-                index = [corner + top * self.pitch * self.slots]
+            for offset, terms in blocks.items():
+                index = [corner + offset * self.slots]
                 cells.store(index, cells.load(index, self.slots) + terms[lane])
 
     def take(self, cells: Buffer, corner: Value) -> Value:

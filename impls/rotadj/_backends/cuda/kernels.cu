@@ -9,6 +9,10 @@ constexpr int blocks_for = sizeof(Real) * lanes == 4 && Method::radius == 1 ? BL
 template <bool, class Yes, class No> struct Choice { using Type = Yes; };
 template <class Yes, class No> struct Choice<false, Yes, No> { using Type = No; };
 
+template <class Method, bool derivative> __device__ bool only_moves(const Wide& wide) {
+    return Method::interpolates && !derivative && wide.state == PERMUTES;
+}
+
 // Take the taps that lie outside off the window, and return what `fill` gives through them.
 template <class Taps, class Value> __device__ Value cut(Taps& window, const Images& images, Value fill) {
     Value border = Value::of(0, 0);
@@ -44,7 +48,8 @@ __device__ Value sum_of_readers(const char* source, const Images& from, const Wi
 }
 
 // One pixel of the target in each image of a group, with no tap read that has no weight.
-template <class Real, int lanes, Op op, class Method, bool is_lean = (Method::readers > 6)>
+template <class Real, int lanes, Op op, class Method,
+          bool is_lean = (Method::readers > 6 || op == TANGENT_ADJOINT)>
 __device__ void gather_pixel(const char* source, char* target, const Call& call, Group group,
                              const Wide& wide, const Fixed& fixed, int row, int column) {
     using Value = Pixel<Real, lanes>;
@@ -57,7 +62,7 @@ __device__ void gather_pixel(const char* source, char* target, const Call& call,
     if (wide.state == BROKEN) {
 #pragma unroll 1
         for (int n = 0; n < group.count; ++n) Value::of(nanf(""), nanf("")).put(target + n * to.step);
-    } else if ((op == FORWARD && Method::rounds) || (!derivative && wide.state == PERMUTES)) {
+    } else if ((op == FORWARD && Method::rounds) || only_moves<Method, derivative>(wide)) {
         // A copy keeps every bit; arithmetic would flush denormals and rewrite NaNs.
         const Position<float> at = transposed ? readers_corner(fixed, row, column, 1)
                                               : locate<float, Method, false>(wide, fixed, row, column);
@@ -112,7 +117,7 @@ __device__ void scatter_pixel(const char* source, char* target, const Call& call
                     Value::of(nanf(""), nanf("")).put(target + n * to.step + to.offset(i, j));
         return;
     }
-    const bool moves = !derivative && wide.state == PERMUTES;
+    const bool moves = only_moves<Method, derivative>(wide);
     auto window = taps_of<Real, Method, derivative>(wide, fixed, row, column);
     cut(window, to, Value::of(0, 0));
     target += to.offset(window.top, window.left);

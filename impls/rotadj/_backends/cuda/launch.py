@@ -14,10 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj._arrays.kinds import KINDS, Kind, kind_of
+from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import UNORDERED, BuiltIn
+from rotadj._backends.cuda.filtering import along_rows
+from rotadj._backends.splines import Filter, filter_by_lines
 from rotadj._model.job import COLUMNS, POSE_SIZE, BarePose, Job, Step, Variant
 from rotadj._model.methods import METHODS, QUARTER_TURN_ROUNDING, SINGLE_ROUNDING
 from rotadj._model.operation import Operation
+from rotadj._model.prefilters import prefilter_of
 from rotadj._model.types import DTYPES, Array, DType
 
 Triple = tuple[int, int, int]
@@ -27,6 +31,9 @@ TILE, PATCH = 32, 48
 
 BLOCK = 8, 8, 4
 """Four 8 x 8 squares side by side. A warp's 8 x 4 pixels read few cache lines at any angle."""
+
+RAY_PARTS, VIEWS_AT_ONCE = 8, 64
+"""The warps of a block that projects, and the maps that one which back-projects holds."""
 
 LINEAR_BLOCK = 64
 LONGEST_GRID_Y = 65535
@@ -95,7 +102,7 @@ class Kernel(NamedTuple):
     """One instantiation."""
 
     name: str
-    """It is "tiled", "gather", "scatter" or "add_at"."""
+    """It is "tiled", "gather", "scatter", "rays" or "add_at"."""
     dtype: DType
     method: str = ""
     operation: Operation = Operation.FORWARD
@@ -119,7 +126,7 @@ Launcher = Callable[..., None]
 class Cuda(BuiltIn):
     devices = ("cuda",)
     accepts = ("broadcasts", "strides", "fill", "shift")
-    writes_any_strides = takes_bare_poses = True
+    takes_bare_poses = projects = True
 
     def __init__(self) -> None:
         self._tuning = Tuning.chosen()
@@ -127,9 +134,19 @@ class Cuda(BuiltIn):
     def launcher(self, kernel: Kernel) -> Launcher:
         raise NotImplementedError
 
+    def takes(self, variant: Variant, array: Spec) -> bool:
+        return array.dtype == variant.dtype
+
+    def prefilter(self, variant: Variant) -> Filter:
+        if self.arrays != "cupy":
+            return super().prefilter(variant)
+        return partial(filter_by_lines, along_rows, prefilter_of(variant.method, variant.dtype))
+
     def kernel_for(self, variant: Variant, is_grouped: bool) -> Kernel:
         """An atomic adjoint has the weights of `gather`, so its forward is not tiled either."""
-        operation, method, dtype = variant
+        operation, method, dtype = variant[:3]
+        if variant.projects:
+            return Kernel("rays", dtype, method, operation)
         is_usual = method == "bilinear" and dtype in ("float32", "complex64")
         if is_usual and not (operation.is_derivative or self.scatters):
             warps = self._tuning.warps(operation, is_grouped)
@@ -138,12 +155,17 @@ class Cuda(BuiltIn):
         return Kernel(name, dtype, method, operation)
 
     def kernels(self) -> Iterator[Kernel]:
-        for variant in map(Variant._make, product(Operation, METHODS, DTYPES)):
+        for variant in map(
+            Variant._make, product(Operation, METHODS, DTYPES, [False], (False, True))
+        ):
             if not (variant.operation.is_derivative and METHODS[variant.method].rounds):
                 yield from {self.kernel_for(variant, each): None for each in (False, True)}
         yield from (Kernel("add_at", dtype) for dtype in DTYPES if self.scatters)
 
     def interpolator(self, variant: Variant) -> Step:
+        if variant.projects:
+            kernel = self.kernel_for(variant, False)
+            return partial(_launch_rays, kernel, self.launcher(kernel))
         kernels = [self.kernel_for(variant, is_grouped) for is_grouped in (False, True)]
         choices = [(each, self.launcher(each)) for each in kernels]
         return partial(self._launch, choices, KINDS[self.arrays])
@@ -167,7 +189,7 @@ class Cuda(BuiltIn):
             )
             rows, columns = block[1], block[0] * block[2]
         across, layers = _ceil(width, columns), _ceil(groups, LONGEST_GRID_Y)
-        reads, writes = (Images(*kind.strides(each), *each.shape[1:]) for each in (source, target))
+        reads, writes = _images(kind, source), _images(kind, target)
         sizes = count, _ceil(count, groups), across, float(fill.real), float(fill.imag)
         grid = across * _ceil(height, rows), _ceil(groups, layers), layers
         table = poses if isinstance(poses, BarePose) else kind.dense(poses, "float64")
@@ -188,6 +210,26 @@ class Atomic(Cuda):
         if count := len(index):
             grid, block = (_ceil(count, LINEAR_BLOCK), 1, 1), (min(count, LINEAR_BLOCK), 1, 1)
             self.launcher(kernel)(grid, block, out, index, values, len(out), count)
+
+
+def _launch_rays(kernel: Kernel, launch: Launcher, job: Job) -> None:
+    """A group is the views that are summed into one image."""
+    kind, (count, height, width) = kind_of(job.target), job.target.shape
+    target = kind.xp.empty_like(job.target) if job.add else job.target
+    across, layers = _ceil(width, TILE), _ceil(count, LONGEST_GRID_Y)
+    down = _ceil(height, RAY_PARTS) if kernel.operation.is_adjoint else 1
+    table = kind.dense(job.poses, "float64")
+    poses = _described(table)._replace(step=0) if job.is_shared else _described(table)
+    sizes = count, len(job.source) // count, across, 0.0, 0.0
+    call = Call(_images(kind, job.source), _images(kind, target), *sizes, poses)
+    grid = across * down, _ceil(count, layers), layers
+    launch(grid, (TILE, RAY_PARTS, 1), job.source, target, call)
+    if job.add:
+        kind.store(job.target, target, add=True)
+
+
+def _images(kind: Kind, array: Array) -> Images:
+    return Images(*kind.strides(array), *array.shape[1:])
 
 
 def _described(poses: BarePose | Array) -> Poses:

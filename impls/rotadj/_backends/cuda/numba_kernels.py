@@ -19,6 +19,7 @@ from rotadj._backends.cuda.numba_geometry import (
 )
 from rotadj._backends.cuda.numba_memory import access_to
 from rotadj._backends.cuda.numba_pixels import pixel_function
+from rotadj._backends.cuda.numba_rays import ray_function
 from rotadj._backends.cuda.numba_tiles import (
     PITCH,
     TILE_WORDS,
@@ -30,7 +31,9 @@ from rotadj._backends.cuda.numba_tiles import (
 
 
 def function_of(kernel: Kernel) -> Callable[..., None]:
-    return {"add_at": _adding, "tiled": _by_tile}.get(kernel.name, _by_pixel)(kernel)
+    return {"add_at": _adding, "tiled": _by_tile, "rays": ray_function}.get(kernel.name, _by_pixel)(
+        kernel
+    )
 
 
 @register_jitable

@@ -68,7 +68,9 @@ def access_to(dtype: Any, lanes: int = 1) -> Access:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
             result = context.make_array(array)(context, builder)
             data, step = builder.inttoptr(values[0], result.data.type), WORD(size)
-            context.populate_array(result, data, [WORD(lanes)], [step], step, None)
+            context.populate_array(
+                result, data=data, shape=[WORD(lanes)], strides=[step], itemsize=step, meminfo=None
+            )
             return result._getvalue()
 
         return array(types.int64), emit

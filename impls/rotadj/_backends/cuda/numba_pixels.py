@@ -100,13 +100,45 @@ def _windows(kernel: Kernel) -> tuple[Any, Any, Any, int]:
     return locate, entry, register_jitable(readers_of if lists_readers else taps_of), side
 
 
+def lean_sum(kernel: Kernel) -> Any:
+    """The value of one pixel. Each weight is made when needed, so this takes few registers."""
+    locate, entry, _, side = _windows(kernel)
+    real, transposed = np.dtype(kernel.real), kernel.operation.is_adjoint
+    first_tap = METHODS[kernel.method].taps(kernel.operation.is_derivative)[0]
+    load, zero = access_to(real, kernel.lanes).load, real.type(0)
+
+    @register_jitable
+    def total(source: int, reads: Images, wide: Any, fixed: Fixed, row: int, column: int) -> Any:
+        at, first, second = locate(wide, fixed, row, column), zero, zero
+        top, left = at[0].whole + first_tap, at[1].whole + first_tap
+        if transposed:
+            top, left = _readers_corner(fixed, row, column, side)
+        for k in range(side * side):
+            i, j = top + k // side, left + k % side
+            if hold(reads, i, j):
+                if transposed:
+                    weight = entry(wide, i, j, locate(wide, fixed, i, j), row, column)
+                else:
+                    weight = entry(wide, row, column, at, i, j)
+                if weight != zero:
+                    value = load(source, offset(reads, i, j))
+                    first, second = first + weight * value[0], second + weight * value[1]
+        return first, second
+
+    return total
+
+
 def pixel_function(kernel: Kernel) -> Any:
     """It does one pixel in `count` images, which start at the addresses that it is given."""
     real, lanes = np.dtype(kernel.real).type, kernel.lanes
     derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
     only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds
-    locate, entry, fill_window, side = _windows(kernel)
-    is_lean = transposed and (side > 6 or kernel.name == "tiled")
+    locate, _, fill_window, side = _windows(kernel)
+    is_lean = transposed and (side > 6 or derivative or kernel.name == "tiled")
+    sum_of_readers, can_move = (
+        lean_sum(kernel),
+        METHODS[kernel.method].interpolates and not derivative,
+    )
     load, store, lanes_at = access_to(np.dtype(real), lanes)
     zero, nan, window_shape = real(0), real(math.nan), (side, side)
 
@@ -125,21 +157,6 @@ def pixel_function(kernel: Kernel) -> Any:
             return fill
         return (outside * fill[0], outside * fill[1]) if touches else (zero, zero)
 
-    @register_jitable
-    def sum_of_readers(
-        source: int, reads: Images, wide: Any, fixed: Fixed, row: int, column: int
-    ) -> Any:
-        """Each weight is made when it is needed, so this takes few registers."""
-        (top, left), first, second = _readers_corner(fixed, row, column, side), zero, zero
-        for k in range(side * side):
-            i, j = top + k // side, left + k % side
-            if hold(reads, i, j):
-                weight = entry(wide, i, j, locate(wide, fixed, i, j), row, column)
-                if weight != zero:
-                    value = load(source, offset(reads, i, j))
-                    first, second = first + weight * value[0], second + weight * value[1]
-        return first, second
-
     def gather(
         source: int, target: int, call: Call, count: int, wide: Any, row: int, column: int
     ) -> None:
@@ -147,7 +164,7 @@ def pixel_function(kernel: Kernel) -> Any:
         reads, writes, target = call.source, call.target, target + offset(call.target, row, column)
         if wide[STATE] == BROKEN:
             fill = nan, nan
-        if wide[STATE] == BROKEN or only_moves or (wide[STATE] == PERMUTES and not derivative):
+        if wide[STATE] == BROKEN or only_moves or (can_move and wide[STATE] == PERMUTES):
             # A copy keeps every bit, where arithmetic would rewrite a NaN.
             if transposed:
                 i, j = _readers_corner(fixed, row, column, 1)
@@ -195,10 +212,7 @@ def pixel_function(kernel: Kernel) -> Any:
         weights = cuda.local.array(window_shape, real)
         top, left = fill_window(weights, wide, fixed_of(wide), row, column)
         cut(weights, top, left, writes, (zero, zero))
-        moves, target = (
-            wide[STATE] == PERMUTES and not derivative,
-            target + offset(writes, top, left),
-        )
+        moves, target = can_move and wide[STATE] == PERMUTES, target + offset(writes, top, left)
         for n in range(count):
             value = load(source, n * reads.step)
             for a in range(side):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from rotadj._model.methods import SNAP, Method
+from rotadj._model.methods import SNAP, Method, Pieces
 
 
 class Place(NamedTuple):
@@ -18,7 +18,7 @@ def weights_of(method: Method, real: Any, derivative: bool) -> tuple[Any, Any, A
     rounds, snaps = method.rounds, derivative and method.kinked
     zero, half, radius, unit = real(0), real(0.5), real(method.radius), real(2.0**-32)
     least = 2.0**-23 if real is np.float32 else 0.0
-    weight, slope = _piecewise(method.pieces, real), _piecewise(method.slopes, real)
+    weight, slope = (_piecewise(each, method.step, real) for each in (method.pieces, method.slopes))
 
     @register_jitable
     def settle(at: float) -> Place:
@@ -52,11 +52,11 @@ def weights_of(method: Method, real: Any, derivative: bool) -> tuple[Any, Any, A
     return settle, split, weight_at, slope_at
 
 
-def _piecewise(pieces: tuple[tuple[float, ...], ...], real: Any, start: int = 0) -> Any:
-    here, begins, ends = _horner(pieces[0], real), real(start), real(start + 1)
+def _piecewise(pieces: Pieces, step: float, real: Any, start: float = 0) -> Any:
+    here, begins, ends = _horner(pieces[0], real), real(start), real(start + step)
     if len(pieces) == 1:
         return register_jitable(lambda distance: here(distance - begins))
-    beyond = _piecewise(pieces[1:], real, start + 1)
+    beyond = _piecewise(pieces[1:], step, real, start + step)
     return register_jitable(
         lambda distance: here(distance - begins) if distance < ends else beyond(distance)
     )

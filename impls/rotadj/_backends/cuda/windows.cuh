@@ -3,7 +3,7 @@
 // An interpolation method is its support and its weights, at a distance below the radius.
 struct Bilinear {
     static constexpr int radius = 1, readers = 3;
-    static constexpr bool rounds = false, kinked = true;
+    static constexpr bool rounds = false, kinked = true, interpolates = true;
     template <class Real> __device__ static Real weight(Real d) { return 1 - d; }
     template <class Real> __device__ static Real slope(Real) { return -1; }
 };
@@ -15,7 +15,7 @@ struct Nearest : Bilinear {
 
 struct Bicubic {
     static constexpr int radius = 2, readers = 6;
-    static constexpr bool rounds = false, kinked = false;
+    static constexpr bool rounds = false, kinked = false, interpolates = true;
     template <class Real> __device__ static Real weight(Real d) {
         const Real u = d - 1;
         return d < 1 ? 1 + d * d * (Real(1.5) * d - Real(2.5)) : Real(-0.5) * u * (u - 1) * (u - 1);
@@ -24,6 +24,14 @@ struct Bicubic {
         const Real u = d - 1;
         return d < 1 ? d * (Real(4.5) * d - 5) : Real(-0.5) * (u - 1) * (3 * u - 1);
     }
+};
+
+// A B-spline. The code that loads this file gives it the polynomial pieces of methods.py.
+template <int order> struct Basis {
+    static constexpr int radius = order / 2 + 1, readers = radius == 2 ? 6 : 9;
+    static constexpr bool rounds = false, kinked = false, interpolates = false;
+    template <class Real> __device__ static Real weight(Real d);
+    template <class Real> __device__ static Real slope(Real d);
 };
 
 template <class Real> struct Place {

@@ -1,21 +1,39 @@
 """The `cupy` and `cupy-atomic` backends: CUDA C++, compiled by NVRTC when first needed."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from rotadj._arrays.kinds import CUPY
-from rotadj._backends.cuda.launch import PATCH, TILE, Atomic, Call, Cuda, Kernel, Launcher, Triple
-from rotadj._model.methods import QUARTER_TURN_LIMIT, SNAP
+from rotadj._backends.cuda.launch import (
+    PATCH,
+    RAY_PARTS,
+    TILE,
+    VIEWS_AT_ONCE,
+    Atomic,
+    Call,
+    Cuda,
+    Kernel,
+    Launcher,
+    Triple,
+)
+from rotadj._model.methods import BASES, QUARTER_TURN_LIMIT, SNAP
 from rotadj._model.types import SameKind
 
 HERE = Path(__file__).parent
-FILES = "geometry.cuh", "windows.cuh", "tiles.cuh", "kernels.cu"
+FILES = "geometry.cuh", "windows.cuh", "tiles.cuh", "kernels.cu", "rays.cuh"
 OPTIONS = ("--std=c++17",)
-CONSTANTS = {"SNAP": SNAP, "QUARTER_TURN_LIMIT": QUARTER_TURN_LIMIT, "TILE": TILE, "PATCH": PATCH}
+CONSTANTS = {
+    "SNAP": SNAP,
+    "QUARTER_TURN_LIMIT": QUARTER_TURN_LIMIT,
+    "TILE": TILE,
+    "PATCH": PATCH,
+    "RAY_PARTS": RAY_PARTS,
+    "VIEWS_AT_ONCE": VIEWS_AT_ONCE,
+}
 
 _CALL = struct.Struct("13q13d7q")
 _BY_VALUE = np.dtype([("bytes", "V", _CALL.size)])
@@ -55,7 +73,27 @@ def source() -> str:
     """
     constants = (f"constexpr auto {name} = {value!r};\n" for name, value in CONSTANTS.items())
     files = (f'#line 1 "{(HERE / name).as_posix()}"\n{(HERE / name).read_text()}' for name in FILES)
-    return "".join([*constants, *files])
+    geometry, windows, *others = files
+    return "".join([*constants, geometry, windows, *_basis_functions(), *others])
+
+
+def _basis_functions() -> Iterator[str]:
+    for name, method in BASES.items():
+        for function, pieces in (("weight", method.pieces), ("slope", method.slopes)):
+            choices = ""
+            for k, piece in enumerate(pieces):
+                value = f"Real({piece[-1]!r})"
+                for coefficient in piece[-2::-1]:
+                    value = f"fma({value}, d - Real({k * method.step}), Real({coefficient!r}))"
+                choices += f"d < Real({(k + 1) * method.step}) ? {value} : "
+            head = (
+                f"template <> template <class Real> __device__ Real {_class_of(name)}::{function}"
+            )
+            yield f"{head}(Real d) {{ return {choices}0; }}\n"
+
+
+def _class_of(method: str) -> str:
+    return f"Basis<{method[-1]}>" if method in BASES else method.title()
 
 
 def expression(kernel: Kernel) -> str:
@@ -66,8 +104,10 @@ def expression(kernel: Kernel) -> str:
     if kernel.name == "tiled":
         reuses = str(kernel.reuses).lower()
         return f"by_tile<{kernel.lanes}, {kernel.operation.name}, {kernel.warps}, {reuses}>"
-    scatters = str(kernel.name == "scatter").lower()
-    return f"by_pixel<{pixel}, {kernel.operation.name}, {kernel.method.title()}, {scatters}>"
+    operator = f"{pixel}, {kernel.operation.name}, {_class_of(kernel.method)}"
+    if kernel.name == "rays":
+        return f"{'back_project' if kernel.operation.is_adjoint else 'project'}<{operator}>"
+    return f"by_pixel<{operator}, {str(kernel.name == 'scatter').lower()}>"
 
 
 @cache

@@ -52,7 +52,7 @@ def _launch(kernel: Kernel, grid: Triple, block: Triple, *arguments: Array | Cal
 def launch_bounds(kernel: Kernel) -> tuple[int, int]:
     """The most threads in a block, and the fewest blocks that a multiprocessor must hold."""
     threads = 32 * kernel.warps or 256
-    is_lean = kernel.dtype == "float32" and kernel.method != "bicubic"
+    is_lean = kernel.dtype == "float32" and kernel.method in ("", "nearest", "bilinear")
     return threads, 2**16 // (MOST_REGISTERS * threads) if is_lean else 1
 
 

@@ -7,10 +7,14 @@ import numpy as np
 
 from rotadj._arrays.specs import Spec
 from rotadj._model.job import Job
-from rotadj._model.types import Array, Shape
+from rotadj._model.methods import TAPPED
+from rotadj._model.types import Array, Shape, size_of
+from rotadj._plan.arguments import LAST_AXES
 from rotadj._plan.call import Call
 from rotadj._plan.layout import padded
 from rotadj._plan.stages.stage import Planner, Stage
+
+SHARING_PIXELS = 2**14  # For smaller images, a loop in Python would cost more than sharing saves.
 
 
 class _Run(NamedTuple):
@@ -33,7 +37,7 @@ class Batching(Stage):
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         self._layout, self._xp, self._poses_xp = call.layout, source.kind.xp, call.kind.xp
         runs = _runs(call, source, target)
-        self._longest = max(range(len(runs)), key=lambda axis: (runs[axis].size, axis))
+        self._longest = max(range(len(runs)), key=lambda axis: (*_merit(call, runs[axis]), axis))
         count, source_stride, target_stride, self._is_shared = runs[self._longest]
         self._sizes = tuple(run.size for run in runs)
         self._source = self._sizes + source.shape[-2:]
@@ -79,6 +83,15 @@ class Batching(Stage):
             place = tuple(at % size for at, size in zip(index, target.shape, strict=False))
             own = poses if job.is_shared else poses[index][: 1 if self._is_shared else None]
             self.inner(Job(source[index], target[place], own, job.fill, job.add or place != index))
+
+
+def _merit(call: Call, run: _Run) -> tuple[bool, int]:
+    """On the CPU, a pixel's channels share their weights, as a projected volume's slices do."""
+    is_innermost = call.layout.axes != LAST_AXES and 0 < run.source_stride <= size_of(call.dtype)
+    is_large = math.prod(call.layout.input_sides) >= SHARING_PIXELS
+    is_sliced = call.projects and run.size >= 4 and call.method in TAPPED
+    shares = call.device == "cpu" and run.is_shared and is_large and (is_innermost or is_sliced)
+    return shares, run.size
 
 
 def _runs(call: Call, source: Spec, target: Spec) -> list[_Run]:

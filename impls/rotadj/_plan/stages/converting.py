@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from rotadj._arrays.rounding import store
 from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import BuiltIn
 from rotadj._model.job import Job
@@ -25,11 +26,13 @@ class Bytewise(Stage):
         strides = source.dense(source.shape, call.dtype).strides
         plane = Spec(source.kind, "uint8", source.shape, strides)
         floats = target.dense(target.shape, self._floats)
-        self.inner = plan(call._replace(dtype=self._floats), plane, floats)
+        self.inner = plan(
+            call._replace(dtype=self._floats, exact_dtype=self._floats), plane, floats
+        )
 
     @staticmethod
     def is_needed(call: Call, source: Spec, target: Spec) -> bool:
-        return call.dtype in INTEGERS and call.working_dtype != call.dtype
+        return call.exact_dtype in INTEGERS and call.working_dtype != call.dtype
 
     def forward(self, job: Job) -> None:
         kind, dtype, device = self._kind, self._call.dtype, self._call.origin
@@ -93,25 +96,28 @@ class Copying(Stage):
             result = self._worker.empty(shape, self._dtype, self._device)
             self.inner(Job(source, result, part.poses, part.fill))
             result = result.sum(0)[None] if part.sums else result
-            self._caller.store(part.target, self._caller.adopt(result, self._origin), part.add)
+            store(part.target, self._caller.adopt(result, self._origin), part.add)
 
 
-def _is_direct(call: Call, array: Spec) -> bool:
-    """Whether the backend can work on this array's own memory, strides aside."""
-    return call.device == call.origin and array.dtype == call.working_dtype and array.is_plain
+def _is_direct(call: Call, array: Spec, has_its_strides: bool) -> bool:
+    """Whether the backend can work on this array's own memory."""
+    if call.device != call.origin or not array.is_plain:
+        return False
+    if array.dtype == call.working_dtype and has_its_strides:
+        return True
+    return isinstance(call.backend, BuiltIn) and call.backend.takes(call.variant, array)
 
 
 def _reads(call: Call, source: Spec) -> bool:
     accepts, image = call.backend.accepts, source.viewed(source.shape[1:], source.strides[1:])
     repeats = "broadcasts" in accepts and source.strides[0] == 0 and image.is_dense
-    return _is_direct(call, source) and (source.is_dense or "strides" in accepts or repeats)
+    return _is_direct(call, source, source.is_dense or "strides" in accepts or repeats)
 
 
 def _writes(call: Call, source: Spec, target: Spec) -> bool:
     adds = call.adds or target.shape[0] < source.shape[0]
-    takes_it = "sums" in call.backend.accepts or not adds
-    is_strided = isinstance(call.backend, BuiltIn) and call.backend.writes_any_strides
-    return _is_direct(call, target) and (target.is_dense or is_strided) and takes_it
+    takes_it = "sums" in call.backend.accepts or call.projects or not adds
+    return _is_direct(call, target, target.is_dense) and takes_it
 
 
 class Adopting(Stage):

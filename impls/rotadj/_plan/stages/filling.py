@@ -3,7 +3,7 @@
 from rotadj._arrays.kinds import kind_of
 from rotadj._arrays.specs import Spec
 from rotadj._model.job import CENTER, Job
-from rotadj._model.methods import METHODS
+from rotadj._model.methods import TAPPED
 from rotadj._model.operation import Operation
 from rotadj._model.types import Array
 from rotadj._plan.call import Call
@@ -19,11 +19,11 @@ class Filling(Stage):
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         super().__init__(call, source, target, plan)
-        self._margin = 2 * METHODS[call.method].radius
+        self._margin = 2 * TAPPED[call.method].radius
 
     @staticmethod
     def is_needed(call: Call, source: Spec, target: Spec) -> bool:
-        can_fill = call.operation is Operation.FORWARD and call.method in METHODS
+        can_fill = call.operation is Operation.FORWARD and call.method in TAPPED
         return can_fill and "fill" not in call.backend.accepts
 
     def forward(self, job: Job) -> None:
@@ -46,3 +46,24 @@ class Filling(Stage):
         poses[:, CENTER] += margin
         self.inner(Job(source, target, poses))
         return target[:, inside, inside]
+
+
+class Lifting(Stage):
+    """The same where taps have no end: `fill` makes up the weight that the image lacks."""
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        can_fill = call.operation is Operation.FORWARD and call.method not in TAPPED
+        return can_fill and (call.method == "fft" or "fill" not in call.backend.accepts)
+
+    def forward(self, job: Job) -> None:
+        self.inner(job._replace(fill=0))
+        if job.fill == 0:
+            return
+        kind = kind_of(job.target)
+        ones, weights = (
+            kind.full((len(job.poses), *each.shape[1:]), 1, kind.dtype(each), kind.device(each))
+            for each in job[:2]
+        )
+        self.inner(Job(ones, weights, job.poses))
+        job.target[...] = job.target + job.fill * (1 - weights.real)

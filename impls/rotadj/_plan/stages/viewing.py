@@ -3,7 +3,6 @@
 from rotadj._arrays.kinds import NUMPY, TORCH
 from rotadj._arrays.specs import Spec
 from rotadj._model.job import Job
-from rotadj._model.types import DTYPES
 from rotadj._plan.arguments import LAST_AXES
 from rotadj._plan.call import Call
 from rotadj._plan.layout import batch_of
@@ -35,7 +34,8 @@ class AsNumpy(Stage):
     @staticmethod
     def is_needed(call: Call, source: Spec, target: Spec) -> bool:
         is_on_the_host = source.kind is TORCH and call.kind is NUMPY and call.origin == "cpu"
-        return is_on_the_host and source.dtype in DTYPES and source.is_plain and target.is_plain
+        is_known = "bfloat16" not in (source.dtype, target.dtype)
+        return is_on_the_host and is_known and source.is_plain and target.is_plain
 
     def forward(self, job: Job) -> None:
         source, target, poses, fill, add = job

@@ -1,0 +1,46 @@
+"""Plain loops for what lies beyond an image's border. NumPy's indexing takes many times as long."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from rotadj._backends.caching import compile_cached
+
+
+def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+    return compile_cached(function, partial(numba.njit, nogil=True), (Path(__file__),))
+
+
+@_compiled
+def take(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, window: np.ndarray) -> None:
+    for n in range(len(window)):
+        across = columns[n % len(columns)].astype(np.uint32)
+        for i, row in enumerate(rows[n % len(rows)]):
+            source, line = images[n, row], window[n, i]
+            for j in range(len(line)):
+                line[j] = source[across[j]]
+
+
+@_compiled
+def fold(window: np.ndarray, rows: np.ndarray, columns: np.ndarray, images: np.ndarray) -> None:
+    for n in range(len(window)):
+        across = columns[n % len(columns)].astype(np.uint32)
+        for i, row in enumerate(rows[n % len(rows)]):
+            target, line = images[n % len(images), row], window[n, i]
+            run = 0.0 * line[0]  # All that lies past an edge is summed in double precision.
+            for j in range(len(line)):
+                run = run + line[j] if j and across[j] == across[j - 1] else 1.0 * line[j]
+                if j + 1 == len(line) or across[j + 1] != across[j]:
+                    target[across[j]] += run
+
+
+@_compiled
+def mark(images: np.ndarray, starts: np.ndarray, stops: np.ndarray, value: np.ndarray) -> None:
+    """Set all of each row but its span."""
+    for n in range(len(images)):
+        for i, line in enumerate(images[n]):
+            line[: starts[n % len(starts), i]] = value[0]
+            line[stops[n % len(stops), i] :] = value[0]

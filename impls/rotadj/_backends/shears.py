@@ -1,0 +1,109 @@
+"""Shifting each line of an image by its own offset, with a phase ramp on its spectrum."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from scipy.fft import next_fast_len
+
+from rotadj._arrays.kinds import NUMPY, kind_of
+from rotadj._model.types import Array
+from rotadj._threads import get_num_threads
+
+MARGIN = 8
+"""Pixels of padding beyond all content. A line that is shifted this far out of view has faded."""
+
+HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**24  # Elements that are transformed at once.
+PHASE_BLOCK = 32
+
+
+class Shear(NamedTuple):
+    """Sample `k` of each new line is the old line's value at `k + offset`."""
+
+    offset: Array
+    """Its shape is `(B, lines, 1)`."""
+    rate: Array | None
+    """The offset's derivative."""
+    before: int
+    """The length of a line; `after` is its new length."""
+    after: int
+    reads: range
+    """The samples that are given. The others are zero."""
+    writes: range
+    """The samples that are wanted."""
+
+    def transposed(self) -> "Shear":
+        rate = None if self.rate is None else -self.rate
+        return Shear(-self.offset, rate, self.after, self.before, self.writes, self.reads)
+
+    def of_lines(self, lines: slice) -> "Shear":
+        rate = None if self.rate is None else self.rate[:, lines]
+        return self._replace(offset=self.offset[:, lines], rate=rate)
+
+
+def transform_length(before: int, after: int) -> int:
+    """Long enough that nothing wraps round, and odd, so that there is no Nyquist term."""
+    length = next_fast_len(before + after + 2 * MARGIN)
+    while length % 2 == 0:
+        length = next_fast_len(length + 1)
+    return length
+
+
+def shifted(state: Array, shear: Shear) -> Array:
+    """`state` stacks the lines and, once there is one, their derivative."""
+    kind, length, count = (
+        kind_of(state),
+        transform_length(shear.before, shear.after),
+        state.shape[3],
+    )
+    device = kind.device(state)
+    shape = 1 if shear.rate is None else 2, *state.shape[1:4], len(shear.writes)
+    result = kind.empty(shape, kind.dtype(state), device)
+    budget = HOST_CHUNK if device == "cpu" else DEVICE_CHUNK
+    step = max(1, budget // (math.prod(state.shape[:3]) * length))
+
+    def shift(start: int) -> None:
+        lines = slice(start, start + step)
+        with np.errstate(all="ignore"):  # The other methods do not warn of infinities either.
+            result[..., lines, :] = _shifted(state[..., lines, :], shear.of_lines(lines), length)
+
+    starts = range(0, count, step)
+    threads = min(get_num_threads(), len(starts) // 2) if kind is NUMPY else 1
+    if threads > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(shift, starts))
+    else:
+        list(map(shift, starts))
+    return result
+
+
+def _shifted(state: Array, shear: Shear, length: int) -> Array:
+    kind, (offset, rate, before, after, reads, writes) = kind_of(state), shear
+    xp, count, turn = kind.xp, length // 2 + 1, 2j * math.pi / length
+    faded = xp.clip(xp.maximum(offset - (before - 1), -offset - (after - 1)) / MARGIN, 0, 1)
+    gain, spectra = 1 - faded**2 * (3 - 2 * faded), kind.fft.rfft(state, length)
+
+    # An outer product of two short tables is much cheaper than an exponential for each frequency.
+    dtype, slope = kind.dtype(spectra), turn * (offset - reads.start)
+    coarse = _powers(PHASE_BLOCK * slope, -(-count // PHASE_BLOCK))
+    coarse = kind.cast(coarse * gain if rate is None else coarse, dtype)
+    fine = kind.cast(_powers(slope, PHASE_BLOCK), dtype)
+    spectra *= (coarse[..., None] * fine[..., None, :]).reshape(*offset.shape[:-1], -1)[..., :count]
+    if rate is not None:
+        fading = -6 * faded * (1 - faded) * xp.sign(offset) / MARGIN
+        frequencies = turn * kind.arange(count, kind.device(state))
+        change = spectra[0] * kind.cast(rate * (fading + gain * frequencies), dtype)
+        spectra *= kind.cast(gain, dtype)
+        spectra = xp.stack([spectra[0], change + spectra[1] if len(state) == 2 else change])
+    return kind.fft.irfft(spectra, length)[..., writes.start : writes.stop]
+
+
+def _powers(exponent: Array, count: int) -> Array:
+    """`exp(k * exponent)` for each `k` below `count`. In NumPy, products are ten times as fast."""
+    kind = kind_of(exponent)
+    if kind is not NUMPY:
+        return kind.xp.exp(exponent * kind.arange(count, kind.device(exponent)))
+    factors = np.exp(exponent).repeat(count, -1)
+    factors[..., 0] = 1
+    return factors.cumprod(-1)

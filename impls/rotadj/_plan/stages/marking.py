@@ -1,0 +1,56 @@
+"""Setting the outputs that lie outside the image to `fill`, where no tap should blend the two."""
+
+import cmath
+
+import numpy as np
+
+from rotadj._arrays.kinds import NUMPY, kind_of
+from rotadj._arrays.specs import Spec
+from rotadj._backends.mapping import Mapping
+from rotadj._model.job import Job
+from rotadj._model.methods import CROPPED, TAPPED
+from rotadj._model.operation import Operation
+from rotadj._model.types import Array
+from rotadj._plan.call import Call
+from rotadj._plan.stages.stage import Planner, Stage
+
+
+class Marking(Stage):
+    """SciPy's "constant" asks for it. So does a NaN fill, which a spline or `fft` would spread.
+
+    The transpose zeroes those outputs in a copy of its source.
+    """
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        super().__init__(call, source, target, plan)
+        self._call = call
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        spreads = call.operation is Operation.FORWARD and call.method not in TAPPED
+        return call.mode == CROPPED or (spreads and not call.projects)
+
+    def forward(self, job: Job) -> None:
+        if self._call.mode != CROPPED and cmath.isfinite(job.fill):
+            self.inner(job)
+            return
+        self.inner(job._replace(fill=0))
+        _mark(job.target, Mapping.of_job(self._call.operation, job), job.fill)
+
+    def transposed(self, job: Job) -> None:
+        for part in job.parts(max(1, 2**22 // job.source[0].nbytes)):
+            source = self._call.kind.copy(part.source, self._call.working_dtype)
+            _mark(source, Mapping.of_job(self._call.operation, part), 0)
+            self.inner(part._replace(source=source))
+
+
+def _mark(images: Array, mapping: Mapping, value: complex) -> None:
+    kind, spans = kind_of(images), mapping.spans()
+    if kind is NUMPY:
+        from rotadj._backends.cpu import borders
+
+        starts, stops = (each[..., 0].astype(np.int64) for each in spans)
+        borders.mark(images, starts, stops, np.array([value], images.dtype))
+    else:
+        columns = kind.arange(images.shape[2], kind.device(images))
+        images[...] = kind.xp.where((columns < spans[0]) | (columns >= spans[1]), value, images)

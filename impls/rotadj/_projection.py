@@ -1,0 +1,93 @@
+"""The public functions of tomography. Inside, a sinogram is a stack of images of one row."""
+
+from typing import Any
+
+import numpy as np
+
+from rotadj._api import front_end
+from rotadj._arrays.kinds import is_instance, is_numba_array
+from rotadj._model.operation import Operation
+from rotadj._model.types import ArrayLike, SameKind, Shape
+from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, Request, as_image, as_integers
+from rotadj._plan.layout import image_axes
+
+
+def project(
+    x: ArrayLike,
+    angle: ArrayLike,
+    *,
+    method: str = "bilinear",
+    center: str | ArrayLike = "middle",
+    shift: ArrayLike = NO_SHIFT,
+    axes: tuple[int, int] = LAST_AXES,
+    detectors: int | None = None,
+    out: SameKind = None,
+    backend: str | None = None,
+) -> SameKind:
+    """Rotate, and sum each column: an `(H, W)` image at `K` angles gives `(K, detectors)`.
+
+    No ray is cut short, and the rotated images are never held. The arguments are `rotate`'s, and:
+
+    Args:
+        detectors: The number of columns, which share the image's middle. By default it is `W`.
+    """
+    x = _as_array(x, "x")
+    request = projecting(x.shape, detectors, method, axes, backend)
+    row_axis = request.axes[0]
+    result = front_end(x)(request, x, angle, center, shift, 0, _with_row(out, row_axis, "out"))
+    return _without_row(result, row_axis) if out is None else out
+
+
+def project_adjoint(
+    y: ArrayLike,
+    angle: ArrayLike,
+    *,
+    input_shape: Shape,
+    method: str = "bilinear",
+    center: str | ArrayLike = "middle",
+    shift: ArrayLike = NO_SHIFT,
+    axes: tuple[int, int] = LAST_AXES,
+    out: SameKind = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> SameKind:
+    """Back-project: apply the transpose of `project`. The arguments are `rotate_adjoint`'s."""
+    input_shape = as_integers(input_shape, "input_shape")
+    axes = image_axes(as_integers(axes, "axes"), input_shape, "input_shape")
+    rows = _with_row(_as_array(y, "y"), axes[0], "y")
+    request = Request(Operation.ADJOINT, method, axes, backend, None, input_shape, accumulate)
+    return front_end(rows)(request._replace(projects=True), rows, angle, center, shift, 0, out)
+
+
+def projecting(
+    shape: Shape, detectors: Any, method: str, axes: Shape, backend: str | None
+) -> Request:
+    axes = image_axes(as_integers(axes, "axes"), tuple(shape), "x")
+    if detectors is None:
+        detectors = shape[axes[1]]
+    elif isinstance(detectors, bool) or not isinstance(detectors, int | np.integer):
+        raise TypeError(f"detectors must be an integer or None, not {detectors!r}")
+    elif detectors < 0:
+        raise ValueError(f"detectors must not be negative: {detectors}")
+    return Request(Operation.FORWARD, method, axes, backend, (1, detectors), projects=True)
+
+
+def _as_array(x: Any, name: str) -> SameKind:
+    is_foreign = is_instance(x, "torch", "Tensor") or is_instance(x, "dask.array", "Array")
+    return x if is_foreign or is_numba_array(x) else as_image(x, name)
+
+
+def _with_row(array: SameKind, axis: int, name: str) -> SameKind:
+    """What is no array is left for the checks to name."""
+    if not hasattr(array, "ndim"):
+        return array
+    if array.ndim < max(-axis - 1, 1):
+        raise ValueError(f"{name} has too few dimensions for a projection: {tuple(array.shape)}")
+    place = array.ndim + axis + 1
+    if is_numba_array(array):
+        return array.reshape(*array.shape[:place], 1, *array.shape[place:])
+    return array[(slice(None),) * place + (None,)]
+
+
+def _without_row(array: SameKind, axis: int) -> SameKind:
+    return array.squeeze(array.ndim + axis)

@@ -1,0 +1,64 @@
+"""Large arrays are read and written where they lie, whatever the order of their axes."""
+
+import numpy as np
+import pytest
+
+from rotadj import rotate, rotate_adjoint
+from rotadj._threads import limited_to
+
+
+def in_planes(function, x, axes, **options):
+    planes = np.ascontiguousarray(np.moveaxis(x, axes, (-2, -1)))
+    return np.moveaxis(np.stack([function(each, **options) for each in planes]), (-2, -1), axes)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "method"),
+    [
+        (3, "float32", "bilinear"),
+        (3, "uint8", "bilinear"),
+        (3, "uint8", "nearest"),
+        (6, "uint16", "bicubic"),
+        (21, "float32", "bilinear"),
+        (2, "complex128", "bilinear"),
+    ],
+)
+def test_interleaved_channels_have_the_bits_of_planes(noise, channels, dtype, method):
+    x = (100 * abs(noise(190, 201, channels))).astype(dtype)
+    if x.dtype.kind == "f":
+        x[90, 100], x[0, 0] = np.nan, np.inf
+    for angle, sides in ((0.6, None), (-2.0, (260, 131)), (np.arctan2(3, 4), None), (np.pi, None)):
+        options = {
+            "angle": angle,
+            "method": method,
+            "fill": 7,
+            "dtype": dtype,
+            "output_shape": sides,
+        }
+        right = in_planes(rotate, x, (0, 1), **options)
+        for out in (None, np.empty_like(right)):
+            with limited_to(3):
+                np.testing.assert_array_equal(rotate(x, axes=(0, 1), out=out, **options), right)
+
+
+@pytest.mark.parametrize("function", [rotate, rotate_adjoint])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("axes", [(0, 1), (0, 2), (2, 1), (1, 2)])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "bilinear",
+        pytest.param("nearest", marks=pytest.mark.slow),
+        pytest.param("bicubic", marks=pytest.mark.slow),
+    ],
+)
+def test_a_volume_turns_about_any_axis(noise, function, order, axes, method):
+    x = np.asarray(noise(70, 45, 83, dtype="float32"), order=order)
+    x[30, 20, 40] = np.nan
+    options = {"angle": 2.2, "center": (20.3, 31), "shift": (1.5, -3.2), "method": method}
+    right = in_planes(function, x, axes, **options)
+    for out in (None, np.empty_like(x)):
+        np.testing.assert_allclose(function(x, axes=axes, out=out, **options), right, atol=1e-5)
+    if function is rotate_adjoint:
+        added = function(x, axes=axes, out=np.ones_like(x), accumulate=True, **options)
+        np.testing.assert_allclose(added, 1 + right, atol=1e-5)

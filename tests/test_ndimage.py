@@ -1,0 +1,131 @@
+"""`rotadj.ndimage` beside SciPy."""
+
+import importlib.util
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage as theirs
+
+from rotadj import ndimage as ours
+
+MODES = [
+    "constant",
+    "grid-constant",
+    "nearest",
+    "mirror",
+    "reflect",
+    "grid-mirror",
+    "wrap",
+    "grid-wrap",
+]
+
+
+def bound(order):
+    return 1e-4 if order > 3 else 1e-6
+
+
+def test_scipys_own_tests_pass_with_ours_in_its_place(tmp_path):
+    (tmp_path / "swap.py").write_text(
+        "import rotadj, scipy.ndimage\n"
+        "def pytest_runtest_setup():\n"
+        "    scipy.ndimage.rotate = rotadj.ndimage.rotate\n"
+        "    scipy.ndimage._interpolation.affine_transform = None\n"
+    )
+    file = importlib.util.find_spec("scipy.ndimage.tests.test_interpolation").origin
+    options = "-q", "-p", "swap", "-p", "no:cacheprovider", "-W", "ignore"
+    command = sys.executable, "-m", "pytest", *options, f"{file}::TestRotate"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(done.stdout.splitlines()[-1].split()[0]) > 50
+
+
+@pytest.mark.parametrize("order", range(6))
+@pytest.mark.parametrize("mode", MODES)
+@settings(max_examples=6)
+@given(
+    sides=st.tuples(st.integers(32, 45), st.integers(32, 45)),
+    axes=st.sampled_from([(1, 0), (0, 2), (-1, -2)]),
+    angle=st.sampled_from([17.3, -128.9, 401.7, 89.3]),
+    reshape=st.booleans(),
+    prefilter=st.booleans(),
+    dtype=st.sampled_from(["float64", "complex128", "int32"]),
+    is_array=st.booleans(),
+)
+def test_it_agrees_with_scipy_and_has_its_adjoint(
+    mode, order, sides, axes, angle, reshape, prefilter, dtype, is_array
+):
+    random = np.random.default_rng(sides)
+    x = np.moveaxis(100 * random.normal(size=(*sides, 2)), (0, 1), axes)
+    x = (x + 1j * x[::-1] if dtype == "complex128" else x).astype(dtype)
+    options = {"axes": axes, "order": order, "mode": mode, "prefilter": prefilter}
+    result = "float64" if dtype == "int32" else dtype
+    right = theirs.rotate(x, angle, reshape=reshape, output=result, cval=30.5, **options)
+    output = np.empty_like(right) if is_array else result
+    got = ours.rotate(x, angle, reshape=reshape, output=output, cval=30.5, **options)
+    assert (got is output) == is_array
+    assert (got.shape, got.dtype) == (right.shape, right.dtype)
+    assert abs(got - right).max() < bound(order) * abs(x).max()
+
+    y = random.normal(size=right.shape).astype(result)
+    forward = np.vdot(y, ours.rotate(x, angle, reshape=reshape, output=result, **options))
+    assert np.vdot(ours.rotate_adjoint(y, angle, x.shape, **options), x) == pytest.approx(
+        forward, rel=1e-9
+    )
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64", "float32"])
+@pytest.mark.parametrize(("mode", "cval"), [("constant", 7), ("grid-constant", -40.5), ("wrap", 0)])
+def test_the_result_has_the_inputs_dtype(dtype, mode, cval):
+    x = np.random.default_rng(0).integers(0, 256, (150, 160, 3)).astype(dtype)
+    got, right = (each.rotate(x, 33, mode=mode, cval=cval) for each in (ours, theirs))
+    assert got.dtype == right.dtype == dtype
+    miss = abs(got.astype(float) - right)
+    assert miss.max() <= 1
+    assert (miss > 1e-3).mean() < 1e-3
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("angle", [0, 90, 180, -90, 720])
+def test_quarter_turns_keep_the_whole_border(noise, mode, angle):
+    x = noise(5, 8)
+    np.testing.assert_array_equal(
+        ours.rotate(x, angle, mode=mode, cval=np.nan), np.rot90(x, angle // 90)
+    )
+
+
+@pytest.mark.parametrize("mode", ["constant", "mirror", "wrap"])
+def test_tensors_and_dask_arrays_give_the_same(noise, mode):
+    x = noise(3, 9, 8)
+    right = ours.rotate(x, 25, (1, 2), mode=mode, cval=2)
+    for array in (torch.tensor(x), torch.tensor(x, requires_grad=True), da.from_array(x, 2)):
+        got = ours.rotate(array, 25, (1, 2), mode=mode, cval=2)
+        assert type(got) is type(array)
+        np.testing.assert_allclose(got.detach() if torch.is_tensor(got) else got, right, atol=1e-12)
+    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (x[0], 25)]
+    assert torch.autograd.gradcheck(lambda x, a: ours.rotate(x, a, mode=mode, cval=2), leaves)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((4,), {}),
+        ((4, 4), {"axes": (0, 1, 2)}),
+        ((4, 4), {"axes": (0, 0.5)}),
+        ((4, 4), {"axes": (0, 2)}),
+        ((4, 4), {"order": 6}),
+        ((4, 4), {"mode": "edge"}),
+        ((4, 4), {"output": np.empty((4, 4))}),
+        ((4, 4), {"output": "U1"}),
+    ],
+)
+def test_the_errors_are_scipys(shape, options):
+    with pytest.raises((ValueError, RuntimeError)) as error:
+        theirs.rotate(np.ones(shape), 30, **options)
+    with pytest.raises(error.type, match=str(error.value)):
+        ours.rotate(np.ones(shape), 30, **options)

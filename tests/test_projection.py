@@ -1,0 +1,101 @@
+"""`project` is a rotation with its rows summed."""
+
+import tracemalloc
+
+import dask.array as da
+import numpy as np
+import pytest
+import torch
+
+import rotadj
+from rotadj import Projection, project, project_adjoint, rotate
+from rotadj._threads import limited_to
+from rotadj_harness._rotation.planted.plain import Plain
+
+ANGLES = np.array([0.0, 0.6, np.pi / 2, -2.2])
+
+
+def summed(x, angle, detectors, **options):
+    rows = x.shape[-2] + 400
+    return rotate(x, angle, output_shape=(rows, detectors), **options).sum(-2)
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "spline3"])
+@pytest.mark.parametrize(
+    "pose", [{}, {"center": "fft"}, {"center": (-20.2, 3), "shift": (50.3, 9)}]
+)
+def test_it_is_the_sum_and_has_its_adjoint(noise, backend, method, pose):
+    x, y, options = noise(2, 9, 14), noise(4, 2, 71), {"method": method, **pose}
+    got = project(x, ANGLES[:, None], detectors=71, backend=backend, **options)
+    np.testing.assert_allclose(got, summed(x, ANGLES[:, None], 71, **options), atol=1e-11)
+    back = project_adjoint(y, ANGLES[:, None], input_shape=x.shape, backend=backend, **options)
+    assert np.vdot(back, x) == pytest.approx(np.vdot(y, got))
+
+
+def test_other_axes_out_and_accumulate(noise):
+    x = noise(9, 3, 14)
+    right, out = summed(x.swapaxes(0, 1), 0.6, 14), np.empty((14, 3)).T
+    assert project(x, 0.6, axes=(0, 2), out=out) is out
+    np.testing.assert_allclose(out, right, atol=1e-12)
+    back = project_adjoint(
+        out, 0.6, input_shape=x.shape, axes=(0, 2), out=x.copy(), accumulate=True
+    )
+    assert np.vdot(back - x, x) == pytest.approx(np.vdot(out, out))
+
+
+def test_a_volume_has_the_bits_of_its_slices_at_any_thread_count(noise):
+    x, angles = noise(19, 430, 440, dtype="float32"), ANGLES[:2, None]
+    with limited_to(1):
+        alone = np.stack([project(image, angles[:, 0]) for image in x], 1)
+        back = [
+            project_adjoint(y, angles[:, 0], input_shape=x.shape[1:]) for y in alone.swapaxes(0, 1)
+        ]
+    with limited_to(3):
+        np.testing.assert_array_equal(project(x, angles), alone)
+        np.testing.assert_array_equal(project_adjoint(alone, angles, input_shape=x.shape), back)
+
+
+def test_no_rotated_image_is_held(noise):
+    x, angles = noise(256, 256, dtype="float32"), np.linspace(0, 3, 90)
+    op = Projection(x.shape, angles)
+    op.H(op(x))
+    tracemalloc.start()
+    op.H(op(x))
+    assert tracemalloc.get_traced_memory()[1] < 2 * x.nbytes
+    tracemalloc.stop()
+
+
+def test_gradients_solvers_dask_and_a_released_backend(noise, registry):
+    x = noise(2, 4, 5)
+    leaves = [
+        torch.tensor(each, requires_grad=True) for each in (x, noise(3, 1), noise(2), noise(2))
+    ]
+
+    def there_and_back(x, angle, center, shift):
+        pose = {"center": center, "shift": shift, "method": "bicubic"}
+        return project_adjoint(
+            project(x, angle, detectors=7, **pose) ** 2, angle, input_shape=x.shape, **pose
+        )
+
+    assert torch.autograd.gradcheck(there_and_back, leaves, check_forward_ad=True)
+    compiled = torch.compile(there_and_back, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*leaves), there_and_back(*leaves))
+
+    rotadj.register("old")(type("Old", (Plain,), {"dtypes": ("float64",)}))
+    op, right = Projection(x.shape, ANGLES[:, None]), summed(x, ANGLES[:, None], 5)
+    assert op.to_scipy().shape == (right.size, x.size)
+    for got in (op(x), op(da.from_array(x, 1)), project(x, ANGLES[:, None], backend="old")):
+        np.testing.assert_allclose(got, right, atol=1e-12)
+    np.testing.assert_allclose(op.H(da.from_array(right, 2)), op.H(right), atol=1e-12)
+
+
+def test_bad_arguments_are_named():
+    x = np.ones((4, 5))
+    with pytest.raises(ValueError, match="'fft' cannot project"):
+        project(x, 0.3, method="fft")
+    with pytest.raises(TypeError, match="detectors"):
+        project(x, 0.3, detectors=2.5)
+    with pytest.raises(ValueError, match=r"out must have shape \(4, 5\), not \(4, 6\)"):
+        project(x, ANGLES, out=np.empty((4, 6)))
+    with pytest.raises(ValueError, match=r"y has shape \(3, 5\)"):
+        project_adjoint(np.ones((3, 5)), ANGLES, input_shape=x.shape)
