@@ -68,7 +68,9 @@ REAL = Scale(
     [sys.executable],
     ["--shape=100x512x512", "--shape=4096x4096", "--budget=1"],
     [],
-    dict.fromkeys(product((*GPU_BACKENDS, "torch"), DTYPES), METHOD_NAMES),
+    # The splines share their code, so all four are tried only in float32.
+    dict.fromkeys(product((*GPU_BACKENDS, "torch"), DTYPES), (*TAPPED, "fft", "spline3"))
+    | dict.fromkeys(product(GPU_BACKENDS, ["float32"]), METHOD_NAMES),
     8,
 )
 REHEARSAL = Scale(
@@ -77,7 +79,10 @@ REHEARSAL = Scale(
     ["--quick"],
     # All backends share one `fft`, which is slow to emulate. So it runs once on each kind of array.
     dict.fromkeys(product(GPU_BACKENDS, ("float32", "complex64")), TAPPED)
-    | {("cupy", "complex64"): METHOD_NAMES, ("torch", "complex64"): ("bilinear", "fft")},
+    | {
+        ("cupy", "complex64"): (*TAPPED, "fft", "spline3"),
+        ("torch", "complex64"): ("bilinear", "fft"),
+    },
     30,
 )
 

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 
 import hypothesis
 import numpy as np
@@ -31,6 +32,21 @@ def noise():
 @pytest.fixture(params=["numba-cpu", "numba-cpu-atomic", "torch", "reference"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def peak_bytes():
+    """The most memory that the second call of a function takes. The first may compile."""
+
+    def measure(function):
+        function()
+        tracemalloc.start()
+        function()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    return measure
 
 
 @pytest.fixture

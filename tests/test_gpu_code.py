@@ -33,6 +33,11 @@ def is_usual(kernel):
 def architectures():
     """The float32 bilinear kernels are assembled for three architectures, and the rest for one."""
     for kernel in KERNELS:
+        is_widest = kernel.dtype == "complex128" and kernel.method == "basis5"
+        if (kernel.name == "rays" or "basis" in kernel.method) and not (
+            is_usual(kernel) or is_widest
+        ):
+            continue  # The laws compile those between the narrowest and the widest.
         for architecture in (75, 80, 90) if is_usual(kernel) else (90,):
             marks = (
                 () if kernel.warps and is_usual(kernel) and architecture == 90 else pytest.mark.slow

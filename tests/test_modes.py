@@ -1,7 +1,5 @@
 """Splines, modes, fills and result dtypes."""
 
-import tracemalloc
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -41,14 +39,12 @@ def test_a_mode_is_np_pad_and_has_its_adjoint(noise, backend, mode, method, side
 
 
 @pytest.mark.parametrize("far", [12e3, 12e12, 12 * 2.0**900])
-def test_distance_costs_neither_memory_nor_the_result(noise, far):
+def test_distance_costs_neither_memory_nor_the_result(noise, peak_bytes, far):
     x = noise(4, 6)
     for mode in MODES[1:]:
         np.testing.assert_array_equal(rotate(x, 0.0, shift=(2 * far, 0), mode=mode), x)
-    tracemalloc.start()
     np.testing.assert_array_equal(rotate(x, 0.0, shift=(far, 0), mode="edge"), x[[0] * 4])
-    assert tracemalloc.get_traced_memory()[1] < 10**6
-    tracemalloc.stop()
+    assert peak_bytes(lambda: rotate(x, 0.3, shift=(far, 0), mode="edge")) < 10**5
 
 
 def test_modes_are_built_round_a_released_backend(noise, registry):
@@ -128,14 +124,12 @@ def test_an_integer_result_is_rounded_and_saturated(side, dtype):
 
 
 @pytest.mark.parametrize(("method", "share"), [("bilinear", 0.05), ("spline3", 0.5)])
-def test_a_photograph_gets_no_float_copy(method, share):
+def test_a_photograph_gets_no_float_copy(peak_bytes, method, share):
     photo = np.random.default_rng(0).integers(0, 256, (500, 600, 3), np.uint8)
     options = {"axes": (0, 1), "method": method, "fill": 9}
     out = rotate(photo, 0.6, dtype=np.uint8, **options)
-    tracemalloc.start()
-    rotate(photo, 0.6, dtype=np.uint8, out=out, **options)
-    assert tracemalloc.get_traced_memory()[1] < share * 4 * photo.size
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: rotate(photo, 0.6, dtype=np.uint8, out=out, **options))
+    assert peak < share * 4 * photo.size
     assert abs(out - rotate(photo / 1.0, 0.6, **options).clip(0, 255)).max() < 0.501
 
 
@@ -154,3 +148,13 @@ def test_a_bad_option_is_named(options, message):
     x = np.ones((3, 3), complex if "imaginary" in message else float)
     with pytest.raises((TypeError, ValueError), match=message):
         rotate(x, 0.3, **options)
+
+
+@pytest.mark.parametrize("function", [rotate, rotate_adjoint, rotate_dangle])
+def test_fft_on_a_thin_image_needs_no_square(noise, peak_bytes, monkeypatch, function):
+    x, angles = noise(2, 3, 400), [0.01, 1.4]
+    whole = function(x, angles, method="fft")
+    monkeypatch.setattr("rotadj._backends.fourier.PANEL_BYTES", 2**17)
+    monkeypatch.setattr("rotadj._backends.shears.HOST_CHUNK", 2**13)
+    np.testing.assert_allclose(function(x, angles, method="fft"), whole, atol=1e-10)
+    assert peak_bytes(lambda: function(x[0], 0.3, method="fft")) < 8 * 400**2

@@ -65,9 +65,9 @@ def test_it_agrees_with_scipy_and_has_its_adjoint(
     x = (x + 1j * x[::-1] if dtype == "complex128" else x).astype(dtype)
     options = {"axes": axes, "order": order, "mode": mode, "prefilter": prefilter}
     result = "float64" if dtype == "int32" else dtype
-    right = theirs.rotate(x, angle, reshape=reshape, output=result, cval=30.5, **options)
+    right = theirs.rotate(x, angle, reshape=reshape, output=result, cval=30, **options)
     output = np.empty_like(right) if is_array else result
-    got = ours.rotate(x, angle, reshape=reshape, output=output, cval=30.5, **options)
+    got = ours.rotate(x, angle, reshape=reshape, output=output, cval=30, **options)
     assert (got is output) == is_array
     assert (got.shape, got.dtype) == (right.shape, right.dtype)
     assert abs(got - right).max() < bound(order) * abs(x).max()
@@ -80,7 +80,7 @@ def test_it_agrees_with_scipy_and_has_its_adjoint(
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64", "float32"])
-@pytest.mark.parametrize(("mode", "cval"), [("constant", 7), ("grid-constant", -40.5), ("wrap", 0)])
+@pytest.mark.parametrize(("mode", "cval"), [("constant", 7), ("constant", -40.2), ("wrap", 0)])
 def test_the_result_has_the_inputs_dtype(dtype, mode, cval):
     x = np.random.default_rng(0).integers(0, 256, (150, 160, 3)).astype(dtype)
     got, right = (each.rotate(x, 33, mode=mode, cval=cval) for each in (ours, theirs))

@@ -16,7 +16,7 @@ import rotadj
 from rotadj.extend import METHOD_NAMES
 from rotadj_harness._core.terminal import INTERRUPTED, TERMINATED, WRONG_CALL, UsageError, complain
 from rotadj_harness._kernels.arrays import FLOATS
-from rotadj_harness._results.rows import BENCH_OPS
+from rotadj_harness._results.rows import BENCH_OPS, STORAGES
 
 Value = TypeVar("Value")
 
@@ -135,7 +135,7 @@ def parser() -> argparse.ArgumentParser:
         add("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
         add("--against", type=Path, metavar="REFERENCE.py", help="the KernelBench task of FILE.py")
         add("--size", type=_size, metavar="NAME=N", help="fix one of a kernel's sizes", **repeated)
-        add("--dtype", choices=FLOATS, **repeated)
+        add("--dtype", choices=(*FLOATS, *["uint8"] * (add is bench)), **repeated)
         add("--method", choices=METHOD_NAMES, **repeated)
     check("--law", help="default: all", **repeated)
     sides = "the result's sides, for forward and adjoint; default: the input's"
@@ -155,6 +155,9 @@ def parser() -> argparse.ArgumentParser:
             "--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **repeated
         )
         add("--layout", choices=("shared", "per-image", "fan"), help=layouts, **repeated)
+        add(
+            "--storage", choices=tuple(STORAGES), help="the order of the axes in memory", **repeated
+        )
     bench(
         "--sweep", choices=("size", "angle", "threads"), help="a range of that option", **repeated
     )

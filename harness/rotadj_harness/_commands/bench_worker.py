@@ -37,9 +37,7 @@ class Contender(NamedTuple):
             return self.target.outline == workload.outline
         if self.target.outline or not self.peer:
             return not self.target.outline
-        peer = PEERS[self.peer]
-        has_the_frame = peer.reframes or not workload.output_shape
-        return workload.op in peer.ops and workload.method in peer.methods and has_the_frame
+        return PEERS[self.peer].takes(workload)
 
 
 class BenchWorker:

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 FORMAT_VERSION = 2
-BENCH_OPS = ("forward", "adjoint", "gradient")
+ROTATION_OPS = ("forward", "adjoint", "gradient")
+PROJECTION_OPS = ("project", "project_adjoint")
+BENCH_OPS = ROTATION_OPS + PROJECTION_OPS
+STORAGES = {"planes": (0, 1, 2), "interleaved": (1, 2, 0), "rows": (1, 0, 2), "fortran": (2, 1, 0)}
+"""Each lists the axes of `(B, H, W)` from the slowest in memory to the fastest."""
+
 TIMED = ("pass", "inexact")
 FAILURES = ("fail", "crash", "timeout")
 STATUSES = (*TIMED, *FAILURES, "skip")
@@ -20,7 +25,18 @@ COPY = "copy"
 EAGER, COMPILED = "reference (eager)", "reference (torch.compile)"
 """The peers of a kernel that is no rotation."""
 
-PEER_NAMES = ("opencv", "scipy", "grid_sample", "kornia", "scikit-image", "cupyx", EAGER, COMPILED)
+PEER_NAMES = (
+    "opencv",
+    "scipy",
+    "grid_sample",
+    "kornia",
+    "scikit-image",
+    "cupyx",
+    "astra",
+    "radon",
+    EAGER,
+    COMPILED,
+)
 YARDSTICKS = (COPY, *PEER_NAMES)
 """Code that is not ours, so a change in its time is a change in the machine."""
 

@@ -14,7 +14,8 @@ from rotadj_harness._core.noise import signed_noise
 Pose = tuple[float, float, float]
 """An angle, and a centre's row and column."""
 
-TAPPED = tuple(method for method in METHOD_NAMES if method != "fft")
+SPLINES = tuple(method for method in METHOD_NAMES if method.startswith("spline"))
+TAPPED = tuple(method for method in METHOD_NAMES if method not in ("fft", *SPLINES))
 """The methods in which an output reads a few inputs, which are its taps."""
 
 PERIODIC_STEPS = 1009, 101, 1  # They are primes, so that a wrong index finds another value.

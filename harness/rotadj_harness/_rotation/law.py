@@ -30,6 +30,8 @@ class Law:
     is_costly: bool = False
     """If so, not every method is tried with every dtype."""
     needs_opt_ins: bool = False
+    is_for_built_ins: bool = False
+    """If so, it is about what the library builds, which another backend does not answer for."""
 
     def variants(
         self, backend: Backend, methods: Sequence[str] = (), dtypes: Sequence[str] = ()
@@ -37,6 +39,8 @@ class Law:
         """The methods and dtypes to try, among the given ones if there are any."""
         methods = [m for m in self.methods if m in backend.methods and m in (methods or [m])]
         dtypes = [d for d in DTYPES if d in backend.dtypes and d in (dtypes or [d])]
+        if self.is_for_built_ins and not is_built_in(backend.name):
+            return []
         if not self.is_costly:
             return list(product(methods if self.methods else [""], dtypes))
         # A built-in backend has one template for all. Another gets each method and dtype once.

@@ -8,12 +8,14 @@ from rotadj import Geometry
 from rotadj.extend import SNAP, Operation, get_backend
 from rotadj_harness._core.comparisons import Bound, Comparison, widened
 from rotadj_harness._core.precision import Precision
-from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.cases import SPLINES, Case
 
 TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4, "fft": 4}
-"""The taps along one axis. For `fft` this stands for six transforms of a few roundings each."""
+TAPS |= {"spline2": 4, "spline3": 6, "spline4": 8, "spline5": 12}
+"""The taps along one axis. For `fft` this stands for six transforms of a few roundings each, and
+for a spline it includes the prefilter's gain."""
 
-STEEPNESS = {"nearest": 0, "bilinear": 8, "bicubic": 24, "fft": 24}
+STEEPNESS = {"nearest": 0, "bilinear": 8, "bicubic": 24, "fft": 24} | dict.fromkeys(SPLINES, 32)
 """The sum of a row's or a column's absolute changes, per pixel that both coordinates move."""
 
 DOUBLE = float(np.finfo(float).eps)

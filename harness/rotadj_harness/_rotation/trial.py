@@ -12,13 +12,13 @@ from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, spread
 from rotadj_harness._core.trial import Trial
 from rotadj_harness._rotation import diagnosis, inputs, oracle
-from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.cases import TAPPED, Case
 from rotadj_harness._rotation.law import LAWS, Law
-from rotadj_harness._rotation.laws import algebra, conduct, derivatives, promises, scale
+from rotadj_harness._rotation.laws import algebra, compounds, conduct, derivatives, promises, scale
 from rotadj_harness._rotation.subject import Subject
 
 # Importing them adds their laws, in this order.
-__all__ = ["LAWS", "algebra", "conduct", "derivatives", "promises", "scale"]
+__all__ = ["LAWS", "algebra", "compounds", "conduct", "derivatives", "promises", "scale"]
 
 LONGEST_SIDE = 72
 LONGEST_FFT_SIDE = 70  # The reference's dense transforms grow with the cube of the side.
@@ -86,13 +86,14 @@ def _inputs(subject: Subject, law: Law, method: str) -> inputs.Inputs:
         blobs = inputs.BLOBS
         return blobs if law.name == "reference" else blobs._replace(corners=blobs.corners[:2])
     corners, wide = law.inputs.corners, len(law.inputs.corners) > 30
-    if method == "fft" and wide and subject.built_in:  # They all share one fft, which has no tiles.
+    # One fft serves all built-in backends, and their splines have the tiles of the other methods.
+    if method not in TAPPED and wide and subject.built_in:
         return law.inputs._replace(corners=corners[::3])
     return law.inputs
 
 
 def _within(scope: Scope, law: Law, chosen: inputs.Inputs) -> inputs.Inputs:
-    if scope.shapes and law.methods:
+    if scope.shapes and law.methods and not law.is_for_built_ins:
         shapes = [s for s in scope.shapes if (math.prod(s) > WHOLE_PIXELS) == (law.name == "large")]
         movable = [case for case in chosen.corners if case.data != "blob"]
         some = spread(movable, 1 if scope.quick or law.is_costly else RESIZED_CASES)

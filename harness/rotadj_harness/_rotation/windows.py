@@ -10,12 +10,13 @@ from rotadj.extend import SNAP, Operation
 from rotadj_harness._core.comparisons import Comparison
 from rotadj_harness._core.precision import Precision
 from rotadj_harness._rotation import oracle
-from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.cases import SPLINES, Case
 
 Window = tuple[slice, slice, slice]
 """Images, rows and columns. The images must have one pose."""
 
 MARGIN = 4  # The farthest tap, with room for a position's slack.
+SPLINE_MARGIN = 64  # A prefilter's weights are below rounding from here on, at any angle.
 TILE, STRIP, BLOCK = 32, 256, 2048
 RANDOM_TILES, SUSPECTS = 12, 3
 
@@ -33,7 +34,8 @@ class Crop(NamedTuple):
 def crop(op: Operation, case: Case, window: Window) -> Crop:
     number = window[0].start % len(case.poses)
     (angle, *center), shift = case.poses[number], case.all_shifts[number]
-    spans = ((each.start - MARGIN, each.stop + MARGIN) for each in window[1:])
+    margin = SPLINE_MARGIN if case.method in SPLINES else MARGIN
+    spans = ((each.start - margin, each.stop + margin) for each in window[1:])
     corners, turn = np.array(list(product(*spans))), oracle.matrix(angle)
     if op.is_adjoint:
         corners = (corners - center) @ turn + center + shift

@@ -21,7 +21,8 @@ class ChangingInput:
         self._random = np.random.default_rng()
         self._plane = values.shape[-2:]
         grain = self._random.uniform(1 - GRAIN, 1 + GRAIN, math.prod(self._plane) + OFFSETS)
-        parts = values, grain.astype(values.real.dtype)
+        self._is_whole = values.dtype.kind == "u"
+        parts = values, grain.astype("float32" if self._is_whole else values.real.dtype)
         if device == "cpu":  # NumPy does the work, so that torch's threads stay asleep.
             self._xp, self._target, (self._base, self._grain) = np, kind.to_numpy(self.array), parts
         else:
@@ -30,7 +31,7 @@ class ChangingInput:
 
     def rescale(self) -> float:
         """Make it a multiple of the original values, and return the factor."""
-        factor = self._factor()
+        factor = 1 if self._is_whole else self._factor()
         self._xp.multiply(self._base, factor, out=self._target)
         return factor
 
@@ -38,6 +39,9 @@ class ChangingInput:
         """Make it no multiple, and no mixture, of what it has held before."""
         start = int(self._random.integers(OFFSETS))
         grain = self._grain[start : start + math.prod(self._plane)].reshape(self._plane)
+        if self._is_whole:
+            self._target[...] = self._base * (grain / (1 + GRAIN))
+            return
         self._xp.multiply(self._base, grain, out=self._target)
         self._xp.multiply(self._target, self._factor(), out=self._target)
 

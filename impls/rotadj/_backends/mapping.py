@@ -78,7 +78,7 @@ class Mapping(NamedTuple):
             -spin * (cos * down + sin * across) - column_drift,
         )
 
-    def spans(self) -> tuple[Array, Array]:
+    def spans(self, margin: float = SNAP) -> tuple[Array, Array]:
         """Where each row of outputs starts and stops reading between the outer pixels."""
         kind, (rows, columns) = kind_of(self.cos), self.output_sides
         xp, down = kind.xp, kind.arange(rows, kind.device(self.cos))[:, None] - (rows - 1) / 2
@@ -86,7 +86,7 @@ class Mapping(NamedTuple):
         for first, slope, side in zip(firsts, (self.sin, self.cos), self.input_sides, strict=True):
             # A row along the border has no finite ends, but huge ones select the same pixels.
             slope = xp.where(abs(slope) < 1e-30, 1e-30, slope)
-            half = xp.sign(slope) * ((side - 1) / 2 + SNAP)
+            half = xp.sign(slope) * ((side - 1) / 2 + margin)
             lows.append((-half - first) / slope)
             highs.append((half - first) / slope)
         start, stop = xp.ceil(xp.maximum(*lows)), xp.floor(xp.minimum(*highs)) + 1

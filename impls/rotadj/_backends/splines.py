@@ -45,25 +45,28 @@ class Prefiltered:
         self._rim = basis.radius if variant.mirrors else self._reach
 
     def forward(self, job: Job) -> None:
-        kind = kind_of(job.source)
-        repeats = kind.strides(job.source)[0] == 0
+        repeats = kind_of(job.source).strides(job.source)[0] == 0
         for part in [job] if repeats else job.parts(self._count(job.source)):
-            images = part.source[:1] if repeats else part.source
-            coefficients = self._grown(images, self._rim)
-            self._prefilter(
-                Filtering(images, coefficients, -self._rim, self._variant.mirrors, job.fill)
-            )
-            source = kind.xp.broadcast_to(coefficients, (len(part.source), *coefficients.shape[1:]))
-            self._taps(part._replace(source=source, poses=self._moved(part.poses)))
+            self._sample(part, part.source[:1] if repeats else part.source)
+
+    def _sample(self, job: Job, images: Array) -> None:
+        coefficients, mirrors = self._grown(images, self._rim), self._variant.mirrors
+        self._prefilter(Filtering(images, coefficients, -self._rim, mirrors, job.fill))
+        shape = len(job.source), *coefficients.shape[1:]
+        source = kind_of(images).xp.broadcast_to(coefficients, shape)
+        self._taps(job._replace(source=source, poses=self._moved(job.poses)))
 
     def transposed(self, job: Job) -> None:
         for part in [job] if job.sums else job.parts(self._count(job.target)):
-            coefficients = self._grown(part.target, self._rim)
-            self._taps(Job(part.source, coefficients, self._moved(part.poses)))
-            if self._variant.mirrors:
-                self._unmirror(coefficients, part)
-            else:
-                self._prefilter(Filtering(coefficients, part.target, self._rim, add=part.add))
+            self._spread(part)
+
+    def _spread(self, job: Job) -> None:
+        coefficients = self._grown(job.target, self._rim)
+        self._taps(Job(job.source, coefficients, self._moved(job.poses)))
+        if self._variant.mirrors:
+            self._unmirror(coefficients, job)
+        else:
+            self._prefilter(Filtering(coefficients, job.target, self._rim, add=job.add))
 
     def _unmirror(self, coefficients: Array, job: Job) -> None:
         window = self._grown(coefficients, self._reach)

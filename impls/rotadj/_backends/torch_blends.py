@@ -58,7 +58,7 @@ def gather(method: Method, mapping: Mapping, job: Job, height: int) -> None:
         if job.fill != 0:  # A blend of fills is not quite the fill.
             row, column, (all_rows, _) = corners // pitch, corners % pitch, mapping.input_sides
             outside = (row % (all_rows + side) == 0) | (column % (pitch - side) == 0)
-            job.target[:, rows].masked_fill_(outside, job.fill)
+            torch.Tensor.masked_fill_(job.target[:, rows], outside, job.fill)
 
 
 def scatter(method: Method, mapping: Mapping, job: Job, height: int) -> None:

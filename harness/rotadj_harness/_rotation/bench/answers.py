@@ -12,6 +12,7 @@ from rotadj.extend import Operation
 from rotadj_harness._core.precision import Precision
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._rotation import oracle
+from rotadj_harness._rotation.bench import projections
 from rotadj_harness._rotation.bench.contenders import lanes
 from rotadj_harness._rotation.bench.probes import Probes
 from rotadj_harness._rotation.bench.workloads import Workload
@@ -55,6 +56,16 @@ class Answer:
     def of(cls, workload: Workload, folder: Path) -> "Answer":
         case, x = workload.case, workload.images()
         forward = workload.op == "forward"
+        if workload.projects:
+            _save(folder, x, projections.expected(workload, x))
+            return cls(
+                workload,
+                folder,
+                float(abs(x).max()) or 1.0,
+                None,
+                0.0,
+                Probes.of_projection(workload),
+            )
         # Either neighbour is right at a tie, so those outputs are neither judged nor fed back.
         decided = oracle.decided(Operation.FORWARD, case)
         if not forward and workload.method == "nearest":
@@ -65,6 +76,8 @@ class Answer:
             raise UsageError(
                 f"{workload.file} is blank where {workload} reads it, so nothing could be checked"
             )
+        if workload.dtype == "uint8":
+            expected = expected.clip(0, 255)
         if workload.layout == "fan" and not forward:
             expected = expected.sum(0, keepdims=True)
         if forward and workload.method == "nearest":
@@ -76,17 +89,22 @@ class Answer:
                 terms.reshape(len(case.poses), -1).sum(1),
                 abs(terms).sum() / len(case.poses),
             )
-        for name, array in (("x", x), ("expected", lanes(expected))):
-            (folder / f"{name}.npy").unlink(missing_ok=True)  # A worker may still have it mapped.
-            np.save(folder / f"{name}.npy", array)
+        _save(folder, x, expected)
         probes = Probes.of(workload, decided)
         return cls(workload, folder, float(abs(x).max()) or 1.0, by_angle, size, probes)
 
     @property
     def terms(self) -> int:
         """How many images are summed into one of the result."""
+        if self.workload.op == "project":
+            return math.ceil(math.hypot(*self.workload.shape[-2:]))
         sums = self.workload.layout == "fan" and self.workload.op != "forward"
         return self.workload.stack[0] if sums else 1
+
+    @property
+    def step(self) -> float:
+        """What rounding to an integer may add to an error, over max|x|."""
+        return 0.5 / self.peak if self.workload.dtype == "uint8" else 0.0
 
     def for_backend(self, backend: Backend | None) -> "Answer":
         if not backend:
@@ -98,7 +116,7 @@ class Answer:
         """That of a backend's error, over max|x|."""
         case = self.workload.case.but(precision=self.precision)
         epsilon = oracle.DOUBLE if "accurate-positions" in (self.promises or ()) else None
-        return self.terms * (
+        return self.step + self.terms * (
             oracle.tolerance(Operation.FORWARD, case, epsilon).max() + oracle.rounding(case)
         )
 
@@ -109,19 +127,19 @@ class Answer:
         """Of a result for the input times `factor`."""
         expected = self.load("expected")
         step = max(1, CHUNK // expected[0, 0].size)
-        worst, sums = 0.0, np.zeros(4)
+        worst, sums = 0.0, np.zeros(5)
         for image, top in np.ndindex(len(expected), math.ceil(expected.shape[1] / step)):
             rows = image, slice(top * step, (top + 1) * step)
             right = expected[rows].ravel()
             miss = np.true_divide(got[rows], factor, dtype=float).ravel() - right
-            if self.workload.method == "nearest":
+            if self.workload.method == "nearest" or self.workload.projects:
                 miss, right = miss[~np.isnan(right)], right[~np.isnan(right)]
             worst = np.maximum(worst, abs(miss).max(initial=0))
             # einsum, because BLAS would leave threads spinning.
             pairs = (miss, miss), (miss, right), (right, right)
-            sums += [*(np.einsum("i,i", *pair) for pair in pairs), right.sum()]
-        squares, along, power, total = sums
-        spread = max(power - total**2 / expected.size, 0.01 * power) or 1.0
+            sums += [*(np.einsum("i,i", *pair) for pair in pairs), right.sum(), right.size]
+        squares, along, power, total, count = sums
+        spread = max(power - total**2 / (count or 1), 0.01 * power) or 1.0
         angle_error = 0.0
         if self.by_angle is not None and by_angle is not None:
             angle_error = abs(by_angle / factor**2 - self.by_angle).max() / (self.angle_terms or 1)
@@ -139,7 +157,7 @@ class Answer:
         if not misfit.relative_rms <= UNRELATED:
             return "fail", f"the result is wrong: rms error {misfit.relative_rms:.2g} of its spread"
         if promises is None:
-            exact = misfit.error <= self.terms * ACCURATE[np.finfo(case.dtype).bits]
+            exact = misfit.error <= self.step + self.terms * ACCURATE[np.finfo(case.dtype).bits]
             return (
                 ("pass", "") if exact else ("inexact", "less accurate than the built-in backends")
             )
@@ -148,7 +166,7 @@ class Answer:
         bound = self.bound
         if misfit.error > bound:
             return "fail", f"error {misfit.error:.2g} is over the bound {bound:.2g}"
-        if abs(misfit.gain) > gain:
+        if abs(misfit.gain) > gain + self.step:
             return "fail", f"the result has a gain of {1 + misfit.gain:.6g}"
         on_kinks = (
             "symmetric-kinks" not in promises and min(abs(np.sin(2 * workload.angles))) < 1e-3
@@ -159,3 +177,11 @@ class Answer:
                 f"the gradient by the angle is off by {misfit.angle_error:.2g} of its terms",
             )
         return "pass", ""
+
+
+def _save(folder: Path, x: np.ndarray, expected: np.ndarray) -> None:
+    if np.iscomplexobj(expected):  # A pixel that is not judged is NaN in both parts.
+        expected.imag[np.isnan(expected.real)] = np.nan
+    for name, array in (("x", x), ("expected", lanes(expected))):
+        (folder / f"{name}.npy").unlink(missing_ok=True)  # A worker may still have it mapped.
+        np.save(folder / f"{name}.npy", array)

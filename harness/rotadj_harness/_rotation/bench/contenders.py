@@ -5,6 +5,7 @@ import operator
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,15 +13,16 @@ import numpy as np
 
 import rotadj
 from rotadj import Backend
-from rotadj.extend import implements, kind_of
-from rotadj_harness._results.rows import BENCH_OPS, COPY
+from rotadj.extend import METHOD_NAMES, implements, kind_of
+from rotadj_harness._results.rows import COPY, PROJECTION_OPS, ROTATION_OPS, STORAGES
 from rotadj_harness._rotation.bench.workloads import Workload
-from rotadj_harness._rotation.cases import TAPPED
+from rotadj_harness._rotation.cases import SPLINES, TAPPED
 
 Array: TypeAlias = Any
 """An array of whichever library a contender works in."""
 
-SPLINE_ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3, "quintic": 5}
+ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
+MOST_COLOURS = 4
 
 
 class Result(NamedTuple):
@@ -45,8 +47,24 @@ class Peer(NamedTuple):
     devices: tuple[str, ...]
     ops: tuple[str, ...]
     methods: tuple[str, ...]
-    reframes: bool
-    """Whether it can make an output with other sides."""
+    frames: str
+    """The output shapes that it can make: "same", "expand" or "any"."""
+    takes_photos: bool
+    """Whether it takes uint8, and a few interleaved channels."""
+
+    def takes(self, workload: Workload) -> bool:
+        if workload.op not in self.ops or workload.method not in self.methods:
+            return False
+        is_complex, is_shared = workload.dtype.startswith("complex"), workload.layout == "shared"
+        if workload.output_shape:
+            expands = workload.output_shape == "expand" and is_shared
+            if not (self.frames == "any" or (self.frames == "expand" and expands)):
+                return False
+        if workload.is_special and self.prepare is not _copy:
+            has_colours = workload.storage == "interleaved" and workload.stack[0] <= MOST_COLOURS
+            is_a_photo = workload.storage == "planes" or (has_colours and is_shared)
+            return self.takes_photos and is_a_photo and not is_complex
+        return not (workload.projects and is_complex)
 
 
 PEERS: dict[str, Peer] = {}
@@ -59,10 +77,11 @@ def peer(
     devices: tuple[str, ...] = ("cpu",),
     ops: tuple[str, ...] = ("forward",),
     methods: tuple[str, ...] = TAPPED,
-    reframes: bool = False,
+    frames: str = "same",
+    takes_photos: bool = False,
 ) -> Callable[[Prepare], Prepare]:
     def add(prepare: Prepare) -> Prepare:
-        PEERS[name] = Peer(prepare, package, arrays, devices, ops, methods, reframes)
+        PEERS[name] = Peer(prepare, package, arrays, devices, ops, methods, frames, takes_photos)
         return prepare
 
     return add
@@ -78,9 +97,9 @@ def lanes(images: Array) -> Array:
 
 
 def why_unfit(backend: Backend, workload: Workload) -> str | None:
-    if workload.method not in backend.methods or workload.dtype not in backend.dtypes:
-        return f"the backend has no {workload.method} in {workload.dtype}"
-    if workload.op != "forward" and not implements(backend, "adjoint"):
+    if workload.method not in backend.methods or workload.case.dtype not in backend.dtypes:
+        return f"the backend has no {workload.method} in {workload.case.dtype}"
+    if workload.operation.is_adjoint and not implements(backend, "adjoint"):
         return "the backend has no adjoint"
     if workload.output_shape and "shift" not in backend.accepts:
         return 'the backend does not accept "shift", which an output shape needs'
@@ -100,32 +119,50 @@ def through_rotadj(name: str, x: Array, workload: Workload) -> Runner:
     angle = workload.angle if shared else kind.adopt(workload.angles, kind.device(x))
     if workload.op == "gradient":
         return _gradient(x, workload, lambda image, turn: rotadj.rotate(image, turn, **options))
-    function = rotadj.rotate if workload.op == "forward" else rotadj.rotate_adjoint
     out = _like(x, workload)
-    if workload.op == "adjoint" and workload.layout == "fan":
-        out = out[:1]
+    out = out[:1] if workload.operation.is_adjoint and workload.layout == "fan" else out
+    if workload.op == "project":
+        return _filling(out, partial(rotadj.project, x[0], angle, out=out[:, 0], **options))
+    if workload.op == "project_adjoint":
+        options |= {"input_shape": workload.shape[-2:], "out": out[0]}
+        return _filling(out, partial(rotadj.project_adjoint, x[:, 0], angle, **options))
+    function = rotadj.rotate if workload.op == "forward" else rotadj.rotate_adjoint
+    source, target = (_as_held(each, workload) for each in (x, out))
+    if workload.storage in ("interleaved", "rows"):
+        options["axes"] = tuple(map(STORAGES[workload.storage].index, (1, 2)))
+    if workload.dtype == "uint8":
+        options["dtype"] = "uint8"
     if workload.op == "adjoint" and out.shape != x.shape:
-        options["input_shape"] = tuple(out.shape)
+        options["input_shape"] = tuple(target.shape)
     elif workload.output_shape and workload.op == "forward":
         options["output_shape"] = workload.output_sides
-    return _filling(out, lambda: function(x, angle, out=out, **options))
+    return _filling(out, lambda: function(source, angle, out=target, **options))
+
+
+def _as_held(images: Array, workload: Workload) -> Array:
+    """`(B, H, W)` with its axes as a user would have them."""
+    if workload.storage in ("planes", "fortran"):
+        return images
+    return kind_of(images).xp.moveaxis(images, STORAGES[workload.storage], (0, 1, 2))
 
 
 @peer(
     COPY,
     "numpy",
     devices=("cpu", "cuda"),
-    ops=BENCH_OPS,
-    methods=(*SPLINE_ORDERS, "fft"),
+    ops=ROTATION_OPS,
+    methods=METHOD_NAMES,
 )
 def _copy(x: Array, workload: Workload) -> Runner:
     """The physical limit: read each pixel and write it, on as many threads as the others have."""
     out, xp = _like(x, workload), kind_of(x).xp
+    if workload.storage == "fortran":
+        out = xp.empty_like(x) if x.shape == out.shape else out
     pair = lanes(out), xp.broadcast_to(lanes(x), lanes(out).shape)
     if xp is not np:
         return _filling(out, lambda: operator.setitem(pair[0], ..., pair[1]))
     threads = max(1, min(workload.threads, out.nbytes // 2**21))
-    axis = 0 if len(out) >= threads else 1
+    axis = STORAGES[workload.storage][0] if len(out) >= threads else 1
     pieces = list(zip(*(np.array_split(array, threads, axis) for array in pair), strict=True))
     pool = ThreadPoolExecutor(threads)
 
@@ -143,7 +180,7 @@ def _copy(x: Array, workload: Workload) -> Runner:
     return min(map(runner, ways), key=lambda each: _trial(each, x))
 
 
-@peer("opencv", "cv2", reframes=True)
+@peer("opencv", "cv2", frames="any", takes_photos=True)
 def _opencv(x: np.ndarray, workload: Workload) -> Runner:
     import cv2
 
@@ -158,19 +195,21 @@ def _opencv(x: np.ndarray, workload: Workload) -> Runner:
         return turn + np.outer(middle - own, (0, 0, 1))
 
     jobs = [(lanes(a), matrix(degrees), lanes(b)) for a, degrees, b in _each(x, out, workload)]
+    if workload.storage == "interleaved":
+        jobs = [(_as_held(x, workload), jobs[0][1], _as_held(out, workload))]
     return _filling(
         out, lambda: [cv2.warpAffine(a, m, size, dst=b, flags=flags) for a, m, b in jobs]
     )
 
 
-@peer("scipy", "scipy")
+@peer("scipy", "scipy", methods=(*TAPPED, *SPLINES), frames="expand", takes_photos=True)
 def _scipy(x: np.ndarray, workload: Workload) -> Runner:
     from scipy import ndimage
 
     return _like_ndimage(ndimage, x, workload)
 
 
-@peer("cupyx", "cupy", "cupy", ("cuda",))
+@peer("cupyx", "cupy", "cupy", ("cuda",), methods=(*TAPPED, *SPLINES), takes_photos=True)
 def _cupyx(x: Array, workload: Workload) -> Runner:
     from cupyx.scipy import ndimage
 
@@ -179,7 +218,13 @@ def _cupyx(x: Array, workload: Workload) -> Runner:
 
 def _like_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
     out = _like(x, workload)
-    options = {"reshape": False, "order": SPLINE_ORDERS[workload.method], "mode": "grid-constant"}
+    # A spline gets SciPy's default mode, which is also its fastest.
+    mode = "constant" if workload.method in SPLINES else "grid-constant"
+    options = {
+        "reshape": bool(workload.output_shape),
+        "order": ORDERS[workload.method],
+        "mode": mode,
+    }
     whole = [(x, math.degrees(workload.angle), out)]
     jobs = whole if workload.layout == "shared" else _each(x, out, workload)
     return _filling(
@@ -191,7 +236,7 @@ def _like_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
 def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
     from skimage.transform import rotate
 
-    out, order = _like(x, workload), SPLINE_ORDERS[workload.method]
+    out, order = _like(x, workload), ORDERS[workload.method]
     planes = [
         (a, degrees, b)
         for image, degrees, target in _each(x, out, workload)
@@ -208,7 +253,7 @@ def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
     )
 
 
-@peer("grid_sample", "torch", "torch", ("cpu", "cuda"), BENCH_OPS)
+@peer("grid_sample", "torch", "torch", ("cpu", "cuda"), ROTATION_OPS)
 def _grid_sample(x: Array, workload: Workload) -> Runner:
     """Images that share a grid may go as channels, so each such split is tried for speed."""
     import torch
@@ -272,6 +317,42 @@ def _kornia(x: Array, workload: Workload) -> Runner:
     )
 
 
+@peer("astra", "astra", ops=PROJECTION_OPS, methods=("bilinear",))
+def _astra(x: np.ndarray, workload: Workload) -> Runner:
+    """Its CPU projector "linear", which works in float32."""
+    import astra
+
+    (count, height, width), is_forward = workload.stack, workload.op == "project"
+    volume = astra.create_vol_geom(height, width)
+    views = astra.create_proj_geom("parallel", 1.0, width, -workload.angles)
+    image, sinogram = np.zeros((height, width), "float32"), np.zeros((count, width), "float32")
+    settings = astra.astra_dict("FP" if is_forward else "BP")
+    settings["ProjectorId"] = astra.create_projector("linear", views, volume)
+    settings["ProjectionDataId"] = astra.data2d.link("-sino", views, sinogram)
+    role = "VolumeDataId" if is_forward else "ReconstructionDataId"
+    settings[role] = astra.data2d.link("-vol", volume, image)
+    algorithm, arrays = astra.algorithm.create(settings), (image[None], sinogram[:, None])
+    source, out = arrays if is_forward else arrays[::-1]
+
+    def call() -> None:
+        source[...] = x
+        astra.algorithm.run(algorithm)
+
+    return _filling(out, call)
+
+
+@peer("radon", "skimage", ops=("project",), methods=("bilinear",))
+def _radon(x: np.ndarray, workload: Workload) -> Runner:
+    """It pads the image to its diagonal, so its middle detectors are ours."""
+    from skimage.transform import radon
+
+    def read(sinogram: np.ndarray) -> Result:
+        start = len(sinogram) // 2 - x.shape[2] // 2
+        return Result(sinogram[start : start + x.shape[2]].T[:, None, :, None])
+
+    return Runner(partial(radon, x[0], -np.degrees(workload.angles), circle=False), read)
+
+
 def _gradient(
     x: Array,
     workload: Workload,
@@ -303,13 +384,14 @@ def _trial(runner: Runner, x: Array) -> float:
 
 
 def _like(x: Array, workload: Workload) -> Array:
-    kind = kind_of(x)
-    return kind.full(
-        workload.case.shape_for(workload.operation.transposed),
-        math.nan,
-        workload.dtype,
-        kind.device(x),
-    )
+    """An array for the result, which the library would make in C order."""
+    kind, shape = kind_of(x), workload.case.shape_for(workload.operation.transposed)
+    order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
+    if workload.op == "project_adjoint":
+        shape = 1, *shape[1:]
+    poison = 77 if workload.dtype == "uint8" else math.nan
+    out = kind.full([shape[axis] for axis in order], poison, workload.dtype, kind.device(x))
+    return kind.xp.moveaxis(out, (0, 1, 2), order)
 
 
 def _each(x: Array, out: Array, workload: Workload) -> list[tuple[Array, float, Array]]:

@@ -6,11 +6,12 @@ import numpy as np
 
 from rotadj.extend import Operation
 from rotadj_harness._rotation import oracle, windows
+from rotadj_harness._rotation.bench import projections
 from rotadj_harness._rotation.bench.workloads import Workload
-from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.cases import TAPPED, Case
 
 PROBES, DENSE_PROBES = 64, 2
-"""A row of `fft` has no zeros, and costs a whole transform."""
+"""A row of `fft` or of a spline has few zeros, and costs a whole transform."""
 
 
 class Probes(NamedTuple):
@@ -21,12 +22,18 @@ class Probes(NamedTuple):
     weights: np.ndarray
 
     @classmethod
+    def of_projection(cls, workload: Workload) -> "Probes":
+        place, weights = projections.matrix_row(workload)
+        inputs = np.flatnonzero(weights)[None]
+        return cls(np.array(place)[:, None], inputs, weights.ravel()[inputs])
+
+    @classmethod
     def of(cls, workload: Workload, decided: np.ndarray) -> "Probes":
         """`decided` marks the rotation's outputs that are near no tie."""
         case, op, is_fan = workload.case, workload.operation, workload.layout == "fan"
         count, *sides = case.shape_for(op.transposed)
         terms = count if is_fan and op.is_adjoint else 1
-        wanted = DENSE_PROBES if case.method == "fft" else max(PROBES // terms, 2)
+        wanted = max(PROBES // terms, 2) if case.method in TAPPED else DENSE_PROBES
         # Most lie in the middle, which is always in view.
         starts, stops = (
             [0, *(s // 5 for s in sides)],
@@ -49,6 +56,7 @@ class Probes(NamedTuple):
     def error(self, read: np.ndarray, seen: np.ndarray) -> float:
         """`read` holds the values at `inputs`, and `seen` the lanes at `outputs`."""
         expected = np.einsum("pk,pk...->p...", self.weights, read)
+        expected = expected.clip(0, 255) if seen.dtype == np.uint8 else expected
         return float(abs(seen - expected).max(initial=0))
 
 

@@ -21,8 +21,13 @@ def quality_rows(with_peers: bool) -> Iterator[QualityRow]:
     for method in METHOD_NAMES:
         yield _row("numba-cpu", method, "numpy", partial(through_rotadj, "numba-cpu"))
     for name, peer in PEERS.items() if with_peers else ():
-        if name != COPY and "cpu" in peer.devices and find_spec(peer.package):
-            for method in peer.methods + ("quintic",) * (name == "scipy"):
+        if (
+            name != COPY
+            and "cpu" in peer.devices
+            and "forward" in peer.ops
+            and find_spec(peer.package)
+        ):
+            for method in peer.methods:
                 yield _row(name, method, peer.arrays, peer.prepare)
 
 

@@ -26,16 +26,20 @@ class TimedRotation(TimedCall):
         workload, self.kind = answer.workload, kind_for(name, backend, device, answer.workload)
         self._name, self._backend, self._answer = name, backend, answer.for_backend(backend)
         device = self.kind.home(device)
-        self._input, self._factor = ChangingInput(answer.load("x"), self.kind, device), 1.0
+        self._input, self._factor = (
+            ChangingInput(workload.stored(answer.load("x")), self.kind, device),
+            1.0,
+        )
         prepare = partial(through_rotadj, name) if backend else PEERS[name].prepare
         self._runner = prepare(self._input.array, workload)
         self._outputs = tuple(
             self.kind.adopt(each.copy(), device) for each in answer.probes.outputs
         )
-        self._inputs = self.kind.adopt(answer.probes.inputs, device)
+        places = np.unravel_index(answer.probes.inputs, answer.load("x").shape)
+        self._inputs = tuple(self.kind.adopt(each.copy(), device) for each in places)
         is_rough = workload.method == "fft" and not is_built_in(name)
         bound = ROUGH * answer.terms if is_rough else self._answer.bound
-        made = answer.load("expected").size * np.finfo(workload.dtype).dtype.itemsize
+        made = answer.load("expected").size * answer.load("x").real.itemsize
         self.least_bytes = answer.load("x").nbytes + made
         self._room = bound * answer.peak * LARGEST_FACTOR
 
@@ -52,7 +56,7 @@ class TimedRotation(TimedCall):
     def is_right(self, seen: SameKind) -> bool:
         if seen is None:
             return True
-        read = self.kind.to_numpy(lanes(self._input.array.reshape(-1)[self._inputs]))
+        read = self.kind.to_numpy(lanes(self._input.array[self._inputs]))
         return self._answer.probes.error(read, self.kind.to_numpy(seen)) <= self._room
 
     def restore(self) -> None:
@@ -84,6 +88,10 @@ def _why_absent(name: str, device: str) -> str | None:
     try:
         importlib.import_module(peer.package)
     except ImportError:
+        if (
+            name == "astra"
+        ):  # It is under the GPL and needs CUDA 12's libraries, so no extra has it.
+            return "astra is not installed; its package is astra-toolbox"
         extra = "cuda13" if peer.package == "cupy" else "peers"
         return f"{peer.package} is not installed; {install_hint(extra)}"
     return (

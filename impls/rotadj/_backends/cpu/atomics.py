@@ -50,7 +50,7 @@ def scatter_atomically(operator: Operator) -> Callable[..., None]:
     def work_on(
         source: Any, target: Any, strip: Strip, frame: Frame, motion: Motion, zero: Any, _: int
     ) -> None:
-        term, image, top, bottom, left, right, add = strip
+        term, image, top, bottom, left, right, add, _, _ = strip
         # A lone permutation is stored, because adding would lose the sign of a zero.
         moves = can_move and permutes(frame) and len(source) == len(target) and not add
         for row in range(top, bottom):

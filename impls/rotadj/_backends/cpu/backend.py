@@ -94,11 +94,12 @@ class _Launcher:
             self._plain(EVERY_TASK, scratch, 0, 0, source, target, poses, job.fill, job.add)
             return
         pixels = max(source.size // len(source), target.size // len(target))
-        if source.strides[2] != source.itemsize and pixels * len(source) >= IN_PLACE_PIXELS:
+        has_gaps = source.strides[2] != source.itemsize or target.strides[2] != target.itemsize
+        if has_gaps and pixels * len(source) >= IN_PLACE_PIXELS:
+            job = layouts.upright(self._variant, job)
             if not self._atomic and layouts.interleaved_lanes(self._variant, job):
                 self._interleaved(job, pixels)
                 return
-            job = layouts.upright(self._variant, job)
         for part in job.parts(max(LONGEST_CALL_PIXELS // pixels, 1)):
             self._planar(part, pixels * len(part.source))
 

@@ -38,9 +38,10 @@ def fold(window: np.ndarray, rows: np.ndarray, columns: np.ndarray, images: np.n
 
 
 @_compiled
-def mark(images: np.ndarray, starts: np.ndarray, stops: np.ndarray, value: np.ndarray) -> None:
-    """Set all of each row but its span."""
+def mark(images: np.ndarray, ends: np.ndarray, value: np.ndarray) -> None:
+    """Set what lies in each row's outer span but not in its inner one. `ends` holds both spans."""
     for n in range(len(images)):
         for i, line in enumerate(images[n]):
-            line[: starts[n % len(starts), i]] = value[0]
-            line[stops[n % len(stops), i] :] = value[0]
+            first, last, start, stop = ends[n % len(ends), i]
+            line[first : min(start, last)] = value[0]
+            line[max(stop, first) : last] = value[0]

@@ -66,7 +66,7 @@ def gather(operator: Operator) -> Callable[..., None]:
         fill: Any,
         scratch: int,
     ) -> None:
-        term, image, top, bottom, left, last, add = strip
+        term, image, top, bottom, left, last, add, _, _ = strip
         _, height, width = source.shape
         patch, spare = at_address(scratch, patch_size, pixel), on_stack(spare_size, pixel)
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)

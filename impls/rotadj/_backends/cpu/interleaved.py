@@ -5,9 +5,9 @@ weight of each of its taps. A tap that lies outside, or that has no weight, poin
 The second has a channel in each lane, so one set of weights serves them all, with no branch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -23,7 +23,18 @@ from rotadj._backends.cpu.stencils import Operator, weighted_sum
 from rotadj._backends.cpu.strips import STRIP_ROWS
 from rotadj._backends.cpu.team import EVERY_TASK, share_out
 from rotadj._backends.cpu.traffic import blank, deliver, deliver_densely
-from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, loop, smaller, when, where
+from rotadj._backends.cpu.vectors import (
+    FLOAT64,
+    INT32,
+    INT64,
+    Value,
+    anywhere,
+    larger,
+    loop,
+    smaller,
+    when,
+    where,
+)
 from rotadj._backends.frames import Motion, frame_of, inverse_of
 
 WIDEST_PIXEL_BYTES = 2**12
@@ -31,7 +42,7 @@ WIDEST_TILE, ROW_BYTES = 128, 2**14
 ROOM = WIDEST_TILE + 16
 """For one tap of each pixel of a row, in whole vectors."""
 
-PITCH_BITS = 9
+PITCH_BITS, SPARES_SIZE = 9, 3 * WIDEST_PIXEL_BYTES
 
 # Each kernel is a copy of `run_tiles` with its own value for this.
 work_on: Any = None
@@ -69,56 +80,106 @@ def _is_interleaved(images: Any) -> bool:
     return images.strides[0] == size and images.strides[2] == size * len(images)
 
 
-def _address(source: Buffer, row: Value, column: Value, outside: Value) -> Value:
-    """Those of the pixels at these 32-bit rows and columns."""
-    place = row.to(INT64) * source.strides[1] + column.to(INT64) * source.strides[2]
-    inside = row.below(source.shape[1].to(INT32)) & column.below(source.shape[2].to(INT32))
-    return where(inside, place + source.address([]), outside)
+class Tables(NamedTuple):
+    """Entry `k * ROOM + n` is for tap `k` of a row's pixel `n`."""
+
+    addresses: Any
+    weights: Any
+
+    @staticmethod
+    def put(table: Buffer, step: Value, vectors: Iterable[Value]) -> None:
+        for k, vector in enumerate(vectors):
+            table.store([k * ROOM + step], vector)
 
 
-def _taps(
-    operator: Operator, source: Buffer, block: Block, row: Value, step: Value, spares: Any
-) -> Any:
+class Spares(NamedTuple):
+    """Pixels of the source's type, for taps that must not read the source."""
+
+    outside: Any
+    nothing: Any
+    last: Any
+    """A copy of the one at the end of the source's memory, with room to read past it."""
+
+
+def _address(source: Buffer, row: Value, column: Value) -> Value:
+    return (
+        row.to(INT64) * source.strides[1]
+        + column.to(INT64) * source.strides[2]
+        + source.address([])
+    )
+
+
+def _holds(source: Buffer, row: Value, column: Value, margin: int = 0) -> Value:
+    rows, columns = (larger(side.to(INT32) - margin, 0) for side in source.shape[1:])
+    return row.below(rows) & column.below(columns)
+
+
+def _last_pixel(source: Buffer) -> Value:
+    ends = (
+        where(step > 0, size - 1, 0)
+        for size, step in zip(source.shape, source.strides, strict=True)
+    )
+    return source.address([0, *list(ends)[1:]])
+
+
+def _list_taps(
+    operator: Operator, tables: Tables, source: Buffer, site: Site, spares: Spares
+) -> None:
     """The addresses of a window, and the weights of its rows and then of its columns."""
-    method, (outside, nothing), taps = operator.method, spares, operator.method.taps()
-    site = Site(block, 2**PITCH_BITS, row, block.terms_of(row), step, block.corners.width)
+    method, taps, block = operator.method, operator.method.taps(), site.block
     corners, _, _, fractions = operator.stencil(site)
     top = (corners >> PITCH_BITS) + block.buffer_top.to(INT32)
     left = (corners & (2**PITCH_BITS - 1)) + block.buffer_left.to(INT32)
-    addresses = []
-    for offsets in product(range(len(taps)), repeat=2):
-        address = _address(source, top + offsets[0], left + offsets[1], outside)
+    corner, window = _address(source, top, left), list(product(range(len(taps)), repeat=2))
+    addresses = [corner + (source.strides[1] * a + source.strides[2] * b) for a, b in window]
+    Tables.put(
+        tables.weights, site.step, (method.tap_weight(t, f, where) for f in fractions for t in taps)
+    )
+    Tables.put(tables.addresses, site.step, addresses)
+
+    def with_care(address: Value, offsets: tuple[int, ...]) -> Value:
+        address = where(address == _last_pixel(source), spares.last.address([]), address)
+        is_inside = _holds(source, top + offsets[0], left + offsets[1])
+        address = where(is_inside, address, spares.outside.address([]))
         for offset, fraction in zip(offsets, fractions, strict=False):
-            address = where(fraction == 0, nothing, address) if taps[offset] else address
-        addresses.append(address)
-    return addresses, [method.tap_weight(tap, each, where) for each in fractions for tap in taps]
+            if taps[offset]:
+                address = where(fraction == 0, spares.nothing.address([]), address)
+        return address
+
+    is_special = _holds(source, top - 1, left - 1, len(taps) + 1) == 0
+    for fraction in fractions:
+        is_special |= fraction == 0
+    with when(anywhere(is_special)):
+        Tables.put(tables.addresses, site.step, map(with_care, addresses, window))
 
 
-def _readers(
-    operator: Operator, source: Buffer, block: Block, row: Value, step: Value, spares: Any
-) -> Any:
+def _list_readers(
+    operator: Operator, tables: Tables, source: Buffer, site: Site, spares: Spares
+) -> None:
     """The addresses and the weights of the outputs that may read some inputs."""
-    method, frame, side = operator.method, block.frame, operator.method.readers
-    down, across = block.from_anchor(row, block.left + step)
-    place = down, across.counted(block.corners.width)
+    method, frame, side, place = (
+        operator.method,
+        site.block.frame,
+        operator.method.readers,
+        site.place,
+    )
     rows, columns = place[0] - frame.shift_row, place[1] - frame.shift_column
     middles = frame.cos * rows - frame.sin * columns, frame.sin * rows + frame.cos * columns
     top, left = ((middle - (side - 2) / 2).floor() for middle in middles)
-    addresses, weights = [], []
-    for i, j in product(range(side), repeat=2):
+    for k, (i, j) in enumerate(product(range(side), repeat=2)):
         settled = (settle(method, at, FLOAT64, False) for at in position(frame, top + i, left + j))
-        offsets = [
-            (whole - own) + fraction for (whole, fraction), own in zip(settled, place, strict=True)
-        ]
+        offsets = [(whole - own) + part for (whole, part), own in zip(settled, place, strict=True)]
         weight, is_read = entry(method, offsets, None)
         reader = (top + i + frame.anchor_row).to(INT32), (left + j + frame.anchor_column).to(INT32)
-        addresses.append(where(is_read, _address(source, *reader, spares[1]), spares[1]))
-        weights.append(where(is_read, weight, 0).to(operator.real))
-    return addresses, weights
+        is_read &= _holds(source, *reader)
+        address = where(is_read, _address(source, *reader), spares.nothing.address([]))
+        tables.addresses.store([k * ROOM + site.step], address)
+        tables.weights.store([k * ROOM + site.step], where(is_read, weight, 0).to(operator.real))
 
 
-def interleaved(operator: Operator, transposed: bool, lanes: int) -> Callable[..., None]:
-    """The function that makes one tile of all images, `lanes` of them at a time."""
+def interleaved(operator: Operator, transposed: bool, width: int) -> Callable[..., None]:
+    """The function that makes one tile of all images, `width` of them at a time."""
+    lanes = 4 if width == 3 else width  # The next pixel overwrites what the last lane makes.
     method, pixel, term_type, side = (
         operator.method,
         operator.dtype.type,
@@ -142,13 +203,17 @@ def interleaved(operator: Operator, transposed: bool, lanes: int) -> Callable[..
         return weighted_sum(method, weights[:side], blends)[1]
 
     @staged
-    def list_taps(tables: Any, source: Buffer, block: Block, run: Any, spares: Any) -> None:
-        make, places = _readers if transposed else _taps, [each.address([]) for each in spares]
-        with loop(run[1] - block.left, run[2] - block.left, block.corners.width) as step:
-            columns = make(operator, source, block, run[0], step, places)
-            for table, vectors in zip(tables, columns, strict=True):
-                for k, vector in enumerate(vectors):
-                    table.store([k * ROOM + step], vector)
+    def list_taps(tables: Tables, source: Buffer, block: Block, run: Any, spares: Spares) -> None:
+        (row, start, stop), pixels = run, block.corners.width
+        terms, make = block.terms_of(row), _list_readers if transposed else _list_taps
+        with loop(start - block.left, stop - block.left, pixels) as step:
+            make(
+                operator,
+                tables,
+                source,
+                Site(block, 2**PITCH_BITS, row, terms, step, pixels),
+                spares,
+            )
 
     @staged
     def blend(
@@ -156,16 +221,17 @@ def interleaved(operator: Operator, transposed: bool, lanes: int) -> Callable[..
     ) -> None:
         channels = source.shape[0]
         with loop(run[0], run[1], 1) as n:
-            addresses = [tables[0].read([k * ROOM + n])[0] for k in range(count)]
-            weights = [tables[1].read([k * ROOM + n])[0] for k in range(weight_count)]
-            taps = [source.viewed([channels], [source.pixel_size], at) for at in addresses]
+            addresses = [tables.addresses.read([k * ROOM + n])[0] for k in range(count)]
+            weights = [tables.weights.read([k * ROOM + n])[0] for k in range(weight_count)]
+            room = larger(channels, lanes)
+            taps = [source.viewed([room], [source.pixel_size], at) for at in addresses]
 
             def make(channel: Value) -> None:
                 values = [tap.seen_as(line.element).load([channel], lanes) for tap in taps]
                 line.store([n * pitch + channel], total(weights, values))
                 taps[count // 2].prefetch([channel + ahead])
 
-            if lanes < 4:
+            if width < 4:
                 make(n.like(0))
             else:
                 with loop(0, channels, lanes) as channel:  # The last vector steps back to fit.
@@ -192,11 +258,13 @@ def interleaved(operator: Operator, transposed: bool, lanes: int) -> Callable[..
             at_address(scratch, line_size, pixel),
             channels + gap * (not _is_interleaved(target)),
         )
-        tables = on_stack(table_size, np.int64), on_stack(table_size, real)
-        spares = on_stack(WIDEST_PIXEL_BYTES, np.uint8), on_stack(WIDEST_PIXEL_BYTES, np.uint8)
+        tables = Tables(on_stack(table_size, np.int64), on_stack(table_size, real))
+        room, size = on_stack(SPARES_SIZE, np.uint8), WIDEST_PIXEL_BYTES
+        spares = Spares(room[:size], room[size : 2 * size], room[2 * size :])
         terms, seen = on_stack(TERMS_SIZE, term_type), on_stack(SPANS_SIZE, np.int32)
-        _set(spares[0], source, fill)
-        _set(spares[1], source, pixel(0))
+        _set(spares.outside, source, fill)
+        _set(spares.nothing, source, pixel(0))
+        _copy_last(spares.last, source)
         reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
         reached = footprint_of(writes, 0, 0, height, width, reach * (1 + transposed), 0.0)
         list_spans(seen, reached, (top, bottom), (left, right))
@@ -230,6 +298,14 @@ def _set(spare: Buffer, source: Buffer, value: Any) -> None:
     channels = source.viewed([spare.size // size], [size], spare.address([]))
     with loop(0, source.shape[0], source.width) as step:
         channels.seen_as(vector.element).store([step], vector)
+
+
+@staged
+def _copy_last(spare: Buffer, source: Buffer) -> None:
+    places = spare.address([]), _last_pixel(source)
+    copy, last = (source.viewed(source.shape[:1], [source.pixel_size], at) for at in places)
+    with loop(0, source.shape[0], 1) as channel:
+        copy.write([channel], last.read([channel]))
 
 
 @staged

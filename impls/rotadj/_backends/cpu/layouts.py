@@ -19,7 +19,8 @@ def interleaved_lanes(variant: Variant, job: Job) -> int:
     )
     if source.strides[0] != source.itemsize or len(source) < fewest or not job.is_shared:
         return 0
-    if job.sums or variant.projects or not _is_oblique(variant, job):
+    overlaps = min(map(abs, source.strides[1:])) < len(source) * source.itemsize
+    if overlaps or job.sums or variant.projects or not _is_oblique(variant, job):
         return 0
     with np.errstate(
         invalid="ignore"
@@ -34,23 +35,31 @@ def channels_at_once(variant: Variant) -> int:
 
 
 def upright(variant: Variant, job: Job) -> Job:
-    """A source in Fortran order has dense rows after a quarter turn, which the pose undoes."""
-    source = job.source
-    is_on_its_side = source.strides[1] == source.itemsize < abs(source.strides[2])
-    if not is_on_its_side or variant.method == "nearest" or not _is_oblique(variant, job):
+    """An array in Fortran order has dense rows after a quarter turn, which the pose undoes."""
+    if variant.method == "nearest" or variant.projects or not _is_oblique(variant, job):
         return job
+    for name, is_output in (
+        ("source", variant.operation.is_adjoint),
+        ("target", not variant.operation.is_adjoint),
+    ):
+        images = getattr(job, name)
+        if 0 < images.strides[1] < abs(images.strides[2]):
+            poses = _turned(job.poses, images.shape[2], is_output)
+            job = job._replace(poses=poses, **{name: np.rot90(images, 1, (1, 2))})
+    return job
 
-    def turned(places: np.ndarray) -> np.ndarray:
-        return np.stack([source.shape[2] - 1 - places[:, 1], places[:, 0]], 1)
 
-    poses, center = job.poses.copy(), job.poses[:, CENTER]
-    cos, sin, landing = np.cos(poses[:, ANGLE]), np.sin(poses[:, ANGLE]), center + poses[:, SHIFT]
-    if variant.operation.is_adjoint:
-        poses[:, ANGLE], poses[:, SHIFT] = np.arctan2(cos, -sin), turned(landing) - center
-    else:
-        poses[:, ANGLE], poses[:, CENTER] = np.arctan2(-cos, sin), turned(center)
-        poses[:, SHIFT] = landing - turned(center)
-    return job._replace(source=np.rot90(source, 1, (1, 2)), poses=poses)
+def _turned(poses: np.ndarray, width: int, is_output: bool) -> np.ndarray:
+    """The same maps, once `np.rot90` has turned the input or the output."""
+
+    def moved(places: np.ndarray) -> np.ndarray:
+        return np.stack([width - 1 - places[:, 1], places[:, 0]], 1)
+
+    cos, sin, center = np.cos(poses[:, ANGLE]), np.sin(poses[:, ANGLE]), poses[:, CENTER]
+    landing = center + poses[:, SHIFT]
+    if is_output:
+        return np.column_stack([np.arctan2(cos, -sin), center, moved(landing) - center])
+    return np.column_stack([np.arctan2(-cos, sin), moved(center), landing - moved(center)])
 
 
 def _is_oblique(variant: Variant, job: Job) -> bool:

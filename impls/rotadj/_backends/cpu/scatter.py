@@ -65,7 +65,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
         zero: Any,
         scratch: int,
     ) -> None:
-        term, image, top, bottom, left, last, add = strip
+        term, image, top, bottom, left, last, add, opens, closes = strip
         _, height, width = source.shape
         cells, spare = at_address(scratch, size, pixel), on_stack(spare_size, pixel)
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
@@ -77,7 +77,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
         cleared = 0  # Columns of cells that the last tile cleared, in all but the bottom rows.
         while left < last:
             count = right - left
-            for row in range(-above, bottom - top):
+            for row in range(-above, bottom - top if opens else -above):
                 at = (row + rim) * pitch + rim
                 start = cleared - before if row < bottom - top - above else -before
                 blank(cells, (at + start) * cell_size, (at + count) * cell_size, zero)
@@ -94,7 +94,7 @@ def scatter(operator: Operator) -> Callable[..., None]:
                         prefetch_moved(source, term + k, run, next_tile)
                 spread(cells, source, term, block, run, zero)
             fits = group == 1 and count % lanes == 0 and not add
-            for row in range(top, bottom):
+            for row in range(top, bottom if closes else top):
                 address = line_for(target, (image, row, left), fits, spare)
                 line = at_address(address, count if fits else spare_size, pixel)
                 collect(line, cells, (row - top + rim) * pitch + rim, count)

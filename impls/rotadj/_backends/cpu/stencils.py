@@ -108,9 +108,9 @@ def weighted_sum(
     method: Method, weights: list[Value], values: Sequence[Value]
 ) -> tuple[Value, Value]:
     """The term of tap 0, and the sum of all. Every kernel adds them in this order."""
-    terms = [weight * value for weight, value in zip(weights, values, strict=True)]
-    own = terms.pop(-method.taps()[0])
-    return own, sum(terms, own)
+    pairs = list(zip(weights, values, strict=True))
+    own = Value.times(*pairs.pop(-method.taps()[0]))
+    return own, sum((weight * value for weight, value in pairs), own)
 
 
 def _pick(_: Operator, site: Site) -> Stencil:

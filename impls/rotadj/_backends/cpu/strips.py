@@ -7,6 +7,7 @@ from numba.extending import register_jitable
 
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.scratch import on_stack
+from rotadj._backends.cpu.traffic import flood
 from rotadj._backends.frames import Frame
 
 STRIP_ROWS, NARROWEST_STRIP, WIDEST_STRIP = 64, 128, 8192
@@ -24,6 +25,9 @@ class Strip(NamedTuple):
     left: int
     right: int
     add: bool
+    opens: bool
+    closes: bool
+    """A strip of one tile may keep an adjoint's sums in scratch, from term to term."""
 
 
 @register_jitable
@@ -38,7 +42,7 @@ def strip_columns(bands: int, width: int, alone: bool) -> int:
 @register_jitable
 def trim(source: Any, target: Any, strip: Strip, writes: Frame, fill: Any) -> Strip:
     """Fill the ends that the source, placed by `writes`, does not reach, and return the rest."""
-    term, image, top, bottom, left, right, add = strip
+    term, image, top, bottom, left, right, add, _, _ = strip
     if target.shape[1] <= STRIP_ROWS and target.shape[2] <= NARROWEST_STRIP:
         return strip  # Looking would cost more than it could save.
     _, height, width = source.shape
@@ -54,6 +58,6 @@ def trim(source: Any, target: Any, strip: Strip, writes: Frame, fill: Any) -> St
     last = max(first, last)
     if not add and last - first < right - left:
         for row in range(top, bottom):
-            target[image, row][left:first] = fill
-            target[image, row][last:right] = fill
-    return Strip(term, image, top, bottom, first, last, add)
+            flood(target, image, (row, left, first), fill)
+            flood(target, image, (row, last, right), fill)
+    return Strip(term, image, top, bottom, first, last, add, True, True)

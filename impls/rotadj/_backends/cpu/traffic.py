@@ -79,6 +79,18 @@ def blank(buffer: Buffer, start: Value, stop: Value, fill: Any) -> None:
 
 
 @staged
+def flood(target: Buffer, image: Value, run: Any, fill: Any) -> None:
+    """Fill a run of the result."""
+    (row, start, stop), lanes = run, target.width
+    vector, target = repeated(fill, lanes), target.seen_as(as_pixel(fill)[0].element)
+    is_whole = target.is_dense & (stop - start >= lanes)
+    with when(is_whole), loop(start, stop, lanes) as column:
+        target.dense().store([image, row, smaller(column, stop - lanes)], vector)
+    with when(is_whole == 0), loop(start, stop, 1) as column:
+        target.apart().store([image, row, column], repeated(fill, 1))
+
+
+@staged
 def line_for(target: Buffer, index: Any, fits: Value, spare: Buffer) -> Value:
     """The address at which to make a run of the result: its own, if whole vectors fit there."""
     if target.element != spare.element:

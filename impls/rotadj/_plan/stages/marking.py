@@ -1,6 +1,7 @@
 """Setting the outputs that lie outside the image to `fill`, where no tap should blend the two."""
 
 import cmath
+import math
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from rotadj._model.operation import Operation
 from rotadj._model.types import Array
 from rotadj._plan.call import Call
 from rotadj._plan.stages.stage import Planner, Stage
+
+WIDEST_RIM = 10
 
 
 class Marking(Stage):
@@ -34,8 +37,10 @@ class Marking(Stage):
         if self._call.mode != CROPPED and cmath.isfinite(job.fill):
             self.inner(job)
             return
-        self.inner(job._replace(fill=0))
-        _mark(job.target, Mapping.of_job(self._call.operation, job), job.fill)
+        # Where no tap reaches the image or its rim, a finite fill is in place already.
+        fill, margin = (job.fill, WIDEST_RIM) if cmath.isfinite(job.fill) else (0, math.inf)
+        self.inner(job._replace(fill=fill))
+        _mark(job.target, Mapping.of_job(self._call.operation, job), job.fill, margin)
 
     def transposed(self, job: Job) -> None:
         for part in job.parts(max(1, 2**22 // job.source[0].nbytes)):
@@ -44,13 +49,13 @@ class Marking(Stage):
             self.inner(part._replace(source=source))
 
 
-def _mark(images: Array, mapping: Mapping, value: complex) -> None:
+def _mark(images: Array, mapping: Mapping, value: complex, margin: float = math.inf) -> None:
     kind, spans = kind_of(images), mapping.spans()
     if kind is NUMPY:
         from rotadj._backends.cpu import borders
 
-        starts, stops = (each[..., 0].astype(np.int64) for each in spans)
-        borders.mark(images, starts, stops, np.array([value], images.dtype))
+        ends = np.concatenate([*mapping.spans(margin), *spans], -1).astype(np.int64)
+        borders.mark(images, ends, np.array([value], images.dtype))
     else:
         columns = kind.arange(images.shape[2], kind.device(images))
         images[...] = kind.xp.where((columns < spans[0]) | (columns >= spans[1]), value, images)
