@@ -23,6 +23,15 @@ def test_a_spline_is_scipys(noise, backend, method):
     np.testing.assert_allclose(got, right[:, 60:-60, 60:-60], atol=1e-12)
 
 
+@pytest.mark.parametrize("method", ["spline3", "spline5", "fft"])
+def test_single_precision_keeps_its_accuracy_on_the_hardest_images(method):
+    x = np.stack([np.ones((400, 400)), np.indices((400, 400)).sum(0) % 2 * 2 - 1])
+    for function in (rotate, rotate_adjoint):
+        got = function(x.astype("float32"), 0.6, method=method)
+        assert got.dtype == "float32"
+        assert abs(got - function(x, 0.6, method=method)).max() < 2e-6
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "spline3"])
 @pytest.mark.parametrize("sides", [(1, 1), (2, 3), (9, 150)])

@@ -7,6 +7,7 @@ import numpy as np
 from rotadj._arrays.kinds import KINDS, NUMPY, TORCH, Kind, device_type, kind_of
 from rotadj._arrays.specs import Spec
 from rotadj._backends import registry
+from rotadj._backends.built_in import BuiltIn
 from rotadj._model.backend import Backend, implements
 from rotadj._model.job import Variant
 from rotadj._model.methods import BASES, CROPPED, METHOD_NAMES, MODES
@@ -49,7 +50,10 @@ class Call(NamedTuple):
         """The dtype in which the backend makes the result."""
         if self.exact_dtype in INTEGERS and "integers" not in self.backend.accepts:
             return "float32" if "float32" in self.backend.dtypes else "float64"
-        return "float32" if self.exact_dtype in HALVES else self.exact_dtype
+        dtype = "float32" if self.exact_dtype in HALVES else self.exact_dtype
+        # These prefilters magnify float32's rounding to more than the library's accuracy allows.
+        needs_double = self.method in ("spline4", "spline5") and isinstance(self.backend, BuiltIn)
+        return np.result_type(dtype, np.float64).name if needs_double else dtype
 
     @property
     def variant(self) -> Variant:
