@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rotadj._arrays.kinds import is_instance, is_numba_array
+from rotadj._arrays.kinds import CUPY, is_instance, is_numba_array, kind_of
 from rotadj._model.operation import Operation
 from rotadj._model.types import ArrayLike, SameKind, Shape, Sides
 from rotadj._plan.arguments import LAST_AXES, NO_SHIFT
@@ -108,6 +108,8 @@ def front_end(x: ArrayLike) -> Callable[..., SameKind]:
         from rotadj._frontends import tensors
 
         return tensors.apply
+    if kind_of(x) is CUPY:
+        return compute
     if is_instance(x, "dask.array", "Array"):
         from rotadj._frontends import lazy
 

@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from types import ModuleType
 
 import numpy as np
@@ -249,6 +249,8 @@ class _Cupy(_DeviceKind):
         return array.shape, array.strides, array.dtype, array.device.id
 
     def allocator(self, shape: Shape, dtype: DType, device: Device) -> Callable[[], Array]:
+        if self._device_count == 1:
+            return partial(self.xp.ndarray, shape, np.dtype(dtype))
         return partial(self.empty, shape, dtype, device)
 
     def home(self, device: Device, devices: Sequence[str] = ()) -> Device:
@@ -333,8 +335,12 @@ def is_numba_array(value: object) -> bool:
 
 def kind_of(array: object) -> Kind:
     """Whatever is neither torch's nor CuPy's is left to NumPy."""
-    if type(array) is np.ndarray:
-        return NUMPY
-    if is_instance(array, "torch", "Tensor"):
-        return TORCH
-    return CUPY if is_instance(array, "cupy", "ndarray") else NUMPY
+    return _kind_of_class(array.__class__)  # type: ignore[arg-type]
+
+
+@lru_cache(64)
+def _kind_of_class(kind: type) -> Kind:
+    for module, name, found in (("torch", "Tensor", TORCH), ("cupy", "ndarray", CUPY)):
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return found
+    return NUMPY

@@ -16,7 +16,7 @@ COLUMNS = range(1), range(1, 3), range(3, 5), range(POSE_SIZE, 2 * POSE_SIZE)
 """Those of the four parts: the angle, the centre, the shift and the rates."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class BarePose:
     """One pose without its table, which a GPU would have to allocate and fill."""
 

@@ -98,9 +98,9 @@ def as_integers(values: Iterable[int], name: str) -> Shape:
 
 
 def as_image(x: ArrayLike, name: str) -> Array:
-    if kind_of(x) is TORCH and not TORCH.is_strided(x):
+    if (kind := kind_of(x)) is TORCH and not TORCH.is_strided(x):
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
-    return _as_array(x, name)
+    return _as_array(x, name) if kind is NUMPY else x
 
 
 def checked_pose(

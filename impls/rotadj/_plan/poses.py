@@ -30,16 +30,17 @@ class Tabulator:
         self._count = math.prod(layout.poses)
         self._shape = (*layout.poses, self._row.size) if len(layout.poses) > 1 else None
         is_on_the_host = all(kind_of(each) is NUMPY for each in (*pose, direction))
+        only_turns = isinstance(pose.center, str) and pose.shift is direction is None
         self.table: Callable[[Placement, Array | None], Array | BarePose]
         if self._can_be_bare(call, (*pose, direction)):
             self._numbers = [*self._row[0].tolist(), *[0.0] * POSE_SIZE][: 2 * POSE_SIZE]
-            self.table = self._bare
+            is_one_number = type(pose.angle) is float and only_turns
+            self.table = self._bare_angle if is_one_number else self._bare
         elif not is_on_the_host:
             self.table = self._read_back if self._device == "cpu" else self._on_the_device
         elif self._kind is not NUMPY:
             self.table = self._uploaded
         else:
-            only_turns = isinstance(pose.center, str) and pose.shift is direction is None
             self.table = (
                 self._of_one_angle if only_turns and not layout.poses else self._on_the_host
             )
@@ -55,6 +56,9 @@ class Tabulator:
         takes_it = isinstance(call.backend, BuiltIn) and call.backend.takes_bare_poses
         is_one_launch = call.method in TAPPED and call.mode == "constant" and not call.projects
         return takes_it and is_one_launch and self._count == 1 and all(map(fits, values))
+
+    def _bare_angle(self, pose: Placement, direction: Array | None) -> BarePose:
+        return BarePose((float(pose[0]), *self._numbers[1:]), {})
 
     def _bare(self, pose: Placement, direction: Array | None) -> BarePose:
         numbers, parts = self._numbers.copy(), {}

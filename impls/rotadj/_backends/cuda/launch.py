@@ -7,7 +7,7 @@ pose itself, so the host never reads an angle, and a captured graph reads the cu
 import os
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from rotadj._model.job import COLUMNS, POSE_SIZE, BarePose, Job, Step, Variant
 from rotadj._model.methods import METHODS, QUARTER_TURN_ROUNDING, SINGLE_ROUNDING
 from rotadj._model.operation import Operation
 from rotadj._model.prefilters import prefilter_of
-from rotadj._model.types import DTYPES, Array, DType
+from rotadj._model.types import DTYPES, Array, DType, Shape
 
 Triple = tuple[int, int, int]
 
@@ -35,6 +35,7 @@ BLOCK = 8, 8, 4
 RAY_PARTS, VIEWS_AT_ONCE = 8, 64
 """The warps of a block that projects, and the maps that one which back-projects holds."""
 
+MOST_SHAPES = 16  # A plan keeps the launches of so many.
 LINEAR_BLOCK = 64
 LONGEST_GRID_Y = 65535
 
@@ -166,34 +167,53 @@ class Cuda(BuiltIn):
         if variant.projects:
             kernel = self.kernel_for(variant, False)
             return partial(_launch_rays, kernel, self.launcher(kernel))
-        kernels = [self.kernel_for(variant, is_grouped) for is_grouped in (False, True)]
-        choices = [(each, self.launcher(each)) for each in kernels]
-        return partial(self._launch, choices, KINDS[self.arrays])
+        kind = KINDS[self.arrays]
+        shaped = lru_cache(MOST_SHAPES)(partial(self._shaped, variant))
 
-    def _launch(self, choices: list[tuple[Kernel, Launcher]], kind: Kind, job: Job) -> None:
-        source, target, poses, fill, _ = job
-        count = len(target)
+        def step(job: Job) -> None:
+            source, target, poses, fill, _ = job
+            is_bare, strides = type(poses) is BarePose, kind.strides
+            launch, sizes, clears = shaped(
+                source.shape,
+                strides(source),
+                target.shape,
+                strides(target),
+                is_bare or job.is_shared,
+            )
+            if clears:
+                target[...] = 0
+            table = poses if is_bare else kind.dense(poses, "float64")
+            call = *sizes, 1.0 * fill.real, 1.0 * fill.imag, _described(table)
+            launch(source, target, tuple.__new__(Call, call))
+
+        return step
+
+    def _shaped(
+        self,
+        variant: Variant,
+        source: Shape,
+        source_strides: Shape,
+        target: Shape,
+        target_strides: Shape,
+        is_shared: bool,
+    ) -> tuple[Launcher, tuple[object, ...], bool]:
+        """The launch with its grid and block, a `Call`'s first fields, and whether it scatters."""
+        count = target[0]
         # The groups are made even, so that no block is left with a few images.
-        groups = _ceil(count, self._tuning.group) if job.is_shared else count
-        kernel, launch = choices[groups < count]
-        if kernel.name == "scatter":
-            target[...] = 0
-        _, height, width = (source if kernel.name == "scatter" else target).shape
+        groups = _ceil(count, self._tuning.group) if is_shared else count
+        kernel = self.kernel_for(variant, groups < count)
+        _, height, width = source if kernel.name == "scatter" else target
         if kernel.warps:
             block, rows, columns = (TILE * kernel.warps, 1, 1), TILE, TILE
         else:
-            block = (
-                min(BLOCK[0], width),
-                min(BLOCK[1], height),
-                min(BLOCK[2], _ceil(width, BLOCK[0])),
-            )
+            squares = min(BLOCK[2], _ceil(width, BLOCK[0]))
+            block = min(BLOCK[0], width), min(BLOCK[1], height), squares
             rows, columns = block[1], block[0] * block[2]
         across, layers = _ceil(width, columns), _ceil(groups, LONGEST_GRID_Y)
-        reads, writes = _images(kind, source), _images(kind, target)
-        sizes = count, _ceil(count, groups), across, float(fill.real), float(fill.imag)
         grid = across * _ceil(height, rows), _ceil(groups, layers), layers
-        table = poses if isinstance(poses, BarePose) else kind.dense(poses, "float64")
-        launch(grid, block, source, target, Call(reads, writes, *sizes, _described(table)))
+        images = map(Images._make, (source_strides + source[1:], target_strides + target[1:]))
+        sizes = *images, count, _ceil(count, groups), across
+        return partial(self.launcher(kernel), grid, block), sizes, kernel.name == "scatter"
 
 
 class Atomic(Cuda):
@@ -237,8 +257,8 @@ def _described(poses: BarePose | Array) -> Poses:
         start, width = kind_of(poses).address(poses), poses.shape[1]
         addresses = tuple((start + 8 * each[0]) * (each[0] < width) for each in COLUMNS)
         return Poses((0.0,) * 2 * POSE_SIZE, QUARTER_TURN_ROUNDING, addresses, 8 * width, 0, 1)
-    if not poses.parts:
-        return Poses(poses.numbers, QUARTER_TURN_ROUNDING, (0, 0, 0, 0), 0, 0, 0)
+    if not poses.parts:  # A record's own constructor would take a twentieth of the host's time.
+        return tuple.__new__(Poses, (poses.numbers, QUARTER_TURN_ROUNDING, (0, 0, 0, 0), 0, 0, 0))
     parts = [poses.parts.get(n) for n in range(len(COLUMNS))]
     addresses = tuple(0 if part is None else kind_of(part).address(part) for part in parts)
     singles = sum((part.itemsize == 4) << n for n, part in poses.parts.items())

@@ -36,7 +36,7 @@ CONSTANTS = {
 }
 
 _CALL = struct.Struct("13q13d7q")
-_BY_VALUE = np.dtype([("bytes", "V", _CALL.size)])
+_BY_VALUE = np.dtype(f"V{_CALL.size}")
 
 
 class Cupy(Cuda):
@@ -53,11 +53,9 @@ class CupyAtomic(Atomic, Cupy):
 def _rotate(
     kernel: Kernel, grid: Triple, block: Triple, source: SameKind, target: SameKind, call: Call
 ) -> None:
-    constants, rounding, addresses, *others = call.poses
-    packed = _CALL.pack(
-        *call.source, *call.target, *call[2:-1], *constants, rounding, *addresses, *others
-    )
-    by_value = np.frombuffer(packed, _BY_VALUE)
+    poses = call.poses
+    numbers = call[0] + call[1] + call[2:-1] + poses[0] + poses[1:2] + poses[2] + poses[3:]
+    by_value = np.frombuffer(_CALL.pack(*numbers), _BY_VALUE)
     _function(kernel, target.device.id)(grid, block, (source, target, by_value))
 
 

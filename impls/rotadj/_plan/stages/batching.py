@@ -63,7 +63,8 @@ class Batching(Stage):
             source = self._xp.broadcast_to(source, self._layout.batch + source.shape[-2:])
         if self._spreads_poses:
             poses = self._spread(poses)
-        stacks = Job(source.reshape(self._source), target.reshape(self._target), poses, fill, add)
+        source, target = source.reshape(self._source), target.reshape(self._target)
+        stacks = tuple.__new__(Job, (source, target, poses, fill, add))  # It is on every path.
         if len(self._sizes) == 1:
             self.inner(stacks)
         else:
