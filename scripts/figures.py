@@ -4,6 +4,7 @@ Each replaces what stands between `<!-- NAME -->` and `<!-- end -->` in a Markdo
 """
 
 import json
+import math
 import re
 import sys
 from pathlib import Path
@@ -13,11 +14,11 @@ from rotadj_harness._core.terminal import duration, table
 from rotadj_harness._results import text
 from rotadj_harness._results.plots import Plots
 from rotadj_harness._results.reading import read_bench, read_table
-from rotadj_harness._results.rows import QualityRow
+from rotadj_harness._results.rows import COPY, BenchRow, ProfileRow, QualityRow
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
-PAGES = ROOT / "README.md", ROOT / "docs" / "benchmarks.md"
+PAGES = ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "gpu.md"
 RIVALS = {"forward": "opencv", "adjoint": "grid_sample"}
 
 
@@ -28,7 +29,9 @@ def blocks(home: Path) -> dict[str, str]:
         "machine": f"{facts['cpu']}, {facts['cores']} cores, OpenCV {versions['opencv-python']},"
         f" torch {versions['torch']}; the tables are in `results/{home.name}`.",
         "headline": _headline(home),
-        "cases": _cases(home),
+        "cases": _cases(read_bench(home)),
+        "others": _cases([row for run in sorted(home.glob("others/*")) for row in read_bench(run)]),
+        "counts": _counts(home),
         "quality": table(*text.quality_grid(read_table(home, QualityRow)), markdown=True),
     }
 
@@ -45,7 +48,7 @@ def refresh(home: Path) -> None:
     for page in PAGES:
         page.write_text(filled(page.read_text(), home))
     rows = [row for row in read_bench(home) if row.median_s and row.method == "bilinear"]
-    Plots([row for row in rows if row.op != "gradient"]).speed().savefig(
+    Plots([row for row in rows if row.op in RIVALS and "(" not in row.input]).speed().savefig(
         ROOT / "docs" / "speed.png"
     )
 
@@ -67,17 +70,55 @@ def _headline(home: Path) -> str:
     return table(header, lines, markdown=True)
 
 
-def _cases(home: Path) -> str:
-    lines = []
-    for setting, group in text.by_case(read_bench(home)).items():
-        ours = next(row for row in group if row.backend == "numba-cpu")
-        best = [row.backend for row in group if row.is_yardstick and row.speedup == 1]
-        versus = f"{ours.speedup:.1f}x {best[0]}" if best else ""
-        cells = duration(ours.median_s), f"{ours.copy_share:.0%}", versus, f"{ours.error:.0e}"
-        lines.append([" ".join(setting[:4]), *cells])
-    return table(
-        ["case", "median", "of copy speed", "over the fastest peer", "error"], lines, markdown=True
-    )
+def _cases(rows: list[BenchRow]) -> str:
+    """Rows that differ only in their angles are averaged."""
+    lines, timed = [], [row for row in rows if row.median_s and row.device == "cpu"]
+    for _, group in text.grouped(timed, lambda row: row.setting._replace(angle=0)).items():
+        times = {
+            name: geometric_mean(row.median_s or 0 for row in own)
+            for name, own in text.grouped(group, lambda row: row.backend).items()
+        }
+        ours = [
+            row
+            for row in group
+            if row.backend == ("numba-cpu" if "numba-cpu" in times else "torch")
+        ]
+        peers = {row.backend for row in group if row.is_yardstick} - {COPY}
+        own, best = times[ours[0].backend], min(peers, key=times.__getitem__, default=None)
+        share = f"{times[COPY] / own:.0%}" if COPY in times else ""
+        versus = f"{times[best] / own:.1f}x {best}" if best else ""
+        error = max(row.error or 0 for row in ours)
+        lines.append([_title(ours[0]), duration(own), share, versus, f"{error:.0e}"])
+    header = ["case", "median", "of copy speed", "over the fastest peer", "error"]
+    return table(header, lines, markdown=True)
+
+
+def _title(row: BenchRow) -> str:
+    notes = [
+        *re.findall(r"\((.*)\)", row.input),
+        *["expanded"] * bool(row.output_shape),
+        *["one thread"] * (row.threads == 1),
+        *["backend torch"] * (row.backend == "torch"),
+    ]
+    return ", ".join([" ".join(row.setting[:4]), *notes])
+
+
+def _counts(home: Path) -> str:
+    rows, lines = read_table(home / "counts", ProfileRow), []
+    for key, group in text.grouped(rows, lambda row: (row.backend, row.op, row.shape)).items():
+        warps = math.prod(map(int, key[2].split("x"))) / 32
+        instructions = max(row.instructions or 0 for row in group)
+        accesses = max((row.global_lines or 0) + (row.shared_passes or 0) for row in group)
+        lines.append(
+            [
+                *key,
+                f"{instructions / warps:.0f}",
+                f"{accesses / warps:.0f}",
+                str(group[0].registers),
+            ]
+        )
+    header = ["backend", "op", "shape", "instructions", "lines and passes", "registers"]
+    return table(header, lines, markdown=True)
 
 
 if __name__ == "__main__":

@@ -9,19 +9,32 @@ import figures
 
 from rotadj_harness._cli import main as rotadj
 
-ONE = "numba-cpu --dtype float32 --sweep angle"
+ONE = "bench numba-cpu --dtype float32"
+SWEPT = f"{ONE} --sweep angle --budget 1"
+PHOTO = "--shape 3x1080x1920 --storage interleaved --op forward"
+SPLINE = "--method spline3 --output-shape expand"
+STORAGES = "--storage planes --storage rows --storage interleaved --storage fortran"
+ANGLES = " ".join(f"--angle {degrees}deg" for degrees in (5, 35, 45, 80, 125))
 RUNS = {
-    "": "",
-    "small": f"{ONE} --shape 256x256 --threads 1",
-    "large": f"{ONE} --shape 2048x2048 --shape 100x512x512 --threads 2",
+    "": "bench",
+    "small": f"{ONE} --sweep angle --shape 256x256 --threads 1",
+    "large": f"{ONE} --sweep angle --shape 2048x2048 --shape 100x512x512 --threads 2",
+    "others/1-spline": f"{ONE} {SPLINE} --shape 2048x2048",
+    "others/2-spline-photo": f"bench numba-cpu --dtype uint8 {SPLINE} {PHOTO}",
+    "others/3-photo": f"{SWEPT} --dtype uint8 {PHOTO}",
+    "others/4-volume": f"{ONE} --shape 256x256x256 {STORAGES} --no-peers --budget 1",
+    "others/5-thin": f"{SWEPT} --shape 100x4000 --shape 4000x100 --op forward",
+    "others/6-sinogram": f"{ONE} --shape 360x512x512 --op project --op project_adjoint --threads 1",
+    "others/7-torch": "bench torch --dtype float32 --shape 2048x2048",
+    "counts": f"profile cupy numba-cuda --shape 1x1024x1024 --shape 16x512x512 {ANGLES}",
 }
-"""A folder within the machine's, and the options of its benchmark."""
+"""A folder within the machine's, and the command that fills it."""
 
 
 def main(scratch: Path) -> int:
-    statuses = [rotadj(["check", "--out", str(scratch)])]
-    for name, options in RUNS.items():
-        statuses.append(rotadj(["bench", *options.split(), "--out", str(scratch / name)]))
+    statuses = [
+        rotadj([*command.split(), "--out", str(scratch / name)]) for name, command in RUNS.items()
+    ]
     if any(statuses):
         print(f"A step failed, so results/ is unchanged; see {scratch}", file=sys.stderr)
         return 1

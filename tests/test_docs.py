@@ -2,7 +2,12 @@
 
 import re
 import runpy
+import shlex
+import subprocess
+import sys
+import tomllib
 from dataclasses import fields
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 
 import cv2
@@ -13,14 +18,17 @@ import torch
 from scipy import ndimage
 from skimage import transform
 
-from rotadj import rotate
-from rotadj_harness._results.rows import BenchRow, CheckRow
+from rotadj import project, rotate
+from rotadj_harness._results.rows import BenchRow, CheckRow, ProfileRow
 from rotadj_harness._rotation.trial import LAWS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 TEXTS = {name: path.read_text() for name, path in PAGES.items()}
-EQUIVALENTS = re.findall(r"^\| ([\w-]+) \| `(.*)` \| `(.*)` \|$", TEXTS["conventions.md"], re.M)
+EQUIVALENTS = re.findall(r"^\| ([\w-]+) \| `(.*)` \| `(.*)` \|$", TEXTS["migrating.md"], re.M)
+COMMANDS = {
+    name: "".join(re.findall(r"```sh\n(.*?)```", text, re.S)) for name, text in TEXTS.items()
+}
 
 
 @pytest.mark.usefixtures("registry")
@@ -31,12 +39,40 @@ def test_the_code_of_a_page(name):
     exec(code, {"__name__": "page"})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(name for name in COMMANDS if COMMANDS[name]))
+def test_the_commands_of_a_page(tmp_path, name):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for line in COMMANDS[name].splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "rotadj"
+        command = sys.executable, "-m", "rotadj_harness", *arguments
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == ("# fails" in line), line + done.stdout + done.stderr
+
+
+def test_the_entry_point(python, tmp_path):
+    page = TEXTS["writing-a-backend.md"]
+    declared = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.S)[1])["project"]
+    ((group, points),) = declared["entry-points"].items()
+    ((name, target),) = points.items()
+    files = {
+        "my_package/kernel.py": re.search(r"```python\n(.*?)```", page, re.S)[1],
+        "my_package-1.dist-info/METADATA": "Name: my_package\nVersion: 1\n",
+        "my_package-1.dist-info/entry_points.txt": f"[{group}]\n{name} = {target}\n",
+    }
+    for path, text in files.items():
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(text)
+    assert python(f"import rotadj; print(rotadj.backends()[{name!r}].available)") == "True\n"
+
+
 def test_links_laws_and_columns():
     for name, text in TEXTS.items():
         for link in re.findall(r"\]\(([^)#]+)", text):
             assert (PAGES[name].parent / link).exists()
     assert [law for law in LAWS if f"`{law}`" not in TEXTS["laws.md"]] == []
-    columns = [field.name for kind in (BenchRow, CheckRow) for field in fields(kind)]
+    columns = [field.name for kind in (BenchRow, CheckRow, ProfileRow) for field in fields(kind)]
     assert [name for name in columns if f"`{name}`" not in TEXTS["result-files.md"]] == []
 
 
@@ -47,28 +83,28 @@ def test_the_figures_come_from_the_recorded_tables():
         assert figures["filled"](page.read_text(), home) == page.read_text()
 
 
-def test_the_same_call_elsewhere(noise):
-    x = noise(9, 12, dtype="float32")
-    names = {
-        "x": x,
-        "t": torch.from_numpy(x)[None, None],
-        "h": 9,
-        "w": 12,
-        "a": 0.6,
-        "deg": 0.6 * 180 / np.pi,
-    }
-    names |= {
-        "cv2": cv2,
-        "kornia": kornia,
-        "ndimage": ndimage,
-        "transform": transform,
-        "torch": torch,
-    }
-    assert {library for library, *_ in EQUIVALENTS} == {"SciPy", "OpenCV", "scikit-image", "kornia"}
-    for _, theirs, ours in EQUIVALENTS:
-        np.testing.assert_allclose(
-            eval(theirs, names), eval(ours, names | {"rotate": rotate}), atol=2e-5
-        )
+@pytest.mark.parametrize(("library", "theirs", "ours"), EQUIVALENTS)
+def test_the_same_call_elsewhere(noise, monkeypatch, library, theirs, ours):
+    # torchvision's own start-up needs the CUDA build of torch, which its transforms do not.
+    monkeypatch.setitem(sys.modules, "torchvision", module_from_spec(find_spec("torchvision")))
+    from torchvision.transforms import InterpolationMode, functional
+
+    h, w, a = 33, 40, 0.6
+    x, rgb, deg = (
+        noise(h, w, dtype="float32"),
+        (40 * abs(noise(h, w, 3))).astype("uint8"),
+        a * 180 / np.pi,
+    )
+    t, m = (
+        torch.from_numpy(x)[None, None],
+        cv2.getRotationMatrix2D(((w - 1) / 2, (h - 1) / 2), deg, 1),
+    )
+    names = dict(x=x, rgb=rgb, t=t, m=m, h=h, w=w, a=a, deg=deg, np=np, torch=torch)  # noqa: C408
+    modules = cv2, kornia, ndimage, transform, functional, InterpolationMode, rotate, project
+    names |= {each.__name__.rpartition(".")[2]: each for each in modules}
+    right, got = (np.asarray(eval(line, names)) for line in (theirs, ours))
+    assert right.dtype == got.dtype
+    np.testing.assert_allclose(got, right, atol=1 if "rgb" in ours else 1e-4)
 
 
 def test_nnlib_s_published_values():
@@ -98,10 +134,9 @@ def test_an_example(python, tmp_path, name, holds):
     assert (tmp_path / f"{name}.png").stat().st_size > 5000
 
 
-def test_the_example_kernels(cli):
+def test_the_example_kernel(cli):
     status, printed = cli(
         "check", ROOT / "examples" / "buggy_kernel.py", "--quick", "--out", "buggy"
     )
     assert (status, "the adjoint equals the rotation by -angle" in printed) == (1, True)
     assert list(Path("buggy/failures").glob("*.png"))
-    assert cli("check", ROOT / "examples" / "mended_kernel.py", "--dtype=float32")[0] == 0

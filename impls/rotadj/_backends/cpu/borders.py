@@ -7,10 +7,12 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from rotadj._backends.caching import compile_cached
+from rotadj._backends.caching import compile_cached, why_numba_is_off
 
 
 def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+    if why_numba_is_off():  # The reference backend must still run.
+        return function
     return compile_cached(function, partial(numba.njit, nogil=True), (Path(__file__),))
 
 

@@ -1,0 +1,45 @@
+"""What the plan builds round a GPU kernel gives the CPU's results, and stays on the device."""
+
+import cupy
+import numpy as np
+import pytest
+import torch
+
+from rotadj import ndimage, project, project_adjoint, rotate
+from rotadj_harness._virtual_gpu.profiling import profiling
+
+
+@pytest.mark.parametrize("mode", ["constant", "nearest", "wrap"])
+def test_scipy_s_call(noise, mode):
+    x = noise(9, 12, 2, dtype="float32")
+    y = ndimage.rotate(cupy.asarray(x), 35, mode=mode, cval=2)
+    np.testing.assert_allclose(y.get(), ndimage.rotate(x, 35, mode=mode, cval=2), atol=1e-5)
+    back = ndimage.rotate_adjoint(y, 35, x.shape, mode=mode)
+    np.testing.assert_allclose(
+        back.get(), ndimage.rotate_adjoint(y.get(), 35, x.shape, mode=mode), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("place", [cupy.asarray, lambda x: torch.tensor(x, device="cuda")])
+def test_a_photograph_with_a_fill_for_each_colour(noise, place):
+    x = (90 * abs(noise(9, 12, 3))).astype("uint8")
+    options = {"axes": (0, 1), "method": "spline3", "fill": (1, 2, 250), "dtype": "uint8"}
+    got = np.array(rotate(place(x), place(np.array(0.6)), **options).tolist())
+    assert abs(got - rotate(x, 0.6, **options)).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["cupy", "numba-cuda"])
+def test_a_sinogram_is_one_launch_each_way(noise, gpu, name):
+    """There are more views than a block holds maps for."""
+    x, angles = noise(11, 37, dtype="float32"), np.linspace(0, 3, 70)
+    on_device, launches = cupy.asarray(angles), []
+    for function, source, options in [
+        (project, x, {}),
+        (project_adjoint, project(x, angles), {"input_shape": x.shape}),
+    ]:
+        with profiling(gpu) as counted:
+            got = function(cupy.asarray(source), on_device, backend=name, **options)
+        launches += [each for each in counted.launches if "project" in each.function.name]
+        right = function(source, angles, **options)
+        np.testing.assert_allclose(got.get(), right, atol=1e-5 * abs(right).max())
+    assert len(launches) == 2
