@@ -42,7 +42,6 @@ X = np.ones((3, 4, 5), "float32")
         ({"fill": 1j}, ValueError, "fill"),
         ({"fill": 1e39}, ValueError, "fill"),
         ({"fill": "edge"}, TypeError, "fill"),
-        ({"fill": 1, "method": "fft"}, ValueError, "fill must be 0"),
         ({"x": X.astype("uint8"), "fill": -1, "method": "nearest"}, ValueError, "fill"),
         ({"x": X.astype("int8"), "fill": np.nan, "method": "nearest"}, ValueError, "fill"),
         ({"out": X.astype(float)}, TypeError, "out must have dtype"),

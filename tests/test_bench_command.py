@@ -192,6 +192,28 @@ def test_every_peer_does_the_same_job_in_every_layout(cli):
     assert "<img" in Path("run/report.html").read_text()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "peers"),
+    [
+        ("--dtype=uint8 --storage=interleaved --op=forward", {"opencv", "scipy"}),
+        ("--dtype=float32 --storage=rows --storage=fortran", set()),
+        ("--dtype=float32 --method=spline3 --output-shape=expand", {"scipy"}),
+        ("--dtype=float32 --dtype=complex64 --op=project --op=project_adjoint", {"radon"}),
+    ],
+)
+def test_colours_volumes_splines_and_sinograms(cli, options, peers):
+    assert (
+        cli(
+            "bench", "numba-cpu", "--shape=3x60x70", "--budget=0.01", "--out=run", *options.split()
+        )[0]
+        == 0
+    )
+    rows = read_bench(Path("run"))
+    assert {row.status for row in rows if row.backend == "numba-cpu"} == {"pass"}
+    assert {row.backend for row in rows if row.median_s} - {"numba-cpu", "copy", "astra"} == peers
+
+
 def test_the_derived_columns(cli, kernel_file):
     body = """
         accepts = ("shift",)
@@ -203,7 +225,7 @@ def test_the_derived_columns(cli, kernel_file):
     assert cli("bench", "numba-cpu", kernel_file("hungry", body), *options)[0] == 0
     rows = {row.backend: row for row in read_bench(Path("run"))}
     assert {name: row.output_shape for name, row in rows.items()} == dict.fromkeys(
-        ("numba-cpu", "hungry", "opencv"), "61x64"
+        ("numba-cpu", "hungry", "opencv", "scipy"), "61x64"
     )
     for row in rows.values():
         assert row.pixels_per_s == pytest.approx(2000 / row.median_s, rel=1e-3)

@@ -49,7 +49,8 @@ def test_fft_turns_a_gaussian(backend, angle, shape, center):
 def test_quality_after_a_full_turn():
     scores = {row.method: row.psnr_db for row in quality_rows(with_peers=False)}
     assert scores["fft"] > 37
-    assert (scores["bilinear"], scores["bicubic"]) == pytest.approx((25.8, 30.5), abs=0.1)
+    expected = {"bilinear": 25.8, "bicubic": 30.5, "spline3": 33.1, "spline5": 35.4}
+    assert {method: scores[method] for method in expected} == pytest.approx(expected, abs=0.1)
 
 
 @pytest.mark.parametrize("dtype", ACCURACY)

@@ -86,10 +86,10 @@ def test_a_nan_that_the_loss_leaves_out_spoils_no_gradient(noise):
 
 def test_a_long_sum_returns_to_python_between_its_parts(monkeypatch, noise):
     y, angles, parts = noise(12, 64, 64), np.arange(12.0), []
-    expected, share_out = rotate_adjoint(y, angles, input_shape=(64, 64)), cpu._Launcher._share_out
+    expected, share_out = rotate_adjoint(y, angles, input_shape=(64, 64)), cpu._Launcher._planar
     monkeypatch.setattr(cpu, "LONGEST_CALL_PIXELS", 5 * 64 * 64)
     monkeypatch.setattr(
-        cpu._Launcher, "_share_out", lambda *a: parts.append(len(a[1].source)) or share_out(*a)
+        cpu._Launcher, "_planar", lambda *a: parts.append(len(a[1].source)) or share_out(*a)
     )
     assert np.array_equal(rotate_adjoint(y, angles, input_shape=(64, 64)), expected)
     assert parts == [5, 5, 2]

@@ -135,7 +135,7 @@ def test_numba_s_kernels_are_kept_on_disk(emulate, tmp_path):
     assert emulate("mine.py", script=script, **environment)[0] == 0
     printed = emulate("mine.py", **environment)[1]
     assert "saved" not in printed
-    assert [name for name in ("prepare", "gather_float32") if name not in printed] == []
+    assert "by_tile_tiled_float32" in printed
 
 
 @pytest.mark.slow

@@ -23,6 +23,13 @@ def test_a_spline_is_scipys(noise, backend, method):
     np.testing.assert_allclose(got, right[:, 60:-60, 60:-60], atol=1e-12)
 
 
+@pytest.mark.parametrize("method", ["spline4", "spline5"])
+def test_the_corners_of_the_widest_windows_are_not_trimmed(noise, method):
+    y, options = noise(43, 43), {"method": method, "input_shape": (147, 147)}
+    right = rotate_adjoint(y, 0.73, backend="reference", **options)
+    np.testing.assert_allclose(rotate_adjoint(y, 0.73, **options), right, atol=1e-11)
+
+
 @pytest.mark.parametrize("method", ["spline3", "spline5", "fft"])
 def test_single_precision_keeps_its_accuracy_on_the_hardest_images(method):
     x = np.stack([np.ones((400, 400)), np.indices((400, 400)).sum(0) % 2 * 2 - 1])

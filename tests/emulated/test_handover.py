@@ -86,12 +86,11 @@ def test_an_angle_from_the_other_library_is_waited_for(gpu, operations, name, im
     with side_stream(images), side_stream(angles):
         x, angle = images.adopt(IMAGES, "cuda:0"), angles.full((), 0.5, "float32", "cuda:0")
         gpu.stream(handle_of(angles)).stay_busy()
-        cast, *others = operations(lambda: rotate(x, angle, backend=name))
-        assert (cast.stream.handle, others[-1].stream.handle) == (
-            handle_of(angles),
-            handle_of(images),
-        )
-        assert all(map(cast.precedes, others))
+        (*_, write) = operations(lambda: angle.__iadd__(0.1))
+        others = operations(lambda: rotate(x, angle, backend=name))
+        assert write.stream.handle == handle_of(angles)
+        assert others[-1].stream.handle == handle_of(images)
+        assert all(map(write.precedes, others))
         # The angle's memory may be used again only once it has been read.
         (*_, reuse) = operations(lambda: angle * 2)
         assert others[-1].precedes(reuse)
@@ -108,7 +107,7 @@ def test_a_nan_from_a_gpu_is_refused_on_the_cpu(kind, name):
 
 @pytest.mark.parametrize("name", ["cupy", "numba-cuda"])
 def test_scratch_memory_comes_from_the_caller_s_allocator(name):
-    x, pool = torch.ones(300, 300, device="cuda"), cupy.get_default_memory_pool()
+    x, pool = torch.ones(420, 420, device="cuda"), cupy.get_default_memory_pool()
     pool.free_all_blocks()
     in_pool, in_torch = pool.total_bytes(), torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()

@@ -281,4 +281,4 @@ def test_in_our_own_kernels(gpu, monkeypatch, kind, right, wrong):
     rotate_adjoint(rotate(x, 1.0, backend="cupy"), 1.0, backend="cupy-atomic")
     hazards = gpu.take_findings()
     assert {hazard.kind for hazard in hazards} == {kind}
-    assert all("kernels.cu line" in hazard.place for hazard in hazards)
+    assert all(".cu line" in hazard.place or ".cuh line" in hazard.place for hazard in hazards)

@@ -12,7 +12,7 @@ from rotadj._backends.frames import Frame
 
 STRIP_ROWS, NARROWEST_STRIP, WIDEST_STRIP = 64, 128, 8192
 FEWEST_STRIPS = 16
-WIDEST_REACH = 3.0  # A window extends no further from its position, in any direction.
+WIDEST_REACH = 4.25  # A window extends no further from its position, in any direction.
 
 
 class Strip(NamedTuple):

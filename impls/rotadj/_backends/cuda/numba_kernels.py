@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,27 @@ from rotadj._backends.cuda.numba_tiles import (
     write_tile,
 )
 
+# Numba's cache cannot tell that two closures are the same. So each kernel is a copy of one of the
+# next two functions, with its own value for this.
+body: Any = None
+
+
+def _on_images(source: int, target: int, call: Call) -> None:
+    body(source, target, call)
+
+
+def _on_cells(out: int, index: int, values: int, cells: int, count: int) -> None:
+    body(out, index, values, cells, count)
+
 
 def function_of(kernel: Kernel) -> Callable[..., None]:
-    return {"add_at": _adding, "tiled": _by_tile, "rays": ray_function}.get(kernel.name, _by_pixel)(
-        kernel
+    makers = {"add_at": _adding, "tiled": _by_tile, "rays": ray_function}
+    own, entry = (
+        makers.get(kernel.name, _by_pixel)(kernel),
+        _on_cells if kernel.name == "add_at" else _on_images,
     )
+    code = entry.__code__.replace(co_name=own.__name__)
+    return FunctionType(code, {"__name__": __name__, "body": register_jitable(own)})
 
 
 @register_jitable
@@ -113,7 +130,8 @@ def _adding(kernel: Kernel) -> Callable[..., None]:
 
     def add_at(out: int, index: int, values: int, cells: int, count: int) -> None:
         k = cuda.grid(1)
-        if k < count and 0 <= (cell := index_at(index, 8 * k)[0]) < cells:
+        cell = index_at(index, 8 * k)[0] if k < count else -1
+        if 0 <= cell < cells:
             for lane in range(lanes):
                 cuda.atomic.add(lanes_at(out + cell * size), lane, load(values, k * size)[lane])
 
