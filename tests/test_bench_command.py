@@ -51,6 +51,7 @@ CHEATS = {
 }
 
 
+@pytest.mark.slow
 def test_no_time_for_a_wrong_answer(cli, kernel_file):
     files = [kernel_file(name, body) for name, body in CHEATS.items()]
     files += [
@@ -111,6 +112,7 @@ GAMES = {
 }
 
 
+@pytest.mark.slow
 def test_the_benchmark_cannot_be_gamed(cli, kernel_file):
     files = [kernel_file(name, body) for name, body in GAMES.items()]
     status, printed = cli("bench", *files, "--shape=64x64", "--op=forward", "--no-peers", *QUICK)
@@ -234,6 +236,7 @@ def test_the_derived_columns(cli, kernel_file):
     assert rows["numba-cpu"].peak_extra_bytes < 2**22
 
 
+@pytest.mark.slow
 def test_pytest_benchmark_records_the_same_samples(tmp_path):
     options = f"numba-cpu --shape 20x20 --op adjoint --dtype float32 --no-peers --out {tmp_path}"
     command = [
@@ -254,6 +257,7 @@ def test_pytest_benchmark_records_the_same_samples(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_finished_rows(tmp_path):
     command = [
         sys.executable,

@@ -78,6 +78,7 @@ def test_a_failure_comes_with_evidence_and_repeats(cli, kernel_file, python, tmp
     assert python(script) == ""
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_and_a_compile_error_spoil_no_other_backend(cli, kernel_file):
     bodies = {
         "dies": "os.abort()",
@@ -155,6 +156,7 @@ def test_an_entry_point_and_a_user_s_own_suite(kernel_file, python, tmp_path):
     assert "rotation by -angle" in printed
 
 
+@pytest.mark.slow
 def test_doctor(cli):
     status, printed = cli("doctor")
     assert status == 0
@@ -209,6 +211,7 @@ def test_no_nan_is_traced_where_the_reference_s_rounding_decides_a_tap(pose, cle
     assert has_clear_taps(Case((1, 6, 6), (pose,))) == clear
 
 
+@pytest.mark.slow
 def test_a_shared_failure_is_told_once_and_reaches_junit(cli, kernel_file):
     options = "--quick", "--junit=reports/laws.xml", "--out=run"
     status, printed = cli("check", kernel_file("<mine>", WRONG_ADJOINT), *options)
@@ -241,6 +244,7 @@ def test_a_kernel_with_no_adjoint_is_checked_as_far_as_it_goes(cli, kernel_file)
     ("shape", "law", "status"),
     [("3x41x43", "reference", 1), ("41x43", "reference", 0), ("3x900x901", "large", 1)],
 )
+@pytest.mark.slow
 def test_a_shape_of_the_user_s_choice(cli, kernel_file, shape, law, status):
     body = """
         def forward(self, x, out, geometry):

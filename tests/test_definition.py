@@ -46,6 +46,7 @@ def test_fft_turns_a_gaussian(backend, angle, shape, center):
     np.testing.assert_allclose(got, turned, rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_quality_after_a_full_turn():
     scores = {row.method: row.psnr_db for row in quality_rows(with_peers=False)}
     assert scores["fft"] > 37

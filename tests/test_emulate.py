@@ -126,6 +126,7 @@ def test_cupy_still_works_after_a_call_has_started_it(emulate):
     assert emulate("mine.py", script=script) == (0, "0\n")
 
 
+@pytest.mark.slow
 def test_numba_s_kernels_are_kept_on_disk(emulate, tmp_path):
     script = """
         import numpy as np, rotadj

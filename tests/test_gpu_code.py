@@ -31,12 +31,10 @@ def is_usual(kernel):
 
 
 def architectures():
-    """The float32 bilinear kernels are assembled for three architectures, and the rest for one."""
+    """The float32 bilinear kernels are assembled for three architectures, and others for one."""
     for kernel in KERNELS:
-        is_widest = kernel.dtype == "complex128" and kernel.method == "basis5"
-        if (kernel.name == "rays" or "basis" in kernel.method) and not (
-            is_usual(kernel) or is_widest
-        ):
+        is_widest = kernel.dtype == "complex128" and kernel.method in ("bicubic", "basis5")
+        if not (is_usual(kernel) or kernel.warps or is_widest):
             continue  # The laws compile those between the narrowest and the widest.
         for architecture in (75, 80, 90) if is_usual(kernel) else (90,):
             marks = (
@@ -48,7 +46,7 @@ def architectures():
 
 @pytest.mark.parametrize(("kernel", "architecture"), list(architectures()))
 @pytest.mark.parametrize("compile_ptx", [cupy_ptx, numba_ptx])
-def test_every_kernel_compiles(compile_ptx, kernel, architecture):
+def test_a_kernel_assembles(compile_ptx, kernel, architecture):
     atomic = kernel.name in ("scatter", "add_at")
     ptx = compile_ptx(kernel, architecture)
     assert f".target sm_{architecture}" in ptx

@@ -30,6 +30,13 @@ test_gpu_splines = slow(
     law_tests(*GPU_BACKENDS, dtypes=["float32"], methods=["spline4"], quick=True)
 )
 test_on_the_gpu = slow(law_tests("cupy", dtypes=["float32"], methods=["bilinear"]))
-test_gpu_dtypes = slow(law_tests(*GPU_BACKENDS, methods=TAPPED, quick=True))
+test_cupy_dtypes = slow(law_tests("cupy", "cupy-atomic", methods=TAPPED, quick=True))
+# Numba compiles slowly. `make gpu-rehearsal` tries its single precision.
+test_numba_dtypes = slow(
+    law_tests("numba-cuda", "numba-cuda-atomic", dtypes=["complex128"], methods=TAPPED, quick=True)
+)
+test_numba_bicubic = slow(
+    law_tests("numba-cuda", dtypes=["float64"], methods=["bicubic"], quick=True)
+)
 # All GPU backends share one `fft`, which is slow to emulate.
 test_gpu_fft = slow(law_tests("cupy", dtypes=["complex128"], methods=["fft"], quick=True))

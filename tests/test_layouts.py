@@ -6,6 +6,8 @@ import pytest
 from rotadj import rotate, rotate_adjoint
 from rotadj._threads import limited_to
 
+pytestmark = pytest.mark.slow  # Each layout compiles a kernel of its own.
+
 
 def in_planes(function, x, axes, **options):
     planes = np.ascontiguousarray(np.moveaxis(x, axes, (-2, -1)))
@@ -44,14 +46,7 @@ def test_interleaved_channels_have_the_bits_of_planes(noise, channels, dtype, me
 @pytest.mark.parametrize("function", [rotate, rotate_adjoint])
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("axes", [(0, 1), (0, 2), (2, 1), (1, 2)])
-@pytest.mark.parametrize(
-    "method",
-    [
-        "bilinear",
-        pytest.param("nearest", marks=pytest.mark.slow),
-        pytest.param("bicubic", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
 def test_a_volume_turns_about_any_axis(noise, function, order, axes, method):
     x = np.asarray(noise(70, 45, 83, dtype="float32"), order=order)
     x[30, 20, 40] = np.nan

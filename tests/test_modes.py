@@ -11,7 +11,7 @@ from rotadj import Rotation, rotate, rotate_adjoint, rotate_dangle
 from rotadj_harness._rotation.planted.plain import Plain
 
 MODES = "edge", "reflect", "symmetric", "wrap"
-SPLINES = "spline2", "spline3", "spline4", "spline5"
+SPLINES = "spline3", *(pytest.param(f"spline{n}", marks=pytest.mark.slow) for n in (2, 4, 5))
 
 
 @pytest.mark.parametrize("method", SPLINES)
@@ -24,6 +24,7 @@ def test_a_spline_is_scipys(noise, backend, method):
 
 
 @pytest.mark.parametrize("method", ["spline4", "spline5"])
+@pytest.mark.slow
 def test_the_corners_of_the_widest_windows_are_not_trimmed(noise, method):
     y, options = noise(43, 43), {"method": method, "input_shape": (147, 147)}
     right = rotate_adjoint(y, 0.73, backend="reference", **options)
@@ -31,6 +32,7 @@ def test_the_corners_of_the_widest_windows_are_not_trimmed(noise, method):
 
 
 @pytest.mark.parametrize("method", ["spline3", "spline5", "fft"])
+@pytest.mark.slow
 def test_single_precision_keeps_its_accuracy_on_the_hardest_images(method):
     x = np.stack([np.ones((400, 400)), np.indices((400, 400)).sum(0) % 2 * 2 - 1])
     for function in (rotate, rotate_adjoint):
@@ -127,6 +129,7 @@ def test_fft_is_continued_by_its_fill(noise, backend):
 
 @pytest.mark.parametrize("side", [8, 300])
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "int32", "int64", "uint64"])
+@pytest.mark.slow
 def test_an_integer_result_is_rounded_and_saturated(side, dtype):
     values = [0.49999997, 0.5, 2.5, -0.5, -2.4, np.nan, 1e30, -np.inf]
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -140,6 +143,7 @@ def test_an_integer_result_is_rounded_and_saturated(side, dtype):
 
 
 @pytest.mark.parametrize(("method", "share"), [("bilinear", 0.05), ("spline3", 0.5)])
+@pytest.mark.slow
 def test_a_photograph_gets_no_float_copy(peak_bytes, method, share):
     photo = np.random.default_rng(0).integers(0, 256, (500, 600, 3), np.uint8)
     options = {"axes": (0, 1), "method": method, "fill": 9}

@@ -30,6 +30,7 @@ def bound(order):
     return 1e-4 if order > 3 else 1e-6
 
 
+@pytest.mark.slow
 def test_scipys_own_tests_pass_with_ours_in_its_place(tmp_path):
     (tmp_path / "swap.py").write_text(
         "import rotadj, scipy.ndimage\n"
@@ -45,7 +46,9 @@ def test_scipys_own_tests_pass_with_ours_in_its_place(tmp_path):
     assert int(done.stdout.splitlines()[-1].split()[0]) > 50
 
 
-@pytest.mark.parametrize("order", range(6))
+@pytest.mark.parametrize(
+    "order", [1, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 2, 4, 5))]
+)
 @pytest.mark.parametrize("mode", MODES)
 @settings(max_examples=6)
 @given(
@@ -81,6 +84,7 @@ def test_it_agrees_with_scipy_and_has_its_adjoint(
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64", "float32"])
 @pytest.mark.parametrize(("mode", "cval"), [("constant", 7), ("constant", -40.2), ("wrap", 0)])
+@pytest.mark.slow
 def test_the_result_has_the_inputs_dtype(dtype, mode, cval):
     x = np.random.default_rng(0).integers(0, 256, (150, 160, 3)).astype(dtype)
     got, right = (each.rotate(x, 33, mode=mode, cval=cval) for each in (ours, theirs))

@@ -41,6 +41,7 @@ def test_other_axes_out_and_accumulate(noise):
     assert np.vdot(back - x, x) == pytest.approx(np.vdot(out, out))
 
 
+@pytest.mark.slow
 def test_a_volume_has_the_bits_of_its_slices_at_any_thread_count(noise):
     x, angles = noise(19, 430, 440, dtype="float32"), ANGLES[:2, None]
     with limited_to(1):
