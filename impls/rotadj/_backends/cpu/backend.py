@@ -9,13 +9,14 @@ import numpy as np
 from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import UNORDERED, BuiltIn
 from rotadj._backends.caching import why_numba_is_off
-from rotadj._backends.cpu import layouts
+from rotadj._backends.cpu import layouts, rays
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
 from rotadj._backends.cpu.kernels import (
     Storage,
     adding_kernel,
     filter_kernel,
     interleaved_kernel,
+    ray_kernel,
     rotation_kernel,
 )
 from rotadj._backends.cpu.scratch import of_this_thread
@@ -34,6 +35,7 @@ GROUPED_IMAGES = 16  # The last group overlaps the one before it, which is cheap
 WAKING_PIXELS = 2**12  # Waking a thread takes about as long as making this many.
 LONGEST_CALL_PIXELS = 2**25  # Python hears of a Ctrl-C only between two calls of a kernel.
 IN_PLACE_PIXELS = 2**16  # Fewer are copied sooner than a kernel for their layout is even loaded.
+FEWEST_PAIRED_VIEWS, MOST_PAIRED_PIXELS = 16, 2**20  # A larger copy would leave the caches.
 SHORT_INTEGERS = "uint8", "int8", "uint16", "int16"
 
 
@@ -52,6 +54,8 @@ class NumbaCpu(BuiltIn):
         if variant.dtype in INTEGERS:
             return _move_integers
         launcher = _launcher(variant)
+        if variant.projects and variant[:3] == (Operation.FORWARD, "bilinear", "float32"):
+            return partial(_project, launcher)
         return (
             launcher.sum if variant.projects and not variant.operation.is_adjoint else launcher.run
         )
@@ -134,6 +138,21 @@ class _Launcher:
 
     def _compiled(self, storage: Storage, group: int) -> Callable[..., None]:
         return rotation_kernel(Variant(*self._variant[:3]), storage, self._atomic, group)
+
+
+def _project(launcher: _Launcher, job: Job) -> None:
+    source, target = job.source, job.target
+    has_many_views = source.strides[0] == 0 and len(job.poses) >= FEWEST_PAIRED_VIEWS
+    if (
+        not has_many_views
+        or source[0].size > MOST_PAIRED_PIXELS
+        or not np.isfinite(source[0]).all()
+    ):
+        launcher.sum(job)
+        return
+    pairs = rays.paired(source[0])
+    for part in job.parts(max(LONGEST_CALL_PIXELS // target[0].size, get_num_threads())):
+        ray_kernel()(*_team_for(part.target.size), pairs, part.target, part.poses)
 
 
 def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from rotadj._backends.caching import compile_cached
-from rotadj._backends.cpu import filtering, interleaved, tasks, team
+from rotadj._backends.cpu import filtering, interleaved, rays, tasks, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.scatter import scatter
@@ -103,6 +103,15 @@ def filter_kernel(method: str, dtype: np.dtype, storage: Storage) -> Any:
         work_on = _strip_function(filtering.tile_filter, method, dtype)
         return _entry(
             filtering.run_tiles, storage, signature, work_on=work_on, tile_columns=columns
+        )
+
+
+@cache
+def ray_kernel() -> Callable[..., None]:
+    pairs, target = (types.Array(types.float32, 3, layout) for layout in "CA")
+    with _compiling:
+        return _compile(
+            rays.run_views, "bilinear", (*SHARING, pairs, target, _array(types.float64, 2))
         )
 
 
