@@ -316,3 +316,17 @@ def test_a_backend_may_declare_a_coarser_precision(cli, kernel_file, precision, 
             super().forward(x.astype("float16"), out, geometry)
     """
     assert cli("check", kernel_file("coarse", body), "--quick", "--fail-fast")[0] == status
+
+
+def test_an_adjoint_that_loses_terms_is_told_once(cli, kernel_file):
+    body = """
+        def adjoint(self, y, out, geometry):
+            super().adjoint(y, out, geometry)
+            lost = np.zeros_like(y)
+            lost[:, 1::3, 1::4] = y[:, 1::3, 1::4]
+            share = np.empty_like(out)
+            super().adjoint(lost, share, geometry)
+            out -= share
+    """
+    status, printed = cli("check", kernel_file("lossy", body), "--quick", "--method=bilinear")
+    assert (status, printed.count("the adjoint loses terms")) == (1, 1)

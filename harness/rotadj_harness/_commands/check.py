@@ -69,7 +69,7 @@ def _check_each(options: argparse.Namespace, folder: Path, table: Table[CheckRow
             for group in _by_law(_until_a_failure(rows) if options.fail_fast else rows, table):
                 _show(group)
         failures = [row for row in table.rows[start:] if row.status in FAILURES]
-        _explain(failures)
+        _explain(failures, folder)
         say(f"  {_tally(table.rows[start:]) or 'it has none of the chosen methods and dtypes'}")
         if failures and options.fail_fast:
             break
@@ -140,18 +140,22 @@ def _show(rows: list[CheckRow]) -> None:
     row = failures[0] if failures else closest
     numbers = "" if row.error is None else f"error {row.error:.1e}, bound {row.bound:.1e}"
     examples = sum(row.examples or 0 for row in rows)
-    summary = row.detail if row.status == "skip" else f"{examples:5} examples  {numbers}"
+    noun = "example" if examples == 1 else "examples"
+    summary = row.detail if row.status == "skip" else f"{examples:5} {noun:8}  {numbers}"
     say(f"  {row.law:20} {row.status.upper() if failures else row.status:8}{summary}".rstrip())
 
 
-def _explain(failures: Sequence[CheckRow]) -> None:
+def _explain(failures: Sequence[CheckRow], folder: Path) -> None:
     """Each fault is told once, and the one that most laws share comes first."""
     faults = grouped(failures, lambda row: gist(row.detail)).values()
     for rows in sorted(faults, key=lambda rows: -len({row.law for row in rows})):
         first, laws = rows[0], ", ".join(dict.fromkeys(row.law for row in rows))
-        others = f" and {len(rows) - 1} more rows" if len(rows) > 1 else ""
+        more = len({(row.method, row.dtype) for row in rows}) - 1
+        others = f" and {more} more" if more else ""
         say(f"  Fails {laws}, in {' '.join(filter(None, (first.method, first.dtype)))}{others}:")
         say(f"      {first.detail}")
+    if failures:
+        say(f"  Those files are in {folder}")
 
 
 def _name_what_was_left_out(rows: Sequence[CheckRow], is_quick: bool) -> None:

@@ -48,7 +48,9 @@ class Trial(ABC, Generic[Case]):
         search = self.search(step, seed, scope, announce)
         search.narrow_down()
         if not search.examples:
-            search.skipped = "none of its cases suits this run, or has a finite answer"
+            search.skipped = (
+                "it has no case left, after the options and those with no finite answer"
+            )
         return search
 
     def explanation(self, case: Case, violation: Violation, is_erratic: bool = False) -> str:

@@ -36,7 +36,8 @@ def likely_cause(subject: Subject, case: Case, violation: Violation) -> str | No
             for cause, mistaken in _mistakes(op, x, got, probe):
                 if abs(got - mistaken).max() < 0.02 * claim.worst().error:
                     return cause
-            return _precision(claim, probe) or _pattern(claim, probe, op is Operation.FORWARD)
+            found = _precision(claim, probe) or _pattern(claim, probe, op is Operation.FORWARD)
+            return found or (_lost_terms(subject, probe) if op is Operation.ADJOINT else None)
     if case.data == "periodic":
         return "small images are right, so look for a capped grid, a narrow index or a tiled path"
     return _pattern(comparison, case, comparison.what.startswith("forward"))
@@ -79,6 +80,17 @@ def _mistakes(
         yield f"the {op} is that of {method}", oracle.exact(op, x, case.but(method=method))
     gain = inner(right, got).real / (inner(right, right).real or 1)
     yield f"the {op} has a gain of {gain:.6g}", gain * right
+
+
+def _lost_terms(subject: Subject, probe: Case) -> str | None:
+    """With no negative term, such an adjoint is never too large, and is right in places."""
+    ones = np.ones(probe.shape, probe.dtype)
+    right = oracle.exact(Operation.ADJOINT, ones, probe).real
+    with suppress(Violation, CallError):
+        missing = right - subject.apply(Operation.ADJOINT, ones, probe).real
+        if missing.min() > -1e-3 and missing.max() > 1e-2 and (missing[right > 0.5] < 1e-3).any():
+            return "the adjoint loses terms where outputs share a tap: use atomics, or np.add.at"
+    return None
 
 
 def _precision(claim: Comparison, case: Case) -> str | None:

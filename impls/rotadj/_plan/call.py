@@ -87,7 +87,7 @@ def _check_method(request: Request) -> None:
     if not isinstance(method, str) or method not in (*METHOD_NAMES, *BASES):
         raise ValueError(f"method must be one of {METHOD_NAMES}, not {method!r}")
     if not isinstance(mode, str) or mode not in (*MODES, CROPPED):
-        raise ValueError(f"mode must be one of {MODES}, not {mode!r}")
+        raise ValueError(f"mode must be one of {MODES}, not {mode!r}; rotadj.ndimage has SciPy's")
     if method == "fft" and mode != "constant":
         raise ValueError(f"mode must be 'constant' with method 'fft', not {mode!r}")
     if method == "fft" and request.projects:

@@ -52,7 +52,11 @@ def layout_of(request: Request, shape: Shape, pose: Pose, direction: Array | Non
     rotated = with_sides(batch, axes, output_sides)
     if request.input_shape is not None and rotated != shape:
         if request.projects:
-            shape, rotated = without_row(shape, axes), without_row(rotated, axes)
+            given, wanted = without_row(shape, axes), without_row(rotated, axes)
+            raise ValueError(
+                f"y has shape {given}, but input_shape {input_shape} projects to {wanted}"
+                f" at these angles, on {output_sides[1]} detectors; the angles' axes come first"
+            )
         raise ValueError(
             f"{name} has shape {shape}, but input_shape {input_shape} rotates to {rotated}"
         )
