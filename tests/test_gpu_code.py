@@ -33,7 +33,7 @@ def is_usual(kernel):
 def architectures():
     """The float32 bilinear kernels are assembled for three architectures, and others for one."""
     for kernel in KERNELS:
-        is_widest = kernel.dtype == "complex128" and kernel.method in ("bicubic", "basis5")
+        is_widest = kernel.dtype == "complex128" and kernel.method in ("bicubic", "_basis5")
         if not (is_usual(kernel) or kernel.warps or is_widest):
             continue  # The laws compile those between the narrowest and the widest.
         for architecture in (75, 80, 90) if is_usual(kernel) else (90,):

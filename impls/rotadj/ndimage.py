@@ -141,7 +141,7 @@ def _request(
         raise RuntimeError("spline order not supported")
     if mode not in _MODES:
         raise RuntimeError("boundary mode not supported")
-    smooth = f"{'spline' if prefilter else 'basis'}{operator.index(order)}"
+    smooth = f"{'spline' if prefilter else '_basis'}{operator.index(order)}"
     method = {0: "nearest", 1: "bilinear"}.get(order, smooth)
     return Request(operation, method, (plane[0], plane[1]), mode=_MODES[mode])
 

@@ -153,15 +153,15 @@ TAPPED = {
     # Keys' cubic convolution with a = -1/2.
     "bicubic": Method(((1.0, 0.0, -2.5, 1.5), (0.0, -0.5, 1.0, -0.5))),
 }
-BASES = {f"basis{order}": _b_spline(order) for order in range(2, 6)}
+BASES = {f"_basis{order}": _b_spline(order) for order in range(2, 6)}
 """B-splines, which smooth. They are private: a spline is one of them after a prefilter."""
 
 METHODS = TAPPED | BASES
 """What a kernel can be compiled for."""
 
-SPLINES = {name.replace("basis", "spline"): name for name in BASES}
+SPLINES = {name.replace("_basis", "spline"): name for name in BASES}
 METHOD_NAMES = (*TAPPED, "fft", *SPLINES)
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
-CROPPED = "cropped"
+CROPPED = "_cropped"
 """SciPy's "constant", which is private: `reflect` between the outer pixels, and `fill` beyond."""
