@@ -1,10 +1,11 @@
 """numba-cuda 0.30."""
 
+import re
 from typing import Any
 
 from cuda.core import ObjectCode
 from numba.cuda import codegen, dispatcher, lowering
-from numba.cuda.cudadrv import driver
+from numba.cuda.cudadrv import driver, nvvm
 
 from rotadj.extend import import_numba_cuda
 from rotadj_harness._virtual_gpu.driver.exports import Exports
@@ -33,6 +34,9 @@ def _compile_with_lines() -> None:
         self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
 
     dispatcher.CUDADispatcher.__init__ = with_lines
+    # The notes on variables come with the lines, and NVVM rejects some large kernels for them.
+    replace = nvvm.llvm_replace
+    nvvm.llvm_replace = lambda ir: replace(re.sub(r'(?m)^ *call void @"llvm\.dbg\..*\n', "", ir))
 
 
 def _link_to_ptx() -> None:
