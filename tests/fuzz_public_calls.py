@@ -30,6 +30,7 @@ near = st.floats(-320, 320) | st.integers(-9, 600).map(lambda n: n / 2)
             (rotate_adjoint, "bilinear", "complex64", "numba-cpu"),
             (rotate_adjoint, "bicubic", "float32", "numba-cpu"),
             (rotate_adjoint, "bilinear", "float32", "numba-cpu-atomic"),
+            (rotate, "spline3", "float32", "numba-cpu"),
             (rotate_dangle, "bilinear", "float32", "numba-cpu"),
         ]
     ),

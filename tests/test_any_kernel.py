@@ -180,7 +180,7 @@ def test_a_kernelbench_answer_is_timed_beside_eager_and_compiled_torch(cli):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["softmax", "rms_norm", "scatter_add"])
 def test_an_example_passes(cli, name):
-    dtypes = ["--dtype=float32"] * (name == "softmax")  # The norm has the half dtypes too.
+    dtypes = ["--dtype=bfloat16"] * (name == "softmax")  # The other two are in single precision.
     status, printed = cli("check", EXAMPLES / f"{name}.py", "--out=run", *dtypes)
     assert (status, "Not checked" in printed) == (0, False), printed
 

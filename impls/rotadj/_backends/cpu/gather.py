@@ -19,7 +19,15 @@ from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
-from rotadj._backends.cpu.traffic import LONGEST_LEAD, blank, copy_row, deliver, lead, line_for
+from rotadj._backends.cpu.traffic import (
+    LONGEST_LEAD,
+    blank,
+    copy_row,
+    deliver,
+    lead,
+    line_for,
+    streams,
+)
 from rotadj._backends.cpu.vectors import Value
 from rotadj._backends.cpu.windows import read_windows
 from rotadj._backends.frames import Frame, Motion, inverse_of
@@ -98,7 +106,9 @@ def gather(operator: Operator) -> Callable[..., None]:
                 if is_uncached(target):
                     look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
                 address = line_for(target, (image, row, left), fits, spare)
-                line = at_address(address, count if fits else spare_size, pixel)
+                line = at_address(
+                    address, count if fits and not streams(target) else spare_size, pixel
+                )
                 _, start, stop = span(seen, top, row)
                 start, stop = max(start, left), min(stop, right)
                 if add and start >= stop:

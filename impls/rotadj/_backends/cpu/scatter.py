@@ -17,7 +17,15 @@ from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
-from rotadj._backends.cpu.traffic import LONGEST_LEAD, blank, deliver, fetch, lead, line_for
+from rotadj._backends.cpu.traffic import (
+    LONGEST_LEAD,
+    blank,
+    deliver,
+    fetch,
+    lead,
+    line_for,
+    streams,
+)
 from rotadj._backends.cpu.vectors import Value, loop
 from rotadj._backends.cpu.windows import Cells
 from rotadj._backends.frames import Frame, Motion, inverse_of
@@ -96,7 +104,9 @@ def scatter(operator: Operator) -> Callable[..., None]:
             fits = group == 1 and count % lanes == 0 and not add
             for row in range(top, bottom if closes else top):
                 address = line_for(target, (image, row, left), fits, spare)
-                line = at_address(address, count if fits else spare_size, pixel)
+                line = at_address(
+                    address, count if fits and not streams(target) else spare_size, pixel
+                )
                 collect(line, cells, (row - top + rim) * pitch + rim, count)
                 for k in range(group):
                     deliver(target, (image + k, row, left), line[k * LONGEST_RUN :], count, add)

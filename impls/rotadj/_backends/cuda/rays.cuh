@@ -18,7 +18,8 @@ __device__ Value sum_of_taps(const char* source, const Images& from, const Wide&
 
 // A block makes a warp's width of detectors. Its warps share each ray, and add up in a fixed order.
 template <class Real, int lanes, Op op, class Method>
-__global__ void project(const char* __restrict__ source, char* __restrict__ target, const Call call) {
+__global__ void __launch_bounds__(MOST_THREADS, blocks_for<Real, lanes, Method>)
+project(const char* __restrict__ source, char* __restrict__ target, const Call call) {
     using Value = Pixel<Real, lanes>;
     __shared__ Wide wide;
     __shared__ Value parts[RAY_PARTS][TILE];
@@ -44,8 +45,9 @@ __global__ void project(const char* __restrict__ source, char* __restrict__ targ
 
 // A thread sums one pixel over its image's group of views. The first threads make their maps.
 template <class Real, int lanes, Op op, class Method>
-__global__ void back_project(const char* __restrict__ source, char* __restrict__ target,
-                             const Call call) {
+__global__ void __launch_bounds__(MOST_THREADS, blocks_for<Real, lanes, Method>)
+back_project(const char* __restrict__ source, char* __restrict__ target,
+             const Call call) {
     using Value = Pixel<Real, lanes>;
     constexpr bool derivative = op == TANGENT_ADJOINT;
     __shared__ Wide maps[VIEWS_AT_ONCE];
