@@ -21,7 +21,7 @@ RUNS = {
     "large": f"{ONE} --sweep angle --shape 2048x2048 --shape 100x512x512 --threads 2",
     "others/1-spline": f"{ONE} {SPLINE} --shape 2048x2048",
     "others/2-spline-photo": f"bench numba-cpu --dtype uint8 {SPLINE} {PHOTO}",
-    "others/3-photo": f"{SWEPT} --dtype uint8 {PHOTO}",
+    "others/3-photo": f"{ONE} --dtype uint8 {PHOTO}",
     "others/4-volume": f"{ONE} --shape 256x256x256 {STORAGES} --no-peers --budget 1",
     "others/5-thin": f"{SWEPT} --shape 100x4000 --shape 4000x100 --op forward",
     "others/6-sinogram": f"{ONE} --shape 360x512x512 --op project --op project_adjoint --threads 1",

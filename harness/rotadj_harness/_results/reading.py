@@ -26,7 +26,7 @@ Row = TypeVar("Row")
 
 DELIMITERS = ",;\t|"
 LOWER_CASE = ("device", "law", "op", "method", "dtype", "shape", "status", "output_shape", "mode")
-MAY_BE_BLANK = ("detail", "machine", "method", "dtype", "device", "input")
+MAY_BE_BLANK = ("detail", "machine", "method", "dtype", "device", "input", "sizes")
 VERSION_1_WORDS = {
     "op": ("forward", "adjoint", "gradient"),
     "method": ("nearest", "bilinear", "bicubic", "fft"),
