@@ -98,6 +98,9 @@ class _Launcher:
             self._plain(EVERY_TASK, scratch, 0, 0, source, target, poses, job.fill, job.add)
             return
         pixels = max(source.size // len(source), target.size // len(target))
+        if is_plain and len(source) == 1 and source.strides[2] == source.itemsize:
+            self._plain(*_team_for(pixels), *job)
+            return
         has_gaps = source.strides[2] != source.itemsize or target.strides[2] != target.itemsize
         if has_gaps and pixels * len(source) >= IN_PLACE_PIXELS:
             job = layouts.upright(self._variant, job)

@@ -26,15 +26,16 @@ def fetch(source: Buffer, index: Any, fill: Any) -> Value:
 
 def _edge(source: Buffer, index: Any, fill: Any) -> Value:
     """The same, for a vector that has gaps or runs off the image."""
+    mask = index[2].to(INT32).counted(source.width) < source.shape[2].to(INT32)
+    rest = repeated(fill, source.width)
+    dense, apart = (partial(each.load_some, index, mask, rest) for each in (source, source.apart()))
+    return either(source.is_dense, dense, apart)
 
-    def masked() -> Value:
-        mask = index[2].to(INT32).counted(source.width) < source.shape[2].to(INT32)
-        rest = repeated(fill, source.width)
-        dense, apart = (partial(s.load_some, index, mask, rest) for s in (source, source.apart()))
-        return either(source.is_dense, dense, apart)
 
+def _with_gaps(source: Buffer, index: Any, fill: Any) -> Value:
+    """It is faster than `_edge`, but would take registers from an adjoint's inner loop."""
     is_whole = index[2] <= source.shape[2] - source.width
-    return either(is_whole, lambda: source.apart().load(index), masked)
+    return either(is_whole, lambda: source.apart().load(index), lambda: _edge(source, index, fill))
 
 
 def copy_row(
@@ -67,7 +68,7 @@ def copy_row(
         with when(larger(first, last) < end):
             copy(last)
     with when(steps_back == 0), loop(first, end, lanes) as column:
-        copy(column, lambda index: _edge(source, index, fill))
+        copy(column, lambda index: _with_gaps(source, index, fill))
     blank(patch, at + larger(first, end), at + stop, fill)
 
 
