@@ -4,8 +4,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable
-from inspect import getattr_static
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -21,6 +20,7 @@ NAMED_CENTERS = {"middle": lambda side: (side - 1) / 2, "fft": lambda side: side
 
 _EPSILONS = {"float32": SINGLE_ROUNDING, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _PLAIN_NUMBERS = (float, int, np.float64)
+_SCALARS = (float, int, np.generic)
 
 
 class Request(NamedTuple):
@@ -118,6 +118,8 @@ def checked_pose(
 
 
 def _as_angle(value: ArrayLike, read: bool) -> float | Array:
+    if type(value) in _PLAIN_NUMBERS and abs(number := cast(float, value)) < 2.0**63:
+        return float(number)
     is_bare = type(value) is np.ndarray or kind_of(value) is not NUMPY
     if not is_bare and (hasattr(value, "units") or _anywhere(value, _has_unit)):
         raise TypeError("angle carries a unit, which would be lost; pass plain radians")
@@ -210,19 +212,21 @@ def _as_array(value: ArrayLike, name: str) -> Array:
 
 def _anywhere(value: object, test: Callable[[object], bool]) -> bool:
     """Whether a test holds for a value, for an item of a sequence, or for a wrapper's `data`."""
+    if isinstance(value, _SCALARS):
+        return False
     if isinstance(value, list | tuple):
-        return any(_anywhere(item, test) for item in value if not isinstance(item, float | int))
-    is_wrapper = not isinstance(value, np.ndarray | np.generic) and _has_own(value, "data")
+        return any(_anywhere(item, test) for item in value if type(item) is not float)
+    is_wrapper = not isinstance(value, np.ndarray) and _has_own(value, "data")
     return test(value) or (is_wrapper and test(getattr(value, "data", None)))
 
 
 def _has_own(value: object, name: str) -> bool:
     """xarray also offers its coordinates and notes as attributes, and they do not count."""
-    return getattr_static(value, name, None) is not None
+    return hasattr(type(value), name) or name in getattr(value, "__dict__", ())
 
 
 def _has_unit(value: object) -> bool:
-    return any(_has_own(value, n) and getattr(value, n) is not None for n in ("unit", "units"))
+    return any(getattr(value, n, None) is not None for n in ("unit", "units") if _has_own(value, n))
 
 
 def is_masked(value: object) -> bool:
