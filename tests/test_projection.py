@@ -1,5 +1,7 @@
 """`project` is a rotation with its rows summed."""
 
+from functools import partial
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import torch
 
 import rotadj
 from rotadj import Projection, project, project_adjoint, rotate
+from rotadj._backends.cpu import sinograms
 from rotadj._threads import limited_to
 from rotadj_harness._rotation.planted.plain import Plain
 
@@ -67,6 +70,41 @@ def test_many_views_have_the_bits_of_each_alone(noise, sides):
         np.testing.assert_array_equal(project(x, angles, **pose), alone)
     x[0, 0] = np.nan
     assert np.isnan(project(x, angles)[0]).sum() == 1
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (3, 200), (150, 131)])
+def test_many_views_are_back_projected_as_each_alone(noise, sides):
+    angles = np.append(np.arange(9) * np.pi / 4, 5 * noise(20))
+    y, start = noise(len(angles), 333, dtype="float32"), noise(*sides, dtype="float32")
+    for pose in ({}, {"center": (-9.3, 40)}, {"shift": (0.4, 1e7)}):
+        back = partial(project_adjoint, input_shape=sides, **pose)
+        with limited_to(1):
+            got = back(y, angles)
+        np.testing.assert_allclose(got, sum(map(back, y, angles)), atol=1e-5)
+        with limited_to(3):
+            np.testing.assert_array_equal(back(y, angles), got)
+        added = back(y, angles, out=start.copy(), accumulate=True)
+        np.testing.assert_array_equal(added, start + got)
+
+
+def test_a_nan_in_a_sinogram_spoils_its_own_ray_alone(noise):
+    y = noise(20, 9, dtype="float32")
+    y[0, 4] = np.nan
+    spoiled = np.isnan(project_adjoint(y, np.arange(20.0), input_shape=(7, 9)))
+    assert np.array_equal(spoiled, np.broadcast_to(np.arange(9) == 4, (7, 9)))
+
+
+def test_a_volume_in_many_views_goes_by_slices_and_in_place(noise, monkeypatch):
+    x, angles, calls = noise(3, 256, 256, dtype="float32"), np.arange(20.0), []
+    alone, paired = np.stack([project(image, angles) for image in x], 1), sinograms.paired
+    monkeypatch.setattr(sinograms, "paired", lambda image: calls.append(1) or paired(image))
+    np.testing.assert_array_equal(project(x, angles[:, None]), alone)
+    assert len(calls) == len(x)
+
+    backwards = np.empty((256, 3, 20), "float32")[::-1].T
+    np.testing.assert_array_equal(project(x, angles[:, None], out=backwards), alone)
+    back = partial(project_adjoint, angle=angles[:, None], input_shape=x.shape)
+    np.testing.assert_array_equal(back(backwards), back(alone))
 
 
 def test_no_rotated_image_is_held(noise, peak_bytes):

@@ -29,6 +29,9 @@ class BarePose:
         return 1
 
 
+FEWEST_VIEWS = 16
+
+
 class Variant(NamedTuple):
     """What a kernel is compiled for."""
 
@@ -39,6 +42,12 @@ class Variant(NamedTuple):
     """Whether the image is mirrored for the taps of the samples that lie on it."""
     projects: bool = False
     """Whether the output's rows are one row, by a stride of 0. A forward then sums into it."""
+
+    @property
+    def makes_sinograms(self) -> bool:
+        """Whether the CPU has kernels of their own for `FEWEST_VIEWS` or more of one image."""
+        is_plain = (self.method, self.dtype) == ("bilinear", "float32")
+        return self.projects and is_plain and not self.operation.is_derivative
 
 
 class Job(NamedTuple):

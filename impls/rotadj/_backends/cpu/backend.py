@@ -9,21 +9,22 @@ import numpy as np
 from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import UNORDERED, BuiltIn
 from rotadj._backends.caching import why_numba_is_off
-from rotadj._backends.cpu import layouts, rays
+from rotadj._backends.cpu import layouts, sinograms, weaving
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
 from rotadj._backends.cpu.kernels import (
     Storage,
     adding_kernel,
     filter_kernel,
     interleaved_kernel,
-    ray_kernel,
     rotation_kernel,
+    sinogram_kernel,
+    weaving_kernel,
 )
 from rotadj._backends.cpu.scratch import of_this_thread
 from rotadj._backends.cpu.team import EVERY_TASK
 from rotadj._backends.splines import Filter, Filtering
 from rotadj._model.backend import OPT_INS
-from rotadj._model.job import Job, Step, Variant
+from rotadj._model.job import FEWEST_VIEWS, Job, Step, Variant
 from rotadj._model.methods import BASES
 from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS
@@ -35,7 +36,7 @@ GROUPED_IMAGES = 16  # The last group overlaps the one before it, which is cheap
 WAKING_PIXELS = 2**12  # Waking a thread takes about as long as making this many.
 LONGEST_CALL_PIXELS = 2**25  # Python hears of a Ctrl-C only between two calls of a kernel.
 IN_PLACE_PIXELS = 2**16  # Fewer are copied sooner than a kernel for their layout is even loaded.
-FEWEST_PAIRED_VIEWS, MOST_PAIRED_PIXELS = 16, 2**20  # A larger copy would leave the caches.
+MOST_PAIRED_PIXELS = 2**22  # The copy has twice the image's size, so a huge image gets none.
 SHORT_INTEGERS = "uint8", "int8", "uint16", "int16"
 
 
@@ -48,14 +49,16 @@ class NumbaCpu(BuiltIn):
     def takes(self, variant: Variant, array: Spec) -> bool:
         is_short = array.dtype in SHORT_INTEGERS and variant.dtype == "float32"
         is_known = array.dtype == variant.dtype or (is_short and not variant.operation.is_adjoint)
-        return is_known and math.prod(array.shape) >= IN_PLACE_PIXELS and variant.method != "fft"
+        is_sinogram = variant.makes_sinograms and array.shape[1] == 1 and not is_short
+        is_large = is_sinogram or math.prod(array.shape) >= IN_PLACE_PIXELS
+        return is_known and is_large and variant.method != "fft"
 
     def interpolator(self, variant: Variant) -> Step:
         if variant.dtype in INTEGERS:
             return _move_integers
         launcher = _launcher(variant)
-        if variant.projects and variant[:3] == (Operation.FORWARD, "bilinear", "float32"):
-            return partial(_project, launcher)
+        if variant.makes_sinograms:
+            return partial(_back_project if variant.operation.is_adjoint else _project, launcher)
         return (
             launcher.sum if variant.projects and not variant.operation.is_adjoint else launcher.run
         )
@@ -107,6 +110,9 @@ class _Launcher:
             if not self._atomic and layouts.interleaved_lanes(self._variant, job):
                 self._interleaved(job, pixels)
                 return
+            if not self._atomic and layouts.is_worth_weaving(job):
+                self._woven(job, pixels)
+                return
         for part in job.parts(max(LONGEST_CALL_PIXELS // pixels, 1)):
             self._planar(part, pixels * len(part.source))
 
@@ -125,9 +131,21 @@ class _Launcher:
             else:
                 self._planar(part, pixels * len(part.source))
 
-    def _planar(self, job: Job, pixels: int) -> None:
+    def _woven(self, job: Job, pixels: int) -> None:
+        planes, weave = weaving.planes_for(job.target), weaving_kernel(job.target.dtype)
+        for part in job.parts(len(planes)):
+            if len(part.target) < len(planes):
+                self._planar(part, pixels * len(part.source))
+                continue
+            is_large = pixels * len(job.source) >= GROUPED_PIXELS
+            self._planar(part._replace(target=planes, add=False), pixels * len(planes), is_large)
+            arrays = (each.transpose(1, 2, 0) for each in (planes, part.target))
+            weave(*_team_for(planes.size), *arrays, part.add)
+
+    def _planar(self, job: Job, pixels: int, is_large: bool = False) -> None:
         count, group = len(job.target), 1
-        if job.is_shared and count >= GROUPED_IMAGES and pixels >= GROUPED_PIXELS:
+        is_worth_it = pixels >= GROUPED_PIXELS or is_large
+        if job.is_shared and count >= GROUPED_IMAGES and is_worth_it:
             group = self._group
         if job.add and (spare := count % group):  # An overlap would be added twice.
             self._planar(job.part(slice(count - spare, count)), pixels // count * spare)
@@ -144,18 +162,24 @@ class _Launcher:
 
 
 def _project(launcher: _Launcher, job: Job) -> None:
-    source, target = job.source, job.target
-    has_many_views = source.strides[0] == 0 and len(job.poses) >= FEWEST_PAIRED_VIEWS
-    if (
-        not has_many_views
-        or source[0].size > MOST_PAIRED_PIXELS
-        or not np.isfinite(source[0]).all()
-    ):
+    image, has_many_views = job.source[0], len(job.poses) >= FEWEST_VIEWS
+    is_one = job.source.strides[0] == 0 and image.size <= MOST_PAIRED_PIXELS
+    if not (is_one and has_many_views and np.isfinite(image).all()):
         launcher.sum(job)
         return
-    pairs = rays.paired(source[0])
-    for part in job.parts(max(LONGEST_CALL_PIXELS // target[0].size, get_num_threads())):
-        ray_kernel()(*_team_for(part.target.size), pairs, part.target, part.poses)
+    pairs = sinograms.paired(image)
+    for part in job.parts(max(LONGEST_CALL_PIXELS // job.target[0].size, FEWEST_VIEWS)):
+        sinogram_kernel(False)(*_team_for(part.target.size), pairs, part.target, part.poses)
+
+
+def _back_project(launcher: _Launcher, job: Job) -> None:
+    if not (job.sums and len(job.poses) >= FEWEST_VIEWS and np.isfinite(job.source[:, 0]).all()):
+        launcher.run(job)
+        return
+    image = job.target[0]
+    for part in job.parts(max(LONGEST_CALL_PIXELS // image.size, 1)):
+        team = _team_for(image.size * len(part.source))
+        sinogram_kernel(True)(*team, part.source, image, part.poses, part.add)
 
 
 def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:

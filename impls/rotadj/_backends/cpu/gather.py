@@ -24,9 +24,9 @@ from rotadj._backends.cpu.traffic import (
     blank,
     copy_row,
     deliver,
+    is_direct,
     lead,
-    line_for,
-    streams,
+    line_of,
 )
 from rotadj._backends.cpu.vectors import Value
 from rotadj._backends.cpu.windows import read_windows
@@ -75,7 +75,7 @@ def gather(operator: Operator) -> Callable[..., None]:
         scratch: int,
     ) -> None:
         term, image, top, bottom, left, last, add, _, _ = strip
-        _, height, width = source.shape
+        (_, height, width), is_cold = source.shape, is_uncached(target)
         patch, spare = at_address(scratch, patch_size, pixel), on_stack(spare_size, pixel)
         terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
         seen, spans = on_stack(SPANS_SIZE, np.int32), on_stack(SPANS_SIZE, np.int32)
@@ -97,18 +97,15 @@ def gather(operator: Operator) -> Callable[..., None]:
             tabulate(block, bottom - top, columns + lanes)
             for row in range(rows[0], rows[1]):
                 run, ahead = span(spans, rows[0], row), (0, 0)
-                if is_uncached(target) and row + rows_ahead < rows[1]:
+                if is_cold and row + rows_ahead < rows[1]:
                     ahead = rows_ahead, span(spans, rows[0], row + rows_ahead)[1] - run[1]
                 load(patch, block, source, term, run, ahead, fill)
 
-            fits = group == 1 and columns == count and not add
+            in_place = group == 1 and columns == count and not add and is_direct(target, spare)
             for row in range(top, bottom):
-                if is_uncached(target):
+                if is_cold:
                     look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
-                address = line_for(target, (image, row, left), fits, spare)
-                line = at_address(
-                    address, count if fits and not streams(target) else spare_size, pixel
-                )
+                line = line_of(target, (image, row, left), count, pixel) if in_place else spare
                 _, start, stop = span(seen, top, row)
                 start, stop = max(start, left), min(stop, right)
                 if add and start >= stop:
@@ -123,7 +120,8 @@ def gather(operator: Operator) -> Callable[..., None]:
                     if fill != 0 and start < stop:  # A blend of fills is not quite the fill.
                         own[: start - left] = fill
                         own[stop - left : count] = fill
-                    deliver(target, (image + k, row, left), own, count, add)
+                    if is_cold or not in_place:
+                        deliver(target, (image + k, row, left), own, count, add)
             left, right = right, min(right + tile_columns, last)
 
     return work_on

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from rotadj._backends.caching import compile_cached
-from rotadj._backends.cpu import filtering, interleaved, rays, tasks, team
+from rotadj._backends.cpu import filtering, interleaved, sinograms, tasks, team, weaving
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.scatter import scatter
@@ -107,12 +107,21 @@ def filter_kernel(method: str, dtype: np.dtype, storage: Storage) -> Any:
 
 
 @cache
-def ray_kernel() -> Callable[..., None]:
-    pairs, target = (types.Array(types.float32, 3, layout) for layout in "CA")
+def sinogram_kernel(transposed: bool) -> Callable[..., None]:
+    single, poses = partial(types.Array, types.float32), _array(types.float64, 2)
     with _compiling:
-        return _compile(
-            rays.run_views, "bilinear", (*SHARING, pairs, target, _array(types.float64, 2))
-        )
+        if transposed:
+            arguments = _array(types.float32, 3), single(2, "A"), poses, types.boolean
+            return _compile(sinograms.back_project, "bilinear", (*SHARING, *arguments))
+        signature = *SHARING, single(3, "C"), single(3, "A"), poses
+        return _compile(sinograms.project, "bilinear", signature)
+
+
+@cache
+def weaving_kernel(dtype: np.dtype) -> Callable[..., None]:
+    signature = Storage(dtype, dtype, "A").signature(types.boolean)
+    with _compiling:
+        return _compile(weaving.weave, dtype.name, signature)
 
 
 @cache

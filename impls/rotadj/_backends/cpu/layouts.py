@@ -4,6 +4,7 @@ import numpy as np
 
 from rotadj._backends.cpu.interleaved import WIDEST_PIXEL_BYTES
 from rotadj._backends.cpu.memory import vector_width
+from rotadj._backends.cpu.weaving import PLANES
 from rotadj._model.job import ANGLE, CENTER, SHIFT, Job, Variant
 from rotadj._model.methods import TAPPED
 
@@ -28,6 +29,12 @@ def interleaved_lanes(variant: Variant, job: Job) -> int:
         if source.dtype != dtype and np.array(job.fill).astype(source.dtype) != job.fill:
             return 0
     return width if len(source) >= width else min(len(source), 4)
+
+
+def is_worth_weaving(job: Job) -> bool:
+    """Whether the target's batch is its fastest axis, and at least twice the planes in between."""
+    is_long = len(job.source) == len(job.target) >= 2 * PLANES
+    return is_long and job.target.strides[0] == job.target.itemsize and job.target.strides[1] != 0
 
 
 def channels_at_once(variant: Variant) -> int:

@@ -22,9 +22,9 @@ from rotadj._backends.cpu.traffic import (
     blank,
     deliver,
     fetch,
+    is_direct,
     lead,
-    line_for,
-    streams,
+    line_of,
 )
 from rotadj._backends.cpu.vectors import Value, loop
 from rotadj._backends.cpu.windows import Cells
@@ -101,12 +101,9 @@ def scatter(operator: Operator) -> Callable[..., None]:
                     for k in range(group):
                         prefetch_moved(source, term + k, run, next_tile)
                 spread(cells, source, term, block, run, zero)
-            fits = group == 1 and count % lanes == 0 and not add
+            in_place = group == 1 and count % lanes == 0 and not add and is_direct(target, spare)
             for row in range(top, bottom if closes else top):
-                address = line_for(target, (image, row, left), fits, spare)
-                line = at_address(
-                    address, count if fits and not streams(target) else spare_size, pixel
-                )
+                line = line_of(target, (image, row, left), count, pixel) if in_place else spare
                 collect(line, cells, (row - top + rim) * pitch + rim, count)
                 for k in range(group):
                     deliver(target, (image + k, row, left), line[k * LONGEST_RUN :], count, add)

@@ -16,7 +16,6 @@ from rotadj._backends.cpu.positions import ONE, Block, Site
 from rotadj._backends.cpu.vectors import (
     FLOAT32,
     FLOAT64,
-    INT64,
     Value,
     anywhere,
     either,
@@ -24,7 +23,7 @@ from rotadj._backends.cpu.vectors import (
     smaller,
     where,
 )
-from rotadj._backends.cpu.windows import Window
+from rotadj._backends.cpu.windows import Window, read_corners
 from rotadj._model.methods import METHODS, Method
 
 
@@ -83,7 +82,7 @@ class Operator(NamedTuple):
     @contextmanager
     def each_vector(
         self, block: Block, run: Any, pitch: int, scale: int = 1
-    ) -> Iterator[tuple[Value, list[Value], Stencil]]:
+    ) -> Iterator[tuple[Value, Iterator[Value], Stencil]]:
         """The staged loop over a `run`: a row, a first column and an end.
 
         It gives the step into the block, each lane's corner times `scale`, and the stencil.
@@ -95,8 +94,7 @@ class Operator(NamedTuple):
             stencil = self.stencil(site(step, block.corners.width))
             block.corners.store([step - start], stencil.corners * scale)
         with loop(start, stop, self.lanes) as step:
-            places = (step - start + lane for lane in range(self.lanes))
-            corners = [block.corners.read([place])[0].to(INT64) for place in places]
+            corners = read_corners(block.corners, step - start, self.lanes)
             yield step, corners, self.stencil(site(step, self.lanes))
 
     def stencil(self, site: Site) -> Stencil:

@@ -7,8 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numba
+
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
+from rotadj._backends.cpu.scratch import at_address
 from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.vectors import INT32, Value, either, larger, loop, smaller, when, where
 from rotadj._backends.cpu.windows import side_by_side
@@ -85,24 +88,38 @@ def flood(target: Buffer, image: Value, run: Any, fill: Any) -> None:
     (row, start, stop), lanes = run, target.width
     vector, target = repeated(fill, lanes), target.seen_as(as_pixel(fill)[0].element)
     is_whole = target.is_dense & (stop - start >= lanes)
-    with when(is_whole), loop(start, stop, lanes) as column:
-        target.dense().store([image, row, smaller(column, stop - lanes)], vector)
+    with when(is_whole):
+        target.dense().store([image, row, start], vector)
+        # A store that straddles two cache lines costs as much as two.
+        excess = (target.address([image, row, start]) // target.pixel_size) & (lanes - 1)
+        with loop(start + lanes - excess, stop, lanes) as column:
+            target.dense().store([image, row, smaller(column, stop - lanes)], vector)
     with when(is_whole == 0), loop(start, stop, 1) as column:
         target.apart().store([image, row, column], repeated(fill, 1))
 
 
 @staged
-def line_for(target: Buffer, index: Any, fits: Value, spare: Buffer) -> Value:
-    """The address at which to make a run of the result: its own, if whole vectors fit there."""
+def is_direct(target: Buffer, spare: Buffer) -> Value:
+    """1 if runs of the result can be made in their own place, instead of in `spare`."""
+    one = target.size.like(1)
     if target.element != spare.element:
-        return spare.address([])
-    is_direct = fits & target.is_dense & (streams(target) == 0)
-    return where(is_direct, target.address(index), spare.address([]))
+        return one.like(0)
+    return where(target.is_dense & (streams(target) == 0), one, 0)
+
+
+@numba.njit(inline="always")  # Without its runtime, Numba cannot return a view.
+def line_of(target: Any, index: Any, count: int, pixel: Any) -> Any:
+    return at_address(_address(target, index), count, pixel)
+
+
+@staged
+def _address(target: Buffer, index: Any) -> Value:
+    return target.address(index)
 
 
 @staged
 def deliver(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
-    """Write the pixels that were made in `line_for`'s line into the result, or add them."""
+    """Write the pixels that were made in `line` into the result, unless they are there, or add."""
     target = target.seen_as(line.element)
     with when(target.is_dense):
         deliver_densely(target.dense(), index, line, count, add)

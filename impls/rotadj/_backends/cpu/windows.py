@@ -4,24 +4,32 @@ Each lane's memory moves 128 bits at a time, and is transposed to or from the la
 That beats gather and scatter instructions, which are slow on most CPUs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from rotadj._backends.cpu.memory import Buffer, Pixel, separate
-from rotadj._backends.cpu.vectors import Value, shuffle, size_of
+from rotadj._backends.cpu.vectors import INT64, Value, shuffle, size_of
 
 CHUNK_BYTES = 16  # Shuffles within 128 bits are the cheap ones on every CPU.
+CORNERS_AT_ONCE = 8
 
 Window = list[list[Pixel]]
 
 
-def read_windows(patch: Buffer, corners: Sequence[Value], side: int, pitch: int) -> Window:
+def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
+    """A few at a time: early, so that no load waits for them, but no more than registers hold."""
+    for first in range(0, count, CORNERS_AT_ONCE):
+        lanes = range(first, min(first + CORNERS_AT_ONCE, count))
+        yield from [table.read([start + lane])[0].to(INT64) for lane in lanes]
+
+
+def read_windows(patch: Buffer, corners: Iterable[Value], side: int, pitch: int) -> Window:
     """The `side` x `side` pixels from each corner. It loads, and drops, up to two more in a row."""
     count = side * patch.parts
     size = 1 if count == 1 else 4 if count > 2 else CHUNK_BYTES // patch.part_size
     width = max(1, size // patch.parts)
-    window = []
+    window, corners = [], list(corners)
     for row in range(side):
         run: list[Value] = []
         for column in range(0, side, width):
@@ -50,14 +58,14 @@ class Cells(NamedTuple):
         """Its rows and columns. A larger window is several blocks."""
         return (self.side, self.side) if self.side <= 2 else (1, 4)
 
-    def add(self, cells: Buffer, corners: Sequence[Value], window: Window) -> None:
+    def add(self, cells: Buffer, corners: Iterable[Value], window: Window) -> None:
         rows, columns = self.block
         nothing = [part.like(0).spread(part.width) for part in window[0][0]]
         blocks = {}
         for top, left in product(range(0, self.side, rows), range(0, self.side, columns)):
             lines = [[*line[left:], *[nothing] * 3][:columns] for line in window[top : top + rows]]
             parts = [part for line in lines for pixel in line for part in pixel]
-            blocks[top * self.pitch + left] = by_lane(parts)
+            blocks[top * self.pitch + left] = by_lane(parts, fenced=True)
         # One lane after the other, or the order of a sum would depend on where a vector starts.
         for lane, corner in enumerate(corners):
             for offset, terms in blocks.items():
@@ -88,10 +96,15 @@ class Cells(NamedTuple):
         return _pixels((first + last).fenced(), map(order.index, range(cells.width)), cells.parts)
 
 
-def by_lane(vectors: list[Value]) -> list[Value]:
-    """For each lane, a vector of what these hold in it."""
+def by_lane(vectors: list[Value], fenced: bool = False) -> list[Value]:
+    """For each lane, a vector of what these hold in it.
+
+    With no fence, LLVM cuts the vectors up first, and then shuffles each piece on its own.
+    """
     size = min(len(vectors), CHUNK_BYTES // size_of(vectors[0].element))
     squares = [_transpose(vectors[k : k + size]) for k in range(0, len(vectors), size)]
+    if fenced:
+        squares = [[row.fenced() for row in square] for square in squares]
     return [
         _join([shuffle([square[k]], range(first, first + size)) for square in squares])
         for first in range(0, vectors[0].width or 1, size)

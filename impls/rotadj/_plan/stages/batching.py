@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj._arrays.specs import Spec
-from rotadj._model.job import Job
+from rotadj._model.job import FEWEST_VIEWS, Job
 from rotadj._model.methods import TAPPED
 from rotadj._model.types import Array, Shape, size_of
 from rotadj._plan.arguments import LAST_AXES
@@ -86,13 +86,21 @@ class Batching(Stage):
             self.inner(Job(source[index], target[place], own, job.fill, job.add or place != index))
 
 
-def _merit(call: Call, run: _Run) -> tuple[bool, int]:
-    """On the CPU, a pixel's channels share their weights, as a projected volume's slices do."""
+def _merit(call: Call, run: _Run) -> tuple[bool, bool, int]:
+    """On the CPU, a pixel's channels share their weights, as a projected volume's slices do.
+
+    But a slice that is seen in many views is projected sooner on its own, while it is in the cache.
+    """
     is_innermost = call.layout.axes != LAST_AXES and 0 < run.source_stride <= size_of(call.dtype)
-    is_large = math.prod(call.layout.input_sides) >= SHARING_PIXELS
+    is_large = call.device == "cpu" and math.prod(call.layout.input_sides) >= SHARING_PIXELS
     is_sliced = call.projects and run.size >= 4 and call.method in TAPPED
-    shares = call.device == "cpu" and run.is_shared and is_large and (is_innermost or is_sliced)
-    return shares, run.size
+    is_of_one_image = 0 in (run.source_stride, run.target_stride) and not run.is_shared
+    are_views = call.variant.makes_sinograms and is_of_one_image and run.size >= FEWEST_VIEWS
+    return (
+        is_large and are_views,
+        is_large and run.is_shared and (is_innermost or is_sliced),
+        run.size,
+    )
 
 
 def _runs(call: Call, source: Spec, target: Spec) -> list[_Run]:

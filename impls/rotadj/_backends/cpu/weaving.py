@@ -1,0 +1,45 @@
+"""Copying planes into an array whose batch is its fastest axis, a whole cache line at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from rotadj._backends.cpu.calls import this_call
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
+from rotadj._backends.cpu.prefetching import prefetch
+from rotadj._backends.cpu.staged import staged
+from rotadj._backends.cpu.team import EVERY_TASK, share_out
+from rotadj._backends.cpu.vectors import Value, loop, when
+
+PLANES = 16
+PIXELS_AHEAD = 12
+
+
+def planes_for(target: np.ndarray) -> np.ndarray:
+    """A gap after each plane keeps a pixel's channels from meeting in one set of the cache."""
+    size = target[0].size
+    room = np.empty((PLANES, size + CACHE_LINE // target.itemsize), target.dtype)
+    return room[:, :size].reshape(PLANES, *target.shape[1:])
+
+
+def weave(
+    task: int, scratch: int, mailboxes: int, helpers: int, planes: Any, target: Any, add: bool
+) -> None:
+    """Both are `(H, W, PLANES)`, and a task is a row."""
+    if task == EVERY_TASK:
+        share_out(scratch, mailboxes, helpers, len(target), this_call())
+    else:
+        _weave_row(planes, target, task, add)
+
+
+@staged
+def _weave_row(planes: Buffer, target: Buffer, row: Value, add: Value) -> None:
+    target, zero = target.dense(), row.like(0)
+    with loop(0, target.shape[1], 1) as column:
+        prefetch(target, row, (column + PIXELS_AHEAD, zero, zero + PLANES + target.per_line - 1))
+        place = [row, column, zero]
+        pixel = planes.apart().load(place, PLANES)
+        with when(add):
+            target.store(place, pixel + target.load(place, PLANES))
+        with when(add == 0):
+            target.store(place, pixel)
