@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rotadj import rotate, rotate_adjoint, rotate_dangle, set_num_threads
+from rotadj import project, project_adjoint, rotate, rotate_adjoint, rotate_dangle, set_num_threads
 from rotadj._backends.cpu import backend as cpu
 from rotadj._backends.cpu import prefetching, traffic
 from rotadj._backends.cpu.kernels import adding_kernel
@@ -56,6 +56,23 @@ def fuzz(call, shape, angle, center, step, count, shift, other):
         np.testing.assert_allclose(got, right, atol=2e-5 * scale)
 
 
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(
+    shape=st.tuples(sides, sides),
+    first=st.floats(-7, 7) | st.just(0.0),
+    center=st.just("middle") | st.tuples(near, near) | st.tuples(near | finite, near | finite),
+    shift=st.just((0, 0)) | st.tuples(near, near),
+    detectors=sides,
+)
+def fuzz_sinograms(shape, first, center, shift, detectors):
+    x = np.random.default_rng(0).uniform(1, 9, shape).astype("float32")
+    options = {"angle": first + np.arange(20) * np.pi / 8, "center": center, "shift": shift}
+    y = project(x, detectors=detectors, **options)
+    back = project_adjoint(y, input_shape=shape, **options)
+    y, back = y.astype(float), back.astype(float)
+    assert np.vdot(back, x) == pytest.approx(np.vdot(y, y), rel=1e-5, abs=1e-9)
+
+
 assert numba.config.BOUNDSCHECK
 set_num_threads(3)
 for bad in (0, 50_000, 99_999):  # Whichever thread trips a check, the caller must hear of it.
@@ -63,4 +80,5 @@ for bad in (0, 50_000, 99_999):  # Whichever thread trips a check, the caller mu
     with pytest.raises(IndexError):
         adding_kernel(np.dtype(float))(*cpu._team(3), np.zeros(2), index, np.ones(len(index)))
 fuzz()
+fuzz_sinograms()
 print("the checks are on, and nothing tripped them")

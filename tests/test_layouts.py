@@ -57,3 +57,11 @@ def test_a_volume_turns_about_any_axis(noise, function, order, axes, method):
     if function is rotate_adjoint:
         added = function(x, axes=axes, out=np.ones_like(x), accumulate=True, **options)
         np.testing.assert_allclose(added, 1 + right, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "complex64"])
+def test_planes_are_woven_into_a_result_of_any_dtype(noise, dtype):
+    planes = (50 * abs(noise(37, 61, 50))).astype(dtype)
+    out = np.empty((61, 50, 37), dtype).transpose(2, 0, 1)
+    options = {"angle": 0.6, "dtype": dtype, "fill": 7}
+    np.testing.assert_array_equal(rotate(planes, out=out, **options), rotate(planes, **options))

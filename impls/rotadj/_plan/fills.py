@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,12 +14,13 @@ from rotadj._plan.layout import Layout
 
 Fill: TypeAlias = complex | np.ndarray
 
-_LARGEST = {"bfloat16": 3.3895313892515355e38}
+NUMBERS = int, float, complex
+_LARGEST_BFLOAT16 = 3.3895313892515355e38
 
 
 def as_numbers(fill: Any) -> Fill:
     """A number, or an array of them on the host."""
-    if type(fill) in (int, float, complex):
+    if type(fill) in NUMBERS:
         return fill
     if getattr(fill, "requires_grad", False):
         raise TypeError("fill must hold plain numbers, since it has no gradient")
@@ -55,8 +57,13 @@ def holds(dtype: DType, number: complex) -> bool:
     if dtype in INTEGERS:
         limits = np.iinfo(dtype)
         return limits.min <= number.real <= limits.max and number.real % 1 == 0
-    largest = _LARGEST.get(dtype) or float(np.finfo(dtype).max)
-    return not any(largest < abs(part) < math.inf for part in (number.real, number.imag))
+    largest = _largest(dtype)
+    return not (largest < abs(number.real) < math.inf or largest < abs(number.imag) < math.inf)
+
+
+@cache
+def _largest(dtype: DType) -> float:
+    return _LARGEST_BFLOAT16 if dtype == "bfloat16" else float(np.finfo(dtype).max)
 
 
 def one_by_one(

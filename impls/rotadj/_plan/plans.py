@@ -26,7 +26,7 @@ from rotadj._plan.arguments import (
     checked_request,
 )
 from rotadj._plan.call import Call, check_out, checked_call
-from rotadj._plan.fills import as_numbers, fitted, one_by_one
+from rotadj._plan.fills import NUMBERS, as_numbers, fitted, one_by_one
 from rotadj._plan.layout import expanded
 from rotadj._plan.poses import Tabulator
 from rotadj._plan.stages import (
@@ -51,6 +51,7 @@ STAGES: tuple[type[Stage], ...] = (
     viewing.ImagesLast,
     converting.Bytewise,
     converting.WideSum,
+    batching.Stacking,
     batching.Batching,
     converting.Copying,
     converting.Adopting,
@@ -87,9 +88,10 @@ def compute(
         pose = angle, center, None
     else:
         pose = checked_pose(angle, center, shift)
-    if type(fill) is not int or fill:
+    if type(fill) not in NUMBERS:
         fill = as_numbers(fill)
-        options = Request._make((*options[:-1], getattr(fill, "shape", ())))
+        options = (*options[:-1], getattr(fill, "shape", ()))
+    if type(fill) is not int or fill:  # A bad fill is named before a bad `out`.
         fill = fitted(fill, plan_for(options, x, pose, None, direction).call.dtype)
     plan = plan_for(options, x, pose, out, direction)
     if out is None:

@@ -27,6 +27,21 @@ class _Run(NamedTuple):
     """Whether the pose stays the same along it."""
 
 
+class Stacking(Stage):
+    """One image is a stack of one. `Batching` would add a fifth to a small call."""
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        return not call.layout.batch
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        self.inner = plan(call, _stack(source, 1, 0), _stack(target, 1, 0))
+
+    def forward(self, job: Job) -> None:
+        source, target, poses, fill, add = job
+        self.inner(tuple.__new__(Job, (source[None], target[None], poses, fill, add)))
+
+
 class Batching(Stage):
     """The longest run of batch axes becomes the backend's batch, and the others are looped over.
 
@@ -55,7 +70,8 @@ class Batching(Stage):
     @staticmethod
     def is_needed(call: Call, source: Spec, target: Spec) -> bool:
         batch = call.layout.batch
-        return not (len(batch) == 1 and source.shape[:-2] == target.shape[:-2] == batch)
+        is_a_stack = len(batch) == 1 and source.shape[:-2] == target.shape[:-2] == batch
+        return bool(batch) and not is_a_stack
 
     def forward(self, job: Job) -> None:
         source, target, poses, fill, add = job
