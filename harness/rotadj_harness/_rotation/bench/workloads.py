@@ -34,6 +34,9 @@ FURTHER = [
 INTERLEAVED = [("uint8", (3, 1080, 1920)), ("float32", (128, 128, 128))]
 """It also adds these: a colour photograph, and a volume that turns about its last axis."""
 
+LEFT_OUT = "complex64", STACK
+"""It leaves this out, because the slow peers would spend a quarter of the run on it."""
+
 COPIES_PER_CONTENDER, COPIES_FOR_REFERENCE = 3, 16
 
 
@@ -187,6 +190,7 @@ def plan(options: argparse.Namespace) -> list[Workload]:
                 *product(ops, methods, dtypes, shapes or own),
                 *([] if chosen or file else FURTHER),
             ]
+            kinds = [kind for kind in kinds if chosen or file or kind[2:] != LEFT_OUT]
             frames, layouts = options.output_shape or [""], options.layout or ["shared"]
             for kind, angle, count, layout, sides, storage in product(
                 kinds, angles, threads, layouts, frames, storages
