@@ -21,9 +21,9 @@ from rotadj._threads import MOST_THREADS
 
 EVERY_TASK = -1
 
-# A mailbox holds a state, a lock on which its helper sleeps, and the helper's first share.
-# Whoever ends the state ASLEEP releases that lock, and nobody else does.
-STATE, LOCK, SHARE = range(3)
+# A mailbox holds a state, a lock on which its helper sleeps, the helper's first share, and whether
+# it has missed a job. Whoever ends the state ASLEEP releases that lock, and nobody else does.
+STATE, LOCK, SHARE, MISSED = range(4)
 MAILBOX_SIZE = CACHE_LINE // 8
 FREE, ASLEEP = range(2)  # Any other state is a job's even address, plus one once it is taken.
 
@@ -33,9 +33,13 @@ RECORD, COUNT, FAILED, SHARES, MODE = range(5)
 CLAIMS = MODE + 16  # The mode is a `fenv_t`, which has 32 bytes on x86 and fewer on ARM.
 JOB_SIZE = CLAIMS + MOST_THREADS
 
-# Some tens of microseconds. A helper waits this long for the next call before it sleeps, and a
-# caller for a helper before it yields: beside torch's spinning threads, a yield costs milliseconds.
+# Some tens of microseconds. A thread waits this long before it yields its core, because beside
+# torch's spinning threads a yield costs milliseconds.
 SPINS = 5000
+# Waking takes as long as a small call, so a helper yields for half a millisecond before it sleeps.
+YIELDS = 1000
+# If that made it miss a job, its core is in demand. It then sleeps at once after so many calls.
+CROWDED_CALLS = 200
 
 
 @register_jitable
@@ -50,8 +54,10 @@ def share_out(scratch: int, mailboxes: int, helpers: int, count: int, record: in
     offer = _address(job)
     for k in range(helpers):
         mailbox = at_address(mailboxes + k * CACHE_LINE, MAILBOX_SIZE, np.int64)
+        if _swap_if(mailbox, offer, FREE) == offer:
+            mailbox[MISSED] = 1
         spins = 0
-        while _swap_if(mailbox, offer, FREE) == offer + 1:
+        while _swap_if(mailbox, FREE, FREE) == offer + 1:
             spins += 1
             if spins > SPINS:
                 _yield(job)
@@ -63,11 +69,11 @@ def serve(address: int) -> None:
     """The whole life of the helper whose mailbox is at `address`."""
     mailbox = at_address(address, MAILBOX_SIZE, np.int64)
     scratch = on_stack(SCRATCH_BYTES, np.uint8)
+    crowded = 0
     while True:
-        for spins_left in range(SPINS, -1, -1):
-            offer = _swap_if(mailbox, FREE, FREE if spins_left else ASLEEP)
-            if offer != FREE:
-                break
+        is_free = _linger(mailbox, 0 if crowded else YIELDS)
+        crowded = max(crowded - 1, 0) if is_free else CROWDED_CALLS
+        offer = _swap_if(mailbox, FREE, ASLEEP)
         if offer == FREE:
             _sleep(mailbox[LOCK])
         elif _swap_if(mailbox, offer, offer + 1) == offer:
@@ -75,6 +81,20 @@ def serve(address: int) -> None:
             _adopt_mode(job)
             _work(job, mailbox[SHARE], _address(scratch), 0, 0)
             _swap_if(mailbox, offer + 1, FREE)
+
+
+@register_jitable
+def _linger(mailbox: Any, yields: int) -> bool:
+    """Wait a while for an offer. It is False if one came and went while the core was given away."""
+    for turn in range(SPINS + yields):
+        if _swap_if(mailbox, FREE, FREE) != FREE:
+            break
+        if turn >= SPINS:
+            mailbox[MISSED] = 0
+            _yield(mailbox)
+            if mailbox[MISSED]:
+                return False
+    return True
 
 
 @register_jitable
