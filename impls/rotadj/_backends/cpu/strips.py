@@ -7,8 +7,8 @@ from numba.extending import register_jitable
 
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.scratch import on_stack
-from rotadj._backends.cpu.traffic import flood
-from rotadj._backends.frames import Frame
+from rotadj._backends.cpu.traffic import flood, wipe
+from rotadj._backends.frames import Frame, inverse_of
 
 STRIP_ROWS, NARROWEST_STRIP, WIDEST_STRIP = 64, 128, 8192
 FEWEST_STRIPS = 16
@@ -45,19 +45,42 @@ def trim(source: Any, target: Any, strip: Strip, writes: Frame, fill: Any) -> St
     term, image, top, bottom, left, right, add, _, _ = strip
     if target.shape[1] <= STRIP_ROWS and target.shape[2] <= NARROWEST_STRIP:
         return strip  # Looking would cost more than it could save.
-    _, height, width = source.shape
+    first, last = _in_reach(source, strip, writes)
+    if not add:
+        _fill(target, image, (top, bottom), (left, first), fill)
+        _fill(target, image, (top, bottom), (last, right), fill)
+    return Strip(term, image, top, bottom, first, last, add, True, True)
+
+
+@register_jitable
+def _in_reach(source: Any, strip: Strip, writes: Frame) -> tuple[int, int]:
+    """The first and the last column. Only whole tiles are worth leaving out."""
+    (_, height, width), (top, bottom, left, right) = source.shape, strip[2:6]
+    read = footprint_of(
+        inverse_of(writes), top, left, bottom - top, right - left, 0.0, WIDEST_REACH
+    )
+    if read.bottom <= 0 or read.top >= height or read.right <= 0 or read.left >= width:
+        return right, right
     spans = on_stack(SPANS_SIZE, np.int32)
     reached = footprint_of(writes, 0, 0, height, width, WIDEST_REACH, 0.0)
     list_spans(spans, reached, (top, bottom), (left, right))
     first, last = right, left
     for row in range(top, bottom):
         _, start, stop = span(spans, top, row)
-        if start < stop:  # Only whole tiles are worth leaving out.
+        if start < stop:
             first = min(first, start - (start - left) % NARROWEST_STRIP)
             last = max(last, min(stop + (left - stop) % NARROWEST_STRIP, right))
-    last = max(first, last)
-    if not add and last - first < right - left:
-        for row in range(top, bottom):
-            flood(target, image, (row, left, first), fill)
-            flood(target, image, (row, last, right), fill)
-    return Strip(term, image, top, bottom, first, last, add, True, True)
+    return first, max(first, last)
+
+
+@register_jitable
+def _fill(target: Any, image: int, rows: Any, columns: Any, fill: Any) -> None:
+    (top, bottom), (left, right) = rows, columns
+    is_clear, count = fill == 0 and target.strides[2] == target.itemsize, right - left
+    if is_clear and count * target.itemsize == target.strides[1]:
+        bottom, count = top + 1, count * (bottom - top)
+    for row in range(top, bottom if count else top):
+        if is_clear:
+            wipe(target, (image, row, left), count)
+        else:
+            flood(target, image, (row, left, right), fill)

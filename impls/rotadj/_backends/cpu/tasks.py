@@ -76,6 +76,8 @@ def run_tasks(
                 strip = Strip(term + k, image + k, top, bottom, left, right, adds, True, True)
                 if not atomic:
                     strip = trim(source, target, strip, writes, fill)
+                if strip.left == strip.right:
+                    continue
                 if move is not None and permutes(frame):
                     move(source, target, strip, reads, motion, fill, scratch)
                 elif k == 0:

@@ -13,7 +13,17 @@ from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
 from rotadj._backends.cpu.scratch import at_address
 from rotadj._backends.cpu.staged import staged
-from rotadj._backends.cpu.vectors import INT32, Value, either, larger, loop, smaller, when, where
+from rotadj._backends.cpu.vectors import (
+    INT32,
+    Value,
+    call,
+    either,
+    larger,
+    loop,
+    smaller,
+    when,
+    where,
+)
 from rotadj._backends.cpu.windows import side_by_side
 
 STREAMED_BYTES = 2**23  # A larger result would only push its own source out of the caches.
@@ -96,6 +106,13 @@ def flood(target: Buffer, image: Value, run: Any, fill: Any) -> None:
             target.dense().store([image, row, smaller(column, stop - lanes)], vector)
     with when(is_whole == 0), loop(start, stop, 1) as column:
         target.apart().store([image, row, column], repeated(fill, 1))
+
+
+@staged
+def wipe(target: Buffer, index: Any, count: Value) -> None:
+    """Clear pixels that lie side by side. The C library does it twice as fast as `flood`."""
+    builder, size = count.builder, count * target.pixel_size
+    call(builder, "memset", size.raw.type, target.address(index).raw, INT32(0), size.raw)
 
 
 @staged
