@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
@@ -213,3 +214,5 @@ def test_the_summary_names_the_fastest_and_by_how_much():
     ratio = second.median_s / first.median_s
     lead = f"{first.backend} is fastest, {ratio:.3g} times as fast as {second.backend}"
     assert lead in next(summary.of_timings(rows))
+    with_twin = next(summary.of_timings([*rows, replace(first, backend="twin")]))
+    assert lead.replace("is fastest", "and twin are level") in with_twin

@@ -48,9 +48,7 @@ class Trial(ABC, Generic[Case]):
         search = self.search(step, seed, scope, announce)
         search.narrow_down()
         if not search.examples:
-            search.skipped = (
-                "it has no case left, after the options and those with no finite answer"
-            )
+            search.skipped = "the options leave it no case that has a finite answer"
         return search
 
     def explanation(self, case: Case, violation: Violation, is_erratic: bool = False) -> str:

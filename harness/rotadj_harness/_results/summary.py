@@ -1,6 +1,7 @@
 """The answer of a run, in sentences."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from rotadj_harness._results.rows import COPY, FAILURES, BenchRow, CheckRow
 from rotadj_harness._results.text import by_case, grouped, label
@@ -19,7 +20,7 @@ def of_timings(rows: Sequence[BenchRow]) -> Iterator[str]:
     for setting, case in by_case(rows).items():
         timed = [row for row in case if row.median_s and row.backend != COPY]
         if ranked := sorted(timed, key=lambda row: row.median_s or 0):
-            yield f"{setting.describe()}: {_lead(*ranked[:2])}."
+            yield f"{setting.describe()}: {_lead(*ranked)}."
     for name, failed in grouped((r for r in rows if r.status in FAILURES), _name).items():
         yield f"FAILED: {name}, in {_cases(failed)}: {failed[0].detail}."
     if noisy := grouped(filter(_is_noisy, rows), _name):
@@ -43,13 +44,17 @@ def of_laws(rows: Sequence[CheckRow]) -> Iterator[str]:
             )
 
 
-def _lead(first: BenchRow, second: BenchRow | None = None) -> str:
-    if not second:
+def _lead(first: BenchRow, *others: BenchRow) -> str:
+    """Those whose intervals reach the first one's are level with it."""
+    if not others:
         return f"only {_name(first)} was timed"
-    if (first.ci_high_s or 0) >= (second.ci_low_s or 0):
-        return f"{_name(first)} and {_name(second)} are level"
-    ratio = (second.median_s or 0) / (first.median_s or 1)
-    return f"{_name(first)} is fastest, {ratio:.3g} times as fast as {_name(second)}"
+    level = list(takewhile(lambda row: (row.ci_low_s or 0) <= (first.ci_high_s or 0), others))
+    lead = " and ".join(map(_name, (first, *level))) + (" are level" if level else " is fastest")
+    if len(level) == len(others):
+        return lead
+    behind = others[len(level)]
+    ratio = (behind.median_s or 0) / (first.median_s or 1)
+    return f"{lead}, {ratio:.3g} times as fast as {_name(behind)}"
 
 
 def _is_noisy(row: BenchRow) -> bool:
