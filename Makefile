@@ -8,18 +8,22 @@ OUT ?= results/runs/$(STAMP)
 # Options of the command behind a target, as in: make bench ARGS='numba-cpu --input photo.png'
 ARGS ?=
 
+# The marks of the tests that `test-all` runs.
+SLOW ?= slow or exhaustive
+
 .PHONY: bench test test-all lint record gpu gpu-rehearsal
 
 bench: $(READY)
 	@$(BIN)/python -m pytest -qq --tb=no -rN tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
 
 test: $(READY)
-	$(PYTEST) -m "not slow"
-	$(PYTEST) -m "not slow" tests/emulated
+	$(PYTEST) -m "not (slow or exhaustive)"
+	$(PYTEST) -m "not (slow or exhaustive)" tests/emulated
 
 # What is slow and wide. With `test`, it is the whole suite.
 test-all: $(READY)
-	$(PYTEST) -m slow
+	$(PYTEST) -m "$(SLOW)"
+	$(PYTEST) -m "$(SLOW)" tests/emulated
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -38,7 +42,9 @@ gpu:
 gpu-rehearsal: $(READY)
 	$(BIN)/python scripts/gpu.py $(OUT) --rehearsal
 
+# The tests start hundreds of processes, and each would compile the source if Python may not save it.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q impls harness
 	touch $@

@@ -11,10 +11,10 @@ from PIL import Image
 
 from rotadj import Backend, Geometry
 from rotadj.extend import Operation, get_backend
-from rotadj_harness._commands import selftest
+from rotadj_harness._commands import check, selftest
 from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.comparisons import Violation, nowhere, require_all
-from rotadj_harness._core.scope import EVERYTHING
+from rotadj_harness._core.scope import EVERYTHING, Scope
 from rotadj_harness._results.reading import read_table
 from rotadj_harness._results.rows import CheckRow
 from rotadj_harness._rotation import oracle, windows
@@ -36,8 +36,17 @@ def statuses(folder, name):
     return {row.status for row in read_table(Path(folder), CheckRow) if row.backend == name}
 
 
-@pytest.mark.slow
-def test_every_planted_fault_is_caught_and_no_right_kernel_is(cli):
+@pytest.mark.parametrize(
+    "is_quick",
+    [pytest.param(True, marks=pytest.mark.slow), pytest.param(False, marks=pytest.mark.exhaustive)],
+)
+def test_every_planted_fault_is_caught_and_no_right_kernel_is(cli, monkeypatch, is_quick):
+    def examine(target, *arguments):
+        """The faults always get every case, since some show only in the large ones."""
+        is_right = target.file.name == "honest.py"
+        return check.examine(target, *arguments, Scope(quick=is_quick and is_right))
+
+    monkeypatch.setattr(selftest, "examine", examine)
     status, printed = cli("selftest")
     assert status == 0, printed
     total, caught, *rivals = map(int, re.findall(r"\d+", re.search("caught, of.*", printed)[0]))

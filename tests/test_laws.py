@@ -24,6 +24,10 @@ def slow(*backends, dtypes, methods, quick=True):
     return pytest.mark.slow(law_tests(*backends, dtypes=dtypes, methods=methods, quick=quick))
 
 
+def exhaustive(*backends, dtypes, methods, quick=True):
+    return pytest.mark.exhaustive(law_tests(*backends, dtypes=dtypes, methods=methods, quick=quick))
+
+
 test_cpu_dtypes = slow("numba-cpu", dtypes=["float64", "complex64"], methods=TAPPED, quick=False)
 test_cpu_widest = slow("numba-cpu", dtypes=["complex128"], methods=["bilinear", "fft"], quick=False)
 test_cpu_splines = slow(
@@ -31,6 +35,12 @@ test_cpu_splines = slow(
 )
 test_other_backends = slow(*OTHERS, dtypes=["float32", "complex128"], methods=TAPPED)
 test_other_filters = slow(*OTHERS, dtypes=["float64"], methods=["spline4", "fft"])
-test_on_the_gpu = slow("cupy", dtypes=["float32"], methods=["bilinear"], quick=False)
-test_gpu_doubles = slow("cupy", "numba-cuda", dtypes=["float64"], methods=["bicubic", "spline4"])
-test_gpu_widest = slow(*GPU_BACKENDS, dtypes=["complex128"], methods=["bilinear"])
+test_cupy_doubles = slow("cupy", dtypes=["float64"], methods=["bicubic"])
+test_numba_doubles = slow("numba-cuda", dtypes=["float64"], methods=["spline4"])
+test_gpu_widest = slow("cupy-atomic", dtypes=["complex128"], methods=["bilinear"])
+test_on_the_gpu = exhaustive("cupy", dtypes=["float32"], methods=["bilinear"], quick=False)
+test_more_cupy_doubles = exhaustive("cupy", dtypes=["float64"], methods=["spline4"])
+test_more_numba_doubles = exhaustive("numba-cuda", dtypes=["float64"], methods=["bicubic"])
+test_more_gpu_widest = exhaustive(
+    "cupy", "numba-cuda", "numba-cuda-atomic", dtypes=["complex128"], methods=["bilinear"]
+)

@@ -52,8 +52,8 @@ def outcome(folder="run"):
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
-def test_a_right_kernel_passes(cli, language):
-    depth = ["--quick"] if language == "cupy" else []
+@pytest.mark.parametrize("depth", [["--quick"], pytest.param([], marks=pytest.mark.exhaustive)])
+def test_a_right_kernel_passes(cli, language, depth):
     status, printed = cli("check", edited(language), *depth, "--out=run")
     assert (status, "Not checked" in printed) == (0, False), printed
     assert outcome() == {("emulated", "pass"), ("emulated", "skip")}

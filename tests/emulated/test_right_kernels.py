@@ -152,8 +152,8 @@ def test_a_batch_longer_than_the_grid(noise, monkeypatch, name, shared):
 @pytest.mark.parametrize(
     ("shape", "angle", "center"),
     [
-        ((65_600, 1, 2), [0.3] * 65_600, "middle"),
-        ((70_000, 3), 2e-5, "middle"),
+        pytest.param((65_600, 1, 2), [0.3] * 65_600, "middle", marks=pytest.mark.exhaustive),
+        pytest.param((70_000, 3), 2e-5, "middle", marks=pytest.mark.slow),
         ((300, 2), np.pi, (290.0, 0.5)),
         ((200, 310), -2.0, (80.3, 170.9)),
     ],
