@@ -24,8 +24,8 @@ def slow(*backends, dtypes, methods, quick=True):
     return pytest.mark.slow(law_tests(*backends, dtypes=dtypes, methods=methods, quick=quick))
 
 
-def exhaustive(*backends, dtypes, methods, quick=True):
-    return pytest.mark.exhaustive(law_tests(*backends, dtypes=dtypes, methods=methods, quick=quick))
+def exhaustive(*backends, **options):
+    return pytest.mark.exhaustive(slow(*backends, **options))
 
 
 test_cpu_dtypes = slow("numba-cpu", dtypes=["float64", "complex64"], methods=TAPPED, quick=False)
@@ -42,5 +42,7 @@ test_on_the_gpu = exhaustive("cupy", dtypes=["float32"], methods=["bilinear"], q
 test_more_cupy_doubles = exhaustive("cupy", dtypes=["float64"], methods=["spline4"])
 test_more_numba_doubles = exhaustive("numba-cuda", dtypes=["float64"], methods=["bicubic"])
 test_more_gpu_widest = exhaustive(
-    "cupy", "numba-cuda", "numba-cuda-atomic", dtypes=["complex128"], methods=["bilinear"]
+    *(name for name in GPU_BACKENDS if name != "cupy-atomic"),
+    dtypes=["complex128"],
+    methods=["bilinear"],
 )
