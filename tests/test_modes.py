@@ -56,6 +56,18 @@ def test_a_mode_is_np_pad_and_has_its_adjoint(noise, backend, mode, method, side
     assert np.vdot(back, x) == pytest.approx(np.vdot(y, got))
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("shift", [(0, 300), (0, -300), (470, 0), (-700, 700)])
+def test_a_small_window_far_from_the_middle_of_a_large_image(backend, mode, shift):
+    x = np.arange(1e6).reshape(1000, 1000)
+    top, left = 484 + 300 - np.array(shift)
+    right = np.pad(x, 300, mode)[top : top + 32, left : left + 32]
+    options = {"shift": shift, "mode": mode, "backend": backend}
+    np.testing.assert_array_equal(rotate(x, 0.0, output_shape=(32, 32), **options), right)
+    back = rotate_adjoint(np.ones((32, 32)), 0.0, input_shape=x.shape, **options)
+    np.testing.assert_array_equal(back.ravel(), np.bincount(right.astype(int).ravel(), None, 10**6))
+
+
 @pytest.mark.parametrize("far", [12e3, 12e12, 12 * 2.0**900])
 def test_distance_costs_neither_memory_nor_the_result(noise, peak_bytes, far):
     x = noise(4, 6)

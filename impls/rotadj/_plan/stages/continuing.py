@@ -103,12 +103,12 @@ class Continuing(Stage):
             yield Piece((slice(None), rows, columns), xp.nan_to_num(near + start), moved)
 
     def _near(self, places: Array) -> Array:
-        """Places near the image, round which the continued image looks the same."""
+        """Move places, counted from the image's middle, to near ones with the same surroundings."""
         xp, layout, mode = self._kind.xp, self._call.layout, self._call.mode
-        sides = enumerate(layout.input_sides)
         if mode == "edge":
-            far = sum(layout.output_sides) + self._side
-            return xp.stack([xp.clip(places[:, k], -far, side + far) for k, side in sides], 1)
+            far = max(layout.input_sides) + sum(layout.output_sides) + self._side
+            return xp.clip(places, -far, far)
+        sides = enumerate(layout.input_sides)
         return xp.stack([xp.fmod(places[:, k], period_of(side, mode)) for k, side in sides], 1)
 
     def _paired(self, coordinates: tuple[Array, Array] | list[Array]) -> Array:
