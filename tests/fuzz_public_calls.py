@@ -1,6 +1,5 @@
-"""Run by test_processes.py with Numba's bounds checks on, which must be set before it loads."""
+"""Run by test_processes.py with the CPU kernels' bounds checks on, from before they load."""
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,7 +7,7 @@ from hypothesis import strategies as st
 
 from rotadj import project, project_adjoint, rotate, rotate_adjoint, rotate_dangle, set_num_threads
 from rotadj._backends.cpu import backend as cpu
-from rotadj._backends.cpu import prefetching, traffic
+from rotadj._backends.cpu import native, prefetching, traffic
 from rotadj._backends.cpu.kernels import adding_kernel
 
 # Small images are to take the ways of large ones too.
@@ -73,7 +72,7 @@ def fuzz_sinograms(shape, first, center, shift, detectors):
     assert np.vdot(back, x) == pytest.approx(np.vdot(y, y), rel=1e-5, abs=1e-9)
 
 
-assert numba.config.BOUNDSCHECK
+assert native.CHECKS_BOUNDS
 set_num_threads(3)
 for bad in (0, 50_000, 99_999):  # Whichever thread trips a check, the caller must hear of it.
     index = np.where(np.arange(100_000) == bad, 2, 0)

@@ -1,6 +1,5 @@
 """Awkward surroundings: small stacks, damaged caches, limits, signals, masks and units."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -35,24 +34,6 @@ def test_a_thread_with_a_small_stack(python):
         print(np.array_equal(found, expected))
     """
     assert python(code) == "True\n"
-
-
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
-def test_a_damaged_cache_is_compiled_again(python, tmp_path, pattern):
-    code = """
-        import functools, pathlib, numba, rotadj.extend
-        def triple(x):
-            return 3 * x
-        jit = functools.partial(numba.njit, "int64(int64)")
-        compiled = rotadj.extend.compile_cached(triple, jit, (pathlib.Path(__file__),))
-        print(compiled(2), sum(compiled.stats.cache_hits.values()))
-    """
-    cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    assert [python(code, **cache) for _ in range(2)] == ["6 0\n", "6 1\n"]
-    for share in (0, 0.6):
-        (path,) = tmp_path.rglob(pattern)
-        os.truncate(path, int(share * path.stat().st_size))
-        assert python(tmp_path / "script.py", **cache) == "6 0\n"
 
 
 def test_masks_and_units_are_never_lost_in_silence():
@@ -121,10 +102,8 @@ def test_a_container_s_quota(tmp_path, files, cores):
 
 
 def test_with_numba_switched_off(python):
-    printed = python("import rotadj; rotadj.rotate([[1.0]], 0.6)", status=1, NUMBA_DISABLE_JIT="1")
-    assert (
-        "BackendUnavailableError: backend 'numba-cpu' cannot run here: NUMBA_DISABLE_JIT" in printed
-    )
+    code = "import math, rotadj; print(rotadj.rotate([[1.0, 2.0]], math.pi, backend='numba-cpu'))"
+    assert python(code, NUMBA_DISABLE_JIT="1") == "[[2. 1.]]\n"
 
 
 class Turn(torch.nn.Module):

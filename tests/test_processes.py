@@ -1,6 +1,5 @@
 """Threads, forks, caches and imports."""
 
-import shutil
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -146,54 +145,7 @@ def test_importing_is_light(python):
     printed = python("""
         import sys, rotadj
         rotadj.rotate([[1.0]], 1.0)
-        print({"torch", "cupy", "pandas", "hypothesis", "rotadj_harness"} & set(sys.modules))
+        heavy = {"torch", "cupy", "numba", "pandas", "hypothesis", "rotadj_harness"}
+        print(heavy & set(sys.modules))
     """)
     assert printed.strip() == "set()"
-
-
-@pytest.mark.slow
-def test_the_cache_holds_one_kernel_and_is_never_stale(python, tmp_path):
-    copy = tmp_path / "installed" / "rotadj"
-    shutil.copytree(
-        Path(rotadj.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__")
-    )
-    code = """
-        import numpy as np, rotadj
-        from numba.core import event
-        with event.install_recorder("numba:compile") as compiled:
-            turned = rotadj.rotate(np.arange(4.0).reshape(2, 2), np.pi)
-        print(turned[0, 0], int(not compiled.buffer))
-    """
-    place = {"PYTHONPATH": str(copy.parent), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    assert [python(code, **place).strip() for _ in range(2)] == ["3.0 0", "3.0 1"]
-    assert len(list(tmp_path.rglob("*.nbc"))) == 1
-    helper = copy / "_backends" / "frames.py"
-    helper.write_text(helper.read_text().replace("math.cos(angle), math.sin(angle)", "1.0, 0.0"))
-    assert python(code, **place).strip() == "0.0 0"
-
-
-@pytest.mark.slow
-def test_kernels_cached_by_different_processes_stay_apart(python, tmp_path):
-    code = """
-        import sys, rotadj
-        for method in sys.argv[1:]:
-            print(rotadj.rotate([[1.0, 2.0, 4.0]] * 3, 0.4, method=method).tolist())
-    """
-    place = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    apart = python(code, "bicubic", **place) + python(code, "bilinear", **place)
-    assert python(code, "bicubic", "bilinear", **place) == apart
-
-
-@pytest.mark.slow
-def test_with_no_folder_to_cache_in(python, tmp_path):
-    copy = tmp_path / "installed" / "rotadj"
-    shutil.copytree(
-        Path(rotadj.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__")
-    )
-    blocked = copy / "_backends" / "cpu" / "__pycache__"
-    blocked.touch()  # A file in the folder's place stops even root.
-    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    code = "import rotadj; print(rotadj.rotate([[1.0, 2.0]], 3.141592653589793))"
-    assert python(code, PYTHONPATH=str(copy.parent), **nowhere).strip() == str(
-        np.array([[2.0, 1.0]])
-    )

@@ -1,9 +1,12 @@
 """Other projects' bugs and private APIs, each with the versions that it is known for."""
 
+import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from types import ModuleType
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -65,3 +68,65 @@ def import_numba_cuda() -> ModuleType:
     from numba import cuda
 
     return cuda
+
+
+def cache_numba_in(folder: Path, function: FunctionType) -> None:
+    """Have Numba cache `function` in a folder that is already keyed by what its code depends on.
+
+    Numba 0.63 to 0.68 and numba-cuda 0.30 each ask a private list of locators. Theirs go by the
+    path of the source file, and most by its time.
+    """
+    vars(function)["rotadj_cache"] = folder
+    for name in ("numba.core.caching", "numba.cuda.core.caching"):
+        locators = sys.modules[name].CacheImpl._locator_classes if name in sys.modules else None
+        if locators and _Locator not in locators:
+            locators.insert(0, _Locator)
+
+
+class _Locator:
+    def __init__(self, function: FunctionType, file: str) -> None:
+        self._function, self._py_file = function, file
+
+    @classmethod
+    def from_function(cls, function: FunctionType, file: str) -> "_Locator | None":
+        return cls(function, file) if hasattr(function, "rotadj_cache") else None
+
+    def get_cache_path(self) -> str:
+        return str(vars(self._function)["rotadj_cache"])
+
+    def ensure_cache_path(self) -> None:
+        Path(self.get_cache_path()).mkdir(parents=True, exist_ok=True)
+
+    def get_source_stamp(self) -> str:
+        return Path(self.get_cache_path()).name
+
+    def get_disambiguator(self) -> str:
+        return str(self._function.__code__.co_firstlineno)
+
+
+def around_numba_compiles(compiled: Any, guard: Callable[[], AbstractContextManager[None]]) -> None:
+    """Run each later compilation under `guard`, or with no cache once that gives an `OSError`.
+
+    Numba 0.63 to 0.68 and numba-cuda 0.30 have no hook round their cache, but they read and write
+    it only in a dispatcher's `compile`.
+    """
+    dispatcher = getattr(compiled, "_dispatcher", compiled)  # A ufunc has one inside.
+    if not (unguarded := getattr(dispatcher, "compile", None)):
+        return
+
+    def guarded(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            with guard():
+                return unguarded(*arguments, **keywords)
+        except OSError:
+            (getattr(dispatcher, "_cache", None) or dispatcher.cache).disable()
+            return unguarded(*arguments, **keywords)
+
+    dispatcher.compile = guarded
+
+
+def numba_compiler_lock() -> AbstractContextManager[None]:
+    """The lock that Numba 0.63 to 0.68 holds while it compiles."""
+    from numba.core.compiler_lock import global_compiler_lock
+
+    return global_compiler_lock

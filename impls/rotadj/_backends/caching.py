@@ -1,17 +1,21 @@
-"""Keeping Numba's compiled code on disk, and fresh."""
+"""Keeping what Numba compiles in the cache on disk, and fresh."""
 
-import collections
+import contextlib
 import hashlib
-import io
-import pickletools
-from collections.abc import Callable
-from functools import cache
+import linecache
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-PICKLES = {".nbi": 2, ".nbc": 1}
-"""How many of them Numba puts in an index, and in a file of code."""
+from rotadj._backends import disk
+from rotadj._workarounds import around_numba_compiles, cache_numba_in, numba_compiler_lock
+
+_open_folders: set[tuple[int, Path]] = set()
+"""Those that a process is compiling in. A recursive function comes back to its own."""
 
 
 def compile_cached(
@@ -23,19 +27,27 @@ def compile_cached(
 ) -> Any:
     """Apply `jit(cache=...)` to a copy of `function` in which the globals `bound` are replaced.
 
-    Numba files its cache under the function's name, and notices edits to that function's file
-    alone. So `label` must tell the function's variants apart, and `sources` must list the files
-    and folders that shape its code. If no cache can be written, it is compiled without one.
+    The cache knows a function by its name and the text of its file alone. So `label` must tell the
+    function's variants apart, and `sources` must list the files and folders that shape its code.
+    If no cache can be written, it is compiled without one.
     """
+    import numba
+
     copy = FunctionType(
         function.__code__, function.__globals__ | bound, closure=function.__closure__
     )
-    copy.__qualname__ = f"{function.__name__}_{label}_{_digest_of(sources)}"
-    try:
-        _drop_damaged_files(copy)
-        return jit(cache=True)(copy)
-    except (RuntimeError, OSError):
-        return jit(cache=False)(copy)
+    copy.__qualname__ = f"{function.__name__}_{label}_{disk.digest_of(sources)}"
+    linecache.checkcache(function.__code__.co_filename)
+    if text := linecache.getlines(function.__code__.co_filename, function.__globals__):
+        key = disk.key_of(copy.__module__, copy.__qualname__, text, numba.__version__, sys.version)
+        with contextlib.suppress(RuntimeError, OSError):
+            folder = disk.folder("numba") / key
+            cache_numba_in(folder, copy)
+            with _opened(folder):
+                compiled = jit(cache=True)(copy)
+            around_numba_compiles(compiled, partial(_opened, folder))
+            return compiled
+    return jit(cache=False)(copy)
 
 
 def why_numba_is_off() -> str | None:
@@ -47,24 +59,34 @@ def why_numba_is_off() -> str | None:
     )
 
 
-def _drop_damaged_files(function: FunctionType) -> None:
-    """A crash or a full disk can cut a file short, and Numba would then raise in every process."""
-    import numba
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[None]:
+    """Let Numba use a function's folder, which is emptied unless it is as it was last left."""
+    own = os.getpid(), folder
+    # Numba's lock comes first, or two threads could each hold the one that the other waits for.
+    with numba_compiler_lock():
+        if own in _open_folders:
+            yield
+            return
+        with disk.locked(folder / "checksum") as seal:
+            if (sealed := seal.read()) != _checksum_of(folder):
+                for path in _files_in(folder):
+                    path.unlink()
+            _open_folders.add(own)
+            try:
+                yield
+            finally:
+                _open_folders.remove(own)
+            if (checksum := _checksum_of(folder)) != sealed:
+                disk.rewrite(seal, checksum)
 
-    folder = Path(numba.njit(cache=True)(function).stats.cache_path)
-    for path in folder.glob(f"*.{function.__qualname__}-*.nb[ic]"):
-        stream = io.BytesIO(path.read_bytes())
-        try:
-            for _ in range(PICKLES[path.suffix]):
-                collections.deque(pickletools.genops(stream), maxlen=0)
-        except ValueError:
-            path.unlink(missing_ok=True)
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.nb[ic]"))
 
 
-@cache
-def _digest_of(sources: tuple[Path, ...]) -> str:
+def _checksum_of(folder: Path) -> bytes:
     digest = hashlib.sha256()
-    for source in sources:
-        for file in sorted(source.rglob("*.py")) if source.is_dir() else [source]:
-            digest.update(file.read_bytes())
-    return digest.hexdigest()[:12]
+    for path in _files_in(folder):
+        digest.update(os.fsencode(path.name) + hashlib.sha256(path.read_bytes()).digest())
+    return digest.digest()

@@ -8,7 +8,6 @@ import numpy as np
 
 from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import UNORDERED, BuiltIn
-from rotadj._backends.caching import why_numba_is_off
 from rotadj._backends.cpu import layouts, sinograms, weaving
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
 from rotadj._backends.cpu.kernels import (
@@ -21,7 +20,6 @@ from rotadj._backends.cpu.kernels import (
     weaving_kernel,
 )
 from rotadj._backends.cpu.scratch import of_this_thread
-from rotadj._backends.cpu.team import EVERY_TASK
 from rotadj._backends.splines import Filter, Filtering
 from rotadj._model.backend import OPT_INS
 from rotadj._model.job import FEWEST_VIEWS, Job, Step, Variant
@@ -42,9 +40,6 @@ SHORT_INTEGERS = "uint8", "int8", "uint16", "int16"
 
 class NumbaCpu(BuiltIn):
     accepts, projects = OPT_INS, True
-
-    def why_unavailable(self) -> str | None:
-        return why_numba_is_off()
 
     def takes(self, variant: Variant, array: Spec) -> bool:
         is_short = array.dtype in SHORT_INTEGERS and variant.dtype == "float32"
@@ -81,6 +76,8 @@ class NumbaCpuAtomic(NumbaCpu):
             index.size and not 0 <= index.min() <= index.max() < len(out)
         ):
             raise ValueError(f"index must hold one position in [0, {len(out)}) for each value")
+        if not out.flags.writeable:
+            raise TypeError("out must be writeable")
         adding_kernel(out.dtype)(*_team(get_num_threads()), out, index, values)
 
 
@@ -98,7 +95,7 @@ class _Launcher:
         is_plain = source.dtype is target.dtype is self._dtype and target.flags.c_contiguous
         if is_plain and source.size < 4 * WAKING_PIXELS > target.size:
             scratch, poses = of_this_thread.address, job.poses
-            self._plain(EVERY_TASK, scratch, 0, 0, source, target, poses, job.fill, job.add)
+            self._plain(scratch, 0, 0, source, target, poses, job.fill, job.add)
             return
         pixels = max(source.size // len(source), target.size // len(target))
         if is_plain and len(source) == 1 and source.strides[2] == source.itemsize:
@@ -125,7 +122,7 @@ class _Launcher:
     def _interleaved(self, job: Job, pixels: int) -> None:
         for part in job.parts(layouts.channels_at_once(self._variant)):
             if lanes := layouts.interleaved_lanes(self._variant, part):
-                storage = Storage.of(*part[:2])._replace(layout="A")
+                storage = Storage.of(*part[:2])._replace(is_contiguous=False)
                 kernel = interleaved_kernel(self._variant, storage, lanes)
                 kernel(*_team_for(pixels * len(part.source)), *part)
             else:
@@ -155,7 +152,7 @@ class _Launcher:
 
     @cached_property
     def _plain(self) -> Callable[..., None]:
-        return self._compiled(Storage(self._dtype, self._dtype, "C"), 1)
+        return self._compiled(Storage(self._dtype, self._dtype, True), 1)
 
     def _compiled(self, storage: Storage, group: int) -> Callable[..., None]:
         return rotation_kernel(Variant(*self._variant[:3]), storage, self._atomic, group)
@@ -179,7 +176,7 @@ def _back_project(launcher: _Launcher, job: Job) -> None:
     image = job.target[0]
     for part in job.parts(max(LONGEST_CALL_PIXELS // image.size, 1)):
         team = _team_for(image.size * len(part.source))
-        sinogram_kernel(True)(*team, part.source, image, part.poses, part.add)
+        sinogram_kernel(True)(*team, part.source, part.target, part.poses, part.add)
 
 
 def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:
@@ -194,7 +191,7 @@ def _team_for(pixels: int) -> tuple[int, ...]:
 
 
 def _team(threads: int) -> tuple[int, ...]:
-    return EVERY_TASK, of_this_thread.address, MAILBOXES, helpers_for(threads)
+    return of_this_thread.address, MAILBOXES, helpers_for(threads)
 
 
 @cache

@@ -1,51 +1,117 @@
-"""A kernel's call as a number, from which any thread can repeat it with another task."""
+"""How compiled functions call each other: with a record, which has a word for each number.
 
-from typing import Any
+A *routine* takes the address of a record, and returns 0 unless a bounds check has tripped. So does
+a *kernel*, which also takes the number of a task and the address of its thread's scratch memory.
+"""
 
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from rotadj._backends.cpu.vectors import INT64
+from rotadj._backends.cpu.memory import Buffer, element_of
+from rotadj._backends.cpu.native import CHECKS_BOUNDS, ENTRY, LINK_PREFIX
+from rotadj._backends.cpu.vectors import INT64, Value, call, when
 
-# It takes a record's address, a task and a scratch address, and says whether the kernel raised.
-ENTRY = ir.FunctionType(ir.IntType(1), [INT64, INT64, INT64])
-
-
-@intrinsic
-def this_call(_: Any) -> Any:
-    """The address of a record, on the stack, of the calling function and its arguments.
-
-    That function's first arguments are the task and the thread's scratch. It returns nothing.
-    """
-
-    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        kernel = builder.function
-        entry = ir.Function(builder.module, ENTRY, f"{kernel.name}.entry")
-        entry.linkage = "internal"
-        others = context.call_conv.get_arguments(kernel)[2:]
-        whole = cgutils.make_anonymous_struct(builder, [entry, *others])
-        record = cgutils.alloca_once_value(builder, whole)
-
-        inner, (address, *own) = ir.IRBuilder(entry.append_basic_block()), entry.args
-        kept = inner.load(inner.inttoptr(address, record.type))
-        _, *others = cgutils.unpack_tuple(inner, kept, len(others) + 1)
-        # Numba's convention starts with pointers for the result and for an exception.
-        slots = [inner.alloca(pointer.type.pointee) for pointer in kernel.args[:2]]
-        code = inner.call(kernel, [*slots, *own, *others])
-        inner.ret(context.call_conv._get_return_status(inner, code, inner.load(slots[1])).is_error)
-        return builder.ptrtoint(record, INT64)
-
-    return types.int64(), generate
+WORD, DOUBLE, FLAG = np.dtype(np.int64), np.dtype(np.float64), np.dtype(bool)
+COUNT_TASKS = -1
+"""The task for which a kernel only says how many it has."""
 
 
-@intrinsic
-def repeat_call(_: Any, call: Any, task: Any, scratch: Any) -> Any:
-    """Make `call` for `task` on this thread's scratch memory, and say whether that raised."""
+class ArrayKind(NamedTuple):
+    """The kind of an argument that is an array. That of a number is its dtype."""
 
-    def generate(_context: Any, builder: ir.IRBuilder, _signature: Any, raws: Any) -> ir.Value:
-        entry = builder.load(builder.inttoptr(raws[0], ENTRY.as_pointer().as_pointer()))
-        return builder.call(entry, raws)
+    dtype: np.dtype
+    rank: int
+    is_contiguous: bool = False
 
-    return types.boolean(types.int64, types.int64, types.int64), generate
+
+class Task(NamedTuple):
+    """The piece of a call that a kernel is to do."""
+
+    number: Value
+    scratch: Value
+    is_alone: Value
+    """Whether one thread does all tasks."""
+
+    def among(self, total: Value) -> Value:
+        """Declare how many tasks the call has, before any work, and get this one's number."""
+        with when(self.number == COUNT_TASKS):
+            total.builder.ret(total.raw)
+        return self.number
+
+
+def define(module: ir.Module, name: str, words: int, body: Callable[..., Value | None]) -> Any:
+    """Write a function that takes so many words and returns one."""
+    function = ir.Function(module, ir.FunctionType(INT64, [INT64] * words), name)
+    function.attributes.add("nounwind")
+    builder = ir.IRBuilder(function.append_basic_block())
+    result = body(*(Value(builder, word) for word in function.args))
+    builder.ret(INT64(0) if result is None else result.raw)
+    return function
+
+
+def write_routine(body: Callable[..., Any], kinds: Sequence[Any], module: ir.Module) -> None:
+    define(module, ENTRY, 1, lambda record: body(*unpack(record, kinds)))
+
+
+def call_routine(link: str, *arguments: Any) -> None:
+    """Call the routine that this code is linked to under a name, and fail if that fails."""
+    record = pack(arguments)
+    status = record.wrap(call(record.builder, LINK_PREFIX + link, INT64, record.raw))
+    if CHECKS_BOUNDS:
+        with when(status != 0):
+            status.builder.ret(status.raw)
+
+
+def call_at(address: Value, *words: Value) -> Value:
+    kind, builder = ir.FunctionType(INT64, [INT64] * len(words)), address.builder
+    function = builder.inttoptr(address.raw, kind.as_pointer())
+    return address.wrap(builder.call(function, [word.raw for word in words]))
+
+
+def pack(arguments: Sequence[Any]) -> Value:
+    """The address of a record on the stack."""
+    numbers = list(_numbers_in(arguments))
+    builder = numbers[0].builder
+    with builder.goto_entry_block():
+        record = builder.alloca(INT64, len(numbers))
+    for k, number in enumerate(numbers):
+        word = builder.gep(record, [INT64(k)])
+        builder.store(number.raw, builder.bitcast(word, number.element.as_pointer()))
+    return Value(builder, builder.ptrtoint(record, INT64))
+
+
+def unpack(record: Value, kinds: Sequence[Any]) -> list[Any]:
+    """The arguments in a record. A named tuple of kinds gives one of the same class."""
+    places = count(0, WORD.itemsize)
+
+    def take(kind: Any) -> Any:
+        if isinstance(kind, ArrayKind):
+            data, *sizes = (take(WORD) for _ in range(1 + 2 * kind.rank))
+            shape, strides = sizes[: kind.rank], sizes[kind.rank :]
+            return Buffer(data, kind.dtype, shape, strides, kind.is_contiguous)
+        if isinstance(kind, tuple):
+            return type(kind)(*map(take, kind))
+        if kind.kind == "c":
+            return [take(np.finfo(kind).dtype) for _ in range(2)]
+        return peek(record + next(places), ir.IntType(1) if kind == FLAG else element_of(kind))
+
+    return [take(kind) for kind in kinds]
+
+
+def peek(address: Value, element: ir.Type = INT64) -> Value:
+    builder = address.builder
+    return address.wrap(builder.load(builder.inttoptr(address.raw, element.as_pointer())))
+
+
+def _numbers_in(argument: Any) -> Iterator[Value]:
+    if isinstance(argument, Value):
+        yield argument
+    elif isinstance(argument, Buffer):
+        yield from (argument.address([]), *argument.shape, *argument.strides)
+    else:
+        for part in argument:
+            yield from _numbers_in(part)

@@ -1,15 +1,20 @@
 """Slanted rectangles and their rows: what a tile reads, and which outputs see the image."""
 
-import math
 from typing import Any, NamedTuple
 
-import numpy as np
-from numba.extending import register_jitable
-
+from rotadj._backends.cpu.frames import Frame
 from rotadj._backends.cpu.memory import Buffer, interleave
-from rotadj._backends.cpu.staged import staged
-from rotadj._backends.cpu.vectors import FLOAT64, INT32, larger, loop, smaller
-from rotadj._backends.frames import Frame
+from rotadj._backends.cpu.vectors import (
+    FLOAT64,
+    INT32,
+    INT64,
+    Value,
+    larger,
+    loop,
+    smaller,
+    unfused,
+    where,
+)
 
 SPAN_LANES = 8
 SPANS_SIZE = 2 * 256
@@ -19,40 +24,44 @@ ROUNDING = 1e-6  # More than any position is off by.
 class Footprint(NamedTuple):
     """The pixels of a slanted rectangle: where two strips cross, inside a bounding box."""
 
-    top: int
-    bottom: int
-    left: int
-    right: int
-    middle_row: float
-    middle_column: float
-    first_slant: float
-    first_half_width: float
-    second_slant: float
-    second_half_width: float
+    top: Value
+    bottom: Value
+    left: Value
+    right: Value
+    middle_row: Value
+    middle_column: Value
+    first_slant: Value
+    first_half_width: Value
+    second_slant: Value
+    second_half_width: Value
 
 
-@register_jitable
+def off_zero(number: Value) -> Value:
+    """A divisor in place of `number`. A huge slant selects the same pixels as an infinite one."""
+    return where(abs(number) > 1e-30, number, 1e-30)
+
+
+@unfused()
 def footprint_of(
-    frame: Frame, top: int, left: int, rows: int, columns: int, before: float, after: float
+    frame: Frame, top: Any, left: Any, rows: Value, columns: Value, before: float, after: float
 ) -> Footprint:
     """Where `frame` sends a block of pixels that has grown by `before`, grown again by `after`."""
+    top, left, rows, columns = (rows.like(each).to(FLOAT64) for each in (top, left, rows, columns))
     half_rows, half_columns = (rows - 1) / 2, (columns - 1) / 2
     down, across = top + half_rows - frame.anchor_row, left + half_columns - frame.anchor_column
     row = frame.anchor_row + frame.shift_row + frame.cos * down + frame.sin * across
     column = frame.anchor_column + frame.shift_column - frame.sin * down + frame.cos * across
 
-    # A strip along a row has no finite slant, but a huge one selects the same pixels.
-    cos = frame.cos if abs(frame.cos) > 1e-30 else 1e-30
-    sin = frame.sin if abs(frame.sin) > 1e-30 else 1e-30
+    cos, sin = off_zero(frame.cos), off_zero(frame.sin)
     half_rows, half_columns = half_rows + before + ROUNDING, half_columns + before + ROUNDING
     tall = abs(cos) * half_rows + abs(sin) * half_columns + after
     wide = abs(sin) * half_rows + abs(cos) * half_columns + after
     widening = after * (abs(cos) + abs(sin))
     return Footprint(
-        math.ceil(row - tall),
-        math.floor(row + tall) + 1,
-        math.ceil(column - wide),
-        math.floor(column + wide) + 1,
+        (row - tall).ceil().to(INT64),
+        (row + tall).floor().to(INT64) + 1,
+        (column - wide).ceil().to(INT64),
+        (column + wide).floor().to(INT64) + 1,
         row,
         column,
         cos / sin,
@@ -62,8 +71,7 @@ def footprint_of(
     )
 
 
-@staged
-def list_spans(spans: Buffer, footprint: Any, rows: Any, columns: Any) -> None:
+def list_spans(spans: Buffer, footprint: Footprint, rows: Any, columns: Any) -> None:
     """For each of `rows`, the footprint's share of `columns`, as a start and a stop in `spans`.
 
     All three are half-open ranges. `spans` is written in whole vectors.
@@ -76,13 +84,12 @@ def list_spans(spans: Buffer, footprint: Any, rows: Any, columns: Any) -> None:
         second = footprint.second_slant * down + footprint.middle_column
         low = larger(first - footprint.first_half_width, second - footprint.second_half_width)
         high = smaller(first + footprint.first_half_width, second + footprint.second_half_width)
-        start = smaller(larger(-(-low).floor(), left), right)
+        start = smaller(larger(low.ceil(), left), right)
         stop = smaller(larger(high.floor() + 1, start), right)
         spans.store([(row - top) * 2], interleave([start.to(INT32), stop.to(INT32)]))
 
 
-@register_jitable
-def span(spans: Any, top: int, row: int) -> tuple[int, Any, Any]:
+def span(spans: Buffer, top: Value, row: Value) -> tuple[Value, Value, Value]:
     """A row with its start and stop, from what `list_spans` wrote for the rows from `top`."""
-    at = np.uint64(2 * (row - top))  # An unsigned index is not tested for wrapping.
-    return row, np.int64(spans[at]), np.int64(spans[at + np.uint64(1)])
+    at = 2 * (row - top)
+    return row, spans[at].to(INT64), spans[at + 1].to(INT64)

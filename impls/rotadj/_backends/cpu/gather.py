@@ -5,18 +5,14 @@ the collisions that power-of-two row lengths cause.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numba.extending import register_jitable
-
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave
+from rotadj._backends.cpu.frames import Frame, Motion, inverse_of
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave, repeated
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
-from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
 from rotadj._backends.cpu.traffic import (
@@ -25,19 +21,39 @@ from rotadj._backends.cpu.traffic import (
     copy_row,
     deliver,
     is_direct,
+    is_zero,
     lead,
     line_of,
 )
-from rotadj._backends.cpu.vectors import Value
+from rotadj._backends.cpu.vectors import (
+    INT32,
+    INT64,
+    Value,
+    Variable,
+    larger,
+    loop,
+    loop_while,
+    smaller,
+    when,
+    where,
+)
 from rotadj._backends.cpu.windows import read_windows
-from rotadj._backends.frames import Frame, Motion, inverse_of
 
 TILE_ROW_BYTES = 1024
 ROWS_AHEAD = 12  # Of the one that is being copied, over all images of a group.
 
 
-def gather(operator: Operator) -> Callable[..., None]:
-    """The function that computes one strip of the result, in each image of a group."""
+def gather(
+    operator: Operator,
+    source: Buffer,
+    target: Buffer,
+    strip: Strip,
+    frame: Frame,
+    motion: Motion,
+    fill: Any,
+    scratch: Value,
+) -> None:
+    """Compute one strip of the result, in each image of a group."""
     pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
     pixel_size = group * operator.dtype.itemsize
@@ -48,15 +64,23 @@ def gather(operator: Operator) -> Callable[..., None]:
     rows_ahead = ROWS_AHEAD // group
     assert patch_size * operator.dtype.itemsize <= SCRATCH_BYTES
 
-    @staged
-    def load(
-        patch: Buffer, block: Block, source: Buffer, term: Value, run: Any, ahead: Any, fill: Any
-    ) -> None:
-        at = (run[0] - block.buffer_top) * pitch - block.buffer_left
+    term, image, top, bottom, first, last, add, _, _ = strip
+    (_, height, width), is_cold, builder = source.shape, is_uncached(target), source.builder
+    patch, spare = at_address(scratch, patch_size, pixel), on_stack(builder, spare_size, pixel)
+    terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
+    seen, spans = on_stack(builder, SPANS_SIZE, "i4"), on_stack(builder, SPANS_SIZE, "i4")
+    whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)
+    list_spans(seen, whole_image, (top, bottom), (first, last))
+    next_tile = [(slope * tile_columns).to(INT64) for slope in (frame.sin, frame.cos)]
+
+    def load_row(block: Block, row: Value, rows: Any) -> None:
+        run, later = span(spans, rows[0], row), row + rows_ahead
+        down = where(is_cold & (later < rows[1]), rows_ahead, 0)
+        ahead = down, span(spans, rows[0], row + down)[1] - run[1]
+        at = (row - block.buffer_top) * pitch - block.buffer_left
         copy_row(patch.grouped(group), at, source, term, run, ahead, fill)
 
-    @staged
-    def sample(line: Buffer, patch: Buffer, block: Block, run: Any) -> None:
+    def sample(line: Buffer, block: Block, run: Any) -> None:
         with operator.each_vector(block, run, pitch) as (step, corners, stencil):
             windows = read_windows(patch.grouped(group), corners, operator.side, pitch)
             parts = stencil.gather(windows)
@@ -64,67 +88,53 @@ def gather(operator: Operator) -> Callable[..., None]:
                 own = parts[k * line.parts : (k + 1) * line.parts]
                 line.store([step + k * LONGEST_RUN], interleave(own))
 
-    @register_jitable
-    def work_on(
-        source: Any,
-        target: Any,
-        strip: Strip,
-        frame: Frame,
-        motion: Motion,
-        fill: Any,
-        scratch: int,
-    ) -> None:
-        term, image, top, bottom, left, last, add, _, _ = strip
-        (_, height, width), is_cold = source.shape, is_uncached(target)
-        patch, spare = at_address(scratch, patch_size, pixel), on_stack(spare_size, pixel)
-        terms, corners = on_stack(TERMS_SIZE, term_type), on_stack(LONGEST_RUN, np.int32)
-        seen, spans = on_stack(SPANS_SIZE, np.int32), on_stack(SPANS_SIZE, np.int32)
-        whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)
-        list_spans(seen, whole_image, (top, bottom), (left, last))
-        next_tile = int(frame.sin * tile_columns), int(frame.cos * tile_columns)
+    def make_row(block: Block, row: Value, count: Value, in_place: Value) -> None:
+        left, (_, start, stop) = block.left, span(seen, top, row)
+        start, stop = larger(start, left), smaller(stop, left + count)
+        line = line_of(target, (image, row, left), count, spare, in_place)
+        with when(~add | (start < stop)):
+            with when(stop - start < count), loop(0, count.like(group)) as k:
+                blank(line.after(k * LONGEST_RUN), 0, count, fill)
+            with when(start < stop):
+                sample(line, block, (row, start - (start - left) % lanes, stop))
+            with loop(0, count.like(group)) as k:
+                own = line.after(k * LONGEST_RUN)
+                # A blend of fills is not quite the fill.
+                with when(~is_zero(fill) & (start < stop) & (stop - start < count)):
+                    _fill_around(own, start - left, stop - left, count, fill)
+                with when(is_cold | ~in_place):
+                    deliver(target, (image + k, row, left), own, count, add)
 
-        right = min(left + tile_columns + lead(target, (image, top, left)), last)
-        while left < last:
-            tile, count = (top, bottom, left, right), right - left
-            columns = (count + lanes - 1) // lanes * lanes
-            needed = footprint_of(frame, top, left, bottom - top, columns, 0.0, reach)
-            rows = max(needed.top, -rim), min(needed.bottom, height + rim)
-            list_spans(
-                spans, needed, rows, (max(needed.left, -rim), min(needed.right, width + rim))
-            )
-            # The patch starts a row early, for the vectors that are written before their place.
-            block = Block(frame, motion, top, left, needed.top - 1, needed.left, terms, corners)
-            tabulate(block, bottom - top, columns + lanes)
-            for row in range(rows[0], rows[1]):
-                run, ahead = span(spans, rows[0], row), (0, 0)
-                if is_cold and row + rows_ahead < rows[1]:
-                    ahead = rows_ahead, span(spans, rows[0], row + rows_ahead)[1] - run[1]
-                load(patch, block, source, term, run, ahead, fill)
+    done, end = Variable(first), Variable(first + tile_columns + lead(target, (image, top, first)))
+    with loop_while(lambda: done.value < last, builder):
+        left, right = done.value, smaller(end.value, last)
+        tile, count = (top, bottom, left, right), right - left
+        columns = count.pieces(lanes) * lanes
+        needed = footprint_of(frame, top, left, bottom - top, columns, 0.0, reach)
+        rows = larger(needed.top, -rim), smaller(needed.bottom, height + rim)
+        sides = larger(needed.left, -rim), smaller(needed.right, width + rim)
+        list_spans(spans, needed, rows, sides)
+        # The patch starts a row early, for the vectors that are written before their place.
+        block = Block(frame, motion, top, left, needed.top - 1, needed.left, terms, corners)
+        tabulate(block, bottom - top, columns + lanes)
+        with loop(*rows) as row:
+            load_row(block, row, rows)
+        in_place = (columns == count) & ~add & is_direct(target, spare) & (group == 1)
+        with loop(top, bottom) as row:
+            with when(is_cold):
+                look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
+            make_row(block, row, count, in_place)
+        done.value, end.value = right, right + tile_columns
 
-            in_place = group == 1 and columns == count and not add and is_direct(target, spare)
-            for row in range(top, bottom):
-                if is_cold:
-                    look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
-                line = line_of(target, (image, row, left), count, pixel) if in_place else spare
-                _, start, stop = span(seen, top, row)
-                start, stop = max(start, left), min(stop, right)
-                if add and start >= stop:
-                    continue
-                if stop - start < count:
-                    for k in range(group):
-                        blank(line[k * LONGEST_RUN :], 0, count, fill)
-                if start < stop:
-                    sample(line, patch, block, (row, start - (start - left) % lanes, stop))
-                for k in range(group):
-                    own = line[k * LONGEST_RUN :]
-                    if fill != 0 and start < stop:  # A blend of fills is not quite the fill.
-                        own[: start - left] = fill
-                        own[stop - left : count] = fill
-                    if is_cold or not in_place:
-                        deliver(target, (image + k, row, left), own, count, add)
-            left, right = right, min(right + tile_columns, last)
 
-    return work_on
+def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: Any) -> None:
+    """Fill the first `count` pixels, rounded up to whole vectors, but for those of one range."""
+    with loop(0, count, line.width) as step:
+        stays = (step - start).to(INT32).counted(line.width).below((stop - start).to(INT32))
+        filled = where(
+            interleave([stays] * line.parts), line.load([step]), repeated(fill, line.width)
+        )
+        line.store([step], filled)
 
 
 def _spread_over_the_cache(pixels: int, size: int) -> int:

@@ -9,14 +9,14 @@ exit, and gevent cannot swap in a coroutine, which a helper would never leave.
 """
 
 import contextlib
-import ctypes
 import os
 import threading
 
 import numpy as np
 
 from rotadj._backends.cpu.kernels import serving_address
-from rotadj._backends.cpu.team import FREE, LOCK, MAILBOX_SIZE, SHARE, STATE
+from rotadj._backends.cpu.team import ADDRESS, FREE, LOCK, MAILBOX_SIZE, SHARE, STATE
+from rotadj._backends.cpu.wrappers import call_python
 from rotadj._threads import MOST_THREADS
 
 STACK_BYTES = 2**22  # A helper keeps its scratch there, and a program may have set a small default.
@@ -40,18 +40,14 @@ def _start(count: int) -> None:
     with _starting, contextlib.ExitStack() as afterwards:
         afterwards.callback(threading.stack_size, threading.stack_size(STACK_BYTES))
         while _started < count:
-            mailbox, lock = _mailboxes[_started], _call_python("PyThread_allocate_lock")
-            _call_python("PyThread_acquire_lock", lock, 1)
-            _call_python("Py_IncRef", id(_mailboxes))  # A helper outlives this module.
+            mailbox, lock = _mailboxes[_started], call_python("PyThread_allocate_lock")
+            call_python("PyThread_acquire_lock", lock, 1)
+            call_python("Py_IncRef", id(_mailboxes))  # A helper outlives this module.
             mailbox[STATE], mailbox[LOCK], mailbox[SHARE] = FREE, lock, _started + 1
+            mailbox[ADDRESS] = mailbox.ctypes.data  # So it is also the record that `serve` takes.
             _started += 1
             # If the system has no thread to spare, the offers in this mailbox are never taken.
-            _call_python("PyThread_start_new_thread", serve, mailbox.ctypes.data)
-
-
-def _call_python(name: str, *words: int) -> int:
-    kind = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, *[ctypes.c_ssize_t] * len(words))
-    return kind((name, ctypes.pythonapi))(*words)
+            call_python("PyThread_start_new_thread", serve, mailbox.ctypes.data)
 
 
 def _forget() -> None:

@@ -5,23 +5,21 @@ weight of each of its taps. A tap that lies outside, or that has no weight, poin
 The second has a channel in each lane, so one set of weights serves them all, with no branch.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
-from rotadj._backends.cpu.calls import this_call
+from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.entries import entry, position, settle
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, repeated
+from rotadj._backends.cpu.frames import frame_of, inverse_of
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.positions import TERMS_SIZE, Block, Site, tabulate
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
-from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.stencils import Operator, weighted_sum
 from rotadj._backends.cpu.strips import STRIP_ROWS
-from rotadj._backends.cpu.team import EVERY_TASK, share_out
 from rotadj._backends.cpu.traffic import blank, deliver, deliver_densely
 from rotadj._backends.cpu.vectors import (
     FLOAT64,
@@ -35,7 +33,6 @@ from rotadj._backends.cpu.vectors import (
     when,
     where,
 )
-from rotadj._backends.frames import Motion, frame_of, inverse_of
 
 WIDEST_PIXEL_BYTES = 2**12
 WIDEST_TILE, ROW_BYTES = 128, 2**14
@@ -44,40 +41,23 @@ ROOM = WIDEST_TILE + 16
 
 PITCH_BITS, SPARES_SIZE = 9, 3 * WIDEST_PIXEL_BYTES
 
-# Each kernel is a copy of `run_tiles` with its own value for this.
-work_on: Any = None
 
-
-def run_tiles(
-    task: int,
-    scratch: int,
-    mailboxes: int,
-    helpers: int,
-    source: Any,
-    target: Any,
-    poses: Any,
-    fill: Any,
-    add: bool,
-) -> None:
-    """All images have the first pose."""
+def _claim_tile(task: Task, target: Buffer) -> tuple[Value, Value, Value, Value]:
+    """The top, bottom, left and right of a task's tile."""
     count, height, width = target.shape
     # A target in planes is written a few cache lines at a time.
-    least = 16 if _is_interleaved(target) else 64
-    columns = min(max(ROW_BYTES // (count * target.itemsize) // 16 * 16, least), WIDEST_TILE)
-    down, across = -(-height // STRIP_ROWS), -(-width // columns)
-    if task == EVERY_TASK:
-        share_out(scratch, mailboxes, helpers, down * across, this_call())
-        return
-    frame = frame_of(poses[0], max(source.shape[1], height), max(source.shape[2], width))
-    top, left = task // across * STRIP_ROWS, task % across * columns
-    tile = top, min(top + STRIP_ROWS, height), left, min(left + columns, width)
-    work_on(source, target, tile, frame, fill, add, scratch)
+    least = where(_is_interleaved(target), 16, 64)
+    fitting = count.like(ROW_BYTES) // (count * target.pixel_size) // 16 * 16
+    columns = smaller(larger(fitting, least), WIDEST_TILE)
+    across = width.pieces(columns)
+    number = task.among(height.pieces(STRIP_ROWS) * across)
+    top, left = number // across * STRIP_ROWS, number % across * columns
+    return top, smaller(top + STRIP_ROWS, height), left, smaller(left + columns, width)
 
 
-@register_jitable
-def _is_interleaved(images: Any) -> bool:
-    size = images.itemsize
-    return images.strides[0] == size and images.strides[2] == size * len(images)
+def _is_interleaved(images: Buffer) -> Value:
+    size = images.pixel_size
+    return (images.strides[0] == size) & (images.strides[2] == size * images.shape[0])
 
 
 class Tables(NamedTuple):
@@ -177,8 +157,18 @@ def _list_readers(
         tables.weights.store([k * ROOM + site.step], where(is_read, weight, 0).to(operator.real))
 
 
-def interleaved(operator: Operator, transposed: bool, width: int) -> Callable[..., None]:
-    """The function that makes one tile of all images, `width` of them at a time."""
+def interleaved(
+    operator: Operator,
+    transposed: bool,
+    width: int,
+    task: Task,
+    source: Buffer,
+    target: Buffer,
+    poses: Buffer,
+    fill: Any,
+    add: Value,
+) -> None:
+    """Make one tile of all images, `width` of them at a time. All have the first pose."""
     lanes = 4 if width == 3 else width  # The next pixel overwrites what the last lane makes.
     method, pixel, term_type, side = (
         operator.method,
@@ -202,7 +192,6 @@ def interleaved(operator: Operator, transposed: bool, width: int) -> Callable[..
         blends = [weighted_sum(method, weights[side:], line)[1] for line in lines]
         return weighted_sum(method, weights[:side], blends)[1]
 
-    @staged
     def list_taps(tables: Tables, source: Buffer, block: Block, run: Any, spares: Spares) -> None:
         (row, start, stop), pixels = run, block.corners.width
         terms, make = block.terms_of(row), _list_readers if transposed else _list_taps
@@ -215,7 +204,6 @@ def interleaved(operator: Operator, transposed: bool, width: int) -> Callable[..
                 spares,
             )
 
-    @staged
     def blend(
         line: Buffer, pitch: Value, tables: Any, source: Buffer, run: Any, ahead: Value
     ) -> None:
@@ -237,7 +225,6 @@ def interleaved(operator: Operator, transposed: bool, width: int) -> Callable[..
                 with loop(0, channels, lanes) as channel:  # The last vector steps back to fit.
                     make(smaller(channel, channels - lanes))
 
-    @staged
     def write(target: Buffer, row: Value, run: Any, line: Buffer, pitch: Value, add: Value) -> None:
         (channels, height, width), (left, right), zero = target.shape, run, row.like(0)
         with when(pitch == channels):
@@ -249,49 +236,37 @@ def interleaved(operator: Operator, transposed: bool, width: int) -> Callable[..
             own = line.viewed([row.like(ROOM)], [pitch * line.pixel_size], line.address([channel]))
             deliver(target, (channel, row, left), own.apart(), right - left, add)
 
-    @register_jitable
-    def work_on(
-        source: Any, target: Any, tile: Any, frame: Any, fill: Any, add: bool, scratch: int
-    ) -> None:
-        (top, bottom, left, right), (channels, height, width) = tile, source.shape
-        line, pitch = (
-            at_address(scratch, line_size, pixel),
-            channels + gap * (not _is_interleaved(target)),
-        )
-        tables = Tables(on_stack(table_size, np.int64), on_stack(table_size, real))
-        room, size = on_stack(SPARES_SIZE, np.uint8), WIDEST_PIXEL_BYTES
-        spares = Spares(room[:size], room[size : 2 * size], room[2 * size :])
-        terms, seen = on_stack(TERMS_SIZE, term_type), on_stack(SPANS_SIZE, np.int32)
-        _set(spares.outside, source, fill)
-        _set(spares.nothing, source, pixel(0))
-        _copy_last(spares.last, source)
-        reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
-        reached = footprint_of(writes, 0, 0, height, width, reach * (1 + transposed), 0.0)
-        list_spans(seen, reached, (top, bottom), (left, right))
-        needed = footprint_of(frame, top, left, bottom - top, right - left, 0.0, reach)
-        block = Block(
-            frame, Motion(0.0, 0.0, 0.0), top, left, needed.top - 1, needed.left - 1, terms, seen
-        )
-        tabulate(block, bottom - top, ROOM)
-        ahead = (
-            int(rows_ahead * reads.cos) * source.strides[1]
-            - int(rows_ahead * reads.sin) * source.strides[2]
-        )
-        for row in range(top, bottom):
-            _, start, stop = span(seen, top, row)
-            list_taps(tables, source, block, (row, start, stop), spares)
-            blank(line, 0, (start - left) * pitch, fill)
-            blend(
-                line, pitch, tables, source, (start - left, stop - left), ahead // source.itemsize
-            )
-            blank(line, (stop - left) * pitch, (right - left) * pitch, fill)
-            write(target, row, (left, right), line, pitch, add)
-        _fence(target)
-
-    return work_on
+    top, bottom, left, right = _claim_tile(task, target)
+    (channels, *sides), builder = source.shape, source.builder
+    frame = frame_of(poses, top.like(0), *map(larger, sides, target.shape[1:]))
+    line = at_address(task.scratch, line_size, pixel)
+    pitch = channels + where(_is_interleaved(target), 0, gap)
+    tables = Tables(on_stack(builder, table_size, "i8"), on_stack(builder, table_size, real))
+    room = on_stack(builder, SPARES_SIZE, "u1")
+    spares = Spares(*(room.after(k * WIDEST_PIXEL_BYTES) for k in range(3)))
+    terms, seen = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, SPANS_SIZE, "i4")
+    _set(spares.outside, source, fill)
+    _set(spares.nothing, source, [part.like(0) for part in as_pixel(fill)])
+    _copy_last(spares.last, source)
+    reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
+    reached = footprint_of(writes, 0, 0, sides[0], sides[1], reach * (1 + transposed), 0.0)
+    list_spans(seen, reached, (top, bottom), (left, right))
+    needed = footprint_of(frame, top, left, bottom - top, right - left, 0.0, reach)
+    block = Block(frame, None, top, left, needed.top - 1, needed.left - 1, terms, seen)
+    tabulate(block, bottom - top, top.like(ROOM))
+    down, back = ((rows_ahead * slope).to(INT64) for slope in (reads.cos, reads.sin))
+    ahead = down * source.strides[1] - back * source.strides[2]
+    ahead >>= source.pixel_size.bit_length() - 1
+    with loop(top, bottom) as row:
+        _, start, stop = span(seen, top, row)
+        list_taps(tables, source, block, (row, start, stop), spares)
+        blank(line, 0, (start - left) * pitch, fill)
+        blend(line, pitch, tables, source, (start - left, stop - left), ahead)
+        blank(line, (stop - left) * pitch, (right - left) * pitch, fill)
+        write(target, row, (left, right), line, pitch, add)
+    target.fence()
 
 
-@staged
 def _set(spare: Buffer, source: Buffer, value: Any) -> None:
     """Make it a pixel of the source's type, with one value in all channels."""
     size, vector = source.pixel_size, repeated(value, source.width)
@@ -300,14 +275,8 @@ def _set(spare: Buffer, source: Buffer, value: Any) -> None:
         channels.seen_as(vector.element).store([step], vector)
 
 
-@staged
 def _copy_last(spare: Buffer, source: Buffer) -> None:
     places = spare.address([]), _last_pixel(source)
     copy, last = (source.viewed(source.shape[:1], [source.pixel_size], at) for at in places)
     with loop(0, source.shape[0], 1) as channel:
         copy.write([channel], last.read([channel]))
-
-
-@staged
-def _fence(target: Buffer) -> None:
-    target.fence()

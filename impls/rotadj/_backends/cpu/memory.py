@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.np.numpy_support import as_dtype
+from llvmlite import ir
 
+from rotadj._backends.cpu.native import CHECKS_BOUNDS, FEATURES
 from rotadj._backends.cpu.vectors import (
     BYTE,
+    FLOAT32,
+    FLOAT64,
     INT32,
     INT64,
     Value,
@@ -27,10 +27,11 @@ from rotadj._backends.cpu.vectors import (
     where,
 )
 
-VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+VECTOR_BYTES = 64 if "+avx512f" in FEATURES.split(",") else 32
 CACHE_LINE = 64
 
 Pixel = list[Value]
+Index = Sequence[Value | int]
 
 
 def vector_width(dtype: np.dtype) -> int:
@@ -38,26 +39,44 @@ def vector_width(dtype: np.dtype) -> int:
     return VECTOR_BYTES // max(np.zeros(0, dtype).real.itemsize, 4)
 
 
-class Buffer:
-    """A Numba array, seen from staged code. It honours Numba's bounds-check setting."""
+def element_of(dtype: np.dtype) -> ir.Type:
+    """The type of each part of a pixel."""
+    if dtype.kind in "fc":
+        return {4: FLOAT32, 8: FLOAT64}[np.finfo(dtype).dtype.itemsize]
+    return ir.IntType(8 * dtype.itemsize)
 
-    def __init__(self, context: Any, builder: ir.IRBuilder, kind: Any, raw: ir.Value) -> None:
-        self._context, self.builder = context, builder
-        array = context.make_array(kind)(context, builder, raw)
-        self._data = builder.bitcast(array.data, BYTE.as_pointer())
-        self.shape, self.strides = (
-            [Value(builder, item) for item in cgutils.unpack_tuple(builder, field)]
-            for field in (array.shape, array.strides)
-        )
-        self.parts = 2 if isinstance(kind.dtype, types.Complex) else 1
-        self.element = context.get_data_type(getattr(kind.dtype, "underlying_float", kind.dtype))
+
+class Buffer:
+    """An array, seen from staged code. With bounds checks on, a bad access fails its routine."""
+
+    def __init__(
+        self,
+        data: Value,
+        dtype: np.dtype,
+        shape: Sequence[Value],
+        strides: Sequence[Value],
+        is_contiguous: bool,
+    ) -> None:
+        self.builder = builder = data.builder
+        cast = builder.inttoptr if data.is_integer else builder.bitcast
+        self._data = cast(data.raw, BYTE.as_pointer())
+        self.shape, self.strides = list(shape), list(strides)
+        self.parts, self.element = 2 if dtype.kind == "c" else 1, element_of(dtype)
         self.part_size = size_of(self.element)
-        self._dtype, self._seen_as, self._has_gaps = as_dtype(kind.dtype), self.element, False
-        self.width, self.is_contiguous = vector_width(self._dtype), kind.layout == "C"
+        self._dtype, self._seen_as, self._has_gaps = dtype, self.element, False
+        self.width, self.is_contiguous = vector_width(dtype), is_contiguous
         self.pixel_size = self.parts * self.part_size
         self.per_line = CACHE_LINE // self.pixel_size
         if self.is_contiguous:
             self.strides[-1] = Value(builder, INT64(self.pixel_size))
+
+    def __getitem__(self, index: Value | int) -> Value:
+        """One number of a flat buffer."""
+        (number,) = self.read([index])
+        return number
+
+    def __setitem__(self, index: Value | int, number: Value | int) -> None:
+        self.write([index], [Value(self.builder, self.element(0)).like(number)])
 
     @property
     def size(self) -> Value:
@@ -85,6 +104,12 @@ class Buffer:
             other._data = self.builder.inttoptr(at.raw, BYTE.as_pointer())
         return other
 
+    def after(self, count: Value | int) -> "Buffer":
+        """The rest of this flat buffer."""
+        other = self.viewed([self.shape[0] - count], self.strides)
+        other._data = self._pointer([count], BYTE)
+        return other
+
     def dense(self) -> "Buffer":
         """This buffer, where it is known that a row has no gaps."""
         return self.viewed(self.shape, [*self.strides[:-1], self.pixel_size])
@@ -101,7 +126,7 @@ class Buffer:
         other._seen_as = element
         return other
 
-    def load(self, index: Sequence[Value], width: int | None = None) -> Value:
+    def load(self, index: Index, width: int | None = None) -> Value:
         """A vector of neighbouring pixels, parts interleaved."""
         kind, builder = (
             ir.VectorType(self.element, (width or self.width) * self.parts),
@@ -115,7 +140,7 @@ class Buffer:
             vector = builder.insert_element(vector, builder.load(pointer), INT32(lane))
         return self._widened(vector)
 
-    def load_some(self, index: Sequence[Value], mask: Value, rest: Value) -> Value:
+    def load_some(self, index: Index, mask: Value, rest: Value) -> Value:
         """Like `load`, but `rest` where `mask` is false."""
         self._check_run(index, self.width, mask)
         kind, chosen = ir.VectorType(self.element, rest.width), interleave([mask] * self.parts)
@@ -123,7 +148,7 @@ class Buffer:
         arguments = place, INT32(self.part_size), chosen.raw, ir.Constant(kind, None)
         return where(chosen, self._widened(call(self.builder, how, kind, *arguments)), rest)
 
-    def store(self, index: Sequence[Value], vector: Value, mask: Value | None = None) -> None:
+    def store(self, index: Index, vector: Value, mask: Value | None = None) -> None:
         raw, builder = self._narrowed(vector), self.builder
         self._check_run(index, raw.type.count // self.parts, mask)
         if mask is not None:
@@ -136,7 +161,7 @@ class Buffer:
         else:
             builder.store(raw, self._pointer(index, raw.type), align=self.part_size)
 
-    def stream(self, index: Sequence[Value], vector: Value) -> None:
+    def stream(self, index: Index, vector: Value) -> None:
         """Write one whole cache line without reading it first or keeping it. See `fence`."""
         self._check_run(index, self.per_line, None)
         builder = self.builder
@@ -147,17 +172,17 @@ class Buffer:
         """Let other threads see what was streamed."""
         self.builder.fence("seq_cst")
 
-    def address(self, index: Sequence[Value | int]) -> Value:
+    def address(self, index: Index) -> Value:
         return Value(self.builder, self.builder.ptrtoint(self._pointer(index, BYTE), INT64))
 
-    def read(self, index: Sequence[Value]) -> Pixel:
+    def read(self, index: Index) -> Pixel:
         return [Value(self.builder, self.builder.load(part)) for part in self._parts(index)]
 
-    def write(self, index: Sequence[Value], pixel: Pixel) -> None:
+    def write(self, index: Index, pixel: Pixel) -> None:
         for pointer, part in zip(self._parts(index), pixel, strict=True):
             self.builder.store(part.raw, pointer)
 
-    def atomic_add(self, index: Sequence[Value], pixel: Pixel) -> Pixel:
+    def atomic_add(self, index: Index, pixel: Pixel) -> Pixel:
         """Add to each part atomically, and return what was there."""
         operation = "add" if pixel[0].is_integer else "fadd"
         return [
@@ -165,32 +190,32 @@ class Buffer:
             for pointer, part in zip(self._parts(index), pixel, strict=True)
         ]
 
-    def compare_and_swap(self, index: Sequence[Value], old: Value, new: Value) -> Value:
+    def compare_and_swap(self, index: Index, old: Value, new: Value) -> Value:
         """Write the integer `new` atomically if `old` is there, and return what was there."""
         both = self.builder.cmpxchg(self._parts(index)[0], old.raw, new.raw, "seq_cst")
         return old.wrap(self.builder.extract_value(both, 0))
 
-    def prefetch(self, index: Sequence[Value]) -> None:
+    def prefetch(self, index: Index) -> None:
         """Ask for a line in the second-level cache. A prefetch cannot fault, so any index does."""
         arguments = self._pointer(index, BYTE), INT32(0), INT32(2), INT32(1)
         call(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
-    def _pointer(self, index: Sequence[Value | int], kind: ir.Type) -> ir.Value:
+    def _pointer(self, index: Index, kind: ir.Type) -> ir.Value:
         pointer = self._data
         for position, stride in zip(index, self.strides, strict=False):
             pointer = self.builder.gep(pointer, [(stride * position).raw])
         return self.builder.bitcast(pointer, kind.as_pointer())
 
-    def _parts(self, index: Sequence[Value]) -> list[ir.Value]:
+    def _parts(self, index: Index) -> list[ir.Value]:
         self._check_run(index, 1, None)
         pointer = self._pointer(index, self.element)
         return [self.builder.gep(pointer, [INT32(part)]) for part in range(self.parts)]
 
-    def _each(self, index: Sequence[Value], count: int) -> list[ir.Value]:
+    def _each(self, index: Index, count: int) -> list[ir.Value]:
         pixels = ([*index[:-1], index[-1] + k] for k in range(count // self.parts))
         return [part for pixel in pixels for part in self._parts(pixel)]
 
-    def _masked(self, how: str, index: Sequence[Value], kind: ir.Type) -> tuple[str, ir.Value]:
+    def _masked(self, how: str, index: Index, kind: ir.Type) -> tuple[str, ir.Value]:
         """The name of a masked access, and the pointer or pointers that it takes."""
         name = f"llvm.masked.{how}.{mangled(kind)}"
         if not self._has_gaps:
@@ -216,16 +241,15 @@ class Buffer:
         within = smaller(larger(vector + half, limits.min), limits.max)
         return within.to(INT32).to(self.element).raw
 
-    def _check_run(self, index: Sequence[Value], length: int, mask: Value | None) -> None:
-        if not self._context.enable_boundscheck:
+    def _check_run(self, index: Index, length: int, mask: Value | None) -> None:
+        if not CHECKS_BOUNDS:
             return
-        index = [size.like(position) for position, size in zip(index, self.shape, strict=True)]
-        index[-1] = index[-1].counted(length)
-        for position, size in zip(index, self.shape, strict=True):
+        places = [size.like(position) for position, size in zip(index, self.shape, strict=True)]
+        places[-1] = places[-1].counted(length)
+        for position, size in zip(places, self.shape, strict=True):
             outside = (position.spread(length) < 0) | (position >= size)
             with when(anywhere(outside if mask is None else outside & mask)):
-                message = ("a vector access is out of bounds",)
-                self._context.call_conv.return_user_exc(self.builder, IndexError, message)
+                self.builder.ret(INT64(1))
 
 
 def as_pixel(number: Value | Pixel) -> Pixel:

@@ -8,7 +8,6 @@ way, an operator and its transpose get the very same weights.
 from typing import Any, NamedTuple
 
 from rotadj._backends.cpu.entries import column_terms, position, row_terms
-from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.vectors import FLOAT64, INT32, Value, loop
 
 FRACTION_BITS = 23  # With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
@@ -18,7 +17,7 @@ TERMS_SIZE = 4 * LONGEST_RUN
 
 
 class Block(NamedTuple):
-    """A block of outputs, and the buffer that they touch. It is made in Numba code."""
+    """A block of outputs, and the buffer that they touch."""
 
     frame: Any
     motion: Any
@@ -44,7 +43,6 @@ class Block(NamedTuple):
         return [self.terms.read([row - self.top + axis * LONGEST_RUN])[0] for axis in (0, 1)]
 
 
-@staged
 def tabulate(block: Block, rows: Value, columns: Value) -> None:
     table, starts = block.terms, block.from_anchor(block.top, block.left)
     for side, (terms_at, count) in enumerate([(row_terms, rows), (column_terms, columns)]):

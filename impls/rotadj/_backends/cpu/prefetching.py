@@ -2,31 +2,25 @@
 
 from typing import Any
 
-from numba.extending import register_jitable
-
 from rotadj._backends.cpu.footprints import span
 from rotadj._backends.cpu.memory import Buffer
-from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.vectors import Value, larger, loop, smaller, when
 
 CACHED_BYTES = 2**20  # Less than this is likely in a near cache, where prefetching only costs.
 SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next ones fit a far cache too.
 
 
-@register_jitable
-def is_uncached(images: Any) -> bool:
-    """The rays of a projection are all one row."""
-    return images.size * images.itemsize > CACHED_BYTES and images.strides[1] != 0
+def is_uncached(images: Buffer) -> Value:
+    """Whether prefetching pays. It does not for the rays of a projection, which are all one row."""
+    return (images.size > CACHED_BYTES) & (images.strides[1] != 0)
 
 
-@staged
 def prefetch(images: Buffer, image: Value, run: Any) -> None:
     row, start, stop = run
     with loop(start, stop, images.per_line) as column:
         images.prefetch([image, row, column])
 
 
-@staged
 def prefetch_moved(images: Buffer, image: Value, run: Any, shift: Any) -> None:
     """Ask for what lies on the image of a run, once that has moved down and across by `shift`."""
     (_, height, width), row = images.shape, run[0] + shift[0]
@@ -35,8 +29,9 @@ def prefetch_moved(images: Buffer, image: Value, run: Any, shift: Any) -> None:
         prefetch(images, image, (row, start, stop + (images.per_line - 1)))
 
 
-@register_jitable(forceinline=True)
-def look_ahead(source: Any, term: int, group: int, tile: Any, row: int, next_patch: Any) -> None:
+def look_ahead(
+    source: Buffer, term: Value, group: int, tile: Any, row: Value, next_patch: Any
+) -> None:
     """While one row of a tile is made, ask for that row's share of what is read next.
 
     In a stack of small images, that is the next group in the order of memory, which comes fastest.
@@ -44,12 +39,13 @@ def look_ahead(source: Any, term: int, group: int, tile: Any, row: int, next_pat
     """
     (top, bottom, left, right), (spans, (first, end), shift) = tile, next_patch
     count, height, width = source.shape
-    for image in range(term, term + group):
-        if count > 1 and height * width * source.itemsize <= SMALL_IMAGE_BYTES:
+    is_stack = (count > 1) & (height * width * source.pixel_size <= SMALL_IMAGE_BYTES)
+    with loop(term, term + group) as image:
+        with when(is_stack):
             start = left * (bottom - top) + (row - top) * (right - left)
             prefetch(source, image + group, (top, start, start + right - left))
-        else:
-            share = (end - first + bottom - top - 1) // (bottom - top)
+        with when(~is_stack):
+            share = larger(end - first, 0).pieces(bottom - top)
             start = first + (row - top) * share
-            for own in range(start, min(start + share, end)):
+            with loop(start, smaller(start + share, end)) as own:
                 prefetch_moved(source, image, span(spans, first, own), shift)

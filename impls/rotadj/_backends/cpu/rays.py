@@ -3,20 +3,30 @@
 Positions are those of `positions.py`, in fixed point, so the weights have the same bits.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from rotadj._backends.cpu.entries import column_terms, row_terms
+from rotadj._backends.cpu.footprints import off_zero
+from rotadj._backends.cpu.frames import Frame
 from rotadj._backends.cpu.memory import vector_width
 from rotadj._backends.cpu.positions import FRACTION_BITS, ONE
-from rotadj._backends.cpu.vectors import FLOAT32, FLOAT64, INT32, INT64, Value, loop
+from rotadj._backends.cpu.vectors import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Value,
+    larger,
+    loop,
+    smaller,
+    unfused,
+    where,
+)
 from rotadj._backends.cpu.windows import read_corners
-from rotadj._backends.frames import Frame
 
 LANES = vector_width(np.dtype("float32"))
 RIM = LANES + 4  # A bundle that touches a box touches nothing this far outside it.
@@ -45,23 +55,22 @@ class Bundle(NamedTuple):
     corners: Any
 
 
-@register_jitable
-def rows_in_view(frame: Frame, left: int, box: Box, rows: int) -> tuple[int, int]:
+@unfused()
+def rows_in_view(frame: Frame, left: Value, box: Box, rows: Value) -> tuple[Value, Value]:
     """Those of the first `rows` in which the rays from `left` may touch the box."""
-    half = (LANES - 1) / 2
-    across, first, last = left + half - frame.anchor_column, -(2.0**40), 2.0**40
+    half, (top, box_left, height, width) = (LANES - 1) / 2, (each.to(FLOAT64) for each in box[:4])
+    across = left.to(FLOAT64) + half - frame.anchor_column
+    first, last = across.like(-(2.0**40)), across.like(2.0**40)
     for start, slope, fan, side in (
-        (frame.anchor_row + frame.shift_row - box.top, frame.cos, frame.sin, box.height),
-        (frame.anchor_column + frame.shift_column - box.left, -frame.sin, frame.cos, box.width),
+        (frame.anchor_row + frame.shift_row - top, frame.cos, frame.sin, height),
+        (frame.anchor_column + frame.shift_column - box_left, -frame.sin, frame.cos, width),
     ):
         middle, margin = start + fan * across, abs(fan) * half + 1.001
-        steep = slope if abs(slope) > 1e-30 else 1e-30
-        ends = (-margin - middle) / steep, (side - 1 + margin - middle) / steep
-        first, last = max(first, min(ends)), min(last, max(ends))
-    if first > last:
-        return 0, 0
-    first, last = first + frame.anchor_row, last + frame.anchor_row
-    return max(math.ceil(first), 0), min(math.floor(last) + 1, rows)
+        ends = [(edge - middle) / off_zero(slope) for edge in (-margin, side - 1 + margin)]
+        first, last = larger(first, smaller(*ends)), smaller(last, larger(*ends))
+    begin = larger((first + frame.anchor_row).ceil().to(INT64), 0)
+    end = smaller((last + frame.anchor_row).floor().to(INT64) + 1, rows)
+    return where(first > last, 0, begin), where(first > last, 0, end)
 
 
 @contextmanager

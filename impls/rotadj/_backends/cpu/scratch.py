@@ -1,16 +1,13 @@
-"""Flat arrays for Numba code that runs without Numba's allocator."""
+"""Flat buffers for the kernels, which allocate nothing."""
 
 import threading
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from rotadj._backends.cpu.memory import CACHE_LINE
-from rotadj._backends.cpu.vectors import INT64
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
+from rotadj._backends.cpu.vectors import BYTE, INT64, Value
 
 SCRATCH_BYTES = 2**20
 """Each thread has this much for a tile's buffer, which a small stack would have no room for."""
@@ -25,35 +22,15 @@ class _Scratch(threading.local):
 of_this_thread = _Scratch()
 
 
-@intrinsic(prefer_literal=True)
-def on_stack(_: Any, count: Any, dtype: Any) -> Any:
-    """An uninitialised array in the calling function's stack frame."""
-    kind = types.Array(dtype.dtype, 1, "C")
-
-    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), count.literal_value)
-        data.align = CACHE_LINE
-        return _array(context, builder, kind, data, INT64(count.literal_value))
-
-    return kind(count, dtype), generate
+def on_stack(builder: ir.IRBuilder, count: int, dtype: Any) -> Buffer:
+    """An uninitialised buffer in the frame of the function that is being written."""
+    with builder.goto_entry_block():
+        data = builder.alloca(ir.ArrayType(BYTE, count * np.dtype(dtype).itemsize))
+    data.align = CACHE_LINE
+    return at_address(Value(builder, data), count, dtype)
 
 
-@intrinsic
-def at_address(_: Any, address: Any, count: Any, dtype: Any) -> Any:
-    """An array on memory that is there already."""
-    kind = types.Array(dtype.dtype, 1, "C")
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, raws: Any) -> ir.Value:
-        data = builder.inttoptr(raws[0], context.get_data_type(kind.dtype).as_pointer())
-        return _array(context, builder, kind, data, raws[1])
-
-    return kind(types.int64, types.int64, dtype), generate
-
-
-def _array(context: Any, builder: ir.IRBuilder, kind: Any, data: ir.Value, count: Any) -> ir.Value:
-    size = INT64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
-    array = context.make_array(kind)(context, builder)
-    context.populate_array(
-        array, data=data, shape=[count], strides=[size], itemsize=size, meminfo=None
-    )
-    return array._getvalue()
+def at_address(address: Value, count: int, dtype: Any) -> Buffer:
+    """A buffer on memory that is there already."""
+    size, stride = (address.wrap(INT64(each)) for each in (count, np.dtype(dtype).itemsize))
+    return Buffer(address, np.dtype(dtype), [size], [stride], is_contiguous=True)

@@ -1,85 +1,80 @@
 """The body of every rotation kernel: cut the result into strips, and work on one as a task."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from rotadj._backends.cpu.calls import this_call
+from rotadj._backends.cpu.calls import Task, call_routine
+from rotadj._backends.cpu.frames import Frame, Motion, frame_of, inverse_of, motion_of, permutes
+from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.scatter import TILE_ROW_BYTES
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip, strip_columns, trim
-from rotadj._backends.cpu.team import EVERY_TASK, share_out
 from rotadj._backends.cpu.traffic import finish
-from rotadj._backends.frames import Motion, frame_of, inverse_of, motion_of, permutes
+from rotadj._backends.cpu.vectors import Value, larger, loop, smaller, when, where
 
-# Each kernel is a copy of `run_tasks` with its own values for these.
-work_on: Any = None
-"""The function for one strip."""
-move: Any = None
-"""The function that stands in for it where every position is a pixel, if there is one."""
-transposed = False
-derivative = False
-atomic = False
-group = 1
-"""How many images `work_on` makes at once."""
+
+class Schedule(NamedTuple):
+    """What `run_tasks` must know of `work_on`, the routine for one strip that it is linked to."""
+
+    transposed: bool
+    derivative: bool
+    atomic: bool
+    group: int
+    """How many images `work_on` makes at once."""
+    moves: bool
+    """Whether the routine `move` stands in for it where every position is a pixel."""
 
 
 def run_tasks(
-    task: int,
-    scratch: int,
-    mailboxes: int,
-    helpers: int,
-    source: Any,
-    target: Any,
-    poses: Any,
+    schedule: Schedule,
+    task: Task,
+    source: Buffer,
+    target: Buffer,
+    poses: Buffer,
     fill: Any,
-    add: bool,
+    add: Value,
 ) -> None:
     """Apply the kernel to each source image. A lone target image gets the sum of them all.
 
     One thread makes all of a strip's terms, in order, and no bit depends on where strips are cut.
     So none depends on the threads. If the target's rows are all one row, it makes them all.
     """
-    images, terms = len(target), len(source) // len(target)
+    transposed, derivative, atomic, group, moves = schedule
+    images, terms = target.shape[0], source.shape[0] // target.shape[0]
     _, height, width = source.shape if atomic else target.shape  # The strips are cut from these.
-    sides = max(source.shape[1], target.shape[1]), max(source.shape[2], target.shape[2])
-    band = height if target.strides[1] == 0 and not transposed else STRIP_ROWS
-    bands = (height + band - 1) // band
-    groups = (images + group - 1) // group
-    columns = strip_columns(groups * bands, width, helpers == 0)
+    band = where((target.strides[1] == 0) & (not transposed), height, STRIP_ROWS)
+    bands, groups = height.pieces(band), images.pieces(group)
+    columns = strip_columns(groups * bands, width, task.is_alone)
     # A back-projection has many terms, so it pays to collect each tile only once.
-    keeps_sums = transposed and not atomic and terms > 1 and source.strides[1] == 0
-    columns = TILE_ROW_BYTES // (group * target.itemsize) if keeps_sums else columns
-    strips = (width + columns - 1) // columns
-    if task == EVERY_TASK:
-        share_out(scratch, mailboxes, helpers, groups * bands * strips, this_call())
-        return
+    keeps_sums = (terms > 1) & (source.strides[1] == 0) & (transposed and not atomic)
+    columns = where(keeps_sums, TILE_ROW_BYTES // (group * target.pixel_size), columns)
+    strips = width.pieces(columns)
+    number = task.among(groups * bands * strips)
 
-    if abs(target.strides[0]) < abs(
-        target.strides[2]
-    ):  # Images that share cache lines go together.
-        task = task % groups * bands * strips + task // groups
-    image = min(task // (bands * strips) * group, images - group)  # The last two may overlap.
-    first, left = task // strips % bands * band, task % strips * columns
-    last, right = min(first + band, height), min(left + columns, width)
-    for term in range(image * terms, (image + 1) * terms):
-        pose = poses[min(term, len(poses) - 1)]
-        frame = frame_of(pose, sides[0], sides[1])
-        motion = motion_of(frame, pose) if derivative else Motion(0.0, 0.0, 0.0)
+    shares_lines = abs(target.strides[0]) < abs(target.strides[2])  # Such images go together.
+    number = where(shares_lines, number % groups * bands * strips + number // groups, number)
+    image = smaller(number // (bands * strips) * group, images - group)  # The last two may overlap.
+    first, left = number // strips % bands * band, number % strips * columns
+    last, right = smaller(first + band, height), smaller(left + columns, width)
+    with loop(image * terms, (image + 1) * terms) as term:
+        pose = smaller(term, poses.shape[0] - 1)
+        frame = frame_of(poses, pose, *map(larger, source.shape[1:], target.shape[1:]))
+        motion = motion_of(frame, poses, pose) if derivative else Motion(*[frame.cos.like(0)] * 3)
         reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
-        adds = add or term > image * terms
-        if keeps_sums:
-            ends = term % terms == 0, term % terms == terms - 1
-            strip = Strip(term, image, first, last, left, right, add, *ends)
-            work_on(source, target, strip, frame, motion, fill, scratch)
-            continue
-        for top in range(first, last, STRIP_ROWS):
-            bottom = min(top + STRIP_ROWS, last)
-            for k in range(group):
-                strip = Strip(term + k, image + k, top, bottom, left, right, adds, True, True)
-                if not atomic:
-                    strip = trim(source, target, strip, writes, fill)
-                if strip.left == strip.right:
-                    continue
-                if move is not None and permutes(frame):
-                    move(source, target, strip, reads, motion, fill, scratch)
-                elif k == 0:
-                    work_on(source, target, strip, frame, motion, fill, scratch)
+        opens, closes = term == image * terms, term == (image + 1) * terms - 1
+        is_moved, yes = permutes(frame) & moves, add.like(True)
+
+        def run(routine: str, strip: Strip, frame: Frame) -> None:
+            call_routine(routine, source, target, strip, frame, motion, fill, task.scratch)
+
+        with when(keeps_sums):
+            run("work_on", Strip(term, image, first, last, left, right, add, opens, closes), frame)
+        with when(~keeps_sums), loop(first, last, STRIP_ROWS) as top, loop(0, top.like(group)) as k:
+            bottom = smaller(top + STRIP_ROWS, last)
+            strip = Strip(term + k, image + k, top, bottom, left, right, add | ~opens, yes, yes)
+            strip = strip if atomic else trim(source, target, strip, writes, fill)
+            with when(strip.left != strip.right):
+                if moves:
+                    with when(is_moved):
+                        run("move", strip, reads)
+                with when(~is_moved & (k == 0)):
+                    run("work_on", strip, frame)
     finish(target)

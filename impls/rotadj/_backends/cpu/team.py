@@ -6,30 +6,36 @@ so a caller waits only for a task that has begun.
 """
 
 import os
-from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numba.extending import register_jitable
 
-from rotadj._backends.cpu.calls import repeat_call
+from rotadj._backends.cpu.calls import COUNT_TASKS, call_at
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
-from rotadj._backends.cpu.staged import staged
-from rotadj._backends.cpu.vectors import INT32, Value, call
+from rotadj._backends.cpu.vectors import (
+    INT32,
+    Value,
+    Variable,
+    call,
+    larger,
+    loop,
+    loop_while,
+    smaller,
+    when,
+    where,
+)
 from rotadj._threads import MOST_THREADS
 
-EVERY_TASK = -1
-
-# A mailbox holds a state, a lock on which its helper sleeps, the helper's first share, and whether
-# it has missed a job. Whoever ends the state ASLEEP releases that lock, and nobody else does.
-STATE, LOCK, SHARE, MISSED = range(4)
+# A mailbox holds its own address, a state, a lock on which its helper sleeps, the helper's first
+# share, and whether it has missed a job. Whoever ends the state ASLEEP releases that lock, and
+# nobody else does.
+ADDRESS, STATE, LOCK, SHARE, MISSED = range(5)
 MAILBOX_SIZE = CACHE_LINE // 8
 FREE, ASLEEP = range(2)  # Any other state is a job's even address, plus one once it is taken.
 
-# A job holds a call, the numbers of tasks, failures and shares, the caller's floating-point mode,
-# and then each share's claims.
-RECORD, COUNT, FAILED, SHARES, MODE = range(5)
+# A job holds a kernel and the record of its arguments, the numbers of tasks, failures and shares,
+# the caller's floating-point mode, and then each share's claims.
+KERNEL, RECORD, COUNT, FAILED, SHARES, MODE = range(6)
 CLAIMS = MODE + 16  # The mode is a `fenv_t`, which has 32 bytes on x86 and fewer on ARM.
 JOB_SIZE = CLAIMS + MOST_THREADS
 
@@ -42,119 +48,99 @@ YIELDS = 1000
 CROWDED_CALLS = 200
 
 
-@register_jitable
-def share_out(scratch: int, mailboxes: int, helpers: int, count: int, record: int) -> None:
-    """Repeat the call in a `record` from `this_call` for each task below `count`."""
-    job, helpers = on_stack(JOB_SIZE, np.int64), min(helpers, max(count - 1, 0))
-    job[RECORD], job[COUNT], job[FAILED], job[SHARES] = record, count, 0, helpers + 1
-    job[CLAIMS : CLAIMS + job[SHARES]] = 0
-    if helpers:
-        _save_mode(job)
-    _work(job, 0, scratch, mailboxes, helpers)
-    offer = _address(job)
-    for k in range(helpers):
-        mailbox = at_address(mailboxes + k * CACHE_LINE, MAILBOX_SIZE, np.int64)
-        if _swap_if(mailbox, offer, FREE) == offer:
+def share_out(
+    kernel: Value, record: Value, scratch: Value, mailboxes: Value, helpers: Value
+) -> Value:
+    """Call a kernel for each of its tasks, and return how many tripped a bounds check."""
+    builder, count = kernel.builder, call_at(kernel, record, record.like(COUNT_TASKS), scratch)
+    job, helpers = on_stack(builder, JOB_SIZE, "i8"), smaller(helpers, larger(count - 1, 0))
+    job[KERNEL], job[RECORD], job[COUNT] = kernel, record, count
+    job[FAILED], job[SHARES], offer = 0, helpers + 1, job.address([])
+    with loop(0, helpers + 1) as share:
+        job[CLAIMS + share] = 0
+    with when(helpers > 0):  # `torch.set_flush_denormal`, for one, sets a single thread's mode.
+        call(builder, "fegetenv", INT32, job.address([MODE]).raw)
+    _work(job, count.like(0), scratch, mailboxes, helpers)
+    with loop(0, helpers) as k:
+        mailbox, spins = _mailbox(mailboxes + k * CACHE_LINE), Variable(k.like(0))
+        with when(_swap_if(mailbox, offer, FREE) == offer):
             mailbox[MISSED] = 1
-        spins = 0
-        while _swap_if(mailbox, FREE, FREE) == offer + 1:
-            spins += 1
-            if spins > SPINS:
-                _yield(job)
-    if job[FAILED]:  # Nothing but Numba's bounds checks, if they are on, can raise in a kernel.
-        raise IndexError("an access is out of bounds")
+        with loop_while(lambda: _swap_if(mailbox, FREE, FREE) == offer + 1, builder):
+            spins.value += 1
+            with when(spins.value > SPINS):
+                _yield(builder)
+    return job[FAILED]
 
 
-def serve(address: int) -> None:
+def serve(address: Value) -> None:
     """The whole life of the helper whose mailbox is at `address`."""
-    mailbox = at_address(address, MAILBOX_SIZE, np.int64)
-    scratch = on_stack(SCRATCH_BYTES, np.uint8)
-    crowded = 0
-    while True:
-        is_free = _linger(mailbox, 0 if crowded else YIELDS)
-        crowded = max(crowded - 1, 0) if is_free else CROWDED_CALLS
+    builder, mailbox, zero = address.builder, _mailbox(address), address.like(0)
+    scratch, crowded = on_stack(builder, SCRATCH_BYTES, "u1"), Variable(zero)
+    with loop_while(lambda: zero == 0, builder):
+        has_missed = _linger(mailbox, where(crowded.value > 0, 0, YIELDS))
+        crowded.value = where(has_missed, CROWDED_CALLS, larger(crowded.value - 1, 0))
         offer = _swap_if(mailbox, FREE, ASLEEP)
-        if offer == FREE:
-            _sleep(mailbox[LOCK])
-        elif _swap_if(mailbox, offer, offer + 1) == offer:
-            job = at_address(offer, JOB_SIZE, np.int64)
-            _adopt_mode(job)
-            _work(job, mailbox[SHARE], _address(scratch), 0, 0)
+        with when(offer == FREE):
+            call(builder, "PyThread_acquire_lock", INT32, mailbox[LOCK].raw, INT32(1))
+        with when(offer != FREE), when(_swap_if(mailbox, offer, offer + 1) == offer):
+            job = at_address(offer, JOB_SIZE, "i8")
+            call(builder, "fesetenv", INT32, job.address([MODE]).raw)
+            _work(job, mailbox[SHARE], scratch.address([]), zero, zero)
             _swap_if(mailbox, offer + 1, FREE)
 
 
-@register_jitable
-def _linger(mailbox: Any, yields: int) -> bool:
-    """Wait a while for an offer. It is False if one came and went while the core was given away."""
-    for turn in range(SPINS + yields):
-        if _swap_if(mailbox, FREE, FREE) != FREE:
-            break
-        if turn >= SPINS:
+def _linger(mailbox: Buffer, yields: Value) -> Value:
+    """Wait a while for an offer. Say whether one came and went while the core was given away."""
+    turn, missed = Variable(yields.like(0)), Variable(yields.like(0))
+
+    def goes_on() -> Value:
+        is_free = _swap_if(mailbox, FREE, FREE) == FREE
+        return is_free & (turn.value < SPINS + yields) & (missed.value == 0)
+
+    with loop_while(goes_on, mailbox.builder):
+        with when(turn.value >= SPINS):
             mailbox[MISSED] = 0
-            _yield(mailbox)
-            if mailbox[MISSED]:
-                return False
-    return True
+            _yield(mailbox.builder)
+            missed.value = mailbox[MISSED]
+        turn.value += 1
+    return missed.value != 0
 
 
-@register_jitable
-def _work(job: Any, own: int, scratch: int, mailboxes: int, helpers: int) -> None:
+def _work(job: Buffer, own: Value, scratch: Value, mailboxes: Value, helpers: Value) -> None:
     """Claim tasks until none is left. The caller offers the job to its `helpers` meanwhile.
 
     Each thread starts on a share of its own, whose memory it may still have in its cache.
     """
-    offer, count, shares = _address(job), job[COUNT], job[SHARES]
-    for step in range(shares):
+    offer, count, shares = job.address([]), job[COUNT], job[SHARES]
+    with loop(0, shares) as step:
         share = (own + step) % shares
         first, end = count * share // shares, count * (share + 1) // shares
-        task = first + _increment(job, CLAIMS + share)
-        while task < end:
-            for k in range(helpers):  # Each time, because another caller may have let one go.
-                mailbox = at_address(mailboxes + k * CACHE_LINE, MAILBOX_SIZE, np.int64)
-                state = _swap_if(mailbox, FREE, offer)
-                if state == ASLEEP and _swap_if(mailbox, ASLEEP, offer) == ASLEEP:
-                    _wake(mailbox[LOCK])
-            if repeat_call(job[RECORD], task, scratch):
+        task = Variable(first + _increment(job, CLAIMS + share))
+        with loop_while(lambda: task.value < end, job.builder):
+            with loop(0, helpers) as k:  # Each time, because another caller may have let one go.
+                _offer(_mailbox(mailboxes + k * CACHE_LINE), offer)
+            with when(call_at(job[KERNEL], job[RECORD], task.value, scratch) != 0):
                 _increment(job, FAILED)
-            task = first + _increment(job, CLAIMS + share)
+            task.value = first + _increment(job, CLAIMS + share)
 
 
-@staged
-def _address(job: Buffer) -> Value:
-    return job.address([])
+def _offer(mailbox: Buffer, job: Value) -> None:
+    is_asleep = _swap_if(mailbox, FREE, job) == ASLEEP
+    with when(is_asleep), when(_swap_if(mailbox, ASLEEP, job) == ASLEEP):
+        call(job.builder, "PyThread_release_lock", ir.VoidType(), mailbox[LOCK].raw)
 
 
-@staged
-def _increment(job: Buffer, field: Value) -> Value:
-    return job.atomic_add([field], [field.like(1)])[0]
+def _mailbox(address: Value) -> Buffer:
+    return at_address(address, MAILBOX_SIZE, "i8")
 
 
-@staged
-def _swap_if(mailbox: Buffer, old: Value, new: Value) -> Value:
-    return mailbox.compare_and_swap([old.like(STATE)], old, new)
+def _increment(job: Buffer, field: Value | int) -> Value:
+    return job.atomic_add([field], [job.shape[0].like(1)])[0]
 
 
-@staged
-def _sleep(lock: Value) -> None:
-    call(lock.builder, "PyThread_acquire_lock", INT32, lock.raw, INT32(1))
+def _swap_if(mailbox: Buffer, old: Value | int, new: Value | int) -> Value:
+    return mailbox.compare_and_swap([STATE], *map(mailbox.shape[0].like, (old, new)))
 
 
-@staged
-def _wake(lock: Value) -> None:
-    call(lock.builder, "PyThread_release_lock", ir.VoidType(), lock.raw)
-
-
-@staged
-def _save_mode(job: Buffer) -> None:
-    """`torch.set_flush_denormal`, for one, changes the mode of a single thread."""
-    call(job.builder, "fegetenv", INT32, job.address([MODE]).raw)
-
-
-@staged
-def _adopt_mode(job: Buffer) -> None:
-    call(job.builder, "fesetenv", INT32, job.address([MODE]).raw)
-
-
-@staged
-def _yield(job: Buffer) -> None:
-    call(job.builder, "SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
+def _yield(builder: ir.IRBuilder) -> None:
+    call(builder, "SwitchToThread" if os.name == "nt" else "sched_yield", INT32)

@@ -7,12 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
-
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
-from rotadj._backends.cpu.scratch import at_address
-from rotadj._backends.cpu.staged import staged
 from rotadj._backends.cpu.vectors import (
     INT32,
     Value,
@@ -85,14 +81,12 @@ def copy_row(
     blank(patch, at + larger(first, end), at + stop, fill)
 
 
-@staged
-def blank(buffer: Buffer, start: Value, stop: Value, fill: Any) -> None:
+def blank(buffer: Buffer, start: Any, stop: Value, fill: Any) -> None:
     """Fill a range of a flat buffer, rounded up to whole vectors."""
     with loop(start, stop, buffer.width) as step:
         buffer.store([step], repeated(fill, buffer.width * buffer.parts // len(as_pixel(fill))))
 
 
-@staged
 def flood(target: Buffer, image: Value, run: Any, fill: Any) -> None:
     """Fill a run of the result."""
     (row, start, stop), lanes = run, target.width
@@ -108,33 +102,28 @@ def flood(target: Buffer, image: Value, run: Any, fill: Any) -> None:
         target.apart().store([image, row, column], repeated(fill, 1))
 
 
-@staged
 def wipe(target: Buffer, index: Any, count: Value) -> None:
     """Clear pixels that lie side by side. The C library does it twice as fast as `flood`."""
     builder, size = count.builder, count * target.pixel_size
     call(builder, "memset", size.raw.type, target.address(index).raw, INT32(0), size.raw)
 
 
-@staged
 def is_direct(target: Buffer, spare: Buffer) -> Value:
-    """1 if runs of the result can be made in their own place, instead of in `spare`."""
-    one = target.size.like(1)
-    if target.element != spare.element:
-        return one.like(0)
-    return where(target.is_dense & (streams(target) == 0), one, 0)
+    """Whether runs of the result can be made in their own place, instead of in `spare`."""
+    return target.is_dense & (streams(target) == 0) & (target.element == spare.element)
 
 
-@numba.njit(inline="always")  # Without its runtime, Numba cannot return a view.
-def line_of(target: Any, index: Any, count: int, pixel: Any) -> Any:
-    return at_address(_address(target, index), count, pixel)
+def line_of(target: Buffer, index: Any, count: Value, spare: Buffer, in_place: Value) -> Buffer:
+    """Where a run of the result is made."""
+    address = where(in_place, target.address(index), spare.address([]))
+    return spare.viewed([where(in_place, count, spare.shape[0])], spare.strides, address)
 
 
-@staged
-def _address(target: Buffer, index: Any) -> Value:
-    return target.address(index)
+def is_zero(fill: Any) -> Value:
+    real, *imaginary = (part == 0 for part in as_pixel(fill))
+    return real & imaginary[0] if imaginary else real
 
 
-@staged
 def deliver(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
     """Write the pixels that were made in `line` into the result, unless they are there, or add."""
     target = target.seen_as(line.element)
@@ -191,7 +180,6 @@ def deliver_densely(target: Buffer, index: Any, line: Buffer, count: Value, add:
         plainly(body, count)
 
 
-@staged
 def streams(target: Buffer) -> Value:
     """1 if whole cache lines of the result are to bypass the caches, or else 0."""
     steps = target.address([]) | target.strides[0] | target.strides[1]
@@ -200,14 +188,12 @@ def streams(target: Buffer) -> Value:
     return where(aligned & worthwhile & (target.strides[1] != 0), target.size.like(1), 0)
 
 
-@staged
 def lead(target: Buffer, index: Any) -> Value:
     """How many pixels from `index` come before the first line that is streamed."""
     gap = (0 - target.address(index)) & (CACHE_LINE - 1)
     return gap // target.pixel_size * streams(target)
 
 
-@staged
 def finish(target: Buffer) -> None:
     with when(streams(target) == 1):
         target.fence()

@@ -1,17 +1,21 @@
-"""Portable LLVM vectors that read like arrays.
+"""The language of the CPU kernels: portable LLVM numbers and vectors that read like arrays.
 
-The operators of a `Value` write LLVM instructions. `staged.py` says how such code is called.
+Code in it is *staged*. It runs in Python once, while a kernel compiles, and the operators of each
+`Value` write LLVM instructions. So Python's own loops, lists and `if`s unroll into straight code,
+and `loop`, `when` and `where` stand for those that the kernel will run.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BYTE, INT32, INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+_float_flags = ContextVar[tuple[str, ...]]("float_flags", default=("contract",))
 
 
 def size_of(element: ir.Type) -> int:
@@ -27,7 +31,18 @@ def mangled(kind: ir.Type) -> str:
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Round each product before it is added, so that the bits are the same on every processor."""
+    token = _float_flags.set(())
+    try:
+        yield
+    finally:
+        _float_flags.reset(token)
 
 
 def _operator(on_floats: str, on_integers: str, reflected: bool = False) -> Callable[..., "Value"]:
@@ -35,7 +50,7 @@ def _operator(on_floats: str, on_integers: str, reflected: bool = False) -> Call
         a, b = self.matched(other)[:: -1 if reflected else 1]
         if self.is_integer:
             return self.wrap(getattr(self.builder, on_integers)(a, b))
-        return self.wrap(getattr(self.builder, on_floats)(a, b, flags=["contract"]))
+        return self.wrap(getattr(self.builder, on_floats)(a, b, flags=_float_flags.get()))
 
     return apply
 
@@ -62,7 +77,9 @@ class Value:
     __mul__ = __rmul__ = _operator("fmul", "mul")
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", reflected=True)
     __and__, __or__ = _operator("", "and_"), _operator("", "or_")
-    __floordiv__ = _operator("", "udiv")  # Of numbers that are not negative.
+    __truediv__ = _operator("fdiv", "")
+    # These two are for integers that are not negative.
+    __floordiv__, __mod__ = _operator("", "udiv"), _operator("", "urem")
     __rshift__ = _operator("", "ashr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
@@ -72,10 +89,22 @@ class Value:
         raise TypeError("a staged value is not known until run time: use where() or when()")
 
     def __neg__(self) -> "Value":
-        return self.wrap(self.builder.fneg(self.raw))
+        return 0 - self if self.is_integer else self.wrap(self.builder.fneg(self.raw))
+
+    def __invert__(self) -> "Value":
+        return self.wrap(self.builder.not_(self.raw))
 
     def __abs__(self) -> "Value":
-        return self._through("fabs")
+        return larger(self, -self) if self.is_integer else self._through("fabs")
+
+    def ceil(self) -> "Value":
+        return self._through("ceil")
+
+    def cos(self) -> "Value":
+        return self._through("cos")
+
+    def sin(self) -> "Value":
+        return self._through("sin")
 
     def floor(self) -> "Value":
         return self._through("floor")
@@ -90,6 +119,10 @@ class Value:
     def below(self, limit: "Value") -> "Value":
         """Whether `0 <= self < limit`, for integers, in one comparison."""
         return self.wrap(self.builder.icmp_unsigned("<", *self.matched(limit)))
+
+    def pieces(self, size: Any) -> "Value":
+        """How many pieces of `size` cover this integer."""
+        return (self + (size - 1)) // size
 
     def times(self, other: "Value") -> "Value":
         """A product that is never fused with a sum, so it has the same bits in every kernel."""
@@ -137,8 +170,28 @@ class Value:
         return self.wrap(call(self.builder, name, self.raw.type, self.raw))
 
 
+class Variable:
+    """A place for a value that a staged loop or `when` changes."""
+
+    def __init__(self, first: Value) -> None:
+        self._builder = first.builder
+        with self._builder.goto_entry_block():
+            self._place = self._builder.alloca(first.raw.type)
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return Value(self._builder, self._builder.load(self._place))
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        self._builder.store(new.raw, self._place)
+
+
 def where(condition: Value, if_true: Any, if_false: Any) -> Value:
-    typed = if_true if isinstance(if_true, Value) else if_false
+    """The staged `if_true if condition else if_false`. Two plain integers give one of 64 bits."""
+    choices = if_true, if_false, condition.wrap(INT64(0))
+    typed = next(each for each in choices if isinstance(each, Value))
     a, b = typed.like(if_true).spread(condition.width).matched(typed.like(if_false))
     return condition.wrap(condition.builder.select(condition.raw, a, b))
 
@@ -174,15 +227,29 @@ def either(condition: Value, usual: Callable[[], Value], otherwise: Callable[[],
 
 
 @contextmanager
-def loop(start: Any, stop: Value, step: int) -> Iterator[Value]:
+def loop_while(condition: Callable[[], Value], builder: ir.IRBuilder) -> Iterator[None]:
+    """The staged `while`."""
+    head, body, end = (builder.append_basic_block() for _ in range(3))
+    builder.branch(head)
+    builder.position_at_end(head)
+    builder.cbranch(condition().raw, body, end)
+    builder.position_at_end(body)
+    yield
+    builder.branch(head)
+    builder.position_at_end(end)
+
+
+@contextmanager
+def loop(start: Any, stop: Value, step: int = 1) -> Iterator[Value]:
     """The staged `for` over a range."""
-    builder = stop.builder
-    bounds = stop.like(start).raw, stop.raw, stop.like(step).raw
-    with cgutils.for_range_slice(builder, *bounds) as (index, _):
-        yield stop.wrap(index)
+    builder, counter = stop.builder, Variable(stop.like(start))
+    with loop_while(lambda: counter.value < stop, builder):
+        index = counter.value
+        yield index
         # An empty statement that LLVM must keep: the loop is already as it should run, and would
         # otherwise be unrolled or turned into a call to memcpy.
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        counter.value = index.wrap(builder.add(index.raw, index.like(step).raw, flags=["nsw"]))
 
 
 def shuffle(vectors: Sequence[Value], order: Sequence[int]) -> Value:

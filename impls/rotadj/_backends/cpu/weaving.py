@@ -1,14 +1,10 @@
 """Copying planes into an array whose batch is its fastest axis, a whole cache line at a time."""
 
-from typing import Any
-
 import numpy as np
 
-from rotadj._backends.cpu.calls import this_call
+from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
 from rotadj._backends.cpu.prefetching import prefetch
-from rotadj._backends.cpu.staged import staged
-from rotadj._backends.cpu.team import EVERY_TASK, share_out
 from rotadj._backends.cpu.vectors import Value, loop, when
 
 PLANES = 16
@@ -22,18 +18,9 @@ def planes_for(target: np.ndarray) -> np.ndarray:
     return room[:, :size].reshape(PLANES, *target.shape[1:])
 
 
-def weave(
-    task: int, scratch: int, mailboxes: int, helpers: int, planes: Any, target: Any, add: bool
-) -> None:
-    """Both are `(H, W, PLANES)`, and a task is a row."""
-    if task == EVERY_TASK:
-        share_out(scratch, mailboxes, helpers, len(target), this_call())
-    else:
-        _weave_row(planes, target, task, add)
-
-
-@staged
-def _weave_row(planes: Buffer, target: Buffer, row: Value, add: Value) -> None:
+def weave(task: Task, planes: Buffer, target: Buffer, add: Value) -> None:
+    """Copy or add `planes` to `target`. Both are `(H, W, PLANES)`, and a task is a row."""
+    row = task.among(target.shape[0])
     target, zero = target.dense(), row.like(0)
     with loop(0, target.shape[1], 1) as column:
         prefetch(target, row, (column + PIXELS_AHEAD, zero, zero + PLANES + target.per_line - 1))

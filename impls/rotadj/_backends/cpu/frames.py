@@ -1,0 +1,88 @@
+"""One image's rotation as an affine map, in staged code."""
+
+from typing import Any, NamedTuple
+
+from rotadj._backends.cpu.memory import Buffer
+from rotadj._backends.cpu.vectors import FLOAT64, Value, larger, smaller, unfused, where
+from rotadj._model.methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING
+
+
+class Frame(NamedTuple):
+    """Where outputs read, counted from the anchor: the pixel at the centre, or the closest one.
+
+    The output `down` rows and `across` columns from the anchor reads at
+
+        row    = shift_row    + cos * down + sin * across
+        column = shift_column - sin * down + cos * across
+
+    Counting from a pixel keeps every term as small as the image, however far the centre lies.
+    """
+
+    cos: Any
+    sin: Any
+    anchor_row: Any
+    anchor_column: Any
+    shift_row: Any
+    shift_column: Any
+
+
+class Motion(NamedTuple):
+    """How fast the positions move: at the anchor, and by turning about it."""
+
+    row: Any
+    column: Any
+    spin: Any
+
+
+def _cos_minus_one(cos: Value, sin: Value) -> Value:
+    """Without the cancellation that a tiny angle about a far centre would magnify."""
+    return where(cos > 0.0, -sin * sin / (1.0 + cos), cos - 1.0)
+
+
+@unfused()
+def frame_of(poses: Buffer, image: Value, height: Value, width: Value) -> Frame:
+    """The sides hold both the input and the output. Whatever the pose, the frame is bounded."""
+    angle, cy, cx, sy, sx = (poses.read([image, column])[0] for column in range(5))
+    height, width, one = height.to(FLOAT64), width.to(FLOAT64), angle.like(1.0)
+    cos, sin = angle.cos(), angle.sin()
+    rounding = smaller(QUARTER_TURN_ROUNDING * abs(angle), QUARTER_TURN_LIMIT)
+    is_level, is_upright = abs(sin) <= rounding, abs(cos) <= rounding
+    cos, sin = (
+        where(is_level, where(cos < 0.0, -one, one), where(is_upright, 0.0, cos)),
+        where(is_upright, where(sin < 0.0, -one, one), where(is_level, 0.0, sin)),
+    )
+    row = smaller(larger(cy, 0.0), height - 1.0).floor()
+    column = smaller(larger(cx, 0.0), width - 1.0).floor()
+    shrink = _cos_minus_one(cos, sin)
+    shift_row = shrink * (row - cy) + sin * (column - cx) - (cos * sy + sin * sx)
+    shift_column = shrink * (column - cx) - sin * (row - cy) - (cos * sx - sin * sy)
+    out_of_sight = 2.0 * (height + width) + 8.0
+    is_near = (abs(shift_row) < out_of_sight) & (abs(shift_column) < out_of_sight)
+    shifts = (where(is_near, shift, out_of_sight) for shift in (shift_row, shift_column))
+    return Frame(where(is_near, cos, 1.0), where(is_near, sin, 0.0), row, column, *shifts)
+
+
+@unfused()
+def inverse_of(frame: Frame) -> Frame:
+    cos, sin, row, column, shift_row, shift_column = frame
+    back_row = sin * shift_column - cos * shift_row
+    back_column = -sin * shift_row - cos * shift_column
+    return Frame(cos, -sin, row, column, back_row, back_column)
+
+
+def permutes(frame: Frame) -> Value:
+    """Whether every position is a pixel."""
+    rows, columns = (shift == shift.floor() for shift in (frame.shift_row, frame.shift_column))
+    return rows & columns & (frame.cos * frame.sin == 0.0)
+
+
+@unfused()
+def motion_of(frame: Frame, poses: Buffer, image: Value) -> Motion:
+    """The motion at the rates that follow the pose in its row."""
+    cy, cx, sy, sx, spin, dcy, dcx, dsy, dsx = (poses.read([image, k])[0] for k in range(1, 10))
+    cos, sin = frame.cos, frame.sin
+    down, across = frame.anchor_row - cy - sy, frame.anchor_column - cx - sx
+    shrink = _cos_minus_one(cos, sin)
+    row = spin * (cos * across - sin * down) - shrink * dcy - sin * dcx
+    column = -spin * (cos * down + sin * across) - shrink * dcx + sin * dcy
+    return Motion(row - (cos * dsy + sin * dsx), column - (cos * dsx - sin * dsy), spin)
