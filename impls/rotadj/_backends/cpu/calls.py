@@ -47,7 +47,10 @@ def define(module: ir.Module, name: str, words: int, body: Callable[..., Value |
     """Write a function that takes so many words and returns one."""
     function = ir.Function(module, ir.FunctionType(INT64, [INT64] * words), name)
     function.attributes.add("nounwind")
-    builder = ir.IRBuilder(function.append_basic_block())
+    # Room on the stack is asked for in a block of its own. After a division, which LLVM may turn
+    # into a branch, it would lose its fixed place in the frame.
+    frame, builder = (ir.IRBuilder(function.append_basic_block()) for _ in range(2))
+    frame.branch(builder.block)
     result = body(*(Value(builder, word) for word in function.args))
     builder.ret(INT64(0) if result is None else result.raw)
     return function

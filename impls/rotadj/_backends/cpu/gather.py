@@ -128,13 +128,13 @@ def gather(
 
 
 def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: Any) -> None:
-    """Fill the first `count` pixels, rounded up to whole vectors, but for those of one range."""
-    with loop(0, count, line.width) as step:
-        stays = (step - start).to(INT32).counted(line.width).below((stop - start).to(INT32))
-        filled = where(
-            interleave([stays] * line.parts), line.load([step]), repeated(fill, line.width)
-        )
-        line.store([step], filled)
+    """Fill what the vectors of a run have made before its `start` and after its `stop`."""
+    lanes = line.width
+    for edge in (start, smaller(stop, count - 1)):
+        step = edge - edge % lanes
+        stays = (step - start).to(INT32).counted(lanes).below((stop - start).to(INT32))
+        made = line.load([step])
+        line.store([step], where(interleave([stays] * line.parts), made, repeated(fill, lanes)))
 
 
 def _spread_over_the_cache(pixels: int, size: int) -> int:

@@ -213,11 +213,12 @@ def interleaved(
             weights = [tables.weights.read([k * ROOM + n])[0] for k in range(weight_count)]
             room = larger(channels, lanes)
             taps = [source.viewed([room], [source.pixel_size], at) for at in addresses]
+            later = source.viewed([room], [source.pixel_size], addresses[count // 2] + ahead)
 
             def make(channel: Value) -> None:
                 values = [tap.seen_as(line.element).load([channel], lanes) for tap in taps]
                 line.store([n * pitch + channel], total(weights, values))
-                taps[count // 2].prefetch([channel + ahead])
+                later.prefetch([channel])
 
             if width < 4:
                 make(n.like(0))
@@ -256,7 +257,6 @@ def interleaved(
     tabulate(block, bottom - top, top.like(ROOM))
     down, back = ((rows_ahead * slope).to(INT64) for slope in (reads.cos, reads.sin))
     ahead = down * source.strides[1] - back * source.strides[2]
-    ahead >>= source.pixel_size.bit_length() - 1
     with loop(top, bottom) as row:
         _, start, stop = span(seen, top, row)
         list_taps(tables, source, block, (row, start, stop), spares)

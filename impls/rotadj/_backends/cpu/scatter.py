@@ -98,13 +98,14 @@ def scatter(
         tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + 2 * lanes)
         with loop(*rows) as row:
             run = span(spans, rows[0], row)
-            with when(is_uncached(source)), loop(term, term + group) as own:
-                prefetch_moved(source, own, run, next_tile)
+            with when(is_uncached(source)):
+                for k in range(group):
+                    prefetch_moved(source, term + k, run, next_tile)
             spread(block, run)
         in_place = (count % lanes == 0) & ~add & is_direct(target, spare) & (group == 1)
         with when(closes), loop(top, bottom) as row:
             line = line_of(target, (image, row, left), count, spare, in_place)
             collect(line, (row - top + rim) * pitch + rim, count)
-            with loop(0, count.like(group)) as k:
-                deliver(target, (image + k, row, left), line.after(k * LONGEST_RUN), count, add)
+            with loop(0, count.like(group)) as n:
+                deliver(target, (image + n, row, left), line.after(n * LONGEST_RUN), count, add)
         done.value, end.value, cleared.value = right, right + tile_columns, count
