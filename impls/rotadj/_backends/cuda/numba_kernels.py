@@ -85,7 +85,8 @@ def _by_pixel(kernel: Kernel) -> Callable[..., None]:
 
 
 def _by_tile(kernel: Kernel) -> Callable[..., None]:
-    make_tile, do_pixel = tile_function(kernel), pixel_function(kernel)
+    make_tile = tile_function(kernel)
+    do_pixel = pixel_function(kernel._replace(warps=0, reuses=False))
     load = access_to(np.dtype(np.float32), kernel.lanes).load
     transposed, warps = kernel.operation.is_adjoint, kernel.warps
     words = PATCH * PITCH * kernel.lanes

@@ -3,6 +3,7 @@
 A pixel is a pair. In a real image its second part is zero, and the compiler drops it.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -21,6 +22,7 @@ class Access(NamedTuple):
     """It gives the pixel at an address as an array, which `cuda.atomic` needs."""
 
 
+@cache
 def access_to(dtype: Any, lanes: int = 1) -> Access:
     """Both lanes of a complex pixel move as one word."""
     real = from_dtype(dtype)

@@ -4,6 +4,7 @@ Numba turns float32 into float64 at any Python number, so every constant is cast
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ from rotadj._backends.cuda.numba_geometry import (
     times,
 )
 from rotadj._backends.cuda.numba_memory import access_to
-from rotadj._backends.cuda.numba_weights import Place, weights_of
-from rotadj._model.methods import METHODS
+from rotadj._backends.cuda.numba_weights import Place, places_of, weights_of
+from rotadj._model.methods import METHODS, Method
 from rotadj._model.operation import Operation
 
 
@@ -43,15 +44,10 @@ def _readers_corner(fixed: Fixed, i: int, j: int, side: int) -> tuple[int, int]:
     return row >> 32, column >> 32
 
 
-def _windows(kernel: Kernel) -> tuple[Any, Any, Any, int]:
-    """Where an output reads, a matrix entry, what fills a pixel's window of those, and its side."""
-    real, method = np.dtype(kernel.real).type, METHODS[kernel.method]
-    derivative = kernel.operation.is_derivative
-    lists_readers = kernel.name != "scatter" and kernel.operation.is_adjoint
-    in_float64 = real is np.float64 or method.rounds or (derivative and method.kinked)
-    taps = method.taps(derivative)
-    side, first_tap = method.readers if lists_readers else len(taps), taps[0]
-    settle, split, weight_at, slope_at = weights_of(method, real, derivative)
+@cache
+def _locator(real: Any, rounds: bool, snaps: bool) -> Any:
+    """The function that says where an output reads."""
+    settle, split = places_of(real, rounds, snaps)
 
     def wide_position(wide: Any, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
         """The same bits in every kernel, so that forward and adjoint agree on ties and kinks."""
@@ -64,7 +60,14 @@ def _windows(kernel: Kernel) -> tuple[Any, Any, Any, int]:
         row = fixed.row + times(fixed.cos, i) + times(fixed.sin, j)
         return split(row), split(fixed.column - times(fixed.sin, i) + times(fixed.cos, j))
 
-    locate = register_jitable(wide_position if in_float64 else fixed_position)
+    in_float64 = real is np.float64 or rounds or snaps
+    return register_jitable(wide_position if in_float64 else fixed_position)
+
+
+@cache
+def _entry_of(method: Method, real: Any, derivative: bool) -> Any:
+    """The function that gives an entry of the matrix."""
+    weight_at, slope_at = weights_of(method, real)
 
     @register_jitable
     def entry(wide: Any, i: int, j: int, at: tuple[Place, Place], row: int, column: int) -> Any:
@@ -78,6 +81,16 @@ def _windows(kernel: Kernel) -> tuple[Any, Any, Any, int]:
         column_speed = real(wide[COLUMN_SPEED]) - cos * real(i) - sin * real(j)
         by_row = slope_at(down) * row_speed * weight_at(across)
         return by_row + slope_at(across) * column_speed * weight_at(down)
+
+    return entry
+
+
+@cache
+def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -> tuple[Any, ...]:
+    """Where an output reads, a matrix entry, what fills a pixel's window of those, and its side."""
+    locate = _locator(real, method.rounds, derivative and method.kinked)
+    entry, taps = _entry_of(method, real, derivative), method.taps(derivative)
+    side, first_tap = method.readers if lists_readers else len(taps), taps[0]
 
     def taps_of(weights: Any, wide: Any, fixed: Fixed, i: int, j: int) -> tuple[int, int]:
         """The inputs that an output reads: a row of the matrix."""
@@ -102,10 +115,20 @@ def _windows(kernel: Kernel) -> tuple[Any, Any, Any, int]:
 
 def lean_sum(kernel: Kernel) -> Any:
     """The value of one pixel. Each weight is made when needed, so this takes few registers."""
-    locate, entry, _, side = _windows(kernel)
-    real, transposed = np.dtype(kernel.real), kernel.operation.is_adjoint
-    first_tap = METHODS[kernel.method].taps(kernel.operation.is_derivative)[0]
-    load, zero = access_to(real, kernel.lanes).load, real.type(0)
+    return _lean_sum(
+        METHODS[kernel.method], np.dtype(kernel.real).type, kernel.lanes, kernel.operation
+    )
+
+
+@cache
+def _lean_sum(method: Method, real: Any, lanes: int, operation: Operation) -> Any:
+    derivative, transposed = operation.is_derivative, operation.is_adjoint
+    locate, entry, _, side = _windows(method, real, derivative, transposed)
+    first_tap, load, zero = (
+        method.taps(derivative)[0],
+        access_to(np.dtype(real), lanes).load,
+        real(0),
+    )
 
     @register_jitable
     def total(source: int, reads: Images, wide: Any, fixed: Fixed, row: int, column: int) -> Any:
@@ -128,19 +151,9 @@ def lean_sum(kernel: Kernel) -> Any:
     return total
 
 
-def pixel_function(kernel: Kernel) -> Any:
-    """It does one pixel in `count` images, which start at the addresses that it is given."""
-    real, lanes = np.dtype(kernel.real).type, kernel.lanes
-    derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
-    only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds
-    locate, _, fill_window, side = _windows(kernel)
-    is_lean = transposed and (side > 6 or derivative or kernel.name == "tiled")
-    sum_of_readers, can_move = (
-        lean_sum(kernel),
-        METHODS[kernel.method].interpolates and not derivative,
-    )
-    load, store, lanes_at = access_to(np.dtype(real), lanes)
-    zero, nan, window_shape = real(0), real(math.nan), (side, side)
+@cache
+def _cutter(real: Any, side: int) -> Any:
+    zero = real(0)
 
     @register_jitable
     def cut(weights: Any, top: int, left: int, images: Images, fill: Any) -> Any:
@@ -156,6 +169,25 @@ def pixel_function(kernel: Kernel) -> Any:
         if not sees:
             return fill
         return (outside * fill[0], outside * fill[1]) if touches else (zero, zero)
+
+    return cut
+
+
+@cache
+def pixel_function(kernel: Kernel) -> Any:
+    """It does one pixel in `count` images, which start at the addresses that it is given."""
+    real, lanes = np.dtype(kernel.real).type, kernel.lanes
+    derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
+    only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds
+    lists_readers = transposed and kernel.name != "scatter"
+    locate, _, fill_window, side = _windows(METHODS[kernel.method], real, derivative, lists_readers)
+    is_lean = transposed and (side > 6 or derivative or kernel.name == "tiled")
+    sum_of_readers, can_move = (
+        lean_sum(kernel),
+        METHODS[kernel.method].interpolates and not derivative,
+    )
+    load, store, lanes_at = access_to(np.dtype(real), lanes)
+    zero, nan, window_shape, cut = real(0), real(math.nan), (side, side), _cutter(real, side)
 
     def gather(
         source: int, target: int, call: Call, count: int, wide: Any, row: int, column: int
