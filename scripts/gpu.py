@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import rotadj
+import rotadj_emulator
 from rotadj.extend import DTYPES, KINDS, METHOD_NAMES
 from rotadj_harness._commands.targets import GPU_BACKENDS
 from rotadj_harness._core.terminal import (
@@ -36,7 +37,6 @@ from rotadj_harness._results.reading import read_table
 from rotadj_harness._results.rows import FAILURES, CheckRow
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.cases import TAPPED
-from rotadj_harness._virtual_gpu import hosting
 
 GRACE_SECONDS = 5  # For a step that is stopped, to save its rows.
 BENCH_SHARE = 0.4  # Of the time, the most that the benchmark may take.
@@ -162,7 +162,7 @@ def sanitizers(scale: Scale) -> Steps:
 def usable_backends(scale: Scale) -> list[str]:
     """torch takes part only if it was built for CUDA."""
     if scale.is_rehearsal:
-        reasons = [hosting.why_not_hosted("cupy", "numba-cuda", "torch")]
+        reasons = [rotadj_emulator.why_unavailable("cupy", "numba-cuda", "torch")]
     else:
         reasons = [rotadj.backends()[name].reason for name in GPU_BACKENDS]
     if all(reasons):

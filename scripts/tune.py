@@ -14,8 +14,8 @@ import cupy
 import pandas as pd
 
 import rotadj
+import rotadj_emulator
 from rotadj.extend import get_backend, standing_in
-from rotadj_harness._virtual_gpu import hosting
 
 ANGLE, ROUNDS, CALLS = 0.6, 5, 10
 TUNINGS = {
@@ -29,7 +29,7 @@ REHEARSED_SHAPES = {"single": (40, 50), "stack": (3, 40, 50)}
 def seconds(call: Callable[[], object]) -> float | None:
     """Calls are queued back to back, on arrays that are larger than any cache."""
     call()
-    if hosting.active():
+    if rotadj_emulator.installed_card():
         return None
     times = []
     for _ in range(ROUNDS):
@@ -44,11 +44,11 @@ def seconds(call: Callable[[], object]) -> float | None:
 
 
 def rows() -> Iterator[dict[str, object]]:
-    for case, shape in (REHEARSED_SHAPES if hosting.active() else SHAPES).items():
+    for case, shape in (REHEARSED_SHAPES if rotadj_emulator.installed_card() else SHAPES).items():
         x = cupy.ones(shape, "float32")
         out = cupy.empty_like(x)
         copy = seconds(partial(cupy.copyto, out, x))
-        for tuning in TUNINGS[case][: 2 if hosting.active() else None]:
+        for tuning in TUNINGS[case][: 2 if rotadj_emulator.installed_card() else None]:
             os.environ["ROTADJ_GPU_TUNING"] = tuning
             with standing_in(get_backend("cupy", ready=False)) as name:
                 for function in (rotadj.rotate, rotadj.rotate_adjoint):

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 import torch
 
+import rotadj_emulator
 from rotadj_harness import Input, kernel
 from rotadj_harness._kernels import declaration, values
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.cases import Cases
 from rotadj_harness._results.reading import read_bench, read_table
 from rotadj_harness._results.rows import CheckRow
-from rotadj_harness._virtual_gpu import hosting
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-UNHOSTED = hosting.why_not_hosted(*hosting.LIBRARIES)
+UNHOSTED = rotadj_emulator.why_unavailable("cupy", "numba-cuda", "torch", "triton")
 emulated = pytest.mark.skipif(bool(UNHOSTED), reason=UNHOSTED or "")
 ROW_SUM = """
     import numpy as np

@@ -12,6 +12,7 @@ from PIL import Image
 from rotadj import Backend, Geometry
 from rotadj.extend import Operation, get_backend
 from rotadj_harness._commands import check, selftest
+from rotadj_harness._commands.subjects import Rotation
 from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.comparisons import Violation, nowhere, require_all
 from rotadj_harness._core.scope import EVERYTHING, Scope
@@ -43,7 +44,7 @@ def statuses(folder, name):
 def test_every_planted_fault_is_caught_and_no_right_kernel_is(cli, monkeypatch, is_quick):
     def examine(target, *arguments):
         """The faults always get every case, since some show only in the large ones."""
-        is_right = target.file.name == "honest.py"
+        is_right = target.subject.file.name == "honest.py"
         return check.examine(target, *arguments, Scope(quick=is_quick and is_right))
 
     monkeypatch.setattr(selftest, "examine", examine)
@@ -65,7 +66,7 @@ def test_every_planted_fault_is_caught_and_no_right_kernel_is(cli, monkeypatch, 
     ],
 )
 def test_a_known_pattern_is_named(tmp_path, fault, cause):
-    assert cause in selftest.first_failure(Target(fault, file=FAULTS), tmp_path, seed=3).detail
+    assert cause in selftest.first_failure(Target(Rotation(fault, FAULTS)), tmp_path, seed=3).detail
 
 
 def test_a_failure_comes_with_evidence_and_repeats(cli, kernel_file, python, tmp_path):

@@ -1,6 +1,7 @@
 """The layers, the plan's cache, and the derivative rules without torch."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -19,7 +20,9 @@ LAYERS = {
     # A part may import only those before it.
     "impls/rotadj": "_model _threads _workarounds _arrays _backends _plan _frontends _api"
     " _projection _operator ndimage extend __init__",
-    "harness/rotadj_harness": "_virtual_gpu _core _timing _results _kernels _rotation _commands"
+    "harness/rotadj_emulator": "_errors _cards _children _findings _ptx _runtime _compiler _device"
+    " _driver _adapters _hosting _startup profiling plugin __init__",
+    "harness/rotadj_harness": "_core _timing _results _kernels _rotation _commands"
     " _cli __main__ __init__",
 }
 MODULES = {
@@ -60,6 +63,34 @@ def test_the_harness_imports_only_what_is_public():
     used = {name for path in files for name in imports_of(path) if name.split(".")[0] == "rotadj"}
     assert "rotadj.extend.Operation" in used
     assert used <= public
+
+
+def test_the_emulator_stands_alone_and_is_used_by_its_public_names():
+    def imported(*patterns):
+        return {name for each in patterns for path in ROOT.glob(each) for name in imports_of(path)}
+
+    own = {name.split(".")[0] for name in imported("harness/rotadj_emulator/**/*.py")}
+    assert own & {"rotadj", "rotadj_harness", "rotadj_emulator"} == {"rotadj_emulator"}
+    users = "harness/rotadj_harness/**/*.py", "impls/**/*.py", "scripts/*.py", "examples/*.py"
+    used = {name for name in imported(*users) if name.startswith("rotadj_emulator.")}
+    assert "rotadj_emulator.Hazard" in used
+    assert [name for name in used if "._" in name] == []
+
+
+def test_only_an_adapter_knows_a_library():
+    files = set(ROOT.glob("harness/rotadj_emulator/**/*.py"))
+    files -= {*ROOT.glob("harness/rotadj_emulator/_adapters/**/*.py")}
+    words = re.compile(r"cupy|triton|torch", re.I)
+    code = {path.name: ast.parse(path.read_text()) for path in files}
+    knowing = {
+        name
+        for name, tree in code.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant | ast.Name | ast.Attribute | ast.alias)
+        and " " not in (text := ast.unparse(node))
+        and words.search(text)
+    }
+    assert knowing == {"_hosting.py"}
 
 
 def test_values_share_a_plan_and_shapes_do_not(monkeypatch):

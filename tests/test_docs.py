@@ -49,6 +49,9 @@ def test_the_commands_of_a_page(tmp_path, name):
         command = sys.executable, "-m", "rotadj_harness", *arguments
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == ("# fails" in line), line + done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        if "# fails" in line:  # Python too exits with 1 when it fails.
+            assert re.search(r"\d+ fail\b.* in all|hazards? seen", done.stdout + done.stderr), line
 
 
 def test_the_entry_point(python, tmp_path):

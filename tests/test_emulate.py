@@ -9,16 +9,17 @@ import subprocess
 import sys
 import textwrap
 import time
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 import pytest
 
+import rotadj_emulator
 from rotadj_harness._results.reading import read_table
 from rotadj_harness._results.rows import BenchRow, CheckRow
-from rotadj_harness._virtual_gpu import hosting
 
-UNHOSTED = hosting.why_not_hosted(*hosting.LIBRARIES)
+UNHOSTED = rotadj_emulator.why_unavailable("cupy", "numba-cuda", "torch", "triton")
 pytestmark = pytest.mark.skipif(bool(UNHOSTED), reason=str(UNHOSTED))
 
 MAKE_GPU = Path(__file__).parents[1] / "scripts" / "gpu.py"
@@ -88,10 +89,10 @@ def test_the_exit_status(emulate, script, status, words):
     assert (got, words in printed) == (status, True), printed
 
 
-def test_a_missing_script_or_an_unknown_version_is_one_line(cli, monkeypatch):
+def test_a_missing_script_or_an_old_version_is_one_line(cli, monkeypatch):
     assert cli("emulate", "absent.py") == (2, "rotadj: absent.py: no such Python file\n")
-    monkeypatch.setattr(hosting.metadata, "version", lambda _: "13.6.0")
-    assert hosting.why_not_hosted("cupy").endswith("cupy-cuda13x 14.0 to 14.99, not 13.6.0")
+    monkeypatch.setattr(metadata, "version", lambda _: "13.6.0")
+    assert rotadj_emulator.why_unavailable("cupy").endswith("14.0 or later, not 13.6.0")
 
 
 def test_the_manual_s_example(emulate):
@@ -106,7 +107,7 @@ def test_the_other_device_gets_no_context(emulate):
     script = """
         import cupy, torch
         from rotadj import rotate
-        from rotadj_harness._virtual_gpu import hosting
+        from rotadj_emulator import _hosting as hosting
 
         x = torch.ones(2, 4, 4, device="cuda:1")
         for name in ("cupy", "numba-cuda", "torch"):
@@ -121,7 +122,7 @@ def test_cupy_still_works_after_a_call_has_started_it(emulate):
     script = """
         import cupy, numpy as np, rotadj
         x = rotadj.rotate(np.ones((4, 4)), 0.0, backend="cupy")
-        print(cupy.RawKernel('extern "C" __global__ void idle() {}', "idle").num_regs)
+        print(cupy.RawKernel('extern "C" __global__ void idle() {}', "idle").local_size_bytes)
     """
     assert emulate("mine.py", script=script) == (0, "0\n")
 
@@ -166,7 +167,7 @@ def test_a_step_that_dies_is_a_failure(tmp_path):
     steps = {"dies": "import ctypes; ctypes.string_at(0)", "wrong": "exit(2)", "fine": ""}
     steps["hangs"] = "import time; time.sleep(1000)"
     runner.run(
-        {name: [sys.executable, "-c", code] for name, code in steps.items()}, time.monotonic() + 5
+        {name: [sys.executable, "-c", code] for name, code in steps.items()}, time.monotonic() + 2
     )
     assert runner.statuses == [1, 2, 0, 1]
 

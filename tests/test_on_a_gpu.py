@@ -6,8 +6,8 @@ import pytest
 import rotadj
 from rotadj import rotate, rotate_adjoint
 from rotadj._arrays.kinds import CUPY, TORCH
+from rotadj_emulator import _hosting as hosting
 from rotadj_harness._commands.targets import GPU_BACKENDS
-from rotadj_harness._virtual_gpu import hosting
 
 NO_CUPY, NO_TORCH = CUPY.why_unavailable(), TORCH.why_unavailable(("cuda",))
 needs_torch = pytest.mark.skipif(bool(NO_TORCH), reason=str(NO_TORCH))

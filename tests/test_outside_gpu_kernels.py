@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
+import rotadj_emulator
 from rotadj_harness._results import machine
 from rotadj_harness._results.reading import read_bench, read_table
 from rotadj_harness._results.rows import CheckRow
-from rotadj_harness._virtual_gpu import hosting
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-UNHOSTED = hosting.why_not_hosted(*hosting.LIBRARIES)
+UNHOSTED = rotadj_emulator.why_unavailable("cupy", "numba-cuda", "torch", "triton")
 pytestmark = [
     pytest.mark.skipif(bool(UNHOSTED), reason=UNHOSTED or ""),
     pytest.mark.skipif(bool(machine.gpu_name()), reason="a real GPU would take these kernels"),

@@ -5,9 +5,9 @@ import json
 import pandas as pd
 import pytest
 
-from rotadj_harness._virtual_gpu import hosting
+import rotadj_emulator
 
-REASON = hosting.why_not_hosted("cupy", "numba-cuda")
+REASON = rotadj_emulator.why_unavailable("cupy", "numba-cuda")
 pytestmark = pytest.mark.skipif(bool(REASON), reason=str(REASON))
 
 # For one warp that reads `x` or the shared `cells`: lines, sectors and passes.
@@ -31,9 +31,9 @@ KNOWN = {
 def test_counts_that_are_known_by_hand(python):
     script = """
         import json, sys
-        from rotadj_harness._virtual_gpu import hosting, kernels, profiling
-        kernels.Kernel.counts = True
-        gpu = hosting.install()
+        import rotadj_emulator
+        from rotadj_emulator import profiling
+        rotadj_emulator.install()
         import cupy
         x, out = cupy.zeros(2048, "f4"), cupy.zeros(64, "f4")
         def count(read, warps):
@@ -41,7 +41,7 @@ def test_counts_that_are_known_by_hand(python):
                 __shared__ volatile __align__(8) float cells[2048];
                 const int t = threadIdx.x %% 32;
                 out[threadIdx.x] = %s; }''' % read, "k")
-            with profiling.profiling(gpu) as profile:
+            with profiling.profiling() as profile:
                 kernel((1,), (32 * warps,), (x, out))
             return profile.total
         print(json.dumps([[count(read, warps) for warps in (1, 2)] for read in sys.argv[1:]]))

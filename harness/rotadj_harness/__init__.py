@@ -1,4 +1,7 @@
-"""Checks and benchmarks for rotations, and for any kernel, operator or gradient."""
+"""Checks and benchmarks for rotations, and for any kernel, operator or gradient.
+
+PYTEST_DONT_REWRITE, since it may be imported before pytest is.
+"""
 
 from rotadj_harness._commands.suite import law_tests, reproduce
 from rotadj_harness._kernels.declaration import Input, kernel

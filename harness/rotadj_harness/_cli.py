@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import rotadj
 from rotadj.extend import METHOD_NAMES
+from rotadj_emulator import CARD_NAMES
 from rotadj_harness._core.terminal import INTERRUPTED, TERMINATED, WRONG_CALL, UsageError, complain
 from rotadj_harness._kernels.arrays import FLOATS
 from rotadj_harness._results.rows import BENCH_OPS, STORAGES
@@ -127,6 +128,9 @@ def parser() -> argparse.ArgumentParser:
     where.add_argument("--sanitize", action="store_true", help="use it even beside a real one")
     depth.add_argument("--quick", action="store_true", help="try only a few small cases")
     depth.add_argument("--huge", action="store_true", help="also pass 2^31 elements")
+    check("--watch", action="store_true", help="check again at each save of a file")
+    for add in (check, profile, emulate):
+        add("--card", choices=CARD_NAMES, help=f"the virtual GPU's ({CARD_NAMES[0]})")
     check("--fail-fast", action="store_true", help="stop at the first failure")
     check("--junit", type=Path, metavar="FILE", help="also write the rows as JUnit XML")
 

@@ -1,4 +1,7 @@
-"""Image rotation with an exact adjoint and gradients, on interchangeable backends."""
+"""Image rotation with an exact adjoint and gradients, on interchangeable backends.
+
+PYTEST_DONT_REWRITE, since it may be imported before pytest is.
+"""
 
 import rotadj.ndimage as ndimage
 from rotadj._api import rotate, rotate_adjoint, rotate_dangle

@@ -2,18 +2,38 @@
 
 import pytest
 
-from rotadj_harness._virtual_gpu import hosting
+import rotadj_emulator
+from rotadj_emulator import _hosting
 
-if reason := hosting.why_not_hosted(*hosting.LIBRARIES):
+if reason := rotadj_emulator.why_unavailable():
     pytest.exit(f"tests/emulated is skipped, since {reason}", 0)
-GPU = hosting.install()
+if reason := rotadj_emulator.why_unavailable(*_hosting.LIBRARIES):
+    pytest.exit(f"tests/emulated cannot run, since {reason}", 1)
+rotadj_emulator.install()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """In a user's suite a refusal is a skip. Here it means that something has stopped working."""
+    try:
+        return (yield)
+    except Exception as error:
+        if refusal := rotadj_emulator.refusal_behind(error):
+            raise AssertionError(f"the test was refused: {refusal}") from None
+        raise
 
 
 @pytest.fixture(autouse=True)
-def gpu():
+def seen():
     """A test fails on any finding that it has not taken."""
-    yield GPU
-    assert list(map(str, GPU.take_findings())) == []
+    with rotadj_emulator.watching() as seen:
+        yield seen
+    assert (list(map(str, seen.take())), rotadj_emulator.why_left_out()) == ([], None)
+
+
+@pytest.fixture
+def gpu():
+    return _hosting.active()
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def test_a_launch_at_the_limits(operations):
     assert operations(lambda: idle((1,), (1024,), (), shared_mem=227 * 1024))[0].name == "idle"
 
 
-def test_printf_and_assert(gpu, capsys):
+def test_printf_and_assert(seen, capsys):
     source = r"""extern "C" __global__ void talk(int n) {
         printf("%d: %5.2f %s %lld\n", threadIdx.x, 0.5 * n, "of", -1ll << 40);
         assert(n > 0);
@@ -51,7 +51,7 @@ def test_printf_and_assert(gpu, capsys):
     assert capsys.readouterr().out == f"0:  1.50 of {-(2**40)}\n1:  1.50 of {-(2**40)}\n"
     with pytest.raises(cupy.cuda.driver.CUDADriverError, match="ASSERT"):
         talk((1,), (1,), (np.int32(0),))
-    assert "fails to assert `n > 0`" in str(*gpu.take_findings())
+    assert "fails to assert `n > 0`" in str(*seen.take())
 
 
 @pytest.mark.parametrize(
@@ -139,10 +139,10 @@ def test_common_ways_to_a_cuda_tensor():
     assert x.tolist() == [3] * 3
 
 
-def test_an_empty_tensor_is_uninitialised_until_torch_writes_it(gpu):
+def test_an_empty_tensor_is_uninitialised_until_torch_writes_it(seen):
     x = torch.empty(8, device="cuda")
     x[:4] = 0
     increment[1, 32](cuda.as_cuda_array(x[:4]))
-    assert gpu.take_findings() == []
+    assert seen.take() == []
     increment[1, 32](cuda.as_cuda_array(x))
-    assert [hazard.kind for hazard in gpu.take_findings()] == ["uninitialised"]
+    assert [hazard.kind for hazard in seen.take()] == ["uninitialised"]

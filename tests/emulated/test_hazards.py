@@ -132,23 +132,23 @@ def arrays():
     return cupy.arange(N, dtype="float32"), cupy.zeros(N, "float32"), cupy.empty(N, "float32")
 
 
-def assert_named(gpu, kind, name, lines, first_line=1):
+def assert_named(seen, kind, name, lines, first_line=1):
     marked = {n for n, line in enumerate(lines, first_line) if line.rstrip().endswith("here")}
-    hazards = gpu.take_findings()
+    hazards = seen.take()
     assert {(hazard.kind, hazard.kernel) for hazard in hazards} == {(kind, name)}, hazards
     for hazard in hazards:
-        assert int(re.search(r"line (\d+)", hazard.place)[1]) in marked, hazard
+        assert int(re.search(r"line (\d+)", hazard.place)[1]) == hazard.line in marked, hazard
         assert re.search(r"thread \(\d+, 0, 0\) of block \([01], 0, 0\)", hazard.story)
 
 
 @pytest.mark.parametrize(("kind", "body"), PLANTED_IN_C.values(), ids=PLANTED_IN_C)
-def test_in_cuda_c(gpu, kind, body):
+def test_in_cuda_c(seen, kind, body):
     source = f"""extern "C" __global__ void planted(float* x, float* y, float* blank, int n) {{
         __shared__ __align__(16) float s[64];
         const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;{body}
     }}"""
     cupy.RawKernel(source, "planted")((2,), (64,), (*arrays(), np.int32(N)), shared_mem=128)
-    assert_named(gpu, kind, "planted", source.splitlines())
+    assert_named(seen, kind, "planted", source.splitlines())
 
 
 def no_bounds_test(x, y, blank):
@@ -229,19 +229,19 @@ def in_a_loop_of_unequal_length(x, y, blank):
         ("barrier", in_a_loop_of_unequal_length),
     ],
 )
-def test_in_numba(gpu, kind, function):
+def test_in_numba(seen, kind, function):
     x = np.arange(N, dtype="float32")
     cuda.jit(function)[2, 64](cuda.to_device(x), 0 * x, cuda.device_array_like(x))
     culprit = following.py_func if function is in_a_device_function else function
-    assert_named(gpu, kind, function.__name__, *inspect.getsourcelines(culprit))
+    assert_named(seen, kind, function.__name__, *inspect.getsourcelines(culprit))
 
 
-def test_a_view_is_held_to_its_own_extent(gpu):
+def test_a_view_is_held_to_its_own_extent(seen):
     source = 'extern "C" __global__ void clear(float* y) { y[threadIdx.x] = 0; }'
     rows = cupy.ones((3, 10), "float32")
     cupy.RawKernel(source, "clear")((1,), (11,), (rows[1],))
     cuda.jit(no_bounds_test)[1, 11](*[cuda.as_cuda_array(rows)[1]] * 3)
-    stories = [hazard.story for hazard in gpu.take_findings()]
+    stories = [hazard.story for hazard in seen.take()]
     expected = (
         "thread (10, 0, 0) of block (0, 0, 0) writes 4 bytes at byte 40 of an array of 40 bytes"
     )
@@ -249,13 +249,13 @@ def test_a_view_is_held_to_its_own_extent(gpu):
     assert rows[2, 0] == 1
 
 
-def test_memory_that_is_freed_or_on_another_device(gpu):
+def test_memory_that_is_freed_or_on_another_device(seen):
     clear = cupy.RawKernel('extern "C" __global__ void clear(float* y) { *y = 0; }', "clear")
     with cupy.cuda.Device(1):
         elsewhere = cupy.ones(4)
     for address in (cupy.ones(4).data.ptr, elsewhere.data.ptr, 0):
         clear((1,), (1,), (np.uint64(address),))
-    freed, foreign, null = gpu.take_findings()
+    freed, foreign, null = seen.take()
     assert {freed.kind, foreign.kind, null.kind} == {"out of bounds"}
     assert "on device 1" in foreign.story
     assert "at address 0x0" in null.story
@@ -272,13 +272,13 @@ def test_memory_that_is_freed_or_on_another_device(gpu):
         ),
     ],
 )
-def test_in_our_own_kernels(gpu, monkeypatch, kind, right, wrong):
+def test_in_our_own_kernels(seen, monkeypatch, kind, right, wrong):
     source = with_cupy.source()
     assert right in source
     monkeypatch.setattr(with_cupy, "source", lambda: source.replace(right, wrong))
     monkeypatch.setattr(with_cupy, "_function", with_cupy._function.__wrapped__)
     x = cupy.ones((43, 40), "complex64")
     rotate_adjoint(rotate(x, 1.0, backend="cupy"), 1.0, backend="cupy-atomic")
-    hazards = gpu.take_findings()
+    hazards = seen.take()
     assert {hazard.kind for hazard in hazards} == {kind}
     assert all(".cu line" in hazard.place or ".cuh line" in hazard.place for hazard in hazards)

@@ -1,4 +1,4 @@
-"""Right kernels give NumPy's values, and the `gpu` fixture sees that they raise no hazard."""
+"""Right kernels give NumPy's values, and the `seen` fixture sees that they raise no hazard."""
 
 from pathlib import Path
 
@@ -141,11 +141,16 @@ def test_a_geometry_that_is_not_finite_gives_nan(noise, name, method):
 
 @each_backend
 @pytest.mark.parametrize("shared", [True, False])
-def test_a_batch_longer_than_the_grid(noise, monkeypatch, name, shared):
+def test_a_batch_longer_than_the_grid(noise, monkeypatch, gpu, name, shared):
+    """Images with one angle go in groups of up to 16, so there are five groups at least."""
+    grids, run = [], gpu.launch
+    monkeypatch.setattr(gpu, "launch", lambda *call: grids.append(call[1].grid) or run(*call))
     monkeypatch.setattr(launch, "LONGEST_GRID_Y", 2)
-    x, angle = noise(19, 2, 3), 0.4 if shared else noise(19)
+    x, angle = noise(67, 2, 3), 0.4 if shared else noise(67)
     for function in (rotate, rotate_adjoint):
+        grids.clear()
         np.testing.assert_allclose(function(x, angle, backend=name), function(x, angle), atol=1e-13)
+        assert max(rows for _, rows, _ in grids) == 2 < max(layers for _, _, layers in grids)
 
 
 @each_backend

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rotadj import ndimage, project, project_adjoint, rotate
-from rotadj_harness._virtual_gpu.profiling import profiling
+from rotadj_emulator.profiling import profiling
 
 
 @pytest.mark.parametrize("mode", ["constant", "nearest", "wrap"])
@@ -29,7 +29,7 @@ def test_a_photograph_with_a_fill_for_each_colour(noise, place):
 
 
 @pytest.mark.parametrize("name", ["cupy", "numba-cuda"])
-def test_a_sinogram_is_one_launch_each_way(noise, gpu, name):
+def test_a_sinogram_is_one_launch_each_way(noise, name):
     """There are more views than a block holds maps for."""
     x, angles = noise(11, 37, dtype="float32"), np.linspace(0, 3, 70)
     on_device, launches = cupy.asarray(angles), []
@@ -37,9 +37,9 @@ def test_a_sinogram_is_one_launch_each_way(noise, gpu, name):
         (project, x, {}),
         (project_adjoint, project(x, angles), {"input_shape": x.shape}),
     ]:
-        with profiling(gpu) as counted:
+        with profiling() as counted:
             got = function(cupy.asarray(source), on_device, backend=name, **options)
-        launches += [each for each in counted.launches if "project" in each.function.name]
+        launches += [symbol for _, symbol in counted.launches if "project" in symbol]
         right = function(source, angles, **options)
         np.testing.assert_allclose(got.get(), right, atol=1e-5 * abs(right).max())
     assert len(launches) == 2

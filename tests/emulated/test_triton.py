@@ -46,20 +46,20 @@ def add_up(x, total, size, scale, masks: tl.constexpr, block: tl.constexpr):
     tl.atomic_add(total, scale * tl.sum(values))
 
 
-def test_autotune_runs_each_configuration_and_keeps_any(gpu):
+def test_autotune_runs_each_configuration_and_keeps_any(seen):
     configs = [triton.Config({"block": block}) for block in (64, 128)]
     tuned, chosen = triton.autotune(configs, ["size"], reset_to_zero=["total"])(add_up), set()
     for size in range(201, 208):
-        x, total, before = torch.ones(size).cuda(), torch.zeros(1).cuda(), gpu.launches
+        x, total, before = torch.ones(size).cuda(), torch.zeros(1).cuda(), seen.launches
         tuned[lambda meta: (triton.cdiv(meta["size"], meta["block"]),)](x, total, size, 0.5, True)
-        assert (total.item(), gpu.launches - before) == (size / 2, 3)
+        assert (total.item(), seen.launches - before) == (size / 2, 3)
         chosen.add(tuned.best_config.kwargs["block"])
     assert chosen == {64, 128}
 
 
-def test_a_load_without_a_mask_is_held_to_its_view(gpu):
+def test_a_load_without_a_mask_is_held_to_its_view(seen):
     add_up[(1,)](torch.ones(99).cuda()[:50], torch.zeros(1).cuda(), 50, 1.0, False, 64)
-    (hazard,) = gpu.take_findings()
+    (hazard,) = seen.take()
     assert hazard.kind == "out of bounds"
     assert "test_triton.py line" in hazard.place
     assert "tl.load(x + index)" in hazard.place
@@ -95,6 +95,66 @@ def reverse(x, scratch, waits: tl.constexpr):
 
 
 @pytest.mark.parametrize("waits", [True, False])
-def test_a_missing_barrier_between_a_store_and_a_load(gpu, waits):
+def test_a_missing_barrier_between_a_store_and_a_load(seen, waits):
     reverse[(1,)](torch.arange(128.0).cuda(), torch.zeros(128).cuda(), waits)
-    assert [hazard.kind for hazard in gpu.take_findings()] == ["race"] * (not waits)
+    assert [hazard.kind for hazard in seen.take()] == ["race"] * (not waits)
+
+
+@triton.jit
+def choose(out, first, second, low, high):
+    is_first = tl.program_id(0) == 0
+    value = tl.load(first) if is_first else tl.load(second)
+    tl.store(out + tl.program_id(0), value + tl.where(is_first, low, high))
+
+
+def test_a_choice_between_arguments():
+    out = torch.zeros(2).cuda()
+    choose[(2,)](out, torch.tensor([50.0]).cuda(), torch.tensor([70.0]).cuda(), 5.0, 7.0)
+    assert out.tolist() == [55, 77]
+
+
+@triton.jit
+def add_one(total, at):
+    tl.atomic_add(total + at, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("view", "at", "expected"),
+    [(slice(3), 2, [0, 0, 4, 0]), (slice(1, 4), 0, [0, 4, 0, 0]), (slice(3), 3, None)],
+)
+def test_a_narrow_atomic_at_an_odd_end(seen, view, at, expected):
+    """Its compare-and-swap takes the whole word, of which the array has only half."""
+    whole = torch.zeros(4, dtype=torch.bfloat16, device="cuda")
+    add_one[(4,)](whole[view], at)
+    assert whole.tolist() == (expected or [0] * 4)
+    assert {hazard.kind for hazard in seen.take()} == (set() if expected else {"out of bounds"})
+
+
+@triton.jit
+def take_ticket(counter, out, count: tl.constexpr):
+    ticket = tl.load(counter)
+    tl.store(counter, ticket + 1)
+    tl.store(out + tl.arange(0, count), ticket)
+
+
+@pytest.mark.parametrize("warps", [1, 2])
+def test_only_one_warp_is_sure_to_load_before_it_stores(warps):
+    counter, out = torch.zeros(1).int().cuda(), torch.empty(32 * warps).int().cuda()
+    take_ticket[(1,)](counter, out, 32 * warps, num_warps=warps)
+    assert (counter.item(), out.tolist()) == (1, [0] * 32 + [1] * 32 * (warps - 1))
+
+
+@triton.jit
+def rescale_rows(x, out, size, block: tl.constexpr):
+    for start in range(0, size, block):
+        index = start + tl.arange(0, block)
+        row = tl.load(x + index, index < size, other=1.0)
+        tl.store(out + index, tl.log(row / tl.max(row, 0)), index < size)
+
+
+@pytest.mark.parametrize("size", [8, 24])
+def test_in_place_in_a_loop(size):
+    x = torch.arange(1.0, size + 1)
+    rescale_rows[(1,)](y := x.cuda(), y, size, 8)
+    rows = x.view(-1, 8)
+    torch.testing.assert_close(y.cpu(), (rows / rows[:, -1:]).log().ravel())

@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from rotadj_harness._virtual_gpu.engine import Engine, Launch
-from rotadj_harness._virtual_gpu.kernels import Configuration, Library
-from rotadj_harness._virtual_gpu.memory import Memory, bytes_at
+from rotadj_emulator._device.engine import Engine, Launch
+from rotadj_emulator._device.kernels import Configuration, Library
+from rotadj_emulator._device.memory import Memory, bytes_at
 
 HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 MEMORY = Memory()

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 from one_instruction import execute
 
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
+from rotadj_emulator._errors import NotEmulatedError
 
 TYPES = [f"{kind}{bits}" for kind in "us" for bits in (16, 32, 64)]
 COUNTS = 0, 1, 7, 15, 16, 31, 32, 33, 63, 64, 255, 257, 2**32 - 1

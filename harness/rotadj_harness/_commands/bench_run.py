@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 from rotadj import get_num_threads
 from rotadj_harness._commands.bench_worker import BenchWorker, Contender
+from rotadj_harness._commands.subjects import Choices, Rotation
 from rotadj_harness._commands.survey import Emulation, survey
-from rotadj_harness._commands.targets import Choices, Target
+from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.workers import Worker, WorkerError
-from rotadj_harness._kernels.bench import KernelWorkload, workloads
+from rotadj_harness._kernels.bench import KernelWorkload
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import COMPILED, COPY, EAGER, EMULATED, TIMED, BenchRow
 from rotadj_harness._results.writing import Table, run_folder
-from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.contenders import PEERS
 from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
 from rotadj_harness._timing.clocks import Timing
@@ -63,9 +63,9 @@ class Run(ExitStack):
 
     def measure(self, workload: AnyWorkload) -> dict[Contender, Measured]:
         """Check and time one case, and save its rows."""
-        case = Answer.of(workload, self._scratch) if isinstance(workload, Workload) else workload
         present = [each for each in self.contenders if each.takes_part(workload)]
-        verdicts = {each: self._enter(each, case) for each in present}
+        case = present[0].target.subject.case(workload, self._scratch)
+        verdicts = {each: self._enter(each, case, workload.threads) for each in present}
         bursts = {each: list[Burst]() for each in present}
         paces = {each: list[float]() for each in present}
 
@@ -108,16 +108,18 @@ class Run(ExitStack):
         devices = {
             _kind_of(target): target.device
             for target in targets
-            if not (target.status or target.outline)
+            if not (target.status or target.subject.outline)
         }
         peers = [
-            Contender(Target(name, device), name)
+            Contender(Target(Rotation(name), device), name)
             for label, device in devices.items()
             for name, peer in PEERS.items()
             if label in peer.devices and (name == COPY or not options.no_peers)
         ]
         references = {
-            target.outline: target for target in targets if target.outline and not target.status
+            target.subject.outline: target
+            for target in targets
+            if target.subject.outline and not target.status
         }
         for outline, target in references.items() if not options.no_peers else ():
             home = target if outline.arrays == "torch" else replace(target, device="cpu")
@@ -128,21 +130,26 @@ class Run(ExitStack):
         return [*map(Contender, targets), *peers], found.wrong
 
     def _with_takers(self, rotations: list[Workload]) -> list[AnyWorkload]:
-        outlines = dict.fromkeys(each.target.outline for each in self.contenders)
+        subjects = {each.target.subject.outline: each.target.subject for each in self.contenders}
+        ordered = sorted(subjects.values(), key=lambda subject: subject.outline is not None)
         cores = get_num_threads()
-        others = [w for each in outlines if each for w in workloads(each, self.options, cores)]
-        return [*(rotations if None in outlines else ()), *others]
+        return [w for each in ordered for w in each.workloads(rotations, self.options, cores)]
 
-    def _enter(self, contender: Contender, case: Answer | KernelWorkload) -> Verdict:
+    def _enter(self, contender: Contender, case: object, threads: int) -> Verdict:
         target = contender.target
         if target.status:
             return Verdict(target.status, target.reason)
         if contender in self._dead:
             return Verdict("skip", self._dead[contender])
         if contender not in self._workers:
-            worker = Worker(BenchWorker, target.log(self.folder, "bench"), self.options.timeout)
+            worker = Worker(
+                BenchWorker,
+                target.log(self.folder, "bench"),
+                self.options.timeout,
+                target.preparation,
+            )
             self._workers[contender] = self.enter_context(worker)
-        return self._ask(contender, "enter", contender, case)
+        return self._ask(contender, "enter", contender, case, threads)
 
     def _ask(self, contender: Contender, *request: Any) -> Any:
         """A worker that has failed is replaced, but one that hung would only cost more time."""

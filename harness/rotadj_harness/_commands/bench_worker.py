@@ -4,18 +4,15 @@ import sys
 from typing import NamedTuple
 
 import rotadj
-from rotadj import Backend
 from rotadj.extend import ArrayKind, is_built_in
 from rotadj_harness._commands.targets import IMPORT_SECONDS, Target
 from rotadj_harness._core.comparisons import NoAnswer
 from rotadj_harness._core.terminal import one_line
 from rotadj_harness._core.workers import Link
-from rotadj_harness._kernels.bench import KernelWorkload, TimedKernel
-from rotadj_harness._kernels.kernel import Kernel
+from rotadj_harness._kernels.bench import KernelWorkload
 from rotadj_harness._results.rows import EMULATED
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.contenders import PEERS
-from rotadj_harness._rotation.bench.timed import TimedRotation, why_skipped
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.subject import COMPILE_SECONDS
 from rotadj_harness._timing.clocks import Clock, CudaClock
@@ -33,11 +30,9 @@ class Contender(NamedTuple):
         return self.peer or self.target.title
 
     def takes_part(self, workload: Workload | KernelWorkload) -> bool:
-        if isinstance(workload, KernelWorkload):
-            return self.target.outline == workload.outline
-        if self.target.outline or not self.peer:
-            return not self.target.outline
-        return PEERS[self.peer].takes(workload)
+        if self.target.subject.outline != getattr(workload, "outline", None):
+            return False
+        return self.peer not in PEERS or PEERS[self.peer].takes(workload)  # type: ignore[arg-type]
 
 
 class BenchWorker:
@@ -45,42 +40,28 @@ class BenchWorker:
         self._link = link
         self._measurement: Measurement | None = None
 
-    def enter(self, contender: Contender, case: Answer | KernelWorkload) -> Verdict:
+    def enter(self, contender: Contender, case: Answer | KernelWorkload, threads: int) -> Verdict:
         """Set up, then make the first call, which compiles, and check all of its result."""
         target, peer = contender
         with self._link.watch(IMPORT_SECONDS):
-            loaded = None if peer in PEERS else target.load()
+            if peer not in PEERS:
+                target.settle().load()
         grace = COMPILE_SECONDS * (bool(peer) or is_built_in(target.name))
         try:
-            call = self._prepared(contender, loaded, case, grace)
+            _limit_threads(threads)  # A peer tries its layouts as it is set up.
+            limit = self._link.watch(IMPORT_SECONDS + grace)
+            call = target.subject.timed(case, target.home, peer, limit)
             if isinstance(call, Verdict):
                 return call
-            _limit_threads(case.workload.threads if isinstance(case, Answer) else case.threads)
+            _limit_threads(threads)
             self._measurement = Measurement(
                 call, _clock_for(target, call.kind), self._link.watch, grace
             )
         except Exception as error:
-            if isinstance(error, NoAnswer) or (peer and target.outline):
+            if isinstance(error, NoAnswer) or (peer and peer not in PEERS):
                 return Verdict("skip", f"it cannot run here: {one_line(error)}")
             raise
         return self._measurement.verdict()
-
-    def _prepared(
-        self,
-        contender: Contender,
-        loaded: Backend | Kernel | None,
-        case: Answer | KernelWorkload,
-        grace: float,
-    ) -> TimedRotation | TimedKernel | Verdict:
-        target, peer = contender
-        if isinstance(loaded, Kernel) or not isinstance(case, Answer):
-            assert isinstance(loaded, Kernel) and isinstance(case, KernelWorkload)
-            return TimedKernel(loaded, peer, target.home, case)
-        with self._link.watch(IMPORT_SECONDS + grace):
-            if reason := why_skipped(target.name, loaded, target.home, case.workload):
-                return Verdict("skip", reason)
-            _limit_threads(case.workload.threads)  # A peer tries its layouts as it is set up.
-            return TimedRotation(target.name, loaded, target.home, case)
 
     def sample(self) -> Burst | Verdict:
         assert self._measurement

@@ -1,18 +1,24 @@
 """The parent's side of a check."""
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import groupby
+from dataclasses import dataclass, field
+from itertools import count, groupby
 from pathlib import Path
+from typing import NoReturn
 
+from rotadj_emulator import NotEmulatedError
+from rotadj_harness._commands import watch
 from rotadj_harness._commands.evidence import gist, write_script
 from rotadj_harness._commands.examiner import Examiner, row_for, script_path
-from rotadj_harness._commands.survey import Emulation, survey
-from rotadj_harness._commands.targets import Choices, Target
+from rotadj_harness._commands.subjects import Choices
+from rotadj_harness._commands.survey import Emulation, is_a_file, survey
+from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.comparisons import LEFT_OUT
 from rotadj_harness._core.scope import EVERYTHING, Scope, Step
+from rotadj_harness._core.search import Shrinkable
 from rotadj_harness._core.terminal import UsageError, complain, exit_status, say
 from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._kernels.trial import LAWS as KERNEL_LAWS
@@ -22,22 +28,51 @@ from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow
 from rotadj_harness._results.text import grouped
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.trial import LAWS as ROTATION_LAWS
-from rotadj_harness._virtual_gpu.errors import CANNOT_EMULATE
 
 HUGE_PATIENCE, EMULATED_PATIENCE = 40, 2
 """How many times the time limit a large case may be expected to take."""
+CANNOT_EMULATE = str(NotEmulatedError("")).strip()
+
+Suspects = dict[Step, Shrinkable | None]
+"""The steps that have failed, each with its case."""
 
 
 def check(options: argparse.Namespace) -> int:
     laws = dict.fromkeys([*ROTATION_LAWS, *KERNEL_LAWS])
     if unknown := [name for name in options.law if name not in laws]:
         raise UsageError(f"no law is called {unknown[0]!r}; there are {', '.join(laws)}")
-    folder = run_folder(options.out)
+    if options.watch:
+        _check_at_each_save(options)
+    return _check_once(options, run_folder(options.out), _Memory())
+
+
+@dataclass
+class _Memory:
+    """What one round of `--watch` leaves for the next."""
+
+    files: dict[Path, bytes | None] = field(default_factory=dict)
+    suspects: dict[str, Suspects] = field(default_factory=lambda: defaultdict(dict))
+
+
+def _check_at_each_save(options: argparse.Namespace) -> NoReturn:
+    named = [Path(each).absolute() for each in options.backends if is_a_file(each)]
+    if not named:
+        raise UsageError("--watch needs a file to watch")
+    folder, memory = run_folder(options.out), _Memory()
+    folders = (each for n in count(1) if not (each := folder / str(n)).exists())
+    while True:
+        memory.files = watch.states([*named, *filter(None, [options.against]), *memory.files])
+        _check_once(options, run_folder(next(folders)), memory)
+        say("Waiting for a save; Ctrl-C ends this.")
+        watch.wait_for_a_save(memory.files)
+
+
+def _check_once(options: argparse.Namespace, folder: Path, memory: _Memory) -> int:
     if options.junit:
         run_folder(options.junit.parent)
     with Table[CheckRow](folder, CheckRow) as table:
         try:
-            is_wrong = _check_each(options, folder, table)
+            is_wrong = _check_each(options, folder, table, memory)
         finally:
             if options.junit:
                 write_junit(options.junit, table.rows)
@@ -53,19 +88,25 @@ def check(options: argparse.Namespace) -> int:
     )
 
 
-def _check_each(options: argparse.Namespace, folder: Path, table: Table[CheckRow]) -> bool:
+def _check_each(
+    options: argparse.Namespace, folder: Path, table: Table[CheckRow], memory: _Memory
+) -> bool:
     """Return whether a name or a file was wrong."""
     filters = options.law, options.method, options.dtype, options.shape
     scope, seed = Scope(*filters, options.quick, options.huge), options.seed
     emulation = Emulation.NEVER if options.no_emulation else Emulation.WITHOUT_A_GPU
     emulation = Emulation.ALWAYS if options.sanitize else emulation
-    found = survey(options.backends, folder, options.timeout, emulation, Choices.of(options))
+    choices = Choices.of(options)
+    found = survey(options.backends, folder, options.timeout, emulation, choices, options.card)
+    if options.watch:
+        memory.files = watch.states(map(Path, found.hashes)) | memory.files
     if found.targets:
-        machine.record_run(folder, machine.describe(), found.hashes)
-    for target in found.targets:
-        say(f"{target.title} ({target.label}), seed {seed}")
-        start = len(table.rows)
-        with closing(examine(target, folder, seed, options.timeout, scope)) as rows:
+        machine.record_run(folder, machine.describe(found.card), found.hashes)
+    for target in sorted(found.targets, key=lambda target: not memory.suspects[target.title]):
+        card = f", on a virtual {found.card}" * (target.device == EMULATED)
+        say(f"{target.title} ({target.label}), seed {seed}{card}")
+        start, suspects = len(table.rows), memory.suspects[target.title]
+        with closing(examine(target, folder, seed, options.timeout, scope, suspects)) as rows:
             for group in _by_law(_until_a_failure(rows) if options.fail_fast else rows, table):
                 _show(group)
         failures = [row for row in table.rows[start:] if row.status in FAILURES]
@@ -77,9 +118,18 @@ def _check_each(options: argparse.Namespace, folder: Path, table: Table[CheckRow
 
 
 def examine(
-    target: Target, folder: Path, seed: int, timeout: float, scope: Scope = EVERYTHING
+    target: Target,
+    folder: Path,
+    seed: int,
+    timeout: float,
+    scope: Scope = EVERYTHING,
+    suspects: Suspects | None = None,
 ) -> Generator[CheckRow, None, None]:
-    """After a worker dies, the rest is skipped: each further try might cost another time-out."""
+    """After a worker dies, the rest is skipped: each further try might cost another time-out.
+
+    The `suspects` are tried first, and are then brought up to date.
+    """
+    suspects = {} if suspects is None else suspects
     if target.status:
         yield row_for(target, Step("load"), seed, target.status, target.reason)
         return
@@ -88,20 +138,20 @@ def examine(
         HUGE_PATIENCE if scope.huge else EMULATED_PATIENCE if target.device == EMULATED else 1
     )
     scope = scope._replace(patience=timeout * allowance)
-    with Worker(Examiner, folder / log, timeout) as worker:
+    with Worker(Examiner, folder / log, timeout, target.preparation) as worker:
         try:
             steps = worker.call("start", target, folder, seed, scope)
         except WorkerError as error:
             yield row_for(target, Step("load"), seed, error.status, f"{error}; see {log}")
             return
         broken: dict[tuple[str, str], str] = {}
-        for step in steps:
+        for step in sorted(steps, key=lambda step: step not in suspects):
             if step[1:] in broken:
                 yield row_for(target, step, seed, "skip", broken[step[1:]])
                 continue
             worker.last_note = None
             try:
-                row = worker.call("examine", step)
+                row = worker.call("examine", step, suspects.pop(step, None))
             except WorkerError as error:
                 detail = f"{error}; see {log}"
                 if case := worker.last_note:
@@ -109,6 +159,8 @@ def examine(
                     write_script(script, target, step.law, case)
                     detail = f"{error}, on {case}; see {log} and {script.relative_to(folder)}"
                 row = row_for(target, step, seed, error.status, detail)
+            if row.status in FAILURES:
+                suspects[step] = worker.last_note
             if row.status in ("crash", "timeout"):
                 spoiled = [step] if worker.alive else steps
                 broken |= {

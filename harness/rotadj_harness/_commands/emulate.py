@@ -1,59 +1,59 @@
 """`rotadj emulate`: any Python script on the virtual GPU."""
 
 import argparse
+import atexit
+import os
 import runpy
 import sys
+import threading
 import traceback
 from pathlib import Path
 
-from rotadj_harness._core.terminal import FAILED, OK, WRONG_CALL, UsageError, complain
-from rotadj_harness._virtual_gpu import hosting
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
-from rotadj_harness._virtual_gpu.hazards import Hazard
+import rotadj_emulator
+from rotadj_emulator import Hazard, InternalError, NotEmulatedError
+from rotadj_harness._core.terminal import FAILED, INTERRUPTED, OK, WRONG_CALL, UsageError, complain
+
+PLUGIN = "rotadj_emulator.plugin"
+"""pytest finds it by an entry point too, but only where the package is installed."""
 
 
 def emulate(options: argparse.Namespace) -> int:
     if not (options.module or Path(options.script).is_file()):
         raise UsageError(f"{options.script}: no such Python file")
-    findings = _Findings()
     try:
-        gpu = hosting.install([name for name in hosting.LIBRARIES if name not in options.without])
-    except NotEmulatedError as error:
+        rotadj_emulator.install(
+            options.card,
+            sanitize=False if options.no_sanitizer else None,
+            without=options.without or None,
+            trace=options.trace or None,
+        )
+    except (NotEmulatedError, ValueError) as error:
         raise UsageError(str(error)) from error
-    gpu.listener = findings.show
-    gpu.options = gpu.options._replace(sanitizes=not options.no_sanitizer)
-    if options.trace:
-        gpu.streams.listener = complain
-    failure = _run(options.script, options.arguments, options.module)
-    if failure and (refusal := _refusal_behind(failure)):
-        gpu.report(refusal)
-    if isinstance(failure, Exception):
-        _explain(failure, is_refused=any(isinstance(f, NotEmulatedError) for f in gpu.findings))
-    if failure and gpu.suspicion:
-        gpu.report(gpu.suspicion)
-    # What is left are the findings that nobody, such as a test, has taken to judge them itself.
-    hazards = {findings.key(each) for each in gpu.findings if isinstance(each, Hazard)}
-    if hazards:
+    plugins = os.environ.get("PYTEST_PLUGINS", "").split(",")
+    os.environ["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, [*plugins, PLUGIN])))
+    # What is left here are the findings that nobody, such as a test, has watched for.
+    with rotadj_emulator.watching(show=True) as seen:
+        failure = _run(options.script, options.arguments, options.module)
+        refusal = rotadj_emulator.refusal_behind(failure)
+        if refusal and str(refusal) not in map(str, seen.refusals):
+            complain(refusal)
+        if isinstance(failure, Exception):
+            _explain(failure, is_refused=bool(refusal or seen.refusals))
+        elif isinstance(failure, KeyboardInterrupt):
+            complain("interrupted")
+            return INTERRUPTED
+        # As Python does before it ends, wait for the threads and call the functions of `atexit`.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        findings = seen.take()
+    if left_out := failure and rotadj_emulator.why_left_out():
+        complain(left_out)
+    if hazards := {each[:3] for each in findings if isinstance(each, Hazard)}:
         complain(f"{len(hazards)} hazard{'s' * (len(hazards) > 1)} seen")
+    is_ours = any(isinstance(each, InternalError) for each in (failure, *findings))
+    if hazards or is_ours:
         return FAILED
-    return WRONG_CALL if gpu.findings else FAILED if failure else OK
-
-
-class _Findings:
-    """A kernel in a loop repeats its hazards, so each is shown the first time only."""
-
-    def __init__(self) -> None:
-        self._shown: set[object] = set()
-
-    @staticmethod
-    def key(finding: Hazard | NotEmulatedError) -> object:
-        return finding[:3] if isinstance(finding, Hazard) else str(finding)
-
-    def show(self, finding: Hazard | NotEmulatedError) -> None:
-        if self.key(finding) not in self._shown:
-            self._shown.add(self.key(finding))
-            sys.stdout.flush()
-            complain(finding)
+    return WRONG_CALL if findings or refusal or left_out else FAILED if failure else OK
 
 
 def _run(script: str, arguments: list[str], is_module: bool) -> BaseException | None:
@@ -69,7 +69,7 @@ def _run(script: str, arguments: list[str], is_module: bool) -> BaseException | 
         if not isinstance(stop.code, int | None):
             print(stop.code, file=sys.stderr)
         return stop if stop.code else None
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         return error
     return None
 
@@ -84,9 +84,3 @@ def _explain(error: Exception, is_refused: bool) -> None:
         complain(f"the script stopped at {place}, with {type(error).__name__}")
     else:
         traceback.print_exception(type(error), error, frames)
-
-
-def _refusal_behind(error: BaseException | None) -> NotEmulatedError | None:
-    if error is None or isinstance(error, NotEmulatedError):
-        return error
-    return _refusal_behind(error.__cause__ or error.__context__)

@@ -35,13 +35,8 @@ def gist(detail: str) -> str:
 def write_script(
     path: Path, target: Target, law: str, case: Shrinkable, is_erratic: bool = False
 ) -> None:
-    keywords: dict[str, object] = {
-        "backend": target.name,
-        "file": target.file and str(target.file),
-        "device": target.device,
-    }
-    against, sizes = target.choices
-    keywords |= {"against": str(against), "size": dict(sizes)} if against else {}
+    keywords = target.subject.keywords() | {"device": target.device}
+    keywords |= {"card": target.card} if target.card else {}
     keywords |= {"law": law, **case.keywords(), "repeats": ERRATIC_REPEATS if is_erratic else 1}
     lines = (f"    {key}={value!r},{NOTES.get(key, '')}\n" for key, value in keywords.items())
     text = SCRIPT.format(law=law, arguments="".join(lines))

@@ -11,6 +11,7 @@ from rotadj_harness._commands import evidence
 from rotadj_harness._commands.targets import IMPORT_SECONDS, Target
 from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.search import Shrinkable
 from rotadj_harness._core.terminal import one_line
 from rotadj_harness._core.workers import Link, file_name
 from rotadj_harness._results.rows import EMULATED, CheckRow
@@ -40,9 +41,9 @@ class Examiner:
             self._trial = target.trial(self._link.watch)
         return self._trial.steps(scope)
 
-    def examine(self, step: Step) -> CheckRow:
+    def examine(self, step: Step, suspect: Shrinkable | None = None) -> CheckRow:
         target, seed = self._target, self._seed
-        outcome = self._trial.attempt(step, seed, self._scope, self._link.note)
+        outcome = self._trial.attempt(step, seed, self._scope, self._link.note, suspect)
         case, problem, worst = outcome.case, outcome.problem, outcome.worst
         if case is None or problem is None:
             if outcome.skipped:
@@ -51,6 +52,7 @@ class Examiner:
                 )
             status, detail = "pass", ""
         else:
+            self._link.note(case)
             script = script_path(self._folder, target, step)
             evidence.write_script(script, target, step.law, case, outcome.is_erratic)
             files = str(script.relative_to(self._folder))

@@ -5,24 +5,20 @@ import inspect
 import math
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
+import rotadj_emulator
 from rotadj.extend import get_backend, is_built_in
 from rotadj_harness._commands.survey import GPU_WORDS, Emulation, survey
 from rotadj_harness._commands.targets import Target, locate, locate_kernel
 from rotadj_harness._core.comparisons import Violation
+from rotadj_harness._core.forking import Preparation
 from rotadj_harness._core.scope import Scope, Step
-from rotadj_harness._core.trial import Trial
 from rotadj_harness._core.workers import Link, Worker, WorkerError, is_a_worker
 from rotadj_harness._kernels.declaration import DECLARED
-from rotadj_harness._kernels.trial import KernelTrial
 from rotadj_harness._results.rows import EMULATED
-from rotadj_harness._rotation.subject import Subject
-from rotadj_harness._rotation.trial import RotationTrial
-from rotadj_harness._virtual_gpu import hosting
 
 
 def targets_for(subject: str | Callable[..., object]) -> list[Target]:
@@ -45,7 +41,7 @@ def targets_for(subject: str | Callable[..., object]) -> list[Target]:
 def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
     """It takes over a whole process, so a target that needs it is loaded in another."""
     if (
-        hosting.active()
+        rotadj_emulator.installed_card()
         or is_a_worker()
         or not (file.is_file() and GPU_WORDS.search(file.read_bytes()))
     ):
@@ -58,11 +54,7 @@ def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
 
 def steps_of(target: Target, dtypes: Sequence[str], methods: Sequence[str]) -> list[Step]:
     """Those that apply. Nothing is run, so no device is needed."""
-    trial: Trial[Any]
-    if target.is_a_kernel:
-        trial = KernelTrial(next(each for each in reversed(DECLARED) if each.name == target.name))
-    else:
-        trial = RotationTrial(Subject(get_backend(target.name, ready=False)))
+    trial = target.subject.trial(target.home, nullcontext, runs=False)
     steps = trial.steps(Scope(methods=methods, dtypes=dtypes)) if methods and dtypes else []
     return [step for step in steps if not trial.why_skipped(step)]
 
@@ -72,14 +64,14 @@ def verdict_of(target: Target, step: Step, seed: int, quick: bool = False) -> tu
 
     The virtual GPU takes over a whole process, so it is given another one than the caller's.
     """
-    if target.device != EMULATED or hosting.active():
+    if target.device != EMULATED or rotadj_emulator.installed_card():
         return _verdict(target, step, seed, quick)
-    if not _emulator().alive:
+    if not _emulator(target.preparation).alive:
         _emulator.cache_clear()
     try:
-        return _emulator().call("verdict", target, step, seed, quick)
+        return _emulator(target.preparation).call("verdict", target, step, seed, quick)
     except WorkerError as error:
-        log = _emulator().log
+        log = _emulator(target.preparation).log
         raise AssertionError(f"{error}\n{log.read_text() if log.exists() else ''}") from None
 
 
@@ -102,9 +94,9 @@ class _Emulator:
 
 
 @cache
-def _emulator() -> Worker:
+def _emulator(preparation: Preparation) -> Worker:
     folder = tempfile.TemporaryDirectory(prefix="rotadj-")
-    worker = Worker(_Emulator, Path(folder.name, "emulator.log"), math.inf)
+    worker = Worker(_Emulator, Path(folder.name, "emulator.log"), math.inf, preparation)
     atexit.register(folder.cleanup)
     atexit.register(worker.close)
     return worker

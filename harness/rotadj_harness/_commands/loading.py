@@ -1,11 +1,13 @@
 """Importing a user's file, as `python FILE` would."""
 
+import ast
 import hashlib
 import importlib.util
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -26,6 +28,8 @@ def import_file(path: Path) -> ModuleType:
         raise UsageError(f"{path}: no such Python file")
     sys.path.insert(len(sys.path) if shadows and namesake else 0, str(path.parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Python would take a second save of one length, within a second, for the first.
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
@@ -34,7 +38,30 @@ def import_file(path: Path) -> ModuleType:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         raise UsageError(f"{path}{lines[-1] if lines else ''}: {one_line(error)}") from error
+    finally:
+        sys.dont_write_bytecode = writes_none
     return module
+
+
+def opening_imports(path: Path) -> set[str]:
+    """The modules that a file imports before it does anything, such as setting the environment."""
+    names = set[str]()
+    with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        for node in ast.parse(path.read_bytes()).body:
+            match node:
+                case ast.Import(aliases):
+                    own = [alias.name for alias in aliases]
+                case ast.ImportFrom(module, aliases):
+                    own = [f"{module}.{alias.name}" for alias in aliases]
+                case ast.Expr(ast.Constant()):
+                    continue
+                case _:
+                    break
+            for parts in (name.split(".") for name in own):
+                if (path.parent / f"{parts[0]}.py").exists() or (path.parent / parts[0]).is_dir():
+                    return names  # The user's own module may do anything.
+                names |= {parts[0], ".".join(parts[:2])}
+    return names
 
 
 def _is_compile_error(error: BaseException) -> bool:

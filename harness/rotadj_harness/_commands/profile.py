@@ -2,31 +2,29 @@
 
 import argparse
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rotadj.extend import is_built_in
+from rotadj_emulator import NotEmulatedError
+from rotadj_emulator.profiling import Counts, Profile, profiling
 from rotadj_harness._commands import toolchains
+from rotadj_harness._commands.subjects import Choices
 from rotadj_harness._commands.survey import Emulation, survey
-from rotadj_harness._commands.targets import GPU_BACKENDS, Choices, Target
-from rotadj_harness._core.guards import HazardSeen, raise_findings
+from rotadj_harness._commands.targets import GPU_BACKENDS, Target
+from rotadj_harness._core.guards import HazardSeen, raise_findings, sanitized
 from rotadj_harness._core.terminal import complain, exit_status, say
 from rotadj_harness._core.workers import Link, Worker, WorkerError
-from rotadj_harness._kernels.bench import KernelWorkload, TimedKernel, workloads
-from rotadj_harness._kernels.kernel import Kernel
+from rotadj_harness._kernels.bench import KernelWorkload
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED, FAILURES, ProfileRow
 from rotadj_harness._results.writing import Table, run_folder
-from rotadj_harness._rotation.bench.answers import Answer
-from rotadj_harness._rotation.bench.timed import TimedRotation, why_skipped
 from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
-from rotadj_harness._timing.measurement import TimedCall, Verdict
-from rotadj_harness._virtual_gpu import hosting, kernels
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
-from rotadj_harness._virtual_gpu.profiling import Counts, Profile, profiling
-from rotadj_harness._virtual_gpu.runtime.state import WARP
+from rotadj_harness._timing.measurement import Verdict
 
+WARP = 32
 SHAPE = 1, 1024, 1024
 COSTLIEST_LINES = 5
 
@@ -47,18 +45,20 @@ def profile(options: argparse.Namespace) -> int:
     folder = run_folder(options.out)
     with Table[ProfileRow](folder, ProfileRow) as table, tempfile.TemporaryDirectory() as scratch:
         names = options.backends or GPU_BACKENDS
-        found = survey(names, folder, options.timeout, Emulation.ALWAYS, Choices.of(options))
+        found = survey(
+            names, folder, options.timeout, Emulation.ALWAYS, Choices.of(options), options.card
+        )
         emulated = {target.name for target in found.targets if target.device == EMULATED}
         for name in {target.name for target in found.targets if not target.status} - emulated:
             complain(f"{name} launches no kernel on a GPU, so there is nothing to count")
             found.wrong = True
         for target in found.targets:
-            cases = list(workloads(target.outline, options, 1)) if target.outline else rotations
+            cases = target.subject.workloads(rotations, options, 1)
             if target.device == EMULATED or target.status:
                 for row in _rows(target, cases, folder, Path(scratch), options.timeout):
                     table.add(row)
     if table.rows:
-        machine.record_run(folder, machine.describe(), found.hashes)
+        machine.record_run(folder, machine.describe(found.card), found.hashes)
         say(f"These are counts on the virtual GPU, not times. The table is {table.path}")
     statuses = {row.status for row in table.rows}
     return exit_status(bool(statuses & set(FAILURES)), found.wrong or "pass" not in statuses)
@@ -66,17 +66,17 @@ def profile(options: argparse.Namespace) -> int:
 
 def _rows(
     target: Target,
-    cases: list[Workload] | list[KernelWorkload],
+    cases: Sequence[Workload | KernelWorkload],
     folder: Path,
     scratch: Path,
     timeout: float,
 ) -> Iterator[ProfileRow]:
-    with Worker(_Profiler, target.log(folder, "profile"), timeout) as worker:
+    with Worker(_Profiler, target.log(folder, "profile"), timeout, target.preparation) as worker:
         for case in cases:
             reason = target.reason or "its worker has died"
             findings = Findings(Verdict(target.status or "skip", reason))
             if worker.alive and not target.status:
-                task = Answer.of(case, scratch) if isinstance(case, Workload) else case
+                task = target.subject.case(case, scratch)
                 try:
                     findings = worker.call("count", target, task)
                 except WorkerError as error:
@@ -117,26 +117,19 @@ def _story(row: ProfileRow, findings: Findings, elements: int) -> Iterator[str]:
 class _Profiler:
     def __init__(self, link: Link) -> None:
         self._link = link
-        kernels.Kernel.counts = True
 
-    def count(self, target: Target, case: Answer | KernelWorkload) -> Findings:
+    def count(self, target: Target, case: object) -> Findings:
         """A count is given only for a right result."""
-        gpu = hosting.install()
-        with self._link.watch(), hosting.checking_only_addresses():
-            loaded = target.load()
-            call: TimedCall
-            if isinstance(loaded, Kernel) or not isinstance(case, Answer):
-                assert isinstance(loaded, Kernel) and isinstance(case, KernelWorkload)
-                call = TimedKernel(loaded, "", target.home, case)
-            elif reason := why_skipped(target.name, loaded, target.home, case.workload):
-                return Findings(Verdict("skip", reason))
-            else:
-                call = TimedRotation(target.name, loaded, target.home, case)
+        with self._link.watch(), sanitized(sanitize=False):
+            if isinstance(
+                call := target.settle().timed(case, target.home, "", nullcontext()), Verdict
+            ):
+                return Findings(call)
             try:
                 call.restore()
                 if not is_built_in(target.name):  # It may tune itself, or fill a cache.
                     call()
-                with profiling(gpu) as counted:
+                with profiling() as counted:
                     result = call()
                 raise_findings()
             except (HazardSeen, NotEmulatedError) as finding:
@@ -154,8 +147,7 @@ class _Profiler:
 
 def _numbers(counted: Profile) -> dict[str, Any]:
     """The registers are those of the kernel that needs most."""
-    texts = {(each.library.module.text, each.function.name) for each in counted.launches}
-    assemblies = [toolchains.assemble(text, name) for text, name in texts]
+    assemblies = [toolchains.assemble(text, name) for text, name in set(counted.launches)]
     worst = max(filter(None, assemblies), default=None)
     return {
         "launches": len(counted.launches),

@@ -25,7 +25,7 @@ class Rivals:
         self._link = link
 
     def objects(self, rival: str, target: Target) -> bool | None:
-        if isinstance(loaded := target.load(), Kernel):
+        if isinstance(loaded := target.settle().load(), Kernel):
             from rotadj_harness._kernels.planted import rivals
 
             return getattr(rivals, rival)(loaded) if hasattr(rivals, rival) else None

@@ -11,7 +11,7 @@ from rotadj import get_num_threads
 from rotadj_harness._commands.check import examine
 from rotadj_harness._commands.rivals import RIVALS, Rivals
 from rotadj_harness._commands.survey import Emulation, survey
-from rotadj_harness._commands.targets import Target
+from rotadj_harness._commands.targets import Target, preparation_for
 from rotadj_harness._core.terminal import exit_status, install_hint, say, table
 from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._results.rows import FAILURES, CheckRow
@@ -78,7 +78,12 @@ def _rivals(faults: Sequence[Target], folder: Path) -> Iterator[list[bool | None
                 worker = (
                     worker
                     if worker and worker.alive
-                    else Worker(Rivals, folder / "logs" / "rivals.log", TIMEOUT)
+                    else Worker(
+                        Rivals,
+                        folder / "logs" / "rivals.log",
+                        TIMEOUT,
+                        preparation_for("torch", False),
+                    )
                 )
                 try:
                     verdicts.append(worker.call("objects", rival, target))

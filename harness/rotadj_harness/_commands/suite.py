@@ -66,18 +66,22 @@ def reproduce(
     repeats: int = 1,
     against: str | None = None,
     size: dict[str, int] | None = None,
+    card: str | None = None,
     **case: Any,
 ) -> None:
     """Try one law on one input, and raise if it fails. `rotadj check` writes calls to this.
 
     A failure that comes by chance is tried `repeats` times, or for half a minute.
     """
-    from rotadj_harness._commands.targets import Choices, Target
+    from rotadj_harness._commands.subjects import AnyKernel, Choices, Rotation, Subject
+    from rotadj_harness._commands.targets import Target
     from rotadj_harness._core.comparisons import Violation, require_all
 
-    choices = Choices(Path(against) if against else None, tuple((size or {}).items()))
-    path, is_a_kernel = Path(file) if file else None, "sizes" in case
-    trial = Target(backend, device, path, is_a_kernel=is_a_kernel, choices=choices).trial()
+    subject: Subject = Rotation(backend, Path(file) if file else None)
+    if file and "sizes" in case:
+        choices = Choices(Path(against) if against else None, tuple((size or {}).items()))
+        subject = AnyKernel(backend, Path(file), choices)
+    trial = Target(subject, device, card=card).trial()
     chosen, deadline = trial.case_of(**case), time.monotonic() + LONGEST_REPEAT_SECONDS
     try:
         for _ in range(repeats):

@@ -15,25 +15,24 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
+import rotadj_emulator
 from rotadj.extend import backend_names, is_built_in
+from rotadj_emulator import NotEmulatedError
 from rotadj_harness._commands.loading import noting_sources
+from rotadj_harness._commands.subjects import NO_CHOICES, Choices, Rotation, kernels_of
 from rotadj_harness._commands.targets import (
     IMPORT_SECONDS,
-    NO_CHOICES,
-    Choices,
     Target,
-    kernels_of,
     locate,
     locate_kernel,
+    preparation_for,
 )
 from rotadj_harness._core.comparisons import Violation
-from rotadj_harness._core.guards import CallError
+from rotadj_harness._core.guards import CallError, sanitized
 from rotadj_harness._core.terminal import UsageError, complain
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED
-from rotadj_harness._virtual_gpu import hosting
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 GPU_MODULES = ("cupy", "numba.cuda", "triton")
 GPU_WORDS = re.compile(rb"cuda|cupy|triton")
@@ -53,6 +52,11 @@ class Survey:
     wrong: bool = False
     """Whether a name or a file was wrong, or a named backend cannot run."""
 
+    @property
+    def card(self) -> str | None:
+        """The virtual GPU's, if any target runs there."""
+        return next((t.preparation.card for t in self.targets if t.device == EMULATED), None)
+
 
 class _Look(NamedTuple):
     """What one worker has seen of one name or file."""
@@ -70,15 +74,16 @@ def survey(
     timeout: float,
     emulation: Emulation,
     choices: Choices = NO_CHOICES,
+    card: str | None = None,
 ) -> Survey:
     """No `specs` means every backend."""
-    if choices != NO_CHOICES and not (specs and all(map(_is_file, specs))):
+    if choices != NO_CHOICES and not (specs and all(map(is_a_file, specs))):
         raise UsageError(
             "--against and --size go with files of kernels, and with no backend's name"
         )
     found, origins = Survey(), list[str]()
-    distinct = {Path(s).resolve() if _is_file(s) else s: s for s in specs or backend_names()}
-    with _Surveyor(folder / "logs" / "loading.log", timeout, emulation, choices) as surveyor:
+    distinct = {Path(s).resolve() if is_a_file(s) else s: s for s in specs or backend_names()}
+    with _Surveyor(folder / "logs" / "loading.log", timeout, emulation, choices, card) as surveyor:
         for spec in distinct.values():
             try:
                 look = surveyor.look_at(spec)
@@ -86,7 +91,7 @@ def survey(
                 complain(error)
                 found.wrong = True
                 continue
-            found.targets += look.targets
+            found.targets += [replace(each, card=card) for each in look.targets]
             found.hashes |= look.hashes
             origins += [spec] * len(look.targets)
     for target in found.targets:
@@ -97,7 +102,7 @@ def survey(
     return found
 
 
-def _is_file(spec: str) -> bool:
+def is_a_file(spec: str) -> bool:
     return spec.endswith(".py") or "/" in spec
 
 
@@ -115,38 +120,46 @@ def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
 
 
 class _Surveyor(ExitStack):
-    def __init__(self, log: Path, timeout: float, emulation: Emulation, choices: Choices) -> None:
+    def __init__(
+        self, log: Path, timeout: float, emulation: Emulation, choices: Choices, card: str | None
+    ) -> None:
         super().__init__()
         self._log, self._timeout, self._emulation = log, timeout, emulation
-        self._choices = choices
+        self._choices, self._card = choices, card
         self._for_built_ins: Worker | None = None
-        if emulation is Emulation.ALWAYS and (reason := hosting.why_not_hosted()):
+        if emulation is Emulation.ALWAYS and (reason := rotadj_emulator.why_unavailable()):
             raise UsageError(reason)
 
     def look_at(self, spec: str) -> _Look:
         try:
             return self._built_in(spec) if is_built_in(spec) else self._outside(spec)
         except WorkerError as error:
-            name = Path(spec).stem if _is_file(spec) else spec
+            name = Path(spec).stem if is_a_file(spec) else spec
             reason = f"while loading: {error}; see logs/{self._log.name}"
-            return _Look([Target(name, status=error.status, reason=reason)], {}, set(), False)
+            return _Look(
+                [Target(Rotation(name), status=error.status, reason=reason)], {}, set(), False
+            )
+
+    def _looker(self, spec: str, hosts: bool) -> Worker:
+        source = Path(spec).absolute() if is_a_file(spec) else spec
+        return Worker(_Looker, self._log, self._timeout, preparation_for(source, hosts, self._card))
 
     def _built_in(self, name: str) -> _Look:
-        if not (self._for_built_ins and self._for_built_ins.alive):
-            self._for_built_ins = self.enter_context(Worker(_Looker, self._log, self._timeout))
         hosts, emulates = (
             self._emulation is each for each in (Emulation.ALWAYS, Emulation.WITHOUT_A_GPU)
         )
+        if not (self._for_built_ins and self._for_built_ins.alive):
+            self._for_built_ins = self.enter_context(self._looker(name, hosts))
         return self._for_built_ins.call("look", name, NO_CHOICES, hosts, False, emulates)
 
     def _ask(self, spec: str, hosts: bool, tries: bool) -> _Look:
         """Each file gets a new process, so that none sees another's names or modules."""
-        with Worker(_Looker, self._log, self._timeout) as worker:
+        with self._looker(spec, hosts) as worker:
             return worker.call("look", spec, self._choices, hosts, tries, False)
 
     def _outside(self, spec: str) -> _Look:
         is_forced = self._emulation is Emulation.ALWAYS
-        if not is_forced and (machine.gpu_name() or hosting.why_not_hosted()):
+        if not is_forced and (machine.gpu_name() or rotadj_emulator.why_unavailable()):
             return self._ask(spec, hosts=False, tries=False)
         if not (is_forced or (Path(spec).is_file() and GPU_WORDS.search(Path(spec).read_bytes()))):
             plain = self._without_a_gpu(spec, tries=False)
@@ -192,12 +205,12 @@ class _Looker:
         """With `hosts` it looks on the virtual GPU, and with `tries` it calls each target once."""
         hashes, failing = dict[str, str](), set[str]()
         with self._link.watch(IMPORT_SECONDS * (10 if hosts else 1)):
-            if hosts:
-                hosting.install()
-            if _is_file(spec):
+            if is_a_file(spec):
                 targets = _targets_in(Path(spec).absolute(), choices, hashes)
             else:
                 targets = locate(_known(spec), None, emulates)
+            if hosts and (reason := rotadj_emulator.why_left_out()):
+                targets = [replace(each, status="skip", reason=reason) for each in targets]
             if tries:
                 targets = [each if each.status else _tried(each, failing) for each in targets]
         return _Look(targets, hashes, failing, _imports_a_gpu())
@@ -238,15 +251,16 @@ def _imports_a_gpu() -> bool:
 
 def _tried(target: Target, failing: set[str]) -> Target:
     """On the virtual GPU, the target stays emulated only if it is seen to use that."""
-    loaded, gpu = target.load(), hosting.active()
+    loaded = target.subject.load()
     if target.device == EMULATED and (loaded.devices or loaded.arrays == "cupy"):
         return target
-    before = gpu.launches if gpu else 0
-    try:
-        target.trial().call_once()
-    except Violation:
-        pass
-    except (CallError, NotEmulatedError):
-        failing.add(target.name)
-    is_on_it = gpu and (gpu.launches != before or (target.name in failing and _imports_a_gpu()))
+    with sanitized(show=True) as seen:
+        try:
+            target.trial().call_once()
+        except Violation:
+            pass
+        except (CallError, NotEmulatedError):
+            failing.add(target.name)
+    is_stuck = target.name in failing and _imports_a_gpu()
+    is_on_it = rotadj_emulator.installed_card() and (seen.launches or is_stuck)
     return replace(target, device=EMULATED if is_on_it else "cpu")

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+import rotadj_emulator
 from rotadj.extend import ArrayKind
+from rotadj_emulator import Hazard, InternalError, NotEmulatedError
 from rotadj_harness._core.comparisons import Violation, nowhere, require, same_bits
 from rotadj_harness._core.interleaving import Interleaver
-from rotadj_harness._virtual_gpu import hosting
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
-from rotadj_harness._virtual_gpu.hazards import Hazard
 
 Result = TypeVar("Result")
 
@@ -38,20 +37,34 @@ class Unwritten(Violation):
     """Part of an output still holds what it held before the call."""
 
 
+_watchers: list[rotadj_emulator.Seen] = []
+
+
+@contextmanager
+def sanitized(**options: Any) -> Iterator[rotadj_emulator.Seen]:
+    """Keep what the virtual GPU finds for `raise_findings`. The options are `watching`'s."""
+    if _watchers and not options:
+        yield _watchers[-1]
+        return
+    with rotadj_emulator.watching(**options) as seen:
+        _watchers.append(seen)
+        try:
+            yield seen
+        finally:
+            _watchers.pop()
+
+
 def raise_findings() -> None:
-    """Raise the first of what the virtual GPU has found since the last time. Hazards come first."""
-    gpu = hosting.active()
-    findings = gpu.take_findings() if gpu else []
+    """Raise the first of the virtual GPU's findings since the last time. A refusal comes last."""
+    findings = [finding for seen in _watchers for finding in seen.take()]
     for finding in sorted(findings, key=lambda each: isinstance(each, NotEmulatedError)):
         raise finding if isinstance(finding, Exception) else HazardSeen(finding)
 
 
 def _require_joined_streams() -> None:
     """The virtual GPU works at once, so the values would not show that a stream is still busy."""
-    if (gpu := hosting.active()) and (operation := gpu.streams.left_running()):
-        gpu.streams.synchronize(*gpu.streams.created)
-        what = f"the call leaves {operation.name} on a stream that nothing waits for"
-        require(nowhere(what, True))
+    if operation := rotadj_emulator.join_streams():
+        require(nowhere(f"the call leaves {operation} on a stream that nothing waits for", True))
 
 
 class Conditions(NamedTuple):
@@ -130,7 +143,7 @@ class Caller:
         """Do each task, which makes one call, on a thread of its own. The calls overlap."""
         self._interleaver = Interleaver(len(tasks))
         try:
-            with self._watch(self.conditions.grace):
+            with sanitized(), self._watch(self.conditions.grace):
                 return self._interleaver.run(tasks)
         finally:
             self._interleaver = None
@@ -138,16 +151,19 @@ class Caller:
     def call(self, function: Callable[[], Result]) -> Result:
         """Call under the time limit and the sanitizer."""
         others = self._interleaver
-        try:
-            with others.taking_turns() if others else self._watch(self.conditions.grace):
-                result = function()
-                self.kind.wait(self.device)  # A GPU reports faults, and hangs, only now.
-        except NotEmulatedError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise_findings()  # They say more than the library's error does.
-            raise CallError from error
-        raise_findings()
+        with sanitized():
+            try:
+                with others.taking_turns() if others else self._watch(self.conditions.grace):
+                    result = function()
+                    self.kind.wait(self.device)  # A GPU reports faults, and hangs, only now.
+            except InternalError:
+                raise
+            except (Exception, SystemExit) as error:
+                raise_findings()  # They say more than the library's error does.
+                if isinstance(error, NotEmulatedError):
+                    raise
+                raise CallError from error
+            raise_findings()
         if not others:
             _require_joined_streams()
         return result

@@ -7,6 +7,7 @@ from typing import Generic, Protocol, Self, TypeVar
 import hypothesis
 import numpy as np
 
+from rotadj_emulator import NotEmulatedError
 from rotadj_harness._core.comparisons import (
     Claims,
     LeftOut,
@@ -16,7 +17,6 @@ from rotadj_harness._core.comparisons import (
     require_all,
 )
 from rotadj_harness._core.guards import CallError, HazardSeen
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 SHRINK_STEPS, SHRINK_ELEMENTS = 80, 2**20
 RETRIES = 6

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic
 
 from rotadj_harness._core.comparisons import Claims, Violation
@@ -34,6 +35,10 @@ class Trial(ABC, Generic[Case]):
         """Make one small call, which shows whether the code can run here."""
 
     @abstractmethod
+    def admits(self, case: Case) -> bool:
+        """Whether the code, as it is declared now, must be right on this case."""
+
+    @abstractmethod
     def case_of(self, **keywords: Any) -> Case: ...
 
     @abstractmethod
@@ -41,11 +46,20 @@ class Trial(ABC, Generic[Case]):
         """It never decides a verdict."""
 
     def attempt(
-        self, step: Step, seed: int, scope: Scope, announce: Callable[[Case], None] = lambda _: None
+        self,
+        step: Step,
+        seed: int,
+        scope: Scope,
+        announce: Callable[[Case], None] = lambda _: None,
+        suspect: Case | None = None,
     ) -> Search[Case]:
+        """A `suspect` is a case that failed before an edit. It is tried first."""
         if reason := self.why_skipped(step):
             return Search(lambda _: iter(()), announce, skipped=reason)
-        search = self.search(step, seed, scope, announce)
+        search = Search(partial(self.claims, step.law), announce)
+        search.visit([suspect] if suspect and self.admits(suspect) else [])
+        if not search.problem:
+            search = self.search(step, seed, scope, announce)
         search.narrow_down()
         if not search.examples:
             search.skipped = "the options leave it no case that has a finite answer"

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import faulthandler
 import io
-import math
 import multiprocessing
 import os
 import re
@@ -13,20 +12,24 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
 
-from rotadj_harness._core.terminal import UsageError, one_line
-from rotadj_harness._virtual_gpu import hosting
+import rotadj_emulator
+from rotadj_harness._core import forking
+from rotadj_harness._core.guards import sanitized
+from rotadj_harness._core.terminal import UsageError, complain, one_line
+from rotadj_harness._core.time_limit import TimeLimit
 
-NAME = "rotadj worker"
-POLL_SECONDS = 0.1
+POLL_SECONDS, PROGRESS_SECONDS = 0.1, 5.0
 MOST_LOG_BYTES, KEPT_LOG_BYTES = 2**25, 2**20
 MEMORY_SHARE = 0.9  # Of what is free when a worker starts.
 PR_SET_PDEATHSIG = 1
+
+_is_a_worker = False
 
 
 class WorkerError(Exception):
@@ -40,17 +43,8 @@ class WorkerError(Exception):
 class Link:
     """The worker's end: it tells the parent what is going on."""
 
-    def __init__(self, pipe: Any, deadline: Any, timeout: float) -> None:
-        self._pipe, self._deadline, self.timeout = pipe, deadline, timeout
-
-    @contextlib.contextmanager
-    def watch(self, grace: float = 0.0) -> Iterator[None]:
-        """The parent kills the worker if this block outlasts the time limit."""
-        self._deadline.value = time.monotonic() + self.timeout + grace
-        try:
-            yield
-        finally:
-            self._deadline.value = math.inf
+    def __init__(self, pipe: Any, limit: TimeLimit) -> None:
+        self._pipe, self.watch = pipe, limit.watch
 
     def note(self, value: Any) -> None:
         self._pipe.send(("note", value))
@@ -59,19 +53,27 @@ class Link:
 class Worker:
     """`factory(link)` in a new process. All that it prints goes to `log`."""
 
-    def __init__(self, factory: Callable[[Link], Any], log: Path, timeout: float) -> None:
+    def __init__(
+        self,
+        factory: Callable[[Link], Any],
+        log: Path,
+        timeout: float,
+        preparation: forking.Preparation = forking.Preparation(),  # noqa: B008 - It is immutable.
+    ) -> None:
         self.log, self.timeout = log, timeout
         self.last_note: Any = None
         log.parent.mkdir(exist_ok=True)
         self._log_start = log.stat().st_size if log.exists() else 0
+        self._limit, self._next_progress = TimeLimit(timeout), 0.0
+        arguments = factory, timeout, self._limit.path, log.absolute()
+        try:
+            self._process, self._pipe = forking.start(
+                with_the_harness(preparation), _serve, *arguments
+            )
+        except BaseException:
+            os.unlink(self._limit.path)
+            raise
         self._most_memory = MEMORY_SHARE * free_memory()
-        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
-        self._pipe, theirs = context.Pipe()
-        self._deadline = context.RawValue("d", math.inf)
-        arguments = factory, theirs, self._deadline, timeout, log.absolute(), hosting.hosted
-        self._process = context.Process(target=_serve, name=NAME, args=arguments)
-        self._process.start()
-        theirs.close()
 
     @property
     def alive(self) -> bool:
@@ -97,13 +99,15 @@ class Worker:
         with contextlib.suppress(psutil.Error):
             for child in (
                 psutil.Process(self._process.pid).children(recursive=True)
-                if self._process.is_alive()
+                if self._process.exitcode is None
                 else ()
             ):
                 child.kill()
         self._process.kill()
         self._process.join()
         self._pipe.close()
+        with contextlib.suppress(OSError):
+            os.unlink(self._limit.path)
         if self.log.exists() and not self.log.stat().st_size:
             self.log.unlink()
 
@@ -115,13 +119,16 @@ class Worker:
 
     def _receive(self) -> tuple[str, Any]:
         while not self._pipe.poll(POLL_SECONDS):
-            if not self._process.is_alive():  # A child of its own may be holding the pipe open.
+            if (
+                self._process.exitcode is not None
+            ):  # A child of its own may be holding the pipe open.
                 raise EOFError
             self._enforce_limits()
+            self._show_progress()
         return self._pipe.recv()
 
     def _enforce_limits(self) -> None:
-        if time.monotonic() > self._deadline.value:
+        if self._limit.is_past():
             if hasattr(signal, "SIGUSR1") and self._process.pid:
                 os.kill(self._process.pid, signal.SIGUSR1)  # It logs where it is stuck.
                 time.sleep(POLL_SECONDS)
@@ -133,11 +140,26 @@ class Worker:
                 limit = f"{self._most_memory / 2**30:.1f} GiB"
                 self._stop("crash", f"it took more memory than the limit of {limit}")
 
+    def _show_progress(self) -> None:
+        name, seconds = self._limit.compilation() or ("", 0.0)
+        if (
+            seconds >= min(PROGRESS_SECONDS, self.timeout)
+            and time.monotonic() > self._next_progress
+        ):
+            complain(f"compiling {name}, {seconds:.0f} s so far; that is not in the time limit")
+            self._next_progress = time.monotonic() + 2 * PROGRESS_SECONDS
+
     def _stop(self, status: str, cause: str) -> NoReturn:
         self.close()
         if self.log.exists() and self.log.stat().st_size > self._log_start + MOST_LOG_BYTES:
             os.truncate(self.log, self._log_start + KEPT_LOG_BYTES)
         raise WorkerError(status, cause)
+
+
+def with_the_harness(preparation: forking.Preparation) -> forking.Preparation:
+    """Every worker needs the laws. One whose parent has the virtual GPU inherits that anyway."""
+    card = None if preparation.card == rotadj_emulator.installed_card() else preparation.card
+    return forking.Preparation(("rotadj_harness._commands.survey", *preparation.modules), card)
 
 
 def free_memory() -> int:
@@ -149,7 +171,7 @@ def free_memory() -> int:
 
 
 def is_a_worker() -> bool:
-    return multiprocessing.current_process().name == NAME
+    return _is_a_worker
 
 
 def file_name(*parts: str) -> str:
@@ -163,14 +185,9 @@ def _cause_of_death(code: int | None) -> str:
     return f"the worker exited with status {code}"
 
 
-def _serve(
-    factory: Callable[[Link], Any],
-    pipe: Any,
-    deadline: Any,
-    timeout: float,
-    log: Path,
-    hosted: list[str],
-) -> None:
+def _serve(pipe: Any, factory: Callable[[Link], Any], timeout: float, page: str, log: Path) -> None:
+    global _is_a_worker
+    _is_a_worker, limit = True, TimeLimit(timeout, page)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
@@ -182,10 +199,12 @@ def _serve(
     faulthandler.enable()
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    if hosted:  # The worker sees the GPU that its parent sees.
-        hosting.install(hosted)
-    served = factory(Link(pipe, deadline, timeout))
+    _die_with_parent()
+    with sanitized(on_compile=lambda name: limit.compiling(f"`{name}` for the virtual GPU")):
+        _answer(pipe, factory(Link(pipe, limit)))
+
+
+def _answer(pipe: Any, served: Any) -> None:
     while True:
         method, arguments = pipe.recv()
         try:
@@ -203,9 +222,8 @@ def _serve(
 
 
 def _die_with_parent() -> None:
-    """A kernel that never lets go of the interpreter stops this thread, but not Linux's signal."""
+    """A kernel that never lets go of the interpreter stops a thread, but not Linux's signal."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    elif parent := multiprocessing.parent_process():
+        threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from rotadj_emulator import NotEmulatedError
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase, Sizes
-from rotadj_harness._virtual_gpu.errors import refusing
 
 NEEDED = "Model", "get_inputs", "get_init_inputs"
 DTYPES = {16: None, 32: torch.float32, 64: torch.float64}
@@ -148,9 +148,10 @@ def refuse_extensions() -> None:
     """An answer may import these and never call them."""
     from torch.utils import cpp_extension
 
-    cpp_extension.load = cpp_extension.load_inline = refusing(
-        "a C++ extension, which needs a real GPU"
-    )
+    def refuse(*_: object, **__: object) -> None:
+        raise NotEmulatedError("a C++ extension, which needs a real GPU")
+
+    cpp_extension.load = cpp_extension.load_inline = refuse
 
 
 def _tensors(inputs: list[Any]) -> list[Any]:

@@ -119,6 +119,15 @@ class KernelTrial(Trial[KernelCase]):
             for case in self._cases.typical()[:1]:
                 list(self.claims("reference", case.but(dtype=self.kernel.dtypes[0])))
 
+    def admits(self, case: KernelCase) -> bool:
+        ranges = self.kernel.ranges
+        return (
+            isinstance(case, KernelCase)
+            and case.sizes.keys() == ranges.keys()
+            and all(low <= case.sizes[name] <= high for name, (low, high) in ranges.items())
+            and (case.least or {}).items() <= {n: low for n, (low, _) in ranges.items()}.items()
+        )
+
     def case_of(self, **keywords: Any) -> KernelCase:
         return KernelCase(**keywords)
 

@@ -24,7 +24,7 @@ PACKAGES = (
 ALIASES = {"cupy": ("-cuda12x", "-cuda13x"), "opencv-python": ("-headless",)}
 
 
-def describe() -> dict[str, Any]:
+def describe(card: str | None = None) -> dict[str, Any]:
     query = "--query-gpu=driver_version", "--format=csv,noheader"
     gpu, driver = gpu_name(), _output("nvidia-smi", *query).partition("\n")[0]
     cpu, cores = _cpu(), rotadj.get_num_threads()
@@ -35,6 +35,7 @@ def describe() -> dict[str, Any]:
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "gpu": gpu,
         "driver": driver,
+        **({"virtual_card": card} if card else {}),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         "commit": _commit(),

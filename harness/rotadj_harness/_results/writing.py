@@ -1,5 +1,7 @@
 """Writing results so that none is ever lost, half written, or taken for a formula."""
 
+import csv
+import io
 import os
 import re
 import time
@@ -8,8 +10,6 @@ from dataclasses import astuple, fields
 from itertools import count
 from pathlib import Path
 from typing import Any, Generic, TypeVar
-
-import pandas as pd
 
 from rotadj_harness._core.terminal import UsageError, plain
 from rotadj_harness._results.rows import FORMAT_VERSION
@@ -58,14 +58,14 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    cells = [list(map(_defused, row)) for row in rows]
-    frame = pd.DataFrame(cells, columns=list(map(_defused, header)), dtype=object)
-    return frame.to_csv(index=False, lineterminator="\n")
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_defused, row) for row in (header, *rows))
+    return text.getvalue()
 
 
 def _defused(cell: Any) -> Any:
     if not isinstance(cell, str):
-        return cell
+        return None if cell != cell else cell  # A NaN is left blank.
     return f"'{plain(cell)}" if FORMULA.match(plain(cell)) else plain(cell)
 
 

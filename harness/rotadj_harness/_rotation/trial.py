@@ -74,6 +74,10 @@ class RotationTrial(Trial[Case]):
         case = diagnosis.PROBE.but(method=method, dtype=dtype)
         self.subject.apply(Operation.FORWARD, case.images(), case)
 
+    def admits(self, case: Case) -> bool:
+        is_declared = isinstance(case, Case) and case.precision == self._backend.precision
+        return is_declared and ("shift" in self._backend.accepts or not case.is_shifted)
+
     def case_of(self, **keywords: Any) -> Case:
         return Case(**keywords, precision=self._backend.precision)
 

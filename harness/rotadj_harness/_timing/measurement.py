@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from rotadj.extend import ArrayKind
+from rotadj_emulator import NotEmulatedError
 from rotadj_harness._core.guards import HazardSeen, Watch, raise_findings
 from rotadj_harness._timing.clocks import Clock, Timing
 from rotadj_harness._timing.sampler import Burst
-from rotadj_harness._virtual_gpu.errors import NotEmulatedError
 
 BURST_SECONDS, LONGEST_BURST = 0.005, 50
 LONGEST_SPAN_SECONDS = 0.1  # Renewing and checking may take far longer than the calls do.
@@ -30,6 +31,7 @@ class Verdict(NamedTuple):
 class TimedCall(ABC):
     """A call on inputs that stay at their addresses, and the two ways to check its result."""
 
+    kind: ArrayKind
     least_bytes: int
     """What it moves if it reads each input and writes each output once."""
 

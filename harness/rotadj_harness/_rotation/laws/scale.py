@@ -6,17 +6,17 @@ from contextlib import contextmanager
 
 import numpy as np
 
+import rotadj_emulator
 from rotadj.extend import Operation
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, LeftOut
-from rotadj_harness._core.guards import CallError
+from rotadj_harness._core.guards import CallError, sanitized
 from rotadj_harness._core.workers import free_memory
 from rotadj_harness._rotation import inputs, windows
 from rotadj_harness._rotation.cases import TAPPED, Case
 from rotadj_harness._rotation.law import law
 from rotadj_harness._rotation.problems import Decided
 from rotadj_harness._rotation.subject import Subject
-from rotadj_harness._virtual_gpu import hosting
 
 METHODS = tuple(sorted(TAPPED, key=lambda method: method == "nearest"))
 """A law that takes only one method takes the first."""
@@ -35,7 +35,7 @@ def sizes(subject: Subject, case: Case) -> Claims:
 @law("large", inputs.LARGE, methods=METHODS, is_costly=True)
 def large(subject: Subject, case: Case) -> Claims:
     """It holds past 2^24 pixels, on sampled windows and wherever the result looks wrong."""
-    with _if_affordable(subject, case), hosting.checking_only_addresses():
+    with _if_affordable(subject, case), sanitized(sanitize=False):
         for operation in subject.operations if case.shape[0] == 1 else subject.rotations:
             yield from _on_windows(subject, operation, case)
 
@@ -51,7 +51,9 @@ def _on_windows(subject: Subject, operation: Operation, case: Case) -> Claims:
 @contextmanager
 def _if_affordable(subject: Subject, case: Case) -> Iterator[None]:
     name = "x".join(map(str, case.shape))
-    copies = 4.5 if hosting.active() else 2.5  # The two arrays, a GPU's copies, and some masks.
+    copies = (
+        4.5 if rotadj_emulator.installed_card() else 2.5
+    )  # The two arrays, a GPU's copies, and some masks.
     needed = copies * case.size * np.dtype(case.dtype).itemsize
     if needed > free_memory():
         raise LeftOut(f"{name}, which needs {needed / 2**30:.1f} GiB of free memory")

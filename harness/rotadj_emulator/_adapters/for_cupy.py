@@ -1,0 +1,161 @@
+"""The adapter for CuPy, built for CUDA 13."""
+
+import ctypes
+import sys
+from pathlib import Path
+from typing import Any
+
+import cupy
+from cupy._core import _accelerator
+from cupy.cuda import compiler
+from cupy_backends.cuda import libs
+from cupy_backends.cuda.api import runtime
+from cupyx.jit._interface import _JitRawKernel
+
+from rotadj_emulator._adapters import cufft
+from rotadj_emulator._device import threads
+from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._device.kernels import Conventions
+from rotadj_emulator._driver import elf
+from rotadj_emulator._driver.exports import Exports
+from rotadj_emulator._errors import NotEmulatedError, refusing
+from rotadj_emulator._ptx.module import with_source
+
+SOURCE_NAME = "CUDA source"
+"""What a hazard calls the text that was given to `RawKernel` or `RawModule`."""
+
+_TYPE_FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8  # In CPython's PyTypeObject.
+
+
+def adapt(gpu: VirtualGpu, exports: Exports) -> None:
+    _redirect_runtime(exports)
+    _compile_to_ptx()
+    _watch_arguments(gpu)
+    _excuse_own_kernels(gpu)
+    threads.on_every_thread(lambda: _Pools(gpu))
+    # CUB's reductions are machine code. Without them, CuPy compiles its own.
+    _accelerator.set_routine_accelerators([])
+    _accelerator.set_reduction_accelerators([])
+    cufft.stand_in(gpu)
+    # CuPy would look for cuBLAS and its like on disk before the import that refuses them.
+    libs._submodules, libs._submodules_runtime_link = (), (*libs._submodules, "nvrtc", "nvtx")
+    for name in ("sort", "argsort", "lexsort"):
+        setattr(cupy.cuda.thrust, name, refusing("CuPy's sort, whose kernels are machine code"))
+    for name in ("default_rng", "XORWOW", "MRG32k3a", "Philox4x3210"):
+        setattr(cupy.random, name, refusing("cuRAND, whose kernels are machine code"))
+
+
+def probe() -> object:
+    source = 'extern "C" __global__ void probe(int* x) { x[threadIdx.x] = threadIdx.x + 1; }'
+    cupy.RawKernel(source, "probe")((1,), (2,), (x := cupy.empty(2, "int32"),))
+    return x.tolist()
+
+
+def _excuse_own_kernels(gpu: VirtualGpu) -> None:
+    """Some race, or read blank shared memory, by design. A user's kernel may be named like them."""
+    given: list[str] = []
+
+    def note(*values: object) -> None:
+        if not sys._getframe(2).f_globals.get("__name__", "").startswith(("cupy.", "cupyx.")):
+            given.extend(each for each in values if isinstance(each, str) and "cupy" in each)
+
+    def noting(base: type) -> type:
+        class Kind(type):
+            def __instancecheck__(cls, value: object) -> bool:
+                return isinstance(value, base) if cls is own else super().__instancecheck__(value)
+
+            def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+                note(*args, *kwargs.values())
+                return base(*args, **kwargs) if cls is own else super().__call__(*args, **kwargs)
+
+        own = Kind(base.__name__, (base,), {"__doc__": base.__doc__, "__module__": "cupy"})
+        return own
+
+    def conventions_of(name: str) -> Conventions:
+        stem = name.partition("__")[0]  # CuPy appends the types to a name.
+        is_own = name.startswith(("cupy_", "cupyx_")) and not any(stem in text for text in given)
+        return Conventions(races_in_shared=is_own, races_in_global=is_own)
+
+    def compile_function(kernel: Any, function: Any, *others: Any) -> None:
+        if not function.__module__.startswith(("cupy.", "cupyx.")):
+            given.append(function.__name__)
+        initialise(kernel, function, *others)
+
+    for name in ("RawKernel", "RawModule", "ElementwiseKernel", "ReductionKernel"):
+        setattr(cupy, name, noting(getattr(cupy, name)))
+    initialise, _JitRawKernel.__init__ = _JitRawKernel.__init__, compile_function
+    gpu.conventions_of = conventions_of
+
+
+def _redirect_runtime(exports: Exports) -> None:
+    """CuPy has its own copy of NVIDIA's runtime, which works with NVIDIA's driver alone."""
+    offsets = dict(elf.functions_in(Path(runtime.__file__)))
+    if "cudaMalloc" not in offsets:
+        raise NotEmulatedError("this build of CuPy: it needs the symbols that PyPI's wheel has")
+    anchor = ctypes.cast(ctypes.CDLL(runtime.__file__).PyInit_runtime, ctypes.c_void_p).value or 0
+    for name, offset in offsets.items():
+        if name.startswith("cuda") and name[4].isupper():
+            address = anchor - offsets["PyInit_runtime"] + offset
+            elf.overwrite(address, elf.jump_to(exports.address(name)))
+
+
+def _compile_to_ptx() -> None:
+    """Ask NVRTC for PTX with source lines. The options are in the key of CuPy's cache."""
+    compiler._use_ptx = True
+    compile_module, compile_program = (
+        compiler._compile_with_cache_cuda,
+        compiler._NVRTCProgram.compile,
+    )
+
+    def with_lines(source: str, options: tuple[str, ...], *others: Any, **keywords: Any) -> Any:
+        if not {"-lineinfo", "--generate-line-info"} & set(options):
+            options += ("-lineinfo",)
+        return compile_module(source, (*options, "-DROTADJ_VIRTUAL_GPU"), *others, **keywords)
+
+    def with_text(program: Any, *arguments: Any) -> Any:
+        code, mapping = compile_program(program, *arguments)
+        if program.method == "ptx" and program.src:
+            ptx = code.decode().rstrip("\0").replace(f'"{program.name}"', f'"{SOURCE_NAME}"')
+            code = with_source(ptx, SOURCE_NAME, program.src).encode()
+        return code, mapping
+
+    compiler._compile_with_cache_cuda, compiler._NVRTCProgram.compile = with_lines, with_text
+
+
+def _watch_arguments(gpu: VirtualGpu) -> None:
+    """The driver sees only pointers, so a view's extent must be taken from the call."""
+    function, call = cupy.cuda.Function, cupy.cuda.Function.__call__
+
+    def watched(self: Any, grid: Any, block: Any, args: Any, *others: Any, **keywords: Any) -> Any:
+        arrays = [each for each in args if isinstance(each, cupy.ndarray)]
+        with gpu.passing(view_of(each.__cuda_array_interface__) for each in arrays):
+            return call(self, grid, block, args, *others, **keywords)
+
+    flags = ctypes.c_ulong.from_address(id(function) + _TYPE_FLAGS_OFFSET)
+    if flags.value != function.__flags__:
+        raise NotEmulatedError(f"CuPy on this Python, {sys.version}")
+    flags.value &= ~_IMMUTABLE
+    function.__call__ = watched
+    flags.value |= _IMMUTABLE
+
+
+class _Pools(cupy.cuda.MemoryHook):
+    """Tells the sanitizer of each array's own extent within a block of a memory pool."""
+
+    name = "rotadj's virtual GPU"
+
+    def __init__(self, gpu: VirtualGpu) -> None:
+        self._gpu = gpu
+
+    def alloc_postprocess(self, *, mem_ptr: int, **_: Any) -> None:
+        self.free_preprocess(mem_ptr=mem_ptr)
+
+    def malloc_postprocess(self, *, mem_ptr: int, size: int, **_: Any) -> None:
+        with self._gpu.exclusive():
+            if mem_ptr:
+                self._gpu.memory.declare_array(mem_ptr, size)
+                self._gpu.memory.poison(mem_ptr, size)
+
+    def free_preprocess(self, *, mem_ptr: int, **_: Any) -> None:
+        with self._gpu.exclusive():
+            self._gpu.memory.arrays.remove(mem_ptr)

@@ -1,0 +1,98 @@
+"""The adapter for numba-cuda."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from cuda.core import ObjectCode
+from numba import cuda
+from numba.cuda import codegen, debuginfo, dispatcher, lowering
+from numba.cuda.cudadrv import driver
+from numba.cuda.cudadrv.devicearray import DeviceNDArray
+
+from rotadj_emulator._device.extents import View
+from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._driver.exports import Exports
+from rotadj_emulator._errors import NotEmulatedError
+
+
+def adapt(gpu: VirtualGpu, exports: Exports) -> None:
+    # Every compile looks this up, and NumPy 2.5 has none.
+    vars(np).setdefault("row_stack", np.vstack)
+    if driver.driver.initialization_error:
+        raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
+    _compile_with_lines()
+    _link_to_ptx()
+    _watch_arguments(gpu)
+
+
+def probe() -> object:
+    def count(x: Any) -> None:
+        x[cuda.threadIdx.x] = cuda.threadIdx.x + 1
+
+    with warnings.catch_warnings(action="ignore"):  # It would say that the grid is small.
+        cuda.jit(count)[1, 2](x := np.zeros(2, "int32"))
+    return x.tolist()
+
+
+def _compile_with_lines() -> None:
+    """Device functions get source lines too, since their options are those of the dispatcher."""
+    find_line = lowering.get_func_def_lineno
+    # For a lambda it would warn of lines that the user did not ask for.
+    lowering.get_func_def_lineno = lambda f: find_line(f) or f.__code__.co_firstlineno
+    initialise = dispatcher.CUDADispatcher.__init__
+
+    def with_lines(self: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(self, *arguments, **keywords)
+        self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
+
+    dispatcher.CUDADispatcher.__init__ = with_lines
+    # Notes on variables and types come with the lines. Numba fails to write some, such as that of
+    # an empty tuple, and NVVM rejects some large kernels for them.
+    builder, describe = debuginfo.CUDADIBuilder, debuginfo.CUDADIBuilder._di_subroutine_type
+    builder.mark_variable = builder.update_variable = lambda *_, **__: None
+    builder._di_subroutine_type = lambda self, line, function, _: describe(self, line, function, {})
+
+
+def _link_to_ptx() -> None:
+    """Where Numba would link machine code, it gets the PTX. Its cache keeps the two apart."""
+    describe = codegen.JITCUDACodegen.magic_tuple
+
+    def get_ptx(library: Any, cc: Any = None) -> Any:
+        cc = library._ensure_cc(cc)
+        if library.use_cooperative:
+            raise NotEmulatedError("a cooperative launch")
+        # Link-time optimisation is left out, since it rejects Numba's source lines.
+        linker = driver._Linker(cc=cc, lto=False, lineinfo=True)
+        library._link_all(linker, cc)
+        if any(unit.code_type != "ptx" for unit in linker._object_codes):
+            raise NotEmulatedError("linking a file that is neither CUDA C++ nor PTX")
+        ptx = b"\n".join(bytes(unit.code).rstrip(b"\0") for unit in linker._object_codes)
+        return ObjectCode.from_cubin(ptx)
+
+    codegen.CUDACodeLibrary.get_cubin = get_ptx
+    codegen.JITCUDACodegen.magic_tuple = lambda self: (*describe(self), "virtual GPU")
+
+
+def _views(arguments: Iterable[Any]) -> Iterator[View]:
+    """Numba's own arrays cannot always give their `__cuda_array_interface__`."""
+    for each in arguments:
+        if isinstance(each, tuple):
+            yield from _views(each)
+        elif isinstance(each, DeviceNDArray):
+            layout = {"shape": each.shape, "strides": each.strides, "typestr": each.dtype}
+            yield view_of({"data": [driver.device_pointer(each) if each.size else 0], **layout})
+        elif interface := getattr(each, "__cuda_array_interface__", None):
+            yield view_of(interface)
+
+
+def _watch_arguments(gpu: VirtualGpu) -> None:
+    """The driver sees only pointers, so a view's extent must be taken from the call."""
+    launch = dispatcher._Kernel.launch
+
+    def watched(kernel: Any, arguments: Any, *others: Any) -> None:
+        with gpu.passing(_views(arguments)):
+            launch(kernel, arguments, *others)
+
+    dispatcher._Kernel.launch = watched

@@ -1,0 +1,230 @@
+"""`torch.cuda`: devices, streams, events and memory."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from rotadj_emulator import _cards
+from rotadj_emulator._adapters.for_torch import placement
+from rotadj_emulator._device import streams
+from rotadj_emulator._errors import NotEmulatedError, refusing
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.streams: dict[int, streams.Stream] = {}
+
+
+_current = _Current()
+
+
+def index_of(device: Any = None) -> int:
+    """From a device, its name or its number. With no number, it is the current one."""
+    gpu = placement.ledger.gpu
+    index = device if device is None or isinstance(device, int) else torch.device(device).index
+    return gpu.current_device if index is None else gpu.checked(index)
+
+
+def stream_on(device: int) -> streams.Stream:
+    return _current.streams.get(device) or placement.ledger.gpu.streams.null[device]
+
+
+def submit(device: int, name: str) -> None:
+    """Record an operation that torch has done on the CPU as if it had been queued."""
+    gpu, stream = placement.ledger.gpu, stream_on(device)
+    if stream.capture:
+        raise NotEmulatedError(f"capturing torch's own operation {name} in a graph")
+    with gpu.exclusive():
+        gpu.streams.submit(stream, f"torch.{name}")
+
+
+class Stream:
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        self._stream = placement.ledger.gpu.new_stream(index_of(device), False, priority)
+
+    @classmethod
+    def of(cls, stream: streams.Stream) -> "Stream":
+        wrapper = object.__new__(cls)
+        wrapper._stream = stream
+        return wrapper
+
+    @property
+    def cuda_stream(self) -> int:
+        return self._stream.handle
+
+    @property
+    def device(self) -> Any:
+        return torch.device("cuda", self._stream.device)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and other._stream is self._stream
+
+    def __hash__(self) -> int:
+        return hash(self._stream)
+
+    def __enter__(self) -> "Stream":
+        self._context = use_stream(self)
+        self._context.__enter__()
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self._context.__exit__(*details)
+
+    def synchronize(self) -> None:
+        placement.ledger.gpu.streams.synchronize(self._stream)
+
+    def query(self) -> bool:
+        return placement.ledger.gpu.streams.is_done(self._stream)
+
+    def record_event(self, event: "Event | None" = None) -> "Event":
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: "Event") -> None:
+        event.wait(self)
+
+    def wait_stream(self, other: "Stream") -> None:
+        self.wait_event(other.record_event())
+
+
+class ExternalStream(Stream):
+    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+        self._stream = placement.ledger.gpu.stream(stream_ptr)
+
+
+class Event:
+    def __init__(self, enable_timing: bool = False, **_: bool) -> None:
+        self._event = streams.Event()
+
+    def record(self, stream: Stream | None = None) -> None:
+        placement.ledger.gpu.streams.record(self._event, (stream or current_stream())._stream)
+
+    def wait(self, stream: Stream | None = None) -> None:
+        placement.ledger.gpu.streams.wait((stream or current_stream())._stream, self._event)
+
+    def synchronize(self) -> None:
+        placement.ledger.gpu.streams.observe(self._event.clock)
+
+    def query(self) -> bool:
+        return placement.ledger.gpu.streams.is_done(self._event)
+
+    def elapsed_time(self, other: "Event") -> float:
+        return self._event.milliseconds_until(other._event)
+
+
+def current_stream(device: Any = None) -> Stream:
+    return Stream.of(stream_on(index_of(device)))
+
+
+def set_stream(stream: Stream) -> None:
+    placement.ledger.gpu.set_device(stream._stream.device)
+    _current.streams[stream._stream.device] = stream._stream
+
+
+class Device:
+    """As in torch, going back to a device does not make a context there."""
+
+    def __init__(self, device: Any) -> None:
+        self.idx = index_of(device)
+
+    def __enter__(self) -> None:
+        self._before = placement.ledger.gpu.caller.contexts[-1:]
+        placement.ledger.gpu.set_device(self.idx)
+
+    def __exit__(self, *_: object) -> None:
+        gpu = placement.ledger.gpu
+        gpu.caller.contexts[-1:] = self._before or [0] * (0 in gpu.contexts)
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class Generator(torch.Generator, metaclass=_AnyGenerator):
+    """Random numbers are drawn on the CPU, whatever the device."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator()
+
+
+@contextmanager
+def use_stream(stream: Stream | None) -> Iterator[None]:
+    stream = stream or current_stream()
+    before = current_stream(stream.device)
+    with Device(stream.device):
+        set_stream(stream)
+        try:
+            yield
+        finally:
+            set_stream(before)
+
+
+def _sleep(cycles: int) -> None:
+    submit(index_of(), "sleep")
+    stream_on(index_of()).stay_busy()
+
+
+def _properties(device: Any = None) -> SimpleNamespace:
+    gpu = placement.ledger.gpu
+    return SimpleNamespace(
+        name=gpu.names[index_of(device)],
+        major=gpu.card.capability[0],
+        minor=gpu.card.capability[1],
+        total_memory=_cards.memory_bytes(),
+        multi_processor_count=gpu.card.multiprocessors,
+        warp_size=32,
+    )
+
+
+def replace_functions() -> None:
+    ledger = placement.ledger
+    gpu = ledger.gpu
+
+    def reset_peak(device: Any = None) -> None:
+        ledger.peak[index_of(device)] = ledger.allocated[index_of(device)]
+
+    def room(device: Any = None) -> tuple[int, int]:
+        return _cards.memory_bytes() - gpu.memory.used[index_of(device)], _cards.memory_bytes()
+
+    torch.Generator = Generator
+    vars(torch.cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "mark"), lambda *_: 0))
+    without_effect = "init", "empty_cache", "manual_seed", "manual_seed_all", "seed", "seed_all"
+    vars(torch.cuda).update(
+        {name: lambda *_: None for name in without_effect},  # Dynamo needs them to be distinct.
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        is_bf16_supported=lambda *_, **__: True,
+        is_current_stream_capturing=lambda: bool(stream_on(index_of()).capture),
+        device_count=lambda: len(gpu.names),
+        current_device=index_of,
+        set_device=lambda device: gpu.set_device(index_of(device)) and None,
+        device=Device,
+        get_device_properties=_properties,
+        get_device_name=lambda device=None: _properties(device).name,
+        get_device_capability=lambda device=None: gpu.card.capability,
+        synchronize=lambda d=None: gpu.streams.synchronize(*gpu.streams.of_device(index_of(d))),
+        current_stream=current_stream,
+        default_stream=lambda device=None: Stream.of(gpu.streams.null[index_of(device)]),
+        set_stream=set_stream,
+        stream=use_stream,
+        Stream=Stream,
+        ExternalStream=ExternalStream,
+        Event=Event,
+        mem_get_info=room,
+        memory_allocated=lambda device=None: ledger.allocated[index_of(device)],
+        max_memory_allocated=lambda device=None: ledger.peak[index_of(device)],
+        reset_peak_memory_stats=reset_peak,
+        _sleep=_sleep,
+        _lazy_init=refusing("this part of torch, which needs its own CUDA code"),
+        _lazy_call=lambda *_, **__: None,
+        CUDAGraph=refusing("torch's CUDA graphs"),
+    )

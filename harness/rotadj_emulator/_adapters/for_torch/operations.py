@@ -1,0 +1,146 @@
+"""torch's own operations: each runs on the CPU, and its results go to its inputs' device."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rotadj_emulator._adapters.for_torch import cuda, placement
+from rotadj_emulator._adapters.for_torch.placement import Placement, device_of, placement_of
+from rotadj_emulator._device import threads
+
+_ACROSS_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "set_")
+_TO_THE_HOST = ("_local_scalar_dense", "nonzero", "equal")
+_ONLY_RESHAPE = ("resize_", "as_strided_", "squeeze_", "unsqueeze_", "transpose_", "t_", "detach_")
+
+_latest = threading.local()
+"""Its `device` is that of this thread's last operation."""
+
+
+class _Traits(NamedTuple):
+    name: str
+    written: list[tuple[int, str]]
+    """The position and name of each argument that it writes."""
+    is_view: bool
+    is_blank: bool
+
+
+@cache
+def _traits(operation: Any) -> _Traits:
+    name = operation._schema.name.partition("::")[2]
+    arguments = enumerate(operation._schema.arguments)
+    written = [
+        (n, each.name) for n, each in arguments if each.alias_info and each.alias_info.is_write
+    ]
+    is_view = operation.is_view or name in _ONLY_RESHAPE
+    return _Traits(name, written, is_view, name.startswith(("empty", "new_empty")))
+
+
+def _tensors_in(values: Any) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _tensors_in(value)
+        elif isinstance(value, torch.Tensor):
+            yield value
+
+
+def _common_placement(name: str, inputs: list[Any]) -> Placement:
+    placements = list(map(placement_of, inputs))
+    devices = {
+        each.device
+        for tensor, each in zip(inputs, placements, strict=True)
+        if each.is_certain and (each.device is not None or tensor.dim())
+    }
+    if len(devices) > 1 and name not in _ACROSS_DEVICES:
+        names = " and ".join(sorted("cpu" if each is None else f"cuda:{each}" for each in devices))
+        raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got {names}")
+    for each in sorted(placements, key=lambda each: not each.is_certain):
+        if each.device is not None and (each.is_certain or not devices):
+            return Placement(each.device, each.is_certain)
+    if not inputs and torch._C._current_autograd_node():  # Such as the zeros of a gradient.
+        return Placement(getattr(_latest, "device", None), is_certain=False)
+    return Placement(is_certain=bool(devices))
+
+
+def _of_an_unused_output(zeros: Any) -> Placement | None:
+    """Autograd knows only the shape and dtype of the output that it makes these for."""
+    devices = getattr(torch._C._current_autograd_node(), "virtual_devices", {})
+    key = isinstance(zeros, torch.Tensor) and devices and (zeros.shape, zeros.dtype)
+    return Placement(devices[key], is_certain=False) if key and key in devices else None
+
+
+def _note_outputs() -> None:
+    base = torch.autograd.function._SingleLevelFunction
+
+    def apply(function: type, *args: Any, **kwargs: Any) -> Any:
+        results = super(base, function).apply(*args, **kwargs)
+        outputs = [each for each in _tensors_in([results]) if type(each) is torch.Tensor]
+        for node in {each.grad_fn for each in outputs if hasattr(each.grad_fn, "_forward_cls")}:
+            node.virtual_devices = {(each.shape, each.dtype): device_of(each) for each in outputs}
+        return results
+
+    base.apply = classmethod(apply)
+
+
+class _OnTheCpu(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first operation would import Dynamo, which takes seconds.
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        ledger, kwargs = placement.ledger, kwargs or {}
+        if not hasattr(operation, "_schema") or (traits := _traits(operation)).is_view:
+            return operation(*args, **kwargs)
+        inputs = list(_tensors_in((*args, *kwargs.values())))
+        common = _common_placement(traits.name, inputs)
+        result = operation(*args, **kwargs)
+        if not inputs and not common.is_certain:
+            common = _of_an_unused_output(result) or common
+        _latest.device = device = common.device
+        if device is not None and not traits.is_blank:
+            cuda.submit(device, traits.name)
+            if traits.name in _TO_THE_HOST:
+                cuda.current_stream(device).synchronize()
+        written = (args[n] if n < len(args) else kwargs.get(name) for n, name in traits.written)
+        for tensor in _tensors_in(written):
+            if (own := placement_of(tensor)).device is None and not own.is_certain:
+                ledger.place(tensor, Placement(device, common.is_certain))
+            ledger.note_write(tensor)
+        if not traits.written and common != placement.HOST:
+            for tensor in _tensors_in([result]):
+                if placement_of(tensor) is placement.HOST:
+                    ledger.place(tensor, Placement(device, common.is_certain, traits.is_blank))
+        return result
+
+
+@contextmanager
+def _entered() -> Iterator[None]:
+    # Entering it with `with` would tell the rest of torch that something is tracing.
+    torch._C._push_on_torch_dispatch_stack(_OnTheCpu())
+    try:
+        yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+def watch() -> None:
+    depth = torch._C._len_torch_dispatch_stack
+
+    def visible_depth() -> int:
+        return sum(
+            type(torch._C._get_dispatch_stack_at(n)) is not _OnTheCpu for n in range(depth())
+        )
+
+    torch._C._len_torch_dispatch_stack = visible_depth
+    threads.on_every_thread(_entered)
+    _note_outputs()

@@ -1,0 +1,101 @@
+"""Which device each storage is on."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rotadj_emulator import _cards
+from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.memory import Allocation
+
+address_of = torch._C.TensorBase.data_ptr
+
+
+@dataclass
+class Placement:
+    device: int | None = None
+    """None for the host."""
+    is_certain: bool = True
+    """torch's C++ makes its temporaries on the CPU. Those join the first device that they meet."""
+    is_blank: bool = False
+    """Whether nothing had been written to it when it was made, or since."""
+    allocation: Allocation | None = None
+    """It is made when a kernel first might get the address."""
+    is_borrowed: bool = False
+    """Whether the memory is another library's."""
+
+
+HOST = Placement()
+
+
+def storage_of(tensor: Any) -> Any:
+    """None for a tensor that has none, such as a sparse one."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return torch._C.TensorBase.untyped_storage(tensor) if torch._C._has_storage(tensor) else None
+
+
+def placement_of(tensor: Any) -> Placement:
+    return getattr(storage_of(tensor), "virtual_placement", HOST)
+
+
+def device_of(tensor: Any) -> int | None:
+    return placement_of(tensor).device
+
+
+class Ledger:
+    """It stands for torch's allocator."""
+
+    def __init__(self, gpu: VirtualGpu) -> None:
+        self.gpu = gpu
+        self.allocated, self.peak = [0] * _cards.DEVICES, [0] * _cards.DEVICES
+
+    def place(self, tensor: Any, placement: Placement) -> None:
+        if (storage := storage_of(tensor)) is None:
+            return
+        if on_release := getattr(storage, "virtual_release", None):
+            on_release()
+        storage.virtual_placement, device = placement, placement.device
+        if device is not None and not placement.is_borrowed:
+            self.gpu.contexts.add(device)
+            self.allocated[device] += storage.nbytes()
+            self.peak[device] = max(self.peak[device], self.allocated[device])
+            release = weakref.finalize(storage, self._release, placement, device, storage.nbytes())
+            storage.virtual_release, release.atexit = release, False
+
+    def expose(self, tensor: Any) -> None:
+        """Let kernels at the tensor's memory."""
+        placement, storage = placement_of(tensor), storage_of(tensor)
+        if placement.device is None or placement.is_borrowed or tensor._is_zerotensor():
+            return
+        start, size, known = storage.data_ptr(), storage.nbytes(), placement.allocation
+        if size and not (known and (known.start, known.size) == (start, size)):
+            with self.gpu.exclusive():
+                self._withdraw(placement)
+                placement.allocation = Allocation(start, size, "device", placement.device)
+                self.gpu.memory.register(placement.allocation, placement.is_blank and not known)
+
+    def note_write(self, tensor: Any) -> None:
+        """One of torch's own operations has written all of this view."""
+        placement = placement_of(tensor)
+        if tensor.numel() and (placement.is_blank or placement.is_borrowed):
+            self.expose(tensor)
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            size = (1 + sum((length - 1) * stride for length, stride in steps)) * tensor.itemsize
+            with self.gpu.exclusive():
+                self.gpu.memory.mark_written(address_of(tensor), size)
+
+    def _release(self, placement: Placement, device: int, size: int) -> None:
+        self.allocated[device] -= size
+        with self.gpu.exclusive():
+            self._withdraw(placement)
+
+    def _withdraw(self, placement: Placement) -> None:
+        known, memory = placement.allocation, self.gpu.memory
+        if known and memory.allocations.at(known.start) is known:
+            memory.free(known.start)
+
+
+ledger: Ledger

@@ -1,0 +1,156 @@
+"""The adapter for Triton. It gets a driver in Python, so that no C compiler is needed."""
+
+import random
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.backends import backends
+from triton.backends.compiler import GPUTarget
+from triton.runtime.autotuner import Autotuner
+
+from rotadj_emulator._device.extents import View
+from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel, Library
+from rotadj_emulator._driver.exports import Exports
+from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._runtime.state import MOST_THREADS, WARP
+
+ARCHITECTURE = 80
+"""For a later one, Triton would use the tensor memory unit and warp groups."""
+
+CONVENTIONS = Conventions(keeps_in_step=True, races_in_shared=True)
+"""Triton's compiler places the threads, and shared memory is its own."""
+
+_FLOAT_CODES = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
+
+
+def adapt(gpu: VirtualGpu, exports: Exports) -> None:
+    compiler, driver = backends["nvidia"].compiler, backends["nvidia"].driver
+    # The PTX stands in for the machine code, under another key in Triton's cache.
+    compiler.make_cubin = lambda self, ptx, *_: _with_true_lines(ptx).encode()
+    compiler.hash = lambda self: f"virtual GPU {self.target.arch}"
+
+    class Driver(driver):  # type: ignore[misc,valid-type]
+        def __init__(self) -> None:
+            self.utils, self.launcher_cls = _utilities(gpu), lambda *about: _Launcher(gpu, *about)
+            self.get_current_device = torch.cuda.current_device
+            self.set_current_device = torch.cuda.set_device
+            self.get_device_capability = torch.cuda.get_device_capability
+            self.get_current_stream = lambda device: torch.cuda.current_stream(device).cuda_stream
+
+        def get_current_target(self) -> GPUTarget:
+            return GPUTarget("cuda", ARCHITECTURE, WARP)
+
+    triton.runtime.driver.set_active(Driver())
+    _tune_without_timing(gpu)
+
+
+def probe() -> object:
+    @triton.jit
+    def count(x):  # type: ignore[no-untyped-def]
+        tl.store(x + tl.arange(0, 2), tl.arange(0, 2) + 1)
+
+    count[(1,)](x := torch.empty(2, dtype=torch.int32, device="cuda"))
+    return x.tolist()
+
+
+def _with_true_lines(ptx: str) -> str:
+    """LLVM counts each line of inline assembly as one more line of the Python source."""
+    inline = r"(?s)// begin inline asm.*?// end inline asm"
+    return re.sub(inline, lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
+
+
+def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
+    def load_binary(name: str, ptx: bytes, shared: int, device: int) -> tuple[object, ...]:
+        kernel = Library(ptx.decode(), gpu.memory, device).kernel(name)
+        kernel.dynamic_shared_limit, kernel.conventions = shared, CONVENTIONS
+        return kernel.library, kernel, 1, 0, MOST_THREADS  # Callers divide by the registers.
+
+    properties = {
+        "max_shared_mem": gpu.card.shared_by_request,
+        "max_num_regs": 2**16,
+        "multiprocessor_count": gpu.card.multiprocessors,
+        "warpSize": WARP,
+    }
+    return SimpleNamespace(
+        load_binary=load_binary,
+        unload_module=lambda _: None,
+        get_device_properties=lambda _: properties,
+        set_printf_fifo_size=lambda _: None,
+    )
+
+
+class _Launcher:
+    def __init__(self, gpu: VirtualGpu, source: Any, metadata: Any) -> None:
+        self._gpu, self._types, self._metadata = gpu, list(source.signature.values()), metadata
+        if metadata.launch_cooperative_grid or metadata.global_scratch_size:
+            raise NotEmulatedError("a Triton launch that is cooperative or needs scratch memory")
+
+    def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: Any) -> None:
+        """The first four of the others are Triton's metadata and hooks."""
+        gpu, arguments = self._gpu, list(_flattened(self._types, others[4:]))
+        parameters = np.zeros(kernel.parameter_bytes, np.uint8)
+        for (type, value), (slot, offset) in zip(arguments, kernel.offsets.items(), strict=False):
+            parameters[offset : offset + slot.size] = list(_packed(type, value, slot.size))
+        views = [_view(value) for _, value in arguments if isinstance(value, torch.Tensor)]
+        block = self._metadata.num_warps * WARP, 1, 1
+        configuration = Configuration((x, y, z), block, self._metadata.shared)
+        if x * y * z:  # Triton passes over an empty grid.
+            with gpu.exclusive(), gpu.passing(views):
+                gpu.set_device(gpu.current_device)
+                gpu.launch(kernel, configuration, parameters, gpu.stream(stream))
+
+
+def _flattened(types: Iterable[Any], values: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    for type, value in zip(types, values, strict=True):
+        if isinstance(type, tuple):
+            yield from _flattened(type, value)
+        elif type.startswith("tensordesc"):
+            raise NotEmulatedError("Triton's tensor descriptors")
+        elif type != "constexpr":
+            yield type, value
+
+
+def _packed(type: str, value: Any, size: int) -> bytes:
+    if type in _FLOAT_CODES:
+        return struct.pack(_FLOAT_CODES[type], value)
+    if type == "bf16":
+        return struct.pack("f", value)[2:]
+    if isinstance(value, torch.Tensor) and not value.is_cuda and value.numel():
+        raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+    number = value.data_ptr() if hasattr(value, "data_ptr") else int(value or 0)
+    return (number % 256**size).to_bytes(size, "little")
+
+
+def _view(tensor: torch.Tensor) -> View:
+    strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
+    layout = {"shape": tensor.shape, "strides": strides, "typestr": f"V{tensor.itemsize}"}
+    return view_of({"data": [tensor.data_ptr()], **layout})
+
+
+def _tune_without_timing(gpu: VirtualGpu) -> None:
+    """Each configuration runs once under the sanitizer, and one of them then wins by lot.
+
+    The lot depends on the sizes, so the laws see the results of all, and a failure repeats.
+    """
+    bench = Autotuner._bench
+
+    def once(call: Callable[[], None], **_: object) -> list[float]:
+        if gpu.sanitizes:
+            call()
+        return [0.0]
+
+    def by_lot(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+        sizes = [each for each in (*args, *kwargs.values()) if isinstance(each, int)]
+        lot = random.Random(f"{sizes} {config}").random()
+        return [bench(tuner, *args, config=config, **kwargs)[0] + lot] * 3
+
+    Autotuner._bench, Autotuner.do_bench = by_lot, staticmethod(once)
+    Autotuner.check_disk_cache = lambda tuner, key, configs, tune: tune()

@@ -1,0 +1,76 @@
+"""The cards that the virtual GPU can claim to be, and the limits that they share."""
+
+import os
+from typing import NamedTuple
+
+DEVICES = 2
+RUNTIME_VERSION, DRIVER_VERSION = 13000, 13990
+"""A library warns of a driver that is older than its compiler."""
+THREADS_PER_MULTIPROCESSOR, REGISTERS = 2048, 2**16
+LONGEST_GRID, LONGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
+SHARED_BYTES, CONSTANT_BYTES = 48 * 1024, 2**16
+
+
+def memory_bytes() -> int:
+    """Device memory is the host's, so there cannot be more of it."""
+    return min(80 * 2**30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+class Card(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    shared_per_multiprocessor: int
+    l2_bytes: int
+    clock_khz: int
+    memory_clock_khz: int
+
+    @property
+    def architecture(self) -> int:
+        return 10 * self.capability[0] + self.capability[1]
+
+    @property
+    def shared_by_request(self) -> int:
+        """The most that a block may ask for. The system keeps a kilobyte."""
+        return self.shared_per_multiprocessor - 1024
+
+    @property
+    def attributes(self) -> dict[int, int]:
+        """By their numbers in `CUdevice_attribute`. Any other is 0: the card lacks that feature."""
+        return {
+            1: 1024,  # Threads in a block.
+            **dict(enumerate((*LONGEST_BLOCK, *LONGEST_GRID), start=2)),
+            8: SHARED_BYTES,
+            9: CONSTANT_BYTES,
+            10: 32,  # The warp's size.
+            11: 2**31 - 1,  # The largest pitch.
+            12: REGISTERS,  # In a block.
+            13: self.clock_khz,
+            14: 512,  # Textures' alignment.
+            16: self.multiprocessors,
+            19: 1,  # It can map host memory.
+            31: 1,  # It can run kernels side by side.
+            36: self.memory_clock_khz,
+            37: 5120,  # The memory bus's width.
+            38: self.l2_bytes,
+            39: THREADS_PER_MULTIPROCESSOR,
+            40: 3,  # Copy engines.
+            41: 1,  # It has unified addressing.
+            75: self.capability[0],
+            76: self.capability[1],
+            78: 1,  # It has stream priorities.
+            81: self.shared_per_multiprocessor,
+            82: REGISTERS,  # In a multiprocessor.
+            83: 1,  # It has managed memory.
+            89: 1,  # The host may touch that while kernels run.
+            97: self.shared_by_request,
+            106: 32,  # Blocks on a multiprocessor.
+        }
+
+
+CARDS = {
+    "h100": Card("h100", (9, 0), 132, 228 * 1024, 50 * 2**20, 1_980_000, 2_619_000),
+    "a100": Card("a100", (8, 0), 108, 164 * 1024, 40 * 2**20, 1_410_000, 1_593_000),
+}
+CARD_NAMES = tuple(CARDS)
+"""The first is the default."""

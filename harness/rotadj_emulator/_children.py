@@ -1,0 +1,70 @@
+"""Passing the virtual GPU on to Python child processes, and their findings back.
+
+A child finds `_startup/sitecustomize.py` on its path, and the settings in its environment. It
+writes to the inbox of the nearest ancestor that watches, which is a file in that one's memory.
+"""
+
+import base64
+import json
+import os
+import pickle
+import threading
+from pathlib import Path
+from typing import Any
+
+SETTINGS, INBOX = "ROTADJ_VIRTUAL_GPU", "ROTADJ_VIRTUAL_GPU_INBOX"
+STARTUP = str(Path(__file__).with_name("_startup"))
+
+
+class _Inbox:
+    def __init__(self) -> None:
+        self.parent = os.environ.get(INBOX)
+        self.descriptor: int | None = None
+        self.position, self.lock = 0, threading.Lock()
+
+
+_inbox = _Inbox()
+
+
+def bequeath(settings: dict[str, Any]) -> None:
+    """Python processes that start from now on call `install` with these."""
+    os.environ[SETTINGS] = json.dumps(settings)
+    paths = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([STARTUP, *paths]))
+
+
+def inherited() -> dict[str, Any]:
+    return json.loads(os.environ.get(SETTINGS, "{}"))
+
+
+def open_inbox() -> None:
+    if _inbox.descriptor is None and SETTINGS in os.environ:
+        _inbox.descriptor = os.memfd_create("findings")
+        os.environ[INBOX] = f"/proc/{os.getpid()}/fd/{_inbox.descriptor}"
+
+
+def read_inbox() -> list[Any]:
+    if _inbox.descriptor is None:
+        return []
+    with _inbox.lock:
+        size = os.fstat(_inbox.descriptor).st_size - _inbox.position
+        *lines, unfinished = os.pread(_inbox.descriptor, size, _inbox.position).split(b"\n")
+        _inbox.position += size - len(unfinished)
+    return [pickle.loads(base64.b64decode(line)) for line in lines]
+
+
+def tell_parent(finding: object) -> bool:
+    """Return whether an ancestor is there to hear it."""
+    try:
+        # If the ancestor has gone, its number may be another process's by now.
+        if not (_inbox.parent and os.readlink(_inbox.parent).startswith("/memfd:findings")):
+            return False
+        with open(_inbox.parent, "ab", buffering=0) as inbox:
+            inbox.write(base64.b64encode(pickle.dumps(finding)) + b"\n")
+    except OSError:
+        return False
+    return True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_inbox.__init__)  # type: ignore[misc]

@@ -1,0 +1,138 @@
+"""A function under translation: its registers, its variables, and its view of the runtime."""
+
+from rotadj_emulator._compiler.counting import Counter
+from rotadj_emulator._compiler.program import Program, SharedVariable, Site, Variant
+from rotadj_emulator._compiler.values import Code, Value
+from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._ptx.body import Body, Instruction, Label, leaves, reachable
+from rotadj_emulator._ptx.declarations import Variable
+from rotadj_emulator._ptx.module import Function, Module
+from rotadj_emulator._ptx.origins import Provenance, parameter_offsets
+from rotadj_emulator._ptx.purposes import Purposes
+from rotadj_emulator._runtime.state import (
+    MACHINE,
+    SHARED_SLOT,
+    SHARED_SLOTS,
+    THREAD,
+    offset_of,
+)
+
+FIRST_FUNCTION = 0x100
+"""The address of a module's first function. Nothing can be read there."""
+
+MOST_SITES = 2**16
+
+
+class Unit:
+    """What a kernel and the functions that it calls have in common."""
+
+    def __init__(self, kernel: Function, module: Module, variant: Variant) -> None:
+        self.variant = variant
+        self.module, self.bodies = module, reachable(kernel, module)
+        self.provenance, self.offsets = Provenance(self.bodies), parameter_offsets(kernel)[0]
+        self.program = Program()
+        self.declarations: dict[str, str] = {}
+        self.sites: dict[Instruction, int] = {}
+        self._slots: dict[Variable, int] = {}
+
+    def site(self, instruction: Instruction) -> tuple[int, Site]:
+        """The instruction's number as a site, and its description."""
+        if instruction not in self.sites:
+            if len(self.sites) == MOST_SITES:
+                raise NotEmulatedError(f"a kernel with over {MOST_SITES} memory instructions")
+            self.sites[instruction] = len(self.sites)
+            self.program.sites.append(Site(instruction.name, instruction.lines))
+        return self.sites[instruction], self.program.sites[self.sites[instruction]]
+
+    def shared_address(self, variable: Variable) -> int:
+        if variable.size and variable not in self._slots:
+            self._slots[variable] = len(self.program.shared)
+            self.program.shared.append(SharedVariable(variable.name, variable.size))
+            if len(self.program.shared) >= SHARED_SLOTS:
+                raise NotEmulatedError(f"a kernel with {SHARED_SLOTS} shared variables")
+        return (self._slots.get(variable, 0) + 1) * SHARED_SLOT
+
+
+def function_address(function: Function, module: Module) -> int:
+    return FIRST_FUNCTION + list(module.functions).index(function.name)
+
+
+class Frame:
+    def __init__(self, unit: Unit, body: Body) -> None:
+        self.unit, self.body, self.code = unit, body, Code(unit.declarations)
+        self.machine = Value(self.code, "i64", "%machine")
+        self.thread = self.machine_field("thread")
+        self.counter: Counter | None = None
+        if unit.variant.counts:
+            called_in = (
+                self.code.word(0) if body.function.is_kernel else self.thread_field("context")
+            )
+            self.counter = Counter(body, self.code, unit.program, called_in)
+        self.purposes = Purposes(body)
+        self.carry = self.code.variable("i1")
+        self.labels = {label: self.code.new_name() for label in body.labels}
+        self.locals: dict[Variable, Value] = {}
+        """The addresses of the variables in local memory."""
+        signature = body.function.results + body.function.parameters
+        self._cells = {each: Value(self.code, "ptr", f"%p{n}") for n, each in enumerate(signature)}
+        # These registers never hold a subnormal, so reading them needs no flush.
+        writers = [(leaves(each.operands[:1]), _flushes(each)) for each in body.instructions]
+        self.flushed = {leaf for written, flushes in writers if flushes for leaf in written}
+        self.flushed -= {leaf for written, flushes in writers if not flushes for leaf in written}
+
+    def cell(self, variable: Variable) -> Value:
+        """A pointer to where a register or a call's parameter is kept."""
+        if variable in self.unit.offsets:
+            return self.machine_field("parameters").advanced(self.unit.offsets[variable])
+        if variable not in self._cells:
+            type = register_type(variable) if variable.space == "reg" else f"[{variable.size} x i8]"
+            self._cells[variable] = self.code.variable(type)
+        return self._cells[variable]
+
+    def address(self, variable: Variable) -> Value:
+        """Its address in its own state space."""
+        if variable in self.locals:
+            return self.locals[variable]
+        if variable.space == "shared":
+            return self.code.word(self.unit.shared_address(variable))
+        if variable in self.unit.offsets:  # It must fit a register of 32 bits.
+            return self.code.word(self.unit.offsets[variable])
+        if variable.name not in self.unit.module.variables:
+            raise NotEmulatedError(f"the .{variable.space} variable {variable.name} in a function")
+        number = list(self.unit.module.variables).index(variable.name)
+        return self.machine_field("variables").advanced(8 * number).load("i64")
+
+    def label(self, label: object) -> str:
+        if not isinstance(label, Label):
+            raise NotEmulatedError(f"a branch to {label}")
+        return f"label %{self.labels[label]}"
+
+    def in_machine(self, *path: str) -> Value:
+        return self.machine.advanced(offset_of(MACHINE, *path))
+
+    def in_thread(self, *path: str) -> Value:
+        return self.thread.advanced(offset_of(THREAD, *path))
+
+    def machine_field(self, name: str) -> Value:
+        return self.in_machine(name).load("i64")
+
+    def thread_field(self, name: str) -> Value:
+        return self.in_thread(name).load("i64")
+
+    def runtime(self, function: str, *arguments: Value | int) -> Value:
+        """Call one of the functions in `runtime/entries.py`."""
+        words = map(self.code.word, arguments)
+        return self.code.call(runtime_symbol(function), "i64", self.machine, *words)
+
+
+def runtime_symbol(function: str) -> str:
+    return f"virtual_gpu_{function}"
+
+
+def register_type(register: Variable) -> str:
+    return {"f32": "float", "f64": "double"}.get(register.type.name, f"i{register.type.bits}")
+
+
+def _flushes(instruction: Instruction) -> bool:
+    types = [each for each in instruction.modifiers if each[-1].isdigit()]
+    return "ftz" in instruction.modifiers and types == ["f32"] and instruction.opcode != "slct"

@@ -1,0 +1,150 @@
+"""Logic, shifts and bit fields."""
+
+import operator
+from functools import reduce
+
+from rotadj_emulator._compiler.step import INTEGERS, Step, opcode
+from rotadj_emulator._compiler.values import Value, joined, where
+from rotadj_emulator._ptx.declarations import Immediate
+from rotadj_emulator._ptx.types import U32
+
+LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+
+_PERMUTATIONS = {
+    # For each value of the selector's low two bits, the selector of the general form.
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+@opcode("and or xor", "bp")
+def logic(step: Step) -> None:
+    step.result(LOGIC[step.opcode](*step.sources(2)))
+
+
+@opcode("not", "bp")
+def complement(step: Step) -> None:
+    step.result(~step.source(1))
+
+
+@opcode("cnot", "b")
+def cnot(step: Step) -> None:
+    step.result(step.source(1).equals(0))
+
+
+@opcode("lop3", "b")
+def lop3(step: Step) -> None:
+    *inputs, _ = step.sources(4)
+    if not isinstance(table := step.operands[4], Immediate):
+        step.refuse()
+    total = inputs[0].like(0)
+    for row in range(8):
+        if int(table.value) >> row & 1:
+            factors = (x if row >> 2 - n & 1 else ~x for n, x in enumerate(inputs))
+            total |= reduce(operator.and_, factors)
+    step.result(total)
+
+
+def _shifted(x: Value, count: Value, left: bool) -> Value:
+    """A count past the width shifts everything out, where LLVM's result would be undefined."""
+    amount = count.at_most(x.bits - 1).resized(x.bits)
+    moved = x << amount if left else x >> amount
+    return moved if x.signed and not left else where(count < x.bits, moved, 0)
+
+
+def _low_mask(model: Value, count: Value) -> Value:
+    return ~_shifted(model.with_sign(False).like(-1), count, left=True)
+
+
+@opcode("shl shr", INTEGERS)
+def shift(step: Step) -> None:
+    step.result(_shifted(step.source(1), step.source(2, U32), step.opcode == "shl"))
+
+
+def _count(step: Step, operand: int) -> Value:
+    count = step.source(operand, U32)
+    return count & 31 if step.required("wrap", "clamp") == "wrap" else count.at_most(32)
+
+
+@opcode("shf", "b")
+def funnel_shift(step: Step) -> None:
+    pair, count = joined(step.sources(3)[:2]), _count(step, 3).resized(64)
+    step.result(pair << count >> 32 if step.required("l", "r") == "l" else pair >> count)
+
+
+@opcode("popc", "b")
+def popc(step: Step) -> None:
+    step.result(step.source(1).intrinsic("ctpop"))
+
+
+@opcode("brev", "b")
+def brev(step: Step) -> None:
+    step.result(step.source(1).intrinsic("bitreverse"))
+
+
+def leading_zeros(x: Value) -> Value:
+    return x.intrinsic("ctlz", x.code.constant("i1", 0))
+
+
+@opcode("clz", "b")
+def clz(step: Step) -> None:
+    step.result(leading_zeros(step.source(1)))
+
+
+@opcode("bfind", "us")
+def bfind(step: Step) -> None:
+    x = step.source(1)
+    x = where(x < 0, ~x, x)
+    zeros = leading_zeros(x)
+    step.result(where(x.equals(0), -1, zeros if step.has("shiftamt") else x.bits - 1 - zeros))
+
+
+def _extended(x: Value, length: Value) -> Value:
+    """The low `length` bits, extended by the highest of them if `x` is signed."""
+    mask = _low_mask(x, length)
+    if not x.signed:
+        return x & mask
+    is_negative = _shifted(x, length - 1, left=False).resized(1) & length.differs(0)
+    return where(is_negative, x | ~mask, x & mask)
+
+
+@opcode("bfe", "us")
+def bfe(step: Step) -> None:
+    position, length = (step.source(n, U32) & 0xFF for n in (2, 3))
+    step.result(_extended(_shifted(step.source(1), position, left=False), length))
+
+
+@opcode("szext", "us")
+def szext(step: Step) -> None:
+    step.result(_extended(step.source(1), _count(step, 2)))
+
+
+@opcode("bfi", "b")
+def bfi(step: Step) -> None:
+    field, base = step.source(1), step.source(2)
+    position, length = (step.source(n, U32) & 0xFF for n in (3, 4))
+    mask = _shifted(_low_mask(base, length), position, left=True)
+    step.result(base & ~mask | _shifted(field, position, left=True) & mask)
+
+
+@opcode("bmsk", "b")
+def bmsk(step: Step) -> None:
+    position, length = _count(step, 1), _count(step, 2)
+    step.result(_shifted(_low_mask(position, length), position, left=True))
+
+
+@opcode("prmt", "b")
+def prmt(step: Step) -> None:
+    a, b, selector = step.sources(3)
+    if mode := step.choice(*_PERMUTATIONS):
+        table = sum(each << 16 * n for n, each in enumerate(_PERMUTATIONS[mode]))
+        selector = step.code.word(table) >> (selector & 3).resized(64) * 16
+    pair, picked = joined([a, b]), []
+    for nibble in selector.resized(16).split(4):
+        byte = (pair >> (nibble & 7).resized(64) * 8).resized(8)
+        picked.append(where(nibble >= 8, byte.with_sign(True) >> 7, byte))
+    step.result(joined(picked))

@@ -1,0 +1,71 @@
+"""`cvt`, between any two of the integer and floating types."""
+
+from rotadj_emulator._compiler.opcodes.integers import clamped
+from rotadj_emulator._compiler.rounding import (
+    FORMATS,
+    TO_INTEGER,
+    directed,
+    encoded,
+    flushed,
+    rounded,
+    rounded_to_odd,
+    saturated,
+)
+from rotadj_emulator._compiler.step import Step, opcode
+from rotadj_emulator._compiler.values import Value, joined, where
+from rotadj_emulator._ptx.types import F32, Type
+
+
+@opcode("cvt")
+def cvt(step: Step) -> None:
+    """With two sources, the first makes the high half of a packed pair."""
+    if len(step.types) != 2:
+        step.refuse()
+    target, source = step.types
+    if len(step.operands) != 1 + target.bits // target.lane.bits or source != source.lane:
+        step.refuse()
+    results = []
+    for operand in reversed(step.operands[1:]):
+        if source.kind == "f":
+            (x,) = step.numbers(operand, source, step.has("ftz") and source == F32)
+            if mode := step.choice("rni", "rzi", "rmi", "rpi"):
+                x = x.intrinsic(TO_INTEGER[mode[:2]])
+        else:
+            x = step.read(operand, source)
+        convert = _to_float if target.kind == "f" else _to_integer
+        results.append(convert(step, x, source, target.lane))
+    step.result(joined(results) if len(results) > 1 else results[0])
+
+
+def _to_integer(step: Step, x: Value, source: Type, target: Type) -> Value:
+    saturates, bits = step.has("sat"), target.bits
+    if not x.is_float:
+        if saturates:
+            return clamped(x.resized(128).with_sign(True), target)
+        return x.resized(bits).with_sign(target.signed)
+    name = f"llvm.fpto{'s' if target.signed else 'u'}i.sat.i{bits}.f{x.bits}"
+    result = step.code.call(name, f"i{bits}", x).with_sign(target.signed)
+    return where(x.is_nan(), 1 << bits - 1, result) if 64 in (source.bits, bits) else result
+
+
+def _to_float(step: Step, x: Value, source: Type, target: Type) -> Value:
+    mode = step.choice(*TO_INTEGER) or "rn"
+    if not x.is_float:
+        # The wider type holds every such integer, so that there is only one rounding.
+        x = x.to_float("x86_fp80" if source.bits == 64 else "double")
+    if target.is_narrow:
+        x = rounded_to_odd(_to_double, x) if x.bits > 64 else _to_double(x)
+        x = rounded(x, target, mode)
+    elif mode == "rna":
+        step.refuse()
+    else:
+        x = directed(mode, lambda wide: wide.to_float("float" if target == F32 else "double"), x)
+    x = flushed(x, target) if step.has("ftz") and target == F32 else x
+    x = where(x <= 0.0, 0.0, x) if step.has("relu") else x
+    if step.has("satfinite"):
+        x = x.at_most(FORMATS[target.name].largest).at_least(-FORMATS[target.name].largest)
+    return encoded(saturated(x) if step.has("sat") else x, target)
+
+
+def _to_double(x: Value) -> Value:
+    return x.to_float("double")

@@ -1,0 +1,159 @@
+"""Floating-point arithmetic, in every precision.
+
+An `.approx` instruction gives the correctly rounded value, which is within its bound but need not
+be a GPU's. A multiply and an add are never fused, although a GPU's assembler may fuse them.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+
+from rotadj_emulator._compiler.rounding import (
+    FORMATS,
+    directed,
+    encoded,
+    flushed,
+    rounded,
+    rounded_to_odd,
+    saturated,
+)
+from rotadj_emulator._compiler.step import FLOATS, Step, opcode
+from rotadj_emulator._compiler.values import Value, joined, where
+
+Function = Callable[..., Value]
+
+_LIBM = {"sin": "sin", "cos": "cos", "lg2": "log2", "ex2": "exp2", "tanh": "tanh"}
+
+
+def _elementwise(step: Step, function: Function, count: int) -> None:
+    """Apply a function to each lane, with the modifiers that floating instructions share."""
+    element, flushes = step.type.lane, step.has("ftz")
+    if len(step.operands) != count + 1:
+        step.refuse()
+    results = []
+    for lanes in zip(
+        *(step.numbers(x, step.type, flushes) for x in step.operands[1:]), strict=True
+    ):
+        result = function(*lanes)
+        result = flushed(result, element) if flushes else result
+        result = where(result <= 0.0, 0.0, result) if step.has("relu") else result
+        results.append(encoded(saturated(result) if step.has("sat") else result, element))
+    step.result(joined(results))
+
+
+def _correctly_rounded(step: Step, function: Function, count: int) -> None:
+    element, mode = step.type.lane, step.choice("rn", "rz", "rm", "rp") or "rn"
+
+    def compute(*operands: Value) -> Value:
+        if not element.is_narrow:
+            return directed(mode, function, *operands)
+        # Only a fused bfloat16 sum can need more bits than a double has, and be hurt by it.
+        needs_care = count == 3 and element.name == "bf16"
+        exact = rounded_to_odd(function, *operands) if needs_care else function(*operands)
+        return rounded(exact, element, mode)
+
+    _elementwise(step, compute, count)
+
+
+def _approximately(step: Step, function: Function) -> None:
+    element = step.type.lane
+    step.required("approx")
+
+    def compute(x: Value) -> Value:
+        if element.name == "f64" and step.has("ftz"):  # These see, and give, only the high word.
+            result = function((x.as_bits() & -(2**32)).as_float())
+            high = where(x.is_nan() | result.is_nan(), 0x7FFFFFFF << 32, result.as_bits())
+            return (high & -(2**32)).as_float()
+        result = function(x.to_float("double"))
+        return rounded(result, element, "rn") if element.is_narrow else result.to_float(x.type)
+
+    _elementwise(step, compute, 1)
+
+
+@opcode("add sub mul", FLOATS)
+def arithmetic(step: Step) -> None:
+    _correctly_rounded(step, getattr(operator, step.opcode), 2)
+
+
+@opcode("fma mad", FLOATS)
+def fma(step: Step) -> None:
+    _correctly_rounded(step, lambda a, b, c: a.intrinsic("fma", b, c), 3)
+
+
+@opcode("div", FLOATS)
+def div(step: Step) -> None:
+    if step.choice("approx", "full") == "approx":
+        # It multiplies by the reciprocal, which is flushed to zero for the largest divisors.
+        _elementwise(step, lambda a, b: where(abs(b) > 2.0**126, a * (1.0 / b * 0.0), a / b), 2)
+    else:
+        _correctly_rounded(step, operator.truediv, 2)
+
+
+@opcode("rcp", FLOATS)
+def rcp(step: Step) -> None:
+    if step.has("approx"):
+        _approximately(step, lambda x: 1.0 / x)
+    else:
+        _correctly_rounded(step, lambda x: 1.0 / x, 1)
+
+
+@opcode("sqrt", FLOATS)
+def sqrt(step: Step) -> None:
+    step.ignore("approx")
+    _correctly_rounded(step, lambda x: x.intrinsic("sqrt"), 1)
+
+
+@opcode("rsqrt", FLOATS)
+def rsqrt(step: Step) -> None:
+    _approximately(step, lambda x: 1.0 / x.intrinsic("sqrt"))
+
+
+@opcode("sin cos lg2 ex2 tanh", FLOATS)
+def transcendental(step: Step) -> None:
+    _approximately(step, lambda x: step.code.call(_LIBM[step.opcode], "double", x))
+
+
+@opcode("abs neg", FLOATS)
+def sign(step: Step) -> None:
+    _elementwise(step, getattr(operator, step.opcode), 1)
+
+
+@opcode("copysign", FLOATS)
+def copysign(step: Step) -> None:
+    _elementwise(step, lambda a, b: b.intrinsic("copysign", a), 2)
+
+
+def extreme_of(a: Value, b: Value, which: str) -> Value:
+    """`min` or `max`: a NaN loses to a number, and -0 is less than +0."""
+    same = a.as_bits() | b.as_bits() if which == "min" else a.as_bits() & b.as_bits()
+    wins = (a < b if which == "min" else a > b) | b.is_nan()
+    return where(a.equals(b), same.as_float(), where(wins, a, b))
+
+
+@opcode("min max", FLOATS)
+def extreme(step: Step) -> None:
+    def compute(a: Value, b: Value) -> Value:
+        if step.has("xorsign") and step.has("abs"):
+            sign = (a.as_bits() ^ b.as_bits()).as_float()
+            result = extreme_of(abs(a), abs(b), step.opcode).intrinsic("copysign", sign)
+        else:
+            result = extreme_of(a, b, step.opcode)
+        is_nan = a.is_unordered(b) if step.has("NaN") else result.is_nan()
+        return where(is_nan, 2 ** (a.bits - 1) - 1, result.as_bits()).as_float()
+
+    _elementwise(step, compute, 2)
+
+
+@opcode("testp", FLOATS)
+def testp(step: Step) -> None:
+    (x,), least = step.numbers(step.operands[1], step.type), FORMATS[step.type.name].least_normal
+    tests: dict[str, Callable[[], Value]] = {
+        "finite": lambda: abs(x) < math.inf,
+        "infinite": lambda: abs(x).equals(math.inf),
+        "number": lambda: ~x.is_nan(),
+        "notanumber": x.is_nan,
+        # The manual counts both zeros as normal.
+        "normal": lambda: (abs(x) >= least) & (abs(x) < math.inf) | x.equals(0.0),
+        "subnormal": lambda: (abs(x) < least) & x.differs(0.0),
+    }
+    step.result(tests[step.required(*tests)]())

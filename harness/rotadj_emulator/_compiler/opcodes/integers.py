@@ -1,0 +1,99 @@
+"""Integer arithmetic."""
+
+from rotadj_emulator._compiler.step import INTEGERS, Step, opcode
+from rotadj_emulator._compiler.values import Value, where
+from rotadj_emulator._ptx.types import B32, TYPES, Type
+
+
+def clamped(x: Value, type: Type) -> Value:
+    """A signed value of more bits, within the range of `type`."""
+    low = -(2 ** (type.bits - 1)) if type.signed else 0
+    return x.at_least(low).at_most(low + 2**type.bits - 1).resized(type.bits).with_sign(type.signed)
+
+
+def _sum(step: Step, a: Value, b: Value, subtracts: bool = False) -> None:
+    """The last step of `add`, `sub` and `mad`, with their saturation and their carries."""
+    takes_carry, gives_carry, saturates = step.opcode[-1] == "c", step.has("cc"), step.has("sat")
+    bits = a.bits
+    if takes_carry or gives_carry or saturates:
+        a, b = (x.with_sign(saturates).resized(2 * bits) for x in (a, b))
+    if takes_carry:
+        b += step.frame.carry.load("i1").resized(2 * bits)
+    total = a - b if subtracts else a + b
+    if gives_carry:
+        step.frame.carry.store((total >> bits).resized(1))
+    step.result(clamped(total, step.type) if saturates else total.resized(bits))
+
+
+@opcode("add addc sub subc", INTEGERS)
+def add(step: Step) -> None:
+    a, b = step.sources(2)
+    _sum(step, a, b, step.opcode.startswith("sub"))
+
+
+def _product(step: Step) -> Value:
+    a, b = step.source(1), step.source(2)
+    part, bits = step.required("lo", "hi", "wide"), a.bits
+    if step.opcode.endswith("24"):
+        a, b = (x.resized(24).resized(64) for x in (a, b))
+        return (a * b >> 16 * (part == "hi")).resized(32)
+    if part == "lo":
+        return a * b
+    whole = a.resized(2 * bits) * b.resized(2 * bits)
+    return whole if part == "wide" else (whole >> bits).resized(bits)
+
+
+@opcode("mul mul24", INTEGERS)
+def mul(step: Step) -> None:
+    step.result(_product(step))
+
+
+@opcode("mad madc mad24", INTEGERS)
+def mad(step: Step) -> None:
+    product = _product(step)
+    _sum(step, product, step.source(3, TYPES[f"{step.type.kind}{product.bits}"]))
+
+
+@opcode("div rem", INTEGERS)
+def div(step: Step) -> None:
+    """The manual leaves a zero divisor unspecified. It gives all ones here, and never a signal."""
+    a, b = step.sources(2)
+    negates = b.equals(-1) if b.signed else b.equals(1)
+    divisor = where(b.equals(0) | negates, 1, b)
+    quotient = where(negates, a * b, a / divisor)
+    step.result(where(b.equals(0), -1, quotient if step.opcode == "div" else a % divisor))
+
+
+@opcode("abs", INTEGERS)
+def absolute(step: Step) -> None:
+    step.result(abs(*step.sources(1)))
+
+
+@opcode("neg", INTEGERS)
+def neg(step: Step) -> None:
+    step.result(-step.source(1))
+
+
+@opcode("min max", INTEGERS)
+def extreme(step: Step) -> None:
+    a, b = step.sources(2)
+    chosen = a.at_most(b) if step.opcode == "min" else a.at_least(b)
+    step.result(chosen.at_least(0) if step.has("relu") else chosen)
+
+
+@opcode("sad", INTEGERS)
+def sad(step: Step) -> None:
+    a, b, c = step.sources(3)
+    step.result(c + where(a < b, b - a, a - b))
+
+
+@opcode("dp4a dp2a", INTEGERS)
+def dot_product(step: Step) -> None:
+    count = int(step.opcode[2])
+    first = 2 * (count == 2 and step.required("lo", "hi") == "hi")
+    left = step.source(1, step.types[0]).split(count)
+    right = step.source(2, step.types[1]).split(4)[first:]
+    total = step.source(3, B32)
+    for a, b in zip(left, right, strict=False):
+        total += a.resized(32) * b.resized(32)
+    step.result(total)

@@ -1,0 +1,59 @@
+"""What the compiler tells a launch about a kernel."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rotadj_emulator._ptx.body import Line
+from rotadj_emulator._ptx.origins import Origins
+
+ENTRY = "kernel"
+"""The kernel's symbol in the native code."""
+
+
+@dataclass
+class Site:
+    """An instruction that the runtime may have to name. See `state.SITE`."""
+
+    instruction: str
+    lines: tuple[Line, ...]
+    access: int = 0
+    size: int = 0
+    needed: int = -1
+    origins: Origins = frozenset()
+    bit: int = 0
+    beyond: int = 0
+
+
+class SharedVariable(NamedTuple):
+    name: str
+    size: int
+
+
+class Counted(NamedTuple):
+    """An instruction of a kernel that is compiled with counters."""
+
+    lines: tuple[Line, ...]
+    block: int
+    """The number of the first instruction of its straight run, which is counted for all."""
+
+
+class Variant(NamedTuple):
+    """What is compiled into a kernel, beside its own instructions."""
+
+    counts: bool
+    keeps_in_step: bool
+
+
+@dataclass
+class Program:
+    sites: list[Site] = field(default_factory=list)
+    shared: list[SharedVariable] = field(default_factory=lambda: [SharedVariable("dynamic", 0)])
+    """One for each slot. The first stands for all dynamic shared memory."""
+    counted: list[Counted] = field(default_factory=list)
+    length: int = 0
+    """In instructions."""
+    local_bytes: int = 0
+    registers: int = 0
+    """An estimate, since only the assembler knows."""
+    object_code: bytes = b""
+    is_optimised: bool = False

@@ -1,0 +1,56 @@
+"""PTX's special registers, such as `%tid.x`."""
+
+from collections.abc import Callable
+
+from rotadj_emulator import _cards
+from rotadj_emulator._compiler.frames import Frame
+from rotadj_emulator._compiler.values import Value
+from rotadj_emulator._runtime.state import WARP
+
+Reader = Callable[[Frame], Value]
+
+
+def lane(frame: Frame) -> Value:
+    return frame.thread_field("index") & WARP - 1
+
+
+def _below(frame: Frame, further: int) -> Value:
+    return (frame.code.word(1) << lane(frame) + further) - 1
+
+
+def _of_machine(name: str) -> Reader:
+    return lambda frame: frame.machine_field(name)
+
+
+def _of_thread(name: str) -> Reader:
+    return lambda frame: frame.thread_field(name)
+
+
+def _fixed(number: int) -> Reader:
+    return lambda frame: frame.code.word(number)
+
+
+def _clock(frame: Frame) -> Value:
+    """A count that only grows. It says nothing of how long a GPU would take."""
+    return (frame.machine_field("time") << 10) - frame.thread_field("fuel")
+
+
+SPECIAL: dict[str, Reader] = {
+    **{f"%tid.{axis}": _of_thread(axis) for axis in "xyz"},
+    **{f"%ntid.{axis}": _of_machine(f"block_dim_{axis}") for axis in "xyz"},
+    **{f"%ctaid.{axis}": _of_machine(f"block_{axis}") for axis in "xyz"},
+    **{f"%nctaid.{axis}": _of_machine(f"grid_{axis}") for axis in "xyz"},
+    "WARP_SZ": _fixed(WARP),
+    "%laneid": lane,
+    "%warpid": lambda frame: frame.thread_field("index") / WARP,
+    "%nwarpid": _fixed(_cards.THREADS_PER_MULTIPROCESSOR // WARP),
+    "%smid": lambda frame: frame.machine_field("block") % frame.machine_field("multiprocessors"),
+    "%nsmid": _of_machine("multiprocessors"),
+    "%lanemask_eq": lambda frame: _below(frame, 0) + 1,
+    "%lanemask_lt": lambda frame: _below(frame, 0),
+    "%lanemask_le": lambda frame: _below(frame, 1),
+    "%lanemask_ge": lambda frame: ~_below(frame, 0),
+    "%lanemask_gt": lambda frame: ~_below(frame, 1),
+    "%dynamic_smem_size": _of_machine("dynamic_shared"),
+    **dict.fromkeys(("%clock", "%clock64", "%globaltimer"), _clock),
+}

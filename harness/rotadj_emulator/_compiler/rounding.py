@@ -1,0 +1,108 @@
+"""Floating-point formats and rounding modes. The narrow formats are computed in doubles."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rotadj_emulator._compiler.values import Value, where
+from rotadj_emulator._ptx.types import Type
+
+TO_INTEGER = {"rn": "roundeven", "rna": "round", "rz": "trunc", "rm": "floor", "rp": "ceil"}
+"""LLVM's intrinsic for each of PTX's rounding modes."""
+
+_HOST_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
+
+
+class Format(NamedTuple):
+    fraction_bits: int
+    highest_exponent: int
+
+    @property
+    def least_normal(self) -> float:
+        return 2.0 ** (1 - self.highest_exponent)
+
+    @property
+    def largest(self) -> float:
+        return (2 - 2.0**-self.fraction_bits) * 2.0**self.highest_exponent
+
+
+FORMATS = {
+    "f16": Format(10, 15),
+    "bf16": Format(7, 127),
+    "tf32": Format(10, 127),
+    "f32": Format(23, 127),
+    "f64": Format(52, 1023),
+}
+_HALF_TO_SINGLE = 2.0**112  # Their exponents' biases differ by 112.
+
+
+def flushed(x: Value, element: Type) -> Value:
+    """A subnormal becomes a zero of the same sign."""
+    return where(abs(x) < FORMATS[element.name].least_normal, x * 0.0, x)
+
+
+def saturated(x: Value) -> Value:
+    """Within [0, 1]. A NaN becomes 0."""
+    return where(x > 0.0, x.at_most(1.0), 0.0)
+
+
+def directed(mode: str, function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply one of the host's operations under a rounding mode."""
+    if mode == "rn":
+        return function(*operands)
+    code = operands[0].code
+
+    def pinned(value: Value) -> Value:
+        """LLVM may not move a volatile access across the change of mode."""
+        cell = code.variable(value.type)
+        cell.store(value, volatile=True)
+        return cell.load(value.type, volatile=True).with_sign(value.signed)
+
+    code.call("llvm.set.rounding", "void", code.constant("i32", _HOST_MODES[mode]))
+    result = pinned(function(*map(pinned, operands)))
+    code.call("llvm.set.rounding", "void", code.constant("i32", _HOST_MODES["rn"]))
+    return result
+
+
+def rounded_to_odd(function: Callable[..., Value], *operands: Value) -> Value:
+    """A double that can be rounded again, to a narrow format, as if for the first time."""
+    down, up = (directed(mode, function, *operands) for mode in ("rm", "rp"))
+    return where(down.differs(up) & down.as_bits().resized(1), down, up)
+
+
+def rounded(x: Value, element: Type, mode: str) -> Value:
+    """Round a double to a narrow format's precision and range. The result is still a double."""
+    format = FORMATS[element.name]
+    binade = (x.as_bits() & 0x7FF << 52).as_float().at_least(format.least_normal)
+    spacing = binade.at_most(2.0**format.highest_exponent) * 2.0**-format.fraction_bits
+    result = (x / spacing).intrinsic(TO_INTEGER[mode]) * spacing
+    above = format.largest if mode in ("rz", "rm") else math.inf
+    below = -format.largest if mode in ("rz", "rp") else -math.inf
+    result = where(result > format.largest, above, where(result < -format.largest, below, result))
+    return where(abs(x) < math.inf, result, x)
+
+
+def decoded(bits: Value, element: Type) -> Value:
+    """The number that these bits stand for: a double if its format is narrow."""
+    if not element.is_narrow:
+        return bits.as_float()
+    wide = bits.with_sign(False).resized(32)
+    if element.name != "f16":
+        return (wide << 32 - element.bits).as_float().to_float("double")
+    sign, rest = (wide & 0x8000) << 16, (wide & 0x7FFF) << 13
+    finite = (rest.as_float() * _HALF_TO_SINGLE).as_bits()
+    magnitude = where(rest >= 0x7C00 << 13, rest | 0x7F800000, finite)
+    return (sign | magnitude).as_float().to_float("double")
+
+
+def encoded(x: Value, element: Type) -> Value:
+    """The bits of a number that its format holds exactly. A narrow NaN is the canonical one."""
+    if not element.is_narrow:
+        return x.as_bits()
+    single = x.to_float("float")
+    if element.name == "f16":
+        rest = ((abs(single) * (1 / _HALF_TO_SINGLE)).as_bits() >> 13).at_most(0x7C00)
+        bits = (single.as_bits() >> 16 & 0x8000) | rest
+    else:
+        bits = single.as_bits() >> 32 - element.bits
+    return where(x.is_nan(), 2 ** (element.bits - 1) - 1, bits).resized(element.bits)

@@ -1,0 +1,1 @@
+"""The virtual GPU itself: its memory, its streams, and the launches that it runs."""

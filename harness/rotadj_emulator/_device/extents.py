@@ -1,0 +1,169 @@
+"""Which memory the accesses of one launch may touch, and the shadow memory that watches it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj_emulator._device.kernels import Kernel, Use, plain_name
+from rotadj_emulator._device.memory import Array, Memory, Span, reserve
+from rotadj_emulator._ptx.origins import ANYWHERE, LOCAL, SHARED, VARIABLES
+from rotadj_emulator._runtime.state import ATOMIC, SHARED_SLOT, STAMP, WRITES
+
+
+class View(NamedTuple):
+    """An argument that may be part of a larger array. The kernel is given `pointer`."""
+
+    pointer: int
+    span: Span
+
+
+class Reach(NamedTuple):
+    """The part of an array that a pointer may be used on."""
+
+    array: Array
+    span: Span
+
+
+class Bounds:
+    """A `use` is an index into the kernel's."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        parameters: np.ndarray,
+        views: Sequence[View],
+        memory: Memory,
+        device: int,
+        retired: Sequence[Array],
+    ) -> None:
+        self._kernel, self._parameters, self._views = kernel, parameters, views
+        self._memory, self._device, self._retired = memory, device, retired
+        self._shared: list[Array] = []
+        self._reaches: dict[int, list[Reach] | None] = {}
+
+    def add_shared(self, window: int, dynamic: int, tracked: bool) -> None:
+        for slot, (name, size) in enumerate(self._kernel.program.shared, start=1):
+            # Numba does not pass on the name that the source gives to an array.
+            label = (
+                "a shared array" if "_cudapy_" in name else f"the shared array `{plain_name(name)}`"
+            )
+            label = label if size else "dynamic shared memory"
+            written = np.zeros(size or dynamic, np.uint8) if tracked else None
+            start = window + slot * SHARED_SLOT
+            self._shared.append(Array(start, size or dynamic, None, written, label, True))
+
+    def find(self, use: int, address: int, size: int) -> Reach | None:
+        """Where an access lies, if it is legal."""
+        for reach in self._candidates(use, address):
+            if reach.span.holds(address, size) and reach.array.device in (None, self._device):
+                return reach
+        return None
+
+    def nearest(self, use: int, address: int) -> Reach | None:
+        """What an access was most likely meant for."""
+
+        def distance(reach: Reach) -> int:
+            return max(reach.span.start - address, address - reach.span.stop + 1, 0)
+
+        return min(self._candidates(use, address, SHARED_SLOT // 2), key=distance, default=None)
+
+    def uses_of(self, array: Array) -> list[Use]:
+        """Each use that might touch an array."""
+        return [
+            use
+            for number, use in enumerate(self._kernel.uses)
+            if (reaches := self._reaches_of(number)) is None
+            or any(reach.array is array for reach in reaches)
+        ]
+
+    def works_in_place(self) -> bool:
+        """Whether the launch might write to global memory that it also loads."""
+        loaded, written = list[set[Array] | None](), list[set[Array] | None]()
+        for number, use in enumerate(self._kernel.uses):
+            if not use.origins <= {SHARED, LOCAL}:
+                reaches = self._reaches_of(number)
+                arrays = None if reaches is None else {reach.array for reach in reaches}
+                loaded += [arrays] * any(not access & WRITES for access in use.accesses)
+                written += [arrays] * any(access & WRITES for access in use.accesses)
+        return any(a is None or b is None or a & b for a in loaded for b in written)
+
+    def _candidates(self, use: int, address: int, margin: int = 0) -> list[Reach]:
+        if (reaches := self._reaches_of(use)) is not None:
+            return reaches
+        parameters = Array(self._parameters.ctypes.data, self._parameters.size, name="a parameter")
+        nearby = self._memory.arrays.overlapping(address - margin, 2 * margin + 1)
+        shared = [each for each in self._shared if abs(each.start - address) < SHARED_SLOT]
+        own = [parameters] * parameters.holds(address, 1)
+        return [Reach(array, array) for array in (*nearby, *shared, *own)]
+
+    def _reaches_of(self, use: int) -> list[Reach] | None:
+        """None if the origins are unknown, so that any array is allowed."""
+        if use not in self._reaches:
+            origins = self._kernel.uses[use].origins
+            found = [reach for origin in origins for reach in self._from_origin(origin)]
+            is_known = found or any(origin < ANYWHERE for origin in origins)
+            self._reaches[use] = found if is_known else None
+        return self._reaches[use]
+
+    def _from_origin(self, origin: int) -> Iterator[Reach]:
+        if origin == SHARED:
+            yield from (Reach(array, array) for array in self._shared)
+        elif origin == VARIABLES:
+            variables = self._kernel.library.variables(self._device).values()
+            yield from (Reach(array, array) for array in variables)
+        elif origin >= 0:
+            pointer = int.from_bytes(self._parameters[origin : origin + 8], "little")
+            retired = (array for array in self._retired if array.holds(pointer, 1))
+            if array := next(retired, None) or self._memory.array_passed_as(pointer):
+                spans = [view.span for view in self._views if view.pointer == pointer]
+                yield from (Reach(array, _within(span, array)) for span in spans or [array])
+
+
+def _within(span: Span, array: Array) -> Span:
+    start = max(span.start, array.start)
+    return Span(start, max(min(span.stop, array.stop) - start, 0))
+
+
+class Stamps(NamedTuple):
+    """The race detector's records for one array, as they end a `state.EXTENT`."""
+
+    shift: int = 0
+    stores: int = 0
+    atomics: int = 0
+    loads: int = 0
+
+    def of_part(self, array: Array, part: Span) -> "Stamps":
+        cells = (part.start >> self.shift) - (array.start >> self.shift)
+        return Stamps(self.shift, *(at and at + cells * 2 * STAMP.itemsize for at in self[1:]))
+
+
+class StampPool:
+    """Memory for stamps. It needs no clearing, since a stamp from an earlier launch is ignored."""
+
+    REUSED_BYTES = 2**27
+
+    def __init__(self) -> None:
+        self._reused, self._taken = reserve(self.REUSED_BYTES), 0
+        self._others: list[np.ndarray] = []
+
+    def take(self, array: Array, uses: list[Use]) -> Stamps:
+        accesses = frozenset().union(*(use.accesses for use in uses))
+        writes = {access & ATOMIC for access in accesses if access & WRITES}
+        if not writes:
+            return Stamps()
+        shift = min(use.smallest for use in uses).bit_length() - 1
+        size = ((array.size >> shift) + 2) * 2 * STAMP.itemsize
+        kinds = 0 in writes, ATOMIC in writes, any(not access & WRITES for access in accesses)
+        return Stamps(shift, *(self._take(size) if is_used else 0 for is_used in kinds))
+
+    def _take(self, size: int) -> int:
+        if self._taken + size > self.REUSED_BYTES:
+            self._others.append(reserve(size))
+            return self._others[-1].ctypes.data
+        self._taken += size
+        return self._reused.ctypes.data + self._taken - size
+
+    def release(self) -> None:
+        self._taken = 0
+        self._others.clear()

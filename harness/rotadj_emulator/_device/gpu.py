@@ -1,0 +1,176 @@
+"""The virtual GPU as one object: its devices, its memory, its streams, and what it has found."""
+
+import gc
+import math
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rotadj_emulator import _cards, _findings
+from rotadj_emulator._device.engine import Engine, Launch, Options
+from rotadj_emulator._device.extents import View
+from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel
+from rotadj_emulator._device.memory import Memory, Span
+from rotadj_emulator._device.streams import Stream, Streams
+from rotadj_emulator._errors import CudaError, Status
+
+Resource = TypeVar("Resource")
+
+NULL_STREAMS = 0, 1, 2
+"""The null stream, and its legacy and per-thread names."""
+
+
+class _Caller(threading.local):
+    """What CUDA keeps for each thread of the host."""
+
+    def __init__(self) -> None:
+        self.contexts: list[int] = []
+        """A stack of devices, each standing for its primary context."""
+        self.views: list[View] = []
+
+
+class VirtualGpu:
+    def __init__(self) -> None:
+        self.memory, self.streams, self.caller = Memory(), Streams(), _Caller()
+        self.names = [f"Virtual GPU {number}" for number in _visible_devices()]
+        self.options = Options()
+        self.card = _cards.CARDS[_cards.CARD_NAMES[0]]
+        self.contexts: set[int] = set()
+        """The devices on which a context has been made."""
+        self.probed: set[int] = set()
+        """Those on which only a probe has made one, which a library may have kept."""
+        self.conventions_of: Callable[[str], Conventions] = lambda name: Conventions()
+        """For the kernels that the driver loads. An adapter may know better."""
+        self._lock, self._handles = threading.RLock(), count(0x10000, 16)
+        self._resources: dict[int, Any] = {}
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.memory, _findings.report)
+
+    @contextmanager
+    def unnoticed(self) -> Iterator[None]:
+        """Do some work of our own, and leave the contexts and the log as they were."""
+        contexts, bound, log = (
+            set(self.contexts),
+            list(self.caller.contexts),
+            list(self.streams.log),
+        )
+        traces, self.streams.traces = self.streams.traces, False
+        try:
+            yield
+        finally:
+            self.caller.contexts, self.streams.traces = bound, traces
+            self.probed |= self.contexts
+            self.contexts = contexts
+            self.streams.log.clear()
+            self.streams.log.extend(log)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """The collector is held off too, since it may free device memory at any moment."""
+        with self._lock:
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                yield
+            finally:
+                if collects:
+                    gc.enable()
+
+    def handle_for(self, resource: Any) -> int:
+        handle = next(self._handles)
+        self._resources[handle] = resource
+        return handle
+
+    def resource(self, handle: int, kind: type[Resource], remove: bool = False) -> Resource:
+        if not isinstance(resource := self._resources.get(handle), kind):
+            raise CudaError(Status.INVALID_HANDLE)
+        if remove:
+            del self._resources[handle]
+        return resource
+
+    @property
+    def sanitizes(self) -> bool:
+        return _findings.setting("sanitize", self.options.sanitizes)
+
+    def checked(self, device: int) -> int:
+        if not 0 <= device < len(self.names):
+            raise CudaError(Status.INVALID_DEVICE)
+        return device
+
+    @property
+    def current_device(self) -> int:
+        return self.caller.contexts[-1] if self.caller.contexts else 0
+
+    def set_device(self, device: int) -> int:
+        """Make its context current, which creates that, as the runtime does."""
+        self.contexts.add(self.checked(device))
+        self.caller.contexts[-1:] = [device]
+        return device
+
+    def bound_device(self) -> int:
+        """The current context's device. The driver, unlike the runtime, assumes none."""
+        if not self.caller.contexts:
+            raise CudaError(Status.INVALID_CONTEXT)
+        return self.caller.contexts[-1]
+
+    def stream(self, handle: int) -> Stream:
+        if handle in NULL_STREAMS:
+            return self.streams.null[self.bound_device()]
+        return self.resource(handle, Stream)
+
+    def new_stream(self, device: int, blocks: bool, priority: int = 0) -> Stream:
+        stream = Stream(device, blocks=blocks, priority=priority)
+        stream.handle = self.handle_for(stream)
+        self.streams.created.append(stream)
+        return stream
+
+    @contextmanager
+    def passing(self, views: Iterable[View]) -> Iterator[None]:
+        """Hold this thread's launches to the extents of these arrays, which may be views."""
+        before, self.caller.views = self.caller.views, list(views)
+        try:
+            yield
+        finally:
+            self.caller.views = before
+
+    def launch(
+        self, kernel: Kernel, configuration: Configuration, parameters: np.ndarray, stream: Stream
+    ) -> None:
+        if kernel.library.device not in (None, stream.device):
+            raise CudaError(Status.INVALID_HANDLE)
+        options = self.options._replace(sanitizes=self.sanitizes)
+        kernel.prepare(configuration, counts=bool(options.tallied))
+        kernel.check(configuration)
+        for seen in _findings.watchers:
+            seen.launches += 1
+        views = self.caller.views
+        launch = Launch(kernel, configuration, parameters, stream.device, views, options, self.card)
+        if stream.capture:
+            words = parameters[: parameters.size // 8 * 8].view(np.uint64).tolist()
+            launch = launch._replace(captured=list(filter(None, map(self.memory.arrays.at, words))))
+        self.streams.submit(stream, kernel.name, lambda: self.engine.run(launch))
+
+
+def view_of(interface: dict[str, Any]) -> View:
+    pointer, shape = interface["data"][0], interface["shape"]
+    itemsize = np.dtype(interface["typestr"]).itemsize
+    if not interface.get("strides") or 0 in shape:
+        return View(pointer, Span(pointer, math.prod(shape) * itemsize))
+    steps = [(size - 1) * stride for size, stride in zip(shape, interface["strides"], strict=True)]
+    start = pointer + sum(step for step in steps if step < 0)
+    return View(pointer, Span(start, sum(map(abs, steps)) + itemsize))
+
+
+def _visible_devices() -> list[str]:
+    """CUDA_VISIBLE_DEVICES is obeyed if it chooses among ours. It may be meant for real ones."""
+    every = list(map(str, range(_cards.DEVICES)))
+    chosen = list(dict.fromkeys(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+    return chosen if set(chosen) <= set(every) else every

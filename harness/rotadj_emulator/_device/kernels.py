@@ -1,0 +1,237 @@
+"""Modules that are loaded on a device, and their kernels."""
+
+import math
+import re
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rotadj_emulator import _cards, _findings
+from rotadj_emulator._compiler.frames import function_address
+from rotadj_emulator._compiler.program import Program, Site, Variant
+from rotadj_emulator._device.memory import Array, Memory, bytes_at
+from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
+from rotadj_emulator._ptx.declarations import NAME, Variable, immediate, pattern_of
+from rotadj_emulator._ptx.module import Function, Module
+from rotadj_emulator._ptx.origins import Origins, parameter_offsets
+from rotadj_emulator._runtime.state import MOST_THREADS, SITE
+
+Triple = tuple[int, int, int]
+
+VARIABLE_GAP = 4096  # Between a module's variables, so that an overrun lands in no other.
+
+THREADS_TO_OPTIMISE = 2**18
+SECONDS_TO_OPTIMISE = 1e-3
+"""Optimising pays for a launch of so many threads, or after so long for each instruction."""
+
+
+class Configuration(NamedTuple):
+    grid: Triple
+    block: Triple
+    dynamic_shared: int = 0
+
+
+class Use(NamedTuple):
+    """How a kernel uses the memory of one set of origins."""
+
+    origins: Origins
+    accesses: frozenset[int]
+    smallest: int
+
+
+class Library:
+    """A module, with a copy of its variables on each device that has used it."""
+
+    def __init__(self, ptx: str, memory: Memory, device: int | None = None) -> None:
+        self.module, self._memory = Module(ptx), memory
+        self.device = device
+        """The only one that it runs on, if it was loaded into a context."""
+        self._kernels: dict[str, Kernel] = {}
+        self._variables: dict[int, dict[str, Array]] = {}
+        self._tables: dict[int, np.ndarray] = {}
+        self._allocations: list[int] = []
+
+    def kernel(self, name: str) -> "Kernel":
+        function = self.module.functions.get(name)
+        if not (function and function.is_kernel):
+            raise CudaError(Status.NOT_FOUND)
+        return self._kernels.setdefault(name, Kernel(self, function))
+
+    def variables(self, device: int) -> dict[str, Array]:
+        if device not in self._variables:
+            self._variables[device] = self._place_variables(device)
+        return self._variables[device]
+
+    def variable_table(self, device: int) -> int:
+        """The address of an array of the variables' addresses, in the module's order."""
+        if device not in self._tables:
+            arrays = self.variables(device)
+            starts = [arrays[name].start if name in arrays else 0 for name in self.module.variables]
+            self._tables[device] = np.array(starts, np.int64)
+        return self._tables[device].ctypes.data
+
+    def unload(self) -> None:
+        while self._allocations:
+            self._memory.free(self._allocations.pop())
+
+    def _place_variables(self, device: int) -> dict[str, Array]:
+        variables = [each for each in self.module.variables.values() if each.space != "shared"]
+        if not variables:
+            return {}
+        lengths = [each.size + -each.size % 256 + VARIABLE_GAP for each in variables]
+        start = self._memory.allocate(sum(lengths), "device", device)
+        self._allocations.append(start)
+        self._memory.arrays.remove(start)
+        arrays = {}
+        for variable, length in zip(variables, lengths, strict=True):
+            name = f"the variable `{plain_name(variable.name)}`"
+            arrays[variable.name] = Array(start, variable.size, device, name=name)
+            self._memory.arrays.add(arrays[variable.name])
+            start += length
+        for variable in variables:
+            data = b"".join(self._element(word, variable, arrays) for word in variable.initial)
+            # Whatever the initialiser leaves out is zero, unlike other new memory.
+            data = data.ljust(variable.size, b"\0")
+            bytes_at(arrays[variable.name].start, variable.size)[:] = np.frombuffer(data, np.uint8)
+        return arrays
+
+    def _element(self, word: str, variable: Variable, arrays: dict[str, Array]) -> bytes:
+        """One element of an initialiser: a number, an address, or one byte of an address."""
+        size = variable.type.size
+        found = re.fullmatch(rf"(?:(0x\w+)\()?(?:generic\()?({NAME})\)?(?:\+(\d+))?\)?", word)
+        if not found and (number := immediate(word)):
+            return pattern_of(number, variable.type).to_bytes(size, "little")
+        if found and found[2] in self.module.functions:
+            address = function_address(self.module.functions[found[2]], self.module)
+        elif found and found[2] in arrays:
+            address = arrays[found[2]].start + int(found[3] or 0)
+        else:
+            raise NotEmulatedError(f"`{word}` in the initialiser of {variable.name}")
+        mask = int(found[1] or "-1", 0)
+        return ((address & mask) // (mask & -mask)).to_bytes(size, "little")
+
+
+class Conventions(NamedTuple):
+    """What the compiler of a kernel counts on, beyond PTX. A library's adapter knows."""
+
+    keeps_in_step: bool = False
+    """Whether idle threads repeat a block's loads, beside a later store to the same place."""
+    races_in_shared: bool = False
+    """Whether it races in shared memory, and reads it blank, only where that does no harm."""
+    races_in_global: bool = False
+
+
+class Kernel:
+    """A module's entry. It is compiled quickly when it is first needed, and well once that pays."""
+
+    def __init__(self, library: Library, function: Function) -> None:
+        self.library, self.function, self.name = library, function, plain_name(function.name)
+        self.offsets, self.parameter_bytes = parameter_offsets(function)
+        self.dynamic_shared_limit: int | None = None
+        self.conventions = Conventions()
+        self.seconds = 0.0
+        """How long its launches have run."""
+        self._required_block = function.dimensions("reqntid")
+        self._counts = self._optimises = False
+        self._programs: dict[bool, Program] = {}
+        self._code: dict[bytes, Any] = {}
+
+    def prepare(self, configuration: Configuration, counts: bool) -> None:
+        """Choose the code for a launch."""
+        self._counts, known = counts, self._programs.get(counts)
+        is_large = math.prod(configuration.grid + configuration.block) >= THREADS_TO_OPTIMISE
+        is_hot = known and self.seconds > (known.length + 200) * SECONDS_TO_OPTIMISE
+        if (is_large or is_hot) and not (known and known.is_optimised):
+            self._optimises = True
+            self._programs.pop(counts, None)
+
+    @property
+    def program(self) -> Program:
+        if self._counts not in self._programs:
+            variant = Variant(self._counts, self.conventions.keeps_in_step)
+            with _findings.setting("on_compile", nullcontext)(self.name):
+                self._programs[self._counts] = self._compiled(variant)
+        return self._programs[self._counts]
+
+    def _compiled(self, variant: Variant) -> Program:
+        from rotadj_emulator._compiler import native
+
+        try:
+            native.runtime()
+            return native.program_of(self.function, self.library.module, variant, self._optimises)
+        except NotEmulatedError as error:
+            raise NotEmulatedError(f"{error.args[0]}, in kernel `{self.name}`") from None
+        except Exception as error:
+            raise InternalError(f"in translating `{self.name}`: {error!r}") from error
+
+    def address_of(self, program: Program) -> int:
+        from rotadj_emulator._compiler.native import Loaded
+
+        if program.object_code not in self._code:
+            self._code[program.object_code] = Loaded(program.object_code)
+        return self._code[program.object_code].address()
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        """A site's `origin` is an index into these."""
+        groups: dict[Origins, list[Site]] = {}
+        for site in self.program.sites:
+            if site.access:
+                groups.setdefault(site.origins, []).append(site)
+        return [
+            Use(origins, frozenset(s.access for s in sites), min(s.size for s in sites))
+            for origins, sites in groups.items()
+        ]
+
+    @cached_property
+    def sites(self) -> np.ndarray:
+        """As they are at the start of a launch."""
+        numbers = {use.origins: n for n, use in enumerate(self.uses)}
+        rows = [
+            (s.access, s.size, s.needed, numbers.get(s.origins, 0), s.bit, s.beyond, 0, 0)
+            for s in self.program.sites
+        ]
+        return np.array(rows, SITE)
+
+    @cached_property
+    def static_shared(self) -> int:
+        return sum(variable.size for variable in self.program.shared)
+
+    @property
+    def most_dynamic_shared(self) -> int:
+        default = _cards.SHARED_BYTES - self.static_shared
+        return default if self.dynamic_shared_limit is None else self.dynamic_shared_limit
+
+    @cached_property
+    def most_threads(self) -> int:
+        bounds = self.function.dimensions("maxntid") or self._required_block
+        return int(np.prod(bounds)) if bounds else MOST_THREADS
+
+    def check(self, configuration: Configuration) -> None:
+        """Refuse a launch that a real card would."""
+        grid, block, dynamic_shared = configuration
+        limits = zip(grid + block, _cards.LONGEST_GRID + _cards.LONGEST_BLOCK, strict=True)
+        if not (
+            all(1 <= size <= limit for size, limit in limits)
+            and block[0] * block[1] * block[2] <= min(self.most_threads, MOST_THREADS)
+            and self._required_block in ((), block)
+            and dynamic_shared <= self.most_dynamic_shared
+        ):
+            raise CudaError(Status.INVALID_VALUE)
+
+
+def plain_name(symbol: str) -> str:
+    """The name in the source, from one that C++ or Numba has mangled."""
+    found, name = re.match(r"_ZZ?N?L?", symbol), symbol
+    rest = symbol[found.end() :] if found else ""
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        name, rest = rest[length.end() : end], rest[end:]
+        if not found or "N" not in found[0]:
+            break
+    if symbol.startswith("_ZZ"):  # A variable in a function has its own name last.
+        inner = re.findall(r"E(\d+)(?=(\w+))", symbol)
+        name = next((text[: int(n)] for n, text in reversed(inner) if int(n) <= len(text)), name)
+    return name

@@ -1,0 +1,181 @@
+"""Device memory. It is the host's, with a record of what lives where and what has been written."""
+
+import ctypes
+import mmap
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+import numpy as np
+
+from rotadj_emulator import _cards
+from rotadj_emulator._errors import CudaError, Status
+
+MAP_NORESERVE = 0x4000  # Python's mmap module has this name only from 3.13.
+
+MOST_POISONED_BYTES = 2**26  # A larger array may count on its pages never being touched.
+
+Kind = Literal["device", "pinned", "managed"]
+
+
+def reserve(size: int, huge_pages: bool = True) -> np.ndarray:
+    """Zeroed bytes that take no memory until they are touched."""
+    pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | MAP_NORESERVE)
+    if not huge_pages:
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
+def bytes_at(address: int, size: int) -> np.ndarray:
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
+
+
+@dataclass(eq=False)
+class Span:
+    start: int
+    size: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
+
+    def holds(self, address: int, size: int) -> bool:
+        return self.start <= address <= self.stop - size
+
+
+@dataclass(eq=False)
+class Allocation(Span):
+    """What the driver handed out. A library's pool may cut it into many arrays."""
+
+    kind: Kind
+    device: int
+    pages: np.ndarray | None = None
+    """None if the memory belongs to someone else."""
+
+
+@dataclass(eq=False)
+class Array(Span):
+    """Memory that a kernel may touch."""
+
+    device: int | None = None
+    """None if every device can reach it."""
+    written: np.ndarray | None = None
+    """A flag for each byte, or None if all count as initialised."""
+    name: str = "an array"
+    is_shared: bool = False
+
+
+Member = TypeVar("Member", bound=Span)
+
+
+class Spans(Generic[Member]):
+    """Spans that do not overlap, by address."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._members: dict[int, Member] = {}
+
+    def add(self, member: Member) -> Member:
+        """Whatever it overlaps is gone."""
+        self.remove(member.start, member.size)
+        self._members[member.start] = member
+        self._starts.insert(bisect_left(self._starts, member.start), member.start)
+        return member
+
+    def remove(self, start: int, size: int = 1) -> None:
+        for member in self.overlapping(start, size):
+            self._starts.remove(member.start)
+            del self._members[member.start]
+
+    def overlapping(self, start: int, size: int) -> list[Member]:
+        first = max(bisect_right(self._starts, start) - 1, 0)
+        starts = self._starts[first : bisect_left(self._starts, start + size)]
+        return [self._members[each] for each in starts if self._members[each].stop > start]
+
+    def at(self, address: int) -> Member | None:
+        return next(iter(self.overlapping(address, 1)), None)
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.allocations, self.arrays = Spans[Allocation](), Spans[Array]()
+        self.used = [0] * _cards.DEVICES
+
+    def allocate(self, size: int, kind: Kind, device: int) -> int:
+        if size > _cards.memory_bytes() - self.used[device]:
+            raise CudaError(Status.OUT_OF_MEMORY)
+        if not size:
+            return 0
+        pages = reserve(size + mmap.PAGESIZE)  # The gap keeps one's end from being another's start.
+        start = pages.ctypes.data
+        self.register(Allocation(start, size, kind, device, pages), is_blank=kind == "device")
+        self.poison(start, size)
+        return start
+
+    def register(self, allocation: Allocation, is_blank: bool = False) -> None:
+        self.allocations.add(allocation)
+        self.used[allocation.device] += allocation.size * (allocation.kind != "pinned")
+        self.declare_array(allocation.start, allocation.size, is_blank)
+
+    def free(self, address: int) -> None:
+        allocation = self.allocations.at(address)
+        if not allocation or allocation.start != address:
+            raise CudaError(Status.INVALID_VALUE)
+        self.allocations.remove(address)
+        self.arrays.remove(address, allocation.size)
+        self.used[allocation.device] -= allocation.size * (allocation.kind != "pinned")
+
+    def declare_array(self, start: int, size: int, is_blank: bool = True) -> None:
+        """Make part of an allocation an array of its own."""
+        allocation = self.allocations.at(start)
+        if allocation and allocation.kind == "device":
+            written = np.zeros(size, np.uint8) if is_blank else None
+            self.arrays.add(Array(start, size, allocation.device, written))
+        else:  # The host's writes to such memory cannot be seen.
+            self.arrays.add(Array(start, size))
+
+    def poison(self, start: int, size: int) -> None:
+        """New device memory holds NaN, so that what no kernel writes shows on the host."""
+        if size <= MOST_POISONED_BYTES and self.kind_at(start) == "device":
+            ctypes.memset(start, 0xFF, size)
+
+    def array_passed_as(self, pointer: int) -> Array | None:
+        """A pointer to an array's end is a fair way to pass that array."""
+        return self.arrays.at(pointer) or self.arrays.at(pointer - 1)
+
+    def retired(self, arrays: Iterable[Array]) -> list[Array]:
+        """Those that have gone back to a pool which still holds their memory."""
+        return [
+            Array(array.start, array.size, array.device)
+            for array in arrays
+            if self.arrays.at(array.start) is not array and self.allocations.at(array.start)
+        ]
+
+    def kind_at(self, address: int) -> Kind | None:
+        allocation = self.allocations.at(address)
+        return allocation.kind if allocation else None
+
+    def require(self, address: int, size: int, on_device: bool) -> None:
+        """A copy may not run past an allocation. Ordinary host memory cannot be checked."""
+        allocation = self.allocations.at(address)
+        if size and not (allocation.holds(address, size) if allocation else not on_device):
+            raise CudaError(Status.INVALID_VALUE)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """What was uninitialised stays so in its copy."""
+        ctypes.memmove(target, source, size)
+        origin = self.arrays.at(source)
+        if origin and origin.written is not None and origin.holds(source, size):
+            self.mark_written(target, size, origin.written[source - origin.start :][:size])
+        else:
+            self.mark_written(target, size)
+
+    def mark_written(self, start: int, size: int, flags: np.ndarray | None = None) -> None:
+        for array in self.arrays.overlapping(start, size):
+            first, last = max(start, array.start), min(start + size, array.stop)
+            if flags is None and last - first == array.size:
+                array.written = None
+            elif array.written is not None:
+                part = 1 if flags is None else flags[first - start : last - start]
+                array.written[first - array.start : last - array.start] = part

@@ -1,0 +1,212 @@
+"""Devices, contexts, versions and errors."""
+
+import ctypes
+import struct
+
+from rotadj_emulator import _cards
+from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._driver.exports import Int, Ints, Words, export
+from rotadj_emulator._errors import CudaError, Status
+
+FIRST_CONTEXT = 0x100
+"""The handle of device 0's primary context. There are no other kinds of context."""
+
+_PROPERTIES_BYTES = 1008
+_PROPERTIES = {
+    # The offset and type in CUDA 13's `cudaDeviceProp` of an attribute.
+    8: (296, "Q"), 12: (304, "i"), 10: (308, "i"), 11: (312, "Q"), 1: (320, "i"),
+    **{attribute: (316 + 4 * attribute, "i") for attribute in range(2, 8)},
+    9: (352, "Q"), 75: (360, "i"), 76: (364, "i"), 14: (368, "Q"), 16: (384, "i"),
+    38: (596, "i"), 39: (604, "i"), 81: (624, "Q"), 82: (632, "i"), 97: (672, "Q"),
+}  # fmt: skip
+_LIMITS = {0: 1024, 1: 2**20, 2: 2**23}  # The stack, the buffer of printf, and the heap.
+
+_TEXTS = {
+    (int(status), style): ctypes.create_string_buffer(text.encode())
+    for status in Status
+    for style, text in {
+        "driver": f"CUDA_ERROR_{status.name}",
+        "runtime": f"cudaError{status.name.title().replace('_', '')}",
+        "words": status.name.lower().replace("_", " "),
+    }.items()
+}
+
+
+def _text(code: int, style: str) -> int:
+    return ctypes.addressof(_TEXTS.get((code, style)) or _TEXTS[Status.UNKNOWN, style])
+
+
+@export("cuGetErrorName")
+def error_name(gpu: VirtualGpu, code: Int, text: Words) -> None:
+    text[0] = _text(code, "driver")
+
+
+@export("cuGetErrorString")
+def error_string(gpu: VirtualGpu, code: Int, text: Words) -> None:
+    text[0] = _text(code, "words")
+
+
+@export("cudaGetErrorName")
+def runtime_error_name(gpu: VirtualGpu, code: Int) -> int:
+    return _text(code, "runtime")
+
+
+@export("cudaGetErrorString")
+def runtime_error_string(gpu: VirtualGpu, code: Int) -> int:
+    return _text(code, "words")
+
+
+@export(
+    *("cuInit", "cudaGetLastError", "cudaPeekAtLastError", "cuDevicePrimaryCtxRelease"),
+    *("cuDevicePrimaryCtxReset", "cudaDeviceSetLimit", "cuCtxSetLimit", "cuFuncSetCacheConfig"),
+    *("cuKernelSetCacheConfig", "cudaMemAdvise", "cudaMemPrefetchAsync", "cudaGraphUpload"),
+    *("cuProfilerStart", "cuProfilerStop", "cudaProfilerStart", "cudaProfilerStop"),
+)
+def without_effect(gpu: VirtualGpu) -> None:
+    """These only tune, or manage, what the virtual GPU does not have."""
+
+
+@export("cuGetExportTable")
+def export_table(gpu: VirtualGpu) -> int:
+    """Each copy of NVIDIA's runtime starts here. Refused, it reports that there is no GPU."""
+    return Status.NOT_SUPPORTED
+
+
+@export("cuDriverGetVersion", "cudaDriverGetVersion")
+def driver_version(gpu: VirtualGpu, number: Ints) -> None:
+    number[0] = _cards.DRIVER_VERSION
+
+
+@export("cudaRuntimeGetVersion")
+def runtime_version(gpu: VirtualGpu, number: Ints) -> None:
+    number[0] = _cards.RUNTIME_VERSION
+
+
+@export("cuDeviceGetCount", "cudaGetDeviceCount")
+def device_count(gpu: VirtualGpu, count: Ints) -> None:
+    count[0] = len(gpu.names)
+
+
+@export("cuDeviceGet")
+def device_at(gpu: VirtualGpu, device: Ints, ordinal: Int) -> None:
+    device[0] = gpu.checked(ordinal)
+
+
+@export("cuDeviceGetAttribute", "cudaDeviceGetAttribute")
+def attribute(gpu: VirtualGpu, value: Ints, number: Int, device: Int) -> None:
+    gpu.checked(device)
+    value[0] = gpu.card.attributes.get(number, 0)
+
+
+def _put_text(address: int, room: int, text: str) -> None:
+    (ctypes.c_char * room).from_address(address).value = text.encode()[: room - 1]
+
+
+@export("cuDeviceGetName")
+def name(gpu: VirtualGpu, text: int, room: Int, device: Int) -> None:
+    _put_text(text, room, gpu.names[gpu.checked(device)])
+
+
+@export("cuDeviceGetPCIBusId", "cudaDeviceGetPCIBusId")
+def bus(gpu: VirtualGpu, text: int, room: Int, device: Int) -> None:
+    _put_text(text, room, f"0000:{gpu.checked(device):02X}:00.0")
+
+
+@export("cuDeviceGetUuid")
+def uuid(gpu: VirtualGpu, identifier: int, device: Int) -> None:
+    ctypes.memset(identifier, gpu.checked(device) + 1, 16)
+
+
+@export("cuDeviceTotalMem")
+def total_memory(gpu: VirtualGpu, size: Words) -> None:
+    size[0] = _cards.memory_bytes()
+
+
+@export("cudaGetDeviceProperties")
+def properties(gpu: VirtualGpu, address: int, device: Int) -> None:
+    record = (ctypes.c_char * _PROPERTIES_BYTES).from_address(address)
+    record.raw = gpu.names[gpu.checked(device)].encode().ljust(_PROPERTIES_BYTES, b"\0")
+    struct.pack_into("Q", record, 288, _cards.memory_bytes())
+    for number, (offset, code) in _PROPERTIES.items():
+        struct.pack_into(code, record, offset, gpu.card.attributes[number])
+
+
+@export("cudaDeviceGetLimit", "cuCtxGetLimit")
+def limit(gpu: VirtualGpu, value: Words, which: Int) -> None:
+    value[0] = _LIMITS.get(which, 0)
+
+
+@export("cudaDeviceCanAccessPeer", "cuDeviceCanAccessPeer")
+def can_access_peer(gpu: VirtualGpu, answer: Ints) -> None:
+    """Neither device reaches the other's memory, so that work on the wrong one shows."""
+    answer[0] = 0
+
+
+@export("cudaGetDevice")
+def current_device(gpu: VirtualGpu, device: Ints) -> None:
+    device[0] = gpu.current_device
+
+
+@export("cudaSetDevice")
+def set_device(gpu: VirtualGpu, device: Int) -> None:
+    gpu.set_device(device)
+
+
+@export("cuDevicePrimaryCtxRetain")
+def retain_context(gpu: VirtualGpu, context: Words, device: Int) -> None:
+    gpu.contexts.add(gpu.checked(device))
+    context[0] = FIRST_CONTEXT + device
+
+
+@export("cuDevicePrimaryCtxGetState")
+def context_state(gpu: VirtualGpu, device: Int, flags: Ints, is_active: Ints) -> None:
+    flags[0], is_active[0] = 0, device in gpu.contexts
+
+
+@export("cuCtxGetCurrent")
+def current_context(gpu: VirtualGpu, context: Words) -> None:
+    context[0] = FIRST_CONTEXT + gpu.current_device if gpu.caller.contexts else 0
+
+
+def _device_of(gpu: VirtualGpu, context: int) -> int:
+    if context and context - FIRST_CONTEXT not in gpu.contexts | gpu.probed:
+        raise CudaError(Status.INVALID_CONTEXT)
+    return context - FIRST_CONTEXT if context else gpu.bound_device()
+
+
+@export("cuCtxSetCurrent")
+def set_context(gpu: VirtualGpu, context: int) -> None:
+    gpu.caller.contexts[-1:] = [_device_of(gpu, context)] if context else []
+
+
+@export("cuCtxPushCurrent")
+def push_context(gpu: VirtualGpu, context: int) -> None:
+    gpu.caller.contexts.append(_device_of(gpu, context))
+
+
+@export("cuCtxPopCurrent")
+def pop_context(gpu: VirtualGpu, context: Words) -> None:
+    device = gpu.bound_device()
+    gpu.caller.contexts.pop()
+    if context:
+        context[0] = FIRST_CONTEXT + device
+
+
+@export("cuCtxGetDevice")
+def bound_device(gpu: VirtualGpu, device: Ints) -> None:
+    device[0] = gpu.bound_device()
+
+
+@export("cuCtxGetDevice@13000")
+def device_of_context(gpu: VirtualGpu, device: Ints, context: int) -> None:
+    device[0] = _device_of(gpu, context)
+
+
+@export("cuCtxSynchronize", "cudaDeviceSynchronize")
+def synchronize(gpu: VirtualGpu) -> None:
+    gpu.streams.synchronize(*gpu.streams.of_device(gpu.bound_device()))
+
+
+@export("cuCtxSynchronize@13000")
+def synchronize_context(gpu: VirtualGpu, context: int) -> None:
+    gpu.streams.synchronize(*gpu.streams.of_device(_device_of(gpu, context)))

@@ -1,0 +1,135 @@
+"""Python functions as CUDA's C functions. Their annotations give the C types."""
+
+import _thread
+import atexit
+import ctypes
+import inspect
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, SupportsIndex, TypeVar
+
+from rotadj_emulator import _findings
+from rotadj_emulator._device import threads
+from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.memory import reserve
+from rotadj_emulator._driver import elf
+from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
+
+Handler = TypeVar("Handler", bound=Callable[..., int | None])
+
+# A plain `int` is a 64-bit word: a size, an address or a handle.
+Int = Annotated[int, ctypes.c_int]
+Unsigned = Annotated[int, ctypes.c_uint]
+Text = Annotated[bytes, ctypes.c_char_p]
+Ints = Annotated[Any, ctypes.POINTER(ctypes.c_int)]
+Words = Annotated[Any, ctypes.POINTER(ctypes.c_uint64)]
+Floats = Annotated[Any, ctypes.POINTER(ctypes.c_float)]
+
+MOST_FUNCTIONS = 4096
+
+HANDLERS: dict[str, Callable[..., int | None]] = {}
+"""Each takes the GPU and then the C arguments. Returning nothing means success."""
+
+
+def export(*names: str) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return add
+
+
+class _Interruption:
+    """The status of a call that Ctrl-C has ended.
+
+    No exception can cross C, so the signal is sent again. That happens as ctypes converts the
+    status, when no Python of the callback is left to catch it.
+    """
+
+    __index__ = staticmethod(partial(ctypes.CDLL(None)["raise"], int(signal.SIGINT)))
+
+
+def _keep_interruptions() -> None:
+    """Ctrl-C may also strike as a callback begins, where Python would print it and go on."""
+    ignore = sys.unraisablehook
+
+    def interrupt_later(about: Any) -> None:
+        if about.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            ignore(about)
+
+    sys.unraisablehook = interrupt_later
+
+
+class Exports:
+    """Each C function is a jump to its callback, so that it can be disarmed when Python ends."""
+
+    def __init__(self, gpu: VirtualGpu) -> None:
+        self._gpu, self._jumps = gpu, reserve(MOST_FUNCTIONS * elf.JUMP_BYTES)
+        self._addresses: dict[str, int] = {}
+        self._callbacks: list[Any] = []
+        # The libraries call the driver from their destructors, which outlive this object.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        atexit.register(self._disarm)
+        _keep_interruptions()
+
+    def address(self, name: str) -> int:
+        """A function that has no handler refuses, by name."""
+        if name not in self._addresses:
+            self._callbacks.append(self._callback(name, HANDLERS.get(name) or _refusal(name)))
+            self._addresses[name] = self._jumps.ctypes.data + len(self._addresses) * elf.JUMP_BYTES
+            target = ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0
+            elf.overwrite(self._addresses[name], elf.jump_to(target))
+        return self._addresses[name]
+
+    def _callback(self, name: str, handler: Callable[..., int | None]) -> Any:
+        gpu, is_runtime = self._gpu, name.startswith("cuda") and name not in _WITHOUT_CONTEXT
+
+        def call(*arguments: Any) -> SupportsIndex:
+            try:
+                threads.catch_up()
+                with gpu.exclusive():
+                    if is_runtime and not gpu.caller.contexts:
+                        gpu.set_device(0)
+                    return handler(gpu, *arguments) or 0
+            except CudaError as error:
+                return error.status
+            except NotEmulatedError as error:
+                _findings.report(error)
+                return Status.NOT_SUPPORTED
+            except KeyboardInterrupt:
+                return _Interruption()
+            except Exception as error:
+                traceback.print_exc()
+                is_named = isinstance(error, InternalError)
+                _findings.report(error if is_named else InternalError(f"in {name}: {error!r}"))  # type: ignore[arg-type]
+                return Status.UNKNOWN
+
+        _, *parameters = inspect.signature(handler).parameters.values()
+        types = (getattr(p.annotation, "__metadata__", [ctypes.c_uint64])[0] for p in parameters)
+        return ctypes.CFUNCTYPE(ctypes.c_uint64, *types)(call)
+
+    def _disarm(self) -> None:
+        for address in self._addresses.values():
+            elf.overwrite(address, elf.RETURN_ZERO)
+
+
+_WITHOUT_CONTEXT = {
+    # Any other function of the runtime makes a context on the current device.
+    *("cudaGetDevice", "cudaSetDevice", "cudaGetDeviceCount", "cudaDeviceGetAttribute"),
+    *("cudaDriverGetVersion", "cudaRuntimeGetVersion", "cudaGetDeviceProperties"),
+    *("cudaGetLastError", "cudaGetErrorName", "cudaGetErrorString", "cudaPointerGetAttributes"),
+    *("cudaStreamDestroy", "cudaEventDestroy", "cudaEventQuery", "cudaFree", "cudaFreeHost"),
+}
+
+
+def _refusal(name: str) -> Callable[[VirtualGpu], None]:
+    def refuse(gpu: VirtualGpu) -> None:
+        raise NotEmulatedError(f"the CUDA function {name}")
+
+    return refuse

@@ -1,0 +1,47 @@
+"""The stand-in for `libcuda.so.1`."""
+
+import ctypes
+import os
+
+from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._driver import devices, elf, kernels, memory, streams
+from rotadj_emulator._driver.exports import HANDLERS, Exports, Int, Ints, Text, Words
+from rotadj_emulator._errors import NotEmulatedError
+
+__all__ = ["devices", "kernels", "load_driver", "memory", "streams"]  # Importing adds handlers.
+
+SONAME = "libcuda.so.1"
+
+_ONLY_REFUSED = (
+    # These are looked up by name, so they must exist in order to be named when they are called.
+    *("cuCtxCreate", "cuCtxDestroy", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"),
+    *("cuLinkComplete", "cuLinkDestroy"),
+)
+
+
+def load_driver(gpu: VirtualGpu) -> Exports:
+    if _is_loaded():
+        raise NotEmulatedError("a process that has loaded NVIDIA's driver already")
+    exports = Exports(gpu)
+
+    def look_up(
+        _: VirtualGpu, name: Text, place: Words, version: Int, __: int, found: Ints
+    ) -> None:
+        """A function whose signature has changed is entered as "name@version" too."""
+        versioned = f"{name.decode()}@{version}"
+        place[0] = exports.address(versioned if versioned in HANDLERS else name.decode())
+        if found:
+            found[0] = 0
+
+    HANDLERS["cuGetProcAddress"] = look_up
+    names = [name for name in HANDLERS if not name.startswith("cuda") and "@" not in name]
+    addresses = {name: exports.address(name) for name in (*names, *_ONLY_REFUSED)}
+    elf.load_library(SONAME, addresses | {f"{name}_v2": at for name, at in addresses.items()})
+    return exports
+
+
+def _is_loaded() -> bool:
+    try:
+        return bool(ctypes.CDLL(SONAME, os.RTLD_NOLOAD))
+    except OSError:
+        return False

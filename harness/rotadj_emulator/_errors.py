@@ -1,0 +1,70 @@
+"""The ways in which the virtual GPU refuses, or fails."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import NoReturn
+
+CANNOT_EMULATE = "cannot emulate"
+
+
+class NotEmulatedError(RuntimeError):
+    """A real GPU could do this, but the virtual one cannot. Its argument names the thing."""
+
+    def __str__(self) -> str:
+        return f"{CANNOT_EMULATE} {self.args[0]}"
+
+
+class InternalError(RuntimeError):
+    """The fault is the virtual GPU's own, and says nothing of the program."""
+
+    def __str__(self) -> str:
+        return f"a fault in rotadj's virtual GPU, {self.args[0]}"
+
+
+def refusal_behind(error: BaseException | None) -> NotEmulatedError | None:
+    """The refusal that led to an error, if one did. A library may have wrapped it in its own."""
+    if error is None or isinstance(error, NotEmulatedError):
+        return error
+    context = None if error.__suppress_context__ else error.__context__
+    return None if isinstance(error, InternalError) else refusal_behind(error.__cause__ or context)
+
+
+def refusing(what: str) -> Callable[..., NoReturn]:
+    """A function to put in the place of one that cannot be emulated."""
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise NotEmulatedError(what)
+
+    return refuse
+
+
+class Status(IntEnum):
+    """CUDA's error codes. The driver and the runtime number these alike."""
+
+    SUCCESS = 0
+    INVALID_VALUE = 1
+    OUT_OF_MEMORY = 2
+    INVALID_DEVICE = 101
+    INVALID_CONTEXT = 201
+    INVALID_PTX = 218
+    FILE_NOT_FOUND = 301
+    INVALID_HANDLE = 400
+    ILLEGAL_STATE = 401
+    NOT_FOUND = 500
+    NOT_READY = 600
+    ASSERT = 710
+    HOST_MEMORY_ALREADY_REGISTERED = 712
+    LAUNCH_FAILED = 719
+    NOT_SUPPORTED = 801
+    STREAM_CAPTURE_UNSUPPORTED = 900
+    STREAM_CAPTURE_INVALIDATED = 901
+    STREAM_CAPTURE_IMPLICIT = 906
+    UNKNOWN = 999
+
+
+class CudaError(RuntimeError):
+    """A real GPU would refuse this too. The library gets the status, and raises its own error."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(f"CUDA error: {status.name.lower().replace('_', ' ')}")
+        self.status = status

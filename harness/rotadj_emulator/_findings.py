@@ -1,0 +1,123 @@
+"""What the virtual GPU finds, and who hears of it: a watcher, the parent process, or the user."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rotadj_emulator import _children
+from rotadj_emulator._errors import InternalError, NotEmulatedError
+
+
+class Hazard(NamedTuple):
+    """A fault of a kernel that the sanitizer has seen."""
+
+    kind: str
+    kernel: str
+    place: str
+    """The source line, with its text."""
+    story: str
+    """Which threads did what."""
+    file: str | None = None
+    line: int | None = None
+    """Both are None for an instruction that has no line in the source."""
+    likely_cause: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind} in kernel `{self.kernel}`, {self.place}: {self.story}"
+
+
+Finding = Hazard | NotEmulatedError | InternalError
+
+
+@dataclass(eq=False)
+class Seen:
+    """What has happened on the virtual GPU during one `watching` block."""
+
+    launches: int = 0
+    """How many kernels this process has launched."""
+    _findings: list[Finding] = field(default_factory=list)
+    _settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        collect()
+        return [each for each in self._findings if isinstance(each, Hazard)]
+
+    @property
+    def refusals(self) -> list[NotEmulatedError]:
+        """The calls that the driver has refused. A library raises its own error for those."""
+        collect()
+        return [each for each in self._findings if isinstance(each, NotEmulatedError)]
+
+    def take(self) -> list[Finding]:
+        """Return the findings so far, and forget them."""
+        collect()
+        findings, self._findings = self._findings, []
+        return findings
+
+
+watchers: list[Seen] = []
+_shown: set[object] = set()
+
+
+@contextmanager
+def watching(
+    *,
+    sanitize: bool | None = None,
+    show: bool = False,
+    on_compile: Callable[[str], AbstractContextManager[object]] | None = None,
+) -> Iterator[Seen]:
+    """Collect the hazards of every thread and Python child process, which outer blocks then miss.
+
+    With `sanitize=False`, races and uninitialised memory are not looked for. With `show`, each
+    finding is printed too. `on_compile(name)` is entered round the translation of each kernel.
+    If the fault is the virtual GPU's own, the block ends with `InternalError`.
+    """
+    collect()
+    _children.open_inbox()
+    settings = {"sanitize": sanitize, "show": show, "on_compile": on_compile}
+    watchers.append(seen := Seen(_settings=settings))
+    try:
+        yield seen
+    finally:
+        collect()
+        if seen in watchers:  # A process that was forked inside the block has forgotten it.
+            watchers.remove(seen)
+        for finding in seen._findings:
+            if isinstance(finding, InternalError):
+                raise finding
+
+
+def setting(name: str, default: Any) -> Any:
+    """What the innermost block that chose one has chosen."""
+    chosen = (each._settings[name] for each in reversed(watchers))
+    return next((each for each in chosen if each is not None), default)
+
+
+def report(finding: Finding) -> None:
+    if watchers:
+        watchers[-1]._findings.append(finding)
+    is_heard = not watchers[-1]._settings["show"] if watchers else _children.tell_parent(finding)
+    # A kernel in a loop repeats its hazards, so each is shown the first time only.
+    if not is_heard and identity(finding) not in _shown:
+        _shown.add(identity(finding))
+        sys.stdout.flush()
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(finding))
+        print(f"rotadj: {text}", file=sys.stderr, flush=True)
+
+
+def identity(finding: Finding) -> object:
+    return finding[:3] if isinstance(finding, Hazard) else str(finding)
+
+
+def collect() -> None:
+    """Hear what the child processes have found."""
+    for finding in _children.read_inbox():
+        report(finding)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=watchers.clear)

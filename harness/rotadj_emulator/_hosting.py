@@ -1,0 +1,223 @@
+"""Switching a process over to the virtual GPU. That cannot be undone."""
+
+import atexit
+import importlib
+import platform
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rotadj_emulator import _children, _findings
+from rotadj_emulator._cards import CARD_NAMES, CARDS
+from rotadj_emulator._errors import NotEmulatedError, refusal_behind
+
+if TYPE_CHECKING:
+    from rotadj_emulator._device.gpu import VirtualGpu
+    from rotadj_emulator._driver.exports import Exports
+
+
+class Library(NamedTuple):
+    module: str
+    """Its adapter runs as soon as this has been imported."""
+    adapter: str
+    distribution: str
+    oldest: tuple[int, int]
+    newest: tuple[int, int]
+    """The adapter uses private parts of the library. A version past this one is probed first."""
+    extra: str = "cuda13"
+
+
+LIBRARIES = {
+    "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 2)),
+    "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", (0, 30), (0, 30)),
+    "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 13), "torch"),
+    "triton": Library("triton", "for_triton", "triton", (3, 6), (3, 9), "triton"),
+}
+MACHINE_CODE = {
+    f"cupy_backends.cuda.libs.{name.lower()}": name
+    for name in ("cuBLAS", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR")
+}
+
+_host: "_Host | None" = None
+
+
+class LibraryNotEmulatedError(NotEmulatedError, ImportError):
+    """A program that can do without the library catches this, as it would if that were missing."""
+
+
+def install(
+    card: str | None = None,
+    *,
+    sanitize: bool | None = None,
+    without: Sequence[str] | None = None,
+    trace: bool | None = None,
+) -> None:
+    """Give the virtual GPU to this process, and to the Python processes that it starts.
+
+    `card` is "h100" at first, or "a100". With `sanitize=False`, races and uninitialised memory are
+    not looked for. The libraries in `without` are left as they are. `trace` prints each operation.
+    What is not given stays as it was, or as the parent process has it.
+    """
+    global _host
+    given = {"card": card, "sanitize": sanitize, "without": without, "trace": trace}
+    settings = {"card": CARD_NAMES[0], "sanitize": True, "without": [], "trace": False}
+    settings |= _host.settings if _host else _children.inherited()
+    settings |= {name: value for name, value in given.items() if value is not None}
+    if settings["card"] not in CARDS:
+        raise ValueError(f"no card is called {card!r}; there are {', '.join(CARDS)}")
+    if unknown := set(without or ()) - set(LIBRARIES):
+        raise ValueError(f"no library is called {min(unknown)!r}; there are {', '.join(LIBRARIES)}")
+    if reason := why_unavailable():
+        raise NotEmulatedError(f"this platform: {reason}")
+    _host = _host or _Host()
+    _host.configure(settings)
+    _children.bequeath(settings)
+    if _findings.watchers:
+        _children.open_inbox()
+
+
+def inherit() -> None:
+    """Start as a child process. A refusal that ends it is one that the whole program needed."""
+    explain = sys.excepthook
+
+    def explain_and_report(kind: Any, error: BaseException, frames: Any) -> None:
+        explain(kind, error, frames)
+        if refusal := refusal_behind(error):
+            _findings.report(NotEmulatedError(*refusal.args))
+
+    if _children.inherited():
+        install()
+        sys.excepthook = explain_and_report
+
+
+def active() -> "VirtualGpu | None":
+    return _host.gpu if _host else None
+
+
+def installed_card() -> str | None:
+    """The name of the card, if this process has the virtual GPU."""
+    return _host.gpu.card.name if _host else None
+
+
+def join_streams() -> str | None:
+    """Wait for every stream, and name the last operation that the host had not yet waited for."""
+    if not (_host and (operation := _host.gpu.streams.left_running())):
+        return None
+    _host.gpu.streams.synchronize(*_host.gpu.streams.created)
+    return operation.name
+
+
+def why_unavailable(*libraries: str) -> str | None:
+    """In one line, why the virtual GPU cannot run here, or cannot run the named libraries."""
+    if (sys.platform, platform.machine(), platform.libc_ver()[0]) != ("linux", "x86_64", "glibc"):
+        return "the virtual GPU needs Linux with glibc on x86-64"
+    for library in map(LIBRARIES.__getitem__, libraries):
+        if not (version := _version(library)):
+            return f"the virtual GPU needs {library.distribution}, from the extra {library.extra}"
+        if _numbers(version) < library.oldest:
+            oldest = "{}.{}".format(*library.oldest)
+            return f"the virtual GPU needs {library.distribution} {oldest} or later, not {version}"
+    return None
+
+
+def why_left_out() -> str | None:
+    """Why a library that this process has imported did not get the virtual GPU, if one did not."""
+    return _host.left_out if _host else None
+
+
+def _version(library: Library) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(library.distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+class _Host:
+    """The GPU of this process, and the import hook that adapts each library to it."""
+
+    def __init__(self) -> None:
+        from rotadj_emulator._device.gpu import VirtualGpu
+        from rotadj_emulator._driver.library import load_driver
+
+        self.gpu = VirtualGpu()
+        self._exports: Exports = load_driver(self.gpu)
+        self.settings: dict[str, Any] = {}
+        self.left_out: str | None = None
+        self._pending: dict[str, str] = {}
+        self._adapted: set[str] = set()
+        sys.meta_path.insert(0, self)
+        atexit.register(_findings.collect)
+
+    def configure(self, settings: dict[str, Any]) -> None:
+        gpu, card = self.gpu, CARDS[settings["card"]]
+        if gpu.contexts and card != gpu.card:
+            raise ValueError(f"this process has used the card {gpu.card.name} already")
+        self.settings, gpu.card = settings, card
+        gpu.options = gpu.options._replace(sanitizes=settings["sanitize"])
+        gpu.streams.traces = settings["trace"]
+        names = [name for name in LIBRARIES if name not in {*settings["without"], *self._adapted}]
+        self._pending = {LIBRARIES[name].module: name for name in names}
+        for name in names:
+            if LIBRARIES[name].module in sys.modules:
+                self._adapt(name)
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name in MACHINE_CODE:
+            raise LibraryNotEmulatedError(f"{MACHINE_CODE[name]}, whose kernels are machine code")
+        if name not in self._pending:
+            return None
+        library = self._pending.pop(name)  # The other finders may ask this one again.
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path)
+            spec = next(filter(None, specs), None)
+        finally:
+            self._pending[name] = library
+        if spec and spec.loader:
+            execute: Callable[[ModuleType], None] = spec.loader.exec_module
+
+            def execute_and_adapt(module: ModuleType) -> None:
+                execute(module)
+                self._adapt(library)
+
+            spec.loader.exec_module = execute_and_adapt  # type: ignore[method-assign]
+        return spec
+
+    def _adapt(self, name: str) -> None:
+        """A library that cannot be adapted is left out, since the program may not need it."""
+        if name in self._adapted:
+            return
+        self._adapted.add(name)
+        library = LIBRARIES[name]
+        if reason := why_unavailable(name):
+            self.left_out = reason
+            return
+        version = _version(library) or ""
+        is_new = _numbers(version) > library.newest
+        try:
+            adapter = importlib.import_module(f"{__package__}._adapters.{library.adapter}")
+            adapter.adapt(self.gpu, self._exports)
+            if is_new:
+                self._probe(adapter.probe)
+        except Exception as error:
+            if not is_new:
+                raise
+            pin = "{}=={}.{}.*".format(library.distribution, *library.newest)
+            self.left_out = (
+                f"the virtual GPU fails with {library.distribution} {version} ({error!r:.200});"
+                f" pip install '{pin}' is known to work"
+            )
+
+    def _probe(self, probe: Callable[[], object]) -> None:
+        """The program must not notice: the probe leaves no context, launch or operation behind."""
+        with self.gpu.unnoticed(), _findings.watching() as seen:
+            if (result := probe()) != [1, 2] or seen.take():
+                raise ArithmeticError(f"a probe gave {result} or a hazard, in place of [1, 2]")

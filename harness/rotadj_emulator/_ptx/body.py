@@ -1,0 +1,188 @@
+"""A function's body as a list of instructions, with every name resolved."""
+
+import re
+from collections import ChainMap
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._ptx.declarations import (
+    NAME,
+    SPACES,
+    Immediate,
+    Variable,
+    declared,
+    immediate,
+)
+from rotadj_emulator._ptx.module import Function, Module
+
+_STATEMENT = re.compile(
+    rf"\s*(?:(?P<brace>[{{}}])|\.loc\s(?P<loc>[^\n]*)|(?P<label>{NAME})\s*:(?!:)|(?P<text>[^;]+);)"
+)
+_INSTRUCTION = re.compile(rf"(?:@(!?{NAME})\s+)?([\w.:]+)\s*(.*)", re.S)
+_OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^]]*\]|[^,])+")
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    """It is 0 for code that the compiler merged from several lines."""
+
+
+@dataclass(eq=False)
+class Label:
+    position: int
+    """The index of the instruction that follows it."""
+    targets: list["Operand"] = field(default_factory=list)
+    """The labels that it lists, if it names a jump table."""
+
+
+class Negated(NamedTuple):
+    predicate: "Operand"
+
+
+class Offset(NamedTuple):
+    """`[base+offset]` in a memory access, or `base+offset` elsewhere."""
+
+    base: "Operand"
+    offset: int
+
+
+Operand = Variable | Function | Label | Immediate | Negated | Offset | list["Operand"] | str
+"""A list is a vector, an argument list or a pair `a|b`. A string is a name that PTX predefines."""
+
+Scope = ChainMap[str, Variable | Function | Label]
+
+
+@dataclass(eq=False)
+class Instruction:
+    opcode: str
+    modifiers: list[str]
+    operands: list[Operand]
+    guard: Operand | None
+    lines: tuple[Line, ...]
+    """Its source line, followed by those of the calls that it was inlined at."""
+
+    @property
+    def name(self) -> str:
+        return ".".join([self.opcode, *self.modifiers])
+
+    @cached_property
+    def leaves(self) -> list[Operand]:
+        return leaves(self.operands)
+
+
+class Body:
+    def __init__(self, function: Function, module: Module) -> None:
+        self.function = function
+        self.variables: list[Variable] = []
+        """What the body declares, apart from registers."""
+        self.labels: list[Label] = []
+        self._statements: list[tuple[str, Scope, tuple[Line, ...]]] = []
+        self._tables: list[tuple[str, Scope, Label]] = []
+        self._inlined: dict[tuple[int, ...], tuple[Line, ...]] = {}
+        signature = {each.name: each for each in function.results + function.parameters}
+        self._read(ChainMap({}, {**module.variables, **module.functions, **signature}))
+        # A label may be used before it is defined, so names are resolved last.
+        self.instructions = [_instruction(*statement) for statement in self._statements]
+        for text, scope, label in self._tables:
+            label.targets = _operands(text, scope)
+
+    def _read(self, scope: Scope) -> None:
+        lines: tuple[Line, ...] = ()
+        for found in _STATEMENT.finditer(self.function.body):
+            text = found["text"]
+            if found["brace"]:
+                scope = scope.new_child() if found["brace"] == "{" else scope.parents
+            elif found["loc"]:
+                lines = self._lines(found["loc"])
+            elif found["label"]:
+                self.labels.append(Label(len(self._statements)))
+                scope[found["label"]] = self.labels[-1]
+            elif text.startswith(".branchtargets"):
+                self._tables.append((text.split(None, 1)[1], scope, self.labels[-1]))
+            elif text.startswith(tuple(f".{space}" for space in SPACES)):
+                for variable in declared(text):
+                    scope[variable.name + "<>" * variable.is_numbered] = variable
+                    self.variables += [variable] * (variable.space != "reg")
+            elif not text.startswith((".pragma", ".callprototype", ".calltargets")):
+                self._statements.append((text, scope, lines))
+
+    def _lines(self, directive: str) -> tuple[Line, ...]:
+        own, *caller = (
+            tuple(map(int, place)) for place in re.findall(r"\b(\d+)\s+(\d+)\s+(\d+)", directive)
+        )
+        places = [Line(self.function.files.get(file, ""), line) for file, line, _ in (own, *caller)]
+        callers = self._inlined.get(caller[0], places[1:]) if caller else ()
+        self._inlined[own] = (places[0], *callers)
+        return self._inlined[own]
+
+
+def _instruction(text: str, scope: Scope, lines: tuple[Line, ...]) -> Instruction:
+    if not (found := _INSTRUCTION.match(text)):
+        raise NotEmulatedError(f"the PTX statement `{text}`")
+    guard, name, operands = found.groups()
+    opcode, *modifiers = name.split(".")
+    condition = _operand(guard, scope) if guard else None
+    return Instruction(opcode, modifiers, _operands(operands, scope), condition, lines)
+
+
+def _operands(text: str, scope: Scope) -> list[Operand]:
+    return [_operand(part.strip(), scope) for part in _OPERAND.findall(text) if part.strip()]
+
+
+def _operand(text: str, scope: Scope) -> Operand:
+    for names in scope.maps:
+        if text in names:
+            return names[text]
+    if text[0] in "{(":
+        return _operands(text[1:-1], scope)
+    if "|" in text:
+        return _operands(text.replace("|", ","), scope)
+    if text[0] == "!":
+        return Negated(_operand(text[1:], scope))
+    if text[0] != "[" and (number := immediate(text)):
+        return number
+    if found := re.fullmatch(r"\[?\s*([\w$%]+)\s*(?:\+?\s*(-?\w+))?\s*\]?", text):
+        if text[0] == "[" or found[2]:
+            return Offset(_operand(found[1], scope), int(found[2] or "0", 0))
+        return _numbered_register(text, scope)
+    return text
+
+
+def _numbered_register(name: str, scope: Scope) -> Operand:
+    """`%r5` becomes a variable of its own, in the scope that declared `%r<8>`."""
+    key = name.rstrip("0123456789") + "<>"
+    for names in scope.maps:
+        if isinstance(run := names.get(key), Variable):
+            names[name] = Variable(name, run.space, run.type, run.size, run.alignment)
+            return names[name]
+    return name
+
+
+def leaves(operand: Operand) -> list[Operand]:
+    """The names and numbers that an operand is made of."""
+    if isinstance(operand, list):
+        return [leaf for part in operand for leaf in leaves(part)]
+    return leaves(operand[0]) if isinstance(operand, Negated | Offset) else [operand]
+
+
+def reachable(kernel: Function, module: Module) -> list[Body]:
+    """The bodies of a kernel and of every function that it might call."""
+    bodies: dict[Function, Body] = {}
+    pending, seen = [kernel], set[Variable]()
+    while pending:
+        if (function := pending.pop()) in bodies:
+            continue
+        bodies[function] = Body(function, module)
+        named = [leaf for each in bodies[function].instructions for leaf in each.leaves]
+        for leaf in named:
+            if isinstance(leaf, Function):
+                pending.append(leaf)
+            elif isinstance(leaf, Variable) and leaf.initial and leaf not in seen:
+                # A table of virtual functions is reached through such initialisers.
+                seen.add(leaf)
+                words = re.findall(rf"(?<![\w$]){NAME}", " ".join(leaf.initial))
+                named += [module.functions.get(w) or module.variables.get(w) or w for w in words]
+    return list(bodies.values())

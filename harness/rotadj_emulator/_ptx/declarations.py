@@ -1,0 +1,85 @@
+"""Variables and parameters, as PTX declares them."""
+
+import math
+import re
+import struct
+from dataclasses import dataclass
+
+from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._ptx.types import TYPES, Type
+
+NAME = r"[A-Za-z_$%][\w$]*"
+SPACES = ("reg", "param", "local", "shared", "const", "global")
+
+_QUALIFIERS = re.compile(r"(?:\s*\.(?:align\s+\d+|attribute\s*\([^)]*\)|\w+))+")
+_DECLARATOR = re.compile(rf"({NAME})\s*(?:<(\d+)>)?((?:\s*\[\d*\])*)")
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """Two variables of one name, in different scopes, are not equal."""
+
+    name: str
+    space: str
+    type: Type
+    size: int
+    """In bytes. It is 0 for dynamic shared memory, which the launch sizes."""
+    alignment: int
+    initial: tuple[str, ...] = ()
+    """The elements of its initialiser, as they are written."""
+    is_numbered: bool = False
+    """Whether this stands for a run of registers, as `%r<8>` does."""
+
+
+@dataclass(frozen=True)
+class Immediate:
+    value: int | float
+    pattern: int | None = None
+    """The bits of a floating value that was written in hexadecimal."""
+
+
+def declared(text: str) -> list[Variable]:
+    """The variables of one declaration, such as `.shared .align 4 .b8 tile[1024]`."""
+    head, _, initialiser = text.partition("=")
+    found = _QUALIFIERS.match(head)
+    words = re.findall(r"\.(\w+)", found[0]) if found else []
+    space = next((word for word in words if word in SPACES), None)
+    element = next((TYPES[word] for word in words if word in TYPES), None)
+    width = next((int(word[1]) for word in words if word in ("v2", "v4")), 1)
+    if not (found and space and element) or (space == "reg" and width > 1):
+        raise NotEmulatedError(f"the PTX declaration `{' '.join(head.split())}`")
+    # What follows `.ptr` describes the memory that a parameter points to.
+    stated = re.search(r"\.align\s+(\d+)", found[0].partition(".ptr")[0])
+    alignment = int(stated[1]) if stated else element.size * width
+    initial = tuple(re.findall(r"[^\s{},]+", initialiser))
+    variables = []
+    for name, run, extents in _DECLARATOR.findall(head, found.end()):
+        lengths = [int(length or len(initial)) for length in re.findall(r"\[(\d*)\]", extents)]
+        size = element.size * width * math.prod(lengths)
+        variables.append(Variable(name, space, element, size, alignment, initial, bool(run)))
+    return variables
+
+
+def immediate(text: str) -> Immediate | None:
+    """The number that `text` spells, if it is one."""
+    if not re.match(r"-?\d", text):
+        return None
+    if code := {"0f": ">f", "0d": ">d"}.get(text[:2].lower()):
+        return Immediate(struct.unpack(code, bytes.fromhex(text[2:]))[0], int(text[2:], 16))
+    if re.fullmatch(r"-?\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)", text):
+        return Immediate(float(text))
+    digits = text.removesuffix("U")
+    return Immediate(int(digits, 8 if re.fullmatch(r"-?0\d+", digits) else 0))
+
+
+def pattern_of(number: Immediate, element: Type) -> int:
+    """The bits of a number as a value of the given type."""
+    code = {"f32": "f", "f64": "d"}.get(element.name)
+    is_single = number.pattern is not None and number.pattern < 2**32
+    if number.pattern is not None and (not code or is_single == (code == "f")):
+        return number.pattern % 2**element.bits
+    if code:
+        return int.from_bytes(struct.pack(f"<{code}", number.value), "little")
+    if isinstance(number.value, float):
+        raise NotEmulatedError(f"the decimal constant {number.value} as a PTX .{element.name}")
+    return number.value % 2**element.bits

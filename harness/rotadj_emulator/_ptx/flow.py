@@ -1,0 +1,79 @@
+"""Telling a thread that went round a barrier from one that returned before it.
+
+Both end while others wait, and PTX has no word for the difference. But only the first goes on to
+do work that comes after the barrier.
+"""
+
+from collections.abc import Callable, Iterable
+
+from rotadj_emulator._ptx.body import Body, Instruction, Label, Line
+
+
+class Flow:
+    def __init__(self, body: Body) -> None:
+        self._instructions = body.instructions
+        self._next = [_successors(each, n) for n, each in enumerate(body.instructions)] + [[]]
+        self._previous: list[list[int]] = [[] for _ in self._next]
+        for position, successors in enumerate(self._next):
+            for successor in successors:
+                self._previous[successor].append(position)
+
+    def beyond(self, barrier: Instruction) -> set[Instruction]:
+        """The instructions that come after a barrier, and cannot lead back to it."""
+        position, every = self._instructions.index(barrier), range(len(self._instructions))
+        after = _closure(position, self._next.__getitem__).intersection(every)
+        others = set(every) - _closure(position, self._previous.__getitem__)
+        if not barrier.lines:
+            return {self._instructions[n] for n in after & others}
+        # The compiler copies and merges the tails of branches, so source lines decide.
+        following = {self._instructions[n].lines for n in after}
+        lines = {each for each in following if _is_written_later(each, barrier.lines)}
+        return {self._instructions[n] for n in others if self._instructions[n].lines in lines}
+
+    def block_starts(self) -> set[int]:
+        """The positions at which a straight run of instructions begins."""
+        is_plain = (
+            before == [n - 1] and self._next[n - 1] == [n]
+            for n, before in enumerate(self._previous)
+        )
+        return {n for n, plain in enumerate(is_plain) if not plain}
+
+    def loops(self) -> dict[int, set[int]]:
+        """The positions in each loop, by that of its head. A branch backwards need be no loop."""
+        loops: dict[int, set[int]] = {}
+        seen, path, walks = {0}, {0}, [(0, iter(self._next[0]))]
+        while walks:
+            position, successors = walks[-1]
+            if (head := next(successors, None)) is None:
+                path.remove(walks.pop()[0])
+            elif head in path:
+                body = _closure(position, lambda n, head=head: self._previous[n] * (n != head))  # type: ignore[misc]
+                loops.setdefault(head, set()).update(body)
+            elif head not in seen:
+                seen.add(head)
+                path.add(head)
+                walks.append((head, iter(self._next[head])))
+        return loops
+
+
+def _is_written_later(lines: tuple[Line, ...], barrier: tuple[Line, ...]) -> bool:
+    own, other = ([line.number for line in reversed(each)] for each in (lines, barrier))
+    return all(own) and own >= other
+
+
+def _successors(instruction: Instruction, position: int) -> list[int]:
+    if instruction.opcode not in ("bra", "brx", "ret", "exit", "trap"):
+        return [position + 1]
+    labels = [each for each in instruction.operands if isinstance(each, Label)]
+    targets = [target for label in labels for target in label.targets or [label]]
+    positions = [target.position for target in targets if isinstance(target, Label)]
+    return positions + [position + 1] * bool(instruction.guard)
+
+
+def _closure(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    found, pending = set(), [start]
+    while pending:
+        if (position := pending.pop()) not in found:
+            found.add(position)
+            pending += neighbours(position)
+    return found

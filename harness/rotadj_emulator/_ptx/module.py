@@ -1,0 +1,95 @@
+"""A PTX module: its variables and its functions. A function's body is read only when needed."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rotadj_emulator._ptx.declarations import NAME, Variable, declared
+
+SOURCE_NOTE = "//source "
+"""Starts a comment that holds the text of a source file that is not on disk."""
+
+_NOISE = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.S)
+_FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"[^\n]*')
+_PREAMBLE = re.compile(r"\.(?:target|address_size)\s[^\n]*|\.section\s[^{]*\{[^}]*\}")
+_STATEMENT = re.compile(r"\s*([^;{=]+(?:=[^;]*)?)([;{])")
+_SIGNATURE = re.compile(rf"\.(entry|func)\s*(?:\(([^)]*)\))?\s*({NAME})\s*(?:\(([^)]*)\))?")
+_LINKAGE = re.compile(r"\.(visible|weak|extern|common)\b")
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    is_kernel: bool
+    results: list[Variable]
+    parameters: list[Variable]
+    directives: str
+    """What stands between the parameters and the body, such as `.maxntid 256, 1, 1`."""
+    body: str
+    files: dict[int, str]
+
+    def dimensions(self, directive: str) -> tuple[int, ...]:
+        """The three sizes that a directive gives, or none if it is absent."""
+        found = re.search(rf"\.{directive}\s+([\d,\s]+)", self.directives)
+        return (*map(int, found[1].split(",")), 1, 1)[:3] if found else ()
+
+
+class Module:
+    """Several modules that are joined into one text are linked by name."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.functions: dict[str, Function] = {}
+        self.variables: dict[str, Variable] = {}
+        notes = re.findall(rf"^{SOURCE_NOTE}(.*)", text, re.M)
+        self.sources: dict[str, str] = dict(map(json.loads, notes))
+        bare = _NOISE.sub(lambda found: found[1] or "", text)
+        for number, unit in enumerate(re.split(r"\.version\s+[\d.]+", bare)[1:]):
+            self._read(_with_private_names(unit, number) if number else unit)
+
+    def _read(self, unit: str) -> None:
+        files = {int(number): name for number, name in _FILE.findall(unit)}
+        for head, body in _statements(unit):
+            if signature := _SIGNATURE.search(head):
+                kind, results, name, parameters = signature.groups("")
+                if body is not None:
+                    lists = _parameters(results), _parameters(parameters)
+                    directives = head[signature.end() :]
+                    function = Function(name, kind == "entry", *lists, directives, body, files)
+                    self.functions.setdefault(name, function)
+            elif ".shared" in head or not head.startswith((".extern", ".pragma")):
+                for variable in declared(head):
+                    self.variables.setdefault(variable.name, variable)
+
+
+def with_source(ptx: str, file: str, source: str) -> str:
+    """Attach a source file's text, so that a hazard can quote its line."""
+    return f"{ptx}\n{SOURCE_NOTE}{json.dumps([file, source])}\n"
+
+
+def _statements(unit: str) -> Iterator[tuple[str, str | None]]:
+    """Each top-level statement, with its body if it is a function's definition."""
+    text, position = _PREAMBLE.sub("", _FILE.sub("", unit)), 0
+    while found := _STATEMENT.match(text, position):
+        position, body, depth = found.end(), None, 1
+        for brace in re.compile("[{}]").finditer(text, position) if found[2] == "{" else ():
+            depth += 1 if brace[0] == "{" else -1
+            if not depth:
+                position, body = brace.end(), text[position : brace.start()]
+                break
+        yield found[1], body
+
+
+def _parameters(text: str) -> list[Variable]:
+    return [variable for part in text.split(",") if part.strip() for variable in declared(part)]
+
+
+def _with_private_names(unit: str, number: int) -> str:
+    """Rename what a unit does not export, since another unit may use the same names."""
+    private = set()
+    for head, _ in _statements(unit):
+        if not (_LINKAGE.search(head) or head.startswith(".pragma")):
+            signature = _SIGNATURE.search(head)
+            private.add(signature[3] if signature else declared(head)[0].name)
+    return re.sub(NAME, lambda name: name[0] + f"${number}" * (name[0] in private), unit)

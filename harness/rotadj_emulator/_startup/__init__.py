@@ -1,0 +1,1 @@
+"""The folder that a child process finds first on its path."""

@@ -1,0 +1,214 @@
+"""Starting a process in milliseconds, as a fork of a server that has done the imports.
+
+A server runs none of the user's code and touches no real GPU, so each fork is as good as new.
+"""
+
+import atexit
+import contextlib
+import gc
+import importlib
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing import reduction
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, Protocol
+
+import rotadj_emulator
+
+CAN_FORK = sys.platform == "linux"  # macOS's libraries do not survive a fork.
+LONGEST_START_SECONDS = 300
+
+_SERVE = (
+    f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+)
+
+
+class Preparation(NamedTuple):
+    """What a process has done before it gets its work."""
+
+    modules: tuple[str, ...] = ()
+    card: str | None = None
+    """That of the virtual GPU, if it is to have one."""
+
+    def apply(self) -> None:
+        if self.card:
+            rotadj_emulator.install(self.card)
+        for module in self.modules:
+            with contextlib.suppress(Exception):  # Whoever needs it imports it again, and says why.
+                importlib.import_module(module)
+
+
+class Process(Protocol):
+    @property
+    def pid(self) -> int | None: ...
+    @property
+    def exitcode(self) -> int | None: ...
+    def join(self, timeout: float | None = None) -> None: ...
+    def kill(self) -> None: ...
+
+
+def start(
+    preparation: Preparation, function: Callable[..., None], *arguments: Any
+) -> tuple[Process, Connection]:
+    """Call `function(pipe, *arguments)` in a new process. Return that, and the pipe's other end."""
+    ours, theirs = multiprocessing.Pipe()
+    with theirs:
+        if not CAN_FORK:
+            work = preparation, function, theirs, arguments
+            process = multiprocessing.get_context("spawn").Process(target=_prepared, args=work)
+            process.start()
+            return process, ours
+        server = warm_up(preparation)
+        if not server.is_ready():  # An import has crashed. The worker will show where.
+            server = warm_up(preparation._replace(modules=()))
+        return server.fork(theirs, function, arguments), ours
+
+
+def _prepared(
+    preparation: Preparation, function: Callable[..., None], pipe: Connection, arguments: Any
+) -> None:
+    preparation._replace(modules=()).apply()
+    function(pipe, *arguments)
+
+
+_servers: dict[object, "_Server"] = {}
+_starting = threading.Lock()
+
+
+def warm_up(preparation: Preparation) -> "_Server":
+    """The server for these imports. A library may read the environment as it is imported."""
+    environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+    key = (
+        preparation,
+        frozenset(environment.items()),
+        os.getpid(),
+        frozenset(os.sched_getaffinity(0)),
+    )
+    with _starting:
+        if key not in _servers or _servers[key].has_died():
+            _servers[key] = _Server(preparation, environment)
+        return _servers[key]
+
+
+class _Server:
+    def __init__(self, preparation: Preparation, environment: dict[str, str]) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        self._lock = threading.Lock()
+        self._is_ready: bool | None = None
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, *flags, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)],
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),  # type: ignore[call-overload]
+            )
+        self._pipe.send(preparation)
+        atexit.register(self._stop)
+
+    def is_ready(self) -> bool:
+        with self._lock:
+            if self._is_ready is None:
+                try:
+                    self._is_ready = self._pipe.poll(LONGEST_START_SECONDS) and self._pipe.recv()
+                except (EOFError, OSError):
+                    self._is_ready = False
+            return bool(self._is_ready)
+
+    def has_died(self) -> bool:
+        return bool(self._is_ready) and self._process.poll() is not None
+
+    def fork(self, pipe: Connection, function: Callable[..., None], arguments: Any) -> "_Fork":
+        self.is_ready()
+        work = os.getcwd(), sys.path, pickle.dumps((function, arguments))
+        return _Fork(self, self.ask(work, pipe))
+
+    def ask(self, request: object, pipe: Connection | None = None) -> Any:
+        with self._lock:
+            try:
+                self._pipe.send(request)
+                if pipe:
+                    reduction.send_handle(self._pipe, pipe.fileno(), self._process.pid)
+                return self._pipe.recv()
+            except BaseException as error:  # Its reply might be taken for that to the next request.
+                self._stop()
+                if isinstance(error, EOFError):
+                    raise OSError("the process that starts workers has died") from None
+                raise
+
+    def _stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class _Fork:
+    """Its server reaps it only when asked, so until then its number is no other process's."""
+
+    def __init__(self, server: _Server, pid: int) -> None:
+        self._server, self.pid, self._code = server, pid, None
+
+    @property
+    def exitcode(self) -> int | None:
+        if self._code is None:
+            try:
+                self._code = self._server.ask(self.pid)
+            except OSError:  # It dies with its server.
+                self._code = -signal.SIGKILL  # type: ignore[assignment]
+        return self._code
+
+    def join(self, timeout: float | None = None) -> None:
+        began = time.monotonic()
+        while self.exitcode is None and (timeout is None or time.monotonic() < began + timeout):
+            time.sleep(0.002)
+
+    def kill(self) -> None:
+        if self.exitcode is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+def serve(descriptor: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    os.set_inheritable(descriptor, False)
+    pipe = Connection(descriptor)
+    gc.disable()  # It would find nothing in the imports, and take a fifth of their time.
+    pipe.recv().apply()
+    gc.freeze()
+    gc.enable()
+    pipe.send(True)
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            if isinstance(request := pipe.recv(), int):
+                pid, status = os.waitpid(request, os.WNOHANG)
+                pipe.send(os.waitstatus_to_exitcode(status) if pid else None)
+                continue
+            with Connection(reduction.recv_handle(pipe)) as theirs:
+                if not (pid := os.fork()):
+                    pipe.close()
+                    _work(theirs, *request)
+            pipe.send(pid)
+    os._exit(0)
+
+
+def _work(pipe: Connection, folder: str, path: list[str], work: bytes) -> None:
+    status = 1
+    try:
+        os.set_inheritable(pipe.fileno(), False)
+        os.chdir(folder)
+        sys.path[:], sys.argv[:] = path, [""]
+        importlib.invalidate_caches()
+        function, arguments = pickle.loads(work)
+        function(pipe, *arguments)
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
