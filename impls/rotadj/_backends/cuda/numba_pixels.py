@@ -116,7 +116,7 @@ def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -
 def lean_sum(kernel: Kernel) -> Any:
     """The value of one pixel. Each weight is made when needed, so this takes few registers."""
     return _lean_sum(
-        METHODS[kernel.method], np.dtype(kernel.real).type, kernel.lanes, kernel.operation
+        METHODS[kernel.method], getattr(np, kernel.real), kernel.lanes, kernel.operation
     )
 
 
@@ -176,7 +176,7 @@ def _cutter(real: Any, side: int) -> Any:
 @cache
 def pixel_function(kernel: Kernel) -> Any:
     """It does one pixel in `count` images, which start at the addresses that it is given."""
-    real, lanes = np.dtype(kernel.real).type, kernel.lanes
+    real, lanes = getattr(np, kernel.real), kernel.lanes
     derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
     only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds
     lists_readers = transposed and kernel.name != "scatter"
