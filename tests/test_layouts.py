@@ -6,7 +6,10 @@ import pytest
 from rotadj import rotate, rotate_adjoint
 from rotadj._threads import limited_to
 
-pytestmark = pytest.mark.slow  # Each layout compiles a kernel of its own.
+
+def slow(*case):
+    """Each dtype and method compiles kernels of its own, so `make test` has only a few."""
+    return pytest.param(*case, marks=pytest.mark.slow)
 
 
 def in_planes(function, x, axes, **options):
@@ -17,12 +20,12 @@ def in_planes(function, x, axes, **options):
 @pytest.mark.parametrize(
     ("channels", "dtype", "method"),
     [
-        (3, "float32", "bilinear"),
+        slow(3, "float32", "bilinear"),
         (3, "uint8", "bilinear"),
-        (3, "uint8", "nearest"),
-        (6, "uint16", "bicubic"),
+        slow(3, "uint8", "nearest"),
+        slow(6, "uint16", "bicubic"),
         (21, "float32", "bilinear"),
-        (2, "complex128", "bilinear"),
+        slow(2, "complex128", "bilinear"),
     ],
 )
 def test_interleaved_channels_have_the_bits_of_planes(noise, channels, dtype, method):
@@ -46,7 +49,7 @@ def test_interleaved_channels_have_the_bits_of_planes(noise, channels, dtype, me
 @pytest.mark.parametrize("function", [rotate, rotate_adjoint])
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("axes", [(0, 1), (0, 2), (2, 1), (1, 2)])
-@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("method", [slow("nearest"), "bilinear", slow("bicubic")])
 def test_a_volume_turns_about_any_axis(noise, function, order, axes, method):
     x = np.asarray(noise(70, 45, 83, dtype="float32"), order=order)
     x[30, 20, 40] = np.nan
@@ -59,7 +62,7 @@ def test_a_volume_turns_about_any_axis(noise, function, order, axes, method):
         np.testing.assert_allclose(added, 1 + right, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "complex64"])
+@pytest.mark.parametrize("dtype", ["uint8", slow("complex64")])
 def test_planes_are_woven_into_a_result_of_any_dtype(noise, dtype):
     planes = (50 * abs(noise(37, 61, 50))).astype(dtype)
     out = np.empty((61, 50, 37), dtype).transpose(2, 0, 1)
