@@ -148,11 +148,11 @@ def test_a_fan_of_angles_needs_no_k_fold_temporary(noise):
 
 
 def test_offsets_past_2_to_the_31():
-    x = np.zeros((2**11 + 1, 1024, 1024), np.uint8)  # Untouched pages cost nothing to read.
-    x[-1, 3, 5] = 9
-    turned = rotate(x, np.pi / 2, method="nearest")
-    np.testing.assert_array_equal(turned[-1], np.rot90(x[-1]))
-    assert not turned[0].any()
+    """The first and last images of two huge stacks. The pages between them are never touched."""
+    x, out = (np.zeros((2**11 + 1, 1024, 1024), np.uint8)[:: 2**11] for _ in range(2))
+    x[-1, 3, 5], out[...] = 9, 1
+    rotate(x, np.pi / 2, method="nearest", out=out)
+    np.testing.assert_array_equal(out, np.rot90(x, 1, (1, 2)))
 
 
 @pytest.mark.parametrize(("method", "dtype"), [("bilinear", "float32"), ("bicubic", "float64")])
