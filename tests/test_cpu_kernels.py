@@ -1,10 +1,13 @@
 """`numba-cpu` picks its tiles, stores and threads by size and address. None may change a bit."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from rotadj import rotate, rotate_adjoint
-from rotadj._backends.cpu.backend import GROUPED_IMAGES, GROUPED_PIXELS
+from rotadj._backends.cpu.backend import GROUPED_IMAGES, GROUPED_PIXELS, NumbaCpuAtomic
+from rotadj._backends.cpu.kernels import adding_kernel
 from rotadj._backends.cpu.traffic import STREAMED_BYTES
 from rotadj._threads import limited_to
 
@@ -97,3 +100,21 @@ def test_the_adjoint_has_the_very_weights_of_the_forward(method, dtype):
             y = np.zeros_like(x)
             y[reader] = 1
             assert rotate_adjoint(y, **options)[pixel] == column[reader]
+
+
+def test_a_kernel_refuses_what_is_not_its_kind_of_argument():
+    out, index, values = np.zeros(2), np.array([1, 1]), np.ones(2)
+    kernel = partial(adding_kernel(out.dtype), 0, 0)
+    for bad in [
+        (0, [0.0], index, values),
+        (0, out[None], index, values),
+        (0, out, index),
+        ("0", out, index, values),
+    ]:
+        with pytest.raises(TypeError):
+            kernel(*bad)
+    kernel(0, out, index, values)
+    assert out.tolist() == [0, 2]
+    out.flags.writeable = False
+    with pytest.raises(TypeError, match="writeable"):
+        NumbaCpuAtomic().scatter_add(out, index, values)
