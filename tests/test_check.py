@@ -11,9 +11,11 @@ from PIL import Image
 
 from rotadj import Backend, Geometry
 from rotadj.extend import Operation, get_backend
-from rotadj_harness._commands import check, selftest
+from rotadj_harness._commands import check, selftest, watch
+from rotadj_harness._commands.loading import opening_imports
 from rotadj_harness._commands.subjects import Rotation
 from rotadj_harness._commands.targets import Target
+from rotadj_harness._core import forking
 from rotadj_harness._core.comparisons import Violation, nowhere, require_all
 from rotadj_harness._core.scope import EVERYTHING, Scope
 from rotadj_harness._results.reading import read_table
@@ -340,3 +342,78 @@ def test_an_adjoint_that_loses_terms_is_told_once(cli, kernel_file):
     """
     status, printed = cli("check", kernel_file("lossy", body), "--quick", "--method=bilinear")
     assert (status, printed.count("the adjoint loses terms")) == (1, 1)
+
+
+def test_compiling_is_outside_the_time_limit_and_is_shown(cli, kernel_file):
+    body = """
+        def forward(self, x, out, geometry):
+            self.idle()
+            super().forward(x, out, geometry)
+
+        import numba
+        from numba.extending import overload
+
+        @overload(time.thread_time_ns)
+        def slow_to_compile():
+            time.sleep(1.2)
+            return lambda: 0
+
+        idle = staticmethod(numba.njit(lambda: time.thread_time_ns()))
+    """
+    path = kernel_file("late", body)
+    path.write_text("import numba\n" + path.read_text())
+    status, printed = cli("check", path, "--law=reference", "--quick", "--timeout=1")
+    assert (status, "compiling `<lambda>`" in printed) == (0, True), printed
+
+
+def test_a_watch_checks_each_save_and_the_last_failure_first(cli, kernel_file, monkeypatch):
+    def body(factor):
+        return f"""
+            def adjoint(self, y, out, geometry):
+                super().adjoint(y, out, geometry)
+                out *= {factor}
+        """
+
+    saves, wait = [body(3), "def broken(:", body(1)], watch.wait_for_a_save
+
+    def save(known):
+        if not saves:
+            raise KeyboardInterrupt
+        kernel_file("mine", saves.pop(0))
+        wait(known)
+
+    monkeypatch.setattr(watch, "wait_for_a_save", save)
+    options = "--watch", "--quick", "--law=linearity", "--law=history", "--out=run"
+    status, printed = cli("check", kernel_file("mine", body(2)), *options)
+    assert (status, "SyntaxError" in printed) == (130, True)
+    rounds = [read_table(Path("run", n), CheckRow) for n in "124"]
+    assert [[(row.law, row.status) for row in rows] for rows in rounds] == [
+        [("linearity", "pass"), ("history", "fail")],
+        [("history", "fail"), ("linearity", "pass")],
+        [("history", "pass"), ("linearity", "pass")],
+    ]
+    cases = [
+        re.search(", on ([^;]*)", rows[n].detail)[1]
+        for rows, n in zip(rounds, (1, 0), strict=False)
+    ]
+    assert cases[0] == cases[1]
+
+
+@pytest.mark.slow
+def test_a_worker_where_there_is_no_fork(cli, kernel_file, monkeypatch):
+    monkeypatch.setattr(forking, "CAN_FORK", False)
+    assert cli("check", kernel_file("wrong", WRONG_ADJOINT), "--law=adjoint", "--quick")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "modules"),
+    [
+        ('"""Text."""\nimport torch.nn as nn\nfrom numba import cuda', {"torch", "numba.cuda"}),
+        ('import os\nos.environ["TRITON_INTERPRET"] = "1"\nimport triton', set()),
+        ("import torch\nimport settings\nimport triton", {"torch"}),
+    ],
+)
+def test_only_what_a_file_opens_with_is_imported_ahead(tmp_path, source, modules):
+    (tmp_path / "settings.py").touch()
+    (tmp_path / "kernel.py").write_text(source)
+    assert opening_imports(tmp_path / "kernel.py") & {"torch", "triton", "numba.cuda"} == modules

@@ -33,7 +33,7 @@ class Library(NamedTuple):
 LIBRARIES = {
     "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 2)),
     "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", (0, 30), (0, 30)),
-    "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 13), "torch"),
+    "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 16), "torch"),
     "triton": Library("triton", "for_triton", "triton", (3, 6), (3, 9), "triton"),
 }
 MACHINE_CODE = {

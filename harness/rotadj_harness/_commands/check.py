@@ -24,8 +24,7 @@ from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._kernels.trial import LAWS as KERNEL_LAWS
 from rotadj_harness._results import machine
 from rotadj_harness._results.junit import write_junit
-from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow
-from rotadj_harness._results.text import grouped
+from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow, grouped
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.trial import LAWS as ROTATION_LAWS
 

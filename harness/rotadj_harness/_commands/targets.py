@@ -24,7 +24,12 @@ SLOW_IMPORTS = {
     # With each library, what it would import as it first compiles a kernel.
     "numba": ("numba", "numba.core.registry"),
     "torch": ("torch",),
-    "triton": ("torch", "triton", "triton.language"),
+    "triton": (
+        "torch",
+        "triton",
+        "triton.compiler.code_generator",
+        "triton.runtime.cache:triton_key",
+    ),
     "cupy": ("cupy",),
     "numba.cuda": ("numba.cuda",),
 }

@@ -35,15 +35,18 @@ class Preparation(NamedTuple):
     """What a process has done before it gets its work."""
 
     modules: tuple[str, ...] = ()
+    """Those to import. With "module:function", that is called too."""
     card: str | None = None
     """That of the virtual GPU, if it is to have one."""
 
     def apply(self) -> None:
         if self.card:
             rotadj_emulator.install(self.card)
-        for module in self.modules:
+        for module, _, function in (each.partition(":") for each in self.modules):
             with contextlib.suppress(Exception):  # Whoever needs it imports it again, and says why.
-                importlib.import_module(module)
+                loaded = importlib.import_module(module)
+                if function:
+                    getattr(loaded, function)()
 
 
 class Process(Protocol):

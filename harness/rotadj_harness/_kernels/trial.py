@@ -106,6 +106,7 @@ class KernelTrial(Trial[KernelCase]):
             small = [case for case in cases if case.size <= QUICK_ELEMENTS]
             is_varied = step.law in ("values", "strides", "gradient")
             cases = small[:10] if is_varied else list(spread(small, QUICK_CASES))
+            cases = cases[:1] if step.law == "replay" else cases  # It makes the most calls.
         search.visit(
             case.but(dtype=step.dtype, seed=(seed + n) % 2**16) for n, case in enumerate(cases)
         )

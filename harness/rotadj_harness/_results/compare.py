@@ -19,8 +19,8 @@ from rotadj_harness._core.terminal import (
 )
 from rotadj_harness._results.drift import Shift, drift_of, shift_between
 from rotadj_harness._results.reading import read_results
-from rotadj_harness._results.rows import FAILURES, BenchRow, CheckRow
-from rotadj_harness._results.text import Grid, grouped, label, laws_grid, side_by_side
+from rotadj_harness._results.rows import FAILURES, BenchRow, CheckRow, grouped, label
+from rotadj_harness._results.text import Grid, laws_grid, side_by_side
 from rotadj_harness._results.writing import as_csv
 
 Row = TypeVar("Row", BenchRow, CheckRow)

@@ -5,8 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rotadj_harness._core.terminal import plain
-from rotadj_harness._results.rows import CheckRow
-from rotadj_harness._results.text import grouped, label
+from rotadj_harness._results.rows import CheckRow, grouped, label
 from rotadj_harness._results.writing import write_atomically
 
 TAGS = {"fail": "failure", "crash": "error", "timeout": "error", "skip": "skipped"}

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from rotadj_harness._core.terminal import plain
-from rotadj_harness._results.rows import COPY, BenchRow
-from rotadj_harness._results.text import by_case, grouped, label
+from rotadj_harness._results.rows import COPY, BenchRow, grouped, label
+from rotadj_harness._results.text import by_case
 
 OURS = ("#0b62d6", "#0f9d8a", "#7b4fd0", "#2b9fd8", "#3d8b2f", "#283a86", "#c23f9c")
 PEERS = ("#d9480f", "#b08900", "#8c564b", "#d6336c", "#7a7a2a", "#e8890c")

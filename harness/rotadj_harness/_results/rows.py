@@ -1,8 +1,12 @@
 """The rows of the result tables. A field without a default is a column that a file must have."""
 
 import math
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
+
+Row = TypeVar("Row")
+Key = TypeVar("Key", bound=Hashable)
 
 FORMAT_VERSION = 2
 ROTATION_OPS = ("forward", "adjoint", "gradient")
@@ -183,3 +187,14 @@ class QualityRow:
     method: str
     input: str
     psnr_db: float
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def label(backend: str, device: str) -> str:
+    return backend if device == "cpu" else f"{backend} ({device})"

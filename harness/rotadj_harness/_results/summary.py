@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from rotadj_harness._results.rows import COPY, FAILURES, BenchRow, CheckRow
-from rotadj_harness._results.text import by_case, grouped, label
+from rotadj_harness._results.rows import COPY, FAILURES, BenchRow, CheckRow, grouped, label
+from rotadj_harness._results.text import by_case
 
 NOISY = 0.2
 """An interval wider than this share of its median could change a ranking."""

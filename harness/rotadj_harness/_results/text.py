@@ -1,15 +1,20 @@
 """Benchmark rows as tables of text."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Hashable, Iterable, Sequence
 
 import pandas as pd
 
 from rotadj_harness._core.terminal import duration, number, plain, table
-from rotadj_harness._results.rows import FAILURES, BenchRow, CheckRow, QualityRow, Setting
+from rotadj_harness._results.rows import (
+    FAILURES,
+    BenchRow,
+    CheckRow,
+    QualityRow,
+    Setting,
+    grouped,
+    label,
+)
 
-Row = TypeVar("Row")
-Key = TypeVar("Key", bound=Hashable)
 Grid = tuple[list[str], list[list[object]]]
 
 COLUMNS = [
@@ -27,17 +32,6 @@ COLUMNS = [
     "kernel",
     "host",
 ]
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups: dict[Key, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
-
-
-def label(backend: str, device: str) -> str:
-    return backend if device == "cpu" else f"{backend} ({device})"
 
 
 def by_case(rows: Iterable[BenchRow]) -> dict[Setting, list[BenchRow]]:

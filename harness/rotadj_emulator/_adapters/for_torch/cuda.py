@@ -1,6 +1,7 @@
 """`torch.cuda`: devices, streams, events and memory."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -195,6 +196,9 @@ def replace_functions() -> None:
     def room(device: Any = None) -> tuple[int, int]:
         return _cards.memory_bytes() - gpu.memory.used[index_of(device)], _cards.memory_bytes()
 
+    # The CUDA build warns, once, when its C++ finds no GPU. Autograd would make it look.
+    with warnings.catch_warnings(action="ignore"):
+        getattr(torch._C, "_cuda_getDeviceCount", int)()
     torch.Generator = Generator
     vars(torch.cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "mark"), lambda *_: 0))
     without_effect = "init", "empty_cache", "manual_seed", "manual_seed_all", "seed", "seed_all"

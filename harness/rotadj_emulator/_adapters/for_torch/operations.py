@@ -74,16 +74,16 @@ def _of_an_unused_output(zeros: Any) -> Placement | None:
 
 
 def _note_outputs() -> None:
-    base = torch.autograd.function._SingleLevelFunction
+    plain = vars(torch.autograd.Function)["apply"]
 
     def apply(function: type, *args: Any, **kwargs: Any) -> Any:
-        results = super(base, function).apply(*args, **kwargs)
+        results = plain.__get__(None, function)(*args, **kwargs)
         outputs = [each for each in _tensors_in([results]) if type(each) is torch.Tensor]
         for node in {each.grad_fn for each in outputs if hasattr(each.grad_fn, "_forward_cls")}:
             node.virtual_devices = {(each.shape, each.dtype): device_of(each) for each in outputs}
         return results
 
-    base.apply = classmethod(apply)
+    torch.autograd.Function.apply = classmethod(apply)
 
 
 class _OnTheCpu(TorchDispatchMode):
