@@ -1,5 +1,8 @@
 """What the compilers make of the GPU kernels. test_laws.py runs them on the virtual GPU."""
 
+from functools import cache
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -17,13 +20,22 @@ def cupy_ptx(kernel, architecture):
 
 
 def numba_ptx(kernel, architecture):
+    (ptx,) = numba_library(kernel).get_asm_strs(cc=divmod(architecture, 10))
+    return ptx
+
+
+@cache
+def numba_library(kernel):
+    """The kernel as NVVM gets it. That takes most of the time, and serves every architecture."""
     from rotadj._backends.cuda.numba_kernels import function_of
 
     images, poses = launch.Images(*[1] * 5), launch._described(BarePose((0.0,) * 10, {}))
     call = launch.Call(images, images, 1, 1, 1, 0.0, 0.0, poses)
     arguments = [0] * 5 if kernel.name == "add_at" else [0, 0, call]
     options = {"launch_bounds": with_numba.launch_bounds(kernel)}
-    return toolchains.compile_with_numba(function_of(kernel), arguments, architecture, **options)
+    # In numba-cuda 0.30, this makes `compile_ptx` return the library in place of its PTX.
+    with mock.patch("numba.cuda.codegen.CUDACodeLibrary.get_asm_strs", lambda self, cc: [self]):
+        return toolchains.compile_with_numba(function_of(kernel), arguments, 75, **options)
 
 
 def is_usual(kernel):
