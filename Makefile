@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+# Each core has a process of its own, so a library's threads must not spin while they wait.
+CALM := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
+PYTEST := $(CALM) $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 OUT ?= results/runs/$(STAMP)
 
@@ -40,7 +42,7 @@ gpu:
 
 # The steps of `gpu` on the virtual GPU, at small sizes.
 gpu-rehearsal: $(READY)
-	$(BIN)/python scripts/gpu.py $(OUT) --rehearsal
+	$(CALM) $(BIN)/python scripts/gpu.py $(OUT) --rehearsal
 
 # The tests start hundreds of processes, and each would compile the source if Python may not save it.
 $(READY): pyproject.toml constraints.txt

@@ -85,7 +85,7 @@ class Spans(Generic[Member]):
 
     def remove(self, start: int, size: int = 1) -> None:
         for member in self.overlapping(start, size):
-            self._starts.remove(member.start)
+            del self._starts[bisect_left(self._starts, member.start)]
             del self._members[member.start]
 
     def overlapping(self, start: int, size: int) -> list[Member]:

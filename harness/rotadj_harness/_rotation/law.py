@@ -29,6 +29,8 @@ class Law:
     """Empty if the law has nothing to do with a method."""
     is_costly: bool = False
     """If so, not every method is tried with every dtype."""
+    is_about_caches: bool = False
+    """If so, a built-in backend gets one method and dtype, since all share what it keeps."""
     needs_opt_ins: bool = False
     is_for_built_ins: bool = False
     """If so, it is about what the library builds, which another backend does not answer for."""
@@ -41,7 +43,7 @@ class Law:
         dtypes = [d for d in DTYPES if d in backend.dtypes and d in (dtypes or [d])]
         if self.is_for_built_ins and not is_built_in(backend.name):
             return []
-        if not self.is_costly:
+        if not (self.is_costly or (self.is_about_caches and is_built_in(backend.name))):
             return list(product(methods if self.methods else [""], dtypes))
         # A built-in backend has one template for all. Another gets each method and dtype once.
         count = 1 if is_built_in(backend.name) else max(len(methods), len(dtypes))

@@ -79,7 +79,7 @@ def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
         yield "the method", case.but(method=method)
 
 
-@law("replay", inputs.REPEATED)
+@law("replay", inputs.REPEATED, is_about_caches=True)
 def replay(subject: Subject, case: Case) -> Claims:
     for f in each_operation(subject, case):
         yield from laws.staleness(f, EQUAL_CALLS) if case.size < 2**12 else ()
