@@ -262,10 +262,12 @@ PACKED = Inputs(
 SHARED = Inputs([_single((9, 12), 0.6, count=2), _single((200, 300), 2.2)])
 REPEATED = Inputs([*FEW.corners, _single((260, 270), 0.6)], shifted=SHIFTED[:1])
 OFF_TIES = Inputs(
-    [
-        Case((2, 3, 4), ((0.61, 0.3, 4.2), (-2.6, 1.1, 1.7))),
+    [Case((2, 3, 4), ((0.61, 0.3, 4.2), (-2.6, 1.1, 1.7)))],
+    shifted=[
+        # A small window, far from the middle of a long image and partly over its border.
+        _framed((1, 11, 330), (6, 5), (0.031,), (-0.3, 148.2)),
         Case((2, 9, 37), ((2.21, 3.3, 17.9),)),
-    ]
+    ],
 )
 ADDITIONS = Inputs(
     # For `atomics`, a shape is (rounds, cells, additions).

@@ -1,4 +1,7 @@
-"""Laws of what the public functions make of a rotation: boundary modes, and projections."""
+"""Laws of what the public functions make of a rotation: frames, modes, fills and projections.
+
+The plan's stages build these for every backend, `reference` included, so the judge is `Definition`.
+"""
 
 import math
 from functools import partial
@@ -10,11 +13,12 @@ from rotadj.extend import Operation
 from rotadj_harness._core.comparisons import Claims, Comparison, inner, widened
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import SPLINES, TAPPED, Case
+from rotadj_harness._rotation.definition import Definition
 from rotadj_harness._rotation.law import law
 from rotadj_harness._rotation.subject import Subject
 
-MODES = "edge", "reflect", "symmetric", "wrap"
-MARGIN = 48  # A prefilter's weights are below rounding from here on.
+MODES = "constant", "edge", "reflect", "symmetric", "wrap"
+FILL = -0.75
 
 compound_law = partial(law, methods=(*TAPPED, *SPLINES), is_for_built_ins=True)
 
@@ -22,42 +26,51 @@ compound_law = partial(law, methods=(*TAPPED, *SPLINES), is_for_built_ins=True)
 @compound_law("modes", inputs.OFF_TIES)
 def modes(subject: Subject, case: Case) -> Claims:
     """A mode rotates the image as `np.pad` continues it, and its adjoint is the transpose."""
-    x, y, rim = case.images(), case.images(1), 2 * sum(case.sides) + MARGIN
-    poses = tuple((angle, row + rim, column + rim) for angle, row, column in case.poses)
-    bound = oracle.tolerance(Operation.FORWARD, case) * oracle.peak(x)
+    x, y = case.images(), case.images(1, Operation.ADJOINT)
+    bound = oracle.tolerance(Operation.FORWARD, case) * np.maximum(oracle.peak(x), abs(FILL))
     for mode in MODES:
-        padded = np.pad(x, [(0, 0), (rim, rim), (rim, rim)], mode)  # type: ignore[call-overload]
-        wide = case.but(
-            shape=padded.shape, poses=poses, shifts=((-rim, -rim),), output_sides=case.sides
-        )
-        got = _call(subject, case, "rotate", x, mode=mode)
-        expected = oracle.exact(Operation.FORWARD, padded, wide)
-        yield Comparison(f"mode {mode!r} differs from padding", got, expected, bound)
-        back = _call(subject, case, "rotate_adjoint", y, mode=mode)
-        yield _transposes(f"mode {mode!r}", (x, back), (got, y), bound)
+        call, definitions = partial(_call, subject, case, mode=mode), _definitions(case, mode, FILL)
+        got = call("rotate", x, fill=FILL, output_shape=y.shape[1:])
+        expected = np.array(list(map(Definition.rotate, definitions, x)))
+        yield Comparison(f"mode {mode!r} differs from the definition", got, expected, bound)
+        back = call("rotate_adjoint", y, input_shape=x.shape)
+        linear = np.array(list(map(Definition.rotate, _definitions(case, mode), x)))
+        yield _transposes(f"mode {mode!r}", (x, back), (linear, y), bound)
 
 
 @compound_law("projection", inputs.OFF_TIES)
 def projection(subject: Subject, case: Case) -> Claims:
     """A projection is the sum of a tall rotation's rows, and back-projection is its transpose."""
-    x, rim, (height, width) = case.images(), sum(case.sides) + MARGIN, case.sides
-    tall = case.but(shifts=((rim, 0),), output_sides=(height + 2 * rim, width))
-    bound = (
-        math.hypot(height, width)
-        * (oracle.tolerance(Operation.FORWARD, case) * oracle.peak(x))[:, 0]
-    )
-    got, y = _call(subject, case, "project", x), case.images(1)[:, 0]
-    expected = oracle.exact(Operation.FORWARD, x, tall).sum(1)
-    yield Comparison("project differs from the sum of the reference's rows", got, expected, bound)
+    x, y = case.images(), case.images(1, Operation.ADJOINT)[:, 0]
+    each = (oracle.tolerance(Operation.FORWARD, case) * oracle.peak(x))[:, 0]
+    bound = math.hypot(*case.sides) * each
+    got = _call(subject, case, "project", x, detectors=y.shape[1])
+    expected = np.array(list(map(Definition.project, _definitions(case), x)))
+    yield Comparison("project differs from the definition", got, expected, bound)
     back = _call(subject, case, "project_adjoint", y, input_shape=x.shape)
     yield _transposes("project", (x, back), (got, y), bound)
+
+
+def _placements(case: Case) -> np.ndarray:
+    """For each pose, its angle, its centre, and the shift that a caller would pass."""
+    offset = np.subtract(case.output_shape[1:], case.sides) / 2
+    return np.hstack([case.poses, case.all_shifts - offset])
+
+
+def _definitions(case: Case, mode: str = "constant", fill: float = 0) -> list[Definition]:
+    frames = case.sides, case.output_shape[1:]
+    return [
+        Definition(*frames, angle, (cy, cx), (sy, sx), case.method, mode, fill)
+        for angle, cy, cx, sy, sx in case.per_image(_placements(case))
+    ]
 
 
 def _call(
     subject: Subject, case: Case, function: str, x: np.ndarray, **options: object
 ) -> np.ndarray:
-    poses = np.array(case.poses) if len(case.poses) == 1 else case.per_image(case.poses)
-    options |= {"method": case.method, "center": poses[:, 1:], "backend": subject.backend.name}
+    poses = _placements(case) if len(case.poses) == 1 else case.per_image(_placements(case))
+    options |= {"method": case.method, "center": poses[:, 1:3], "backend": subject.backend.name}
+    options |= {"shift": poses[:, 3:]} if case.is_shifted else {}
     return subject.caller.call(partial(getattr(rotadj, function), x, poses[:, 0], **options))
 
 
