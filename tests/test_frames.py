@@ -9,6 +9,7 @@ from torch.autograd import gradcheck
 
 import rotadj
 from rotadj import Rotation, rotate, rotate_adjoint, rotate_dangle
+from rotadj_harness._rotation.definition import Definition
 from rotadj_harness._rotation.planted.plain import Differentiable
 
 METHODS = ["nearest", "bilinear", "bicubic", "fft"]
@@ -20,6 +21,22 @@ def test_expand_is_scipy_s_reshape(noise, backend):
         theirs = ndimage.rotate(x, degrees, order=1, mode="grid-constant")
         ours = rotate(x, np.radians(degrees), output_shape="expand", backend=backend)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-10, strict=True)
+
+
+@pytest.mark.parametrize("center", ["middle", "fft"])
+@pytest.mark.parametrize("sides", [(4, 4), (5, 4), (1, 2), (3, 5), (6, 11)])
+def test_expand_loses_no_pixel(center, sides):
+    x = 1.0 + np.arange(np.prod(sides)).reshape(sides)
+    options = {"center": center, "output_shape": "expand", "backend": "reference"}
+    for turns in range(-2, 3):
+        turned = rotate(x, turns * np.pi / 2, **options)
+        assert turned[turned != 0].tolist() == np.rot90(x, turns).ravel().tolist()
+    assert rotate(x, 0.0, **options).shape == sides
+    for angle in np.linspace(-3, 3, 25):
+        frame = rotate(x, angle, **options).shape
+        # The way back says where each pixel lands, which is a quarter of one inside the frame.
+        landings = Definition(frame, sides, -angle, center).positions()
+        assert (landings >= -0.25).all() and (np.subtract(frame, 0.75) >= landings.T).all()
 
 
 def test_expand_holds_every_angle():

@@ -131,6 +131,41 @@ def test_fills_may_widen_the_batch_and_be_differentiated_through(noise):
         rotate(np.ones((3, 4, 4)), 0.4, fill=[1, 2])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "printed", "too_large"),
+    [
+        ("float16", 65519, 65520),
+        ("bfloat16", 3.39e38, 3.4e38),
+        ("float32", 3.4028235e38, 3.4028236e38),
+    ],
+)
+def test_a_fill_fits_if_it_rounds_to_a_finite_number(dtype, printed, too_large):
+    x = torch.ones(3, 3, dtype=getattr(torch, dtype))
+    for backend in ("torch", "reference"):
+        got = rotate(x, 0.0, shift=(1, 0), fill=-printed, backend=backend)
+        assert got[0].tolist() == [torch.finfo(x.dtype).min] * 3
+    with pytest.raises(ValueError, match="does not fit"):
+        rotate(x, 0.3, fill=too_large)
+
+
+@pytest.mark.parametrize(
+    ("given", "dtype", "fill"),
+    [
+        ("uint64", "int64", -1),
+        ("int64", "uint64", 2**64 - 1),
+        ("int64", "int32", 5),
+        ("uint8", "int32", 2**24 + 1),
+    ],
+)
+def test_nearest_moves_integers_into_another_dtype_exactly(given, dtype, fill):
+    own, other = np.iinfo(given), np.iinfo(dtype)
+    labels = [own.min, own.max, own.max // 8 + 2, 1]
+    right = [[fill, *(min(max(n, other.min), other.max) for n in labels[:-1])]]
+    x, options = np.array([labels], given), {"method": "nearest", "backend": "reference"}
+    for array in (x, torch.from_numpy(x)):
+        assert rotate(array, 0.0, shift=(0, 1), dtype=dtype, fill=fill, **options).tolist() == right
+
+
 def test_fft_is_continued_by_its_fill(noise, backend):
     x, options = noise(12, 12), {"method": "fft", "backend": backend}
     np.testing.assert_allclose(rotate(x, 0.4, fill=3, **options), rotate(x - 3, 0.4, **options) + 3)

@@ -333,6 +333,27 @@ def is_numba_array(value: object) -> bool:
     return is_instance(value, "numba.cuda.cudadrv.devicearray", "DeviceNDArray")
 
 
+def is_jax_array(value: object) -> bool:
+    """A value that JAX is tracing counts as one."""
+    return is_instance(value, "jax", "Array")
+
+
+def is_jax_tracer(value: object) -> bool:
+    return is_instance(value, "jax.core", "Tracer")
+
+
+def is_dask_array(value: object) -> bool:
+    return is_instance(value, "dask.array", "Array")
+
+
+def lazy_data(value: SameKind) -> SameKind:
+    """The Dask array that an xarray holds, which NumPy would compute. Any other value stays."""
+    is_xarray = is_instance(value, "xarray", "DataArray") or is_instance(
+        value, "xarray", "Variable"
+    )
+    return value.data if is_xarray and value.chunks and is_dask_array(value.data) else value
+
+
 def kind_of(array: object) -> Kind:
     """Whatever is neither torch's nor CuPy's is left to NumPy."""
     return _kind_of_class(array.__class__)  # type: ignore[arg-type]

@@ -18,8 +18,10 @@ def converted(values: Array, dtype: DType) -> Array:
     """Into an integer, a tie rounds away from zero, the ends saturate, and a NaN becomes 0."""
     kind = kind_of(values)
     xp, own = kind.xp, kind.dtype(values)
-    if dtype not in INTEGERS or own in INTEGERS:
+    if dtype not in INTEGERS or (own in INTEGERS and np.can_cast(own, dtype)):
         return kind.cast(values, dtype)
+    if own in INTEGERS:
+        return kind.cast(_saturated(values, dtype), dtype)
     if dtype == "bool":
         return values >= 0.5
     real, limits = np.dtype(own).type, np.iinfo(dtype)
@@ -33,3 +35,13 @@ def converted(values: Array, dtype: DType) -> Array:
     return xp.where(
         values > float(top), kind.adopt(np.array(limits.max, dtype), kind.device(values)), whole
     )
+
+
+def _saturated(integers: Array, dtype: DType) -> Array:
+    """Integers clipped to a dtype's range. They become int64, as torch cannot clip uint64."""
+    kind, largest = kind_of(integers), np.iinfo("int64").max
+    wide = kind.cast(integers, "int64")
+    if kind.dtype(integers) == "uint64":
+        wide = kind.xp.where(wide < 0, largest, wide)
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return kind.xp.clip(wide, low, min(high, largest))

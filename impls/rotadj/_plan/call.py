@@ -12,7 +12,7 @@ from rotadj._model.backend import Backend, implements
 from rotadj._model.job import Variant
 from rotadj._model.methods import BASES, CROPPED, METHOD_NAMES, MODES
 from rotadj._model.operation import Operation
-from rotadj._model.types import DTYPES, HALVES, INTEGERS, Array, Device, DType
+from rotadj._model.types import DTYPES, HALVES, INTEGERS, Array, Device, DType, size_of
 from rotadj._plan.arguments import NAMED_CENTERS, Pose, Request, as_image, is_masked
 from rotadj._plan.layout import Layout, layout_of, without_row
 
@@ -102,8 +102,11 @@ def _exact_dtype(given: DType, request: Request) -> DType:
     if given.startswith("complex") and not wanted.startswith("complex"):
         raise TypeError(f"dtype {wanted} would lose the imaginary part of x")
     is_nearest = request.operation is Operation.FORWARD and request.method == "nearest"
-    if wanted == given and (given not in INTEGERS or (is_nearest and not request.projects)):
+    only_moves = is_nearest and not request.projects and given in INTEGERS and wanted in INTEGERS
+    if wanted == given and (given not in INTEGERS or only_moves):
         return given
+    if only_moves and size_of(wanted) >= 4:  # A float may not hold such a label, or such a fill.
+        return wanted
     # An integer result is rounded anyway, so its size need not widen the arithmetic.
     floats = [wanted] * (wanted in DTYPES)
     return np.result_type("float32" if given in HALVES else given, np.float32, *floats).name

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rotadj._arrays.kinds import kind_of
+from rotadj._arrays.kinds import is_instance, kind_of
 from rotadj._model.types import INTEGERS, Array, DType
 from rotadj._plan.arguments import LAST_AXES, Placement, Request, as_image
 from rotadj._plan.layout import Layout
@@ -15,13 +15,15 @@ from rotadj._plan.layout import Layout
 Fill: TypeAlias = complex | np.ndarray
 
 NUMBERS = int, float, complex
-_LARGEST_BFLOAT16 = 3.3895313892515355e38
 
 
 def as_numbers(fill: Any) -> Fill:
     """A number, or an array of them on the host."""
     if type(fill) in NUMBERS:
         return fill
+    for name, number in (("SymInt", int), ("SymFloat", float)):
+        if is_instance(fill, "torch", name):  # Reading it makes torch.compile fix its value.
+            return number(fill)
     if getattr(fill, "requires_grad", False):
         raise TypeError("fill must hold plain numbers, since it has no gradient")
     values = as_image(fill, "fill")
@@ -46,7 +48,9 @@ def fitted(fill: Fill, dtype: DType) -> Fill:
         raise ValueError(f"fill {fill!r} does not fit the result's dtype, {dtype}")
     if dtype in INTEGERS:
         return int(fill.real)
-    return complex(fill) if dtype.startswith("complex") else float(fill.real)
+    if dtype.startswith("complex"):
+        return complex(_within(fill.real, dtype), _within(fill.imag, dtype))
+    return _within(fill.real, dtype)
 
 
 def holds(dtype: DType, number: complex) -> bool:
@@ -57,13 +61,26 @@ def holds(dtype: DType, number: complex) -> bool:
     if dtype in INTEGERS:
         limits = np.iinfo(dtype)
         return limits.min <= number.real <= limits.max and number.real % 1 == 0
-    largest = _largest(dtype)
-    return not (largest < abs(number.real) < math.inf or largest < abs(number.imag) < math.inf)
+    _, overflow = _limits(dtype)
+    return not (overflow <= abs(number.real) < math.inf or overflow <= abs(number.imag) < math.inf)
+
+
+def _within(number: float, dtype: DType) -> float:
+    """Round a number just past the dtype's largest, which torch would refuse to store."""
+    largest, _ = _limits(dtype)
+    return math.copysign(largest, number) if largest < abs(number) < math.inf else float(number)
 
 
 @cache
-def _largest(dtype: DType) -> float:
-    return _LARGEST_BFLOAT16 if dtype == "bfloat16" else float(np.finfo(dtype).max)
+def _limits(dtype: DType) -> tuple[float, int]:
+    """The largest finite number, and the least that rounds to infinity.
+
+    The largest as it is printed, such as 3.4028235e38, lies between the two.
+    """
+    limits = np.finfo("float32" if dtype == "bfloat16" else dtype)
+    digits = 8 if dtype == "bfloat16" else limits.nmant + 1
+    top, half_step = 2**limits.maxexp, 2 ** (limits.maxexp - digits - 1)
+    return float(top - 2 * half_step), top - half_step
 
 
 def one_by_one(

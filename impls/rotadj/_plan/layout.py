@@ -1,5 +1,6 @@
 """The shapes of a call: which axes are the image, its two frames, and how the batch broadcasts."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -73,9 +74,22 @@ def expanded(request: Request, shape: Shape, pose: Pose) -> Request:
     height, width = (shape[axis] for axis in axes)
     angle = pose.angle if isinstance(pose.angle, float) else on_the_host(pose.angle, "angle")
     angles = np.ravel(angle).astype(float) if np.size(angle) else np.zeros(1)
-    cos, sin = abs(np.cos(angles)), abs(np.sin(angles))
-    extents = cos * int(height) + sin * int(width), sin * int(height) + cos * int(width)
-    return request._replace(output_shape=tuple(int(extent.max() + 0.5) for extent in extents))
+    cos, sin, sides = np.cos(angles), np.sin(angles), (int(height), int(width))
+    lengths = (_holding(steps, sides, pose.center) for steps in ((cos, -sin), (sin, cos)))
+    return request._replace(output_shape=tuple(lengths))
+
+
+def _holding(steps: tuple[np.ndarray, np.ndarray], sides: Sides, center: str) -> int:
+    """The length of an output axis, along which an input's row and column advance by `steps`."""
+    length = int((abs(steps[0]) * sides[0] + abs(steps[1]) * sides[1]).max() + 0.5)
+    if center != "fft" or 0 in sides:
+        return length
+    # About the middle, that length keeps each pixel a quarter of one inside the frame. This centre
+    # is off the middle of an even side, so the same margin may take a longer one.
+    down, across = (np.array([[0], [side - 1]]) - side // 2 for side in sides)
+    corners = (steps[0] * down)[:, None] + steps[1] * across
+    before, after = math.ceil(-corners.min() - 0.25), math.ceil(corners.max() - 0.25)
+    return max(length, 2 * before, 2 * after + 1)
 
 
 def image_axes(axes: Shape, shape: Shape, owner: str) -> tuple[int, int]:

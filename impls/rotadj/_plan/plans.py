@@ -49,6 +49,7 @@ STAGES: tuple[type[Stage], ...] = (
     framing.WholeShiftsOnly,
     viewing.AsNumpy,
     viewing.ImagesLast,
+    converting.Relabelling,
     converting.Bytewise,
     converting.WideSum,
     batching.Stacking,

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from rotadj._arrays.rounding import store
+from rotadj._arrays.rounding import converted, store
 from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import BuiltIn
 from rotadj._model.job import Job
@@ -16,6 +16,22 @@ from rotadj._plan.call import Call
 from rotadj._plan.stages.stage import Planner, Stage
 
 HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = 2**20, 2**26
+
+
+class Relabelling(Stage):
+    """Integers that are only moved into another integer dtype are converted first, exactly."""
+
+    def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
+        self._kind, self._dtype = source.kind, call.dtype
+        self.inner = plan(call, source.dense(source.shape, call.dtype), target)
+
+    @staticmethod
+    def is_needed(call: Call, source: Spec, target: Spec) -> bool:
+        return call.exact_dtype in INTEGERS and source.dtype != call.exact_dtype
+
+    def forward(self, job: Job) -> None:
+        source = self._kind.dense(converted(job.source, self._dtype), self._dtype)
+        self.inner(job._replace(source=source))
 
 
 class Bytewise(Stage):
