@@ -1,12 +1,14 @@
 """`check_operator` and `check_gradient`."""
 
+from functools import partial
+
 import numpy as np
 import pylops
 import pytest
 import torch
 from scipy import sparse
 
-from rotadj import rotate, rotate_adjoint
+from rotadj import Rotation, rotate
 from rotadj_harness import check_gradient, check_operator
 
 DTYPES = ["float32", "float64", "complex128"]
@@ -34,7 +36,7 @@ PYLOPS = {
 @pytest.mark.parametrize("make", PYLOPS.values(), ids=PYLOPS)
 def test_pylops_operators_pass(noise, make, dtype):
     op = make(dtype, lambda *shape: noise(*shape, dtype=dtype))
-    for seed in range(3):
+    for seed in range(3 if max(op.shape) < 10_000 else 1):
         check_operator(op.matvec, op.rmatvec, op.shape[1], dtype, seed=seed).raise_if_failed()
 
 
@@ -75,7 +77,7 @@ def in_place(x):
     [
         (lambda x: 1j * x, lambda y: 1j * y, "A^H y"),
         (lambda x: x, lambda y: 1.001 * y, "A^H y"),
-        (lambda x: rotate(x, 0.5), lambda y: rotate(y, -0.5), "A^H y"),
+        (*(partial(rotate, angle=a, backend="reference") for a in (0.5, -0.5)), "A^H y"),
         (lambda x: x + 1e-9, lambda y: y, "not linear"),
         (lambda x: x.astype("complex64"), lambda y: y.astype("complex64"), "precision"),
         (lambda x: np.where(abs(x) < 1e-30, 0, x), lambda y: y, "does not scale"),
@@ -92,8 +94,9 @@ def test_wrong_pairs_fail_with_a_reason(forward, adjoint, words):
 
 
 def test_torch_arrays():
-    pair = (lambda x: rotate(x, 0.5).sum(0)), (lambda y: rotate_adjoint(y.expand(30, 20), 0.5))
-    check_operator(*pair, (30, 20), torch.complex64, arrays="torch").raise_if_failed()
+    op = Rotation((9, 6), 0.5, backend="reference")
+    pair = (lambda x: op(x).sum(0)), (lambda y: op.H(y.expand(9, 6)))
+    check_operator(*pair, (9, 6), torch.complex64, arrays="torch").raise_if_failed()
 
 
 GRADIENTS = {

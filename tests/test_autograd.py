@@ -5,8 +5,8 @@ from torch import func
 from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
-from rotadj import rotate, rotate_adjoint, rotate_dangle
-from rotadj._frontends import autograd
+from rotadj import Projection, Rotation, rotate, rotate_adjoint, rotate_dangle
+from rotadj._frontends import derivatives
 from rotadj.extend import rotate_in_plain_torch
 
 FUNCTIONS = {
@@ -32,15 +32,22 @@ def plainly(x, angle, center):
     return rotate_in_plain_torch(x, poses, "bilinear", x.shape[1:])
 
 
-@pytest.mark.parametrize("name", ["numba-cpu", "torch"])
+@pytest.mark.parametrize(
+    ("name", "fast"),
+    [
+        ("numba-cpu", False),
+        ("torch", True),
+        pytest.param("torch", False, marks=pytest.mark.exhaustive),
+    ],
+)
 @pytest.mark.parametrize("method", ["bilinear", "bicubic", "fft"])
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 @pytest.mark.slow
-def test_full_gradcheck(leaves, function, method, name):
+def test_full_gradcheck(leaves, function, method, name, fast):
     def turn(x, angle, center):
         return function(x, angle, center=center, method=method, backend=name)
 
-    assert gradcheck(turn, leaves, check_forward_ad=True, fast_mode=False)
+    assert gradcheck(turn, leaves, check_forward_ad=True, fast_mode=fast)
 
 
 @pytest.mark.parametrize("angles", [(), (3,), (2, 1), (2, 3)])
@@ -150,9 +157,9 @@ def test_gradients_keep_their_dtype(dtype):
 
 
 def test_backward_saves_no_grid_and_skips_what_is_not_needed(monkeypatch):
-    ops, saved, compute = [], [], autograd.compute
+    ops, saved, compute = [], [], derivatives.compute
     monkeypatch.setattr(
-        autograd,
+        derivatives,
         "compute",
         lambda request, *rest: ops.append(request[0]) or compute(request, *rest),
     )
@@ -196,3 +203,36 @@ def test_out_and_autograd():
 def test_a_nan_angle_is_refused_under_autograd_too():
     with pytest.raises(ValueError, match="angle must be finite"):
         rotate(torch.ones(3, 3), torch.tensor(np.nan, requires_grad=True))
+
+
+@pytest.mark.parametrize("operator", [Rotation, Projection])
+def test_an_operator_is_fitted_by_its_parameter(operator):
+    rows, columns = torch.meshgrid(*[torch.arange(12.0).double()] * 2, indexing="ij")
+    x = torch.exp(-((rows - 5) ** 2 + (columns - 5) ** 2) / 8)
+    observed = operator(x.shape, [0.3, 1.0], shift=(0, 1.5), backend="reference")(x)
+    shift = torch.nn.Parameter(torch.zeros(2, dtype=torch.float64))
+    op = operator(x.shape, [0.3, 1.0], shift=shift, backend="reference")
+    for _ in range(8):
+        error = (op(x) - observed).square().sum()
+        with torch.no_grad():
+            shift -= 4 * grad(error, shift)[0] / observed.square().sum()
+    assert shift[1].item() == pytest.approx(1.5, abs=0.01)
+
+
+@pytest.mark.parametrize("operator", [Rotation, Projection])
+def test_an_operator_follows_only_what_requires_a_gradient(noise, operator):
+    angle, row = (torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (0.1, 1))
+    x, column, shift = torch.tensor(noise(4, 5)), torch.tensor(2.0), torch.tensor([0.5, 1.0])
+    with torch.no_grad():
+        op = operator(x.shape, angle, center=(row, column), shift=shift, backend="reference")
+        for each in (angle, row, column, shift):
+            each += 0.25
+    right = operator(x.shape, 0.35, center=(1.25, 2), shift=(0.5, 1), backend="reference")
+    torch.testing.assert_close(op.H(op(x)), right.H(right(x)))
+    assert all(grad(op.H(op(x)).sum(), (angle, row)))
+    np.testing.assert_allclose(op.to_scipy() @ x.numpy().ravel(), right(x).ravel(), atol=1e-12)
+
+    def total(angle):
+        return operator(x.shape, angle, backend="reference")(x).sum()
+
+    torch.testing.assert_close(func.grad(total)(angle), grad(total(angle), angle)[0])

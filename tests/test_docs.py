@@ -124,6 +124,7 @@ def test_nnlib_s_published_values():
     [
         ("tomography", lambda error: error < 0.13),
         ("registration", lambda *found: found == pytest.approx((0.35, 28, 35.5), abs=0.02)),
+        ("jax_registration", lambda *found: found == pytest.approx((0.35, 2.5, 4), abs=0.005)),
         ("dask_stack", lambda before, after: after < before / 10),
     ],
 )

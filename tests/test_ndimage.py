@@ -107,12 +107,82 @@ def test_quarter_turns_keep_the_whole_border(noise, mode, angle):
 def test_tensors_and_dask_arrays_give_the_same(noise, mode):
     x = noise(3, 9, 8)
     right = ours.rotate(x, 25, (1, 2), mode=mode, cval=2)
-    for array in (torch.tensor(x), torch.tensor(x, requires_grad=True), da.from_array(x, 2)):
+    for array in (
+        torch.tensor(x),
+        torch.tensor(x, requires_grad=True),
+        da.from_array(x, (2, 5, 8)),
+    ):
         got = ours.rotate(array, 25, (1, 2), mode=mode, cval=2)
         assert type(got) is type(array)
         np.testing.assert_allclose(got.detach() if torch.is_tensor(got) else got, right, atol=1e-12)
-    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (x[0], 25)]
+    small = x[0, :3, :4]
+    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (small, 25)]
     assert torch.autograd.gradcheck(lambda x, a: ours.rotate(x, a, mode=mode, cval=2), leaves)
+
+
+@pytest.mark.parametrize("cval", [-3.4028235e38, 1e39])
+@pytest.mark.parametrize(("mode", "order"), [("constant", 3), ("grid-constant", 1)])
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_cval_at_the_end_of_float32_or_beyond(noise, cval, mode, order):
+    x, options = noise(33, 40, dtype="float32"), {"mode": mode, "order": order, "cval": cval}
+    right = theirs.rotate(x, 31, **options)
+    for array in (x, torch.tensor(x), da.from_array(x)):
+        got = np.asarray(ours.rotate(array, 31, **options))
+        np.testing.assert_allclose(got, right, rtol=1e-6, atol=1e-5, strict=True)
+
+
+def test_a_mask_is_refused_only_if_it_hides_something(noise):
+    x, out = noise(6, 7), np.ma.zeros((6, 7))
+    right = theirs.rotate(x, 31, reshape=False, order=1)
+    for masked in (np.ma.array(x), np.ma.masked_invalid(x)):
+        np.testing.assert_allclose(ours.rotate(masked, 31, reshape=False, order=1), right)
+    assert ours.rotate(x, 31, reshape=False, order=1, output=out) is out
+    np.testing.assert_allclose(out, right)
+    with pytest.raises(TypeError, match="mask would be lost"):
+        ours.rotate(np.ma.masked_less(x, 0), 31)
+
+
+@pytest.mark.parametrize(
+    ("options", "dynamic"),
+    [
+        ({"cval": -3.4028235e38}, False),
+        pytest.param({"reshape": False, "output": np.float32}, True, marks=pytest.mark.slow),
+        pytest.param({"mode": "wrap", "axes": [0, 1]}, False, marks=pytest.mark.slow),
+    ],
+)
+def test_it_compiles_whole(noise, options, dynamic):
+    def turned(x, angle):
+        y = ours.rotate(x, angle, order=1, **options)
+        return y, ours.rotate_adjoint(y.clip(-9), angle, x.shape, order=1)
+
+    torch.compiler.reset()
+    compiled = torch.compile(turned, fullgraph=True, backend="aot_eager", dynamic=dynamic)
+    for n in range(10 if dynamic else 1):  # More than the limit on recompiles.
+        x, angle = torch.tensor(noise(6 + n, 20)), 31.0 + n
+        got = compiled(x, angle)
+        np.testing.assert_allclose(got[0], theirs.rotate(x, angle, order=1, **options), atol=1e-6)
+        torch.testing.assert_close(got[1], turned(x, angle)[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "outside"),
+    [
+        ({"mode": "wrap"}, None),
+        ({"mode": "wrap", "output": "int64"}, None),
+        ({"mode": "mirror"}, None),
+        ({"cval": -1.0}, 0),
+        ({"cval": 2**64 - 1}, 2**64 - 1),
+        ({"cval": 2.5, "output": "int64"}, 3),
+    ],
+)
+def test_order_0_keeps_large_labels(options, outside):
+    numbers = np.arange(42).reshape(6, 7)
+    labels, mode = numbers.astype("uint64") + 2**60, options.get("mode", "constant")
+    moved = theirs.rotate(numbers, 31, order=0, mode=mode, cval=-1).ravel().tolist()
+    for array in (labels, torch.from_numpy(labels), da.from_array(labels, 4)):
+        got = np.asarray(ours.rotate(array, 31, order=0, **options))
+        assert got.dtype == options.get("output", "uint64")
+        assert got.ravel().tolist() == [outside if n < 0 else 2**60 + n for n in moved]
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,8 @@ def test_importing_is_light(python):
     printed = python("""
         import sys, rotadj
         rotadj.rotate([[1.0]], 1.0)
-        print({"torch", "cupy", "pandas", "hypothesis", "rotadj_harness"} & set(sys.modules))
+        heavy = {"torch", "jax", "cupy", "dask", "xarray", "pandas", "hypothesis", "rotadj_harness"}
+        print(heavy & set(sys.modules))
     """)
     assert printed.strip() == "set()"
 

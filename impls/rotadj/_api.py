@@ -4,10 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rotadj._arrays.kinds import CUPY, is_instance, is_numba_array, kind_of
+from rotadj._arrays.kinds import (
+    CUPY,
+    is_dask_array,
+    is_instance,
+    is_jax_array,
+    is_numba_array,
+    kind_of,
+    lazy_data,
+)
 from rotadj._model.operation import Operation
 from rotadj._model.types import ArrayLike, SameKind, Shape, Sides
-from rotadj._plan.arguments import LAST_AXES, NO_SHIFT
+from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, as_image
 from rotadj._plan.plans import compute
 
 _FORWARD, _ADJOINT, _TANGENT = Operation.FORWARD, Operation.ADJOINT, Operation.TANGENT
@@ -36,8 +44,8 @@ def rotate(
         column = cx - sin(angle) (i - cy) + cos(angle) (j - cx)
 
     Args:
-        x: A NumPy, torch, CuPy, Numba or Dask array. The result is of the same kind, on the same
-            device.
+        x: A NumPy, torch, JAX, CuPy, Numba or Dask array. The result is of the same kind, on the
+            same device.
         angle: One angle, or an array that broadcasts against the batch.
         method: "nearest", "bilinear", "bicubic", "spline2" to "spline5", or "fft".
         center: "middle", "fft" (`H // 2, W // 2`), `(cy, cx)`, or an array `(..., 2)`.
@@ -100,6 +108,15 @@ def rotate_dangle(
     return front_end(x)(options, x, angle, center, shift, 0, None)
 
 
+def as_array(x: ArrayLike, name: str, out: SameKind = None) -> SameKind:
+    """An input as an array that has a shape and can be indexed, and that keeps its front end."""
+    if type(x) is np.ndarray:
+        return x
+    if (data := lazy_data(x)) is not x and out is None:
+        return data
+    return as_image(x, name) if front_end(x) is compute or data is not x else x
+
+
 def front_end(x: ArrayLike) -> Callable[..., SameKind]:
     """Each takes `compute`'s arguments, and is imported only once its library is in use."""
     if type(x) is np.ndarray:
@@ -110,10 +127,14 @@ def front_end(x: ArrayLike) -> Callable[..., SameKind]:
         return tensors.apply
     if kind_of(x) is CUPY:
         return compute
-    if is_instance(x, "dask.array", "Array"):
-        from rotadj._frontends import lazy
+    if is_jax_array(x):
+        from rotadj._frontends import jax_arrays
 
-        return lazy.apply
+        return jax_arrays.apply
+    if is_dask_array(lazy_data(x)):
+        from rotadj._frontends.lazy import calls
+
+        return calls.apply
     if is_numba_array(x):
         from rotadj._frontends import numba_arrays
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from rotadj._api import rotate, rotate_adjoint
-from rotadj._arrays.kinds import is_instance, kind_of
+from rotadj._arrays.kinds import NUMPY, is_instance, is_jax_array, is_jax_tracer, kind_of
 from rotadj._model.operation import Operation
 from rotadj._model.types import ArrayLike, SameKind, Shape, Sides
 from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, Pose, Request, as_integers, checked_pose
@@ -45,10 +45,19 @@ class _Linear:
         self, request: Request, angle: ArrayLike, center: str | ArrayLike, shift: ArrayLike
     ) -> Layout:
         example = np.broadcast_to(np.zeros((), self.dtype), self.input_shape)
-        pose = checked_pose(angle, center, shift, read=not _needs_gradient(angle, center, shift))
+        given = angle, center, shift
+        if request.output_shape == "expand" and any(map(is_jax_tracer, _leaves(angle))):
+            raise ValueError(
+                "output_shape='expand' needs the angle's value, but that is being traced"
+            )
+        # A tensor that torch.func is differentiating has no values to read.
+        read = not _is_followed(given)
+        pose = checked_pose(_present(angle), _present(center), _present(shift), read)
         layout = checked_call(checked(request, example, pose), example, pose).layout
-        kept = map(_copy, (angle, center, shift), pose)
-        self._arguments = dict(zip(Pose._fields, kept, strict=True))
+        self._followed = [
+            name for name, value in zip(Pose._fields, given, strict=True) if _is_followed(value)
+        ]
+        self._arguments = dict(zip(Pose._fields, map(_kept, given, pose), strict=True))
         self._arguments |= {
             "method": request.method,
             "axes": layout.axes,
@@ -58,7 +67,13 @@ class _Linear:
 
     def __call__(self, x: ArrayLike, *, out: SameKind = None) -> SameKind:
         _require_shape("x", x, self.input_shape)
-        return self._function(x, out=out, **self._frame, **self._arguments)
+        return self._function(x, out=out, **self._frame, **self._arguments_for(x))
+
+    def _arguments_for(self, x: ArrayLike) -> dict[str, Any]:
+        """An image that has no gradients, such as SciPy's, gets the pose's present value."""
+        if not self._followed or is_instance(x, "torch", "Tensor") or is_jax_array(x):
+            return self._arguments
+        return self._arguments | {name: _present(self._arguments[name]) for name in self._followed}
 
     @property
     def H(self) -> "_Adjoint":
@@ -92,7 +107,8 @@ class Rotation(_Linear):
     """`rotate` with a fixed geometry: `op(x)` applies it, and `op.H(y)` its adjoint.
 
     The arguments are `rotate`'s. `dtype` is what `to_scipy()` reports; a call keeps the dtype of
-    its input, as `rotate` does.
+    its input, as `rotate` does. The angle, centre and shift are copied, except for a tensor that
+    requires a gradient: each call reads that anew, so an optimiser can fit it.
     """
 
     _function, _transpose = staticmethod(rotate), staticmethod(rotate_adjoint)
@@ -157,7 +173,7 @@ class _Adjoint:
 
     def __call__(self, y: ArrayLike, *, out: SameKind = None, accumulate: bool = False) -> SameKind:
         _require_shape("y", y, self.input_shape)
-        shape, arguments = self.output_shape, self.H._arguments
+        shape, arguments = self.output_shape, self.H._arguments_for(y)
         return self.H._transpose(y, input_shape=shape, out=out, accumulate=accumulate, **arguments)
 
     def to_scipy(self) -> "LinearOperator":
@@ -168,18 +184,44 @@ def _name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _needs_gradient(*values: object) -> bool:
-    return any(getattr(value, "requires_grad", False) for value in values)
-
-
 def _require_shape(name: str, array: SameKind, wanted: Shape) -> None:
     if (shape := tuple(np.shape(array))) != wanted:
         raise ValueError(f"{name} must have shape {wanted}, not {shape}")
 
 
-def _copy(given: object, checked: SameKind) -> SameKind:
-    """A tensor stays one, so that gradients still reach it. The dtype decides quarter turns."""
-    value = given if is_instance(given, "torch", "Tensor") else checked
-    if value is None or isinstance(value, str | float | tuple):
+def _leaves(value: object) -> list[object]:
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [value]
+
+
+def _is_followed(value: object) -> bool:
+    """Whether a part of a pose is, or holds, a value that is being fitted or traced."""
+    return any(getattr(v, "requires_grad", False) or is_jax_tracer(v) for v in _leaves(value))
+
+
+def _present(value: Any) -> Any:
+    """What the checks can read of a part of a pose. A traced value has only its shape and dtype."""
+    if not _is_followed(value):
         return value
-    return kind_of(value).copy(value, kind_of(value).dtype(value))
+    if isinstance(value, list | tuple):
+        return [_present(item) for item in value]
+    return np.zeros(value.shape, value.dtype) if is_jax_tracer(value) else value.detach()
+
+
+def _kept(given: Any, checked: SameKind) -> SameKind:
+    """What an optimiser may change is followed, and the rest is copied."""
+    if not _is_followed(given):
+        # A tensor stays one, since its dtype decides quarter turns.
+        return _copy(given if is_instance(given, "torch", "Tensor") else checked)
+    if isinstance(given, list | tuple):
+        return [_kept(item, item) for item in given]
+    return given
+
+
+def _copy(value: SameKind) -> SameKind:
+    if isinstance(value, list | tuple):
+        return tuple(map(_copy, value))
+    if (kind := kind_of(value)) is NUMPY and not isinstance(value, np.ndarray):
+        return value
+    return kind.copy(value, kind.dtype(value))

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from rotadj._api import front_end
-from rotadj._arrays.kinds import is_instance, is_numba_array
+from rotadj._api import as_array, front_end
+from rotadj._arrays.kinds import is_numba_array
 from rotadj._model.operation import Operation
 from rotadj._model.types import ArrayLike, SameKind, Shape
-from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, Request, as_image, as_integers
+from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, Request, as_integers
 from rotadj._plan.layout import image_axes
 
 
@@ -31,7 +31,7 @@ def project(
     Args:
         detectors: The number of columns, which share the image's middle. By default it is `W`.
     """
-    x = _as_array(x, "x")
+    x = as_array(x, "x", out)
     request = projecting(x.shape, detectors, method, axes, backend)
     row_axis = request.axes[0]
     result = front_end(x)(request, x, angle, center, shift, 0, _with_row(out, row_axis, "out"))
@@ -54,7 +54,7 @@ def project_adjoint(
     """Back-project: apply the transpose of `project`. The arguments are `rotate_adjoint`'s."""
     input_shape = as_integers(input_shape, "input_shape")
     axes = image_axes(as_integers(axes, "axes"), input_shape, "input_shape")
-    rows = _with_row(_as_array(y, "y"), axes[0], "y")
+    rows = _with_row(as_array(y, "y", out), axes[0], "y")
     request = Request(Operation.ADJOINT, method, axes, backend, None, input_shape, accumulate)
     return front_end(rows)(request._replace(projects=True), rows, angle, center, shift, 0, out)
 
@@ -70,11 +70,6 @@ def projecting(
     elif detectors < 0:
         raise ValueError(f"detectors must not be negative: {detectors}")
     return Request(Operation.FORWARD, method, axes, backend, (1, detectors), projects=True)
-
-
-def _as_array(x: Any, name: str) -> SameKind:
-    is_foreign = is_instance(x, "torch", "Tensor") or is_instance(x, "dask.array", "Array")
-    return x if is_foreign or is_numba_array(x) else as_image(x, name)
 
 
 def _with_row(array: SameKind, axis: int, name: str) -> SameKind:

@@ -1,20 +1,20 @@
-"""`scipy.ndimage.rotate`, and the adjoint that SciPy lacks, on NumPy, torch, CuPy and Dask arrays.
+"""`scipy.ndimage.rotate`, and the adjoint that SciPy lacks, on any array that rotadj takes.
 
 from rotadj.ndimage import rotate
 """
 
 import math
 import operator
+import sys
 import warnings
-from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from rotadj._api import front_end
+from rotadj._api import as_array, front_end
 from rotadj._arrays import rounding
-from rotadj._arrays.kinds import is_instance, kind_of
+from rotadj._arrays.kinds import is_dask_array, is_instance, is_jax_array, is_jax_tracer, kind_of
 from rotadj._model.methods import CROPPED, SNAP
 from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS, ArrayLike, DType, SameKind, Shape, Sides
@@ -22,6 +22,9 @@ from rotadj._plan import arguments, fills, layout
 from rotadj._plan.arguments import NO_SHIFT, Pose, Request
 
 __all__ = ["rotate", "rotate_adjoint"]
+
+_HEADROOM = 64
+"""A spline's coefficients may overshoot its fill, by less than this factor."""
 
 _MODES = {
     "constant": CROPPED,
@@ -58,27 +61,39 @@ def rotate(
         cval: The value beyond the border, in the modes "constant" and "grid-constant".
         prefilter: Whether the spline goes through the pixels. Without it, orders over 1 blur.
     """
-    x, turn = _as_array(input), _radians(angle)
+    if _is_compiled(input):
+        from rotadj._frontends import tensors
+
+        angle = angle if reshape or mode == "wrap" else tensors.as_tensor(angle)
+        options = tuple(axes), reshape, tensors.graphable(output), order, mode, cval, prefilter
+        return tensors.in_one_node(__name__, "_rotate", input, angle, *options)
+    return _rotate(input, angle, axes, reshape, output, order, mode, cval, prefilter)
+
+
+def _rotate(input: Any, angle: Any, axes: Any, reshape: bool, output: Any, *options: Any) -> Any:
+    order, mode, cval, prefilter = options
+    x = as_array(_unmasked(input), "input", output if _is_array(output) else None)
+    turn = _radians(angle)
     request = _request(Operation.FORWARD, x.shape, axes, order, mode, prefilter)
     if reshape:
-        request = layout.expanded(request._replace(output_shape="expand"), x.shape, _pose(turn))
+        pose = Pose(_value(turn, "reshape=True"), "middle")
+        request = layout.expanded(request._replace(output_shape="expand"), x.shape, pose)
     shape = layout.layout_of(request, tuple(x.shape), Pose(0.0, "middle"), None).result
-    out, dtype = _output(output, x, shape)
-    fill = fills.as_numbers(cval) if mode in ("constant", "grid-constant") else 0
+    out, dtype = _output(_unmasked(output), x, shape)
+    fill = fills.as_numbers(_unmasked(cval)) if mode in ("constant", "grid-constant") else 0
+    working, fill = _working(dtype, fill, order)
+    request = request._replace(dtype=working)
     if mode == "wrap":
-        result: SameKind = sum(_wrapped(request, x, turn, shape))
-    elif dtype in INTEGERS and not fills.holds(
-        dtype, complex(fill)
-    ):  # It is rounded with the rest.
-        result = _apply(request._replace(dtype="float64"), x, turn, fill)
+        result = _wrapped(request, x, turn, shape)
+    elif working == dtype:
+        result = _apply(request, x, turn, fill, out)
+        return result if out is None else output
     else:
-        return _apply(request._replace(dtype=dtype), x, turn, fill, out)
-    if is_instance(result, "dask.array", "Array"):
-        return result.map_blocks(rounding.converted, dtype, dtype=dtype)
+        result = _apply(request, x, turn, fill)
     if out is None:
-        return rounding.converted(result, dtype)
+        return result if working == dtype else _converted(result, dtype)
     rounding.store(out, result)
-    return out
+    return output
 
 
 def rotate_adjoint(
@@ -94,20 +109,37 @@ def rotate_adjoint(
 
     `input_shape` is that of `rotate`'s input. The two shapes show whether it reshaped.
     """
-    y, turn = _as_array(input), _radians(angle)
+    if _is_compiled(input):
+        from rotadj._frontends import tensors
+
+        angle = angle if mode == "wrap" else tensors.as_tensor(angle)
+        options = tuple(input_shape), tuple(axes), order, mode, prefilter
+        return tensors.in_one_node(__name__, "_rotate_adjoint", input, angle, *options)
+    return _rotate_adjoint(input, angle, input_shape, axes, order, mode, prefilter)
+
+
+def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *options: Any) -> Any:
+    order, mode, prefilter = options
+    y, turn = as_array(_unmasked(input), "input"), _radians(angle)
     input_shape = arguments.as_integers(input_shape, "input_shape")
     request = _request(Operation.ADJOINT, input_shape, axes, order, mode, prefilter)
     request = request._replace(input_shape=input_shape)
-    return sum(_wrapped(request, y, turn, y.shape)) if mode == "wrap" else _apply(request, y, turn)
+    return _wrapped(request, y, turn, y.shape) if mode == "wrap" else _apply(request, y, turn)
+
+
+def _is_compiled(x: object) -> bool:
+    """Whether torch.compile is tracing. It cannot follow the checks, which use NumPy."""
+    return is_instance(x, "torch", "Tensor") and sys.modules["torch"].compiler.is_compiling()
 
 
 def _apply(request: Request, x: SameKind, turn: SameKind, fill: object = 0, out: Any = None) -> Any:
     return front_end(x)(request, x, turn, "middle", NO_SHIFT, fill, out)
 
 
-def _as_array(value: Any) -> SameKind:
-    is_foreign = is_instance(value, "torch", "Tensor") or is_instance(value, "dask.array", "Array")
-    return value if is_foreign else arguments.as_image(value, "input")
+def _unmasked(value: Any) -> Any:
+    """SciPy ignores a mask. Here that is done only where the mask hides nothing."""
+    is_clear = is_instance(value, "numpy.ma", "MaskedArray") and not value.mask.any()
+    return value.data if is_clear else value
 
 
 def _radians(degrees: Any) -> SameKind:
@@ -115,13 +147,42 @@ def _radians(degrees: Any) -> SameKind:
         raise ValueError("angle must be one number; rotadj.rotate takes an array of them")
     if is_instance(degrees, "torch", "Tensor"):
         return degrees.double() % 360 * (math.pi / 180)
+    if is_jax_tracer(degrees):
+        return degrees.astype(float) % 360 * (math.pi / 180)
     if getattr(degrees, "unit", None) or getattr(degrees, "units", None):
         raise TypeError("angle carries a unit, which would be lost; pass plain degrees")
     return math.radians(float(degrees) % 360)
 
 
-def _pose(turn: SameKind) -> Pose:
-    return arguments.checked_pose(turn if isinstance(turn, float) else turn.item(), "middle", None)
+def _value(turn: SameKind, needer: str) -> float:
+    """The angle as a number, for an option whose shapes depend on it."""
+    if is_jax_tracer(turn):
+        from rotadj._frontends import jax_arrays
+
+        turn = jax_arrays.value_of(turn, needer)
+    elif not isinstance(turn, float):
+        from rotadj._frontends import tensors
+
+        turn = tensors.value_of(turn, needer)
+    return float(arguments.checked_pose(turn, "middle", None).angle)
+
+
+def _working(dtype: DType, fill: Any, order: int) -> tuple[DType, Any]:
+    """The dtype to rotate into, and its fill. SciPy blends `cval` in float64, and converts last."""
+    if isinstance(fill, np.ndarray):
+        return dtype, fill
+    if fills.holds(dtype, fill if dtype in INTEGERS or order == 0 else _HEADROOM * fill):
+        return dtype, fill
+    if dtype in INTEGERS and order == 0 and not fill.imag:  # Labels must not pass through a float.
+        return dtype, rounding.converted(np.array([float(fill.real)]), dtype).item()
+    return "complex128" if _is_complex(dtype) else "float64", fill
+
+
+def _converted(result: SameKind, dtype: DType) -> SameKind:
+    if is_jax_array(result) or is_dask_array(result):  # Their front ends round in a turn by 0.
+        return _apply(Request(Operation.FORWARD, "nearest", dtype=dtype), result, 0.0)
+    with np.errstate(over="ignore"):
+        return rounding.converted(result, dtype)
 
 
 def _request(
@@ -147,7 +208,7 @@ def _request(
 
 
 def _output(output: Any, x: SameKind, shape: Shape) -> tuple[SameKind, DType]:
-    is_array = hasattr(output, "shape") and not isinstance(output, type | np.dtype)
+    is_array = _is_array(output)
     if is_array and tuple(output.shape) != shape:
         raise RuntimeError("output shape not correct")
     own = arguments.as_dtype(x.dtype) if output is None or _is_complex(x.dtype) else ""
@@ -158,42 +219,64 @@ def _output(output: Any, x: SameKind, shape: Shape) -> tuple[SameKind, DType]:
     if _is_complex(own) and not _is_complex(dtype):
         if is_array or isinstance(output, str):
             raise RuntimeError("output must have complex dtype")
-        warnings.warn("promoting specified output dtype to complex", stacklevel=3)
+        warnings.warn("promoting specified output dtype to complex", stacklevel=4)
         dtype = np.promote_types(dtype, np.complex64).name
     return output if is_array else None, dtype
+
+
+def _is_array(output: object) -> bool:
+    return hasattr(output, "shape") and not isinstance(output, type | np.dtype)
 
 
 def _is_complex(dtype: object) -> bool:
     return "complex" in str(dtype)
 
 
-def _wrapped(request: Request, x: SameKind, turn: SameKind, shape: Shape) -> Iterator[SameKind]:
-    """SciPy's "wrap" lays the last pixel on the first, so it is a term for each tile in view."""
-    is_adjoint, (rows, columns) = request.operation.is_adjoint, request.axes
+def _wrapped(request: Request, x: SameKind, turn: SameKind, shape: Shape) -> SameKind:
+    """SciPy's "wrap" lays the last pixel on the first, so each tile in view is rotated."""
+    (rows, columns), angle = request.axes, _value(turn, "mode 'wrap'")
     inputs = request.input_shape or x.shape
-    sides = inputs[rows], inputs[columns]
-    tiles = _tiles(sides, (shape[rows], shape[columns]), _pose(turn)[0])
+    sides = int(inputs[rows]), int(inputs[columns])
     periods, others = np.subtract(sides, 1), tuple({*range(len(shape))} - {rows, columns})
-    is_lazy = is_instance(x, "dask.array", "Array")
-    kind = kind_of(x._meta if is_lazy else x)
-    where = np.where if is_lazy else kind.xp.where
-    if not is_adjoint and kind.dtype(x) in INTEGERS:
-        request = request._replace(dtype="float64")
-    for tile in list(product(*map(np.unique, tiles))) or [(0, 0)]:
+    down, across = (np.arange(int(shape[n])) - (int(shape[n]) - 1) / 2 for n in (rows, columns))
+    at_corners = _tiles(
+        sides, angle, *(v[[0, -1]] if len(v) else np.zeros(1) for v in (down, across))
+    )
+    if is_dask_array(x):  # A mask is as large as an image.
+        down, across = (sys.modules["dask.array"].from_array(v, 2048) for v in (down, across))
+    tiles, result = _tiles(sides, angle, down, across), None
+    for tile in product(*(np.arange(each.min(), each.max() + 1) for each in at_corners)):
         mask = np.expand_dims((tiles[0] == tile[0]) & (tiles[1] == tile[1]), others)
-        mask, offset = kind.adopt(mask, kind.device(x)), periods * tile
+        offset = periods * tile
         center, shift = (tuple(each.tolist()) for each in (periods / 2 - offset, 1.0 * offset))
-        source = where(mask, x, 0) if is_adjoint else x
+        source = _where(mask, x, 0) if request.operation.is_adjoint else x
         term = front_end(x)(request, source, turn, center, shift, 0, None)
-        yield term if is_adjoint else where(mask, term, 0)
+        if result is None:
+            result = term
+        else:
+            result = result + term if request.operation.is_adjoint else _where(mask, term, result)
+    return result
 
 
-def _tiles(sides: Sides, output_sides: Sides, angle: Any) -> list[np.ndarray]:
-    """For each output, how many periods down and across it reads."""
-    down, across = (np.arange(side) - (side - 1) / 2 for side in output_sides)
+def _tiles(sides: Sides, angle: float, down: SameKind, across: SameKind) -> list[SameKind]:
+    """How many periods down and across the outputs read, which lie so far from their middle."""
     cos, sin = math.cos(angle), math.sin(angle)
     places = cos * down[:, None] + sin * across, cos * across - sin * down[:, None]
     return [
         np.sign(at) * np.ceil((abs(at) - SNAP) / max(side - 1, 1) - 0.5) * (side > 1)
         for at, side in zip(places, sides, strict=True)
     ]
+
+
+def _where(mask: SameKind, chosen: SameKind, other: SameKind) -> SameKind:
+    if is_jax_array(chosen):
+        return sys.modules["jax.numpy"].where(mask, chosen, other)
+    if is_dask_array(chosen):
+        like, chunks = chosen._meta, zip(mask.shape, chosen.chunks, strict=True)
+        mask = mask.rechunk(tuple(own if size > 1 else -1 for size, own in chunks))
+        return np.where(mask.map_blocks(_beside, like=like, meta=like.astype(bool)), chosen, other)
+    return kind_of(chosen).xp.where(_beside(mask, chosen), chosen, other)
+
+
+def _beside(mask: np.ndarray, like: SameKind) -> SameKind:
+    return kind_of(like).adopt(mask, kind_of(like).device(like))

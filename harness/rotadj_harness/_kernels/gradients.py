@@ -10,6 +10,7 @@ from rotadj_harness._core.comparisons import Claims, Comparison, inner, nowhere,
 from rotadj_harness._core.guards import Caller
 from rotadj_harness._core.noise import signed_noise
 from rotadj_harness._core.precision import Precision
+from rotadj_harness._kernels import for_jax
 from rotadj_harness._kernels.arrays import FLOATS, Value
 from rotadj_harness._kernels.differences import Differences
 from rotadj_harness._kernels.report import Broken, Function, Report, UserFunction, finding
@@ -29,18 +30,23 @@ def check_gradient(
 ) -> Report:
     """Check `gradient(x)` against central differences of the real-valued `function`.
 
-    For complex `x` the gradient is `df/dRe + i df/dIm`, as in torch. It must have the shape and
-    the dtype of `x`. The differences are taken in double precision if `function` accepts that.
+    For complex `x` the gradient is `df/dRe + i df/dIm`, as in torch; if `x` is a JAX array, it is
+    the conjugate of that, as in `jax.grad`. It must have the shape and the dtype of `x`. The
+    differences are taken in double precision if `function` accepts that.
     `precision` is "tf32", a dtype's name or an epsilon, for a gradient that rounds more coarsely
     than `x` by design.
     """
-    kind, point = kind_of(x), Value.fetched("x", x)
+    kind, is_jax = kind_of(x), for_jax.is_jax_array(x)
+    point = for_jax.fetched("x", x) if is_jax else Value.fetched("x", x)
     if not point.is_float:
         raise TypeError(f"x must have one of the dtypes {FLOATS}, not {point.dtype}")
     if not point.numbers.size or not np.isfinite(point.numbers).all():
         raise ValueError("x must be finite and not empty")
     caller = Caller(kind, kind.device(x))
-    pair = UserFunction("function", function, caller), UserFunction("gradient", gradient, caller)
+    of_value, of_gradient = (
+        (for_jax.JaxFunction, for_jax.JaxGradient) if is_jax else (UserFunction, UserFunction)
+    )
+    pair = of_value("function", function, caller), of_gradient("gradient", gradient, caller)
     check = _Check(*pair, point, seed, Precision.of(point.dtype, precision))
     first = finding("calls", check.calls)
     rest = (

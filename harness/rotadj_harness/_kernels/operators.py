@@ -14,6 +14,7 @@ from rotadj_harness._core.guards import Caller
 from rotadj_harness._core.noise import signed_noise
 from rotadj_harness._core.precision import Precision, dtype_name
 from rotadj_harness._core.problem import AdjointPair, Linear
+from rotadj_harness._kernels import for_jax
 from rotadj_harness._kernels.arrays import FLOATS, Value
 from rotadj_harness._kernels.report import Broken, Function, Report, UserFunction, finding
 
@@ -35,21 +36,26 @@ def check_operator(
     """Check that `forward` is linear and that `adjoint` is its adjoint.
 
     `shape` and `dtype` are those of `forward`'s input. The inner product is `Re <a, b>`, so maps
-    between real and complex arrays are covered too. `arrays` is "numpy", "torch" or "cupy", and
-    `device` is for torch. `precision` is "tf32", a dtype's name or an epsilon, for functions that
-    round more coarsely than `dtype` by design.
+    between real and complex arrays are covered too. `arrays` is "numpy", "torch", "cupy" or "jax",
+    and `device` is for torch. `precision` is "tf32", a dtype's name or an epsilon, for functions
+    that round more coarsely than `dtype` by design.
     """
-    if arrays not in KINDS:
-        raise ValueError(f"arrays must be one of {tuple(KINDS)}, not {arrays!r}")
+    if arrays not in (names := (*KINDS, "jax")):
+        raise ValueError(f"arrays must be one of {names}, not {arrays!r}")
     if (name := dtype_name(dtype)) not in FLOATS:
         raise TypeError(f"dtype must be one of {FLOATS}, not {name}")
-    if name == "bfloat16" and arrays != "torch":
-        raise TypeError('dtype bfloat16 needs arrays="torch"')
+    if name == "bfloat16" and arrays not in ("torch", "jax"):
+        raise TypeError('dtype bfloat16 needs arrays="torch" or "jax"')
+    if arrays == "jax":
+        for_jax.require_dtype(name)
     shape = tuple(map(operator.index, np.atleast_1d(shape)))
     if min(shape, default=1) < 1:
         raise ValueError(f"shape must not be empty or negative: {shape}")
-    caller = Caller(KINDS[arrays], KINDS[arrays].home(device or "cpu"))
-    functions = UserFunction("forward", forward, caller), UserFunction("adjoint", adjoint, caller)
+    kind, wrapped = (
+        (KINDS["numpy"], for_jax.JaxFunction) if arrays == "jax" else (KINDS[arrays], UserFunction)
+    )
+    caller = Caller(kind, kind.home(device or "cpu"))
+    functions = wrapped("forward", forward, caller), wrapped("adjoint", adjoint, caller)
     pair = _Pair(*functions, shape, name, seed, Precision.of(name, precision))
     first = finding("calls", pair.calls)
     others = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,10 +78,7 @@ class UserFunction:
 
     def __call__(self, numbers: np.ndarray, dtype: str) -> Value:
         value = Value.of("input", numbers, dtype)
-
-        def call(array: object) -> Value:
-            return Value.fetched(self.name, self._function(value.typed(array)))
-
+        call = partial(self._called, value)
         try:
             result = self.caller.with_inputs(self.name, call, {value.name: value.stored})
         except CallError as error:
@@ -88,3 +86,7 @@ class UserFunction:
         if result.numbers.dtype.kind not in "fciu":
             raise Broken(f"{self.name} returned {result.dtype}, not numbers")
         return result
+
+    def _called(self, value: Value, array: Any) -> Value:
+        """Call the function on `array`, which holds the bits of `value`."""
+        return Value.fetched(self.name, self._function(value.typed(array)))

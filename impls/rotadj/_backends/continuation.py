@@ -46,6 +46,12 @@ def _shown(starts: Array, length: int, size: int, mode: str) -> Array:
     """The image's row that each of a window's rows shows."""
     kind = kind_of(starts)
     places = kind.cast(starts[:, None] + kind.arange(length, kind.device(starts)), "int64")
+    return shown(places, size, mode)
+
+
+def shown(places: Array, size: int, mode: str) -> Array:
+    """The image's row that each of these rows of the continued image shows."""
+    kind = kind_of(places)
     if mode == "edge":
         return kind.xp.clip(places, 0, size - 1)
     period = period_of(size, mode)
@@ -66,9 +72,9 @@ def _fold_rows(window: Array, starts: Array, size: int, mode: str) -> Array:
 
     own, start = kind.arange(size, device)[:, None], starts[:, None, None]
     if mode == "edge":
-        rows, shown = total(own - start), _shown(starts, length, size, mode)
+        rows, seen = total(own - start), _shown(starts, length, size, mode)
         for end in (0, size - 1):
-            rows[:, end] = xp.where(shown[..., None] == end, window, 0).sum(1)
+            rows[:, end] = xp.where(seen[..., None] == end, window, 0).sum(1)
         return rows
     period = period_of(size, mode)
     repeats = period * kind.arange(math.ceil(length / period), device)

@@ -17,17 +17,13 @@ from rotadj._frontends import derivatives
 from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._model.operation import NO_SECOND_DERIVATIVE, Operation
 from rotadj._model.types import INTEGERS, Shape
-from rotadj._plan.arguments import LAST_AXES, Pose, Request
+from rotadj._plan.arguments import Pose
 from rotadj._plan.fills import as_numbers
-from rotadj._plan.layout import full_batch
-from rotadj._plan.plans import compute
 
 Context = Any
 """The object in which torch lets a `Function` keep things."""
 
 _NAMES = "image", "angle", "center", "shift", "direction"
-_OWN_AXES = 2, 0, 1, 1, 1
-"""For each input, how many of its last axes are not the batch."""
 
 _LARGEST_NUMPY_SUM = 2**20  # Beyond so many pixels, torch's threads sum faster.
 
@@ -105,21 +101,10 @@ TORCH_FRAMEWORK = _Torch()
 
 
 def _compute(operator: Operator, inputs: Inputs) -> Tensor:
-    (operation, method, backend, fill, shape, mode, projects), (x, pose, direction) = (
-        operator,
-        inputs,
-    )
-    output_shape = input_shape = None
-    if not operation.is_adjoint:
-        output_shape = None if shape[-2:] == x.shape[-2:] else shape[-2:]
-    elif shape != (whole := (*full_batch(x.shape, pose, direction), *x.shape[-2:])):
-        x, input_shape = torch.broadcast_to(x, whole), shape
+    image, pose, direction = inputs
     if isinstance(direction, Tensor) and direction.is_cpu:
         direction = TORCH.to_numpy(direction)
-    frames = output_shape, input_shape
-    request = Request(operation, method, LAST_AXES, backend, *frames, False, mode, None, projects)
-    angle, center, shift = map(detached, pose)
-    return compute(request, x, angle, center, shift, fill, None, direction)
+    return derivatives.evaluate(operator, Inputs(image, Pose(*map(detached, pose)), direction))
 
 
 @torch.library.custom_op(
@@ -134,7 +119,7 @@ def _traced(
 ) -> Tensor:
     """What a tracer records. The fill is text, since no type in a schema holds every number."""
     *values, hidden = _untraced(x, angle, center, shift, direction, *settings)
-    return _compute(hidden.operator, _inputs(values))
+    return _compute(hidden.operator, Inputs.of(values))
 
 
 def _untraced(x: Tensor, angle: Tensor, center: Tensor, *others: Any) -> tuple[Any, ...]:
@@ -159,14 +144,10 @@ class _Opaque:
     is_traced: bool
 
 
-def _inputs(values: Sequence[Any]) -> Inputs:
-    return Inputs(values[0], Pose(*values[1:4]), values[4])
-
-
 def _restored(ctx: Context) -> Inputs:
     """Under a checkpoint, the saved tensors can be read only once."""
     pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
-    return _inputs([constant if tensor is None else tensor for tensor, constant in pairs])
+    return Inputs.of([constant if tensor is None else tensor for tensor, constant in pairs])
 
 
 class _Operator(torch.autograd.Function):
@@ -176,7 +157,7 @@ class _Operator(torch.autograd.Function):
     def forward(*values: Any) -> Tensor:
         (x, angle, center, shift, direction), hidden = values[:-1], values[-1]
         if not (hidden.is_traced and is_traced(x, angle)):
-            return _compute(hidden.operator, _inputs(values))
+            return _compute(hidden.operator, Inputs.of(values))
         operation, method, backend, fill, *rest = hidden.operator
         text = json.dumps(np.asarray(fill * 1).astype(str).tolist())
         center, name = (None, center) if isinstance(center, str) else (center, None)
@@ -221,19 +202,9 @@ class _Operator(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Context, dims: Sequence[int | None], *values: Any) -> tuple[Tensor, int]:
-        operator, entries = values[-1].operator, list(zip(values, dims, _OWN_AXES, strict=False))
-        ranks = (v.ndim - own - (d is not None) for v, d, own in entries if isinstance(v, Tensor))
-        rank = max(*ranks, len(operator.shape) - 2)
-
-        def leading(value: Any, dim: int | None, own: int) -> Any:
-            if dim is None:
-                return value
-            return value.movedim(dim, 0)[(slice(None), *[None] * (rank + 1 + own - value.ndim))]
-
-        shape = info.batch_size, *[1] * (rank + 2 - len(operator.shape)), *operator.shape
-        inputs = _inputs([leading(*entry) for entry in entries])
-        result = TORCH_FRAMEWORK.apply(operator._replace(shape=shape), inputs)
-        return result.reshape(info.batch_size, *operator.shape), 0
+        operator, size = values[-1].operator, info.batch_size
+        call = derivatives.batched(torch, operator, Inputs.of(values), dims, size)
+        return TORCH_FRAMEWORK.apply(*call).reshape(size, *operator.shape), 0
 
 
 # An exported program holds the operator without its `Function`, so that needs the rule too.

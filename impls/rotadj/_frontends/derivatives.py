@@ -5,20 +5,25 @@ With `A` the rotation and `T(d)` its derivative along a direction `d` of the pos
 framework never sees a kernel, an allocation or an FFT. The image axes are last.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from rotadj._arrays.kinds import kind_of
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT
 from rotadj._model.operation import Operation
-from rotadj._model.types import Array, Shape
-from rotadj._plan.arguments import Pose
+from rotadj._model.types import Array, DType, Shape
+from rotadj._plan.arguments import LAST_AXES, Pose, Request
 from rotadj._plan.fills import Fill
 from rotadj._plan.layout import full_batch
+from rotadj._plan.plans import compute
 
 _UNITS = np.eye(POSE_SIZE)
 _COLUMNS = range(POSE_SIZE)
+_OWN_AXES = 2, 0, 1, 1, 1
+"""For each input, how many of its last axes are not the batch."""
 
 
 class Operator(NamedTuple):
@@ -44,6 +49,15 @@ class Inputs(NamedTuple):
     pose: Pose
     direction: Array | None = None
 
+    @classmethod
+    def of(cls, values: Sequence[Any]) -> "Inputs":
+        """The inverse of `flat`."""
+        return cls(values[0], Pose(*values[1:4]), values[4])
+
+    @property
+    def flat(self) -> tuple[Any, ...]:
+        return self.image, *self.pose, self.direction
+
 
 class Framework(Protocol):
     """The few operations that the rules are written in. Each must be differentiable itself."""
@@ -66,6 +80,39 @@ class Framework(Protocol):
         """The transpose of broadcasting."""
 
 
+def evaluate(operator: Operator, inputs: Inputs, dtype: DType | None = None) -> Array:
+    """Compute an operator's result, once the framework has handed over plain arrays."""
+    (operation, method, backend, fill, shape, mode, projects), (x, pose, direction) = (
+        operator,
+        inputs,
+    )
+    output_shape = input_shape = None
+    if not operation.is_adjoint:
+        output_shape = None if shape[-2:] == x.shape[-2:] else shape[-2:]
+    elif shape != (whole := (*full_batch(x.shape, pose, direction), *x.shape[-2:])):
+        x, input_shape = kind_of(x).xp.broadcast_to(x, whole), shape
+    frames = output_shape, input_shape
+    request = Request(operation, method, LAST_AXES, backend, *frames, False, mode, dtype, projects)
+    return compute(request, x, *pose, fill, None, direction)
+
+
+def batched(
+    xp: ModuleType, operator: Operator, inputs: Inputs, axes: Sequence[int | None], size: int
+) -> tuple[Operator, Inputs]:
+    """One call for a `vmap` over these axes of the flat inputs. That axis leads in its result."""
+    entries = list(zip(inputs.flat, axes, _OWN_AXES, strict=False))
+    ranks = (getattr(value, "ndim", 0) - own - (axis is not None) for value, axis, own in entries)
+    rank = max(*ranks, len(operator.shape) - 2)
+
+    def leading(value: Any, axis: int | None, own: int) -> Any:
+        if axis is None:
+            return value
+        return xp.moveaxis(value, axis, 0)[(slice(None), *[None] * (rank + 1 + own - value.ndim))]
+
+    shape = size, *[1] * (rank + 2 - len(operator.shape)), *operator.shape
+    return operator._replace(shape=shape), Inputs.of([leading(*entry) for entry in entries])
+
+
 def pull_back(
     framework: Framework, operator: Operator, inputs: Inputs, cotangent: Array, shape: Shape
 ) -> Array:
@@ -80,7 +127,19 @@ def pull_back(
 def pull_back_to(
     name: str, framework: Framework, operator: Operator, inputs: Inputs, cotangent: Array
 ) -> Array:
-    """The gradient by "angle", "center", "shift" or "direction".
+    """The gradient by "angle", "center", "shift" or "direction"."""
+    rate = rate_along(framework, operator, inputs, cotangent)
+    if name == "angle":
+        return framework.sum_to(rate(ANGLE), np.shape(inputs.pose.angle))
+    columns = {"center": _COLUMNS[CENTER], "shift": _COLUMNS[SHIFT], "direction": _COLUMNS}[name]
+    value = getattr(inputs if name == "direction" else inputs.pose, name)
+    return framework.sum_to(framework.columns(list(map(rate, columns))), np.shape(value))
+
+
+def rate_along(
+    framework: Framework, operator: Operator, inputs: Inputs, cotangent: Array
+) -> Callable[[int], Array]:
+    """A function that gives each image's gradient by one column of the pose.
 
     Along the unit direction `e` it is `Re <cotangent, T(e) x>`, or that with `T^T`.
     """
@@ -95,11 +154,7 @@ def pull_back_to(
         change = framework.apply(tangent, Inputs(moved, inputs.pose, _UNITS[column]))
         return framework.inner(change, fixed) if is_adjoint else framework.inner(fixed, change)
 
-    if name == "angle":
-        return framework.sum_to(rate(ANGLE), np.shape(inputs.pose.angle))
-    columns = {"center": _COLUMNS[CENTER], "shift": _COLUMNS[SHIFT], "direction": _COLUMNS}[name]
-    value = getattr(inputs if name == "direction" else inputs.pose, name)
-    return framework.sum_to(framework.columns(list(map(rate, columns))), np.shape(value))
+    return rate
 
 
 def push_forward(

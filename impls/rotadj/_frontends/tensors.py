@@ -1,7 +1,9 @@
 """The way in for torch tensors: straight to a plan if nothing watches, and else by autograd."""
 
+import sys
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,13 +52,35 @@ def apply(
         center = center if isinstance(center, str) else as_tensor(center)
         shift = None if shift is NO_SHIFT or shift is None else as_tensor(shift)
     if compiling or is_watched(x, angle, center, shift, out):
-        if compiling and isinstance(options[8], type):  # A graph cannot hold a class.
-            options = *options[:8], options[8].__name__, *options[9:]
+        if compiling:
+            options = *options[:8], graphable(options[8]), *options[9:]
         return _differentiable(x, angle, center, shift, fill, out, options[0].value, *options[1:])
     result = compute(options, x, detached(angle), detached(center), detached(shift), fill, out)
     if out is not None:
         torch.autograd.graph.increment_version(out)  # It was written behind torch's back.
     return result
+
+
+def graphable(dtype: Any) -> Any:
+    """A dtype in a form that torch.compile can put in a graph, which cannot hold NumPy's."""
+    return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+
+
+@torch.compiler.allow_in_graph
+def in_one_node(module: str, function: str, *arguments: Any) -> Tensor:
+    """Call a function that torch.compile is not to look into. A graph can hold only its name."""
+    return getattr(sys.modules[module], function)(*arguments)
+
+
+def value_of(angle: Tensor, needer: str) -> float:
+    """An angle's value, which torch.func.grad knows but torch.compile and vmap do not."""
+    try:
+        value = angle.item()
+    except RuntimeError:
+        value = None
+    if not isinstance(value, float):
+        raise ValueError(f"{needer} needs the angle's value, but that is being traced")
+    return value
 
 
 def _stacked(value: Any) -> Any:
@@ -104,7 +128,7 @@ def _differentiable(
         raise ValueError("out cannot be used while autograd is recording")
 
     axes, shape = call.layout.axes, call.layout.result
-    source = x if TORCH.dtype(x) == call.exact_dtype else TORCH.cast(x, call.exact_dtype)
+    source: Tensor = x if TORCH.dtype(x) == call.exact_dtype else converted(x, call.exact_dtype)
     if axes != LAST_AXES:  # A needless view would lose its hooks to an edit in place.
         source = torch.moveaxis(source, axes, LAST_AXES)
         shape = *batch_of(shape, axes), shape[axes[0]], shape[axes[1]]

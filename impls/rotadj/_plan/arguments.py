@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from rotadj._arrays.handover import borrowing
-from rotadj._arrays.kinds import NUMPY, TORCH, is_instance, kind_of
+from rotadj._arrays.kinds import NUMPY, TORCH, is_instance, is_jax_tracer, kind_of
 from rotadj._model.methods import QUARTER_TURN_LIMIT, SINGLE_ROUNDING
 from rotadj._model.operation import Operation
 from rotadj._model.types import DTYPES, HALVES, INTEGERS, Array, ArrayLike, DType, Pair, Shape
@@ -207,6 +207,9 @@ def _as_array(value: ArrayLike, name: str) -> Array:
     try:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
+        if _anywhere(value, is_jax_tracer):
+            rule = "the image must be a JAX array too" if name in Pose._fields else "has no value"
+            raise TypeError(f"{name} is being traced by JAX, so {rule}") from None
         raise TypeError(f"{name} cannot be read as an array: {error}") from None
 
 

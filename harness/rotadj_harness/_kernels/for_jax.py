@@ -1,0 +1,46 @@
+"""JAX functions for `check_operator` and `check_gradient`, which call them with NumPy arrays."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from rotadj_harness._kernels.arrays import Value
+from rotadj_harness._kernels.report import UserFunction
+
+
+def is_jax_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def require_dtype(dtype: str) -> None:
+    """JAX would narrow a dtype that it does not have, and a right function would then fail."""
+    import jax
+
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(f"JAX has no {dtype} unless jax_enable_x64 is set")
+
+
+def fetched(name: str, array: Any) -> Value:
+    numbers = np.array(array)
+    if numbers.dtype.name == "bfloat16":
+        return Value(name, numbers.astype("float32"), "bfloat16")
+    return Value(name, numbers, numbers.dtype.name)
+
+
+class JaxFunction(UserFunction):
+    """A JAX array never changes, so the function gets a copy of the guarded input."""
+
+    def _called(self, value: Value, array: Any) -> Value:
+        import jax.numpy as jnp
+
+        require_dtype(value.dtype)
+        return fetched(self.name, self._function(jnp.array(value.numbers, value.dtype)))
+
+
+class JaxGradient(JaxFunction):
+    """JAX's gradient by a complex input is the conjugate of the one that the checks expect."""
+
+    def _called(self, value: Value, array: Any) -> Value:
+        result = super()._called(value, array)
+        return result._replace(numbers=np.asarray(result.numbers.conj()))

@@ -1,0 +1,177 @@
+"""The bridge from JAX's transforms to the derivative rules: one primitive, computed on the host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from rotadj._frontends import derivatives
+from rotadj._frontends.derivatives import Inputs, Operator
+from rotadj._model.job import COLUMNS, POSE_SIZE
+from rotadj._model.types import DType, Shape
+
+_operate = Primitive("rotadj")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Static:
+    """All of a call but its JAX arrays."""
+
+    operator: Operator
+    constants: tuple[Any, ...]
+    """Image, angle, centre, shift and direction, with `...` in the place of each JAX array.
+
+    A pose that is given as numbers stays here, and so keeps float64 where JAX has only float32.
+    """
+    dtype: DType
+    moving: tuple[int, ...]
+    """The columns of the direction that may be other than zero."""
+
+    def placed(self, operands: Sequence[Any]) -> list[Any]:
+        """For each of the five inputs, its own one of `operands`, or None if it is a constant."""
+        rest = iter(operands)
+        return [next(rest) if each is ... else None for each in self.constants]
+
+    def inputs(self, operands: Sequence[Any]) -> Inputs:
+        rest = iter(operands)
+        return Inputs.of([next(rest) if each is ... else each for each in self.constants])
+
+    def __repr__(self) -> str:
+        return f"{self.operator.method} {self.operator.operation}"
+
+
+@dataclass(frozen=True)
+class Jax:
+    """JAX as a `derivatives.Framework`. Its `moving` is that of the calls that it makes."""
+
+    moving: tuple[int, ...] = ()
+
+    def apply(self, operator: Operator, inputs: Inputs, dtype: DType | None = None) -> jax.Array:
+        image, pose, direction = inputs
+        values = jnp.asarray(image), *pose, direction
+        constants = tuple(... if isinstance(each, jax.Array) else each for each in values)
+        static = _Static(operator, constants, dtype or values[0].dtype.name, self.moving)
+        operands = [each for each in values if isinstance(each, jax.Array)]
+        return _operate.bind(*operands, static=static)
+
+    def widened(self, images: jax.Array) -> jax.Array:
+        return jnp.asarray(images, jnp.promote_types(images.dtype, "float32"))
+
+    def less(self, images: jax.Array, constants: np.ndarray) -> jax.Array:
+        own = constants if jnp.iscomplexobj(images) else constants.real
+        return images - own.astype(images.dtype)[..., None, None]
+
+    def inner(self, upstream: jax.Array, other: jax.Array) -> jax.Array:
+        other = jnp.where((upstream == 0) & ~jnp.isfinite(other), 0, other)
+        return (other * upstream.conj()).real.sum((-2, -1))
+
+    def columns(self, values: Sequence[jax.Array | float]) -> jax.Array:
+        dtype = jnp.result_type("float32", *values)
+        return jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(each, dtype) for each in values)), -1)
+
+    def sum_to(self, values: jax.Array, shape: Shape) -> jax.Array:
+        sizes = enumerate(values.shape, -values.ndim)
+        axes = [axis for axis, size in sizes if axis < -len(shape) or shape[axis] != size]
+        return values.sum(tuple(axes)).reshape(shape)
+
+
+def on_the_host(array: jax.Array) -> np.ndarray:
+    """A JAX array's values, in a dtype of NumPy's own."""
+    values = np.asarray(array)
+    return values.astype("float32") if values.dtype == jnp.bfloat16 else values
+
+
+def _computed(*operands: jax.Array, static: _Static) -> np.ndarray:
+    inputs = static.inputs([on_the_host(each) for each in operands])
+    return derivatives.evaluate(static.operator, inputs, static.dtype)
+
+
+@_operate.def_impl
+def _eagerly(*operands: jax.Array, static: _Static) -> jax.Array:
+    """A callback would be compiled for each call, and would hide the type of an error."""
+    image = operands[0]
+    is_placed = isinstance(image, jax.Array) and image.committed and len(image.devices()) == 1
+    device = next(iter(image.devices())) if is_placed else None
+    return jax.device_put(_computed(*operands, static=static), device)
+
+
+@_operate.def_abstract_eval
+def _described(*operands: Any, static: _Static) -> Any:
+    """Inside `shard_map`, the result varies between devices as the image does."""
+    image, shape = operands[0], static.operator.shape
+    whole = image.sharding.update(spec=jax.sharding.PartitionSpec())
+    return image.update(shape=shape, dtype=np.dtype(static.dtype), weak_type=False, sharding=whole)
+
+
+def _lowered(context: Any, *operands: Any, static: _Static) -> Any:
+    """Call back into Python from compiled code.
+
+    `jax.pure_callback` of JAX 0.10 would first copy the operands on one of XLA's threads, and wait
+    for ever if none is free, as on a machine with one core.
+    """
+    results, _, _ = mlir.emit_python_callback(
+        context,
+        lambda *arrays: (_computed(*arrays, static=static),),
+        None,
+        list(operands),
+        context.avals_in,
+        context.avals_out,
+        has_side_effect=False,
+        returns_token=False,
+    )
+    return results
+
+
+def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, static: _Static) -> tuple[Any, Any]:
+    result = _operate.bind(*operands, static=static)
+    rates = static.placed(
+        [None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents]
+    )
+    if all(rate is None for rate in rates) or not jnp.issubdtype(result.dtype, jnp.inexact):
+        return result, ad.Zero(jax.typeof(result).to_tangent_aval())
+    moving = [column for n in range(3) if rates[n + 1] is not None for column in COLUMNS[n]]
+    framework, inputs = Jax(tuple(moving) or static.moving), static.inputs(operands)
+    return result, derivatives.push_forward(framework, static.operator, inputs, rates)
+
+
+def _transposed(cotangent: Any, *operands: Any, static: _Static) -> list[Any]:
+    """An operator is linear in its image, and a tangent is linear in its direction too."""
+    results: list[Any] = [None] * len(operands)
+    inputs, framework = static.inputs(operands), Jax(static.moving)
+    unknown = [each for each in operands if ad.is_undefined_primal(each)]
+    if len(unknown) > 1 or any(map(ad.is_undefined_primal, inputs.pose)):
+        raise NotImplementedError(
+            "rotadj is linear in the image, and not in angle, center or shift"
+        )
+    if type(cotangent) is ad.Zero:
+        return results
+    rule, wanted = (framework, static.operator, inputs), unknown[0].aval
+    if ad.is_undefined_primal(inputs.image):
+        results[0] = derivatives.pull_back(*rule, cotangent, wanted.shape)
+    else:
+        # JAX pairs a cotangent with a tangent without the conjugate that the rules take.
+        rate = derivatives.rate_along(*rule, jnp.conj(cotangent))
+        rates = [rate(column) if column in static.moving else 0.0 for column in range(POSE_SIZE)]
+        results[-1] = framework.sum_to(framework.columns(rates), wanted.shape).astype(wanted.dtype)
+    return results
+
+
+def _batched(operands: Sequence[Any], axes: Sequence[Any], *, static: _Static) -> tuple[Any, int]:
+    size = next(v.shape[axis] for v, axis in zip(operands, axes, strict=True) if axis is not None)
+    inputs, shape = static.inputs(operands), static.operator.shape
+    operator, inputs = derivatives.batched(jnp, static.operator, inputs, static.placed(axes), size)
+    values = zip(inputs.flat, static.constants, strict=True)
+    moved = [value for value, constant in values if constant is ...]
+    result = _operate.bind(*moved, static=replace(static, operator=operator))
+    return result.reshape(size, *shape), 0
+
+
+mlir.register_lowering(_operate, _lowered)
+ad.primitive_jvps[_operate] = _jvp
+ad.primitive_transposes[_operate] = _transposed
+batching.primitive_batchers[_operate] = _batched

@@ -1,0 +1,1 @@
+"""Lazy rotation of Dask arrays. `calls` is the way in."""

@@ -1,0 +1,205 @@
+"""The graph that turns images tile by tile.
+
+Forward, pieces are cut from the input's tiles, pasted into a window, and rotated into one tile of
+the output. The adjoint is the same graph backwards, with the pieces added into the input's tiles.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate, product
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+
+from rotadj._arrays.kinds import kind_of
+from rotadj._frontends.lazy.footprints import Footprint, Tiling
+from rotadj._frontends.lazy.work import (
+    Chunks,
+    Work,
+    chunk_limit,
+    cut,
+    in_chunks,
+    on_block,
+    square_tiles,
+    widened,
+    within,
+)
+from rotadj._model.prefilters import reach_of
+from rotadj._model.types import Array, SameKind, Shape, size_of
+from rotadj._plan.layout import padded
+
+LARGEST_TILE = 2**24
+"""A task holds five times the bytes of the tile that it turns, so a larger one is made in parts."""
+
+SMALLEST_CUT = 2**20
+"""A piece of a block with fewer bytes is not worth a task of its own."""
+
+Place = tuple[slice, slice]
+
+
+class _Step(NamedTuple):
+    """The work on one tile of the rotation's output, in one block of the batch."""
+
+    block: Shape
+    tile: Shape
+    sides: Shape
+    footprint: Footprint
+    arguments: tuple[SameKind, ...]
+    """Angle, centre, shift and fill, between the window and the tile."""
+
+
+def rotated(work: Work, images: da.Array) -> da.Array:
+    call, is_adjoint = work.call, work.call.operation.is_adjoint
+    images, dtype = (widened(images), work.partial_dtype) if is_adjoint else (images, call.dtype)
+    reach = reach_of(call.method, call.working_dtype) + 1
+    final = _tiles(work, images, work.sides, size_of(dtype), reach)
+    tiles = _divided(final, size_of(dtype))
+    if is_adjoint:  # A long strip of the output would have a huge window.
+        squares = _tiles(work, images, images.shape[-2:], images.itemsize, reach)
+        images = images.rechunk((*images.chunks[:-2], *_divided(squares, images.itemsize)))
+    sizes = _bytes(images.chunks[-2:], images.itemsize), _bytes(final, size_of(dtype))
+    # Images share a window only if they share their pose.
+    varies = padded(call.layout.poses, images.ndim - 2)
+    own = zip(varies, work.batch_chunks(images, *sizes), strict=True)
+    batch = tuple(cut(count, 1) if count > 1 else chunks for count, chunks in own)
+    images = in_chunks(images, batch)
+
+    inputs, outputs = (tiles, images.chunks[-2:]) if is_adjoint else (images.chunks[-2:], tiles)
+    steps = _steps(work, batch, Tiling(inputs, call.mode, reach), outputs)
+    chunks, meta = (*work.kept(batch), *tiles), images._meta.astype(dtype)
+    name = "rotate-" + tokenize(images, work.request, work.pose, work.fill, work.summed, chunks)
+    graph = _Graph(work, images, name)
+    if is_adjoint:
+        graph.add_adjoint(steps, chunks, meta)
+    else:
+        graph.add_forward(steps)
+    layers = HighLevelGraph.from_collections(name, graph.tasks, [images])
+    return da.Array(layers, name, chunks, meta=meta).rechunk((*chunks[:-2], *final), method="tasks")
+
+
+def _divided(tiles: Chunks, itemsize: int) -> Chunks:
+    """The tiles, cut evenly into ones of at most about `LARGEST_TILE`."""
+    parts = math.ceil(math.sqrt(_bytes(tiles, itemsize) / LARGEST_TILE))
+    return tuple(
+        tuple(size for side in sides for size in cut(side, math.ceil(max(sides) / parts)))
+        for sides in tiles
+    )
+
+
+def _bytes(tiles: Chunks, itemsize: int) -> int:
+    return math.prod(map(max, tiles)) * itemsize
+
+
+def _tiles(work: Work, images: da.Array, sides: Shape, itemsize: int, reach: int) -> Chunks:
+    """Tiles for a frame: the source's own if they suit, or else squares of their size."""
+    height, width = images.chunksize[-2:]
+    most = max(chunk_limit(), height * width * images.itemsize) // itemsize
+    is_square = max(height, width) <= 2 * min(height, width) and min(height, width) >= reach
+    if sides == images.shape[-2:] and is_square and height * width <= most:
+        return images.chunks[-2:]
+    pixels = min(height * width, most) if images.numblocks[-2:] != (1, 1) else most
+    breadth = max(min(images.shape[-2:]), min(work.sides))
+    return square_tiles(sides, max(pixels, reach**2), breadth)
+
+
+def _steps(work: Work, batch: Chunks, tiling: Tiling, outputs: Chunks) -> Iterator[_Step]:
+    shape, (center, shift) = work.call.layout.batch, work.between_corners()
+    poses = np.empty((*padded(work.call.layout.poses, len(shape)), 5))
+    poses[..., 0], poses[..., 1:3], poses[..., 3:] = work.pose.angle, center, shift
+    poses, known = np.broadcast_to(poses, (*shape, 5)), {}
+    for block, start, sizes in _grid(batch):
+        pose, fill = poses[start], work.fill
+        if isinstance(fill, np.ndarray):
+            own = zip(start, sizes, strict=True)
+            fill = np.broadcast_to(fill, shape)[tuple(slice(at, at + size) for at, size in own)]
+        for tile, corner, sides in _grid(outputs):
+            if (key := (pose.tobytes(), tile)) not in known:
+                known[key] = tiling.under(pose, corner, sides)
+            window = known[key]
+            moved = within(pose[1:3], pose[3:], (window.corner, corner), (window.sides, sides))
+            yield _Step(block, tile, sides, window, (float(pose[0]), *moved, fill))
+
+
+def _grid(chunks: Chunks) -> Iterator[tuple[Shape, Shape, Shape]]:
+    """Each block's index, first element and shape."""
+    starts = [list(accumulate(each, initial=0))[:-1] for each in chunks]
+    indices = product(*(range(len(each)) for each in chunks))
+    return zip(indices, product(*starts), product(*chunks), strict=True)
+
+
+class _Graph:
+    """The tasks that make the array `name` from `images`."""
+
+    def __init__(self, work: Work, images: da.Array, name: str) -> None:
+        self.tasks: dict[Any, Any] = {}
+        self._work, self._images, self._name = work, images, name
+        self._is_cut = math.prod(images.chunksize) * images.itemsize >= SMALLEST_CUT
+
+    def add_forward(self, steps: Iterator[_Step]) -> None:
+        images = self._images
+        for step in steps:
+            block = self._source_block(step)
+            batch = [chunks[n] for n, chunks in zip(block, images.chunks, strict=False)]
+            pieces = step.footprint.pieces
+            parts = [self._piece((images.name, *block, *p.tile), p.in_tile) for p in pieces]
+            shape, places = (*batch, *step.footprint.sides), [p.in_window for p in pieces]
+            window = partial(_pasted, images._meta, shape, places, adds=False), parts
+            self.tasks[self._name, *step.block, *step.tile] = self._turn(step, step.sides), window
+
+    def add_adjoint(self, steps: Iterator[_Step], chunks: Chunks, meta: Array) -> None:
+        terms = defaultdict(list)
+        for step in filter(lambda step: step.footprint.pieces, steps):
+            window = f"window-{self._name}", *step.block, *step.tile
+            source = self._images.name, *self._source_block(step), *step.tile
+            self.tasks[window] = self._turn(step, step.footprint.sides), source
+            for tile, in_tile, in_window in step.footprint.pieces:
+                terms[*step.block, *tile].append((in_tile, self._piece(window, in_window)))
+        for index, _, shape in _grid(chunks):
+            places, parts = ([term[n] for term in terms[index]] for n in (0, 1))
+            self.tasks[self._name, *index] = partial(_pasted, meta, shape, places, adds=True), parts
+
+    def _source_block(self, step: _Step) -> list[int]:
+        """Along an axis that is broadcast, the source has only one block."""
+        return [
+            min(n, count - 1) for n, count in zip(step.block, self._images.numblocks, strict=False)
+        ]
+
+    def _turn(self, step: _Step, sides: Shape) -> partial[Array]:
+        request = self._work.request._replace(mode=step.footprint.mode)
+        return partial(
+            _turned, step.arguments, request=request, sides=sides, summed=self._work.summed
+        )
+
+    def _piece(self, block: tuple[Any, ...], place: Place) -> tuple[Any, ...]:
+        """Cut a piece. As a task of its own, that spares another worker the whole block."""
+        task = partial(_cut_out, place), block
+        if not self._is_cut:
+            return task
+        key = f"piece-{self._name}", len(self.tasks)
+        self.tasks[key] = task
+        return key
+
+
+def _turned(arguments: tuple[SameKind, ...], images: Array, **keywords: Any) -> Array:
+    return on_block(images, *arguments, **keywords)
+
+
+def _cut_out(place: Place, block: Array) -> Array:
+    return block[..., place[0], place[1]].copy()
+
+
+def _pasted(
+    like: Array, shape: Shape, places: Sequence[Place], parts: Sequence[Array], adds: bool
+) -> Array:
+    whole = kind_of(like).xp.zeros(shape, like.dtype)
+    for (rows, columns), part in zip(places, parts, strict=True):
+        if adds:
+            whole[..., rows, columns] += part
+        else:
+            whole[..., rows, columns] = part
+    return whole
