@@ -145,7 +145,8 @@ def test_importing_is_light(python):
     printed = python("""
         import sys, rotadj
         rotadj.rotate([[1.0]], 1.0)
-        heavy = {"torch", "cupy", "numba", "pandas", "hypothesis", "rotadj_harness"}
+        heavy = {"torch", "jax", "cupy", "numba", "dask", "xarray", "pandas", "hypothesis"}
+        heavy |= {"rotadj_harness", "rotadj_emulator"}
         print(heavy & set(sys.modules))
     """)
     assert printed.strip() == "set()"
