@@ -11,7 +11,8 @@ from PIL import Image
 
 from rotadj import Backend, Geometry
 from rotadj.extend import Operation, get_backend
-from rotadj_harness._commands import check, selftest, watch
+from rotadj_harness._commands import selftest, watch
+from rotadj_harness._commands.examination import Examination
 from rotadj_harness._commands.loading import opening_imports
 from rotadj_harness._commands.subjects import Rotation
 from rotadj_harness._commands.targets import Target
@@ -47,9 +48,9 @@ def test_every_planted_fault_is_caught_and_no_right_kernel_is(cli, monkeypatch, 
     def examine(target, *arguments):
         """The faults always get every case, since some show only in the large ones."""
         is_right = target.subject.file.name == "honest.py"
-        return check.examine(target, *arguments, Scope(quick=is_quick and is_right))
+        return Examination(target, *arguments, Scope(quick=is_quick and is_right))
 
-    monkeypatch.setattr(selftest, "examine", examine)
+    monkeypatch.setattr(selftest, "Examination", examine)
     status, printed = cli("selftest")
     assert status == 0, printed
     total, caught, *rivals = map(int, re.findall(r"\d+", re.search("caught, of.*", printed)[0]))

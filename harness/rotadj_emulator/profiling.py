@@ -11,7 +11,7 @@ from rotadj_emulator._device.hazards import source_line
 from rotadj_emulator._device.kernels import Kernel
 from rotadj_emulator._hosting import active
 
-__all__ = ["Counts", "Profile", "profiling"]
+__all__ = ["Counts", "Profile", "compared_constants", "profiling", "unrun_lines"]
 
 ISSUED_PER_CLOCK, BYTES_PER_CLOCK = 4, 12.9
 """For one of an H100's multiprocessors, which copy 3 TB/s in all. L1 serves one line or pass."""
@@ -71,3 +71,13 @@ def profiling() -> Iterator[Profile]:
         yield profile
     finally:
         gpu.options = before
+
+
+def unrun_lines() -> list[str]:
+    """The source lines, with their text, that this process's kernels have and have never run."""
+    return gpu.engine.coverage.unrun_lines() if (gpu := active()) else []
+
+
+def compared_constants() -> list[float]:
+    """The numbers that this process's kernels compare with. A whole one is an `int`."""
+    return gpu.engine.coverage.constants() if (gpu := active()) else []

@@ -74,7 +74,7 @@ def _excuse_own_kernels(gpu: VirtualGpu) -> None:
     def conventions_of(name: str) -> Conventions:
         stem = name.partition("__")[0]  # CuPy appends the types to a name.
         is_own = name.startswith(("cupy_", "cupyx_")) and not any(stem in text for text in given)
-        return Conventions(races_in_shared=is_own, races_in_global=is_own)
+        return Conventions(races_in_shared=is_own, is_the_librarys=is_own)
 
     def compile_function(kernel: Any, function: Any, *others: Any) -> None:
         if not function.__module__.startswith(("cupy.", "cupyx.")):

@@ -50,6 +50,10 @@ class Program:
     shared: list[SharedVariable] = field(default_factory=lambda: [SharedVariable("dynamic", 0)])
     """One for each slot. The first stands for all dynamic shared memory."""
     counted: list[Counted] = field(default_factory=list)
+    marks: list[set[Line]] = field(default_factory=list)
+    """The source lines of each straight run of instructions, and of each access under a guard."""
+    constants: set[float] = field(default_factory=set)
+    """The numbers that it compares with."""
     length: int = 0
     """In instructions."""
     local_bytes: int = 0

@@ -1,5 +1,6 @@
 """A kernel, with the functions that it calls, as one LLVM module."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container
 from contextlib import nullcontext
@@ -9,13 +10,15 @@ from rotadj_emulator._compiler import opcodes
 from rotadj_emulator._compiler.frames import Frame, Unit
 from rotadj_emulator._compiler.program import ENTRY, Program, Variant
 from rotadj_emulator._compiler.step import Step
-from rotadj_emulator._ptx.body import Body, Instruction, leaves
-from rotadj_emulator._ptx.declarations import Variable
+from rotadj_emulator._ptx.body import Body, Instruction, Line, leaves
+from rotadj_emulator._ptx.declarations import Immediate, Variable
 from rotadj_emulator._ptx.flow import Flow
 from rotadj_emulator._ptx.module import Function, Module
 from rotadj_emulator._ptx.types import PRED
 
 FRAME_ALIGNMENT = 64
+
+_ACCESSES, _BRANCHES = ("ld", "st", "atom", "red"), ("bra", "brx", "ret", "exit")
 
 
 def translate(kernel: Function, module: Module, variant: Variant) -> tuple[str, Program]:
@@ -33,10 +36,17 @@ def _definition(unit: Unit, body: Body) -> str:
     for label, name in frame.labels.items():
         labels[label.position].append(name)
     size, steps = _push_frame(frame), _changes_of_step(frame, labels)
+    run: set[Line] | None = None
     for position, instruction in enumerate([*body.instructions, None]):
         for name in labels[position]:
             code.place(name)
         if instruction:
+            if run is None or labels[position]:
+                run = _mark(frame)
+            lines = [line for line in instruction.lines if line.number]
+            if instruction.opcode == "setp":
+                numbers = (each.value for each in instruction.leaves if isinstance(each, Immediate))
+                unit.program.constants.update(filter(math.isfinite, numbers))
             if (counter := frame.counter) and counter.reach(position):
                 frame.runtime("count_block", counter.number, counter.context)
             if counter and instruction.opcode == "call":
@@ -45,7 +55,13 @@ def _definition(unit: Unit, body: Body) -> str:
             if position in steps:  # Outside the guard, since every lane must take the step.
                 frame.runtime("keep_step", step.site, steps[position])
             with code.when(step.read(guard, PRED)) if guard else nullcontext():
+                if guard and instruction.opcode in _ACCESSES:
+                    _mark(frame).update(lines)
+                else:
+                    run.update(lines)
                 step.translate()
+            if instruction.opcode in _BRANCHES:
+                run = None
     code.place(opcodes.RETURN)
     if size:
         top = frame.in_thread("local", "stop")
@@ -56,6 +72,14 @@ def _definition(unit: Unit, body: Body) -> str:
     parameters = ", ".join(["i64 %machine", *(f"ptr %p{n}" for n in range(count))])
     symbol = opcodes.symbol_of(function)
     return f"define internal void {symbol}({parameters}) nounwind {{\n{code}\nret void\n}}"
+
+
+def _mark(frame: Frame) -> set[Line]:
+    """Note that a thread has come here. The set is for the lines that this stands for."""
+    marks = frame.unit.program.marks
+    frame.machine_field("marks").advanced(len(marks)).store(frame.code.constant("i8", 1))
+    marks.append(set())
+    return marks[-1]
 
 
 def _changes_of_step(frame: Frame, labels: Container[int]) -> dict[int, bool]:

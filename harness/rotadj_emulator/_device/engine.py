@@ -11,6 +11,7 @@ import numpy as np
 from rotadj_emulator._cards import CARD_NAMES, CARDS, Card
 from rotadj_emulator._compiler.frames import runtime_symbol
 from rotadj_emulator._device import printing
+from rotadj_emulator._device.coverage import Coverage
 from rotadj_emulator._device.extents import Bounds, StampPool, Stamps, View
 from rotadj_emulator._device.hazards import RACE, UNINITIALISED, Witness
 from rotadj_emulator._device.kernels import Configuration, Kernel
@@ -81,7 +82,7 @@ class Engine:
         self._memory, self._report, self._stamps = memory, report, StampPool()
         from rotadj_emulator._compiler import native
 
-        runtime = native.runtime()
+        runtime, self.coverage = native.runtime(), Coverage()
         switch = runtime.address("switch_fiber")
         self._switch = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(switch)
         self._record, self._arenas = np.zeros(1, state.MACHINE), _Arenas()
@@ -112,6 +113,8 @@ class Engine:
         run = _Run(launch, self._machine, self._arenas, self._memory, self._stamps)
         self._prepare(launch, run)
         tallies = np.zeros(len(kernel.program.counted), state.TALLY)
+        flags = self.coverage.flags_of(kernel)
+        self._set(marks=flags.ctypes.data)
         self._set(tallies=tallies.ctypes.data if tallied else 0, table=self._arenas.table)
         began = time.thread_time()
         try:
@@ -220,7 +223,7 @@ class _Run:
             raise NotEmulatedError(f"a launch that touches over {MOST_EXTENTS} arrays")
         array, span = reach
         if array not in self._stamps:
-            races = self._launch.kernel.conventions.races_in_global and not array.is_shared
+            races = self._launch.kernel.conventions.is_the_librarys and not array.is_shared
             uses = (
                 self.bounds.uses_of(array) if self._watches(array.is_shared) and not races else []
             )

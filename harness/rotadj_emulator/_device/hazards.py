@@ -130,10 +130,10 @@ def source_line(kernel: Kernel, lines: tuple[Line, ...]) -> str | None:
 
 def _authors_line(lines: tuple[Line, ...]) -> Line | None:
     known = [line for line in lines if line.number]
-    return next(filter(_is_the_authors, known), known[-1]) if known else None
+    return next(filter(is_the_authors, known), known[-1]) if known else None
 
 
-def _is_the_authors(line: Line) -> bool:
+def is_the_authors(line: Line) -> bool:
     """A line in a toolkit's header or in a library is of less use than the one that calls it."""
     return not (line.file.endswith(_HEADERS) or line.file.startswith(_PACKAGES))
 

@@ -120,7 +120,8 @@ class Conventions(NamedTuple):
     """Whether idle threads repeat a block's loads, beside a later store to the same place."""
     races_in_shared: bool = False
     """Whether it races in shared memory, and reads it blank, only where that does no harm."""
-    races_in_global: bool = False
+    is_the_librarys: bool = False
+    """Whether the library wrote it, and so answers for its races and its untried lines."""
 
 
 class Kernel:

@@ -101,7 +101,7 @@ In a launch that keeps in step, `phase` counts its changes between loading and s
 MACHINE = _record(
     "kernel parameters variables sites extents extent_count threads thread_count thread"
     " block_x block_y block_z block_dim_x block_dim_y block_dim_z grid_x grid_y grid_z block"
-    " tallies table in_step first_block dynamic_shared multiprocessors"
+    " marks tallies table in_step first_block dynamic_shared multiprocessors"
     " shared_window local_window local_written stacks"
     " switch start_fiber finish host scheduler suspended switches"
     " time launched block_started barrier_time fenced_in_block acquired"

@@ -2,7 +2,7 @@
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count, groupby
@@ -11,16 +11,14 @@ from typing import NoReturn
 
 from rotadj_emulator import NotEmulatedError
 from rotadj_harness._commands import watch
-from rotadj_harness._commands.evidence import gist, write_script
-from rotadj_harness._commands.examiner import Examiner, row_for, script_path
+from rotadj_harness._commands.evidence import gist
+from rotadj_harness._commands.examination import Examination, Suspects
+from rotadj_harness._commands.examiner import SELDOM, UNUSABLE
 from rotadj_harness._commands.subjects import Choices
 from rotadj_harness._commands.survey import Emulation, is_a_file, survey
-from rotadj_harness._commands.targets import Target
 from rotadj_harness._core.comparisons import LEFT_OUT
-from rotadj_harness._core.scope import EVERYTHING, Scope, Step
-from rotadj_harness._core.search import Shrinkable
+from rotadj_harness._core.scope import Scope
 from rotadj_harness._core.terminal import UsageError, complain, exit_status, say
-from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._kernels.trial import LAWS as KERNEL_LAWS
 from rotadj_harness._results import machine
 from rotadj_harness._results.junit import write_junit
@@ -28,12 +26,8 @@ from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow, grouped
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.trial import LAWS as ROTATION_LAWS
 
-HUGE_PATIENCE, EMULATED_PATIENCE = 40, 2
-"""How many times the time limit a large case may be expected to take."""
+MOST_LINES = 20
 CANNOT_EMULATE = str(NotEmulatedError("")).strip()
-
-Suspects = dict[Step, Shrinkable | None]
-"""The steps that have failed, each with its case."""
 
 
 def check(options: argparse.Namespace) -> int:
@@ -81,7 +75,9 @@ def _check_once(options: argparse.Namespace, folder: Path, memory: _Memory) -> i
         say(f"{_tally(table.rows)} in all; the table is {table.path}")
     if statuses <= {"skip"}:
         complain("nothing ran")
-    is_incomplete = any(CANNOT_EMULATE in row.detail for row in table.rows)
+    is_incomplete = any(
+        CANNOT_EMULATE in row.detail or UNUSABLE in row.detail for row in table.rows
+    )
     return exit_status(
         bool(statuses & set(FAILURES)), is_wrong or is_incomplete or statuses <= {"skip"}
     )
@@ -105,67 +101,17 @@ def _check_each(
         card = f", on a virtual {found.card}" * (target.device == EMULATED)
         say(f"{target.title} ({target.label}), seed {seed}{card}")
         start, suspects = len(table.rows), memory.suspects[target.title]
-        with closing(examine(target, folder, seed, options.timeout, scope, suspects)) as rows:
+        examination = Examination(target, folder, seed, options.timeout, scope)
+        with closing(examination.rows(suspects)) as rows:
             for group in _by_law(_until_a_failure(rows) if options.fail_fast else rows, table):
                 _show(group)
         failures = [row for row in table.rows[start:] if row.status in FAILURES]
         _explain(failures, folder)
         say(f"  {_tally(table.rows[start:]) or 'it has none of the chosen methods and dtypes'}")
+        _quote(examination.unrun_lines)
         if failures and options.fail_fast:
             break
     return found.wrong
-
-
-def examine(
-    target: Target,
-    folder: Path,
-    seed: int,
-    timeout: float,
-    scope: Scope = EVERYTHING,
-    suspects: Suspects | None = None,
-) -> Generator[CheckRow, None, None]:
-    """After a worker dies, the rest is skipped: each further try might cost another time-out.
-
-    The `suspects` are tried first, and are then brought up to date.
-    """
-    suspects = {} if suspects is None else suspects
-    if target.status:
-        yield row_for(target, Step("load"), seed, target.status, target.reason)
-        return
-    log = target.log(Path(), "check")
-    allowance = (
-        HUGE_PATIENCE if scope.huge else EMULATED_PATIENCE if target.device == EMULATED else 1
-    )
-    scope = scope._replace(patience=timeout * allowance)
-    with Worker(Examiner, folder / log, timeout, target.preparation) as worker:
-        try:
-            steps = worker.call("start", target, folder, seed, scope)
-        except WorkerError as error:
-            yield row_for(target, Step("load"), seed, error.status, f"{error}; see {log}")
-            return
-        broken: dict[tuple[str, str], str] = {}
-        for step in sorted(steps, key=lambda step: step not in suspects):
-            if step[1:] in broken:
-                yield row_for(target, step, seed, "skip", broken[step[1:]])
-                continue
-            worker.last_note = None
-            try:
-                row = worker.call("examine", step, suspects.pop(step, None))
-            except WorkerError as error:
-                detail = f"{error}; see {log}"
-                if case := worker.last_note:
-                    script = script_path(folder, target, step)
-                    write_script(script, target, step.law, case)
-                    detail = f"{error}, on {case}; see {log} and {script.relative_to(folder)}"
-                row = row_for(target, step, seed, error.status, detail)
-            if row.status in FAILURES:
-                suspects[step] = worker.last_note
-            if row.status in ("crash", "timeout"):
-                spoiled = [step] if worker.alive else steps
-                broken |= {
-                    other[1:]: f"not tried after a {row.status} in {row.law}" for other in spoiled
-                }
-            yield row
 
 
 def _until_a_failure(rows: Iterator[CheckRow]) -> Iterator[CheckRow]:
@@ -192,6 +138,8 @@ def _show(rows: list[CheckRow]) -> None:
     numbers = "" if row.error is None else f"error {row.error:.1e}, bound {row.bound:.1e}"
     examples = sum(row.examples or 0 for row in rows)
     noun = "example" if examples == 1 else "examples"
+    if discarded := sum(row.discarded or 0 for row in rows):
+        numbers += f"; {discarded} more discarded"
     summary = row.detail if row.status == "skip" else f"{examples:5} {noun:8}  {numbers}"
     say(f"  {row.law:20} {row.status.upper() if failures else row.status:8}{summary}".rstrip())
 
@@ -209,8 +157,17 @@ def _explain(failures: Sequence[CheckRow], folder: Path) -> None:
         say(f"  Those files are in {folder}")
 
 
+def _quote(unrun_lines: list[str]) -> None:
+    if unrun_lines:
+        say(f"  No case ran {'these lines' if unrun_lines[1:] else 'this line'} of the kernel:")
+    for line in unrun_lines[:MOST_LINES]:
+        say(f"      {line}")
+    if unrun_lines[MOST_LINES:]:
+        say(f"      and {len(unrun_lines) - MOST_LINES} more")
+
+
 def _name_what_was_left_out(rows: Sequence[CheckRow], is_quick: bool) -> None:
-    gaps = (row for row in rows if row.detail.startswith((LEFT_OUT, CANNOT_EMULATE)))
+    gaps = (row for row in rows if row.detail.startswith((LEFT_OUT, CANNOT_EMULATE, SELDOM)))
     for backend, law, detail in dict.fromkeys((row.backend, row.law, row.detail) for row in gaps):
         say(f"Not checked for {backend}, in {law}: {detail}")
     if is_quick and rows:

@@ -7,14 +7,18 @@ from typing import Any
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from rotadj_emulator import profiling
 from rotadj_harness._commands import evidence
 from rotadj_harness._commands.targets import IMPORT_SECONDS, Target
 from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.scope import Scope, Step
-from rotadj_harness._core.search import Shrinkable
-from rotadj_harness._core.terminal import one_line
+from rotadj_harness._core.search import Search, Shrinkable
+from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._core.workers import Link, file_name
 from rotadj_harness._results.rows import EMULATED, CheckRow
+
+UNUSABLE, SELDOM = "it cannot be judged: ", "too little was judged: only "
+"""The details of rows that the end of a run must mention start so."""
 
 
 def row_for(
@@ -42,15 +46,34 @@ class Examiner:
         return self._trial.steps(scope)
 
     def examine(self, step: Step, suspect: Shrinkable | None = None) -> CheckRow:
+        try:
+            outcome = self._trial.attempt(step, self._seed, self._scope, self._link.note, suspect)
+        except UsageError as error:  # The fault is the declaration's, so other targets go on.
+            return row_for(self._target, step, self._seed, "skip", f"{UNUSABLE}{error}")
+        return self._row(step, outcome)
+
+    def shrink(self, step: Step, case: Shrinkable) -> CheckRow | None:
+        """The row of a smaller case that fails too, if there is one."""
+        outcome = self._trial.shrink(step.law, case, self._link.note)
+        return self._row(step, outcome) if outcome.problem else None
+
+    def is_spoilt(self) -> bool:
+        return self._trial.caller.is_spoilt()
+
+    def unrun_lines(self) -> list[str]:
+        return profiling.unrun_lines()
+
+    def _row(self, step: Step, outcome: Search[Any]) -> CheckRow:
         target, seed = self._target, self._seed
-        outcome = self._trial.attempt(step, seed, self._scope, self._link.note, suspect)
+        counts = {"examples": outcome.examples, "discarded": outcome.discarded}
         case, problem, worst = outcome.case, outcome.problem, outcome.worst
         if case is None or problem is None:
             if outcome.skipped:
-                return row_for(
-                    target, step, seed, "skip", outcome.skipped, examples=outcome.examples
-                )
+                return row_for(target, step, seed, "skip", outcome.skipped, **counts)
             status, detail = "pass", ""
+            if outcome.discarded > outcome.examples:
+                total = outcome.examples + outcome.discarded
+                detail = f"{SELDOM}{outcome.examples} of {total} cases have a finite answer"
         else:
             self._link.note(case)
             script = script_path(self._folder, target, step)
@@ -60,11 +83,14 @@ class Examiner:
                 cause = problem.__cause__ or problem
                 traceback.print_exception(cause)
                 log = target.log(Path(), "check")
-                detail = f"{one_line(cause)}, on {case}; see {log} and {files}"
-                return row_for(target, step, seed, "crash", detail, examples=outcome.examples)
+                notes = "".join(
+                    f", with {note}" for note in getattr(problem, "__notes__", ()) if note
+                )
+                detail = f"{one_line(cause)}{notes}, on {case}; see {log} and {files}"
+                return row_for(target, step, seed, "crash", detail, **counts)
             claim = problem.comparison
             evidence.write_picture(script.with_suffix(".png"), claim)
-            detail = self._trial.explanation(case, problem, outcome.is_erratic)
+            detail = self._trial.explanation(step.law, case, problem, outcome.is_erratic)
             status, detail, worst = "fail", f"{detail}; see {files} and .png", claim.worst()
-        numbers = {"error": worst.error, "bound": worst.bound, "examples": outcome.examples}
+        numbers = {"error": worst.error, "bound": worst.bound} | counts
         return row_for(target, step, seed, status, detail, **numbers)

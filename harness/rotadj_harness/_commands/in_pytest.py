@@ -5,7 +5,7 @@ import inspect
 import math
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,15 +15,19 @@ from rotadj_harness._commands.survey import GPU_WORDS, Emulation, survey
 from rotadj_harness._commands.targets import Target, locate, locate_kernel
 from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.forking import Preparation
+from rotadj_harness._core.guards import unwatched
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.workers import Link, Worker, WorkerError, is_a_worker
 from rotadj_harness._kernels.declaration import DECLARED
+from rotadj_harness._kernels.trial import BRANCHES
 from rotadj_harness._results.rows import EMULATED
 
 
 def targets_for(subject: str | Callable[..., object]) -> list[Target]:
     """Those of a backend's name, or of a function under `@kernel` or its name."""
-    kernels = [each for each in DECLARED if subject in (each.original, each.family, each.name)]
+    kernels = [
+        each for each in DECLARED if subject in (each.original, each.title, each.family, each.name)
+    ]
     if kernels:
         return _on_the_virtual_gpu(
             [locate_kernel(each, each.file) for each in kernels], kernels[0].file
@@ -54,8 +58,9 @@ def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
 
 def steps_of(target: Target, dtypes: Sequence[str], methods: Sequence[str]) -> list[Step]:
     """Those that apply. Nothing is run, so no device is needed."""
-    trial = target.subject.trial(target.home, nullcontext, runs=False)
+    trial = target.subject.trial(target.home, unwatched, runs=False)
     steps = trial.steps(Scope(methods=methods, dtypes=dtypes)) if methods and dtypes else []
+    steps = [step for step in steps if step.law != BRANCHES or target.device == EMULATED]
     return [step for step in steps if not trial.why_skipped(step)]
 
 
@@ -80,7 +85,7 @@ def _verdict(target: Target, step: Step, seed: int, quick: bool = False) -> tupl
     outcome = trial.attempt(step, seed, Scope(quick=quick))
     problem, case = outcome.problem, outcome.case
     if isinstance(problem, Violation) and case:
-        message = trial.explanation(case, problem, outcome.is_erratic)
+        message = trial.explanation(step.law, case, problem, outcome.is_erratic)
         _, error, bound = problem.comparison.worst()
         return "fail", f"{message}; error {error:.2e}, bound {bound:.2e}"
     if problem:

@@ -129,6 +129,7 @@ class _Profiler:
                 call.restore()
                 if not is_built_in(target.name):  # It may tune itself, or fill a cache.
                     call()
+                    call.restore()
                 with profiling() as counted:
                     result = call()
                 raise_findings()

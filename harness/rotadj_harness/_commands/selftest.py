@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rotadj import get_num_threads
-from rotadj_harness._commands.check import examine
+from rotadj_harness._commands.examination import Examination
 from rotadj_harness._commands.rivals import RIVALS, Rivals
 from rotadj_harness._commands.survey import Emulation, survey
 from rotadj_harness._commands.targets import Target, preparation_for
@@ -64,7 +64,7 @@ def kernels(file: str, folder: Path) -> list[Target]:
 
 def first_failure(target: Target, folder: Path, seed: int) -> CheckRow | None:
     timeout = TIMEOUT if target.name == "hang" else 60.0
-    with closing(examine(target, folder, seed, timeout)) as rows:
+    with closing(Examination(target, folder, seed, timeout).rows()) as rows:
         return next((row for row in rows if row.status in FAILURES), None)
 
 

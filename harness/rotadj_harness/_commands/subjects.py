@@ -18,7 +18,7 @@ from rotadj_harness._core.guards import Watch
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.trial import Trial
 from rotadj_harness._kernels import bench
-from rotadj_harness._kernels.declaration import DECLARED
+from rotadj_harness._kernels.declaration import DECLARED, collecting_errors
 from rotadj_harness._kernels.kernel import Kernel
 from rotadj_harness._kernels.trial import KernelTrial
 from rotadj_harness._results import machine
@@ -168,7 +168,8 @@ class AnyKernel:
 def kernels_of(path: Path, choices: Choices) -> Sequence[Kernel]:
     """Those that this process has once the file is imported."""
     if not choices.against:
-        import_file(path)
+        with collecting_errors():  # The survey has named them.
+            import_file(path)
         return [each.with_sizes(dict(choices.sizes)) for each in DECLARED]
     if reason := KINDS["torch"].why_unavailable():
         raise UsageError(f"--against needs torch, but {reason}")

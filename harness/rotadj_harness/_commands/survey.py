@@ -19,7 +19,7 @@ import rotadj_emulator
 from rotadj.extend import backend_names, is_built_in
 from rotadj_emulator import NotEmulatedError
 from rotadj_harness._commands.loading import noting_sources
-from rotadj_harness._commands.subjects import NO_CHOICES, Choices, Rotation, kernels_of
+from rotadj_harness._commands.subjects import NO_CHOICES, AnyKernel, Choices, Rotation, kernels_of
 from rotadj_harness._commands.targets import (
     IMPORT_SECONDS,
     Target,
@@ -31,6 +31,7 @@ from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.guards import CallError, sanitized
 from rotadj_harness._core.terminal import UsageError, complain
 from rotadj_harness._core.workers import Link, Worker, WorkerError
+from rotadj_harness._kernels import declaration
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED
 
@@ -218,25 +219,29 @@ class _Looker:
 
 def _targets_in(path: Path, choices: Choices, hashes: dict[str, str]) -> list[Target]:
     before = set(backend_names(entry_points=False))
-    with noting_sources([path, *filter(None, [choices.against])], hashes):
+    files = [path, *filter(None, [choices.against])]
+    with noting_sources(files, hashes), declaration.collecting_errors() as errors:
         kernels = kernels_of(path, choices)
     if twice := [name for name, n in Counter(each.name for each in kernels).items() if n > 1]:
         raise UsageError(f"{path} has two kernels that are called {twice[0]}")
-    known = {name for each in kernels for name in each.ranges}
-    if not choices.against and (
+    known = {name for each in kernels for name in each.allowed}
+    if not (choices.against or errors) and (
         unknown := [name for name, _ in choices.sizes if name not in known]
     ):
         raise UsageError(
             f"--size names {unknown[0]!r}, but {path} has {', '.join(sorted(known)) or 'no sizes'}"
         )
     names = [name for name in backend_names(entry_points=False) if name not in before]
-    if not (names or kernels):
+    if not (names or kernels or errors):
         hint = (
             'put @rotadj.register("name") on a class, or @rotadj_harness.kernel(...) on a function'
         )
         raise UsageError(f"{path} registers no backend; {hint}")
     backends = [target for name in names for target in locate(name, path, False)]
-    return backends + [locate_kernel(each, path, choices) for each in kernels]
+    wrong = [
+        Target(AnyKernel(n, path), status="skip", reason=f"{path}, {n}: {why}") for n, why in errors
+    ]
+    return backends + [locate_kernel(each, path, choices) for each in kernels] + wrong
 
 
 def _known(name: str) -> str:

@@ -1,6 +1,5 @@
 """What a command runs: a backend or another kernel, and where."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from rotadj.extend import KINDS, get_backend, is_built_in
 from rotadj_harness._commands.loading import opening_imports
 from rotadj_harness._commands.subjects import NO_CHOICES, AnyKernel, Choices, Rotation, Subject
 from rotadj_harness._core.forking import Preparation
-from rotadj_harness._core.guards import Watch
+from rotadj_harness._core.guards import Watch, unwatched
 from rotadj_harness._core.trial import Trial
 from rotadj_harness._core.workers import file_name
 from rotadj_harness._kernels.bench import Outline
@@ -94,7 +93,7 @@ class Target:
             rotadj_emulator.install(self.card)
         return self.subject
 
-    def trial(self, watch: Watch = nullcontext) -> Trial[Any]:
+    def trial(self, watch: Watch = unwatched) -> Trial[Any]:
         return self.settle().trial(self.home, watch)
 
 

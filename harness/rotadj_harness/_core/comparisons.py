@@ -44,7 +44,9 @@ class Comparison(NamedTuple):
 
     def _error(self) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.atleast_1d(abs(widened(self.got) - widened(self.expected)))
+            error = np.atleast_1d(abs(widened(self.got) - widened(self.expected)))
+        # Equal infinities have no difference.
+        return np.where(self.got == self.expected, 0, error) if np.isnan(error).any() else error
 
 
 Claims: TypeAlias = Iterator[Comparison]
@@ -74,7 +76,7 @@ class LeftOut(Exception):
 
 
 class NoAnswer(Exception):
-    """The reference has no finite result for a case, so the case does not count."""
+    """The reference has no result for a case that the dtype holds, so the case does not count."""
 
 
 def require(comparison: Comparison) -> Measure:

@@ -1,6 +1,6 @@
 """Calling code that is under test. Each call is watched for what it does to memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,16 +9,20 @@ import numpy as np
 import rotadj_emulator
 from rotadj.extend import ArrayKind
 from rotadj_emulator import Hazard, InternalError, NotEmulatedError
-from rotadj_harness._core.comparisons import Violation, nowhere, require, same_bits
+from rotadj_harness._core.comparisons import NoAnswer, Violation, nowhere, require, same_bits
 from rotadj_harness._core.interleaving import Interleaver
 
 Result = TypeVar("Result")
 
-Watch = Callable[[float], AbstractContextManager[object]]
-"""It surrounds a call, and is given the seconds to allow beyond the usual time limit."""
+Watch = Callable[..., AbstractContextManager[object]]
+"""It surrounds a call. It takes the seconds to allow beyond the limit, and perhaps a name."""
 
 SENTINEL = 1.2345e-30  # It lies round an output, and is so tiny that adding anything to it shows.
 OUTPUT = "output"
+
+
+def unwatched(*_: object) -> AbstractContextManager[object]:
+    return nullcontext()
 
 
 class CallError(Exception):
@@ -99,10 +103,10 @@ class _Guarded:
             self._whole[...] = self._kind.adopt(host, self._device)
         return self._whole[self._inside].reshape(values.shape)
 
-    def take(self, function: str, role: str) -> np.ndarray:
+    def take(self, function: str, role: str, may_change: bool = False) -> np.ndarray:
         whole = self._kind.to_numpy(self._whole)
         inside = whole[self._inside].reshape(self._values.shape)
-        if role != OUTPUT and not np.array_equal(inside, self._values):
+        if not may_change and not np.array_equal(inside, self._values):
             require(same_bits(f"{function} changes its {role}", inside, self._values))
         bands = np.concatenate([whole[: self._inside.start], whole[self._inside.stop :]])
         if bands.tobytes() != (guards := np.full_like(bands, self._guard)).tobytes():
@@ -114,8 +118,8 @@ class _Guarded:
 class Caller:
     """It takes and gives NumPy arrays, whatever kind and device the tested code works on."""
 
-    def __init__(self, kind: ArrayKind, device: str = "cpu", watch: Watch = nullcontext) -> None:
-        self.kind, self.device, self._watch = kind, device, watch
+    def __init__(self, kind: ArrayKind, device: str = "cpu", watch: Watch = unwatched) -> None:
+        self.kind, self.device, self.watch = kind, device, watch
         self.conditions = Conditions()
         self._buffers: dict[object, _Guarded] | None = None
         self._interleaver: Interleaver | None = None
@@ -143,7 +147,7 @@ class Caller:
         """Do each task, which makes one call, on a thread of its own. The calls overlap."""
         self._interleaver = Interleaver(len(tasks))
         try:
-            with sanitized(), self._watch(self.conditions.grace):
+            with sanitized(), self.watch(self.conditions.grace):
                 return self._interleaver.run(tasks)
         finally:
             self._interleaver = None
@@ -153,10 +157,10 @@ class Caller:
         others = self._interleaver
         with sanitized():
             try:
-                with others.taking_turns() if others else self._watch(self.conditions.grace):
+                with others.taking_turns() if others else self.watch(self.conditions.grace):
                     result = function()
                     self.kind.wait(self.device)  # A GPU reports faults, and hangs, only now.
-            except InternalError:
+            except (InternalError, NoAnswer):
                 raise
             except (Exception, SystemExit) as error:
                 raise_findings()  # They say more than the library's error does.
@@ -167,6 +171,14 @@ class Caller:
         if not others:
             _require_joined_streams()
         return result
+
+    def is_spoilt(self) -> bool:
+        """After an illegal access a real GPU fails every call of the process."""
+        try:
+            self.kind.to_numpy(self.kind.adopt(np.zeros(1, "float32"), self.device))
+        except Exception:
+            return True
+        return False
 
     def updating(
         self,
@@ -179,7 +191,7 @@ class Caller:
         target = self._buffer(OUTPUT, out, SENTINEL, self.conditions.output_offset)
         array = target.put(out)
         self.with_inputs(name, lambda *arguments: function(array, *arguments), inputs)
-        result = target.take(name, OUTPUT)
+        result = target.take(name, OUTPUT, may_change=True)
         return result if self._buffers is None else result.copy()
 
     def writing(
@@ -202,7 +214,11 @@ class Caller:
         return result
 
     def with_inputs(
-        self, name: str, function: Callable[..., Result], inputs: dict[str, np.ndarray]
+        self,
+        name: str,
+        function: Callable[..., Result],
+        inputs: dict[str, np.ndarray],
+        changing: Container[str] = (),
     ) -> Result:
         """Call a function on guarded copies. NaN round them makes a read past their ends show."""
         offset = self.conditions.input_offset
@@ -213,7 +229,7 @@ class Caller:
         arguments = [held[role].put(array) for role, array in inputs.items()]
         result = self.call(lambda: function(*arguments))
         for role, buffer in held.items():
-            buffer.take(name, role)
+            buffer.take(name, role, role in changing)
         return result
 
     def _buffer(self, role: str, like: np.ndarray, guard: float, offset: int) -> _Guarded:

@@ -7,6 +7,7 @@ import numpy as np
 Count = TypeVar("Count", float, np.ndarray)
 
 HALVES = "float16", "bfloat16"
+EIGHTHS = "float8_e4m3fn", "float8_e5m2"
 SINGLE = 2.0**-23
 
 _WITH_SINGLE_RANGE = {"bfloat16": 2.0**-7, "tf32": 2.0**-10}
@@ -25,6 +26,9 @@ class Precision(NamedTuple):
     @classmethod
     def of(cls, dtype: str, coarser: str | float | None = None) -> "Precision":
         """`coarser` is the name or the epsilon of a precision that the code rounds to by design."""
+        if dtype in EIGHTHS:
+            is_fine = dtype == EIGHTHS[0]
+            return cls(2.0**-3, SINGLE, 8, 2.0**-9) if is_fine else cls(0.25, SINGLE, 15, 2.0**-16)
         limits = np.finfo("float32" if dtype in _WITH_SINGLE_RANGE else dtype)
         epsilon = _WITH_SINGLE_RANGE.get(dtype, float(limits.eps))
         tiny = limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal
@@ -38,8 +42,11 @@ class Precision(NamedTuple):
             "float32",
             "float64",
             *HALVES,
+            *EIGHTHS,
         ):
             other = cls.of(name)
+            if name in EIGHTHS:  # Values are scaled to fit these, so their range is no limit.
+                other = own._replace(epsilon=other.epsilon, of_sums=SINGLE)
         else:
             raise ValueError(
                 f'precision must be "tf32", a real dtype\'s name or an epsilon, not {coarser!r}'
@@ -59,4 +66,6 @@ class Precision(NamedTuple):
 def dtype_name(dtype: object) -> str:
     """From NumPy's dtype, torch's, or a name."""
     name = str(dtype).removeprefix("torch.")
-    return name if name == "bfloat16" else np.dtype(name if name != str(dtype) else dtype).name  # type: ignore[call-overload]
+    if name in ("bfloat16", *EIGHTHS):
+        return name
+    return np.dtype(name if name != str(dtype) else dtype).name  # type: ignore[call-overload]

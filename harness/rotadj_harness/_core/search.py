@@ -44,6 +44,8 @@ class Search(Generic[Case]):
     announce: Callable[[Case], None]
     """It hears of each case before the call, which might end the process."""
     examples: int = 0
+    discarded: int = 0
+    """The cases that could not be judged. They are not among the examples."""
     worst: Measure = Measure()  # noqa: RUF009 - It is immutable.
     skipped: str | None = None
     case: Case | None = None
@@ -51,6 +53,8 @@ class Search(Generic[Case]):
     problem: Violation | CallError | None = None
     is_erratic: bool = False
     """Whether that case gives different results when it is repeated."""
+    is_spoilt: Callable[[], bool] = lambda: False
+    """Whether the process can run nothing more, so that every further case would seem to fail."""
 
     def visit(self, cases: Iterable[Case]) -> None:
         for case in cases:
@@ -78,11 +82,11 @@ class Search(Generic[Case]):
     def narrow_down(self) -> None:
         """Shrink the failure, unless it comes by chance: a smaller case would seldom show it."""
         found = self.case, self.problem
-        if self.case is None or self.case.size > 4 * SHRINK_ELEMENTS:
+        if self.case is None or self.case.size > 4 * SHRINK_ELEMENTS or self.is_spoilt():
             return
         if not self._varies(self.case):
-            self._shrink()
-            if self.case == found[0] or not self._varies(self.case):
+            self.shrink()
+            if self.case == found[0] or self.is_spoilt() or not self._varies(self.case):
                 return
         (self.case, self.problem), self.is_erratic = found, True
 
@@ -101,7 +105,7 @@ class Search(Generic[Case]):
             return True
         return False
 
-    def _shrink(self) -> None:
+    def shrink(self) -> None:
         steps, elements = SHRINK_STEPS, SHRINK_ELEMENTS
         candidates = self.case.simpler() if self.case else iter(())
         while steps > 0 and elements > 0 and (candidate := next(candidates, None)):
@@ -109,6 +113,8 @@ class Search(Generic[Case]):
                 steps, elements = steps - 1, elements - candidate.size
                 if not self._holds(candidate):
                     candidates = candidate.simpler()
+                if self.is_spoilt():
+                    return
 
     def _holds(self, case: Case) -> bool:
         self.announce(case)
@@ -116,6 +122,7 @@ class Search(Generic[Case]):
             self.worst = max(self.worst, require_all(self.statement(case)))
         except NoAnswer:
             self.examples -= self.problem is None
+            self.discarded += self.problem is None
         except (LeftOut, NotEmulatedError) as reason:
             if str(reason) not in (self.skipped or ""):
                 self.skipped = "; ".join(filter(None, (self.skipped, str(reason))))

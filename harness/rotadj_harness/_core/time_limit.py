@@ -23,7 +23,7 @@ COMPILERS = {
 }
 
 _DEADLINE, _COMPILING_SINCE, _COMPILED = range(3)
-_NAME = slice(24, 128)
+_NAME, _CALLEE = slice(24, 128), slice(128, 192)
 
 
 class TimeLimit:
@@ -33,8 +33,8 @@ class TimeLimit:
         """The parent gives no path, and the worker that of the parent's."""
         descriptor, self.path = (os.open(path, os.O_RDWR), path) if path else tempfile.mkstemp()
         with open(descriptor, "r+b") as file:
-            file.truncate(_NAME.stop)
-            self._page = mmap.mmap(descriptor, _NAME.stop)
+            file.truncate(_CALLEE.stop)
+            self._page = mmap.mmap(descriptor, _CALLEE.stop)
         self.seconds, self._times = seconds, memoryview(self._page)[: _NAME.start].cast("d")
         self._times[_DEADLINE] = math.inf
         self._depth, self._lock, self._wrapped = 0, threading.Lock(), set[str]()
@@ -42,19 +42,24 @@ class TimeLimit:
     def is_past(self) -> bool:
         return not self._times[_COMPILING_SINCE] and time.monotonic() > self._times[_DEADLINE]
 
+    @property
+    def callee(self) -> str:
+        return self._text(_CALLEE)
+
     def compilation(self) -> tuple[str, float] | None:
         """What is being compiled now, and how long this call has been compiling."""
         if not (since := self._times[_COMPILING_SINCE]):
             return None
-        name = self._page[_NAME].rstrip(b"\0").decode(errors="replace")
+        name = self._text(_NAME)
         return name, self._times[_COMPILED] + time.monotonic() - since
 
     @contextmanager
-    def watch(self, grace: float = 0.0) -> Iterator[None]:
+    def watch(self, grace: float = 0.0, callee: str = "a call") -> Iterator[None]:
         """The parent kills the worker if this block outlasts the limit."""
         for module in COMPILERS.keys() - self._wrapped:
             if module in sys.modules:
                 self._wrap(module)
+        self._put(_CALLEE, callee)
         self._times[_COMPILED] = 0
         self._times[_DEADLINE] = time.monotonic() + self.seconds + grace
         try:
@@ -67,8 +72,7 @@ class TimeLimit:
         with self._lock:
             self._depth += 1
             if self._depth == 1:
-                size = _NAME.stop - _NAME.start
-                self._page[_NAME] = name.encode()[:size].ljust(size, b"\0")
+                self._put(_NAME, name)
                 self._times[_COMPILING_SINCE] = time.monotonic()
         try:
             yield
@@ -80,6 +84,13 @@ class TimeLimit:
                     self._times[_DEADLINE] += spent
                     self._times[_COMPILED] += spent
                     self._times[_COMPILING_SINCE] = 0
+
+    def _put(self, place: slice, text: str) -> None:
+        size = place.stop - place.start
+        self._page[place] = text.encode()[:size].ljust(size, b"\0")
+
+    def _text(self, place: slice) -> str:
+        return self._page[place].rstrip(b"\0").decode(errors="replace")
 
     def _wrap(self, module: str) -> None:
         self._wrapped.add(module)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Generic
 
 from rotadj_harness._core.comparisons import Claims, Violation
-from rotadj_harness._core.guards import HazardSeen
+from rotadj_harness._core.guards import Caller, HazardSeen
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Case, Search
 
@@ -15,6 +15,8 @@ ERRATIC = "the same input gives different results, as a data race or leftover st
 
 
 class Trial(ABC, Generic[Case]):
+    caller: Caller
+
     @abstractmethod
     def steps(self, scope: Scope) -> list[Step]: ...
 
@@ -42,7 +44,7 @@ class Trial(ABC, Generic[Case]):
     def case_of(self, **keywords: Any) -> Case: ...
 
     @abstractmethod
-    def likely_cause(self, case: Case, violation: Violation) -> str | None:
+    def likely_cause(self, case: Case, violation: Violation, law: str) -> str | None:
         """It never decides a verdict."""
 
     def attempt(
@@ -60,12 +62,32 @@ class Trial(ABC, Generic[Case]):
         search.visit([suspect] if suspect and self.admits(suspect) else [])
         if not search.problem:
             search = self.search(step, seed, scope, announce)
+        search.is_spoilt = self.caller.is_spoilt
         search.narrow_down()
-        if not search.examples:
-            search.skipped = "the options leave it no case that has a finite answer"
+        if search.skipped:
+            return search
+        if not search.examples and search.discarded:
+            search.skipped = (
+                f"the reference has no finite answer in any of {search.discarded} cases"
+            )
+        elif not search.examples:
+            search.skipped = (
+                "--quick leaves out all its cases, which are large"
+                if scope.quick
+                else "the options leave it no case"
+            )
         return search
 
-    def explanation(self, case: Case, violation: Violation, is_erratic: bool = False) -> str:
+    def shrink(self, law: str, case: Case, announce: Callable[[Case], None]) -> Search[Case]:
+        """Look for a smaller case than one that has spoilt another process."""
+        search = Search(partial(self.claims, law), announce, case=case)
+        search.is_spoilt = self.caller.is_spoilt
+        search.shrink()
+        return search
+
+    def explanation(
+        self, law: str, case: Case, violation: Violation, is_erratic: bool = False
+    ) -> str:
         """A result that comes by chance has no pattern to name."""
         sentence = f"{violation.comparison.located()}, on {case}"
         if is_erratic:
@@ -73,6 +95,6 @@ class Trial(ABC, Generic[Case]):
         cause = (
             violation.hazard.likely_cause
             if isinstance(violation, HazardSeen)
-            else self.likely_cause(case, violation)
+            else not self.caller.is_spoilt() and self.likely_cause(case, violation, law)
         )
         return f"{sentence}{CAUSE}{cause}" if cause else sentence

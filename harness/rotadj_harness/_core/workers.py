@@ -132,7 +132,7 @@ class Worker:
             if hasattr(signal, "SIGUSR1") and self._process.pid:
                 os.kill(self._process.pid, signal.SIGUSR1)  # It logs where it is stuck.
                 time.sleep(POLL_SECONDS)
-            self._stop("timeout", f"a call did not return within {self.timeout:g} s")
+            self._stop("timeout", f"{self._limit.callee} did not return within {self.timeout:g} s")
         if self.log.exists() and self.log.stat().st_size > self._log_start + MOST_LOG_BYTES:
             self._stop("crash", f"it printed more than the limit of {MOST_LOG_BYTES >> 20} MiB")
         with contextlib.suppress(psutil.Error):

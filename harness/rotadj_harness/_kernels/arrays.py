@@ -1,16 +1,20 @@
 """Values of any dtype on the host, and their way to and from the tested code's arrays.
 
-NumPy has no bfloat16. Its values are held in float32, and its bits travel in a float16 array.
+NumPy has no bfloat16 and no float8. Their values are held in float32, and their bits travel in
+an array of float16 or of bytes.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rotadj.extend import DTYPES, ArrayKind, SameKind, kind_of
-from rotadj_harness._core.precision import HALVES
+from rotadj.extend import DTYPES, KINDS, ArrayKind, SameKind, kind_of
+from rotadj_harness._core.precision import EIGHTHS, HALVES
 
 FLOATS = (*HALVES, *DTYPES)
+"""The dtypes that a case can have."""
+ONLY_IN_TORCH = ("bfloat16", *EIGHTHS)
 
 
 class Value(NamedTuple):
@@ -24,10 +28,12 @@ class Value(NamedTuple):
     def of(cls, name: str, numbers: np.ndarray, dtype: str) -> "Value":
         """The numbers are rounded to the dtype."""
         with np.errstate(over="ignore"):
-            rounded = np.asarray(numbers, "float32" if dtype == "bfloat16" else dtype, order="C")
+            rounded = np.asarray(numbers, "float32" if dtype in ONLY_IN_TORCH else dtype, order="C")
         if dtype == "bfloat16":
             bits = rounded.view(np.uint32)
             rounded = np.asarray(bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF0000).view(np.float32)
+        elif dtype in EIGHTHS:
+            rounded = _in_eighths(rounded, dtype).float().numpy()
         return cls(name, rounded, dtype)
 
     @classmethod
@@ -36,36 +42,55 @@ class Value(NamedTuple):
         kind = kind_of(array)
         if hasattr(array, "copy_to_host"):  # It is Numba's.
             array = array.copy_to_host()
-        is_bfloat16 = kind.name == "torch" and kind.dtype(array) == "bfloat16"
-        numbers = np.array(kind.to_numpy(array.float() if is_bfloat16 else array))
-        return cls(name, numbers, "bfloat16" if is_bfloat16 else numbers.dtype.name)
+        dtype = str(array.dtype).removeprefix("torch.") if kind.name == "torch" else None
+        numbers = np.array(kind.to_numpy(array.float() if dtype in ONLY_IN_TORCH else array))
+        made = cls if hasattr(array, "dtype") else Number
+        return made(name, numbers, dtype if dtype in ONLY_IN_TORCH else numbers.dtype.name)
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in FLOATS
+        return self.dtype in FLOATS or self.dtype in EIGHTHS
 
     @property
     def stored(self) -> np.ndarray:
         """An array with the bits that the tested code is to see."""
+        if self.dtype in EIGHTHS:
+            return _in_eighths(self.numbers, self.dtype).view(KINDS["torch"].xp.uint8).numpy()
         if self.dtype != "bfloat16":
             return self.numbers
         return np.asarray(self.numbers.view(np.uint32) >> 16, np.uint16).view(np.float16)
 
     def typed(self, array: SameKind) -> SameKind:
         """From the tested code's copy of `stored` to an array of the right dtype."""
-        return array.view(kind_of(array).xp.bfloat16) if self.dtype == "bfloat16" else array
+        return (
+            array.view(getattr(kind_of(array).xp, self.dtype))
+            if self.dtype in ONLY_IN_TORCH
+            else array
+        )
 
     def placed(self, kind: ArrayKind, device: str = "cpu") -> SameKind:
         return self.typed(kind.adopt(self.stored.copy(), device))
 
     def widened(self, bits: int) -> "Value":
         """With at least so many bits in a real number. Integers stay as they are."""
-        if not self.is_float:
+        if not (self.is_float and bits):
             return self
         return Value.of(self.name, self.numbers, np.result_type(self.numbers, f"f{bits // 8}").name)
 
 
-def fetched_all(result: object) -> list[Value]:
+class Number(Value):
+    """A plain Python number, whose dtype says nothing."""
+
+
+def _in_eighths(numbers: np.ndarray, dtype: str) -> SameKind:
+    torch = KINDS["torch"].xp
+    largest = torch.finfo(getattr(torch, dtype)).max
+    return torch.from_numpy(np.asarray(numbers.clip(-largest, largest))).to(getattr(torch, dtype))
+
+
+def fetched_all(result: object, mutated: Sequence[str] = ()) -> list[Value]:
+    """The inputs that were `mutated` come last."""
     results = result if isinstance(result, tuple | list) else [result]
-    names = [f"output {n}" for n in range(len(results))] if len(results) > 1 else ["the output"]
-    return list(map(Value.fetched, names, results))
+    count = len(results) - len(mutated)
+    names = ["the output"] if count == 1 else [f"output {n}" for n in range(count)]
+    return list(map(Value.fetched, names + [f"input {name}" for name in mutated], results))

@@ -14,8 +14,9 @@ from rotadj_harness._core.comparisons import NoAnswer, Violation, widened
 from rotadj_harness._core.guards import Caller
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import Value
-from rotadj_harness._kernels.kernel import Kernel, KernelCase, described
+from rotadj_harness._kernels.kernel import Kernel, KernelCase
 from rotadj_harness._kernels.problems import Backward, Forward, Inputs
+from rotadj_harness._kernels.sizes import described
 from rotadj_harness._results.rows import COMPILED, Setting
 from rotadj_harness._timing.measurement import TimedCall, Verdict
 
@@ -105,9 +106,7 @@ class TimedKernel(TimedCall):
         self.least_bytes = sum(each.stored.nbytes for each in self._known) + made
         self._x, self._arrays = self._known, self._placed(self._known)
         self._function = (
-            kernel.reference(case, 16, self._device)
-            if role
-            else kernel.function(case, self._device)
+            kernel.reference(case, 0, self._device) if role else kernel.function(case, self._device)
         )
         if role == COMPILED:
             self()  # This builds a model, which the compiler must not see.
@@ -140,10 +139,9 @@ class TimedKernel(TimedCall):
         except Violation as violation:
             return Verdict("fail", str(violation))
         claim = self._problem.against_reference(self._known, got)
-        error = float(
-            np.max(abs(widened(claim.got) - claim.expected))
-            / (np.max(abs(widened(claim.expected))) or 1)
-        )
+        is_finite = np.isfinite(claim.expected)
+        got, right = (widened(each)[is_finite] for each in (claim.got, claim.expected))
+        error = float(abs(got - right).max(initial=0) / (abs(right).max(initial=0) or 1))
         if claim.worst().excess <= 1:
             return Verdict("pass", error=error)
         if self._is_peer:

@@ -6,18 +6,16 @@ on inputs that are shaken as rounding would shake them.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from rotadj_harness._core.comparisons import Comparison, NoAnswer, nowhere, widened
+from rotadj_harness._core.comparisons import Comparison, NoAnswer, widened
 from rotadj_harness._core.precision import Precision
 from rotadj_harness._kernels.arrays import Value
+from rotadj_harness._kernels.shaking import Reference, Shaker, Steps, difference
 
-Reference = Callable[[Sequence[Value], int], list[Value]]
-"""It widens the inputs to so many bits, and gives the results."""
-
-SHAKES = 12
 FINEST_SHAKE = 2.0**-40  # A finer one would drown in the reference's own rounding.
 
 ROUNDINGS = 16
@@ -26,129 +24,162 @@ ROUNDINGS = 16
 COARSE_ROUNDINGS = 4
 """Those that it makes in half precision, or in whichever is coarser than its sums."""
 
+PEER_BITS = 6
+"""An element's bound owes nothing to those that are over 2^6 times as large, such as a fill."""
+
 
 class Expected(NamedTuple):
-    name: str
-    values: np.ndarray
-    bound: np.ndarray
+    """One result of the reference."""
 
-    def against(self, got: Value) -> Comparison:
-        if got.numbers.shape != self.values.shape:
-            shapes = f"shape {got.numbers.shape}, but the reference's has {self.values.shape}"
-            return nowhere(f"{self.name} has {shapes}", True)
-        return Comparison(
-            f"{self.name} differs from the reference", got.numbers, self.values, self.bound
-        )
+    exact: Value
+    values: np.ndarray
+    """The same in doubles, with 0 for a NaN, or for integers that a double cannot hold."""
+    bound: np.ndarray
+    scale: np.ndarray
+    """The size of what is rounded on the way to each element."""
+    limit: float
+    """The working precision may hold nothing beyond this."""
+    explains: Callable[[np.ndarray], np.ndarray]
+
+    def judged(self, got: Value) -> np.ndarray:
+        """What a kernel gave, in the terms of `values`. Another right answer becomes this one."""
+        exact = self.exact.numbers
+        errors = difference(got, self.exact)
+        if self.exact.is_float and not (abs(exact) < self.limit).all():
+            is_as_far = (abs(got.numbers) >= self.limit) & (np.sign(got.numbers) == np.sign(exact))
+            is_a_fill = np.isfinite(exact) & (abs(exact) >= self.limit)
+            is_right = (got.numbers == exact) | np.isnan(exact) | is_a_fill & is_as_far
+            errors = np.where(is_right, 0, errors)
+        if not (abs(errors) <= self.bound).all():
+            errors = np.where(self.explains(errors), 0, errors)
+        return np.where(np.isfinite(errors), self.values + errors, got.numbers)
+
+    def against(self, judged: np.ndarray) -> Comparison:
+        what = f"{self.exact.name} differs from the reference"
+        return Comparison(what, judged, self.values, self.bound)
+
+
+class Plain(NamedTuple):
+    """What one result is like on inputs of about 1."""
+
+    levels: np.ndarray
+    """Each element's usual size."""
+    has_a_constant: bool
+    """A function that does not scale with its inputs has one, against which a kernel may cancel."""
+    is_finite: bool
 
 
 class Setting(NamedTuple):
     precision: Precision
     native_bits: int
     """The reference also runs this narrow, and the rounding of its own formula is allowed."""
-    units: Sequence[float]
-    """For each result, the size of the terms that may cancel in it although no input shows them."""
+    plain: Sequence[Plain] | None
+    peak: float
+    """The largest input, or 1."""
     is_nearly_constant: bool
+    is_a_gradient: bool
 
 
 def expectations(
-    reference: Reference, inputs: Sequence[Value], setting: Setting, random: np.random.Generator
-) -> list[Expected]:
-    """It raises `NoAnswer` where the reference gives none that the dtype holds."""
-    exact, native = (reference(inputs, bits) for bits in (64, setting.native_bits))
-    precision, largest = setting.precision, max((each.numbers.size for each in inputs), default=1)
-    if not all(
-        np.all(abs(widened(each.numbers)) < precision.largest / 2) for each in exact + native
-    ):
-        raise NoAnswer
-    shake = max(precision.epsilon, FINEST_SHAKE)
-    spreads = _spreads(reference, inputs, exact, shake, random)
-    longest = max((side for each in inputs for side in each.numbers.shape), default=1)
-    peak = max(
-        (float(abs(each.numbers).max(initial=1)) for each in inputs if each.is_float), default=1
-    )
-    found = []
-    for result, own, spread, unit in zip(exact, native, spreads, setting.units, strict=True):
-        if not result.is_float:  # An index is exact, unless rounding could decide it.
-            found.append(Expected(result.name, result.numbers, np.where(spread > 0, np.inf, 0)))
-            continue
-        size, spread = abs(widened(result.numbers)), spread / shake
-        terms = max(longest, largest / max(size.size, 1))
-        # The errors of a sum in any order grow with the root of its length, or else all add up.
-        sums = (ROUNDINGS + math.sqrt(terms)) * (
-            size + spread
-        ) + terms / 2 * size * setting.is_nearly_constant
-        cancelled = ROUNDINGS / 2 * (unit * peak + _rms(size))
-        coarse = COARSE_ROUNDINGS * (size + spread + unit / 2)
-        slip = abs(widened(own.numbers) - result.numbers)
-        bound = precision.roundings(sums + cancelled, coarse)
-        bound += (
-            4 * slip + 8 * _rms(slip) + _stored(own) * size + precision.tiny * math.sqrt(4 + terms)
-        )
-        found.append(Expected(result.name, result.numbers, bound))
-    return found
-
-
-def _spreads(
     reference: Reference,
     inputs: Sequence[Value],
     exact: list[Value],
-    shake: float,
+    setting: Setting,
     random: np.random.Generator,
-) -> list[np.ndarray]:
-    """The rms change of each element when each input changes by about `shake` of itself."""
+) -> list[Expected]:
+    """It raises `NoAnswer` where the reference gives none that the dtype holds."""
+    precision, native = setting.precision, reference(inputs, setting.native_bits)
+    shaker, shake = Shaker(reference, inputs, random), max(precision.epsilon, FINEST_SHAKE)
+    reach = 2 * shake if precision.epsilon > precision.of_sums else 8 * shake
+    largest = max((each.numbers.size for each in inputs), default=1)
+    longest = max((side for each in inputs for side in each.numbers.shape), default=1)
+    movements, limit, found = shaker.movements(exact, shake), precision.largest / 2, []
+    for n, (result, own, (moved, jumps)) in enumerate(zip(exact, native, movements, strict=True)):
+        shape, values = result.numbers.shape, widened(result.numbers)
+        plain = setting.plain[n] if setting.plain and len(setting.plain) == len(exact) else None
+        if result.is_float:
+            is_ordinary = _ordinary(values, own, moved, limit, plain)
+            size, spread = (np.where(is_ordinary, each, 0) for each in (abs(values), moved / shake))
+            slip = (
+                np.where(is_ordinary, abs(widened(own.numbers) - values), 0)
+                if own.numbers.shape == shape
+                else 0 * size
+            )
+            usual = plain.levels if plain and plain.levels.shape == shape else 0 * size
+            unit = _among_peers(usual, usual)[0] if plain and plain.has_a_constant else 0 * size
+            jumps = jumps & (spread > 64 * (size + unit))
+            spread = np.where(jumps, 0, spread)
+            typical, usual_slip = _among_peers(np.maximum(size + spread, usual), size, slip)
+            terms = max(longest, largest / max(size.size, 1))
+            # The errors of a sum in any order grow with the root of its length, or else all add up.
+            sums = (ROUNDINGS + math.sqrt(terms)) * (size + spread)
+            sums += terms / 2 * size * setting.is_nearly_constant
+            cancelled = ROUNDINGS / 2 * (unit * setting.peak + typical)
+            coarse = COARSE_ROUNDINGS * (size + spread + unit / 2)
+            stored = Precision.of(own.dtype) if own.is_float else precision
+            bound = precision.roundings(sums + cancelled, coarse) + 4 * slip + 8 * usual_slip
+            bound += stored.epsilon * size + max(precision.tiny * math.sqrt(4 + terms), stored.tiny)
+            scale = np.sqrt(size**2 + spread**2 + unit**2 / 4)
+            values = np.where(np.isnan(values), 0, values)
+        else:  # An index is exact, unless rounding could decide it.
+            bound = scale = np.zeros(shape)
+            jumps, values = np.ones(shape, bool), values * (abs(values) < 2**52)
+        steps = Steps(reach, np.asarray(jumps), setting.is_a_gradient)
+        bound = np.asarray(bound)
+        explains = partial(shaker.explains, n, result, room=bound, steps=steps)
+        found.append(Expected(result, np.asarray(values), bound, scale, limit, explains))
+    if any(each.numbers.size for each in exact) and all(np.isnan(e.numbers).all() for e in exact):
+        raise NoAnswer
+    return found
 
-    def shaken(value: Value) -> Value:
-        if not value.is_float:
-            return value
-        noise = random.standard_normal(value.numbers.shape)
-        # A zero moves too, so that either side of a kink there is allowed.
-        return value._replace(
-            numbers=np.asarray(widened(value.numbers) * (1 + shake * noise) + 1e-100 * noise)
-        )
 
-    squares = [np.zeros(each.numbers.shape) for each in exact]
-    for _ in range(SHAKES):
-        try:
-            results = reference(list(map(shaken, inputs)), 64)
-        except NoAnswer:  # The shake has left the reference's domain.
-            continue
-        for total, result, still in zip(squares, results, exact, strict=True):
-            if result.numbers.shape == total.shape:
-                total += np.nan_to_num(abs(widened(result.numbers) - still.numbers) ** 2, posinf=0)
-    return [np.sqrt(total / SHAKES) for total in squares]
+def _ordinary(
+    values: np.ndarray, own: Value, moved: np.ndarray, limit: float, plain: Plain | None
+) -> np.ndarray:
+    """The elements that are numbers in range. The others must be a fill, and no overflow."""
+    is_ordinary = abs(values) < limit
+    is_a_fill = np.where(np.isfinite(values), moved == 0, bool(plain and not plain.is_finite))
+    fits = abs(widened(own.numbers)) < limit if own.numbers.shape == values.shape else True
+    if not np.where(is_ordinary, fits, is_a_fill).all():
+        raise NoAnswer
+    return is_ordinary
 
 
-def units_of(reference: Reference, draws: Sequence[Sequence[Value]]) -> list[float] | None:
-    """The typical size of each result on inputs of about 1, or 0 if it scales with its inputs.
+def _among_peers(levels: np.ndarray, *quantities: np.ndarray) -> list[np.ndarray]:
+    """For each element, the rms of each quantity over the elements of no much higher level."""
+    if not levels.any():
+        return [np.zeros(levels.shape)] * len(quantities)
+    bits, is_zero = np.frexp(levels.ravel())[1], levels.ravel() == 0
+    bits = np.maximum(bits - bits[~is_zero].min(), 0) * ~is_zero
+    counts = np.bincount(bits).cumsum()
+    # An element may be small by chance, so none counts as lower than the lowest hundredth.
+    floor = np.searchsorted(counts, is_zero.sum() + (~is_zero).sum() / 100)
+    tops = np.minimum(np.maximum(bits, floor) + PEER_BITS, len(counts) - 1).reshape(levels.shape)
+    sums = (np.bincount(bits, np.square(each).ravel()).cumsum() for each in quantities)
+    return [np.sqrt(each / np.maximum(counts, 1))[tops] for each in sums]
 
-    A function that does not scale has a constant in it, against which a right kernel may cancel,
-    as in `1 + erf(x)`. None if the reference has no answer for these inputs.
-    """
-    doubled = [
-        each._replace(numbers=each.numbers * 2) if each.is_float else each for each in draws[0]
-    ]
+
+def plain_results(reference: Reference, draws: Sequence[Sequence[Value]]) -> list[Plain] | None:
+    """None if the reference has no answer for these inputs."""
     runs = [[widened(each.numbers) for each in reference(inputs, 64)] for inputs in draws]
-    if not all(np.isfinite(each).all() for run in runs for each in run):
-        return None
+    doubled = [e._replace(numbers=e.numbers * 2) if e.is_float else e for e in draws[0]]
     try:
         others = [widened(each.numbers) for each in reference(doubled, 64)]
     except NoAnswer:
         others = [np.full(1, np.nan)] * len(runs[0])
 
-    def unit(results: Sequence[np.ndarray], other: np.ndarray) -> float:
-        multiples = (2.0**power * results[0] for power in range(-3, 5))
-        scales = other.shape == results[0].shape and any(
-            np.allclose(other, each, 1e-9, 0) for each in multiples
-        )
-        return 0.0 if scales else _rms(np.concatenate([abs(each).ravel() for each in results]))
+    def plain(results: Sequence[np.ndarray], other: np.ndarray) -> Plain:
+        first, alike = results[0], [abs(e) for e in results if e.shape == results[0].shape]
+        levels = np.nan_to_num(np.sort(alike, 0)[len(alike) // 2], posinf=0)
+        scales = False
+        if other.shape == first.shape:
+            # A fill stays as it is, whatever the rest does.
+            is_free = np.isfinite(first) & (other != first)
+            multiples = (2.0**power * first[is_free] for power in range(-3, 5))
+            scales = any(np.allclose(other[is_free], each, 1e-9, 0) for each in multiples)
+        is_finite = all(np.isfinite(each).all() for each in results)
+        return Plain(np.asarray(levels) * (levels < 2.0**100), not scales, is_finite)
 
-    return list(map(unit, zip(*runs, strict=True), others))
-
-
-def _stored(result: Value) -> float:
-    """A reference may store its result more coarsely than its inputs."""
-    return Precision.of(result.dtype).epsilon if result.is_float else 0.0
-
-
-def _rms(values: np.ndarray) -> float:
-    return math.sqrt(np.mean(np.square(values))) if values.size else 0.0
+    if any(len(run) != len(others) for run in runs):
+        return None
+    return list(map(plain, zip(*runs, strict=True), others))

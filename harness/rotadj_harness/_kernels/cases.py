@@ -1,31 +1,35 @@
 """Where the laws look at a kernel: the sizes at which kernels break, and each kind of value."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 from hypothesis import strategies as st
 
 from rotadj_harness._kernels import values
-from rotadj_harness._kernels.kernel import Kernel, KernelCase, Sizes
-from rotadj_harness._kernels.layouts import LAYOUTS, STRIDED
+from rotadj_harness._kernels.kernel import Kernel, KernelCase
+from rotadj_harness._kernels.layouts import FAR, LAYOUTS, MOST_FAR_ROWS, STRIDED
+from rotadj_harness._kernels.sizes import Sizes, at_least, at_most
 
 FEW, SOME, MANY, MOST = 2**12, 2**15, 2**18, 2**21
 """Numbers of elements in a case's inputs."""
+
+FEW_CHOICES = 16
+"""A size with no more values than this gets them all."""
 
 PRIMES = 3, 5, 7, 37, 101, 769, 3001, 12_007, 100_003
 
 
 class Cases:
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._ranges = kernel, kernel.ranges
+        self._kernel, self._allowed = kernel, kernel.allowed
         self._plain = values.OWN if kernel.is_a_task else "signed"
         if kernel.is_a_task:
             self._small = self._middle = kernel.fitted(kernel.greatest, MANY)
         else:
-            self._small = self._clipped(dict(zip(self._ranges, cycle(PRIMES[:3]))))
+            self._small = self._clipped(dict(zip(self._allowed, cycle(PRIMES[:3]))))
             odd = {name: size * 3 // 4 | 1 for name, size in kernel.greatest.items()}
             self._middle = kernel.fitted(self._clipped(odd), FEW)
-        self._even = kernel.fitted(self._clipped(dict.fromkeys(self._ranges, 2**9)), SOME)
+        self._even = kernel.fitted(self._clipped(dict.fromkeys(self._allowed, 2**9)), SOME)
 
     def typical(self) -> list[KernelCase]:
         return self._of(self._small, self._middle)
@@ -38,15 +42,15 @@ class Cases:
 
     def sizes(self) -> list[KernelCase]:
         """One size at a time goes round its corners, while the others stay small."""
-        least = {name: low for name, (low, _) in self._ranges.items()}
+        least = {name: values[0] for name, values in self._allowed.items()}
         varied = (
-            self._small | {name: size} for name in self._ranges for size in self._corners(name)
+            self._small | {name: size} for name in self._allowed for size in self._corners(name)
         )
         return sorted(self._of(least, self._even, *varied), key=lambda case: case.size)
 
     def values(self) -> list[KernelCase]:
         """Each kind comes in the first input alone and in all, and in each size's longest sums."""
-        ends = (self._small | {name: high} for name, (_, high) in self._ranges.items())
+        ends = (self._small | {name: high} for name, high in self._kernel.greatest.items())
         long = [] if self._kernel.is_a_task else [self._kernel.fitted(each, SOME) for each in ends]
         bases = self._of(self._middle, *long)
         if bases and len(self._kernel.shapes(self._middle)) > 1:
@@ -55,6 +59,37 @@ class Cases:
 
     def strides(self) -> list[KernelCase]:
         return [case.but(layout=layout) for case in self.typical() for layout in STRIDED]
+
+    def far(self) -> list[KernelCase]:
+        """Each input in turn has its rows far apart."""
+        return [
+            case.but(layout=f"{FAR} in input {n}", allowed=None)
+            for case in self._of(self._small)
+            for n, shape in enumerate(self._kernel.shapes(case.sizes))
+            if shape and 1 < shape[0] <= MOST_FAR_ROWS and 0 not in shape
+        ]
+
+    def statistics(self) -> list[KernelCase]:
+        odd = {name: size * 3 // 4 | 1 for name, size in self._kernel.greatest.items()}
+        sizes = (
+            self._small if self._kernel.is_a_task else self._kernel.fitted(self._clipped(odd), SOME)
+        )
+        return [case.but(values="signed", allowed=None) for case in self._of(sizes)]
+
+    def around(self, constants: Sequence[float]) -> list[KernelCase]:
+        """Cases with these numbers as values, and with them and their neighbours as sizes."""
+        fitting = [each for each in constants if 1e-6 <= abs(each) <= 1e6]
+        floats = [each for each in fitting if isinstance(each, float) or each < 0]
+        found = [
+            case.but(values=f"{values.NEAR}{each!r}")
+            for each in floats
+            for case in self.typical()[-1:]
+        ]
+        for name, allowed in self._allowed.items() if not self._kernel.is_a_task else ():
+            near = {each + step for each in fitting if isinstance(each, int) for step in (0, 1, -1)}
+            new = sorted(size for size in near - set(self._corners(name)) if size in allowed)
+            found += self._of(*(self._small | {name: size} for size in new))
+        return found
 
     def packed(self) -> list[KernelCase]:
         """A kernel may take its vector path only if its rows are whole vectors."""
@@ -78,31 +113,40 @@ class Cases:
             return cases[0].but(values=kind, seed=seed) if cases else None
 
         sizes = st.fixed_dictionaries(
-            {name: st.integers(*ends) for name, ends in self._ranges.items()}
+            {
+                name: st.integers(0, len(own) - 1).map(own.__getitem__)
+                for name, own in self._allowed.items()
+            }
         )
         return st.builds(case, sizes, st.sampled_from(list(values.KINDS)), st.integers(0, 2**16))
 
     def _corners(self, name: str) -> Iterator[int]:
-        low, high = self._ranges[name]
+        allowed = self._allowed[name]
         if self._kernel.is_a_task:  # It names no range, so only its own neighbourhood is tried.
             own = self._small[name]
             yield from {1, max(own - 1, 1), own + 1, max(p for p in (1, *PRIMES) if p <= own)}
             return
+        high = allowed[-1]
         powers = (2**n + step for n in range(high.bit_length() + 1) for step in (-1, 0, 1))
-        yield from (size for size in sorted({low, high, *PRIMES, *powers}) if low <= size <= high)
+        wanted = {
+            allowed[0],
+            high,
+            *PRIMES,
+            *powers,
+            *(allowed if len(allowed) <= FEW_CHOICES else ()),
+        }
+        yield from sorted({near(allowed, size) for size in wanted for near in (at_most, at_least)})
 
     def _clipped(self, sizes: Sizes) -> Sizes:
-        return {
-            name: min(max(sizes[name], low), high) for name, (low, high) in self._ranges.items()
-        }
+        return {name: at_most(values, sizes[name]) for name, values in self._allowed.items()}
 
     def _of(self, *choices: Sizes) -> list[KernelCase]:
         """A task's sizes do not shrink, since a failure at other sizes would tell another story."""
         kernel = self._kernel
-        least = None if kernel.is_a_task else {name: low for name, (low, _) in self._ranges.items()}
+        allowed = None if kernel.is_a_task else self._allowed
         distinct = {tuple(sizes.values()): sizes for sizes in choices}.values()
         return [
-            KernelCase(sizes, values=self._plain, size=kernel.elements(sizes), least=least)
+            KernelCase(sizes, values=self._plain, size=kernel.elements(sizes), allowed=allowed)
             for sizes in distinct
             if kernel.runs_at(sizes)
         ]

@@ -1,9 +1,9 @@
 """`@kernel`: what a user says of a function, so that it can be checked and timed."""
 
 import copy
-import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import product
@@ -15,14 +15,18 @@ from numpy.typing import DTypeLike
 
 from rotadj.extend import KINDS
 from rotadj_harness._core.precision import Precision, dtype_name
+from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import values
-from rotadj_harness._kernels.arrays import FLOATS, Value
-from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase, Sizes
+from rotadj_harness._kernels.arrays import FLOATS, ONLY_IN_TORCH, Value
+from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase
+from rotadj_harness._kernels.sizes import Size, Sizes, allowed, compiled, described, evaluate
 
 Decorated = TypeVar("Decorated", bound=Callable[..., object])
 
+Keywords = dict[str, object]
+
 DECLARED: list["Declared"] = []
-"""Each combination of parameters of each kernel in this process, in the order of declaration."""
+"""Each kernel of this process, with each combination of options and parameters, in order."""
 
 
 @dataclass(frozen=True)
@@ -30,20 +34,22 @@ class Input:
     """One input of a kernel. Its values keep to `low <= value < high`."""
 
     axes: str
-    """The names of its sizes, or numbers, with spaces between them."""
+    """Sizes, numbers or expressions such as `2*D+1`, with spaces between them."""
     _: KW_ONLY
     dtype: DTypeLike | None = None
     """By default it is the dtype that is being tried."""
     low: float | str | None = None
     high: float | str | None = None
-    """Each is a number or the name of a size."""
+    """Each is a number or an expression in sizes."""
+    make: Callable[..., np.ndarray] | None = None
+    """`make(rng, **sizes)` gives its values, such as offsets that must be sorted."""
 
 
 def kernel(
     *,
     reference: Callable[..., object],
     inputs: Mapping[str, str | Input],
-    sizes: Mapping[str, int | tuple[int, int]] | None = None,
+    sizes: Mapping[str, Size] | None = None,
     dtypes: Sequence[DTypeLike] = ("float32",),
     arrays: str = "torch",
     devices: Sequence[str] = (),
@@ -51,13 +57,16 @@ def kernel(
     parameters: Mapping[str, Sequence[object]] | None = None,
     accepts: Sequence[str] = (),
     precision: str | float | None = None,
+    options: Mapping[str, Sequence[object]] | None = None,
+    mutates: Sequence[str] = (),
+    returns: Sequence[DTypeLike] = (),
 ) -> Callable[[Decorated], Decorated]:
     """Declare a function as a kernel for `rotadj check` and `rotadj bench`, and return it.
 
     Args:
         reference: It takes the same inputs by position, on the CPU, and gives the right result.
         inputs: The axes of each input, such as "M N", or an `Input`.
-        sizes: For each size, one number or a range with both ends included.
+        sizes: For each size, one number, a pair of ends that are both included, a `range` or a set.
         dtypes: Those to try.
         arrays: "torch", "numpy" or "cupy". For the last two, the reference gets NumPy arrays.
         devices: ("cuda",) if a torch kernel needs its tensors on a GPU.
@@ -66,39 +75,78 @@ def kernel(
         accepts: ("strides",) if the inputs need not be dense.
         precision: "tf32", a dtype's name or an epsilon, if the kernel rounds more coarsely than
             its inputs by design.
+        options: Like `parameters`, but the reference gets them too.
+        mutates: The inputs that both functions write. Both may then return None.
+        returns: The dtypes that a result may have, beside that of the reference's.
     """
-    if not callable(reference):
-        raise TypeError(f"reference must be callable, not {type(reference).__name__}")
-    (arrays,) = _among("arrays", [arrays], tuple(KINDS))
-    model = Declared(reference, inputs, sizes or {})
-    model.arrays, model.precision = arrays, precision
-    model.file = Path(sys._getframe(1).f_code.co_filename).absolute()
-    model.dtypes = _among("dtypes", map(dtype_name, _listed("dtypes", dtypes)), FLOATS)
-    model.devices = _among("devices", _listed("devices", devices), ("cpu", "cuda"))
-    model.accepts = _among("accepts", _listed("accepts", accepts), ("strides",))
-    floats = [
-        name for name, each in model.inputs.items() if dtype_name(each.dtype or "f4") in FLOATS
-    ]
-    model.gradients = _among("gradients", _listed("gradients", gradients), tuple(floats))
-    Precision.of("float64", precision)
-    _require_torch_where_needed(model)
-    choices = {
-        key: _listed(f"parameters[{key!r}]", each) for key, each in (parameters or {}).items()
-    }
-    if not (model.dtypes and all(choices.values())):
-        raise ValueError("dtypes, and each of the parameters, must list at least one value")
+    file = Path(sys._getframe(1).f_code.co_filename).absolute()
+    try:
+        model = Declared(reference, inputs, sizes or {})
+        (model.arrays,) = _among("arrays", [arrays], tuple(KINDS))
+        model.file, model.precision = file, precision
+        model.dtypes = _among("dtypes", map(dtype_name, _listed("dtypes", dtypes)), FLOATS)
+        model.devices = _among("devices", _listed("devices", devices), ("cpu", "cuda"))
+        model.accepts = _among("accepts", _listed("accepts", accepts), ("strides",))
+        model.mutates = _among("mutates", _listed("mutates", mutates), tuple(model.inputs))
+        model.returns = tuple(map(dtype_name, _listed("returns", returns)))
+        floats = [n for n, each in model.inputs.items() if dtype_name(each.dtype or "f4") in FLOATS]
+        model.gradients = _among("gradients", _listed("gradients", gradients), tuple(floats))
+        Precision.of("float64", precision)
+        _require_torch_where_needed(model)
+        if twice := (options or {}).keys() & (parameters or {}).keys():
+            raise ValueError(f"{min(twice)!r} is in both options and parameters")
+        variants = list(
+            product(_combinations("options", options), _combinations("parameters", parameters))
+        )
+        if not (model.dtypes and variants):
+            raise ValueError("dtypes, and each parameter and option, must list at least one value")
+    except (TypeError, ValueError) as error:
+        if not _errors:
+            raise
+        return partial(_note, one_line(error))
 
     def declare(function: Decorated) -> Decorated:
-        for combination in product(*choices.values()):
-            DECLARED.append(model.bound(function, dict(zip(choices, combination, strict=True))))
+        DECLARED.extend(model.bound(function, *variant) for variant in variants)
         return function
 
     return declare
 
 
+_errors: list[list[tuple[str, str]]] = []
+
+
+@contextmanager
+def collecting_errors() -> Iterator[list[tuple[str, str]]]:
+    """A wrong declaration does not raise, so the others in its file are still made.
+
+    The list gets each one's name and its error.
+    """
+    _errors.append(_errors[-1] if _errors else [])
+    try:
+        yield _errors[-1]
+    finally:
+        _errors.pop()
+
+
+def _note(error: str, function: Decorated) -> Decorated:
+    _errors[-1].append((_name_of(function), error))
+    return function
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _combinations(name: str, choices: Mapping[str, Sequence[object]] | None) -> list[Keywords]:
+    listed = {key: _listed(f"{name}[{key!r}]", each) for key, each in (choices or {}).items()}
+    return [dict(zip(listed, each, strict=True)) for each in product(*listed.values())]
+
+
 class Declared(Kernel):
     file: Path
     """Where it was declared."""
+    title: str
+    """The function's name alone."""
     original: Function
     _function: Function
 
@@ -106,67 +154,118 @@ class Declared(Kernel):
         self,
         reference: Function,
         inputs: Mapping[str, str | Input],
-        sizes: Mapping[str, int | tuple[int, int]],
+        sizes: Mapping[str, Size],
     ) -> None:
+        if not callable(reference):
+            raise TypeError(f"reference must be callable, not {type(reference).__name__}")
         if not (inputs and all(isinstance(each, str | Input) for each in dict(inputs).values())):
             raise TypeError('inputs must give the axes of each input, as in {"x": "M N"}')
         self._reference = reference
         self.inputs = {
             n: each if isinstance(each, Input) else Input(each) for n, each in inputs.items()
         }
-        self.ranges = {name: _range(name, size) for name, size in sizes.items()}
+        self.allowed = {name: allowed(name, size) for name, size in sizes.items()}
+        self.made = [name for name, each in self.inputs.items() if each.make is not None]
         for name, each in self.inputs.items():
-            words = [*each.axes.split(), *(b for b in (each.low, each.high) if isinstance(b, str))]
-            if unknown := [w for w in words if not (w in self.ranges or w.isdecimal())]:
-                known = ", ".join(self.ranges) or "none"
-                raise ValueError(
-                    f"input {name!r} has the unknown size {unknown[0]!r}; sizes has {known}"
-                )
-            low, high = _number(each.low, self.greatest), _number(each.high, self.greatest)
-            if low is not None and high is not None and not low < high:
-                raise ValueError(
-                    f"input {name!r} has no values from {each.low} to below {each.high}"
-                )
+            self._require_sound(name, each)
 
-    def bound(self, function: Function, parameters: dict[str, object]) -> "Declared":
-        variant, settings = copy.copy(self), ", ".join(f"{k}={v}" for k, v in parameters.items())
-        variant.original, variant._function = function, partial(function, **parameters)
-        variant.family = getattr(function, "__name__", type(function).__name__)
-        variant.name = f"{variant.family}({settings})" if settings else variant.family
+    def _require_sound(self, name: str, given: Input) -> None:
+        texts = [*given.axes.split(), *(b for b in (given.low, given.high) if isinstance(b, str))]
+        known = [text for text in texts if not (text in self.allowed or text.isdecimal())]
+        if unknown := [
+            w for text in known for w in compiled(text).co_names if w not in self.allowed
+        ]:
+            sizes = ", ".join(self.allowed) or "none"
+            raise ValueError(
+                f"input {name!r} has the unknown size {unknown[0]!r}; sizes has {sizes}"
+            )
+        if given.make is not None and not (
+            callable(given.make) and given.low is given.high is None
+        ):
+            raise TypeError(
+                f"make of input {name!r} must be a function, with no low or high beside it"
+            )
+        low, high = _number(given.low, self.greatest), _number(given.high, self.greatest)
+        if low is not None and high is not None and not low < high:
+            raise ValueError(f"input {name!r} has no values from {given.low} to below {given.high}")
+
+    def bound(self, function: Function, options: Keywords, parameters: Keywords) -> "Declared":
+        variant = copy.copy(self)
+        variant.original, variant.title = function, _name_of(function)
+        variant._function = self._with_mutated(partial(function, **options, **parameters))
+        variant._reference = self._with_mutated(partial(self._reference, **options))
+        variant.family, variant.name = (
+            f"{variant.title}({settings})" if settings else variant.title
+            for keywords in (options, options | parameters)
+            for settings in [", ".join(f"{key}={value}" for key, value in keywords.items())]
+        )
         return variant
+
+    def _with_mutated(self, function: Function) -> Function:
+        places = [list(self.inputs).index(name) for name in self.mutates]
+
+        def call(*arrays: object) -> object:
+            result = function(*arrays)
+            results = (
+                [] if result is None else result if isinstance(result, tuple | list) else [result]
+            )
+            return (*results, *(arrays[place] for place in places))
+
+        return call if places else function
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Declared":
         variant = copy.copy(self)
-        variant.ranges = {
-            n: (sizes[n], sizes[n]) if n in sizes else ends for n, ends in self.ranges.items()
-        }
+        variant.allowed = {n: (sizes[n],) if n in sizes else own for n, own in self.allowed.items()}
         return variant
 
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
         return [
-            tuple(int(sizes.get(axis, axis)) for axis in each.axes.split())
+            tuple(evaluate(axis, sizes) for axis in each.axes.split())
             for each in self.inputs.values()
         ]
 
     def draw(self, case: KernelCase, number: int = 0) -> list[Value]:
-        random, shapes = case.random(number), self.shapes(case.sizes)
-        return [
-            values.drawn(
-                name,
-                case.values_of(n),
-                shapes[n],
-                dtype_name(each.dtype or case.dtype),
-                random,
-                (_number(each.low, case.sizes), _number(each.high, case.sizes)),
+        random, shapes, drawn = case.random(number), self.shapes(case.sizes), []
+        for n, (name, each) in enumerate(self.inputs.items()):
+            dtype = dtype_name(each.dtype) if each.dtype else None
+            if each.make:
+                numbers = self._made(name, each.make, random, case.sizes, shapes[n])
+                drawn.append(values.made(name, numbers, dtype, case.dtype))
+            else:
+                bounds = _number(each.low, case.sizes), _number(each.high, case.sizes)
+                kind = case.values_of(n)
+                drawn.append(
+                    values.drawn(name, kind, shapes[n], dtype or case.dtype, random, bounds)
+                )
+        return drawn
+
+    def _made(
+        self,
+        name: str,
+        make: Function,
+        random: np.random.Generator,
+        sizes: Sizes,
+        shape: tuple[int, ...],
+    ) -> np.ndarray:
+        whose, where = f"make of {self.title}'s input {name!r}", f"on {described(sizes)}"
+        try:
+            numbers = np.asarray(make(random, **sizes))
+        except Exception as error:
+            raise UsageError(f"{whose} raised {one_line(error)}, {where}") from error
+        if numbers.shape != shape or numbers.dtype.kind not in "biufc":
+            raise UsageError(
+                f"{whose} gave {numbers.dtype} of shape {numbers.shape},"
+                f" not numbers of shape {shape}, {where}"
             )
-            for n, (name, each) in enumerate(self.inputs.items())
-        ]
+        return numbers
 
     def runs_at(self, sizes: Sizes) -> bool:
-        bounds = (
-            (_number(each.low, sizes), _number(each.high, sizes)) for each in self.inputs.values()
-        )
-        return all(low is None or high is None or low < high for low, high in bounds)
+        try:
+            bounds = [(_number(e.low, sizes), _number(e.high, sizes)) for e in self.inputs.values()]
+            is_shaped = all(side >= 0 for shape in self.shapes(sizes) for side in shape)
+        except ZeroDivisionError:
+            return False
+        return is_shaped and all(low is None or high is None or low < high for low, high in bounds)
 
     def function(self, case: KernelCase, device: str) -> Function:
         return self._function
@@ -176,19 +275,7 @@ class Declared(Kernel):
 
 
 def _number(bound: float | str | None, sizes: Sizes) -> float | None:
-    return float(sizes.get(bound, bound)) if isinstance(bound, str) else bound
-
-
-def _range(name: str, size: int | tuple[int, int]) -> tuple[int, int]:
-    try:
-        low, high = map(operator.index, np.broadcast_to(size, 2))
-    except (TypeError, ValueError):
-        low = high = -1
-    if not 0 <= low <= high or not high:
-        raise ValueError(
-            f"size {name!r} must be a number or a range (least, greatest), not {size!r}"
-        )
-    return low, high
+    return evaluate(bound, sizes) if isinstance(bound, str) else bound
 
 
 def _listed(name: str, items: Iterable[object]) -> tuple:
@@ -209,7 +296,8 @@ def _require_torch_where_needed(model: Declared) -> None:
         *model.dtypes,
         *(dtype_name(each.dtype) for each in model.inputs.values() if each.dtype),
     ]
-    if model.arrays != "torch" and (model.gradients or "bfloat16" in dtypes):
-        raise ValueError(
-            f'{"gradients need" if model.gradients else "bfloat16 needs"} arrays="torch"'
-        )
+    needs = ["gradients need"] * bool(model.gradients) + [
+        f"{d} needs" for d in dtypes if d in ONLY_IN_TORCH
+    ]
+    if model.arrays != "torch" and needs:
+        raise ValueError(f'{needs[0]} arrays="torch"')

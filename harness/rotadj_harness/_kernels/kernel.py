@@ -2,15 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rotadj_harness._kernels.arrays import Value
-
-Sizes = dict[str, int]
+from rotadj_harness._kernels.sizes import Allowed, Sizes, at_most, described
 
 Function = Callable[..., object]
 
@@ -27,8 +26,10 @@ class KernelCase:
     seed: int = 0
     size: int = 0
     """The number of elements in the inputs."""
-    least: Sizes | None = None
-    """How far the sizes may shrink, if they may."""
+    allowed: Allowed | None = None
+    """What the sizes may shrink to, if they may."""
+    edits: bool = False
+    """Whether a few elements are changed for further calls."""
 
     def but(self, **changes: Any) -> "KernelCase":
         return replace(self, **changes)
@@ -40,16 +41,17 @@ class KernelCase:
         return np.random.default_rng([self.seed, stream])
 
     def simpler(self) -> Iterator["KernelCase"]:
-        for name, least in (self.least or {}).items():
-            own = self.sizes[name]
-            for smaller in dict.fromkeys((least, (own + least) // 2, own - (own - least) // 8 - 1)):
-                if least <= smaller < own:
+        for name, values in (self.allowed or {}).items():
+            own, least = self.sizes[name], values[0]
+            wanted = least, (own + least) // 2, own - (own - least) // 8 - 1
+            for smaller in dict.fromkeys(at_most(values, each) for each in wanted):
+                if smaller < own:
                     yield self.but(
                         sizes=self.sizes | {name: smaller}, size=self.size * smaller // own
                     )
 
     def keywords(self) -> dict[str, object]:
-        return {key: value for key, value in asdict(self).items() if key not in ("size", "least")}
+        return {key: value for key, value in vars(self).items() if key not in ("size", "allowed")}
 
     def __str__(self) -> str:
         values = f"{self.values} values" + " in the first input" * self.only_the_first
@@ -58,23 +60,24 @@ class KernelCase:
         )
 
 
-def described(sizes: Mapping[str, int]) -> str:
-    return " ".join(f"{name}={size}" for name, size in sizes.items())
-
-
 class Kernel(ABC):
     name: str
     """The `backend` column: the function's name, and its parameters."""
     family: str
-    """The function's name alone."""
-    ranges: dict[str, tuple[int, int]]
-    """The least and the greatest value of each size."""
+    """The function's name and its options. Those of one family have one reference."""
+    allowed: Allowed
     arrays: str = "torch"
     devices: Sequence[str] = ()
     dtypes: Sequence[str] = ("float32",)
     gradients: Sequence[str] = ()
     accepts: Sequence[str] = ()
     precision: str | float | None = None
+    mutates: Sequence[str] = ()
+    """The inputs that it writes. Its function and its reference return them after their results."""
+    returns: Sequence[str] = ()
+    """The dtypes that a result may have, beside the reference's."""
+    made: Container[str] = ()
+    """The inputs whose values the user's function makes, and which must not be changed."""
     is_a_task: bool = False
     """A task was written for its greatest sizes and its own values. It may refuse any others."""
 
@@ -91,7 +94,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def reference(self, case: KernelCase, bits: int, device: str = "cpu") -> Function:
-        """The reference, for inputs that have been widened to so many bits."""
+        """The reference, for inputs that have been widened to so many bits. 0 means not at all."""
 
     def home(self, device: str) -> str:
         """Where its inputs live, given the GPU that there is, or "cpu"."""
@@ -103,7 +106,7 @@ class Kernel(ABC):
 
     @property
     def greatest(self) -> Sizes:
-        return {name: high for name, (_, high) in self.ranges.items()}
+        return {name: values[-1] for name, values in self.allowed.items()}
 
     def elements(self, sizes: Sizes) -> int:
         return sum(map(math.prod, self.shapes(sizes)))
@@ -113,7 +116,7 @@ class Kernel(ABC):
         free = list(sizes)
         while free and self.elements(sizes) > elements:
             name = max(free, key=sizes.__getitem__)
-            smaller = sizes | {name: max((sizes[name] + 1) // 2, self.ranges[name][0])}
+            smaller = sizes | {name: at_most(self.allowed[name], (sizes[name] + 1) // 2)}
             if smaller != sizes and self.runs_at(smaller):
                 sizes = smaller
             else:

@@ -12,10 +12,12 @@ from rotadj_emulator import NotEmulatedError
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import Value
-from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase, Sizes
+from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase
+from rotadj_harness._kernels.sizes import Sizes
+from rotadj_harness._kernels.weights import redraw
 
 NEEDED = "Model", "get_inputs", "get_init_inputs"
-DTYPES = {16: None, 32: torch.float32, 64: torch.float64}
+DTYPES = {0: None, 16: None, 32: torch.float32, 64: torch.float64}
 
 
 class Task(Kernel):
@@ -40,8 +42,10 @@ class Task(Kernel):
             raise (
                 error if isinstance(error, UsageError) else UsageError(f"{path}: {one_line(error)}")
             ) from None
-        self.ranges = {
-            name: (1, size) for name, size in self._numbers.items() if self._is_a_size(name)
+        self.allowed = {
+            name: range(1, size + 1)
+            for name, size in self._numbers.items()
+            if self._is_a_size(name)
         }
         floats = [str(each.dtype) for each in _tensors(inputs) if each.is_floating_point()]
         self.dtypes = (floats[0].removeprefix("torch.") if floats else "float32",)
@@ -83,10 +87,16 @@ class Task(Kernel):
     def _build(self, sizes: tuple[tuple[str, int], ...], bits: int | None, device: str) -> Any:
         """The two models have the same weights only because each is built after the same seed."""
         names = self._globals(dict(sizes))
-        torch.manual_seed(0)
-        arguments = names["get_init_inputs"]()
-        torch.manual_seed(0)
-        model = (self._answer if bits is None else names["Model"])(*arguments).to(device)
+
+        def built(build: Callable[..., Any]) -> Any:
+            torch.manual_seed(0)
+            arguments = names["get_init_inputs"]()
+            torch.manual_seed(0)
+            return build(*arguments)
+
+        model = built(self._answer if bits is None else names["Model"]).cpu()
+        redraw(model, built(names["Model"]) if bits is None else model)
+        model = model.to(device)
         return model.to(DTYPES[bits]) if bits and DTYPES[bits] else model
 
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:

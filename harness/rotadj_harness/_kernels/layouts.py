@@ -1,11 +1,12 @@
 """The ways in which an array can lie in memory. Each is a view of a dense store."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from rotadj.extend import SameKind
+from rotadj.extend import SameKind, kind_of
 
 
 class Layout(NamedTuple):
@@ -45,6 +46,30 @@ def _expanded(axes: int | None) -> Layout:
         return np.broadcast_to(store(values), values.shape).copy()
 
     return Layout(store, lambda array, shape: array.expand(shape), fit)
+
+
+FAR = "far rows"
+"""One input's last row starts 2^31 elements after its first. Nothing between them is touched."""
+MOST_FAR_ROWS = 256
+
+
+def far_apart(array: SameKind) -> SameKind:
+    """A copy with such rows. The stride itself fits 32 bits, if there are three rows or more."""
+    kind, shape = kind_of(array), tuple(array.shape)
+    inner = [math.prod(shape[n + 1 :]) for n in range(1, len(shape))]
+    strides = -(-(2**31) // (16 * (shape[0] - 1))) * 16, *inner
+    span = (shape[0] - 1) * strides[0] + math.prod(shape[1:])
+    if kind.name == "torch":
+        spread = kind.xp.empty(span, dtype=array.dtype, device=array.device).as_strided(
+            shape, strides
+        )
+    else:
+        steps = [stride * array.itemsize for stride in strides]
+        spread = kind.xp.lib.stride_tricks.as_strided(
+            kind.xp.empty(span, array.dtype), shape, steps
+        )
+    spread[...] = array
+    return spread
 
 
 LAYOUTS = {

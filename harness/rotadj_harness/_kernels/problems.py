@@ -11,7 +11,6 @@ from rotadj_harness._core.comparisons import (
     Bound,
     Comparison,
     NoAnswer,
-    Violation,
     nowhere,
     require,
     widened,
@@ -22,10 +21,10 @@ from rotadj_harness._core.precision import Precision
 from rotadj_harness._core.problem import Problem
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import bounds, values
-from rotadj_harness._kernels.arrays import Value, fetched_all
+from rotadj_harness._kernels.arrays import FLOATS, Number, Value, fetched_all
 from rotadj_harness._kernels.bounds import Expected
 from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase
-from rotadj_harness._kernels.layouts import LAYOUTS
+from rotadj_harness._kernels.layouts import FAR, LAYOUTS, far_apart
 
 Inputs = Sequence[Value]
 
@@ -36,35 +35,61 @@ FEWEST_SAMPLES = 64
 class Forward(Problem[Inputs]):
     """Its result is all the outputs, flat and end to end."""
 
-    name, native_bits = "the kernel", 32
+    name, is_a_gradient = "the kernel", False
 
     def __init__(self, kernel: Kernel, caller: Caller, case: KernelCase) -> None:
         self.kernel, self.caller, self.case = kernel, caller, case
         self._expected: dict[int, tuple[Inputs, list[Expected]]] = {}
-        self._units: list[float] | None = None
+        self._plain: list[bounds.Plain] | None = None
+        self._own_dtypes: list[Value] | None = None
+        self._is_steady = False
+        self._draws: dict[int, Inputs] = {}
 
     def draw(self, number: int) -> Inputs:
-        return self._drawn(self.case, number)
+        """The first few are kept, and their bounds with them, for each configuration in turn."""
+        if number > 1:
+            return self._drawn(self.case, number)
+        if number not in self._draws:
+            self._draws[number] = self._drawn(self.case, number)
+        return self._draws[number]
 
     def __call__(self, x: Inputs) -> np.ndarray:
-        return self.flat(x, self._outputs(x))
+        return self.flat(x, self.outputs(x))
 
     def flat(self, x: Inputs, outputs: list[Value]) -> np.ndarray:
         expected = self.expected(x)
         what = f"{self.name} gives {len(outputs)} outputs, but the reference {len(expected)}"
         require(nowhere(what, len(outputs) != len(expected)))
         for got, each in zip(outputs, expected, strict=True):
-            if got.numbers.dtype.kind not in "biufc":
-                raise Violation(nowhere(f"{each.name} is no array of numbers", True))
-            if got.numbers.shape != each.values.shape:
-                require(each.against(got))
-        return np.concatenate([widened(each.numbers).ravel() for each in outputs])
+            name, shape = each.exact.name, each.values.shape
+            require(
+                nowhere(f"{name} is no array of numbers", got.numbers.dtype.kind not in "biufc")
+            )
+            what = f"{name} has shape {got.numbers.shape}, but the reference's has {shape}"
+            require(nowhere(what, got.numbers.shape != shape))
+        self._require_dtypes(x, outputs)
+        with np.errstate(all="ignore"):
+            judged = [each.judged(got).ravel() for got, each in zip(outputs, expected, strict=True)]
+        return np.concatenate(judged)
+
+    def _require_dtypes(self, x: Inputs, outputs: list[Value]) -> None:
+        """A reference that cannot run in the case's own dtype says nothing of that."""
+        if self._own_dtypes is None:
+            self._own_dtypes = []
+            with suppress(NoAnswer):
+                self._own_dtypes = [] if self.is_a_gradient else self.reference(x, 0)
+        for got, own in zip(outputs, self._own_dtypes, strict=False):
+            is_typed = not (isinstance(got, Number) or isinstance(own, Number))
+            if is_typed and got.dtype not in (own.dtype, *self.kernel.returns):
+                what = f"{own.name} is {got.dtype}, but the reference's is {own.dtype}"
+                remedy = f'; if that is by design, declare returns=("{got.dtype}",)'
+                require(nowhere(what + remedy * (not self.kernel.is_a_task), True))
 
     def against_reference(self, x: Inputs, got: np.ndarray) -> Comparison:
         expected = self.expected(x)
         parts = np.split(got, np.cumsum([each.values.size for each in expected])[:-1])
         claims = [
-            each.against(Value(each.name, part.reshape(each.values.shape), ""))
+            each.against(part.reshape(each.values.shape))
             for each, part in zip(expected, parts, strict=True)
         ]
         return max(claims, key=lambda claim: claim.worst().excess)
@@ -75,19 +100,36 @@ class Forward(Problem[Inputs]):
     def alike(self, what: str, got: np.ndarray, expected: np.ndarray, size: Bound) -> Comparison:
         return Comparison(what, got, expected, 2 * size)
 
+    def precision(self, x: Inputs) -> Precision:
+        """An input in 8 bits is exact as it is, and nothing is computed in so few."""
+        dtypes = [each.dtype for each in x if each.dtype in FLOATS] or [self.case.dtype]
+        return max(Precision.of(dtype, self.kernel.precision) for dtype in dtypes)
+
     def expected(self, x: Inputs) -> list[Expected]:
         if id(x) not in self._expected:
-            dtypes = [each.dtype for each in x if each.is_float] or [self.case.dtype]
-            precision = max(Precision.of(dtype, self.kernel.precision) for dtype in dtypes)
-            is_nearly_constant = self.case.values in values.NEARLY_CONSTANT
-            setting = bounds.Setting(
-                precision, self.native_bits, self._typical(x), is_nearly_constant
-            )
-            self._expected[id(x)] = (
-                x,
-                bounds.expectations(self.reference, x, setting, self.case.random(99)),
-            )
+            drawn = [e.numbers for e in x if e.is_float and e.name not in self.kernel.made]
+            peak = max((float(abs(each).max(initial=1)) for each in drawn), default=1)
+            kind = self.case.values
+            is_nearly_constant = kind in values.NEARLY_CONSTANT or kind.startswith(values.NEAR)
+            native_bits = (
+                16 if self.is_a_gradient else 32
+            )  # A backward pass may read a rounded result.
+            with np.errstate(all="ignore"):
+                exact = self._answer_to(x)
+                setting = bounds.Setting(
+                    self.precision(x),
+                    native_bits,
+                    self._plain_results(x, exact),
+                    peak,
+                    is_nearly_constant,
+                    self.is_a_gradient,
+                )
+                found = bounds.expectations(self.reference, x, exact, setting, self.case.random(99))
+            self._expected[id(x)] = x, found
         return self._expected[id(x)][1]
+
+    def forget(self, x: Inputs) -> None:
+        self._expected.pop(id(x), None)
 
     def reference(self, x: Inputs, bits: int) -> list[Value]:
         """One that raises on a shaken input has no answer there. Otherwise its file is at fault."""
@@ -95,9 +137,9 @@ class Forward(Problem[Inputs]):
             KINDS["torch" if self.kernel.arrays == "torch" else "numpy"],
             [each.widened(bits) for each in x],
         )
-        function = self.kernel.reference(self.case, bits)
+        function, grace = self.kernel.reference(self.case, bits), 4 * self.caller.conditions.grace
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), self.caller.watch(grace, "the reference"):
                 outputs = self._evaluated(function, inputs, [each.placed(kind) for each in inputs])
         except Exception as error:
             raise NoAnswer(f"raised {one_line(error)}") from error
@@ -105,23 +147,37 @@ class Forward(Problem[Inputs]):
             raise NoAnswer("returned neither an array nor a tuple of arrays")
         return outputs
 
-    def _typical(self, x: Inputs) -> list[float]:
-        first = self._answer_to(x)
-        count = min(max(FEWEST_SAMPLES // max(min(each.numbers.size for each in first), 1), 1), 8)
-        count = count if sum(each.numbers.size for each in x) < FEWEST_SAMPLES**2 else 1
-        for kind in ("signed", "positive") if self._units is None else ():
-            plain = self.case.but(values=kind, only_the_first=False)
+    def _plain_results(self, x: Inputs, exact: list[Value]) -> list[bounds.Plain] | None:
+        """Indices and masks stay as they are, since they decide which elements are a fill."""
+        stays = [not each.is_float or each.name in self.kernel.made for each in x]
+        if self._plain and not any(stays):
+            return self._plain
+        count = min(max(FEWEST_SAMPLES // max(min(each.numbers.size for each in exact), 1), 3), 8)
+        count = count if sum(each.numbers.size for each in x) < FEWEST_SAMPLES**2 else 3
+        self._plain = None
+        for kind in ("signed", "positive"):
+            case = self.case.but(values=kind, only_the_first=False)
             with suppress(NoAnswer):
-                draws = [self._drawn(plain, 50 + n) for n in range(count)]
-                self._units = self._units or bounds.units_of(self.reference, draws)
-            if self._units:
-                break
-        return self._units or [0.0] * len(first)
+                draws = [
+                    [
+                        old if keep else new
+                        for keep, old, new in zip(stays, x, self._drawn(case, 50 + n), strict=False)
+                    ]
+                    for n in range(count)
+                ]
+                found = bounds.plain_results(self.reference, draws)
+                # Signed inputs may lie outside the function's domain.
+                is_whole = found and all(each.is_finite for each in found)
+                self._plain = found or self._plain
+                if is_whole:
+                    break
+        return self._plain
 
     def _answer_to(self, x: Inputs) -> list[Value]:
         """A task may refuse what it was not written for, and a kernel's reference may not."""
         try:
-            first, again = (self.reference(x, 64) for _ in range(2))
+            first = self.reference(x, 64)
+            again = first if self._is_steady else self.reference(x, 64)
         except NoAnswer as reason:
             if self.kernel.is_a_task and (self.case.values, self.case.sizes) != (
                 values.OWN,
@@ -131,11 +187,12 @@ class Forward(Problem[Inputs]):
             raise UsageError(
                 f"the reference of {self.kernel.family} {reason}, on {self.case} in float64"
             ) from None
-        for one, other in zip(first, again, strict=True):
+        for one, other in zip(first, again, strict=True) if again is not first else ():
             if not np.allclose(widened(one.numbers), widened(other.numbers), equal_nan=True):
                 raise UsageError(
                     f"the reference of {self.kernel.family} is random, so it can judge nothing"
                 )
+        self._is_steady = True
         return first
 
     def _drawn(self, case: KernelCase, number: int) -> Inputs:
@@ -149,13 +206,16 @@ class Forward(Problem[Inputs]):
         return function(*arrays)
 
     def fetched(self, result: object) -> list[Value]:
-        return fetched_all(result)
+        return fetched_all(result, self.kernel.mutates)
 
     def _layouts(self, x: Inputs) -> list[str]:
-        return [self.case.layout] * len(x)
+        return ["dense" if self.case.layout.startswith(FAR) else self.case.layout] * len(x)
 
-    def _outputs(self, x: Inputs) -> list[Value]:
+    def outputs(self, x: Inputs) -> list[Value]:
         self.expected(x)  # The kernel is spared an input that does not count.
+        return self.unjudged(x)
+
+    def unjudged(self, x: Inputs) -> list[Value]:
         layouts = [LAYOUTS[name] for name in self._layouts(x)]
         function = self.kernel.function(self.case, self.caller.device)
 
@@ -164,6 +224,12 @@ class Forward(Problem[Inputs]):
                 layout.view(value.typed(store), value.numbers.shape)
                 for layout, value, store in zip(layouts, x, stores, strict=True)
             ]
+            if self.case.layout.startswith(FAR):
+                far = int(self.case.layout.rpartition(" ")[2])
+                try:
+                    arrays[far] = far_apart(arrays[far])
+                except (MemoryError, RuntimeError) as error:
+                    raise NoAnswer from error
             with poisoning_new_memory():
                 return self._evaluated(function, x, arrays)
 
@@ -171,7 +237,8 @@ class Forward(Problem[Inputs]):
             _role(value): layout.store(value.stored)
             for layout, value in zip(layouts, x, strict=True)
         }
-        return self.caller.with_inputs(self.name, call, stores)
+        changing = [_role(value) for value in x if value.name in self.kernel.mutates]
+        return self.caller.with_inputs(self.name, call, stores, changing)
 
 
 UPSTREAM = "upstream gradient"
@@ -184,7 +251,7 @@ def _role(value: Value) -> str:
 class Backward(Forward):
     """Its inputs end with the upstream gradients, and its outputs are the inputs' gradients."""
 
-    name, native_bits = "the backward pass", 16  # A backward pass may read a rounded result.
+    name, is_a_gradient = "the backward pass", True
 
     def _drawn(self, case: KernelCase, number: int) -> Inputs:
         inputs, forward = self.kernel.draw(case, number), Forward(self.kernel, self.caller, case)
@@ -214,7 +281,7 @@ class Backward(Forward):
         return self.fetched(self.run(function, x, copies))
 
     def run(self, function: Function, x: Inputs, arrays: list[SameKind]) -> object:
-        return backward(function, x, arrays, self.kernel.gradients)
+        return backward(function, x, arrays, self.kernel.gradients, self.kernel.mutates)
 
     def fetched(self, result: Any) -> list[Value]:
         names = (f"the gradient by {name}" for name in self.kernel.gradients)
@@ -230,7 +297,11 @@ def _upstream_dtype(of_the_output: str, of_the_case: str) -> str:
 
 
 def backward(
-    function: Function, x: Inputs, arrays: list[SameKind], wanted: Sequence[str]
+    function: Function,
+    x: Inputs,
+    arrays: list[SameKind],
+    wanted: Sequence[str],
+    mutated: Sequence[str],
 ) -> list[SameKind]:
     """Forward and backward. A missing gradient is zero, as it is to an optimiser."""
     import torch
@@ -240,7 +311,8 @@ def backward(
         each.name: array.detach().requires_grad_(each.name in wanted)
         for each, array in zip(x[:count], arrays, strict=False)
     }
-    result, leaves = function(*inputs.values()), [inputs[name] for name in wanted]
+    given = (each.clone() if name in mutated else each for name, each in inputs.items())
+    result, leaves = function(*given), [inputs[name] for name in wanted]
     results: Sequence[SameKind] = result if isinstance(result, tuple | list) else [result]
     floats = (each for each in results if each.is_floating_point() or each.is_complex())
     pairs = [

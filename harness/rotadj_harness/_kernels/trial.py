@@ -1,30 +1,45 @@
 """The laws that hold for any kernel, and trying them on one."""
 
 import zlib
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+import rotadj_emulator
 from rotadj.extend import KINDS
+from rotadj_emulator import profiling
 from rotadj_harness._core import laws
-from rotadj_harness._core.comparisons import Claims, LeftOut, NoAnswer, Violation, inner
-from rotadj_harness._core.guards import Caller, Watch
+from rotadj_harness._core.comparisons import (
+    Claims,
+    Comparison,
+    LeftOut,
+    NoAnswer,
+    Violation,
+    nowhere,
+    require,
+    require_all,
+)
+from rotadj_harness._core.guards import Caller, CallError, Watch, sanitized, unwatched
 from rotadj_harness._core.poison import poison_the_pool
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, spread
+from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.trial import Trial
 from rotadj_harness._core.workers import free_memory
+from rotadj_harness._kernels import causes, triton_control, values
 from rotadj_harness._kernels.cases import Cases
 from rotadj_harness._kernels.kernel import Kernel, KernelCase
 from rotadj_harness._kernels.problems import Backward, Forward
+from rotadj_harness._kernels.rounding import has_a_narrow_result, rounding
 
 BYTES_PER_ELEMENT = 160  # The reference works on several copies in double precision.
 MOST_ELEMENTS, HUGE_ELEMENTS = 2**25, 2**40
 SECONDS_PER_ELEMENT = 4e-6  # What the virtual GPU may need on top of the time limit.
 DRAWN_CASES, QUICK_CASES, QUICK_ELEMENTS = 6, 3, 2**18
+EDITS, MOST_EDITED, MOST_EXTRA_CASES = 4, 3, 24
 EQUAL_CALLS, REPEATS, THREADS, ROUNDS = 40, 10, 3, 3
 
 
@@ -47,53 +62,87 @@ def _history(f: Forward) -> Claims:
     edited, place = x[0].numbers.copy(), slice(x[0].numbers.size // 2, x[0].numbers.size // 2 + 1)
     edited.flat[place] = changes[0].x[0].numbers.flat[place]
     changes.append(laws.Change("one element", f, [x[0]._replace(numbers=edited), *x[1:]]))
-    return laws.history(changes[:-1] if f.kernel.is_a_task else changes)
+    return laws.history(
+        changes[:-1] if f.kernel.is_a_task or x[0].name in f.kernel.made else changes
+    )
+
+
+def _reference(f: Forward) -> Claims:
+    """On a large case, a change of a few elements must also change the result."""
+    with f.caller.reusing_buffers():
+        x = f.draw(0)
+        outputs = f.outputs(x)
+        yield f.against_reference(x, f.flat(x, outputs))
+        free = [
+            n
+            for n, each in enumerate(x)
+            if each.name not in f.kernel.made and each.numbers.size > 256
+        ]
+        for n in free[:MOST_EDITED] if f.case.edits else ():
+            numbers, places = (
+                x[n].numbers.copy(),
+                f.case.random(n).integers(x[n].numbers.size, size=(2, EDITS)),
+            )
+            numbers.flat[places[0]] = numbers.flat[places[1]]
+            edited = [*x[:n], x[n]._replace(numbers=numbers), *x[n + 1 :]]
+            with sanitized(sanitize=False), suppress(NoAnswer):
+                pairs = zip(f.unjudged(edited), outputs, strict=False)
+                if all(np.array_equal(a.numbers, b.numbers, equal_nan=True) for a, b in pairs):
+                    claim = f.against_reference(edited, f.flat(edited, outputs))
+                    what = f"{EDITS} changes to {x[n].name} leave the result as it was"
+                    yield claim._replace(what=f"{what}, as if it came from a cache")
 
 
 class Law(NamedTuple):
     statement: Callable[[Forward], Claims]
     cases: Callable[[Cases], list[KernelCase]]
+    tries_each_configuration: bool = True
+    """If not, an autotuned kernel takes another one in each case."""
 
 
+BRANCHES = "branches"
 LAWS = {
-    "reference": Law(laws.reference, Cases.whole),
+    "reference": Law(_reference, Cases.whole),
     "sizes": Law(laws.reference, Cases.sizes),
     "values": Law(laws.reference, Cases.values),
+    "rounding": Law(rounding, Cases.statistics),
     "strides": Law(laws.reference, Cases.strides),
     "memory": Law(_memory, Cases.typical),
     "alignment": Law(laws.alignment, Cases.packed),
-    "history": Law(_history, Cases.typical),
-    "replay": Law(partial(laws.staleness, calls=EQUAL_CALLS), Cases.typical),
-    "threads": Law(lambda f: laws.threads([f] * THREADS, ROUNDS), Cases.typical),
-    "races": Law(partial(laws.repeatability, repeats=REPEATS), Cases.collisions),
+    "history": Law(_history, Cases.typical, False),
+    "replay": Law(partial(laws.staleness, calls=EQUAL_CALLS), Cases.typical, False),
+    "threads": Law(lambda f: laws.threads([f] * THREADS, ROUNDS), Cases.typical, False),
+    "races": Law(partial(laws.repeatability, repeats=REPEATS), Cases.collisions, False),
     "gradient": Law(laws.reference, Cases.gradients),
+    BRANCHES: Law(laws.reference, lambda cases: cases.typical()[-1:]),
 }
 
 
 class KernelTrial(Trial[KernelCase]):
-    def __init__(self, kernel: Kernel, device: str = "cpu", watch: Watch = nullcontext) -> None:
+    def __init__(self, kernel: Kernel, device: str = "cpu", watch: Watch = unwatched) -> None:
         self.kernel, kind = kernel, KINDS[kernel.arrays]
         self.caller = Caller(kind, kernel.home(device), watch)
-        self._most_elements = HUGE_ELEMENTS
+        self._most_elements, self._is_huge = HUGE_ELEMENTS, False
 
     @cached_property
     def _cases(self) -> Cases:
         return Cases(self.kernel)
 
     def steps(self, scope: Scope) -> list[Step]:
+        self._is_huge = scope.huge
         dtypes = [each for each in self.kernel.dtypes if each in (scope.dtypes or [each])]
         return [
             Step(law, "", dtype) for law in LAWS if law in (scope.laws or LAWS) for dtype in dtypes
         ]
 
     def why_skipped(self, step: Step) -> str | None:
-        if step.law == "strides" and "strides" not in self.kernel.accepts:
+        if step.law == "strides" and not ("strides" in self.kernel.accepts or self._is_huge):
             return "the kernel takes only dense inputs"
-        return (
-            "it lists no gradients"
-            if step.law == "gradient" and not self.kernel.gradients
-            else None
-        )
+        if step.law == "rounding" and self.kernel.precision is not None:
+            return "the kernel declares its precision"
+        if step.law == "gradient" and not self.kernel.gradients:
+            return "it lists no gradients"
+        return None
 
     def search(
         self, step: Step, seed: int, scope: Scope, announce: Callable[[KernelCase], None]
@@ -101,32 +150,60 @@ class KernelTrial(Trial[KernelCase]):
         search = Search(partial(self.claims, step.law), announce)
         seed = zlib.crc32(f"{seed} {step.law} {step.dtype}".encode())
         self._most_elements = HUGE_ELEMENTS if scope.huge else MOST_ELEMENTS
+
+        def visit(cases: Sequence[KernelCase]) -> None:
+            search.visit(
+                case.but(dtype=step.dtype, seed=(seed + n) % 2**16) for n, case in enumerate(cases)
+            )
+
+        if step.law == BRANCHES and not rotadj_emulator.installed_card():
+            search.skipped = "only the virtual GPU shows what a kernel compares with"
+            return search
         cases = LAWS[step.law].cases(self._cases)
+        problems = (self._problem(step.law, case.but(dtype=step.dtype)) for case in cases)
+        if step.law == "rounding" and not all(map(has_a_narrow_result, problems)):
+            search.skipped = "no result is narrower than float32"
+            return search
+        if step.law == "strides" and "strides" not in self.kernel.accepts:
+            # It has promised nothing. But if it takes padded rows, it should take far ones too.
+            padded = [each.but(dtype=step.dtype) for each in cases if each.layout == "padded rows"]
+            if not all(self._holds(step.law, case) for case in padded):
+                search.skipped = "the kernel takes only dense inputs"
+                return search
+            cases = []
         if scope.quick:
             small = [case for case in cases if case.size <= QUICK_ELEMENTS]
             is_varied = step.law in ("values", "strides", "gradient")
-            cases = small[:10] if is_varied else list(spread(small, QUICK_CASES))
+            cases = small[: len(values.KINDS)] if is_varied else list(spread(small, QUICK_CASES))
             cases = cases[:1] if step.law == "replay" else cases  # It makes the most calls.
-        search.visit(
-            case.but(dtype=step.dtype, seed=(seed + n) % 2**16) for n, case in enumerate(cases)
-        )
+        elif step.law == "reference":
+            cases[-1:] = [case.but(edits=True) for case in cases[-1:]]
+        visit(cases)
+        if step.law == "strides":
+            visit(self._cases.far()[: 1 if scope.quick else None])
+        if step.law == BRANCHES:
+            extra = self._cases.around(profiling.compared_constants())
+            visit(spread(extra, QUICK_CASES if scope.quick else MOST_EXTRA_CASES))
         if step.law == "values" and not (scope.quick or self.kernel.is_a_task):
             drawn = self._cases.drawn().map(lambda case: case and case.but(dtype=step.dtype))
             search.draw(drawn, DRAWN_CASES, seed)
         return search
 
     def call_once(self) -> None:
-        with suppress(NoAnswer, LeftOut):
-            for case in self._cases.typical()[:1]:
-                list(self.claims("reference", case.but(dtype=self.kernel.dtypes[0])))
+        """The reference is left alone, since a fault of its own would spoil the whole file."""
+        for case in self._cases.typical()[:1]:
+            problem = Forward(self.kernel, self.caller, case.but(dtype=self.kernel.dtypes[0]))
+            with suppress(UsageError), triton_control.choosing(0):
+                if case.size <= MOST_ELEMENTS:
+                    problem.unjudged(problem.draw(0))
 
     def admits(self, case: KernelCase) -> bool:
-        ranges = self.kernel.ranges
+        allowed = self.kernel.allowed
         return (
             isinstance(case, KernelCase)
-            and case.sizes.keys() == ranges.keys()
-            and all(low <= case.sizes[name] <= high for name, (low, high) in ranges.items())
-            and (case.least or {}).items() <= {n: low for n, (low, _) in ranges.items()}.items()
+            and case.allowed in (None, allowed)
+            and case.sizes.keys() == allowed.keys()
+            and all(case.sizes[name] in own for name, own in allowed.items())
         )
 
     def case_of(self, **keywords: Any) -> KernelCase:
@@ -138,37 +215,58 @@ class KernelTrial(Trial[KernelCase]):
         size = self.kernel.elements(case.sizes)
         if size > min(self._most_elements, free_memory() / BYTES_PER_ELEMENT):
             raise LeftOut(f"{case}, which has {size:,} elements; choose smaller sizes with --size")
-        problem = (Backward if law == "gradient" else Forward)(self.kernel, self.caller, case)
+        problem, configuration, count = self._problem(law, case), 0, 1
         with self.caller.under(grace=size * SECONDS_PER_ELEMENT):
-            yield from LAWS[law].statement(problem)
+            if not LAWS[law].tries_each_configuration:
+                yield from _configured(law, problem, case.seed)
+                return
+            while configuration < count:
+                count = max(count, (yield from _configured(law, problem, configuration)))
+                configuration += 1
+            if count > 1 and law == "reference":  # Tuning runs a kernel many times on one input.
+                yield from _configured(law, problem, None)
 
-    def likely_cause(self, case: KernelCase, violation: Violation) -> str | None:
-        claim = violation.comparison
-        wrong = claim.excess() > 1
-        if (
-            "the reference" not in claim.what
-            or np.shape(claim.got) != np.shape(claim.expected)
-            or not np.ndim(claim.bound)
-        ):
-            return None
-        got, right = (np.atleast_1d(each) for each in (claim.got, claim.expected))
-        if not np.isfinite(got[wrong]).any():
-            overflows = case.values in ("large", "far negative", "offset", "spread")
-            return (
-                "a value overflows on the way"
-                if overflows
-                else "part of it is never written, or is NaN"
-            )
-        if not got[wrong].any():
-            return "it is zero where the reference is not"
-        if case.layout != "dense":
-            return "the strides are taken for dense ones"
-        gain = inner(right, got).real / (inner(right, right).real or 1)
-        if got.size > 2 and claim._replace(expected=gain * right).worst().excess <= 1:
-            return "it is off by a constant factor"
-        is_slight = abs(got - right).max() < 0.02 * abs(right).max()
-        return (
-            "part of the work is done in too low a precision"
-            if is_slight and wrong.mean() > 0.1
-            else None
-        )
+    def _problem(self, law: str, case: KernelCase) -> Forward:
+        return (Backward if law == "gradient" else Forward)(self.kernel, self.caller, case)
+
+    def _holds(self, law: str, case: KernelCase) -> bool:
+        try:
+            require_all(self.claims(law, case))
+        except (Violation, CallError, NoAnswer, LeftOut, rotadj_emulator.NotEmulatedError):
+            return False
+        return True
+
+    def likely_cause(self, case: KernelCase, violation: Violation, law: str) -> str | None:
+        problem, holds = self._problem(law, case), partial(self._holds, law)
+        with np.errstate(all="ignore"):
+            return causes.likely_cause(problem, violation.comparison, holds)
+
+
+def _configured(law: str, problem: Forward, number: int | None) -> Generator[Comparison, None, int]:
+    """The law with one configuration of each autotuned kernel. Return how many there are."""
+
+    def named(claim: Comparison) -> Comparison:
+        how = f", with {tuning}" if tuning.chosen else ", in the call that tunes" * (number is None)
+        return claim._replace(what=claim.what + how)
+
+    claims = LAWS[law].statement(problem)
+    # The hook must be gone whenever a claim is handed on, since a false one ends all at once.
+    with triton_control.choosing(number) as tuning:
+        try:
+            found = [named(_worst(claims))]
+        except Violation as violation:
+            violation.comparison = named(violation.comparison)
+            raise
+        except CallError as error:
+            if not tuning.is_refused:
+                error.add_note(str(tuning))
+                raise
+            found = []
+    yield from found
+    return tuning.count
+
+
+def _worst(claims: Claims) -> Comparison:
+    """It raises at the first that is false."""
+    with closing(claims):  # type: ignore[type-var]
+        return max(claims, key=require, default=nowhere("", False))

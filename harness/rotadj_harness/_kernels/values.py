@@ -1,10 +1,11 @@
 """The kinds of value that an input is drawn from."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from rotadj_harness._core.precision import Precision
+from rotadj_harness._core.precision import EIGHTHS, Precision
 from rotadj_harness._kernels.arrays import FLOATS, Value
 
 OWN = "the task's own"
@@ -12,6 +13,28 @@ OWN = "the task's own"
 
 Shaper = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 """It takes normal noise, uniform noise in [0, 1) and the dtype's epsilon."""
+
+NEAR = "near "
+"""With a number after it, it is a kind that has that number and its neighbours among others."""
+
+
+def _blocks(uniform: np.ndarray) -> np.ndarray:
+    """Every fourth row, the last column, and the first quarter. A lone row may be all zeros."""
+    height, width = (1, 1, *uniform.shape)[-2:]
+    rows, columns = np.ogrid[:height, :width]
+    corner = (rows < (height + 1) // 2) & (columns < (width + 1) // 2)
+    is_blank = height == 1 and uniform.ndim > 1 and uniform.size > 0 and uniform.flat[0] < 0.5
+    zeros = corner | (rows % 4 == 2) | (columns == width - 1) & (width > 2) | is_blank
+    return zeros.reshape(uniform.shape[-2:])
+
+
+def _near(number: float) -> Shaper:
+    def shape(normal: np.ndarray, uniform: np.ndarray, epsilon: float) -> np.ndarray:
+        factors = np.choose((uniform * 16).astype(int) % 4, (1, 1 + 2**-6, 1 - 2**-6, 2))
+        return np.where(uniform < 0.5, number * factors, normal)
+
+    return shape
+
 
 KINDS: dict[str, Shaper] = {
     "signed": lambda normal, uniform, epsilon: normal,
@@ -25,9 +48,11 @@ KINDS: dict[str, Shaper] = {
     "offset": lambda normal, uniform, epsilon: normal + 2.0 ** -round(np.log2(epsilon) / 3),
     "constant": lambda normal, uniform, epsilon: np.full_like(normal, 1.5),
     "sparse": lambda normal, uniform, epsilon: normal * (uniform < 0.1),
+    "zero blocks": lambda normal, uniform, epsilon: np.where(_blocks(uniform), 0, normal),
+    "ties": lambda normal, uniform, epsilon: np.round(normal) + 0.0,
 }
 
-NEARLY_CONSTANT = ("constant", "small", "sparse", "offset", "far negative")
+NEARLY_CONSTANT = ("constant", "small", "sparse", "offset", "far negative", "zero blocks", "ties")
 """On these, the terms of a sum may all round the same way."""
 
 Bounds = tuple[float | None, float | None]
@@ -41,16 +66,26 @@ def drawn(
     random: np.random.Generator,
     bounds: Bounds = (None, None),
 ) -> Value:
-    if dtype not in FLOATS:
+    if dtype not in FLOATS + EIGHTHS:
         return Value.of(name, _whole_numbers(kind, shape, dtype, random, bounds), dtype)
 
     def part() -> np.ndarray:
         noise = random.standard_normal(shape), random.random(shape)
-        return KINDS[kind](*noise, Precision.of(dtype).epsilon)
+        return (KINDS.get(kind) or _near(float(kind.removeprefix(NEAR))))(
+            *noise, Precision.of(dtype).epsilon
+        )
 
     if dtype.startswith("complex"):
         return Value.of(name, part() + 1j * part(), dtype)
     return _within(Value.of(name, part(), dtype), bounds, random)
+
+
+def made(name: str, numbers: np.ndarray, dtype: str | None, of_the_case: str) -> Value:
+    """An input that the user's function has made. Only floats take the case's dtype."""
+    if dtype is None and numbers.dtype.kind in "fc":
+        is_double = of_the_case in ("float64", "complex128")
+        dtype = ("complex64", "complex128")[is_double] if numbers.dtype.kind == "c" else of_the_case
+    return Value.of(name, numbers.copy(), dtype or numbers.dtype.name)
 
 
 def _within(value: Value, bounds: Bounds, random: np.random.Generator) -> Value:
@@ -84,7 +119,7 @@ def _whole_numbers(
         low = min(high or 0, 0) - 9 if is_signed else 0
     if high is None:
         high = 2 if dtype == "bool" else max(low, 0) + 10
-    first, last = int(np.ceil(low)), int(np.ceil(high)) - 1
+    first, last = math.ceil(low), math.ceil(high) - 1
     pools = {
         "constant": [last],
         "far negative": [first],
@@ -93,5 +128,7 @@ def _whole_numbers(
     if kind in pools:
         return np.asarray(random.choice(pools[kind], shape))
     numbers = np.asarray(random.integers(first, last, shape, endpoint=True))
+    if kind.startswith(NEAR) and first <= (number := int(float(kind.removeprefix(NEAR)))) <= last:
+        numbers = np.where(random.random(shape) < 0.5, number, numbers)
     numbers.flat[:1], numbers.flat[-1:] = last, first if numbers.size > 1 else last
     return numbers

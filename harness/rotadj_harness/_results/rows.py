@@ -60,6 +60,7 @@ class CheckRow:
     examples: int | None
     seed: int | None
     detail: str
+    discarded: int | None = None
 
     @property
     def key(self) -> tuple[str, str, tuple[str, ...]]:

@@ -1,13 +1,12 @@
 """A backend under test, called through its public interface."""
 
 import math
-from contextlib import nullcontext
 
 import numpy as np
 
 from rotadj import Backend, Geometry
 from rotadj.extend import KINDS, Operation, implements, is_built_in
-from rotadj_harness._core.guards import Caller, Conditions, Watch
+from rotadj_harness._core.guards import Caller, Conditions, Watch, unwatched
 from rotadj_harness._rotation.cases import Case
 
 COMPILE_SECONDS = 120.0  # A built-in backend may need this on top of the time limit.
@@ -17,7 +16,7 @@ class Subject:
     patience = math.inf
     """The seconds that a call may be expected to take. A slower case is left out."""
 
-    def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = nullcontext) -> None:
+    def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = unwatched) -> None:
         """`device` is where the backend works."""
         self.backend, self.built_in = backend, is_built_in(backend.name)
         kind = KINDS[backend.arrays]

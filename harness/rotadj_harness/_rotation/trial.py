@@ -29,6 +29,7 @@ RESIZED_CASES, WHOLE_PIXELS = 4, 2**21
 class RotationTrial(Trial[Case]):
     def __init__(self, subject: Subject) -> None:
         self.subject, self._backend = subject, subject.backend
+        self.caller = subject.caller
 
     def steps(self, scope: Scope) -> list[Step]:
         laws = [law for law in LAWS.values() if law.name in (scope.laws or LAWS)]
@@ -81,7 +82,7 @@ class RotationTrial(Trial[Case]):
     def case_of(self, **keywords: Any) -> Case:
         return Case(**keywords, precision=self._backend.precision)
 
-    def likely_cause(self, case: Case, violation: Violation) -> str | None:
+    def likely_cause(self, case: Case, violation: Violation, law: str) -> str | None:
         return diagnosis.likely_cause(self.subject, case, violation)
 
 

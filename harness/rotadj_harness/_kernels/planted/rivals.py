@@ -25,7 +25,7 @@ def gradcheck(kernel: Kernel) -> bool | None:
     """In double precision. None if the kernel has no gradient."""
     if not kernel.gradients:
         return None
-    case = KernelCase(dict.fromkeys(kernel.ranges, SIDE), "float64")
+    case = KernelCase(dict.fromkeys(kernel.allowed, SIDE), "float64")
     inputs = [each.requires_grad_(each.is_floating_point()) for each in _tensors(kernel, case, 0)]
     return not torch.autograd.gradcheck(kernel.function(case, "cpu"), inputs, raise_exception=False)
 

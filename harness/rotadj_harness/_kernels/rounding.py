@@ -1,0 +1,121 @@
+"""Judging the errors of a narrow result together, where each alone is within its bound."""
+
+import math
+from itertools import count
+
+import numpy as np
+
+from rotadj_harness._core.comparisons import Claims, Comparison, NoAnswer, widened
+from rotadj_harness._core.precision import EIGHTHS, HALVES, SINGLE, Precision
+from rotadj_harness._kernels.bounds import Expected
+from rotadj_harness._kernels.problems import Forward
+
+ONE_ROUNDING = 0.21**2
+"""The variance of rounding to nearest, over that of the value, in squared epsilons."""
+
+MOST_VARIANCE = 2.0
+"""In roundings of the result and of every input. Sums in a tree of four levels make 2.5."""
+
+MOST_BIAS = 0.27
+"""In epsilons. Truncation makes 0.36."""
+
+FEWEST_DRAWS, MOST_DRAWS, ENOUGH_ELEMENTS = 16, 256, 2048
+DECLARE = "; if that is by design, declare `precision`"
+
+
+class _Errors:
+    """Sums over the elements of one result, each weighted by its own scale."""
+
+    def __init__(self) -> None:
+        self.count, self._sums = 0, np.zeros(4)
+
+    def add(self, expected: Expected, got: np.ndarray, epsilon: float) -> None:
+        counts = (
+            (expected.scale > 0) & np.isfinite(got) & (abs(expected.values) > expected.bound / 64)
+        )
+        values, scale = expected.values[counts].real, expected.scale[counts]
+        # An element near underflow has a bound far above its scale, and so counts for little.
+        weight = np.minimum(1, 16 * epsilon * scale / expected.bound[counts]) / scale
+        errors = (got[counts].real - values) * weight / epsilon
+        values, scale = values * weight, scale * weight
+        self.count += len(errors)
+        self._sums += (
+            errors @ errors,
+            ONE_ROUNDING * scale @ scale,
+            errors @ values,
+            values @ values,
+        )
+
+    @property
+    def variance(self) -> float:
+        return self._sums[0] / (self._sums[1] or 1)
+
+    @property
+    def bias(self) -> float:
+        return self._sums[2] / (self._sums[3] or 1)
+
+    @property
+    def doubt(self) -> float:
+        """The relative standard error of the variance."""
+        return math.sqrt(2 / max(self.count, 1))
+
+    @property
+    def doubt_of_bias(self) -> float:
+        return math.sqrt(self._sums[0] / (self._sums[3] or 1) / max(self.count, 1))
+
+
+def has_a_narrow_result(f: Forward) -> bool:
+    try:
+        dtypes = [each.dtype for each in f.reference(f.draw(0), 0)]
+    except NoAnswer:
+        dtypes = [f.case.dtype]
+    return bool({*dtypes, *f.kernel.returns} & {*HALVES, *EIGHTHS})
+
+
+def rounding(f: Forward) -> Claims:
+    """The errors have no bias, and no more variance than a few roundings or the reference make.
+
+    More inputs are drawn only while it is in doubt.
+    """
+    totals: dict[str, tuple[_Errors, _Errors]] = {}
+    for number in count():
+        x = f.draw(number)
+        outputs = f.outputs(x)
+        yield f.against_reference(x, f.flat(x, outputs))
+        try:
+            own = f.reference(x, 0)
+        except NoAnswer:
+            own = [each.exact for each in f.expected(x)]
+        for expected, *results in zip(f.expected(x), outputs, own, strict=True):
+            epsilon = Precision.of(results[0].dtype).epsilon if results[0].is_float else 0
+            if epsilon := max(epsilon, f.precision(x).epsilon) * (epsilon > SINGLE):
+                pair = totals.setdefault(expected.exact.name, (_Errors(), _Errors()))
+                for errors, result in zip(pair, results, strict=True):
+                    errors.add(expected, widened(result.numbers), epsilon)
+        f.forget(x)
+        is_last = number + 1 == MOST_DRAWS or (
+            number + 1 >= FEWEST_DRAWS
+            and all(e.count >= ENOUGH_ELEMENTS for e, _ in totals.values())
+        )
+        if all(_excess(*pair, -4) <= 1 for pair in totals.values()):
+            return
+        is_clear = number + 1 >= FEWEST_DRAWS and any(_excess(*p, 4) > 1 for p in totals.values())
+        if is_last or is_clear:
+            for name, pair in totals.items():
+                yield from _claims(name, *pair, 2)
+            return
+
+
+def _excess(errors: _Errors, own: _Errors, doubts: float) -> float:
+    return max(claim.worst().excess for claim in _claims("", errors, own, doubts))
+
+
+def _claims(name: str, errors: _Errors, own: _Errors, doubts: float) -> Claims:
+    """The kernel gets the benefit of so many standard errors."""
+    bias = max(abs(errors.bias) - doubts * errors.doubt_of_bias, 0)
+    way = "towards zero, as truncating is" if errors.bias < 0 else "away from zero"
+    what = f"{name} is biased {way}, by {abs(errors.bias):.2f} epsilons{DECLARE}"
+    yield Comparison(what, bias, 0.0, MOST_BIAS + max(np.sign(errors.bias) * own.bias, 0))
+    most = MOST_VARIANCE * max(1, own.variance)
+    what = f"{name} errs more than a few roundings do, as if partial results were rounded{DECLARE}"
+    yield Comparison(what, errors.variance * max(1 - doubts * errors.doubt, 0), 0.0, most)
