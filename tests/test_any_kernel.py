@@ -178,10 +178,13 @@ def test_a_kernelbench_answer_is_timed_beside_eager_and_compiled_torch(cli):
 
 @emulated
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["softmax", "rms_norm", "scatter_add"])
-def test_an_example_passes(cli, name):
-    dtypes = ["--dtype=bfloat16"] * (name == "softmax")  # The other two are in single precision.
-    status, printed = cli("check", EXAMPLES / f"{name}.py", "--out=run", *dtypes)
+@pytest.mark.parametrize("options", [["--quick"], pytest.param([], marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "name", ["softmax", "rms_norm", "scatter_add", "causal_attention", "segment_sums"]
+)
+def test_an_example_passes(cli, name, options):
+    dtypes = ["--dtype=bfloat16"] * (name == "softmax")  # The others are in single precision.
+    status, printed = cli("check", EXAMPLES / f"{name}.py", "--out=run", *dtypes, *options)
     assert (status, "Not checked" in printed) == (0, False), printed
 
 
@@ -210,3 +213,66 @@ def test_bfloat16_is_rounded_as_torch_rounds_it(noise):
     expected = torch.from_numpy(numbers).bfloat16()
     assert torch.equal(value.typed(torch.from_numpy(value.stored)), expected)
     assert np.array_equal(Value.fetched("x", expected).numbers, value.numbers)
+
+
+SEVERAL = """
+    import time
+    from rotadj_harness import kernel
+
+    def declare(reference, axes="N", sizes=(1, 300), **options):
+        options |= {"inputs": {"x": axes}, "sizes": {"N": sizes}, "arrays": "numpy"}
+        return kernel(reference=reference, **options)
+"""
+
+
+def test_each_row_gives_its_own_reason_and_the_rest_goes_on(cli):
+    kernels = """
+    @declare(abs, "K")
+    def misspelt(x): return x
+
+    @declare(lambda x: x[[999]])
+    def refused(x): return x
+
+    @declare(lambda x: time.sleep(100))
+    def unanswered(x): return x
+
+    @declare(abs, sizes=2**19)
+    def large(x): return x
+
+    @declare(lambda x: x + 0 * (abs(x).max() - 50) ** 0.5)
+    def seldom(x): return x + 0
+
+    @declare(abs)
+    def right(x): return abs(x)
+    """
+    options = "--quick", "--law=values", "--timeout=0.5", "--out=run"
+    status, printed = cli("check", write("several.py", SEVERAL + kernels), *options)
+    rows = {row.backend: f"{row.status} {row.detail}" for row in read_table(Path("run"), CheckRow)}
+    expected = {
+        "refused": "skip it cannot be judged: the reference of refused raised IndexError",
+        "unanswered": "timeout the reference did not return within 0.5 s",
+        "large": "skip --quick leaves out all its cases",
+        "seldom": "pass too little was judged: only 3 of 12 cases",
+        "right": "pass ",
+        "misspelt": "skip ",
+    }
+    assert {name: row[: len(expected[name])] for name, row in rows.items()} == expected
+    assert (status, "unknown size 'K'" in rows["misspelt"]) == (1, True)
+    assert "Not checked for seldom, in values: too little" in printed
+
+
+def test_a_fault_that_spoils_the_process_is_shrunk_in_new_ones(cli):
+    kernels = """
+    from rotadj.extend import KINDS
+
+    @declare(abs, dtypes=("float32", "float64"))
+    def sticky(x):
+        if len(x) > 200 and x.dtype == "float32":
+            KINDS["numpy"].adopt = None
+            raise RuntimeError("an illegal address")
+        return abs(x)
+    """
+    assert cli("check", write("mine.py", SEVERAL + kernels), "--law=sizes", "--out=run")[0] == 1
+    single, double = read_table(Path("run"), CheckRow)
+    assert (single.status, double.status) == ("crash", "pass")
+    assert 200 < int(re.search(r"an illegal address, on N=(\d+)", single.detail)[1]) < 255

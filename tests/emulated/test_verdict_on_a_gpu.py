@@ -1,0 +1,112 @@
+"""What a verdict learns from Triton and from the virtual GPU."""
+
+import cupy
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from rotadj_emulator import profiling
+from rotadj_harness import kernel
+from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._kernels import declaration
+from rotadj_harness._kernels.trial import KernelTrial
+
+
+@pytest.fixture
+def complaint(monkeypatch, gpu):
+    monkeypatch.setattr(declaration, "DECLARED", [])
+    monkeypatch.setattr(gpu.engine, "coverage", type(gpu.engine.coverage)())
+
+    def of(function, law, seed=0, **options):
+        kernel(**{"inputs": {"x": "N"}, "devices": ("cuda",)} | options)(function)
+        trial = KernelTrial(declaration.DECLARED[-1], "cuda:0")
+        outcome = trial.attempt(Step(law, "", "float32"), seed, Scope())
+        return outcome.problem and trial.explanation(law, outcome.case, outcome.problem)
+
+    return of
+
+
+@triton.jit
+def twice(x, y, size, block: tl.constexpr):
+    index = tl.program_id(0) * block + tl.arange(0, block)
+    tl.store(y + index, 2 * tl.load(x + index, index < size), index < size)
+
+
+def tuned(*blocks, **options):
+    return triton.autotune([triton.Config({"block": b}) for b in blocks], [], **options)(twice)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_configuration_is_compared_and_the_wrong_one_is_named(complaint, seed):
+    def double(x, run=tuned(128, 64, 256)):  # noqa: B008
+        run[(len(x) // 128,)](x, y := torch.empty_like(x), len(x))
+        return y
+
+    message = complaint(double, "sizes", seed, reference=lambda x: 2 * x, sizes={"N": 256})
+    assert "`twice` in the configuration block=64 " in message
+
+
+@pytest.mark.parametrize("restores", [[], ["x"]])
+def test_tuning_in_place_must_restore_the_input(complaint, restores):
+    def double(x, run=tuned(128, 256, restore_value=restores)):  # noqa: B008
+        run[(1,)](x, x, len(x))
+
+    def reference(x):
+        x *= 2
+
+    options = {"reference": reference, "mutates": ("x",)}
+    message = complaint(double, "reference", sizes={"N": 128}, **options)
+    assert message is None if restores else "in the call that tunes" in message
+
+
+@triton.jit
+def centre(x, y):
+    lanes = tl.arange(0, 32)
+    scaled = tl.load(x + lanes) * 1.1e4
+    tl.store(y + lanes, (scaled - tl.max(scaled, 0) == 0).to(tl.float32))
+
+
+def test_a_failure_that_fusion_causes_says_so(complaint):
+    def is_top(x):
+        centre[(1,)](x, y := torch.empty_like(x), num_warps=1)
+        return y
+
+    message = complaint(
+        is_top, "reference", reference=lambda x: (x == x.max()).to(x.dtype), sizes={"N": 32}
+    )
+    assert "enable_fp_fusion=False" in message
+
+
+def copying(body):
+    source = f"""extern "C" __global__ void copy(const float* x, float* y, int n) {{
+        y[threadIdx.x] = x[threadIdx.x];
+        {body}
+    }}"""
+
+    def copy(x, run=cupy.RawKernel(source, "copy")):  # noqa: B008
+        run((1,), (len(x),), (x, y := cupy.empty_like(x), cupy.int32(len(x))))
+        return y
+
+    return copy
+
+
+COPY = {"reference": lambda x: x, "sizes": {"N": (1, 300)}, "arrays": "cupy"}
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("if (n == 177) y[threadIdx.x] = 0;", "N=177"),
+        ("if (x[threadIdx.x] > 5000.0f) y[threadIdx.x] = 0;", "near 5000.0 values"),
+    ],
+)
+def test_a_constant_of_the_kernel_becomes_a_size_or_a_value(complaint, body, words):
+    assert complaint(copying(body), "values", **COPY) is None
+    assert words in complaint(copying(body), "branches", **COPY)
+
+
+def test_a_line_that_no_case_reaches_is_quoted(complaint):
+    body = "if (n > 4000)\natomicAdd(y, 1.0f);\nif (n == 177)\natomicAdd(y + threadIdx.x, 0.0f);"
+    assert complaint(copying(body), "branches", **COPY) is None
+    assert profiling.unrun_lines() == ["CUDA source line 4 (`atomicAdd(y, 1.0f);`)"]

@@ -1,0 +1,244 @@
+"""Wrong kernels that a loose bound would pass, and right ones that a tight one would fail."""
+
+import numpy as np
+import pytest
+import torch
+
+from rotadj_harness import Input, kernel
+from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._kernels import declaration
+from rotadj_harness._kernels.cases import Cases
+from rotadj_harness._kernels.trial import KernelTrial
+from rotadj_harness._kernels.weights import redraw
+
+ROWS = {"inputs": {"x": "M N"}, "sizes": {"M": (1, 16), "N": (1, 64)}}
+SQUARE = {"inputs": {"x": "N N"}, "sizes": {"N": (2, 40)}}
+HALF = {"dtypes": ("bfloat16",)}
+COLUMNS = {"inputs": {"x": "1024 N"}, "sizes": {"N": (1, 32)}, **HALF}
+LARGE = {"inputs": {"x": "N"}, "sizes": {"N": 20_000}}
+LABELS = {"inputs": {"x": Input("9", dtype="int64", low=17 * 10**17, high=18 * 10**17)}}
+IN_EIGHTHS = {"inputs": {"x": Input("M N", dtype=torch.float8_e4m3fn)}, "sizes": ROWS["sizes"]}
+
+
+def causal(fill, gain=1.0):
+    return lambda x: (gain * x).masked_fill(torch.ones_like(x, dtype=bool).triu(1), fill)
+
+
+def lowest(x):
+    return causal(torch.finfo(x.dtype).min)(x)
+
+
+def argmax(x):
+    return x.argmax(-1)
+
+
+def on_ties(choose):
+    def first_or_chosen(x):
+        is_top = x == x.amax(-1, keepdim=True)
+        return torch.where(is_top.sum(-1) > 1, choose(is_top), x.argmax(-1))
+
+    return first_or_chosen
+
+
+def any_of(is_top):
+    return (is_top * (1 + torch.arange(is_top.shape[1]) * 37 % 64)).argmax(-1)
+
+
+def steps(x):
+    return (x >= 0).to(x.dtype)
+
+
+def quantised(x, multiplies=False):
+    scale = x.abs().amax(-1, keepdim=True) / 32767 + 1e-12
+    return (x * (1 / scale) if multiplies else x / scale).round()
+
+
+def cut(x, bits):
+    return (x.view(torch.int32) & -(2**bits)).view(torch.float32)
+
+
+def truncated(x):
+    return cut(x.float() * 1.3, 16).to(x.dtype)
+
+
+def in_a_tree(x, levels=4):
+    for _ in range(levels):
+        x = x[0::2] + x[1::2]
+    return x.float().sum(0).to(x.dtype)
+
+
+def by_blocks(floor):
+    def round_trip(x):
+        scale = x.abs().amax(-1, keepdim=True).clamp(min=floor)
+        return x / scale * scale
+
+    return round_trip
+
+
+def cached_if_large(x, kept={}):  # noqa: B006
+    key = len(x) > 10_000 and x[::512].numpy().tobytes()
+    return kept.setdefault(key, 2 * x).clone() if key else 2 * x
+
+
+def to_e4m3(x):
+    return x.clamp(-448, 448).to(torch.float8_e4m3fn)
+
+
+def adding(x, total):
+    total += x.sum(0)
+
+
+def spoiling(x, total):
+    total += x.mul_(2).sum(0) / 2
+
+
+def wrapping_rows(x):
+    offsets = (torch.arange(len(x)) * x.stride(0)).int()
+    return 2 * x * (offsets >= 0)[:, None]
+
+
+IN_PLACE = {"inputs": {"x": "M N", "total": "N"}, "sizes": ROWS["sizes"], "mutates": ("total",)}
+STRIDED = {**ROWS, "accepts": ("strides",)}
+WRONG = {
+    # The kernel, its reference, its declaration, the law that it fails, and words of the message.
+    "zeros beside a fill": (causal(-1e9, 0), causal(-1e9), SQUARE, "reference", "it is zero"),
+    "a gain beside a fill": (causal(-1e9, 1.2), causal(-1e9), SQUARE | HALF, "reference", ""),
+    "no mask": (torch.clone, causal(-torch.inf), SQUARE, "reference", ""),
+    "a finite mask": (causal(-1e30), causal(-torch.inf), SQUARE, "reference", ""),
+    "a gain beside infinity": (causal(-torch.inf, 1.001), causal(-torch.inf), SQUARE, "sizes", ""),
+    "-1 on ties": (on_ties(lambda top: -1), argmax, ROWS, "values", ""),
+    "0 on ties": (on_ties(lambda top: 0), argmax, ROWS, "values", ""),
+    "the length on ties": (on_ties(lambda top: top.shape[1]), argmax, ROWS, "values", ""),
+    "5 at a step": (lambda x: torch.where(x == 0, 5, steps(x)), steps, ROWS, "values", ""),
+    "through a double": (lambda x: x.double().long(), torch.clone, LABELS, "reference", ""),
+    "a wider dtype": (lambda x: x.double(), torch.clone, ROWS, "reference", 'returns=("float64",)'),
+    "a block of zeros": (by_blocks(0), torch.clone, ROWS, "values", "zero is divided by zero"),
+    "truncation": (truncated, lambda x: x * 1.3, ROWS | HALF, "rounding", "towards zero"),
+    "partial sums": (in_a_tree, lambda x: x.sum(0), COLUMNS, "rounding", "partial results"),
+    "a cache": (cached_if_large, lambda x: 2 * x, LARGE, "reference", "from a cache"),
+    "half inside": (lambda x: x.half().float(), torch.clone, ROWS, "reference", "too low a prec"),
+    "a wrapping offset": (wrapping_rows, lambda x: 2 * x, STRIDED, "strides", "wraps in 32 bits"),
+    "no update": (lambda x, total: None, adding, IN_PLACE, "reference", "input total differs"),
+    "another input written": (spoiling, adding, IN_PLACE, "reference", "changes its input x"),
+    "a gain on float8": (lambda x: 1.01 * x.float(), lambda x: x.float(), IN_EIGHTHS, "values", ""),
+    "truncation into float8": (lambda x: to_e4m3(cut(x, 20)), to_e4m3, ROWS, "rounding", "biased"),
+}
+RIGHT = {
+    "the lowest number as a fill": (lowest, lowest, SQUARE | HALF),
+    "an infinite fill": (causal(-torch.inf), causal(-torch.inf), SQUARE),
+    "any of the ties": (on_ties(any_of), argmax, ROWS),
+    "either side of a step": (lambda x: (x > 0).float(), steps, ROWS),
+    "a quantiser": (lambda x: quantised(x, True).short(), lambda x: quantised(x).short(), ROWS),
+    "a quantiser to floats": (lambda x: quantised(x, True), quantised, ROWS),
+    "a declared dtype": (lambda x: x.double(), torch.clone, ROWS | {"returns": ("float64",)}),
+    "a floor for the scale": (by_blocks(1e-30), torch.clone, ROWS),
+    "sums rounded once": (lambda x: in_a_tree(x, 1), lambda x: x.sum(0), COLUMNS),
+    "declared truncation": (truncated, lambda x: x * 1.3, ROWS | HALF | {"precision": "bfloat16"}),
+    "in place": (adding, adding, IN_PLACE | {"gradients": ("x", "total")}),
+    "into float8": (lambda x: to_e4m3(x / 3 * 3), to_e4m3, ROWS),
+}
+
+
+@pytest.fixture
+def declare(monkeypatch):
+    monkeypatch.setattr(declaration, "DECLARED", [])
+
+    def declared(function, reference, options):
+        kernel(reference=reference, **options)(function)
+        return declaration.DECLARED
+
+    return declared
+
+
+def seeds(count):
+    return [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(1, count))]
+
+
+def complaint(trial, law, seed):
+    outcome = trial.attempt(Step(law, "", trial.kernel.dtypes[0]), seed, Scope())
+    return outcome.problem and trial.explanation(law, outcome.case, outcome.problem)
+
+
+@pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.parametrize("name", WRONG)
+def test_a_wrong_kernel_fails(declare, name, seed):
+    *given, law, words = WRONG[name]
+    message = complaint(KernelTrial(declare(*given)[0]), law, seed)
+    assert message
+    assert words in message
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_kernel_passes(declare, name, seed):
+    trial = KernelTrial(declare(*RIGHT[name])[0])
+    for step in trial.steps(Scope(laws=["values", "rounding", "gradient"])):
+        outcome = trial.attempt(step, seed, Scope(quick=not seed))
+        assert outcome.problem is None, (step, outcome.case)
+        assert outcome.examples > outcome.discarded or step.law != "values"
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (lambda x: x.var(-1, correction=0), lambda x: x.var(-1)),
+        (lambda x: x[:, :-1].abs().sum(-1), lambda x: x.abs().sum(-1)),
+    ],
+)
+def test_a_slightly_wrong_formula_is_not_blamed_on_precision(declare, function, reference):
+    (declared,) = declare(function, reference, ROWS | {"sizes": {"M": (1, 4), "N": (900, 999)}})
+    message = complaint(KernelTrial(declared), "reference", 0)
+    assert ("differs" in message, "precision" in message) == (True, False)
+
+
+def test_sizes_keep_to_their_steps_choices_and_expressions(declare):
+    def ends(rng, B, D):
+        return np.sort(rng.integers(0, D, B + 1)).astype("int32")
+
+    options = {
+        "inputs": {"x": "B 2*D+1", "ends": Input("B+1", make=ends)},
+        "sizes": {"B": range(2, 65, 2), "D": {48, 32, 80}},
+        "options": {"mean": (False, True)},
+        "parameters": {"block": (8,)},
+    }
+    first, second = declare(lambda **given: given, lambda **given: given, options)
+    assert (second.name, second.family) == ("<lambda>(mean=True, block=8)", "<lambda>(mean=True)")
+    assert first.function(None, "cpu")() == {"mean": False, "block": 8}
+    assert second.reference(None, 64)() == {"mean": True}
+    cases = [*Cases(first).sizes(), *Cases(first).whole(), *Cases(first).values()]
+    cases += [smaller for case in cases for smaller in case.simpler()]
+    assert {case.sizes["D"] for case in cases} == {32, 48, 80}
+    assert {2, 30, 32, 34, 64} <= {case.sizes["B"] for case in cases} <= set(range(2, 65, 2))
+    x, made = first.draw(cases[0].but(sizes={"B": 6, "D": 32}))
+    assert (x.numbers.shape, made.numbers.shape, made.dtype) == ((6, 65), (7,), "int32")
+    assert (np.diff(made.numbers) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"inputs": {"x": "M N/2"}}, "no expression"),
+        ({"inputs": {"x": "M 2*K"}}, "unknown size 'K'"),
+        ({"sizes": {"M": set(), "N": 1}}, "size 'M'"),
+        ({"mutates": ("y",)}, "mutates has 'y'"),
+        ({"options": {"a": (1,)}, "parameters": {"a": (1,)}}, "in both"),
+        (IN_EIGHTHS | {"arrays": "numpy"}, 'needs arrays="torch"'),
+    ],
+)
+def test_a_wrong_declaration_raises(change, words):
+    with pytest.raises(ValueError, match=words):
+        kernel(reference=abs, **ROWS | change)
+
+
+def test_two_models_get_the_same_new_weights_whatever_they_call_them():
+    def built():
+        torch.manual_seed(0)
+        return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)).eval()
+
+    task, x = built(), torch.randn(3, 4)
+    answer = torch.nn.Sequential(torch.nn.Identity(), *built()).eval()
+    redraw(answer, built())
+    redraw(task, task)
+    assert torch.equal(answer(x), task(x))
+    for name in ("weight", "bias", "running_mean", "running_var"):
+        assert not torch.equal(getattr(task[1], name), getattr(built()[1], name))
