@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 # Each core has a process of its own, so a library's threads must not spin while they wait.
-CALM := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
+# pytest would rewrite its plugins in every process if it might not save them.
+CALM := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
+# Nor need glibc give each array's pages back at once, only to fault them in again.
+CALM += MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=134217728
 PYTEST := $(CALM) $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 OUT ?= results/runs/$(STAMP)

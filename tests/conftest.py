@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 import subprocess
 import sys
@@ -16,6 +18,12 @@ os.environ["CUPY_PYLOPS"] = "0"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The collector would go through all of torch, JAX and the tests again and again."""
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # Or nanobind would report what it holds as leaks.
 
 
 @pytest.fixture

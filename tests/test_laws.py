@@ -17,9 +17,8 @@ UNFILTERED = *TAPPED, "fft"
 OTHERS = [name for name in rotadj.backends() if name not in ("numba-cpu", *GPU_BACKENDS)]
 
 test_on_the_cpu = law_tests("numba-cpu", dtypes=["float32"], methods=(*UNFILTERED, "spline3"))
-test_a_few_cases = law_tests(
-    "cupy", "torch", dtypes=["complex64"], methods=["bilinear"], quick=True
-)
+test_a_few_on_the_gpu = law_tests("cupy", dtypes=["float32"], methods=["bilinear"], quick=True)
+test_a_few_in_torch = law_tests("torch", dtypes=["complex64"], methods=["bilinear"], quick=True)
 
 
 def slow(*backends, dtypes, methods, quick=True):

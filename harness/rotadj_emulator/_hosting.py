@@ -74,8 +74,9 @@ def install(
         raise NotEmulatedError(f"this platform: {reason}")
     _host = _host or _Host()
     _host.configure(settings)
+    is_the_first = not _children.inherited()
     _children.bequeath(settings)
-    if _findings.watchers:
+    if is_the_first or _findings.watchers:
         _children.open_inbox()
 
 

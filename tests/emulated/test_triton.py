@@ -10,27 +10,64 @@ import triton.language as tl
 def matmul(a, b, c, size, transposed: tl.constexpr, block: tl.constexpr):
     rows, columns = (tl.program_id(0) * block + tl.arange(0, block))[:, None], tl.arange(0, block)
     own = tl.program_id(1) * block + columns[None, :]
-    total = tl.zeros((block, block), tl.float32)
+    total = tl.zeros((block, block), c.dtype.element_ty)
     for start in range(0, size, block):
         across, down = start + columns[None, :], start + columns[:, None]
-        left = tl.load(a + rows * size + across, (rows < size) & (across < size), other=0)
+        left = tl.load(a + rows * size + across, (rows < size) & (across < size), other=0.0)
         place = own * size + down if transposed else down * size + own
-        total = tl.dot(left, tl.load(b + place, (down < size) & (own < size), other=0), total)
+        total = tl.dot(
+            left,
+            tl.load(b + place, (down < size) & (own < size), other=0.0),
+            total,
+            out_dtype=total.dtype,
+        )
     tl.store(c + rows * size + own, total, (rows < size) & (own < size))
 
 
 @pytest.mark.parametrize(
     ("dtype", "size", "transposed"),
-    [(torch.float16, 80, False), (torch.bfloat16, 37, True), (torch.float32, 48, False)],
+    [
+        (torch.float16, 80, False),
+        (torch.bfloat16, 37, True),
+        (torch.float32, 48, False),
+        (torch.int8, 48, False),
+        (torch.float8_e4m3fn, 48, True),
+        (torch.float8_e5m2, 37, False),
+    ],
 )
 def test_tensor_cores_multiply_whole_numbers_exactly(dtype, size, transposed):
     a, b = torch.randint(-8, 9, (2, size, size), generator=torch.Generator().manual_seed(0))
-    c = torch.empty(size, size, device="cuda")
+    c = torch.empty(
+        size, size, device="cuda", dtype=torch.float32 if dtype.is_floating_point else torch.int32
+    )
     grid = (triton.cdiv(size, 32),) * 2
     kernel = matmul[grid](a.to("cuda", dtype), b.to("cuda", dtype), c, size, transposed, 32)
     assert "mma.sync" in kernel.asm["ptx"]
     assert ("cp.async" in kernel.asm["ptx"]) == (size % 16 == 0)
-    assert torch.equal(c.cpu(), (a @ (b.T if transposed else b)).float())
+    assert torch.equal(c.cpu(), (a @ (b.T if transposed else b)).to(c.dtype))
+
+
+@triton.jit
+def convert(x, y, block: tl.constexpr):
+    index = tl.program_id(0) * block + tl.arange(0, block)
+    tl.store(y + index, tl.load(x + index).to(y.dtype.element_ty))
+
+
+@pytest.mark.parametrize("wide", [torch.float32, torch.float16])
+@pytest.mark.parametrize("narrow", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_float8_rounds_as_in_torch_and_saturates(wide, narrow):
+    def converted(x, dtype):
+        convert[(len(x) // 256,)](
+            x.cuda(), y := torch.empty(len(x), dtype=dtype, device="cuda"), 256
+        )
+        return y.cpu().float()
+
+    every, largest = torch.arange(256).byte().view(narrow), torch.finfo(narrow).max
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
+    torch.testing.assert_close(converted(every, wide), every.float(), **exactly)
+    halves = torch.arange(0, 2**16, 8).short().view(torch.float16).to(wide)
+    expected = halves.float().clamp(-largest, largest).to(narrow).float()
+    torch.testing.assert_close(converted(halves, narrow), expected, **exactly)
 
 
 def test_tf32_drops_the_last_bits():

@@ -22,8 +22,8 @@ from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._runtime.state import MOST_THREADS, WARP
 
-ARCHITECTURE = 80
-"""For a later one, Triton would use the tensor memory unit and warp groups."""
+NEWEST_ARCHITECTURE = 89
+"""It has float8. For a later one, Triton would use the tensor memory unit and warp groups."""
 
 CONVENTIONS = Conventions(keeps_in_step=True, races_in_shared=True)
 """Triton's compiler places the threads, and shared memory is its own."""
@@ -46,7 +46,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
             self.get_current_stream = lambda device: torch.cuda.current_stream(device).cuda_stream
 
         def get_current_target(self) -> GPUTarget:
-            return GPUTarget("cuda", ARCHITECTURE, WARP)
+            return GPUTarget("cuda", min(gpu.card.architecture, NEWEST_ARCHITECTURE), WARP)
 
     triton.runtime.driver.set_active(Driver())
     _tune_without_timing(gpu)

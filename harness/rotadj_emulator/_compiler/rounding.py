@@ -14,25 +14,27 @@ _HOST_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
 
 
 class Format(NamedTuple):
-    fraction_bits: int
     highest_exponent: int
+    fraction_bits: int
+    least_normal: float
+    largest: float
 
-    @property
-    def least_normal(self) -> float:
-        return 2.0 ** (1 - self.highest_exponent)
 
-    @property
-    def largest(self) -> float:
-        return (2 - 2.0**-self.fraction_bits) * 2.0**self.highest_exponent
+def _ieee(fraction_bits: int, highest_exponent: int) -> Format:
+    largest = (2 - 2.0**-fraction_bits) * 2.0**highest_exponent
+    return Format(highest_exponent, fraction_bits, 2.0 ** (1 - highest_exponent), largest)
 
 
 FORMATS = {
-    "f16": Format(10, 15),
-    "bf16": Format(7, 127),
-    "tf32": Format(10, 127),
-    "f32": Format(23, 127),
-    "f64": Format(52, 1023),
+    "e4m3": Format(8, 3, 2.0**-6, 448.0),  # It has no infinity, and uses that exponent for numbers.
+    "e5m2": _ieee(2, 15),
+    "f16": _ieee(10, 15),
+    "bf16": _ieee(7, 127),
+    "tf32": _ieee(10, 127),
+    "f32": _ieee(23, 127),
+    "f64": _ieee(52, 1023),
 }
+_E4M3_TO_SINGLE = 2.0**120
 _HALF_TO_SINGLE = 2.0**112  # Their exponents' biases differ by 112.
 
 
@@ -87,7 +89,13 @@ def decoded(bits: Value, element: Type) -> Value:
     if not element.is_narrow:
         return bits.as_float()
     wide = bits.with_sign(False).resized(32)
-    if element.name != "f16":
+    if element.name == "e4m3":
+        finite = (((wide & 0x7F) << 20).as_float() * _E4M3_TO_SINGLE).as_bits()
+        magnitude = where((wide & 0x7F).equals(0x7F), 0x7FC00000, finite)
+        return ((wide & 0x80) << 24 | magnitude).as_float().to_float("double")
+    if element.name == "e5m2":  # It is the upper byte of a half.
+        wide <<= 8
+    elif element.name != "f16":
         return (wide << 32 - element.bits).as_float().to_float("double")
     sign, rest = (wide & 0x8000) << 16, (wide & 0x7FFF) << 13
     finite = (rest.as_float() * _HALF_TO_SINGLE).as_bits()
@@ -100,9 +108,12 @@ def encoded(x: Value, element: Type) -> Value:
     if not element.is_narrow:
         return x.as_bits()
     single = x.to_float("float")
-    if element.name == "f16":
+    if element.name == "e4m3":
+        rest = (abs(single) * (1 / _E4M3_TO_SINGLE)).as_bits() >> 20
+        bits = (single.as_bits() >> 24 & 0x80) | rest
+    elif element.name in ("f16", "e5m2"):
         rest = ((abs(single) * (1 / _HALF_TO_SINGLE)).as_bits() >> 13).at_most(0x7C00)
-        bits = (single.as_bits() >> 16 & 0x8000) | rest
+        bits = ((single.as_bits() >> 16 & 0x8000) | rest) >> 16 - element.bits
     else:
         bits = single.as_bits() >> 32 - element.bits
     return where(x.is_nan(), 2 ** (element.bits - 1) - 1, bits).resized(element.bits)

@@ -32,7 +32,8 @@ _ALL = (
     *(Type(f"{kind}{bits}", kind, bits) for kind in "bus" for bits in (8, 16, 32, 64, 128)),
     *(Type(f"f{bits}", "f", bits) for bits in (16, 32, 64)),
     *(Type(name, "f", 32) for name in ("f16x2", "bf16x2", "tf32")),
-    Type("bf16", "f", 16),
+    *(Type(name, "f", 16) for name in ("bf16", "e4m3x2", "e5m2x2")),
+    *(Type(name, "f", 8) for name in ("e4m3", "e5m2")),
     Type("pred", "p", 1),
 )
 TYPES = {each.name: each for each in _ALL}

@@ -13,8 +13,8 @@ LOCAL_BYTES = 2**19 + 576
 SHARED_SLOT, SHARED_SLOTS = 2**19, 1024
 """Each shared variable has a slot to itself, so that an overrun lands in no other."""
 FENCED_BLOCKS = 2**16
-FRAGMENT_LINES, DEPTH = 24, 16
-"""In a product of matrices, a warp lays out 16 rows and 8 columns of up to 16 numbers each."""
+FRAGMENT_LINES, DEPTH = 24, 32
+"""In a product of matrices, a warp lays out 16 rows and 8 columns of up to 32 numbers each."""
 
 READS, WRITES, ATOMIC, IN_BLOCK, OVERHANGS = 1, 2, 4, 8, 16
 """The bits of a site's `access`. With `IN_BLOCK`, it is atomic only among one block's threads.

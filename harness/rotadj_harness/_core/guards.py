@@ -108,8 +108,12 @@ class _Guarded:
         inside = whole[self._inside].reshape(self._values.shape)
         if not may_change and not np.array_equal(inside, self._values):
             require(same_bits(f"{function} changes its {role}", inside, self._values))
-        bands = np.concatenate([whole[: self._inside.start], whole[self._inside.stop :]])
-        if bands.tobytes() != (guards := np.full_like(bands, self._guard)).tobytes():
+        ends, guard = (
+            (whole[: self._inside.start], whole[self._inside.stop :]),
+            self._guard.tobytes(),
+        )
+        if any(end.tobytes() != guard * len(end) for end in ends):
+            guards = np.full_like(bands := np.concatenate(ends), self._guard)
             what = f"memory outside the {role} of {function} was written"
             require(nowhere(what, bands.view(np.uint8) != guards.view(np.uint8)))
         return inside

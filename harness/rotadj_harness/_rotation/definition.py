@@ -11,8 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline, CubicHermiteSpline
-from scipy.linalg import toeplitz
+import scipy  # Its parts are imported when they are used, which would delay every command.
 
 TIE = 1e-9
 PREFILTER_REACH = 48  # The weights of the slowest prefilter are below rounding from here on.
@@ -152,9 +151,9 @@ def _kernel(method: str) -> Callable[[np.ndarray, int], np.ndarray]:
     """A function of the offset and the derivative's order, which is NaN beyond its support."""
     if method == "bicubic":  # Keys' cubic takes its slopes from central differences.
         values, slopes = [0, 0, 1, 0, 0], [0, 0.5, 0, -0.5, 0]
-        return CubicHermiteSpline(range(-2, 3), values, slopes, extrapolate=False)
+        return scipy.interpolate.CubicHermiteSpline(range(-2, 3), values, slopes, extrapolate=False)
     knots = np.arange(ORDERS[method] + 2) - (ORDERS[method] + 1) / 2
-    return BSpline.basis_element(knots, extrapolate=False)
+    return scipy.interpolate.BSpline.basis_element(knots, extrapolate=False)
 
 
 def _prefilter(method: str, count: int) -> np.ndarray:
@@ -162,4 +161,4 @@ def _prefilter(method: str, count: int) -> np.ndarray:
     samples = _weights(method, np.fft.fftfreq(256, 1 / 256), 0)
     response = np.roll(np.fft.ifft(1 / np.fft.fft(samples)).real, PREFILTER_REACH)
     first_row = np.pad(response[: 2 * PREFILTER_REACH + 1], (0, count - 1))
-    return toeplitz(np.pad(first_row[:1], (0, count - 1)), first_row)
+    return scipy.linalg.toeplitz(np.pad(first_row[:1], (0, count - 1)), first_row)

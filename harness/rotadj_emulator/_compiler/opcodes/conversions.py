@@ -22,18 +22,17 @@ def cvt(step: Step) -> None:
     if len(step.types) != 2:
         step.refuse()
     target, source = step.types
-    if len(step.operands) != 1 + target.bits // target.lane.bits or source != source.lane:
+    sources = step.operands[:0:-1]
+    if len(sources) * (source.bits // source.lane.bits) != target.bits // target.lane.bits:
         step.refuse()
-    results = []
-    for operand in reversed(step.operands[1:]):
-        if source.kind == "f":
-            (x,) = step.numbers(operand, source, step.has("ftz") and source == F32)
-            if mode := step.choice("rni", "rzi", "rmi", "rpi"):
-                x = x.intrinsic(TO_INTEGER[mode[:2]])
-        else:
-            x = step.read(operand, source)
-        convert = _to_float if target.kind == "f" else _to_integer
-        results.append(convert(step, x, source, target.lane))
+    if source.kind == "f":
+        flushes, mode = step.has("ftz") and source == F32, step.choice("rni", "rzi", "rmi", "rpi")
+        numbers = [x for operand in sources for x in step.numbers(operand, source, flushes)]
+        numbers = [x.intrinsic(TO_INTEGER[mode[:2]]) if mode else x for x in numbers]
+    else:
+        numbers = [step.read(operand, source) for operand in sources]
+    convert = _to_float if target.kind == "f" else _to_integer
+    results = [convert(step, x, source.lane, target.lane) for x in numbers]
     step.result(joined(results) if len(results) > 1 else results[0])
 
 
