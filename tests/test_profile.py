@@ -77,17 +77,19 @@ def test_a_cpu_backend_has_nothing_to_count(cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "allowance"), [("cupy", 1), ("numba-cuda", 1.5)])
-def test_the_tiled_kernels_keep_to_their_budgets(cli, name, allowance):
+@pytest.mark.parametrize("side", [256, pytest.param(512, marks=pytest.mark.exhaustive)])
+def test_the_tiled_kernels_keep_to_their_budgets(cli, name, allowance, side):
+    one, stack = f"1x{2 * side}x{2 * side}", f"16x{side}x{side}"
     budgets = {
-        ("1x1024x1024", "forward"): (60, 20),
-        ("1x1024x1024", "adjoint"): (150, 30),
-        ("16x512x512", "forward"): (30, 20),
-        ("16x512x512", "adjoint"): (60, 30),
+        (one, "forward"): (60, 20),
+        (one, "adjoint"): (150, 30),
+        (stack, "forward"): (30, 20),
+        (stack, "adjoint"): (60, 30),
     }
-    table, _ = profiled(cli, name, "--shape=1x1024x1024", "--shape=16x512x512", "--angle=35deg")
+    table, _ = profiled(cli, name, f"--shape={one}", f"--shape={stack}", "--angle=35deg")
     assert len(table) == len(budgets)
     for row in table.itertuples():
-        warps = 2**15 if row.shape.startswith("1x") else 2**17
+        warps = side**2 * (4 if row.shape == one else 16) / 32
         instructions, accesses = budgets[row.shape, row.op]
         assert (row.launches, row.spilled_bytes) == (1, 0)
         assert row.instructions <= allowance * instructions * warps

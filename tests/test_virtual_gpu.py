@@ -158,15 +158,14 @@ def test_an_unknown_version_is_probed(start, works):
     script = f"""
         from importlib import metadata
         import cupy, rotadj_emulator
-        from rotadj_emulator._hosting import active
         metadata.version = lambda _: "15.1.0rc1"
         if not {works}:
             del cupy.cuda.compiler._NVRTCProgram
         rotadj_emulator.install()
-        print(rotadj_emulator.why_left_out() or (set(active().contexts), cupy.ones(3).sum().item()))
+        print(rotadj_emulator.why_left_out() or cupy.ones(3).sum().item())
     """
     status, printed = start("mine.py", mine=script)
-    words = ["(set(), 3.0)"] if works else ["15.1.0rc1", "pip install 'cupy-cuda13x==14.2.*'"]
+    words = ["3.0"] if works else ["15.1.0rc1", "pip install 'cupy-cuda13x==14.2.*'"]
     assert (status, [each for each in words if each not in printed]) == (0, []), printed
 
 

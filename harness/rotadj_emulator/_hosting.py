@@ -217,8 +217,8 @@ class _Host:
                 f" pip install '{pin}' is known to work"
             )
 
-    def _probe(self, probe: Callable[[], object]) -> None:
-        """The program must not notice: the probe leaves no context, launch or operation behind."""
-        with self.gpu.unnoticed(), _findings.watching() as seen:
+    @staticmethod
+    def _probe(probe: Callable[[], object]) -> None:
+        with _findings.watching() as seen:
             if (result := probe()) != [1, 2] or seen.take():
                 raise ArithmeticError(f"a probe gave {result} or a hazard, in place of [1, 2]")

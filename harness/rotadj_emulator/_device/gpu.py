@@ -43,8 +43,6 @@ class VirtualGpu:
         self.card = _cards.CARDS[_cards.CARD_NAMES[0]]
         self.contexts: set[int] = set()
         """The devices on which a context has been made."""
-        self.probed: set[int] = set()
-        """Those on which only a probe has made one, which a library may have kept."""
         self.conventions_of: Callable[[str], Conventions] = lambda name: Conventions()
         """For the kernels that the driver loads. An adapter may know better."""
         self._lock, self._handles = threading.RLock(), count(0x10000, 16)
@@ -53,24 +51,6 @@ class VirtualGpu:
     @cached_property
     def engine(self) -> Engine:
         return Engine(self.memory, _findings.report)
-
-    @contextmanager
-    def unnoticed(self) -> Iterator[None]:
-        """Do some work of our own, and leave the contexts and the log as they were."""
-        contexts, bound, log = (
-            set(self.contexts),
-            list(self.caller.contexts),
-            list(self.streams.log),
-        )
-        traces, self.streams.traces = self.streams.traces, False
-        try:
-            yield
-        finally:
-            self.caller.contexts, self.streams.traces = bound, traces
-            self.probed |= self.contexts
-            self.contexts = contexts
-            self.streams.log.clear()
-            self.streams.log.extend(log)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

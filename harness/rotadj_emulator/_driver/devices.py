@@ -169,7 +169,7 @@ def current_context(gpu: VirtualGpu, context: Words) -> None:
 
 
 def _device_of(gpu: VirtualGpu, context: int) -> int:
-    if context and context - FIRST_CONTEXT not in gpu.contexts | gpu.probed:
+    if context and context - FIRST_CONTEXT not in gpu.contexts:
         raise CudaError(Status.INVALID_CONTEXT)
     return context - FIRST_CONTEXT if context else gpu.bound_device()
 

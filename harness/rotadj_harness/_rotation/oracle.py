@@ -91,22 +91,21 @@ def matrix(angle: float) -> np.ndarray:
 
 
 def sensitivity(
-    op: Operation, source: np.ndarray, case: Case, epsilon: float | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """`forward` or `tangent`, and at each pixel how much its position's slack can change it.
+    op: Operation, source: np.ndarray, case: Case, centre: np.ndarray, epsilon: float | None = None
+) -> np.ndarray:
+    """At each pixel of `centre`, the exact result, how much its position's slack can change it.
 
     On a smooth image that is next to nothing, so a small error of gain shows at any size. On a
     kink it spans the two one-sided derivatives.
     """
     delta = slack(case, epsilon)
-    centre = exact(op, source, case)
     if case.method == "fft":
-        return centre, tolerance(op, case, epsilon) * peak(source) + np.zeros(centre.shape)
+        return tolerance(op, case, epsilon) * peak(source) + np.zeros(centre.shape)
     delta = delta + 2 * SNAP * (op.is_derivative and case.method == "bilinear")
     nudged = _nudged(op, source, case, delta, [(1, 0), (-1, 0), (0, 1), (0, -1)])
     up, down, left, right = (abs(values - centre) for values in nudged)
     curvature = STEEPNESS[case.method] * delta**2 * peak(source)
-    return centre, np.maximum(up, down) + np.maximum(left, right) + curvature
+    return np.maximum(up, down) + np.maximum(left, right) + curvature
 
 
 def agreement(
@@ -117,16 +116,18 @@ def agreement(
     if op.is_adjoint:
         bound = (tolerance(op, case, epsilon) + rounding(case)) * scale  # Up to twice the terms.
         return Comparison(what, got, exact(op, source, case), bound)
-    if case.method == "nearest" and op is Operation.FORWARD:
-        options = alternatives(op, source, case, epsilon)
-        closest = np.take_along_axis(options, abs(options - got).argmin(0)[None], 0)[0]
-        return Comparison(what, got, closest, rounding(case) * scale)
-    expected, room = sensitivity(op, source, case, epsilon)
     floor: Bound = tolerance(op, case, epsilon) if op.is_derivative else rounding(case)
     if op.is_derivative and case.method == "bilinear":
         # Next to a kink, snapping onto it moves the reference's own position.
         floor = floor + 4 * SNAP * STEEPNESS[case.method] * speed(case) * ~decided(op, case)
-    return Comparison(what, got, expected, room + floor * scale)
+    claim = Comparison(what, got, expected := exact(op, source, case), floor * scale)
+    if claim.worst().excess <= 0.25:  # The room for the positions would take four more results.
+        return claim
+    if case.method == "nearest" and op is Operation.FORWARD:
+        options = alternatives(op, source, case, epsilon)
+        closest = np.take_along_axis(options, abs(options - got).argmin(0)[None], 0)[0]
+        return claim._replace(expected=closest)
+    return claim._replace(bound=sensitivity(op, source, case, expected, epsilon) + claim.bound)
 
 
 def alternatives(

@@ -69,9 +69,9 @@ class Transposes(AdjointPair):
         operation, case = self.forward.operation, self.forward.case
         room = oracle.tolerance(operation, case) * oracle.peak(x)
         if operation is Operation.FORWARD and case.data == "smooth" and case.method != "nearest":
-            room = oracle.sensitivity(operation, x, case)[1] + oracle.rounding(case) * oracle.peak(
-                x
-            )
+            room = oracle.sensitivity(
+                operation, x, case, oracle.exact(operation, x, case)
+            ) + oracle.rounding(case) * oracle.peak(x)
         terms = 2 * room * abs(widened(y))
         # Against random signs, errors add in squares. Eight deviations are never reached by chance.
         by_chance = 8 * np.linalg.norm(terms) if case.data == "noise" else math.inf

@@ -81,7 +81,8 @@ def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
 
 @law("replay", inputs.REPEATED, is_about_caches=True)
 def replay(subject: Subject, case: Case) -> Claims:
-    for f in each_operation(subject, case):
+    # A built-in backend's operations all take one path to their kernels.
+    for f in list(each_operation(subject, case))[: 1 if subject.built_in else None]:
         yield from laws.staleness(f, EQUAL_CALLS) if case.size < 2**12 else ()
         yield from laws.rescaling(f, _impulses(f.draw(0), case.random(2)))
 
