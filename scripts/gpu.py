@@ -77,11 +77,14 @@ REHEARSAL = Scale(
     [sys.executable, *ROTADJ, "emulate"],
     ["--shape=3x24x40", "--budget=0.01"],
     ["--quick"],
-    # All backends share one `fft`, which is slow to emulate. So it runs once on each kind of array.
-    dict.fromkeys(product(GPU_BACKENDS, ("float32", "complex64")), TAPPED)
-    | {
-        ("cupy", "complex64"): (*TAPPED, "fft", "spline3"),
-        ("torch", "complex64"): ("bilinear", "fft"),
+    # The tests compare every method on every backend in complex64. So here each backend takes
+    # one dtype, and `fft`, which all share and which is slow to emulate, runs once.
+    {
+        ("cupy", "float32"): ("nearest", "bicubic", "fft"),
+        ("numba-cuda", "float32"): TAPPED,
+        ("cupy-atomic", "float32"): ("nearest", "bicubic"),
+        ("numba-cuda-atomic", "complex64"): ("bilinear",),
+        ("torch", "complex64"): ("bilinear",),
     },
     30,
 )

@@ -47,3 +47,5 @@ test_more_gpu_widest = exhaustive(
     dtypes=["complex128"],
     methods=["bilinear"],
 )
+test_all_gpu_singles = exhaustive(*GPU_BACKENDS, dtypes=["float32", "complex64"], methods=TAPPED)
+test_gpu_filters = exhaustive("cupy", dtypes=["complex64"], methods=["fft", "spline3"])

@@ -24,7 +24,8 @@ each_kind = pytest.mark.parametrize(
 @each_kind
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic", "fft"])
 def test_each_kind_comes_back_as_it_went(noise, name, method, kind):
-    x, options = noise(3, 40, 50, dtype="complex64"), {"angle": [0.3, 2, -1], "method": method}
+    sides = (9, 12) if method == "fft" else (40, 50)  # It has no tiles to cross.
+    x, options = noise(3, *sides, dtype="complex64"), {"angle": [0.3, 2, -1], "method": method}
     for function in (rotate, rotate_adjoint):
         for given in (x, kind.adopt(x, "cuda:0")):
             got = function(given, **options, backend=name)

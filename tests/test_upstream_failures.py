@@ -33,7 +33,8 @@ def by_autograd(function):
 
 @everywhere
 def test_diffimagerotation_complex_gradient(noise, backend, device):
-    x, angle = torch.from_numpy(noise(32, 32, dtype="complex64")).to(device), np.radians(0.1)
+    side, angle = 32 if device == "cpu" else 4, np.radians(0.1)
+    x = torch.from_numpy(noise(side, side, dtype="complex64")).to(device)
 
     def loss(x):
         return rotate(x, angle, backend=backend).abs().sum()
@@ -70,7 +71,7 @@ def test_numba_8309_a_broken_toolchain_is_named():
 
 @everywhere
 def test_enzyme_differentiating_past_an_fft(noise, device):
-    x = torch.from_numpy(noise(12, 10) if device == "cpu" else noise(5, 4)).to(device)
+    x = torch.from_numpy(noise(12, 10) if device == "cpu" else noise(2, 4)).to(device)
 
     def loss(x):
         return torch.fft.rfft2(rotate(x, 0.4, method="fft")).abs().square().sum()

@@ -75,6 +75,22 @@ class _Arenas:
         return self._kept[-1].ctypes.data
 
 
+class _Words:
+    """The machine's whole numbers by name. NumPy's own records take ten times as long."""
+
+    def __init__(self, record: np.ndarray) -> None:
+        self._words = memoryview(record.view(np.int64))
+        self._places = {
+            name: state.offset_of(record.dtype, name) // 8 for name in record.dtype.names or ()
+        }
+
+    def __getitem__(self, name: str) -> int:
+        return self._words[self._places[name]]
+
+    def __setitem__(self, name: str, value: int) -> None:
+        self._words[self._places[name]] = value
+
+
 class Engine:
     """It runs one launch at a time, and passes each hazard to `report`."""
 
@@ -86,7 +102,7 @@ class Engine:
         switch = runtime.address("switch_fiber")
         self._switch = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(switch)
         self._record, self._arenas = np.zeros(1, state.MACHINE), _Arenas()
-        self._machine, arenas = self._record[0], self._arenas
+        self._machine, arenas = _Words(self._record), self._arenas
         self._host = self._record.ctypes.data + state.offset_of(state.MACHINE, "host")
         self._set(
             threads=arenas.threads,
@@ -119,7 +135,7 @@ class Engine:
         began = time.thread_time()
         try:
             while True:
-                self._switch(self._host, int(self._machine["suspended"]))
+                self._switch(self._host, self._machine["suspended"])
                 if (request := Request(self._machine["request"])) == Request.DONE:
                     return tallied(kernel, tallies) if tallied else None
                 run.answer(request)
@@ -173,7 +189,7 @@ class _Run:
 
     def answer(self, request: Request) -> None:
         if request == Request.PRINT:
-            printing.printf(int(self._machine["address"]))
+            printing.printf(self._machine["address"])
         elif request == Request.STALLED:
             raise NotEmulatedError(
                 f"kernel `{self._launch.kernel.name}` waiting for a later block, or for the host,"
@@ -208,7 +224,7 @@ class _Run:
     def _access(self) -> tuple[int, int, int]:
         """The origin, address and size of the access that is waiting."""
         site = self.sites[self._machine["site"]]
-        return int(site["origin"]), int(self._machine["address"]), int(site["size"])
+        return int(site["origin"]), self._machine["address"], int(site["size"])
 
     def _locate(self) -> bool:
         """Add the extent that the access lies in, if it is legal."""
@@ -219,7 +235,7 @@ class _Run:
             reach = reach or next(filter(None, ends), None)
         if not reach:
             return False
-        if (count := int(self._machine["extent_count"])) == MOST_EXTENTS:
+        if (count := self._machine["extent_count"]) == MOST_EXTENTS:
             raise NotEmulatedError(f"a launch that touches over {MOST_EXTENTS} arrays")
         array, span = reach
         if array not in self._stamps:
@@ -237,7 +253,7 @@ class _Run:
         return True
 
     def _hazard(self, request: Request) -> Hazard:
-        thread = (int(self._machine["thread"]) - self._arenas.threads) // state.THREAD.itemsize
+        thread = (self._machine["thread"] - self._arenas.threads) // state.THREAD.itemsize
         witness = Witness(self._launch.kernel, self._launch.configuration, self._machine, thread)
         origin, address, _ = self._access()
         if request in (Request.LOCATE, Request.OVERHANG):

@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -137,7 +137,7 @@ class Kernel:
         self._required_block = function.dimensions("reqntid")
         self._counts = self._optimises = False
         self._programs: dict[bool, Program] = {}
-        self._code: dict[bytes, Any] = {}
+        self._code: dict[bytes, tuple[object, int]] = {}
 
     def prepare(self, configuration: Configuration, counts: bool) -> None:
         """Choose the code for a launch."""
@@ -171,8 +171,9 @@ class Kernel:
         from rotadj_emulator._compiler.native import Loaded
 
         if program.object_code not in self._code:
-            self._code[program.object_code] = Loaded(program.object_code)
-        return self._code[program.object_code].address()
+            loaded = Loaded(program.object_code)
+            self._code[program.object_code] = loaded, loaded.address()
+        return self._code[program.object_code][1]
 
     @cached_property
     def uses(self) -> list[Use]:
