@@ -80,7 +80,7 @@ REHEARSAL = Scale(
     # The tests compare every method on every backend in complex64. So here each backend takes
     # one dtype, and `fft`, which all share and which is slow to emulate, runs once.
     {
-        ("cupy", "float32"): ("nearest", "bicubic", "fft"),
+        ("cupy", "float32"): (*TAPPED, "fft"),
         ("numba-cuda", "float32"): TAPPED,
         ("cupy-atomic", "float32"): ("nearest", "bicubic"),
         ("numba-cuda-atomic", "complex64"): ("bilinear",),

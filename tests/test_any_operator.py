@@ -112,7 +112,7 @@ GRADIENTS = {
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, "complex64"])
-@pytest.mark.parametrize("size", [1, 7, 3000])
+@pytest.mark.parametrize("size", [1, 7, pytest.param(3000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("function", "gradient"), GRADIENTS.values(), ids=GRADIENTS)
 def test_gradients_are_told_from_near_misses(noise, function, gradient, size, dtype):
     x = noise(size, dtype=dtype)

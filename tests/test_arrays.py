@@ -155,7 +155,10 @@ def test_offsets_past_2_to_the_31():
     np.testing.assert_array_equal(out, np.rot90(x, 1, (1, 2)))
 
 
-@pytest.mark.parametrize(("method", "dtype"), [("bilinear", "float32"), ("bicubic", "float64")])
+@pytest.mark.parametrize(
+    ("method", "dtype"),
+    [("bilinear", "float32"), pytest.param("bicubic", "float64", marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize("angle", [0.6, np.pi / 2])
 def test_a_large_stack_gets_the_bits_of_its_images_alone(noise, method, dtype, angle):
     """Large float32 stacks are worked on several images at a time."""

@@ -15,7 +15,14 @@ GUARD = 64
 
 
 @pytest.mark.parametrize("function", [rotate, rotate_adjoint])
-@pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        pytest.param("nearest", marks=pytest.mark.slow),
+        "bilinear",
+        pytest.param("bicubic", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize(
     ("dtype", "width"), [("float32", 512), ("float32", 501), ("complex64", 512)]
 )

@@ -54,7 +54,10 @@ def test_quality_after_a_full_turn():
     assert {method: scores[method] for method in expected} == pytest.approx(expected, abs=0.1)
 
 
-@pytest.mark.parametrize("dtype", ACCURACY)
+@pytest.mark.parametrize(
+    "dtype",
+    [pytest.param(each, marks=[pytest.mark.slow] * ("complex" in each)) for each in ACCURACY],
+)
 @pytest.mark.parametrize("method", METHODS)
 def test_accuracy_on_small_images(noise, dtype, method):
     for shape in SHAPES:

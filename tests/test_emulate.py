@@ -165,7 +165,7 @@ def test_beside_the_cpu_build_of_torch(emulate, tmp_path):
 def test_a_step_that_dies_is_a_failure(tmp_path):
     runner = runpy.run_path(str(MAKE_GPU))["Runner"](tmp_path)
     steps = {"dies": "import ctypes; ctypes.string_at(0)", "wrong": "exit(2)", "fine": ""}
-    steps["hangs"] = "import time; time.sleep(1000)"
+    steps["hangs"] = "import signal, time; signal.signal(2, signal.SIG_DFL); time.sleep(1000)"
     runner.run(
         {name: [sys.executable, "-c", code] for name, code in steps.items()}, time.monotonic() + 2
     )

@@ -57,7 +57,7 @@ def architectures():
 
 
 @pytest.mark.parametrize(("kernel", "architecture"), list(architectures()))
-@pytest.mark.parametrize("compile_ptx", [cupy_ptx, numba_ptx])
+@pytest.mark.parametrize("compile_ptx", [cupy_ptx, pytest.param(numba_ptx, marks=pytest.mark.slow)])
 def test_a_kernel_assembles(compile_ptx, kernel, architecture):
     atomic = kernel.name in ("scatter", "add_at")
     ptx = compile_ptx(kernel, architecture)

@@ -1,6 +1,6 @@
 """The property suite: every law, on every registered backend.
 
-`make test` tries the default backend on all its cases in one dtype, and a few cases on two others.
+`make test` tries the default backend on all its cases in one dtype, and a few cases on `torch`.
 `make test-all` tries every backend, and all cases on the two default ones. Compiling takes most of
 its time, so it leaves out combinations that share all their code with others. Single precision on
 the GPU backends is left to `make gpu-rehearsal`.
@@ -17,7 +17,6 @@ UNFILTERED = *TAPPED, "fft"
 OTHERS = [name for name in rotadj.backends() if name not in ("numba-cpu", *GPU_BACKENDS)]
 
 test_on_the_cpu = law_tests("numba-cpu", dtypes=["float32"], methods=(*UNFILTERED, "spline3"))
-test_a_few_on_the_gpu = law_tests("cupy", dtypes=["float32"], methods=["bilinear"], quick=True)
 test_a_few_in_torch = law_tests("torch", dtypes=["complex64"], methods=["bilinear"], quick=True)
 
 
@@ -37,11 +36,13 @@ test_cpu_splines = slow(
 test_other_backends = slow(*OTHERS, dtypes=["float32", "complex128"], methods=TAPPED)
 test_other_filters = slow(*OTHERS, dtypes=["float64"], methods=["spline4", "fft"])
 test_cupy_doubles = slow("cupy", dtypes=["float64"], methods=["bicubic"])
-test_numba_doubles = slow("numba-cuda", dtypes=["float64"], methods=["spline4"])
+test_numba_doubles = slow("numba-cuda", dtypes=["float64"], methods=["spline2"])
 test_gpu_widest = slow("cupy-atomic", dtypes=["complex128"], methods=["bilinear"])
 test_on_the_gpu = exhaustive("cupy", dtypes=["float32"], methods=["bilinear"], quick=False)
 test_more_cupy_doubles = exhaustive("cupy", dtypes=["float64"], methods=["spline4"])
-test_more_numba_doubles = exhaustive("numba-cuda", dtypes=["float64"], methods=["bicubic"])
+test_more_numba_doubles = exhaustive(
+    "numba-cuda", dtypes=["float64"], methods=["bicubic", "spline4"]
+)
 test_more_gpu_widest = exhaustive(
     *(name for name in GPU_BACKENDS if name != "cupy-atomic"),
     dtypes=["complex128"],

@@ -47,7 +47,14 @@ def test_diffimagerotation_complex_gradient(noise, backend, device):
     assert not check_gradient(loss, lambda x: by_autograd(loss)(x).conj(), x).ok
 
 
-@pytest.mark.parametrize("name", ["numba-cpu-atomic", "numba-cuda-atomic", "cupy-atomic"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "numba-cpu-atomic",
+        pytest.param("numba-cuda-atomic", marks=pytest.mark.slow),
+        pytest.param("cupy-atomic", marks=pytest.mark.slow),
+    ],
+)
 def test_numba_8309_complex_atomics(name):
     class RealLaneOnly(Plain):
         def scatter_add(self, out, index, values):

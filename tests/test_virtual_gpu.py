@@ -1,7 +1,6 @@
 """The virtual GPU as a tool of its own: its plugin, its child processes, and its cache."""
 
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -141,11 +140,12 @@ def test_hazards_count_in_a_late_thread_and_in_every_kind_of_child(start):
 
 
 def test_ctrl_c_in_a_kernel(start):
-    script = f"""
-        import os, threading, rotadj_emulator
+    script = """
+        import os, signal, threading
         from kernels import run
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may have it ignored.
         run("y[0] = 1;")
-        threading.Timer(1, os.kill, [os.getpid(), {int(signal.SIGINT)}]).start()
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
         run("for (int i = 0;; i++) y[0] = i;")
         print("it went on")
     """

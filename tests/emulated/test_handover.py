@@ -49,7 +49,7 @@ def test_the_caller_s_streams_and_device_are_as_they_were(name, kind):
 
 @each_backend
 @each_kind
-@pytest.mark.parametrize("method", ["bilinear", "fft"])
+@pytest.mark.parametrize("method", ["bilinear", pytest.param("fft", marks=pytest.mark.slow)])
 def test_all_work_goes_to_the_caller_s_stream(operations, name, kind, method):
     with side_stream(kind):
         x = kind.adopt(IMAGES, "cuda:0")[:, ::2]
@@ -69,7 +69,13 @@ CALLS = {
 
 @each_backend
 @each_kind
-@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize(
+    "call",
+    [
+        pytest.param(call, id=name, marks=[pytest.mark.slow] * (name == "fft"))
+        for name, call in CALLS.items()
+    ],
+)
 def test_everything_happens_on_the_array_s_device(operations, name, kind, call):
     x, results = kind.adopt(IMAGES, "cuda:1"), []
     queued = operations(lambda: results.append(call(x, kind, backend=name)))
@@ -105,6 +111,7 @@ def test_a_nan_from_a_gpu_is_refused_on_the_cpu(kind, name):
         rotate(IMAGES, 0.3, center=kind.full((2,), np.inf, "float64", "cuda:0"), backend=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cupy", "numba-cuda"])
 def test_scratch_memory_comes_from_the_caller_s_allocator(name):
     x, pool = torch.ones(420, 420, device="cuda"), cupy.get_default_memory_pool()

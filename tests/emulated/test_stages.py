@@ -9,7 +9,14 @@ from rotadj import ndimage, project, project_adjoint, rotate
 from rotadj_emulator.profiling import profiling
 
 
-@pytest.mark.parametrize("mode", ["constant", "nearest", "wrap"])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        pytest.param("constant", marks=pytest.mark.slow),
+        "nearest",
+        pytest.param("wrap", marks=pytest.mark.slow),
+    ],
+)
 def test_scipy_s_call(noise, mode):
     x = noise(9, 12, 2, dtype="float32")
     y = ndimage.rotate(cupy.asarray(x), 35, mode=mode, cval=2)

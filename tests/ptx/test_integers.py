@@ -213,7 +213,7 @@ def test_warps(text, of_lane):
         ("vabsdiff4.u32.u32.u32 d, a, a, a", "vabsdiff4.u32.u32.u32"),
         ("add.sideways.s32 d, a, a", "add.sideways.s32"),
         ("mul.s32 d, a, a", "mul.s32"),
-        ("cvt.rn.satfinite.e4m3x2.f32 d, a, a", "e4m3x2"),
+        ("cvt.rn.satfinite.e2m1x2.f32 d, a, a", "e2m1x2"),
         ("mov.u32 d, %cluster_ctaid.x", "%cluster_ctaid.x"),
     ],
 )

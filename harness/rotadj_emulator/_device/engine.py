@@ -79,7 +79,7 @@ class _Words:
     """The machine's whole numbers by name. NumPy's own records take ten times as long."""
 
     def __init__(self, record: np.ndarray) -> None:
-        self._words = memoryview(record.view(np.int64))
+        self._words = record.view(np.int64).data
         self._places = {
             name: state.offset_of(record.dtype, name) // 8 for name in record.dtype.names or ()
         }
