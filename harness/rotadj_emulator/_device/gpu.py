@@ -22,8 +22,8 @@ from rotadj_emulator._errors import CudaError, Status
 
 Resource = TypeVar("Resource")
 
-NULL_STREAMS = 0, 1, 2
-"""The null stream, and its legacy and per-thread names."""
+NULL_STREAMS, PER_THREAD = (0, 1), 2
+"""The handles of the null stream, and of each host thread's own."""
 
 
 class _Caller(threading.local):
@@ -33,11 +33,13 @@ class _Caller(threading.local):
         self.contexts: list[int] = []
         """A stack of devices, each standing for its primary context."""
         self.views: list[View] = []
+        self.own_streams: dict[int, Stream] = {}
 
 
 class VirtualGpu:
     def __init__(self) -> None:
-        self.memory, self.streams, self.caller = Memory(), Streams(), _Caller()
+        self.memory, self.caller = Memory(), _Caller()
+        self.streams = Streams(self.memory, lambda: self.sanitizes)
         self.names = [f"Virtual GPU {number}" for number in _visible_devices()]
         self.options = Options()
         self.card = _cards.CARDS[_cards.CARD_NAMES[0]]
@@ -104,6 +106,9 @@ class VirtualGpu:
     def stream(self, handle: int) -> Stream:
         if handle in NULL_STREAMS:
             return self.streams.null[self.bound_device()]
+        if handle == PER_THREAD:
+            own, device = self.caller.own_streams, self.bound_device()
+            return own.get(device) or own.setdefault(device, self.new_stream(device, blocks=True))
         return self.resource(handle, Stream)
 
     def new_stream(self, device: int, blocks: bool, priority: int = 0) -> Stream:

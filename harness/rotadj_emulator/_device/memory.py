@@ -4,12 +4,13 @@ import ctypes
 import mmap
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
 from rotadj_emulator import _cards
+from rotadj_emulator._device.operations import History
 from rotadj_emulator._errors import CudaError, Status
 
 MAP_NORESERVE = 0x4000  # Python's mmap module has this name only from 3.13.
@@ -52,6 +53,7 @@ class Allocation(Span):
     device: int
     pages: np.ndarray | None = None
     """None if the memory belongs to someone else."""
+    history: History = field(default_factory=History)
 
 
 @dataclass(eq=False)
@@ -64,6 +66,7 @@ class Array(Span):
     """A flag for each byte, or None if all count as initialised."""
     name: str = "an array"
     is_shared: bool = False
+    is_constant: bool = False
 
 
 Member = TypeVar("Member", bound=Span)

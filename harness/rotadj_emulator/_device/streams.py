@@ -1,40 +1,50 @@
 """Streams, events and graphs.
 
 Work is done at once, in the order of the calls. What a real GPU would have guaranteed of that
-order is recorded beside it, in vector clocks.
+order is recorded beside it, in vector clocks, and races are found from those.
 """
 
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from weakref import WeakSet
 
-from rotadj_emulator import _cards
+from rotadj_emulator import _cards, _findings
+from rotadj_emulator._device.footprints import READ, WRITTEN, Footprint
+from rotadj_emulator._device.memory import Memory, Span
+from rotadj_emulator._device.operations import (
+    Clock,
+    History,
+    Operation,
+    Queue,
+    Touch,
+    calling_line,
+    race,
+)
 from rotadj_emulator._errors import CudaError, Status
 
 LOG_LENGTH = 10_000
 PATIENCE = 1000
 """How often long work is reported as unfinished, so that a loop which polls it still ends."""
 
-Clock = dict["Stream", int]
-"""For each stream, how many of its operations are known to have finished."""
-
-Work = Callable[[], None]
+Work = Callable[[], Iterable[Touch] | None]
+"""It may return what it has touched."""
 
 
 @dataclass(eq=False)
 class Graph:
     nodes: list[tuple[str, Work]] = field(default_factory=list)
     is_invalid: bool = False
+    origin: Queue | None = None
+    """The stream on which its capture began."""
+    clocks: dict[Queue, Clock] = field(default_factory=dict)
+    """The order among the captured operations, for each stream that has joined the capture."""
 
 
 @dataclass(eq=False)
-class Stream:
-    device: int
-    handle: int = 0
-    """It is 0 for a device's null stream."""
+class Stream(Queue):
     blocks: bool = True
     """Whether it takes turns with the null stream."""
     priority: int = 0
@@ -43,6 +53,7 @@ class Stream:
     long_work: int = 0
     """The number of its latest operation that stands for long work, or 0."""
     polls: int = 0
+    is_destroyed: bool = False
 
     def stay_busy(self) -> None:
         """Its last operation counts as running until the host waits for it."""
@@ -51,82 +62,145 @@ class Stream:
 
 @dataclass(eq=False)
 class Event:
+    is_timed: bool = True
     clock: Clock = field(default_factory=dict)
     seconds: float | None = None
     capture: Graph | None = None
 
     def milliseconds_until(self, other: "Event") -> float:
         """By the host's clock, so this is the time that emulating took."""
-        if self.seconds is None or other.seconds is None:
+        if self.seconds is None or other.seconds is None or not (self.is_timed and other.is_timed):
             raise CudaError(Status.INVALID_HANDLE)
         return 1000 * (other.seconds - self.seconds)
 
 
-class Operation(NamedTuple):
-    name: str
-    """A kernel's, or one such as "copy" or "torch.add"."""
-    stream: Stream
-    clock: Clock
-
-    def precedes(self, other: "Operation") -> bool:
-        """Whether a real GPU would finish this before it starts the other."""
-        return self is not other and other.clock.get(self.stream, 0) >= self.clock[self.stream]
-
-    def __str__(self) -> str:
-        stream = f"stream {self.stream.handle:#x}" if self.stream.handle else "the null stream"
-        return f"{self.name} on device {self.stream.device}, {stream}"
-
-
 class Streams:
-    def __init__(self) -> None:
+    def __init__(self, memory: Memory, sanitizes: Callable[[], bool]) -> None:
         self.null = [Stream(device) for device in range(_cards.DEVICES)]
         self.created: list[Stream] = []
         self.log: deque[Operation] = deque(maxlen=LOG_LENGTH)
         self.traces = False
+        self.fault: Status | None = None
+        """After a trap, all work and all waiting fail with this, as on a real card."""
+        self._memory, self._sanitizes = memory, sanitizes
         self._host: Clock = {}
+        self._busy = WeakSet[History]()
 
-    def submit(self, stream: Stream, name: str, work: Work = lambda: None) -> None:
-        if stream.capture:
-            stream.capture.nodes.append((name, work))
+    def submit(
+        self,
+        stream: Stream,
+        name: str,
+        work: Work = lambda: None,
+        reads: Iterable[Span] = (),
+        writes: Iterable[Span] = (),
+    ) -> None:
+        """Queue an operation. It races with any other that clashes, unless one comes first."""
+        spans = [(each, READ) for each in reads] + [(each, WRITTEN) for each in writes]
+
+        def work_and_touch() -> list[Touch]:
+            return [*self._touches(spans), *(work() or ())]
+
+        if graph := stream.capture:
+            graph.nodes.append((name, work_and_touch))
+            graph.clocks[stream][stream] = len(graph.nodes)
             return
         self._order(stream)
         stream.clock[stream] = stream.clock.get(stream, 0) + 1
-        self.log.append(Operation(name, stream, dict(stream.clock)))
+        self.log.append(operation := Operation(name, stream, dict(stream.clock), calling_line()))
         if self.traces:
-            print(f"rotadj: {self.log[-1]}", file=sys.stderr, flush=True)
-        work()
+            print(f"rotadj: {operation}", file=sys.stderr, flush=True)
+        touches = work_and_touch()
+        if touches and self._sanitizes():
+            self._watch(operation, touches)
+
+    def _touches(self, spans: list[tuple[Span, int]]) -> Iterable[Touch]:
+        for span, deeds in spans:
+            if span.size and (allocation := self._memory.allocations.at(span.start)):
+                start = span.start - allocation.start
+                yield Touch(allocation.history, Footprint(start, start + span.size, deeds))
+
+    def _watch(self, operation: Operation, touches: list[Touch]) -> None:
+        hazards = {
+            id(earlier): race(earlier, operation, place, history.is_reused)
+            for history, footprint in touches
+            for earlier, place in history.races(footprint, operation.clock)
+        }
+        for history, footprint in touches:
+            history.add(operation, footprint)
+            self._busy.add(history)
+        for hazard in hazards.values():
+            _findings.report(hazard)
+
+    def touch_from_the_host(self, history: History, footprint: Footprint) -> bool:
+        """Report an access to pinned memory if it races with a stream, and return if it does."""
+        found = history.races(footprint, self._host)
+        for earlier, place in found:
+            _findings.report(race(earlier, calling_line(), place))
+        return bool(found)
 
     def record(self, event: Event, stream: Stream) -> None:
         event.capture = stream.capture
-        if not stream.capture:
+        if stream.capture:
+            event.clock, event.seconds = dict(stream.capture.clocks[stream]), None
+        else:
             self._order(stream)
             event.clock, event.seconds = dict(stream.clock), time.perf_counter()
 
     def wait(self, stream: Stream, event: Event) -> None:
         """Waiting for an event that was captured brings a stream into that capture."""
-        stream.capture = stream.capture or event.capture
-        _merge(stream.clock, event.clock)
+        graph = event.capture
+        if graph and graph.origin and stream.capture in (None, graph):
+            stream.capture = graph
+            _merge(graph.clocks.setdefault(stream, {}), event.clock)
+        elif stream.capture and (graph or event.clock):
+            self.forbid_during_capture(stream, status=Status.STREAM_CAPTURE_ISOLATION)
+        elif not graph:
+            _merge(stream.clock, event.clock)
 
     def synchronize(self, *streams: Stream) -> None:
         self.forbid_during_capture(*streams)
         for stream in streams:
             self._order(stream)
-            self.observe(stream.clock)
+            self._observe(stream.clock)
 
-    def observe(self, clock: Clock) -> None:
+    def wait_for(self, event: Event) -> None:
+        self._forbid_if_captured(event)
+        self._observe(event.clock)
+
+    def _observe(self, clock: Clock) -> None:
         """The host learns that work has finished, so all later work comes after it."""
-        _merge(self._host, clock)
+        self.raise_fault()
+        if not _merge(self._host, clock):
+            return
+        for history in list(self._busy):
+            history.forget(self._host)
+            if not history.entries:
+                self._busy.remove(history)
+        for stream in [each for each in self.created if each.is_destroyed]:
+            self.destroy(stream)
+
+    def raise_fault(self) -> None:
+        if self.fault:
+            raise CudaError(self.fault)
+
+    def _forbid_if_captured(self, event: Event) -> None:
+        if event.capture and event.capture.origin:
+            event.capture.is_invalid = True
+            raise CudaError(Status.CAPTURED_EVENT)
 
     def is_done(self, subject: Stream | Event) -> bool:
         """Ask without waiting."""
         if isinstance(subject, Stream):
             self.forbid_during_capture(subject)
             self._order(subject)
-        for stream, count in subject.clock.items():
+        else:
+            self._forbid_if_captured(subject)
+        for stream in self.null + self.created:
+            count = subject.clock.get(stream, 0)
             if self._host.get(stream, 0) < stream.long_work <= count and stream.polls < PATIENCE:
                 stream.polls += 1
                 return False
-        self.observe(subject.clock)
+        self._observe(subject.clock)
         return True
 
     def left_running(self) -> Operation | None:
@@ -142,24 +216,33 @@ class Streams:
         return [self.null[device], *(each for each in self.created if each.device == device)]
 
     def destroy(self, stream: Stream) -> None:
-        self.created.remove(stream)
-        for clock in (self._host, *(each.clock for each in self.null + self.created)):
-            clock.pop(stream, None)
+        """Its work goes on, so it is kept until the host has seen that finish."""
+        stream.is_destroyed = True
+        if stream.clock.get(stream, 0) <= self._host.get(stream, 0):
+            self.created.remove(stream)
+            for clock in (self._host, *(each.clock for each in self.null + self.created)):
+                clock.pop(stream, None)
 
     def begin_capture(self, stream: Stream) -> None:
         if stream.capture or not stream.handle:
             raise CudaError(
                 Status.ILLEGAL_STATE if stream.capture else Status.STREAM_CAPTURE_UNSUPPORTED
             )
-        stream.capture = Graph()
+        stream.capture = Graph(origin=stream, clocks={stream: {}})
 
     def end_capture(self, stream: Stream) -> Graph:
         if not (graph := stream.capture):
             raise CudaError(Status.ILLEGAL_STATE)
+        if graph.origin is not stream:
+            self.forbid_during_capture(stream, status=Status.STREAM_CAPTURE_UNMATCHED)
+        graph.origin = None
         for each in self.created:
             each.capture = None if each.capture is graph else each.capture
         if graph.is_invalid:
             raise CudaError(Status.STREAM_CAPTURE_INVALIDATED)
+        joined = graph.clocks[stream]
+        if any(clock.get(each, 0) > joined.get(each, 0) for each, clock in graph.clocks.items()):
+            raise CudaError(Status.STREAM_CAPTURE_UNJOINED)
         return graph
 
     def forbid_during_capture(
@@ -171,6 +254,7 @@ class Streams:
 
     def _order(self, stream: Stream) -> None:
         """Put a stream after all that the host has seen, and apply the null stream's rule."""
+        self.raise_fault()
         _merge(stream.clock, self._host)
         if not stream.handle:
             blocking = [each for each in self.of_device(stream.device) if each.blocks]
@@ -181,7 +265,8 @@ class Streams:
             _merge(stream.clock, self.null[stream.device].clock)
 
 
-def _merge(clock: Clock, other: Clock) -> None:
-    for stream, count in other.items():
-        if count > clock.get(stream, 0):
-            clock[stream] = count
+def _merge(clock: Clock, other: Clock) -> bool:
+    """Add to a clock what another knows, and return whether any of that is new."""
+    news = {stream: count for stream, count in other.items() if count > clock.get(stream, 0)}
+    clock |= news
+    return bool(news)

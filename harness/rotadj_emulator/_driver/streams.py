@@ -8,7 +8,7 @@ from rotadj_emulator._driver.devices import FIRST_CONTEXT
 from rotadj_emulator._driver.exports import Floats, Int, Ints, Words, export
 from rotadj_emulator._errors import Status
 
-NON_BLOCKING = 1
+NON_BLOCKING, DISABLE_TIMING = 1, 2
 
 
 @export("cuStreamCreateWithPriority", "cudaStreamCreateWithPriority")
@@ -83,9 +83,14 @@ def callback(gpu: VirtualGpu, handle: int, function: int, data: int) -> None:
     gpu.streams.submit(gpu.stream(handle), "a host function", lambda: call(handle, 0, data))
 
 
-@export("cuEventCreate", "cudaEventCreate", "cudaEventCreateWithFlags")
-def create_event(gpu: VirtualGpu, handle: Words) -> None:
-    handle[0] = gpu.handle_for(Event())
+@export("cuEventCreate", "cudaEventCreateWithFlags")
+def create_event(gpu: VirtualGpu, handle: Words, flags: Int) -> None:
+    handle[0] = gpu.handle_for(Event(is_timed=not flags & DISABLE_TIMING))
+
+
+@export("cudaEventCreate")
+def create_timed_event(gpu: VirtualGpu, handle: Words) -> None:
+    create_event(gpu, handle, 0)
 
 
 @export("cuEventDestroy", "cudaEventDestroy")
@@ -105,7 +110,7 @@ def query_event(gpu: VirtualGpu, event: int) -> int:
 
 @export("cuEventSynchronize", "cudaEventSynchronize")
 def await_event(gpu: VirtualGpu, event: int) -> None:
-    gpu.streams.observe(gpu.resource(event, Event).clock)
+    gpu.streams.wait_for(gpu.resource(event, Event))
 
 
 @export("cuEventElapsedTime", "cudaEventElapsedTime")

@@ -103,7 +103,7 @@ class ExternalStream(Stream):
 
 class Event:
     def __init__(self, enable_timing: bool = False, **_: bool) -> None:
-        self._event = streams.Event()
+        self._event = streams.Event(is_timed=enable_timing)
 
     def record(self, stream: Stream | None = None) -> None:
         placement.ledger.gpu.streams.record(self._event, (stream or current_stream())._stream)
@@ -112,7 +112,7 @@ class Event:
         placement.ledger.gpu.streams.wait((stream or current_stream())._stream, self._event)
 
     def synchronize(self) -> None:
-        placement.ledger.gpu.streams.observe(self._event.clock)
+        placement.ledger.gpu.streams.wait_for(self._event)
 
     def query(self) -> bool:
         return placement.ledger.gpu.streams.is_done(self._event)

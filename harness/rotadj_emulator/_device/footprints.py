@@ -1,0 +1,84 @@
+"""Which bytes an operation on a stream has touched, and whether two operations clash."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+READ, WRITTEN, POLLED, UPDATED = 1, 2, 4, 8
+"""What was done to a byte. The last two are an atomic read and an atomic write."""
+
+_CLASHES = np.array(
+    [
+        (deeds & READ and WRITTEN | UPDATED)
+        | (deeds & WRITTEN and READ | WRITTEN | POLLED | UPDATED)
+        | (deeds & POLLED and WRITTEN)
+        | (deeds & UPDATED and READ | WRITTEN)
+        for deeds in range(16)
+    ],
+    np.uint8,
+)
+_PIECE = 2**22
+
+
+class Footprint(NamedTuple):
+    """A range of bytes, counted from the start of their allocation."""
+
+    start: int
+    stop: int
+    deeds: int
+    """All that may have been done to any of them."""
+    detail: Callable[[int, int], np.ndarray] | None = None
+    """It gives the deeds for each byte of a part. Without it, all bytes are alike."""
+    weight: int = 0
+    """The memory that the detail holds."""
+
+    def of_part(self, start: int, stop: int) -> np.ndarray:
+        if self.detail:
+            return self.detail(start - self.start, stop - self.start)
+        return np.full(stop - start, self.deeds, np.uint8)
+
+
+class Clash(NamedTuple):
+    offset: int
+    first: int
+    second: int
+    """The deeds of each operation at that byte."""
+
+
+def clash(first: Footprint, second: Footprint) -> Clash | None:
+    """The first byte that one of them writes and the other touches, unless both are atomic."""
+    start, stop = max(first.start, second.start), min(first.stop, second.stop)
+    for at in range(start, stop, _PIECE) if _CLASHES[first.deeds] & second.deeds else ():
+        a, b = (each.of_part(at, min(at + _PIECE, stop)) for each in (first, second))
+        if (found := _CLASHES[a] & b).any():
+            n = int(found.astype(bool).argmax())
+            return Clash(at + n, int(a[n]), int(b[n]))
+    return None
+
+
+def of_cells(start: int, size: int, deeds: int, cells: np.ndarray, shift: int) -> Footprint:
+    """A kernel's footprint, from a map with a byte for each aligned cell of `2**shift` bytes."""
+
+    def detail(first: int, last: int) -> np.ndarray:
+        return cells[(np.arange(first, last) + start % 2**shift) >> shift]
+
+    return Footprint(start, start + size, deeds, detail, cells.size)
+
+
+def of_view(start: int, shape: Sequence[int], strides: Sequence[int], deeds: int) -> Footprint:
+    """The footprint of a whole array. Its last axis is the bytes of one element."""
+    size = count = 1
+    for length, stride in zip(shape, strides, strict=True):
+        size, count = size + (length - 1) * stride, count * (length if stride else 1)
+    detail = None if count >= size else partial(_of_strided, size, shape, strides, deeds)
+    return Footprint(start, start + size, deeds, detail)
+
+
+def _of_strided(
+    size: int, shape: Sequence[int], strides: Sequence[int], deeds: int, first: int, last: int
+) -> np.ndarray:
+    marks = np.zeros(size, np.uint8)
+    np.lib.stride_tricks.as_strided(marks, shape, strides)[...] = deeds
+    return marks[first:last]
