@@ -7,6 +7,9 @@ DEVICES = 2
 RUNTIME_VERSION, DRIVER_VERSION = 13000, 13990
 """A library warns of a driver that is older than its compiler."""
 THREADS_PER_MULTIPROCESSOR, REGISTERS = 2048, 2**16
+MOST_BLOCKS, MOST_REGISTERS, REGISTER_GRAIN = 32, 255, 256
+"""A multiprocessor's blocks, a thread's registers, and the unit in which a warp gets those."""
+PORTABLE_CLUSTER, LARGEST_CLUSTER = 8, 16
 LONGEST_GRID, LONGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 SHARED_BYTES, CONSTANT_BYTES = 48 * 1024, 2**16
 
@@ -33,6 +36,23 @@ class Card(NamedTuple):
     def shared_by_request(self) -> int:
         """The most that a block may ask for. The system keeps a kilobyte."""
         return self.shared_per_multiprocessor - 1024
+
+    @property
+    def has_clusters(self) -> bool:
+        """Whether it has Hopper's clusters, and with them the tensor memory unit."""
+        return self.architecture >= 90
+
+    def blocks_by_limit(self, threads: int, registers: int, shared: int) -> dict[str, int]:
+        """How many blocks of a kernel each resource of one multiprocessor has room for."""
+        warps, grains = -(-threads // 32), -(-32 * registers // REGISTER_GRAIN)
+        # Each quarter of a multiprocessor has its own registers.
+        by_registers = REGISTERS // 4 // (max(grains, 1) * REGISTER_GRAIN) * 4
+        return {
+            "blocks": MOST_BLOCKS,
+            "threads": THREADS_PER_MULTIPROCESSOR // 32 // warps,
+            "registers": by_registers // warps,
+            "shared memory": self.shared_per_multiprocessor // (shared + -shared % 128 + 1024),
+        }
 
     @property
     def attributes(self) -> dict[int, int]:
@@ -63,8 +83,12 @@ class Card(NamedTuple):
             82: REGISTERS,  # In a multiprocessor.
             83: 1,  # It has managed memory.
             89: 1,  # The host may touch that while kernels run.
+            95: 1,  # It has cooperative launches.
             97: self.shared_by_request,
-            106: 32,  # Blocks on a multiprocessor.
+            106: MOST_BLOCKS,
+            111: 1024,  # The shared memory that the system keeps in each block.
+            120: self.has_clusters,
+            127: self.has_clusters,  # It has tensor maps.
         }
 
 

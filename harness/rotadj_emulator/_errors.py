@@ -75,3 +75,7 @@ class CudaError(RuntimeError):
     def __init__(self, status: Status) -> None:
         super().__init__(f"CUDA error: {status.name.lower().replace('_', ' ')}")
         self.status = status
+
+
+class KernelFault(CudaError):
+    """A kernel has trapped. On a real card every later call of the process fails too."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rotadj_emulator import _children
-from rotadj_emulator._errors import InternalError, NotEmulatedError
+from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
 
 
 class Hazard(NamedTuple):
@@ -107,6 +107,16 @@ def report(finding: Finding) -> None:
         sys.stdout.flush()
         text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(finding))
         print(f"rotadj: {text}", file=sys.stderr, flush=True)
+
+
+def refused(status: Status, reason: str) -> CudaError:
+    """The error of a real card. Only its status crosses C, so the reason is printed."""
+    if reason not in _shown:
+        _shown.add(reason)
+        print(f"rotadj: {reason}", file=sys.stderr, flush=True)
+    error = CudaError(status)
+    error.add_note(reason)
+    return error
 
 
 def identity(finding: Finding) -> object:

@@ -28,6 +28,7 @@ def seen():
     """A test fails on any finding that it has not taken."""
     with rotadj_emulator.watching() as seen:
         yield seen
+    _hosting.active().streams.fault = None
     assert (list(map(str, seen.take())), rotadj_emulator.why_left_out()) == ([], None)
 
 

@@ -4,8 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from rotadj_emulator._device.engine import Engine, Launch
+from rotadj_emulator._device.engine import Engine
 from rotadj_emulator._device.kernels import Configuration, Library
+from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._device.memory import Memory, bytes_at
 
 HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"

@@ -1,5 +1,6 @@
 """The adapter for Triton. It gets a driver in Python, so that no C compiler is needed."""
 
+import inspect
 import random
 import re
 import struct
@@ -13,17 +14,22 @@ import triton
 import triton.language as tl
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import make_tensordesc_arg
+from triton.compiler import CompiledKernel
+from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import PTXASError
 
+from rotadj_emulator._cards import LARGEST_CLUSTER
+from rotadj_emulator._device import assembler
 from rotadj_emulator._device.extents import View
 from rotadj_emulator._device.gpu import VirtualGpu, view_of
 from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel, Library
+from rotadj_emulator._driver import tensor_maps
 from rotadj_emulator._driver.exports import Exports
-from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._errors import refusing
+from rotadj_emulator._ptx.module import Module
 from rotadj_emulator._runtime.state import MOST_THREADS, WARP
-
-NEWEST_ARCHITECTURE = 89
-"""It has float8. For a later one, Triton would use the tensor memory unit and warp groups."""
 
 CONVENTIONS = Conventions(keeps_in_step=True, races_in_shared=True)
 """Triton's compiler places the threads, and shared memory is its own."""
@@ -34,8 +40,12 @@ _FLOAT_CODES = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     compiler, driver = backends["nvidia"].compiler, backends["nvidia"].driver
     # The PTX stands in for the machine code, under another key in Triton's cache.
-    compiler.make_cubin = lambda self, ptx, *_: _with_true_lines(ptx).encode()
+    compiler.make_cubin = lambda self, ptx, *_: _checked(_with_true_lines(ptx)).encode()
     compiler.hash = lambda self: f"virtual GPU {self.target.arch}"
+    # Counting the registers takes long, so it waits until someone asks.
+    CompiledKernel.n_regs = property(
+        lambda self: self.function.registers(gpu.card), lambda *_: None
+    )
 
     class Driver(driver):  # type: ignore[misc,valid-type]
         def __init__(self) -> None:
@@ -46,7 +56,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
             self.get_current_stream = lambda device: torch.cuda.current_stream(device).cuda_stream
 
         def get_current_target(self) -> GPUTarget:
-            return GPUTarget("cuda", min(gpu.card.architecture, NEWEST_ARCHITECTURE), WARP)
+            return GPUTarget("cuda", gpu.card.architecture, WARP)
 
     triton.runtime.driver.set_active(Driver())
     _tune_without_timing(gpu)
@@ -67,11 +77,27 @@ def _with_true_lines(ptx: str) -> str:
     return re.sub(inline, lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
 
 
+def _checked(ptx: str) -> str:
+    if found := assembler.complaint(ptx):
+        raise PTXASError(f"{found[0]}, at {Module(ptx).quoted(found[1])}")
+    return ptx
+
+
+def _tensor_map(
+    address: int, swizzle: int, size: int, element: int,
+    box: list[int], shape: list[int], strides: list[int], padding: int,
+) -> bytes:  # fmt: skip
+    """Triton lists the outermost axis first, and counts strides in elements."""
+    layout = shape[::-1], [size * stride for stride in strides[-2::-1]], box[::-1], [1] * len(box)
+    return tensor_maps.encoded(element, address, *layout, swizzle, padding)
+
+
 def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
     def load_binary(name: str, ptx: bytes, shared: int, device: int) -> tuple[object, ...]:
         kernel = Library(ptx.decode(), gpu.memory, device).kernel(name)
         kernel.dynamic_shared_limit, kernel.conventions = shared, CONVENTIONS
-        return kernel.library, kernel, 1, 0, MOST_THREADS  # Callers divide by the registers.
+        kernel.largest_cluster = LARGEST_CLUSTER
+        return kernel.library, kernel, 0, 0, MOST_THREADS
 
     properties = {
         "max_shared_mem": gpu.card.shared_by_request,
@@ -84,41 +110,59 @@ def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
         unload_module=lambda _: None,
         get_device_properties=lambda _: properties,
         set_printf_fifo_size=lambda _: None,
+        fill_tma_descriptor=_tensor_map,
+        fill_tma_descriptor_tiled=_tensor_map,
+        fill_tma_descriptor_im2col=refusing("a tensor map for im2col"),
     )
 
 
 class _Launcher:
     def __init__(self, gpu: VirtualGpu, source: Any, metadata: Any) -> None:
         self._gpu, self._types, self._metadata = gpu, list(source.signature.values()), metadata
-        if metadata.launch_cooperative_grid or metadata.global_scratch_size:
-            raise NotEmulatedError("a Triton launch that is cooperative or needs scratch memory")
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: Any) -> None:
         """The first four of the others are Triton's metadata and hooks."""
-        gpu, arguments = self._gpu, list(_flattened(self._types, others[4:]))
+        gpu, metadata = self._gpu, self._metadata
+        maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
+        arguments = list(_flattened(self._types, others[4:], maps))
+        if size := x * y * z * metadata.num_ctas * metadata.global_scratch_size:
+            allocate = _allocation._allocator.get()
+            arguments.append(("*", allocate(size, metadata.global_scratch_align, stream)))
         parameters = np.zeros(kernel.parameter_bytes, np.uint8)
         for (type, value), (slot, offset) in zip(arguments, kernel.offsets.items(), strict=False):
             parameters[offset : offset + slot.size] = list(_packed(type, value, slot.size))
         views = [_view(value) for _, value in arguments if isinstance(value, torch.Tensor)]
-        block = self._metadata.num_warps * WARP, 1, 1
-        configuration = Configuration((x, y, z), block, self._metadata.shared)
+        configuration = Configuration(
+            (x * metadata.num_ctas, y, z),
+            (metadata.num_warps * WARP, 1, 1),
+            metadata.shared,
+            (metadata.num_ctas, 1, 1),
+            metadata.launch_cooperative_grid,
+        )
         if x * y * z:  # Triton passes over an empty grid.
             with gpu.exclusive(), gpu.passing(views):
                 gpu.set_device(gpu.current_device)
                 gpu.launch(kernel, configuration, parameters, gpu.stream(stream))
 
 
-def _flattened(types: Iterable[Any], values: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+def _flattened(
+    types: Iterable[Any], values: Iterable[Any], maps: Iterator[Any]
+) -> Iterator[tuple[str, Any]]:
     for type, value in zip(types, values, strict=True):
         if isinstance(type, tuple):
-            yield from _flattened(type, value)
+            yield from _flattened(type, value, maps)
         elif type.startswith("tensordesc"):
-            raise NotEmulatedError("Triton's tensor descriptors")
+            unused = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
+            yield from (
+                ("", part) for part in make_tensordesc_arg(value, next(maps, None), *unused)
+            )
         elif type != "constexpr":
             yield type, value
 
 
 def _packed(type: str, value: Any, size: int) -> bytes:
+    if isinstance(value, bytes):
+        return value
     if type in _FLOAT_CODES:
         return struct.pack(_FLOAT_CODES[type], value)
     if type == "bf16":

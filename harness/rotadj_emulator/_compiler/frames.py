@@ -1,26 +1,24 @@
 """A function under translation: its registers, its variables, and its view of the runtime."""
 
 from rotadj_emulator._compiler.counting import Counter
-from rotadj_emulator._compiler.program import Program, SharedVariable, Site, Variant
+from rotadj_emulator._compiler.layout import SharedLayout
+from rotadj_emulator._compiler.program import Program, Site, Variant
 from rotadj_emulator._compiler.values import Code, Value
 from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._ptx.body import Body, Instruction, Label, leaves, reachable
 from rotadj_emulator._ptx.declarations import Variable
+from rotadj_emulator._ptx.flags import volatile_flags
 from rotadj_emulator._ptx.module import Function, Module
 from rotadj_emulator._ptx.origins import Provenance, parameter_offsets
 from rotadj_emulator._ptx.purposes import Purposes
-from rotadj_emulator._runtime.state import (
-    MACHINE,
-    SHARED_SLOT,
-    SHARED_SLOTS,
-    THREAD,
-    offset_of,
-)
+from rotadj_emulator._runtime.entries import PART_OF
+from rotadj_emulator._runtime.records import Record, offset_of
+from rotadj_emulator._runtime.state import SITE_BITS, Block, Machine, Thread
 
 FIRST_FUNCTION = 0x100
 """The address of a module's first function. Nothing can be read there."""
 
-MOST_SITES = 2**16
+MOST_SITES = 2**SITE_BITS
 
 
 class Unit:
@@ -30,10 +28,11 @@ class Unit:
         self.variant = variant
         self.module, self.bodies = module, reachable(kernel, module)
         self.provenance, self.offsets = Provenance(self.bodies), parameter_offsets(kernel)[0]
-        self.program = Program()
+        self.layout = SharedLayout(self.bodies, module)
+        self.flags = volatile_flags(self.bodies, self.provenance)
+        self.program = Program(shared=self.layout.variables, static_shared=self.layout.static_bytes)
         self.declarations: dict[str, str] = {}
         self.sites: dict[Instruction, int] = {}
-        self._slots: dict[Variable, int] = {}
 
     def site(self, instruction: Instruction) -> tuple[int, Site]:
         """The instruction's number as a site, and its description."""
@@ -43,14 +42,6 @@ class Unit:
             self.sites[instruction] = len(self.sites)
             self.program.sites.append(Site(instruction.name, instruction.lines))
         return self.sites[instruction], self.program.sites[self.sites[instruction]]
-
-    def shared_address(self, variable: Variable) -> int:
-        if variable.size and variable not in self._slots:
-            self._slots[variable] = len(self.program.shared)
-            self.program.shared.append(SharedVariable(variable.name, variable.size))
-            if len(self.program.shared) >= SHARED_SLOTS:
-                raise NotEmulatedError(f"a kernel with {SHARED_SLOTS} shared variables")
-        return (self._slots.get(variable, 0) + 1) * SHARED_SLOT
 
 
 def function_address(function: Function, module: Module) -> int:
@@ -62,6 +53,8 @@ class Frame:
         self.unit, self.body, self.code = unit, body, Code(unit.declarations)
         self.machine = Value(self.code, "i64", "%machine")
         self.thread = self.machine_field("thread")
+        self.block = self.thread_field("block")
+        self._buffers: dict[type[Record], Value] = {}
         self.counter: Counter | None = None
         if unit.variant.counts:
             called_in = (
@@ -94,7 +87,7 @@ class Frame:
         if variable in self.locals:
             return self.locals[variable]
         if variable.space == "shared":
-            return self.code.word(self.unit.shared_address(variable))
+            return self.code.word(self.unit.layout.addresses[variable])
         if variable in self.unit.offsets:  # It must fit a register of 32 bits.
             return self.code.word(self.unit.offsets[variable])
         if variable.name not in self.unit.module.variables:
@@ -108,10 +101,10 @@ class Frame:
         return f"label %{self.labels[label]}"
 
     def in_machine(self, *path: str) -> Value:
-        return self.machine.advanced(offset_of(MACHINE, *path))
+        return self.machine.advanced(offset_of(Machine.dtype, *path))
 
     def in_thread(self, *path: str) -> Value:
-        return self.thread.advanced(offset_of(THREAD, *path))
+        return self.thread.advanced(offset_of(Thread.dtype, *path))
 
     def machine_field(self, name: str) -> Value:
         return self.in_machine(name).load("i64")
@@ -119,8 +112,18 @@ class Frame:
     def thread_field(self, name: str) -> Value:
         return self.in_thread(name).load("i64")
 
+    def block_field(self, name: str) -> Value:
+        return self.block.advanced(offset_of(Block.dtype, name)).load("i64")
+
+    def buffer(self, record: type[Record]) -> Value:
+        """A pointer to a record on the thread's stack, for handing operands to the runtime."""
+        if record not in self._buffers:
+            self._buffers[record] = self.code.variable(f"[{record.dtype.itemsize} x i8]", False)
+        return self._buffers[record]
+
     def runtime(self, function: str, *arguments: Value | int) -> Value:
         """Call one of the functions in `runtime/entries.py`."""
+        self.unit.program.parts.add(PART_OF[function])
         words = map(self.code.word, arguments)
         return self.code.call(runtime_symbol(function), "i64", self.machine, *words)
 

@@ -1,7 +1,7 @@
 """A compiler for the little of Python that the runtime is written in.
 
 Numba would take ten times as long, and every new machine would wait for it. Here a value is a
-64-bit integer, a double, or a record of `state.py` in place. Integers wrap, and `//` and `%` are
+64-bit integer, a double, or a `Record` in place. Integers wrap, and `//` and `%` are
 for those that are not negative. A name that is no local variable is a constant.
 """
 
@@ -17,6 +17,7 @@ import numpy as np
 
 from rotadj_emulator._compiler.values import Code, Value, where
 from rotadj_emulator._runtime import pointers
+from rotadj_emulator._runtime.records import Record
 
 _OPERATORS: dict[type, Callable[[Value, Value], Value]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
@@ -26,6 +27,14 @@ _OPERATORS: dict[type, Callable[[Value, Value], Value]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: Value.equals, ast.NotEq: Value.differs,
 }  # fmt: skip
+
+_CONVERSIONS: dict[object, Callable[[Value], Value]] = {
+    pointers.address_of: lambda word: word,
+    pointers.bits_of: Value.as_bits,
+    pointers.double_of: Value.as_float,
+    float: lambda word: word.to_float("double"),
+    int: lambda number: number.convert("fptosi", "i64"),
+}
 
 
 class _Place(NamedTuple):
@@ -44,8 +53,11 @@ def lower(entries: Iterable[Callable[..., Any]], symbol: Callable[[str], str]) -
         linkage = "" if number < exported else "internal"
         inlining = "noinline" if getattr(function, "is_rare", False) else ""
         inlining = inlining or "alwaysinline" * (number >= exported)
-        head = f"i64 @{symbol(function.__name__)}({body.parameters}) nounwind {inlining}"
-        definitions.append(f"define {linkage} {head} {{\n{body.code}\nret i64 0\n}}")
+        result = _type_of(function.__annotations__["return"])
+        head = f"{result} @{symbol(function.__name__)}({body.parameters}) nounwind {inlining}"
+        definitions.append(
+            f"define {linkage} {head} {{\n{body.code}\nret {result} zeroinitializer\n}}"
+        )
     return "\n".join(definitions)
 
 
@@ -56,7 +68,11 @@ def _definitions_in(file: str) -> dict[str, ast.FunctionDef]:
 
 
 def _record_of(annotation: Any) -> np.dtype | None:
-    return getattr(annotation, "__metadata__", [None])[0]
+    return getattr(annotation, "dtype", None)
+
+
+def _type_of(annotation: Any) -> str:
+    return "double" if annotation is float else "i64"
 
 
 class _Body:
@@ -68,9 +84,11 @@ class _Body:
         self._variables: dict[str, tuple[Value, str, np.dtype | None]] = {}
         self._exits: list[str] = []
         names = inspect.signature(function).parameters
-        self.parameters = ", ".join(f"i64 %{name}" for name in names)
+        self.parameters = ", ".join(
+            f"{_type_of(p.annotation)} %{name}" for name, p in names.items()
+        )
         for name, parameter in names.items():
-            word = Value(self.code, "i64", f"%{name}", True)
+            word = Value(self.code, _type_of(parameter.annotation), f"%{name}", True)
             self._bind(name, self._viewed(word, _record_of(parameter.annotation)))
         self._run(_definitions_in(function.__code__.co_filename)[function.__name__].body)
 
@@ -184,6 +202,8 @@ class _Body:
                 return self._viewed(cell.load(kind).with_sign(True), record)
             case ast.Attribute(ast.Name(name)) | ast.Name(name) if name not in self._variables:
                 return self._value(ast.Constant(self._constant(node)))
+            case ast.BinOp(_, ast.Pow()):
+                return self._value(ast.Constant(self._constant(node)))
             case ast.Constant(int(number) | float(number)):
                 kind = "double" if isinstance(number, float) else "i64"
                 return self.code.constant(kind, number).with_sign(True)
@@ -235,12 +255,16 @@ class _Body:
             return where((words[0] < words[1]) ^ (function is max), *words)
         if isinstance(function, pointers.Viewer):
             return _Place(words[0], function.dtype)
-        if function is pointers.address_of:
-            return words[0]
+        if issubclass(record := getattr(function, "__self__", object), Record):
+            index = words[1] * record.dtype.itemsize if words[1:] else 0
+            return _Place(words[0] + index, record.dtype)
+        if function in _CONVERSIONS:
+            return _CONVERSIONS[function](words[0]).with_sign(True)
         if function is pointers.call:
             callee, words = words[0].pointer().name, words[1:]
         else:
             callee = f"@{self._symbol(function.__name__)}"
             self._functions += [function] * (function not in self._functions)
-        result = self.code.emit("i64", f"call i64 {callee}({', '.join(map(str, words))})", True)
-        return self._viewed(result, _record_of(function.__annotations__["return"]))
+        kind = _type_of(returns := function.__annotations__["return"])
+        result = self.code.emit(kind, f"call {kind} {callee}({', '.join(map(str, words))})", True)
+        return self._viewed(result, _record_of(returns))

@@ -42,23 +42,26 @@ def program_of(kernel: Function, module: Module, variant: Variant, optimised: bo
         program.object_code = _assemble(text, program.is_optimised)
         return program
 
-    return cached(best_key if optimised else quick_key, build)
+    program = cached(best_key if optimised else quick_key, build)
+    for part in program.parts:
+        runtime(part)
+    return program
 
 
 @cache
-def runtime() -> Loaded:
-    """Load the runtime, and let the kernels link to it."""
-    loaded = Loaded(cached(f"{_fingerprint()} runtime", _build_runtime))
-    for function in entries.FUNCTIONS:
+def runtime(part: str) -> Loaded:
+    """Load a part of the runtime, and let the kernels link to it."""
+    loaded = Loaded(cached(f"{_fingerprint()} {part}", lambda: _build_runtime(part)))
+    for function in entries.PARTS[part]:
         symbol = runtime_symbol(function.__name__)
         llvm.add_symbol(symbol, loaded.address(symbol))
     return loaded
 
 
-def _build_runtime() -> bytes:
-    assembly = (f'module asm "{line}"' for line in fibers.ASSEMBLY)
+def _build_runtime(part: str) -> bytes:
+    assembly = (f'module asm "{line}"' for line in fibers.ASSEMBLY if part == entries.CORE)
     target = _target(2)
-    module = _parse("\n".join([*assembly, lower(entries.FUNCTIONS, runtime_symbol)]), target)
+    module = _parse("\n".join([*assembly, lower(entries.PARTS[part], runtime_symbol)]), target)
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = False
     builder = llvm.create_pass_builder(target, options)

@@ -22,11 +22,13 @@ class Site:
     origins: Origins = frozenset()
     bit: int = 0
     beyond: int = 0
+    is_aligned: bool = False
 
 
 class SharedVariable(NamedTuple):
     name: str
     size: int
+    address: int
 
 
 class Counted(NamedTuple):
@@ -42,13 +44,19 @@ class Variant(NamedTuple):
 
     counts: bool
     keeps_in_step: bool
+    watches_registers: bool
 
 
 @dataclass
 class Program:
     sites: list[Site] = field(default_factory=list)
-    shared: list[SharedVariable] = field(default_factory=lambda: [SharedVariable("dynamic", 0)])
-    """One for each slot. The first stands for all dynamic shared memory."""
+    shared: list[SharedVariable] = field(default_factory=list)
+    """The first stands for all dynamic shared memory."""
+    static_shared: int = 0
+    parts: set[str] = field(default_factory=set)
+    """The parts of the runtime that it calls."""
+    stack_bytes: int = 0
+    """As much as a thread can need."""
     counted: list[Counted] = field(default_factory=list)
     marks: list[set[Line]] = field(default_factory=list)
     """The source lines of each straight run of instructions, and of each access under a guard."""

@@ -22,6 +22,20 @@ def _of_machine(name: str) -> Reader:
     return lambda frame: frame.machine_field(name)
 
 
+def _of_block(name: str) -> Reader:
+    return lambda frame: frame.block_field(name)
+
+
+def _in_clusters(axis: str) -> dict[str, Reader]:
+    own, grid, side = _of_block(axis), _of_machine(f"grid_{axis}"), _of_machine(f"cluster_{axis}")
+    return {
+        f"%clusterid.{axis}": lambda frame: own(frame) / side(frame),
+        f"%nclusterid.{axis}": lambda frame: grid(frame) / side(frame),
+        f"%cluster_ctaid.{axis}": lambda frame: own(frame) % side(frame),
+        f"%cluster_nctaid.{axis}": side,
+    }
+
+
 def _of_thread(name: str) -> Reader:
     return lambda frame: frame.thread_field(name)
 
@@ -38,13 +52,19 @@ def _clock(frame: Frame) -> Value:
 SPECIAL: dict[str, Reader] = {
     **{f"%tid.{axis}": _of_thread(axis) for axis in "xyz"},
     **{f"%ntid.{axis}": _of_machine(f"block_dim_{axis}") for axis in "xyz"},
-    **{f"%ctaid.{axis}": _of_machine(f"block_{axis}") for axis in "xyz"},
+    **{f"%ctaid.{axis}": _of_block(axis) for axis in "xyz"},
     **{f"%nctaid.{axis}": _of_machine(f"grid_{axis}") for axis in "xyz"},
+    **{name: reader for axis in "xyz" for name, reader in _in_clusters(axis).items()},
+    "%cluster_ctarank": _of_block("rank"),
+    "%cluster_nctarank": _of_machine("cluster_size"),
+    "%is_explicit_cluster": lambda frame: frame.machine_field("cluster_size") > 1,
+    "%envreg1": lambda frame: frame.machine_field("workspace") >> 32,
+    "%envreg2": lambda frame: frame.machine_field("workspace") & 2**32 - 1,
     "WARP_SZ": _fixed(WARP),
     "%laneid": lane,
     "%warpid": lambda frame: frame.thread_field("index") / WARP,
     "%nwarpid": _fixed(_cards.THREADS_PER_MULTIPROCESSOR // WARP),
-    "%smid": lambda frame: frame.machine_field("block") % frame.machine_field("multiprocessors"),
+    "%smid": lambda frame: frame.block_field("number") % frame.machine_field("multiprocessors"),
     "%nsmid": _of_machine("multiprocessors"),
     "%lanemask_eq": lambda frame: _below(frame, 0) + 1,
     "%lanemask_lt": lambda frame: _below(frame, 0),

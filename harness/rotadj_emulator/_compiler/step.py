@@ -87,6 +87,11 @@ class Step:
     def source(self, index: int, type: Type | None = None) -> Value:
         return self.read(self.operands[index], type or self.type)
 
+    def number(self, index: int) -> int:
+        """An operand that must be a constant."""
+        operand = self.operands[index]
+        return int(operand.value) if isinstance(operand, Immediate) else self.refuse()
+
     def result(self, value: Value) -> None:
         self.write(self.operands[0], value)
 

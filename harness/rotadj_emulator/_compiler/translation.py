@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from itertools import accumulate
 
 from rotadj_emulator._compiler import opcodes
+from rotadj_emulator._compiler.flight import Flight
 from rotadj_emulator._compiler.frames import Frame, Unit
 from rotadj_emulator._compiler.program import ENTRY, Program, Variant
 from rotadj_emulator._compiler.step import Step
@@ -15,8 +16,11 @@ from rotadj_emulator._ptx.declarations import Immediate, Variable
 from rotadj_emulator._ptx.flow import Flow
 from rotadj_emulator._ptx.module import Function, Module
 from rotadj_emulator._ptx.types import PRED
+from rotadj_emulator._runtime.state import STACK_BYTES
 
 FRAME_ALIGNMENT = 64
+RUNTIME_STACK = 2**15 + 576
+"""What the runtime and a signal's handler may need on top of a kernel's own frame."""
 
 _ACCESSES, _BRANCHES = ("ld", "st", "atom", "red"), ("bra", "brx", "ret", "exit")
 
@@ -27,7 +31,10 @@ def translate(kernel: Function, module: Module, variant: Variant) -> tuple[str, 
     _relate_to_barriers(unit)
     unit.program.length = sum(len(body.instructions) for body in unit.bodies)
     unit.program.registers = max(map(_most_live_words, unit.bodies))
-    return "\n".join([*definitions, *unit.declarations.values()]), unit.program
+    text = "\n".join([*definitions, *unit.declarations.values()])
+    needed = RUNTIME_STACK + 64 * (text.count("\n") // 8)
+    unit.program.stack_bytes = STACK_BYTES if unit.bodies[1:] else min(needed, STACK_BYTES)
+    return text, unit.program
 
 
 def _definition(unit: Unit, body: Body) -> str:
@@ -37,6 +44,7 @@ def _definition(unit: Unit, body: Body) -> str:
         labels[label.position].append(name)
     size, steps = _push_frame(frame), _changes_of_step(frame, labels)
     run: set[Line] | None = None
+    flight = Flight(body) if unit.variant.watches_registers else None
     for position, instruction in enumerate([*body.instructions, None]):
         for name in labels[position]:
             code.place(name)
@@ -60,6 +68,8 @@ def _definition(unit: Unit, body: Body) -> str:
                 else:
                     run.update(lines)
                 step.translate()
+                if flight:
+                    flight.follow(step)
             if instruction.opcode in _BRANCHES:
                 run = None
     code.place(opcodes.RETURN)
@@ -90,8 +100,10 @@ def _changes_of_step(frame: Frame, labels: Container[int]) -> dict[int, bool]:
         if position in labels or each.opcode == "call":
             latest = None
         is_global = not any(m.startswith(("shared", "param", "local")) for m in each.modifiers)
+        if each.opcode in ("fence", "prefetch"):
+            continue
         if "global" in each.modifiers or (is_global and each.opcode in ("ld", "st", "atom")):
-            if latest != (is_store := each.opcode in ("st", "atom", "red")):
+            if latest != (is_store := each.opcode in ("st", "atom", "red", "tensormap")):
                 changes[position] = is_store
             latest = is_store
     return changes
@@ -130,7 +142,7 @@ def _push_frame(frame: Frame) -> int:
     padding = -size % FRAME_ALIGNMENT
     frame.unit.program.local_bytes += size
     prologue = Instruction("call", [], [], None, body.instructions[0].lines if size else ())
-    stack = code.call("llvm.stacksave.p0", "ptr").convert("ptrtoint", "i64")
+    stack = code.call("llvm.stacksave.p0", "ptr").as_word()
     base = frame.runtime("push_frame", frame.unit.site(prologue)[0], size + padding, stack)
     frame.locals = {variable: base + (padding + offset) for variable, offset in offsets.items()}
     for variable in offsets:
@@ -141,8 +153,8 @@ def _push_frame(frame: Frame) -> int:
 
 def _copy_to_local_memory(frame: Frame, parameter: Variable) -> None:
     code, type = frame.code, f"[{parameter.size} x i8]"
-    offset, flags = frame.locals[parameter], frame.machine_field("local_written")
-    (frame.machine_field("local_window") + offset).store(frame.cell(parameter).load(type))
+    offset, flags = frame.locals[parameter], frame.block_field("local_written")
+    (frame.block_field("local_window") + offset).store(frame.cell(parameter).load(type))
     with code.when(flags.differs(0)):
         ones = int.from_bytes(b"\1" * parameter.size, "little")
         (flags + offset).store(code.constant(f"i{8 * parameter.size}", ones))

@@ -120,6 +120,9 @@ class Value:
     def pointer(self) -> "Value":
         return self.convert("inttoptr", "ptr")
 
+    def as_word(self) -> "Value":
+        return self.convert("ptrtoint", "i64")
+
     def load(self, type: str, volatile: bool = False) -> "Value":
         return self.code.emit(
             type, f"load {'volatile ' * volatile}{type}, {self.pointer()}, align 1"
@@ -177,10 +180,11 @@ class Code:
     def word(self, number: Value | int) -> Value:
         return number.resized(64) if isinstance(number, Value) else self.constant("i64", number)
 
-    def variable(self, type: str) -> Value:
+    def variable(self, type: str, is_zero: bool = True) -> Value:
         """A pointer to a new variable. It starts as zero, since LLVM exploits undefined values."""
         name = f"%{self.new_name()}"
-        self._prologue += [f"{name} = alloca {type}", f"store {type} zeroinitializer, ptr {name}"]
+        self._prologue += [f"{name} = alloca {type}"]
+        self._prologue += [f"store {type} zeroinitializer, ptr {name}"] * is_zero
         return Value(self, "ptr", name)
 
     def call(self, name: str, result: str, *arguments: Value) -> Value:

@@ -1,14 +1,14 @@
-"""Which memory the accesses of one launch may touch, and the shadow memory that watches it."""
+"""Which memory the accesses of one launch may touch."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rotadj_emulator._device.kernels import Kernel, Use, plain_name
-from rotadj_emulator._device.memory import Array, Memory, Span, reserve
+from rotadj_emulator._device.kernels import Kernel, Use
+from rotadj_emulator._device.memory import Array, Memory, Span
 from rotadj_emulator._ptx.origins import ANYWHERE, LOCAL, SHARED, VARIABLES
-from rotadj_emulator._runtime.state import ATOMIC, SHARED_SLOT, STAMP, WRITES
+from rotadj_emulator._runtime.state import SHARED_SLOT, WRITES
 
 
 class View(NamedTuple):
@@ -42,16 +42,15 @@ class Bounds:
         self._shared: list[Array] = []
         self._reaches: dict[int, list[Reach] | None] = {}
 
-    def add_shared(self, window: int, dynamic: int, tracked: bool) -> None:
-        for slot, (name, size) in enumerate(self._kernel.program.shared, start=1):
-            # Numba does not pass on the name that the source gives to an array.
-            label = (
-                "a shared array" if "_cudapy_" in name else f"the shared array `{plain_name(name)}`"
-            )
-            label = label if size else "dynamic shared memory"
-            written = np.zeros(size or dynamic, np.uint8) if tracked else None
-            start = window + slot * SHARED_SLOT
-            self._shared.append(Array(start, size or dynamic, None, written, label, True))
+    @property
+    def shared(self) -> list[Array]:
+        """The shared arrays of the running cluster."""
+        return self._shared
+
+    @shared.setter
+    def shared(self, arrays: list[Array]) -> None:
+        if arrays is not self._shared:
+            self._shared, self._reaches = arrays, {}
 
     def find(self, use: int, address: int, size: int) -> Reach | None:
         """Where an access lies, if it is legal."""
@@ -123,47 +122,3 @@ class Bounds:
 def _within(span: Span, array: Array) -> Span:
     start = max(span.start, array.start)
     return Span(start, max(min(span.stop, array.stop) - start, 0))
-
-
-class Stamps(NamedTuple):
-    """The race detector's records for one array, as they end a `state.EXTENT`."""
-
-    shift: int = 0
-    stores: int = 0
-    atomics: int = 0
-    loads: int = 0
-
-    def of_part(self, array: Array, part: Span) -> "Stamps":
-        cells = (part.start >> self.shift) - (array.start >> self.shift)
-        return Stamps(self.shift, *(at and at + cells * 2 * STAMP.itemsize for at in self[1:]))
-
-
-class StampPool:
-    """Memory for stamps. It needs no clearing, since a stamp from an earlier launch is ignored."""
-
-    REUSED_BYTES = 2**27
-
-    def __init__(self) -> None:
-        self._reused, self._taken = reserve(self.REUSED_BYTES), 0
-        self._others: list[np.ndarray] = []
-
-    def take(self, array: Array, uses: list[Use]) -> Stamps:
-        accesses = frozenset().union(*(use.accesses for use in uses))
-        writes = {access & ATOMIC for access in accesses if access & WRITES}
-        if not writes:
-            return Stamps()
-        shift = min(use.smallest for use in uses).bit_length() - 1
-        size = ((array.size >> shift) + 2) * 2 * STAMP.itemsize
-        kinds = 0 in writes, ATOMIC in writes, any(not access & WRITES for access in accesses)
-        return Stamps(shift, *(self._take(size) if is_used else 0 for is_used in kinds))
-
-    def _take(self, size: int) -> int:
-        if self._taken + size > self.REUSED_BYTES:
-            self._others.append(reserve(size))
-            return self._others[-1].ctypes.data
-        self._taken += size
-        return self._reused.ctypes.data + self._taken - size
-
-    def release(self) -> None:
-        self._taken = 0
-        self._others.clear()

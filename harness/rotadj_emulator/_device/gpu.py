@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rotadj_emulator import _cards, _findings
-from rotadj_emulator._device.engine import Engine, Launch, Options
+from rotadj_emulator._device.engine import Engine
 from rotadj_emulator._device.extents import View
 from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel
+from rotadj_emulator._device.launches import Launch, Options
 from rotadj_emulator._device.memory import Memory, Span
 from rotadj_emulator._device.streams import Stream, Streams
 from rotadj_emulator._errors import CudaError, Status
@@ -131,9 +132,11 @@ class VirtualGpu:
     ) -> None:
         if kernel.library.device not in (None, stream.device):
             raise CudaError(Status.INVALID_HANDLE)
+        if kernel.required_cluster and configuration.cluster_size == 1:
+            configuration = configuration._replace(cluster=kernel.required_cluster)
         options = self.options._replace(sanitizes=self.sanitizes)
         kernel.prepare(configuration, counts=bool(options.tallied))
-        kernel.check(configuration)
+        kernel.check(configuration, self.card)
         for seen in _findings.watchers:
             seen.launches += 1
         views = self.caller.views

@@ -1,17 +1,28 @@
 """Putting what the runtime has found into words."""
 
-import linecache
+import re
 import sysconfig
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
 from rotadj_emulator._compiler.program import Site
 from rotadj_emulator._device.extents import Reach
 from rotadj_emulator._device.kernels import Configuration, Kernel, Triple
 from rotadj_emulator._device.printing import failed_assertion
 from rotadj_emulator._findings import Hazard
-from rotadj_emulator._ptx.body import Line
-from rotadj_emulator._runtime.state import ATOMIC, WARP, WRITES, Request
+from rotadj_emulator._ptx.module import Line
+from rotadj_emulator._runtime.records import Words
+from rotadj_emulator._runtime.state import (
+    ATOMIC,
+    MOST_THREADS,
+    VOLATILE,
+    WARP,
+    WARP_GROUP,
+    WRITES,
+    Actor,
+    Block,
+    Request,
+    Thread,
+)
 
 OUT_OF_BOUNDS, MISALIGNED, RACE = "out of bounds", "misaligned", "race"
 UNINITIALISED, BARRIER, TRAP = "uninitialised", "barrier", "trap"
@@ -27,6 +38,83 @@ _CAUSES = {
     (BARRIER, False): "a barrier stands under a condition that only some threads meet",
 }
 
+_STORIES = {
+    # The kind, the story and the likely cause. `Witness.of` gives the fields.
+    Request.MISALIGNED: (MISALIGNED, "{deed}; the address is no multiple of {size}"),
+    Request.UNINITIALISED: (UNINITIALISED, "{deed}, where nothing has been written"),
+    Request.RACE: (RACE, "{deed}, and {other} {verb} there, {there}; nothing orders them"),
+    Request.CONSTANT: (OUT_OF_BOUNDS, "{deed}, which is constant", "a kernel cannot write there"),
+    Request.STALE: (
+        RACE, "{deed} through the read-only cache, after {other} has written there, {there}",
+        "`__ldg` or `const __restrict__` is used on memory that the kernel writes",
+    ),
+    Request.UNFENCED: (
+        RACE, "{deed}, and {other} has written there, {there}; no proxy fence lies between them",
+        "`fence.proxy.async` is missing after the store",
+    ),
+    Request.LEFT_IN_FLIGHT: (
+        RACE, "{who} ends while its bulk copy may still read shared memory",
+        "`cp.async.bulk.commit_group` or `wait_group` is missing",
+    ),
+    Request.ABSENT_BLOCK: (
+        RACE, "{deed}, in {other_block}, which may not have started or has ended",
+        "a barrier of the cluster is missing",
+    ),
+    Request.EARLY_END: (
+        RACE, "{other} {verb} the shared memory of {block}, which may have ended",
+        "a barrier of the cluster is missing",
+    ),
+    Request.REGISTER_IN_FLIGHT: (
+        RACE, "{who} uses a register that is in flight in a `wgmma`",
+        "`wgmma.commit_group` or `wait_group` is missing",
+    ),
+    Request.REGISTER_UNFENCED: (
+        RACE, "{who} starts a `wgmma` with no fence since its registers were written",
+        "`wgmma.fence` is missing",
+    ),
+    Request.BAD_START: (
+        MISALIGNED, "{who} gives an address or a stride that is no multiple of {number} bytes",
+        "a tile needs `__align__`, or its padding is uneven",
+    ),
+    Request.BAD_SIZE: (MISALIGNED, "{who} copies {number} bytes, which is no multiple of 16"),
+    Request.BAD_TENSOR_MAP: (
+        MISALIGNED, "{who} uses a tensor map that the driver would refuse",
+        "its address, a stride or a row of its box is no multiple of 16 bytes, or it is no map",
+    ),
+    Request.TRAP: (TRAP, "{who} executes a trap"),
+    Request.OVERFLOW: (TRAP, "{who} overflows its stack"),
+    Request.ASSERT: (TRAP, "{who} fails to assert `{assertion}`"),
+    Request.OUTSIDE_MASK: (BARRIER, "{who} is lane {lane}, which mask {number:#010x} leaves out"),
+    Request.PASSED_BARRIER: (
+        BARRIER, "{who} waits, but {other} goes past without stopping, and {verb} memory, {there}",
+    ),
+    Request.SKIPPED_BARRIER: (BARRIER, "{who} waits, but {other} of its warp never comes there"),
+    Request.OTHER_BARRIER: (BARRIER, "{who} waits, but {other} waits at another, {there}"),
+    Request.DEADLOCK: (BARRIER, "{who} waits, but {other} is stuck too, {there}"),
+    Request.BARRIER_COUNT: (
+        BARRIER, "{who} waits for a count of threads that is no multiple of 32",
+        "a barrier counts whole warps",
+    ),
+    Request.NO_MBARRIER: (
+        BARRIER, "{who} uses an mbarrier that has no valid count",
+        "`mbarrier.init` is missing or not waited for, or its memory was overwritten",
+    ),
+    Request.EXTRA_ARRIVAL: (
+        BARRIER, "{who} arrives at an mbarrier that expects no more arrivals in this phase",
+        "its count is too small",
+    ),
+}  # fmt: skip
+
+_ACTORS = {
+    Actor.THREAD: "{}",
+    Actor.COPY: "an asynchronous copy of {}",
+    Actor.BULK_READ: "a bulk copy of {}",
+    Actor.BULK_WRITE: "a bulk copy of {}",
+}
+_AWAITS = "an asynchronous operation is not waited for, or not before the barrier"
+_LEAVES = re.compile(r"\b(?:return|exit)\b|^\s*[A-Z][A-Z_\d]{2,}\b", re.M)
+"""A statement that ends a thread, or a macro that might."""
+
 _HEADERS = (".h", ".hpp")
 _PACKAGES = sysconfig.get_path("purelib")
 
@@ -34,20 +122,68 @@ _PACKAGES = sysconfig.get_path("purelib")
 class Witness:
     """The machine at the moment of a request."""
 
-    def __init__(
-        self, kernel: Kernel, configuration: Configuration, machine: Any, thread: int
-    ) -> None:
+    def __init__(self, kernel: Kernel, configuration: Configuration, machine: Words) -> None:
         self._kernel, self._configuration, self._machine = kernel, configuration, machine
-        self.site = kernel.program.sites[machine["site"]]
-        self.address = int(machine["address"])
-        self.who = self._name(thread, machine["block"])
-        self._lane = thread % WARP
+        self.site = kernel.program.sites[machine["report.site"]]
+        self.address, thread = machine["report.address"], Words(Thread, machine["thread"])
+        self.polled, self._index = thread["polling.anchor"], thread["index"]
+        self._block = Words(Block, thread["block"])["number"]
+        self.who = self._actor = self._name(self._index, self._block)
+        if machine["signature.actor"] >= MOST_THREADS:
+            self._actor = self._name(machine["signature.actor"], machine["signature.block"])
 
-    def hazard(self, kind: str, story: str) -> Hazard:
+    def hazard(self, kind: str, story: str, cause: str | None = None) -> Hazard:
         is_shared = "shared array" in story or "shared memory" in story
-        cause = _CAUSES.get((kind, is_shared)) or _CAUSES.get((kind, False))
+        cause = cause or _CAUSES.get((kind, is_shared)) or _CAUSES.get((kind, False))
         file, number = _authors_line(self.site.lines) or (None, None)
         return Hazard(kind, self._kernel.name, self._place(self.site), story, file, number, cause)
+
+    def of(self, request: Request, locate: Callable[[], Reach | None]) -> Hazard | None:
+        """The hazard that a request stands for. None if the source shows that there is none."""
+        if request == Request.SKIPPED_BARRIER and self._may_have_returned():
+            return None
+        (kind, story, *cause), machine = _STORIES[request], self._machine
+        fields: dict[str, object] = {
+            "who": self.who,
+            "number": self.address,
+            "size": self.site.size,
+        }
+        fields |= {"lane": self._index % WARP, "block": self._block_name(self._block)}
+        if "{deed}" in story:
+            fields["deed"] = f"{self._actor} {_deed(self.site)} {self._location(locate())}"
+        if "{other}" in story:
+            fields["other"] = self._name(
+                machine["report.other_actor"], machine["report.other_block"]
+            )
+        if "{verb}" in story or "{there}" in story:
+            site = self._kernel.program.sites[machine["report.other_site"]]
+            fields |= {"verb": _verb(site), "there": self._place(site)}
+        fields["other_block"] = self._block_name(machine["report.other_block"])
+        fields["assertion"] = request == Request.ASSERT and failed_assertion(self.address)
+        actors = machine["signature.actor"], machine["report.other_actor"]
+        cause += [_AWAITS] * (request == Request.RACE and max(actors) >= MOST_THREADS)
+        return self.hazard(kind, story.format(**fields), *cause)
+
+    def of_a_stall(self, resident: int) -> Hazard:
+        """The request's address says whether any block has yet to start."""
+        if self.site.instruction.startswith(("mbarrier", "bar")):
+            story = "for a phase that never ends"
+            cause = "an arrival is missing, or a count, a number of bytes or a parity is wrong"
+        elif self.address:
+            story = f"and so do all {resident} blocks that the card holds at once"
+            cause = "a block waits for one that can never be resident, so the grid is too large"
+        else:
+            story, cause = "for a value that no thread will write", "a flag is never set or cleared"
+        return self.hazard(BARRIER, f"deadlock: {self.who} waits, {story}", cause)
+
+    def _may_have_returned(self) -> bool:
+        """PTX is the same for a branch round a last barrier and for an early return."""
+        module, first, lines = self._kernel.library.module, self._kernel.first_line, self.site.lines
+        if not (first and lines and first.file == lines[-1].file):
+            return True
+        text = module.source(first.file)[first.number - 1 : lines[-1].number]
+        is_inlined = any(map(is_the_authors, lines[:-1]))
+        return is_inlined or not text or bool(_LEAVES.search("\n".join(text)))
 
     def out_of_bounds(self, nearest: Reach | None, is_local: bool) -> Hazard:
         if is_local:
@@ -58,50 +194,19 @@ class Witness:
             where = f"of an array that is on device {nearest.array.device}"
         else:
             where = self._location(nearest)
-        return self.hazard(OUT_OF_BOUNDS, f"{self.who} {_deed(self.site)} {where}")
+        return self.hazard(OUT_OF_BOUNDS, f"{self._actor} {_deed(self.site)} {where}")
 
-    def of_access(self, request: Request, reach: Reach | None) -> Hazard:
-        deed = f"{self.who} {_deed(self.site)} {self._location(reach)}"
-        if request == Request.MISALIGNED:
-            return self.hazard(
-                MISALIGNED, f"{deed}; the address is no multiple of {self.site.size}"
-            )
-        if request == Request.UNINITIALISED:
-            return self.hazard(UNINITIALISED, f"{deed}, where nothing has been written")
-        other, site = self._other()
-        story = f"{deed}, and {other} {_verb(site)} there, {self._place(site)}; nothing orders them"
-        return self.hazard(RACE, story)
+    def _block_name(self, block: int) -> str:
+        return f"block {_coordinates(block, self._configuration.grid)}"
 
-    def of_trap(self, request: Request) -> Hazard:
-        if request == Request.ASSERT:
-            return self.hazard(
-                TRAP, f"{self.who} fails to assert `{failed_assertion(self.address)}`"
-            )
-        deed = "executes a trap" if request == Request.TRAP else "overflows its stack"
-        return self.hazard(TRAP, f"{self.who} {deed}")
-
-    def of_barrier(self, request: Request) -> Hazard:
-        if request == Request.OUTSIDE_MASK:
-            story = (
-                f"{self.who} is lane {self._lane}, which the mask {self.address:#010x} leaves out"
-            )
-            return self.hazard(BARRIER, story)
-        other, site = self._other()
-        outcome = {
-            Request.PASSED_BARRIER: f"goes past without stopping, and {_verb(site)} memory",
-            Request.OTHER_BARRIER: "waits at another",
-            Request.DEADLOCK: "is stuck too",
-        }[request]
-        return self.hazard(BARRIER, f"{self.who} waits, but {other} {outcome}, {self._place(site)}")
-
-    def _other(self) -> tuple[str, Site]:
-        machine = self._machine
-        name = self._name(machine["other_thread"], machine["other_block"])
-        return name, self._kernel.program.sites[machine["other_site"]]
-
-    def _name(self, thread: int, block: int) -> str:
-        grid, sides, _ = self._configuration
-        return f"thread {_coordinates(thread, sides)} of block {_coordinates(block, grid)}"
+    def _name(self, actor: int, block: int) -> str:
+        (kind, number), whose = divmod(actor, MOST_THREADS), self._block_name(block)
+        if kind == Actor.MBARRIER:
+            return f"a bulk copy to an mbarrier of {whose}"
+        if kind == Actor.PRODUCT:
+            return f"a `wgmma` of the threads from {number * WARP_GROUP} of {whose}"
+        thread = f"thread {_coordinates(number, self._configuration.block)} of {whose}"
+        return _ACTORS[Actor(kind)].format(thread)
 
     def _location(self, reach: Reach | None) -> str:
         if not reach:
@@ -118,14 +223,7 @@ class Witness:
 
 def source_line(kernel: Kernel, lines: tuple[Line, ...]) -> str | None:
     """The file and the line that an instruction comes from, with the line's text."""
-    if not (line := _authors_line(lines)):
-        return None
-    sources, (file, number) = kernel.library.module.sources, line
-    if file in sources:
-        text = "".join(sources[file].splitlines()[number - 1 : number])
-    else:
-        text = linecache.getline(file, number)
-    return f"{Path(file).name} line {number}" + (f" (`{text.strip()}`)" if text.strip() else "")
+    return kernel.library.module.quoted(_authors_line(lines))
 
 
 def _authors_line(lines: tuple[Line, ...]) -> Line | None:
@@ -139,7 +237,7 @@ def is_the_authors(line: Line) -> bool:
 
 
 def _verb(site: Site) -> str:
-    if site.access & ATOMIC:
+    if site.access & ATOMIC and not (site.access & VOLATILE and site.access & WRITES):
         return "atomically updates" if site.access & WRITES else "polls"
     return "writes" if site.access & WRITES else "reads"
 

@@ -4,19 +4,22 @@ import math
 import re
 from contextlib import nullcontext
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from rotadj_emulator import _cards, _findings
 from rotadj_emulator._compiler.frames import function_address
 from rotadj_emulator._compiler.program import Program, Site, Variant
+from rotadj_emulator._device import assembler, footprints
 from rotadj_emulator._device.memory import Array, Memory, bytes_at
 from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
+from rotadj_emulator._ptx.body import Line
 from rotadj_emulator._ptx.declarations import NAME, Variable, immediate, pattern_of
 from rotadj_emulator._ptx.module import Function, Module
 from rotadj_emulator._ptx.origins import Origins, parameter_offsets
-from rotadj_emulator._runtime.state import MOST_THREADS, SITE
+from rotadj_emulator._runtime import state
+from rotadj_emulator._runtime.state import ATOMIC, MOST_THREADS, WRITES
 
 Triple = tuple[int, int, int]
 
@@ -31,6 +34,16 @@ class Configuration(NamedTuple):
     grid: Triple
     block: Triple
     dynamic_shared: int = 0
+    cluster: Triple = (1, 1, 1)
+    is_cooperative: bool = False
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def cluster_size(self) -> int:
+        return math.prod(self.cluster)
 
 
 class Use(NamedTuple):
@@ -52,6 +65,34 @@ class Library:
         self._variables: dict[int, dict[str, Array]] = {}
         self._tables: dict[int, np.ndarray] = {}
         self._allocations: list[int] = []
+        self._is_checked = False
+        self._workspaces: dict[int, int] = {}
+
+    def check(self) -> None:
+        """Refuse a module that NVIDIA's assembler would."""
+        if self._is_checked:
+            return
+        constants = [each for each in self.module.variables.values() if each.space == "const"]
+        if (size := sum(each.size for each in constants)) > _cards.CONSTANT_BYTES:
+            name = plain_name(max(constants, key=lambda each: each.size).name)
+            place = self.module.quoted(self.module.declaration_of(name))
+            reason = f"{size} bytes of constant memory, where {_cards.CONSTANT_BYTES} fit"
+            reason += f"; the largest variable is `{name}`{f', at {place}' * bool(place)}"
+            raise _findings.refused(Status.INVALID_PTX, f"a module has {reason}")
+        if found := assembler.complaint(self.module.text):
+            place = self.module.quoted(found[1])
+            reason = f"NVIDIA's assembler refuses {place or 'a module'}: {found[0]}"
+            raise _findings.refused(Status.INVALID_PTX, reason)
+        self._is_checked = True
+
+    def workspace(self, device: int) -> int:
+        """The address of a size and a counter, at which a cooperative grid meets."""
+        if device not in self._workspaces:
+            self._workspaces[device] = self._memory.allocate(8, "device", device)
+            self._allocations.append(self._workspaces[device])
+        bytes_at(start := self._workspaces[device], 8).view(np.uint32)[:] = 8, 0
+        self._memory.mark_written(start, 8)
+        return start
 
     def kernel(self, name: str) -> "Kernel":
         function = self.module.functions.get(name)
@@ -88,6 +129,7 @@ class Library:
         for variable, length in zip(variables, lengths, strict=True):
             name = f"the variable `{plain_name(variable.name)}`"
             arrays[variable.name] = Array(start, variable.size, device, name=name)
+            arrays[variable.name].is_constant = variable.space == "const"
             self._memory.arrays.add(arrays[variable.name])
             start += length
         for variable in variables:
@@ -131,12 +173,15 @@ class Kernel:
         self.library, self.function, self.name = library, function, plain_name(function.name)
         self.offsets, self.parameter_bytes = parameter_offsets(function)
         self.dynamic_shared_limit: int | None = None
+        self.largest_cluster = _cards.PORTABLE_CLUSTER
+        self.required_cluster = function.dimensions("reqnctapercluster")
         self.conventions = Conventions()
         self.seconds = 0.0
         """How long its launches have run."""
         self._required_block = function.dimensions("reqntid")
         self._counts = self._optimises = False
         self._programs: dict[bool, Program] = {}
+        self._registers: int | None = None
         self._code: dict[bytes, tuple[object, int]] = {}
 
     def prepare(self, configuration: Configuration, counts: bool) -> None:
@@ -151,7 +196,8 @@ class Kernel:
     @property
     def program(self) -> Program:
         if self._counts not in self._programs:
-            variant = Variant(self._counts, self.conventions.keeps_in_step)
+            keeps_in_step, is_trusted, _ = self.conventions
+            variant = Variant(self._counts, keeps_in_step, watches_registers=not is_trusted)
             with _findings.setting("on_compile", nullcontext)(self.name):
                 self._programs[self._counts] = self._compiled(variant)
         return self._programs[self._counts]
@@ -160,7 +206,6 @@ class Kernel:
         from rotadj_emulator._compiler import native
 
         try:
-            native.runtime()
             return native.program_of(self.function, self.library.module, variant, self._optimises)
         except NotEmulatedError as error:
             raise NotEmulatedError(f"{error.args[0]}, in kernel `{self.name}`") from None
@@ -192,14 +237,54 @@ class Kernel:
         """As they are at the start of a launch."""
         numbers = {use.origins: n for n, use in enumerate(self.uses)}
         rows = [
-            (s.access, s.size, s.needed, numbers.get(s.origins, 0), s.bit, s.beyond, 0, 0)
+            (s.access, s.size, s.needed, origin, deed_of(s.access), s.bit, s.beyond, s.is_aligned)
             for s in self.program.sites
+            for origin in [numbers.get(s.origins, 0)]
         ]
-        return np.array(rows, SITE)
+        return np.array([(*row, 0, 0) for row in rows], state.Site.dtype)
 
     @cached_property
     def static_shared(self) -> int:
-        return sum(variable.size for variable in self.program.shared)
+        return self.program.static_shared
+
+    def shared_arrays(self, window: int, dynamic: int, tracked: bool) -> list[Array]:
+        """Those of one block. Only `tracked` ones have flags for what has been written."""
+        arrays = []
+        for name, size, address in self.program.shared:
+            # Numba does not pass on the name that the source gives to an array.
+            label = (
+                "a shared array" if "_cudapy_" in name else f"the shared array `{plain_name(name)}`"
+            )
+            written = np.zeros(size or dynamic, np.uint8) if tracked else None
+            label = label if size else "dynamic shared memory"
+            arrays.append(Array(window + address, size or dynamic, None, written, label, True))
+        return arrays
+
+    def registers(self, card: _cards.Card) -> int:
+        """Each thread's, as the assembler counts them. Without that, an estimate that fits."""
+        if self._registers is None:
+            with _findings.setting("on_compile", nullcontext)(self.name):
+                text, name = self.library.module.text, self.function.name
+                self._registers = assembler.registers(text, name, card.architecture) or 0
+        most = min(_cards.MOST_REGISTERS, _cards.REGISTERS // self.most_threads)
+        return self._registers or min(max(self.program.registers, 1), most)
+
+    def occupancy(self, threads: int, dynamic: int, card: _cards.Card) -> int:
+        """How many of its blocks one multiprocessor holds."""
+        if not 0 < threads <= self.most_threads or dynamic > self.most_dynamic_shared:
+            return 0
+        shared = self.static_shared + dynamic
+        return min(card.blocks_by_limit(threads, self.registers(card), shared).values())
+
+    def resident(self, configuration: Configuration, card: _cards.Card) -> int:
+        """How many of a launch's clusters the card holds at once."""
+        blocks = self.occupancy(configuration.threads, configuration.dynamic_shared, card)
+        return blocks * card.multiprocessors // configuration.cluster_size
+
+    def largest_block(self, card: _cards.Card) -> int:
+        """The most threads that its bounds and its registers allow."""
+        sizes, registers = range(self.most_threads, 0, -32), self.registers(card)
+        return next(n for n in sizes if card.blocks_by_limit(n, registers, 0)["registers"])
 
     @property
     def most_dynamic_shared(self) -> int:
@@ -211,17 +296,54 @@ class Kernel:
         bounds = self.function.dimensions("maxntid") or self._required_block
         return int(np.prod(bounds)) if bounds else MOST_THREADS
 
-    def check(self, configuration: Configuration) -> None:
+    def check(self, configuration: Configuration, card: _cards.Card) -> None:
         """Refuse a launch that a real card would."""
-        grid, block, dynamic_shared = configuration
+        grid, block, dynamic_shared, cluster, is_cooperative = configuration
+        threads = configuration.threads
         limits = zip(grid + block, _cards.LONGEST_GRID + _cards.LONGEST_BLOCK, strict=True)
         if not (
             all(1 <= size <= limit for size, limit in limits)
-            and block[0] * block[1] * block[2] <= min(self.most_threads, MOST_THREADS)
+            and threads <= min(self.most_threads, MOST_THREADS)
             and self._required_block in ((), block)
             and dynamic_shared <= self.most_dynamic_shared
         ):
             raise CudaError(Status.INVALID_VALUE)
+        if (
+            configuration.cluster_size > (self.largest_cluster if card.has_clusters else 1)
+            or any(not side or size % side for size, side in zip(grid, cluster, strict=True))
+            or self.required_cluster not in ((), cluster)
+        ):
+            self._refuse(Status.INVALID_CLUSTER_SIZE, f"cannot run {grid} in clusters of {cluster}")
+        # Any count of registers fits 256 threads, and the assembler keeps to a kernel's bounds.
+        is_sure = threads <= 256 or self.most_threads < MOST_THREADS or self._required_block
+        if not (is_sure or self.conventions.is_the_librarys) and threads > self.largest_block(card):
+            need = f"needs {self.registers(card)} registers for each of {threads} threads"
+            self._refuse(
+                Status.LAUNCH_OUT_OF_RESOURCES, f"{need}, and a block has {_cards.REGISTERS}"
+            )
+        if is_cooperative:
+            room = self.resident(configuration, card) * configuration.cluster_size
+            if math.prod(grid) > room:
+                need = f"has {math.prod(grid)} cooperative blocks, and the card holds {room}"
+                self._refuse(Status.COOPERATIVE_LAUNCH_TOO_LARGE, need)
+
+    @cached_property
+    def first_line(self) -> Line | None:
+        """Where its source begins, as far as its instructions show."""
+        found = re.search(r"\.loc\s+(\d+)\s+([1-9]\d*)", self.function.body)
+        return Line(self.function.files.get(int(found[1]), ""), int(found[2])) if found else None
+
+    def _refuse(self, status: Status, reason: str) -> NoReturn:
+        place = self.library.module.quoted(self.first_line)
+        where = f", at {place}," if place else ""
+        raise _findings.refused(status, f"kernel `{self.name}`{where} {reason}")
+
+
+def deed_of(access: int) -> int:
+    """What a site's access adds to a footprint."""
+    if access & ATOMIC:
+        return footprints.UPDATED if access & WRITES else footprints.POLLED
+    return footprints.WRITTEN if access & WRITES else footprints.READ
 
 
 def plain_name(symbol: str) -> str:

@@ -10,6 +10,7 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 
 from rotadj_emulator import _cards
+from rotadj_emulator._device.host_memory import unguard
 from rotadj_emulator._device.operations import History
 from rotadj_emulator._errors import CudaError, Status
 
@@ -54,6 +55,11 @@ class Allocation(Span):
     pages: np.ndarray | None = None
     """None if the memory belongs to someone else."""
     history: History = field(default_factory=History)
+
+    def __post_init__(self) -> None:
+        if self.kind != "device":
+            stop = self.stop if self.pages is None else self.start + self.pages.size
+            self.history.host_pages = range(self.start, stop)
 
 
 @dataclass(eq=False)
@@ -126,6 +132,7 @@ class Memory:
         if not allocation or allocation.start != address:
             raise CudaError(Status.INVALID_VALUE)
         self.allocations.remove(address)
+        unguard(allocation.history)
         self.arrays.remove(address, allocation.size)
         self.used[allocation.device] -= allocation.size * (allocation.kind != "pinned")
 

@@ -18,7 +18,7 @@ MOST_REMEMBERED, MOST_WEIGHT = 64, 2**22
 
 _NOT_THE_AUTHORS = (
     *(sysconfig.get_path(name) for name in ("purelib", "stdlib")),
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parents[2]),
     "<frozen",
 )
 
@@ -65,6 +65,8 @@ class History:
     entries: dict[Queue, deque[tuple[Operation, Footprint]]] = field(default_factory=dict)
     is_reused: bool = False
     """Whether an allocator has handed the memory out again while it had entries."""
+    host_pages: range = range(0)
+    """Its addresses, if the host may touch them too."""
 
     def races(self, footprint: Footprint, clock: Clock) -> list[tuple[Operation, Clash]]:
         """For each stream, the latest operation that clashes and is not known to be done."""

@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 from rotadj_emulator import _cards, _findings
 from rotadj_emulator._device.footprints import READ, WRITTEN, Footprint
+from rotadj_emulator._device.host_memory import HostMemory
 from rotadj_emulator._device.memory import Memory, Span
 from rotadj_emulator._device.operations import (
     Clock,
@@ -23,7 +24,7 @@ from rotadj_emulator._device.operations import (
     calling_line,
     race,
 )
-from rotadj_emulator._errors import CudaError, Status
+from rotadj_emulator._errors import CudaError, KernelFault, Status
 
 LOG_LENGTH = 10_000
 PATIENCE = 1000
@@ -85,6 +86,7 @@ class Streams:
         self._memory, self._sanitizes = memory, sanitizes
         self._host: Clock = {}
         self._busy = WeakSet[History]()
+        self.host_memory = HostMemory(self.touch_from_the_host)
 
     def submit(
         self,
@@ -109,7 +111,12 @@ class Streams:
         self.log.append(operation := Operation(name, stream, dict(stream.clock), calling_line()))
         if self.traces:
             print(f"rotadj: {operation}", file=sys.stderr, flush=True)
-        touches = work_and_touch()
+        try:
+            with self.host_memory.unguarded():
+                touches = work_and_touch()
+        except KernelFault as fault:
+            self.fault = fault.status
+            raise
         if touches and self._sanitizes():
             self._watch(operation, touches)
 
@@ -128,6 +135,7 @@ class Streams:
         for history, footprint in touches:
             history.add(operation, footprint)
             self._busy.add(history)
+        self.host_memory.guard(history for history, _ in touches)
         for hazard in hazards.values():
             _findings.report(hazard)
 
@@ -176,6 +184,7 @@ class Streams:
             history.forget(self._host)
             if not history.entries:
                 self._busy.remove(history)
+        self.host_memory.guard()
         for stream in [each for each in self.created if each.is_destroyed]:
             self.destroy(stream)
 

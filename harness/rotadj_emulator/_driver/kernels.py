@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from rotadj_emulator._device.memory import bytes_at
 from rotadj_emulator._driver.exports import Int, Ints, Text, Unsigned, Words, export
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
-MAX_DYNAMIC_SHARED = 8
-"""The number of that attribute of a function."""
+MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 8, 14
+"""The numbers of those attributes of a function."""
+COOPERATIVE, CLUSTER = 2, 4
+"""The numbers of those attributes of a launch."""
 
 _LAUNCH_CONFIG = struct.Struct("7I4xQQI")
-_LAUNCH_ATTRIBUTE_BYTES = 72
-_UNEMULATED_ATTRIBUTES = {2: "a cooperative launch", 4: "a launch in clusters"}
+_LAUNCH_ATTRIBUTE = struct.Struct("i4x3I52x")
 
 
 def _load(gpu: VirtualGpu, image: bytes, device: int | None) -> int:
@@ -66,6 +68,8 @@ def unload(gpu: VirtualGpu, handle: int) -> None:
 def get_kernel(gpu: VirtualGpu, handle: Words, library: int, name: Text) -> None:
     kernel = gpu.resource(library, Library).kernel(name.decode())
     kernel.conventions = gpu.conventions_of(kernel.name)
+    if not kernel.conventions.is_the_librarys:
+        kernel.library.check()
     handle[0] = gpu.handle_for(kernel)
 
 
@@ -92,10 +96,15 @@ def get_variable(gpu: VirtualGpu, start: Words, size: Words, library: int, name:
 @export("cuFuncGetAttribute", "cuKernelGetAttribute")
 def get_attribute(gpu: VirtualGpu, value: Ints, number: Int, handle: int) -> None:
     kernel, architecture = gpu.resource(handle, Kernel), gpu.card.architecture
-    registers = min(max(kernel.program.registers, 1), 255, _cards.REGISTERS // kernel.most_threads)
-    known = {0: kernel.most_threads, 1: kernel.static_shared, 3: kernel.program.local_bytes}
-    known |= {4: registers, 5: architecture, 6: architecture}
-    value[0] = (known | {MAX_DYNAMIC_SHARED: kernel.most_dynamic_shared}).get(number, 0)
+    known = {
+        0: lambda: kernel.largest_block(gpu.card),
+        1: lambda: kernel.static_shared,
+        3: lambda: kernel.program.local_bytes,
+        4: lambda: kernel.registers(gpu.card),
+        **dict.fromkeys((5, 6), lambda: architecture),
+        MAX_DYNAMIC_SHARED: lambda: kernel.most_dynamic_shared,
+    }
+    value[0] = known.get(number, int)()
 
 
 @export("cuFuncSetAttribute")
@@ -105,6 +114,8 @@ def set_attribute(gpu: VirtualGpu, handle: int, number: Int, value: Int) -> None
         if not 0 <= value <= gpu.card.shared_by_request - kernel.static_shared:
             raise CudaError(Status.INVALID_VALUE)
         kernel.dynamic_shared_limit = value
+    elif number == LARGE_CLUSTERS:
+        kernel.largest_cluster = _cards.LARGEST_CLUSTER if value else _cards.PORTABLE_CLUSTER
 
 
 @export("cuKernelSetAttribute")
@@ -117,47 +128,65 @@ def set_kernel_attribute(gpu: VirtualGpu, number: Int, value: Int, handle: int) 
     "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
 )
 def occupancy(gpu: VirtualGpu, blocks: Ints, handle: int, threads: Int, dynamic: int) -> None:
-    shared = gpu.resource(handle, Kernel).static_shared + dynamic
-    by_threads = _cards.THREADS_PER_MULTIPROCESSOR // max(threads, 64)
-    blocks[0] = min(by_threads, gpu.card.shared_per_multiprocessor // max(shared, 1))
+    blocks[0] = gpu.resource(handle, Kernel).occupancy(threads, dynamic, gpu.card)
+
+
+@export("cuOccupancyMaxActiveClusters")
+def resident_clusters(gpu: VirtualGpu, clusters: Ints, handle: int, config: int) -> None:
+    clusters[0] = gpu.resource(handle, Kernel).resident(_configuration_at(config)[0], gpu.card)
 
 
 @export("cuOccupancyMaxPotentialBlockSize", "cuOccupancyMaxPotentialBlockSizeWithFlags")
 def best_block(
     gpu: VirtualGpu, blocks: Ints, threads: Ints, handle: int, _: int, dynamic: int, limit: Int
 ) -> None:
-    threads[0] = min(gpu.resource(handle, Kernel).most_threads, limit or _cards.LONGEST_BLOCK[0])
+    threads[0] = min(gpu.resource(handle, Kernel).largest_block(gpu.card), limit or 2**31)
     occupancy(gpu, blocks, handle, threads[0], dynamic)
     blocks[0] *= gpu.card.multiprocessors
 
 
-@export("cuLaunchKernel")
-def launch(
-    gpu: VirtualGpu, handle: int,
-    grid_x: Unsigned, grid_y: Unsigned, grid_z: Unsigned, x: Unsigned, y: Unsigned, z: Unsigned,
-    dynamic_shared: Unsigned, stream_handle: int, arguments: Words,
-) -> None:  # fmt: skip
-    kernel, stream = gpu.resource(handle, Kernel), gpu.stream(stream_handle)
+def _launch(
+    gpu: VirtualGpu, handle: int, configuration: Configuration, stream: int, arguments: Words
+) -> None:
+    kernel = gpu.resource(handle, Kernel)
     if kernel.offsets and not arguments:
         raise NotEmulatedError("a launch whose arguments are packed into one buffer")
     parameters = np.zeros(kernel.parameter_bytes, np.uint8)
     for n, (parameter, offset) in enumerate(kernel.offsets.items()):
         parameters[offset : offset + parameter.size] = bytes_at(arguments[n], parameter.size)
-    configuration = Configuration((grid_x, grid_y, grid_z), (x, y, z), dynamic_shared)
-    gpu.launch(kernel, configuration, parameters, stream)
+    gpu.launch(kernel, configuration, parameters, gpu.stream(stream))
+
+
+def _launcher(is_cooperative: bool) -> Callable[..., None]:
+    def launch(
+        gpu: VirtualGpu, handle: int,
+        grid_x: Unsigned, grid_y: Unsigned, grid_z: Unsigned, x: Unsigned, y: Unsigned, z: Unsigned,
+        dynamic_shared: Unsigned, stream: int, arguments: Words,
+    ) -> None:  # fmt: skip
+        sides = (grid_x, grid_y, grid_z), (x, y, z)
+        configuration = Configuration(*sides, dynamic_shared, is_cooperative=is_cooperative)
+        _launch(gpu, handle, configuration, stream, arguments)
+
+    return launch
+
+
+launch = export("cuLaunchKernel")(_launcher(is_cooperative=False))
+launch_cooperatively = export("cuLaunchCooperativeKernel")(_launcher(is_cooperative=True))
+
+
+def _configuration_at(address: int) -> tuple[Configuration, int]:
+    """What a `CUlaunchConfig` holds, and its stream."""
+    *sides, shared, stream, start, count = _LAUNCH_CONFIG.unpack(
+        ctypes.string_at(address, _LAUNCH_CONFIG.size)
+    )
+    records = ctypes.string_at(start, count * _LAUNCH_ATTRIBUTE.size) if count else b""
+    given = {number: (a, b, c) for number, a, b, c in _LAUNCH_ATTRIBUTE.iter_unpack(records)}
+    cluster, is_cooperative = given.get(CLUSTER, (1, 1, 1)), bool(given.get(COOPERATIVE, [0])[0])
+    return Configuration(
+        tuple(sides[:3]), tuple(sides[3:]), shared, cluster, is_cooperative
+    ), stream
 
 
 @export("cuLaunchKernelEx")
 def launch_with_attributes(gpu: VirtualGpu, config: int, handle: int, arguments: Words) -> None:
-    *shape, attributes, count = _LAUNCH_CONFIG.unpack(ctypes.string_at(config, _LAUNCH_CONFIG.size))
-    for n in range(count):
-        record = ctypes.string_at(attributes + n * _LAUNCH_ATTRIBUTE_BYTES, 12)
-        number, value = struct.unpack("i4xi", record)
-        if number in _UNEMULATED_ATTRIBUTES and value:
-            raise NotEmulatedError(_UNEMULATED_ATTRIBUTES[number])
-    launch(gpu, handle, *[*shape, arguments])
-
-
-@export("cuLaunchCooperativeKernel")
-def launch_cooperatively(gpu: VirtualGpu) -> None:
-    raise NotEmulatedError(_UNEMULATED_ATTRIBUTES[2])
+    _launch(gpu, handle, *_configuration_at(config), arguments)

@@ -15,19 +15,13 @@ from rotadj_emulator._ptx.declarations import (
     declared,
     immediate,
 )
-from rotadj_emulator._ptx.module import Function, Module
+from rotadj_emulator._ptx.module import Function, Line, Module
 
 _STATEMENT = re.compile(
     rf"\s*(?:(?P<brace>[{{}}])|\.loc\s(?P<loc>[^\n]*)|(?P<label>{NAME})\s*:(?!:)|(?P<text>[^;]+);)"
 )
 _INSTRUCTION = re.compile(rf"(?:@(!?{NAME})\s+)?([\w.:]+)\s*(.*)", re.S)
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^]]*\]|[^,])+")
-
-
-class Line(NamedTuple):
-    file: str
-    number: int
-    """It is 0 for code that the compiler merged from several lines."""
 
 
 @dataclass(eq=False)
@@ -138,6 +132,8 @@ def _operand(text: str, scope: Scope) -> Operand:
             return names[text]
     if text[0] in "{(":
         return _operands(text[1:-1], scope)
+    if text[0] == "[" and "," in text:  # A tensor map and coordinates.
+        return _operands(text[:-1].replace(",", "],", 1), scope)
     if "|" in text:
         return _operands(text.replace("|", ","), scope)
     if text[0] == "!":

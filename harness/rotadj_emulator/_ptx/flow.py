@@ -38,6 +38,11 @@ class Flow:
         )
         return {n for n, plain in enumerate(is_plain) if not plain}
 
+    def loop_exits(self) -> set[int]:
+        """The positions of the branches that may leave a loop."""
+        loops = self.loops().values()
+        return {n for body in loops for n in body if not body.issuperset(self._next[n])}
+
     def loops(self) -> dict[int, set[int]]:
         """The positions in each loop, by that of its head. A branch backwards need be no loop."""
         loops: dict[int, set[int]] = {}

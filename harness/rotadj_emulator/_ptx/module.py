@@ -1,9 +1,12 @@
 """A PTX module: its variables and its functions. A function's body is read only when needed."""
 
 import json
+import linecache
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from rotadj_emulator._ptx.declarations import NAME, Variable, declared
 
@@ -16,6 +19,12 @@ _PREAMBLE = re.compile(r"\.(?:target|address_size)\s[^\n]*|\.section\s[^{]*\{[^}
 _STATEMENT = re.compile(r"\s*([^;{=]+(?:=[^;]*)?)([;{])")
 _SIGNATURE = re.compile(rf"\.(entry|func)\s*(?:\(([^)]*)\))?\s*({NAME})\s*(?:\(([^)]*)\))?")
 _LINKAGE = re.compile(r"\.(visible|weak|extern|common)\b")
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    """It is 0 for code that the compiler merged from several lines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +56,24 @@ class Module:
         bare = _NOISE.sub(lambda found: found[1] or "", text)
         for number, unit in enumerate(re.split(r"\.version\s+[\d.]+", bare)[1:]):
             self._read(_with_private_names(unit, number) if number else unit)
+
+    def source(self, file: str) -> list[str]:
+        """The lines of a source file, or none if it cannot be found."""
+        return self.sources[file].splitlines() if file in self.sources else linecache.getlines(file)
+
+    def quoted(self, line: Line | None) -> str | None:
+        """A line's file and number, with its text."""
+        if not line:
+            return None
+        text = "".join(self.source(line.file)[line.number - 1 : line.number]).strip()
+        return f"{Path(line.file).name} line {line.number}" + f" (`{text}`)" * bool(text)
+
+    def declaration_of(self, name: str) -> Line | None:
+        """The first line of the sources that names a variable. PTX does not say where it is."""
+        files = dict.fromkeys([*self.sources, *(file for _, file in _FILE.findall(self.text))])
+        lines = ((file, *each) for file in files for each in enumerate(self.source(file), 1))
+        word = re.compile(rf"\b{re.escape(name)}\b")
+        return next((Line(file, number) for file, number, text in lines if word.search(text)), None)
 
     def _read(self, unit: str) -> None:
         files = {int(number): name for number, name in _FILE.findall(unit)}

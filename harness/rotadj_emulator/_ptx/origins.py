@@ -17,7 +17,20 @@ Origins = frozenset[int]
 """Each member is one of the four constants, or a pointer's offset in the kernel's parameters."""
 
 _OF_SPACE = {"shared": SHARED, "local": LOCAL, "const": VARIABLES, "global": VARIABLES}
-_KEEP_POINTERS = ("mov", "cvta", "cvt", "add", "sub", "and", "or", "xor", "selp", "min", "max")
+_KEEP_POINTERS = (
+    "mov",
+    "cvta",
+    "cvt",
+    "add",
+    "sub",
+    "and",
+    "or",
+    "xor",
+    "selp",
+    "min",
+    "max",
+    "mapa",
+)
 
 
 def parameter_offsets(kernel: Function) -> tuple[dict[Variable, int], int]:

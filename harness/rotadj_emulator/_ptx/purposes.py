@@ -2,7 +2,7 @@
 
 from rotadj_emulator._ptx.body import Body, Instruction, Operand, leaves
 
-_HAVE_NO_RESULT = ("st", "red", "bra", "brx", "bar", "barrier", "nanosleep")
+_HAVE_NO_RESULT = ("st", "red", "bra", "brx", "bar", "barrier", "nanosleep", "cp", "stmatrix")
 
 
 class Purposes:
@@ -10,6 +10,8 @@ class Purposes:
         self._instructions = body.instructions
         self.computed_with = {leaf for each in body.instructions for leaf in _computes_with(each)}
         """The registers that are read by something else than a store of their value."""
+        stores = (each.operands[1] for each in body.instructions if each.opcode == "st")
+        self.used = self.computed_with.union(*map(leaves, stores))
         self.guesses = self._copied_into(
             {leaf for each in body.instructions for leaf in _expects(each)}
         )

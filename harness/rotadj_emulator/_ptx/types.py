@@ -34,9 +34,10 @@ _ALL = (
     *(Type(name, "f", 32) for name in ("f16x2", "bf16x2", "tf32")),
     *(Type(name, "f", 16) for name in ("bf16", "e4m3x2", "e5m2x2")),
     *(Type(name, "f", 8) for name in ("e4m3", "e5m2")),
+    *(Type(f"{kind}4", kind, 4) for kind in "us"),
     Type("pred", "p", 1),
 )
 TYPES = {each.name: each for each in _ALL}
-PRED, B32, B64, U32, U64, S32, F32, F64 = (
-    TYPES[name] for name in ("pred", "b32", "b64", "u32", "u64", "s32", "f32", "f64")
+PRED, B16, B32, B64, U32, U64, S32, F32, F64 = (
+    TYPES[name] for name in ("pred", "b16", "b32", "b64", "u32", "u64", "s32", "f32", "f64")
 )

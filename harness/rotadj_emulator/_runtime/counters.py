@@ -1,12 +1,6 @@
 """Counting by warp: the first lane to do a thing adds to the tally, and the others find it done."""
 
-from rotadj_emulator._runtime.pointers import (
-    Machine,
-    entry_at,
-    rarely,
-    tally_at,
-    thread_at,
-)
+from rotadj_emulator._runtime.pointers import entry_at, rarely, tally_at
 from rotadj_emulator._runtime.state import (
     ENTRY,
     LOCAL_BYTES,
@@ -17,6 +11,9 @@ from rotadj_emulator._runtime.state import (
     TABLE_BITS,
     TALLY,
     WARP,
+    Block,
+    Machine,
+    Thread,
 )
 
 LINE_BITS, SECTOR_BITS, WORD_BITS, BANKS = 7, 5, 2, 32
@@ -35,13 +32,16 @@ def count_block(machine: Machine, number: int, context: int) -> int:
 
 def count_access(machine: Machine, number: int, context: int, at: int, size: int) -> int:
     """Shared memory needs as many passes as the most different words that one bank is asked for."""
-    if not machine.tallies or 0 <= at - machine.local_window < MOST_THREADS * LOCAL_BYTES:
+    if (
+        not machine.tallies
+        or 0 <= at - Block.at(machine.block).local_window < MOST_THREADS * LOCAL_BYTES
+    ):
         return 0
     tally, key = (
         tally_at(machine.tallies + number * _TALLY_BYTES),
         _execution(machine, number, context),
     )
-    if 0 <= at - machine.shared_window < SHARED_SLOTS * SHARED_SLOT:
+    if 0 <= at - Block.at(machine.block).shared_window < SHARED_SLOTS * SHARED_SLOT:
         for word in range(at >> WORD_BITS, ((at + size - 1) >> WORD_BITS) + 1):
             if _bump(machine, _mixed(key + _WORD, word)) == 1:
                 depth = _bump(machine, _mixed(key + _BANK, word % BANKS))
@@ -59,7 +59,7 @@ def _mixed(key: int, value: int) -> int:
 
 
 def _execution(machine: Machine, number: int, context: int) -> int:
-    return _mixed(_mixed(number, context), thread_at(machine.thread).index // WARP)
+    return _mixed(_mixed(number, context), Thread.at(machine.thread).index // WARP)
 
 
 @rarely
@@ -70,8 +70,8 @@ def _bump(machine: Machine, key: int) -> int:
         bits = _FIRST_BITS if level == 0 else _SECOND_BITS if level == 1 else _THIRD_BITS
         for probe in range(PROBES):
             entry = entry_at(start + (key + probe & (1 << bits) - 1) * _ENTRY_BYTES)
-            if entry.time != machine.block_started:
-                entry.key, entry.time, entry.count = key, machine.block_started, 0
+            if entry.time != Block.at(machine.block).started:
+                entry.key, entry.time, entry.count = key, Block.at(machine.block).started, 0
             if entry.key == key:
                 entry.count += 1
                 return entry.count

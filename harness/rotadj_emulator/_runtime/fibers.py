@@ -3,16 +3,9 @@
 The scheduler is a fiber too. Any of them can hand a request to Python and be resumed afterwards.
 """
 
-from rotadj_emulator._runtime.pointers import (
-    Machine,
-    Thread,
-    address_of,
-    call,
-    rarely,
-    site_of,
-    word_at,
-)
-from rotadj_emulator._runtime.state import MACHINE, THREAD, Request, offset_of
+from rotadj_emulator._runtime.pointers import Word, address_of, call, rarely, site_of
+from rotadj_emulator._runtime.records import offset_of
+from rotadj_emulator._runtime.state import Machine, Request, Thread
 
 SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 """The registers that a callee must keep, in the System V convention for x86-64."""
@@ -37,17 +30,17 @@ ASSEMBLY = (
     "callq *%r14",
 )
 
-_SUSPENDED, _SCHEDULER = (offset_of(MACHINE, name) for name in ("suspended", "scheduler"))
-_STACK = offset_of(THREAD, "stack")
+_SUSPENDED, _SCHEDULER = (offset_of(Machine.dtype, name) for name in ("suspended", "scheduler"))
+_STACK = offset_of(Thread.dtype, "stack")
 
 
 def new_fiber(machine: Machine, top: int, function: int) -> int:
     """The stack pointer of a fiber that will call `function` and then finish."""
     pointer = top - FRAME_BYTES
-    word_at(pointer).value = function
-    word_at(pointer + 8).value = machine.finish
-    word_at(pointer + 16).value = address_of(machine)
-    word_at(pointer + FRAME_BYTES - 8).value = machine.start_fiber
+    Word.at(pointer).value = function
+    Word.at(pointer + 8).value = machine.finish
+    Word.at(pointer + 16).value = address_of(machine)
+    Word.at(pointer + FRAME_BYTES - 8).value = machine.start_fiber
     return pointer
 
 
@@ -62,7 +55,7 @@ def suspend(machine: Machine, thread: Thread) -> None:
 @rarely
 def ask(machine: Machine, request: int, site: int, address: int) -> None:
     """Hand control to Python, and return once it has dealt with the request."""
-    machine.request, machine.site, machine.address = request, site, address
+    machine.report.request, machine.report.site, machine.report.address = request, site, address
     call(machine.switch, address_of(machine) + _SUSPENDED, machine.host)
 
 

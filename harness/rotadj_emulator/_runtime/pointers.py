@@ -1,20 +1,14 @@
 """Raw memory and function pointers. `_compiler/lowering.py` gives these their meaning."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rotadj_emulator._runtime.state import ENTRY, EXTENT, MACHINE, SITE, STAMP, TALLY, THREAD
+from rotadj_emulator._runtime.records import U1, Record
+from rotadj_emulator._runtime.state import ENTRY, TALLY, Block, Machine, Site, Thread
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Each is a record of `state.py`, in place.
-Machine = Annotated[Any, MACHINE]
-Thread = Annotated[Any, THREAD]
-Site = Annotated[Any, SITE]
-Extent = Annotated[Any, EXTENT]
-Stamp = Annotated[Any, STAMP]
 
 
 def rarely(function: Function) -> Function:
@@ -32,7 +26,15 @@ class Viewer(NamedTuple):
         raise TypeError("the runtime runs only when it is compiled")
 
 
-def address_of(record: Any) -> int:
+class Byte(Record):
+    value: U1
+
+
+class Word(Record):
+    value: int
+
+
+def address_of(record: object) -> int:
     raise TypeError("the runtime runs only when it is compiled")
 
 
@@ -41,28 +43,47 @@ def call(function: int, first: int, second: int) -> int:
     raise TypeError("the runtime runs only when it is compiled")
 
 
-thread_at, site_at, extent_at, stamp_at, tally_at, entry_at = map(
-    Viewer, (THREAD, SITE, EXTENT, STAMP, TALLY, ENTRY)
-)
-byte_at, word_at = (Viewer(np.dtype([("value", code)])) for code in ("u1", "i8"))
-
-THREAD_BYTES, SITE_BYTES, EXTENT_BYTES, STAMP_BYTES = (
-    dtype.itemsize for dtype in (THREAD, SITE, EXTENT, STAMP)
-)
+def bits_of(number: float) -> int:
+    raise TypeError("the runtime runs only when it is compiled")
 
 
-def thread_of(machine: Machine, index: int) -> Thread:
-    return thread_at(machine.threads + index * THREAD_BYTES)
+def double_of(bits: int) -> float:
+    raise TypeError("the runtime runs only when it is compiled")
+
+
+tally_at, entry_at = map(Viewer, (TALLY, ENTRY))
 
 
 def site_of(machine: Machine, index: int) -> Site:
-    return site_at(machine.sites + index * SITE_BYTES)
+    return Site.of(machine.sites, index)
 
 
-def extent_of(machine: Machine, index: int) -> Extent:
-    return extent_at(machine.extents + index * EXTENT_BYTES)
+def thread_of(block: Block, index: int) -> Thread:
+    return Thread.of(block.threads, index)
+
+
+def first_of_cluster(block: Block) -> Block:
+    return Block.of(address_of(block), -block.rank)
 
 
 def fill(address: int, count: int, value: int) -> None:
     for offset in range(count):
-        byte_at(address + offset).value = value
+        Byte.at(address + offset).value = value
+
+
+def copy(target: int, source: int, count: int) -> None:
+    for offset in range(count):
+        Byte.at(target + offset).value = Byte.at(source + offset).value
+
+
+def read_bytes(address: int, count: int) -> int:
+    """The little-endian number in up to 8 bytes."""
+    number = 0
+    for offset in range(count):
+        number |= Byte.at(address + offset).value << 8 * offset
+    return number
+
+
+def write_bytes(address: int, count: int, number: int) -> None:
+    for offset in range(count):
+        Byte.at(address + offset).value = number >> 8 * offset

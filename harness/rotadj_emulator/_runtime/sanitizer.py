@@ -2,50 +2,51 @@
 
 from rotadj_emulator._runtime.fibers import ask, report
 from rotadj_emulator._runtime.pointers import (
-    Extent,
-    Machine,
-    Thread,
+    Byte,
     address_of,
-    byte_at,
-    extent_at,
-    extent_of,
     fill,
+    first_of_cluster,
     rarely,
+    read_bytes,
     site_of,
-    thread_at,
 )
-from rotadj_emulator._runtime.races import watch
+from rotadj_emulator._runtime.races import sign, watch
+from rotadj_emulator._runtime.spinning import poll
 from rotadj_emulator._runtime.state import (
     ATOMIC,
-    MACHINE,
+    OBSERVES,
     OVERHANGS,
     READS,
+    SHARED_WINDOW,
+    VOLATILE,
     WRITES,
+    Block,
+    Extent,
+    Machine,
     Request,
-    offset_of,
+    Thread,
 )
 
-MOST_POLLS = 2**22
-"""How often a thread may find the same value in one place before it counts as waiting forever."""
 
-_VOID = offset_of(MACHINE, "void")
-
-
-def access(machine: Machine, index: int, address: int) -> int:
+@rarely
+def access(machine: Machine, index: int, address: int, size: int) -> int:
     """Check an access by site `index`, and return the address that it is to use."""
-    site, thread = site_of(machine, index), thread_at(machine.thread)
-    start, size = address, site.size
+    site, thread = site_of(machine, index), Thread.at(machine.thread)
+    start, extent = address, Extent.at(site.extent)
+    machine.signature.access = site.access
+    if site.access & VOLATILE and site.access & WRITES:
+        _suspect_an_update(machine, thread, address)
     thread.last_access = index
-    extent = extent_at(site.extent)
+    thread.polling.trail += address
     if not (site.extent and _holds(extent, address, size)):
         extent = thread.local
         if not _holds(extent, address, size):
-            if not _locate(machine, index, address):
+            if not _locate(machine, index, address, size):
                 return _refuse(machine)
-            extent = extent_at(site.extent)
+            extent, whole = Extent.at(site.extent), size
             start = max(address, extent.start)
             size = min(address + size, extent.stop) - start
-            if size < site.size and _changes_outside(machine, index, start - address, size):
+            if size < whole and _changes_outside(machine, index, start - address, size):
                 report(machine, Request.OVERHANG, index, address)
                 return _refuse(machine)
     if address & site.size - 1:
@@ -56,11 +57,43 @@ def access(machine: Machine, index: int, address: int) -> int:
             report(machine, Request.UNINITIALISED, index, address)
         if site.access & WRITES:
             fill(flags, size, 1)
+    if extent.touched:
+        for cell in range(start >> extent.shift, (start + size - 1 >> extent.shift) + 1):
+            Byte.at(extent.touched + cell).value |= site.deed
+    elif machine.cluster_size > 1 and extent.is_shared:
+        _visit(machine, thread, index, extent, address)
     if extent.stores or extent.atomics:
         watch(machine, thread, index, extent, start, size)
-    if site.access & ATOMIC:
-        _count_polls(machine, thread, index, address)
+    if site.access & OBSERVES:
+        poll(machine, index, address, read_bytes(start, min(size, 8)), not extent.is_shared)
     return address
+
+
+def _suspect_an_update(machine: Machine, thread: Thread, address: int) -> None:
+    """A volatile store straight after a poll of the same place stands in for an atomic."""
+    if thread.polling.address == address and thread.last_access >= 0:
+        before = site_of(machine, thread.last_access).access
+        if before & VOLATILE and before & READS:
+            machine.signature.access &= ~ATOMIC
+
+
+def owner_of(block: Block, address: int) -> Block:
+    """The block of the same cluster in whose shared memory an address lies."""
+    first = first_of_cluster(block)
+    return Block.of(address_of(first), (address - first.shared_window) // SHARED_WINDOW)
+
+
+@rarely
+def _visit(machine: Machine, thread: Thread, index: int, extent: Extent, address: int) -> None:
+    """Another block's shared memory exists only from a cluster barrier until that block ends."""
+    block = Block.at(thread.block)
+    owner = owner_of(block, address)
+    if owner.rank != block.rank and extent.written:
+        if not (owner.running and first_of_cluster(block).cluster.phase):
+            machine.report.other_block = owner.number
+            report(machine, Request.ABSENT_BLOCK, index, address)
+        else:
+            sign(machine, thread, index, owner.visitor)
 
 
 @rarely
@@ -80,41 +113,49 @@ def _is_blank(flags: int, size: int, needed: int) -> bool:
     """A vector that is only copied may hold a struct's padding, so part of it is enough."""
     written = 0
     for offset in range(size):
-        written |= byte_at(flags + offset).value << offset
+        written |= Byte.at(flags + offset).value << offset
     return written == 0 or ~written & needed & (1 << size) - 1 != 0
 
 
 @rarely
-def _locate(machine: Machine, index: int, address: int) -> bool:
+def _locate(machine: Machine, index: int, address: int, size: int) -> bool:
     """Point the site at the extent that holds the address. Python adds one, or reports why not."""
-    site, known = site_of(machine, index), machine.extent_count
-    for number in range(known):
-        extent = extent_of(machine, number)
-        overlaps = extent.start - site.size < address < extent.stop and site.access & OVERHANGS
-        if extent.origin == site.origin and (overlaps or _holds(extent, address, site.size)):
-            site.extent = address_of(extent)
-            return True
-    if site.reported >> Request.LOCATE & 1:
+    site, cluster = site_of(machine, index), first_of_cluster(Block.at(machine.block)).cluster
+    found = _search(machine, index, cluster.extents, address, size)
+    found = found or _search(machine, index, machine.global_extents, address, size)
+    if not found:
+        if site.reported >> Request.LOCATE & 1:
+            return False
+        known, machine.report.size = machine.extent_count, size
+        ask(machine, Request.LOCATE, index, address)
+        if machine.extent_count == known:
+            site.reported |= 1 << Request.LOCATE
+            return False
+        extent = Extent.of(machine.extents, known)
+        found = address_of(extent)
+        if extent.is_shared:
+            extent.following, cluster.extents = cluster.extents, found
+        else:
+            extent.following, machine.global_extents = machine.global_extents, found
+    if Extent.at(found).is_constant and site.access & WRITES:
+        report(machine, Request.CONSTANT, index, address)
         return False
-    ask(machine, Request.LOCATE, index, address)
-    if machine.extent_count == known:
-        site.reported |= 1 << Request.LOCATE
-        return False
-    site.extent = address_of(extent_of(machine, known))
+    site.extent = found
     return True
+
+
+def _search(machine: Machine, index: int, first: int, address: int, size: int) -> int:
+    site = site_of(machine, index)
+    while first:
+        extent = Extent.at(first)
+        overlaps = extent.start - size < address < extent.stop and site.access & OVERHANGS
+        if extent.origin == site.origin and (overlaps or _holds(extent, address, size)):
+            break
+        first = extent.following
+    return first
 
 
 def _refuse(machine: Machine) -> int:
     """A refused load reads zeros, and a refused store is lost."""
-    fill(address_of(machine) + _VOID, 32, 0)
-    return address_of(machine) + _VOID
-
-
-def _count_polls(machine: Machine, thread: Thread, index: int, address: int) -> None:
-    seen = 0
-    for offset in range(min(site_of(machine, index).size, 8)):
-        seen = seen << 8 | byte_at(address + offset).value
-    thread.polls = thread.polls + 1 if address == thread.polled and seen == thread.seen else 0
-    thread.polled, thread.seen = address, seen
-    if thread.polls > MOST_POLLS:
-        ask(machine, Request.STALLED, index, address)
+    fill(address_of(machine.void), 32, 0)
+    return address_of(machine.void)

@@ -5,10 +5,12 @@ from rotadj_emulator._compiler.opcodes import (
     comparisons,
     control,
     conversions,
+    copies,
     floats,
     integers,
     matrices,
     memory,
+    ordering,
     warps,
 )
 from rotadj_emulator._compiler.opcodes.control import RETURN, symbol_of
@@ -19,10 +21,12 @@ __all__ = [
     "comparisons",
     "control",
     "conversions",
+    "copies",
     "floats",
     "integers",
     "matrices",
     "memory",
+    "ordering",
     "symbol_of",
     "warps",
 ]

@@ -64,9 +64,7 @@ def call(step: Step) -> None:
         array = step.code.variable(f"[{len(cells)} x ptr]")
         for n, cell in enumerate(cells):
             array.advanced(8 * n).store(cell)
-        step.frame.runtime(
-            "request", _SERVICES[callee], step.site, array.convert("ptrtoint", "i64")
-        )
+        step.frame.runtime("request", _SERVICES[callee], step.site, array.as_word())
     else:
         raise NotEmulatedError(f"a call to the device function `{callee}`, which has no PTX")
 

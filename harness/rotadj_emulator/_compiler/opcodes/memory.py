@@ -1,46 +1,38 @@
-"""Moves, loads, stores and atomics.
-
-A global or generic address is the host's own. Any other is an offset into a window.
-"""
+"""Moves, loads, stores and atomics."""
 
 from collections.abc import Callable
-from copy import copy
-from typing import NamedTuple
 
+from rotadj_emulator._compiler.opcodes.accesses import (
+    CACHE_HINTS,
+    Access,
+    address_of,
+    checked,
+    is_in,
+    space_of,
+    window,
+)
 from rotadj_emulator._compiler.opcodes.bits import LOGIC
+from rotadj_emulator._compiler.opcodes.copies import store_async
 from rotadj_emulator._compiler.opcodes.floats import extreme_of
+from rotadj_emulator._compiler.opcodes.ordering import order_of
 from rotadj_emulator._compiler.rounding import decoded, encoded, flushed, rounded
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._compiler.values import Value, joined, where
 from rotadj_emulator._ptx.body import Offset, Operand
-from rotadj_emulator._ptx.declarations import Immediate, Variable, pattern_of
-from rotadj_emulator._ptx.origins import SHARED
-from rotadj_emulator._ptx.types import B32, B64, F32, PRED
+from rotadj_emulator._ptx.declarations import Immediate, Variable
+from rotadj_emulator._ptx.types import B64, F32, U32
 from rotadj_emulator._runtime.state import (
     ATOMIC,
-    IN_BLOCK,
-    LOCAL_BYTES,
-    MOST_THREADS,
+    COUNTS,
+    OBSERVES,
     OVERHANGS,
+    READ_ONLY,
     READS,
-    SHARED_SLOT,
-    SHARED_SLOTS,
+    SHARED_WINDOW,
+    UPDATES,
+    VOLATILE,
     WRITES,
 )
-
-_SPACES = (
-    "global",
-    "const",
-    "local",
-    "shared",
-    "shared::cta",
-    "param",
-    "param::entry",
-    "param::func",
-)
-_WINDOWS = {"shared": SHARED_SLOT * SHARED_SLOTS, "local": LOCAL_BYTES * MOST_THREADS}
-_SCOPES = "cta", "cluster", "gpu", "sys"
-_CACHE_HINTS = "L1::", "L2::", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"
 
 _UPDATES: dict[str, Callable[..., Value]] = {
     **LOGIC,
@@ -54,37 +46,14 @@ _UPDATES: dict[str, Callable[..., Value]] = {
 }
 
 
-class Access(NamedTuple):
-    kind: int
-    size: int
-    space: str | None
-    pointer: Operand = ""
-    needed: int = -1
-
-
-def _space(step: Step) -> str | None:
-    space = step.choice(*_SPACES)
-    return space and space.partition(":")[0]
-
-
-def _window(step: Step, space: str | None) -> Value:
-    if space == "param":
-        return step.frame.machine_field("parameters")
-    return step.frame.machine_field(f"{space}_window") if space in _WINDOWS else step.code.word(0)
-
-
-def _is_in(step: Step, address: Value, space: str) -> Value:
-    return address - _window(step, space) < _WINDOWS[space]
-
-
 def _elements(operand: Operand) -> list[Operand]:
     return operand if isinstance(operand, list) else [operand]
 
 
 def _place(step: Step, operand: Operand, access: int, count: int, needed: int = -1) -> Value:
     """The host's address for an access of `count` elements, once the sanitizer has seen it."""
-    frame, space = step.frame, _space(step)
-    step.ignore(*_CACHE_HINTS, f"v{count}")
+    frame, space = step.frame, space_of(step)
+    step.ignore(*CACHE_HINTS, f"v{count}")
     if not isinstance(operand, Offset):
         step.refuse()
     base, offset = operand
@@ -96,38 +65,23 @@ def _place(step: Step, operand: Operand, access: int, count: int, needed: int = 
         space = base.space
     elif space == "param" and not frame.body.function.is_kernel:
         space = "local"  # A function's parameter is copied there when its address is taken.
-    address = step.read(operand, B32 if space == "shared" else B64)
-    return checked(step, Access(access, count * step.type.size, space, base, needed), address)
+    described = Access(access, count * step.type.size, space, base, needed)
+    return checked(step, described, address_of(step, operand, space))
 
 
-def checked(step: Step, access: Access, address: Value, is_second: bool = False) -> Value:
-    """Pass an address through the sanitizer. An instruction's second access has its own site."""
-    unit = step.frame.unit
-    number, site = unit.site(copy(step.instruction) if is_second else step.instruction)
-    site.access, site.size, site.needed = access.kind, access.size, access.needed
-    site.origins = unit.provenance.of(access.pointer, access.space)
-    address = address.resized(64) + _window(step, access.space)
-    if (counter := step.frame.counter) and access.space not in ("const", "param"):
-        step.frame.runtime("count_access", counter.number, counter.context, address, access.size)
-    return step.frame.runtime("access", number, address)
+def _ordering(step: Step) -> int:
+    """The bits of a load or a store that takes part in synchronisation, as an atomic does."""
+    step.ignore("mmio")
+    is_strong, order = step.choice("relaxed", "acquire", "release"), order_of(step)
+    if step.has("volatile"):
+        return (ATOMIC | VOLATILE) * (step.instruction in step.frame.unit.flags)
+    return ATOMIC | order if is_strong else 0
 
 
-def _ordering(step: Step, address: Operand) -> int:
-    """Whether a load or a store takes part in synchronisation, as an atomic does.
-
-    Volatile shared memory does not count, since warps no longer run in lock step.
-    """
-    is_strong = step.choice("relaxed", "acquire", "release")
-    is_volatile = step.has("volatile")
-    if is_volatile and step.frame.unit.provenance.of(address, _space(step)) == {SHARED}:
-        return 0
-    return ATOMIC if is_strong or is_volatile else 0
-
-
-def _release(step: Step) -> None:
-    scope = step.choice(*_SCOPES)
-    if step.choice("release", "acq_rel"):
-        step.frame.runtime("fence", scope != "cta")
+def _note_change(step: Step, old: Value, new: Value) -> None:
+    """A flag that changes may end another thread's wait."""
+    progress = step.frame.in_machine("progress")
+    progress.store(progress.load("i64") | old.differs(new).with_sign(False).resized(64))
 
 
 @opcode("mov")
@@ -137,28 +91,48 @@ def mov(step: Step) -> None:
 
 @opcode("cvta")
 def cvta(step: Step) -> None:
-    space = _space(step)
+    space = space_of(step)
     if space == "param" and not step.frame.body.function.is_kernel:
         space = "local"
-    address, window = step.source(1).resized(64), _window(step, space)
-    step.result(address - window if step.has("to") else address + window)
+    if step.has("to"):
+        step.result(step.source(1).resized(64) - window(step, space))
+    elif space == "shared":
+        step.result(address_of(step, step.operands[1], space))
+    else:
+        step.result(step.source(1).resized(64) + window(step, space))
 
 
 @opcode("isspacep")
 def isspacep(step: Step) -> None:
-    address, space = step.source(1, B64), step.required("global", "local", "shared", "shared::cta")
-    shared, local = (_is_in(step, address, each) for each in ("shared", "local"))
-    step.result({"global": ~(shared | local), "local": local}.get(space, shared))
+    address = step.source(1, B64)
+    space = step.required("global", "local", "shared", "shared::cta", "shared::cluster")
+    if space == "global":
+        step.result(~(is_in(step, address, "shared::cluster") | is_in(step, address, "local")))
+    else:
+        step.result(is_in(step, address, space))
+
+
+@opcode("mapa getctarank")
+def in_cluster(step: Step) -> None:
+    """The same place in another block's shared memory, or the rank of an address's block."""
+    space, own = space_of(step), step.frame.block_field("rank")
+    offset = address_of(step, step.operands[1], space) - window(step, "shared")
+    rank = (offset + own * SHARED_WINDOW).with_sign(False) / SHARED_WINDOW
+    if step.opcode == "getctarank":
+        step.result(rank)
+    else:
+        offset += (step.source(2, U32).resized(64) - rank) * SHARED_WINDOW
+        step.result(offset if space else offset + window(step, "shared"))
 
 
 @opcode("ld ldu")
 def ld(step: Step) -> None:
     targets, type = _elements(step.operands[0]), step.type
-    step.ignore(*_SCOPES)
     address, purposes = step.operands[1], step.frame.purposes
     is_a_guess = targets[0] in purposes.guesses
     overhangs = is_a_guess and len(targets) * type.size == 4
-    access = READS | _ordering(step, address) | ATOMIC * is_a_guess | OVERHANGS * overhangs
+    access = READS | (order := _ordering(step)) | OBSERVES * bool(order) | ATOMIC * is_a_guess
+    access |= OVERHANGS * overhangs | READ_ONLY * step.has("nc")
     used = [each in purposes.computed_with or len(targets) == 1 for each in targets]
     needed = sum(2**type.size - 1 << n * type.size for n in range(len(used)) if used[n])
     place = _place(step, address, access, len(targets), 0 if overhangs else needed)
@@ -169,30 +143,36 @@ def ld(step: Step) -> None:
 
 @opcode("st")
 def st(step: Step) -> None:
+    if step.has("async"):
+        return store_async(step)
     values = [step.read(each, step.type) for each in _elements(step.operands[1])]
-
-    def put(place: Value) -> None:
-        for n, value in enumerate(values):
-            place.advanced(n * step.type.size).store(value)
-
-    _release(step)
-    if _space(step) != "param":
-        put(step.frame.in_machine("value"))
-    put(_place(step, step.operands[0], WRITES | _ordering(step, step.operands[0]), len(values)))
+    order = _ordering(step)
+    for n, value in enumerate(values if space_of(step) != "param" else ()):
+        step.frame.in_machine("value").advanced(n * step.type.size).store(value)
+    place = _place(step, step.operands[0], WRITES | order, len(values))
+    for n, value in enumerate(values):
+        cell = place.advanced(n * step.type.size)
+        if order:
+            _note_change(step, cell.load(value.type), value)
+        cell.store(value)
+    return None
 
 
 @opcode("atom red")
 def atom(step: Step) -> None:
     """Only one thread runs at a time, so a plain load and store are atomic."""
+    if step.has("async"):
+        return store_async(step)
     targets, (address, *others) = (
         (step.operands[0], step.operands[1:]) if step.opcode == "atom" else ("_", step.operands)
     )
     name, type = step.required(*_UPDATES), step.type
     operands = [_elements(each) for each in others[: 2 if name == "cas" else 1]]
-    step.ignore("relaxed", "acquire", "noftz")
-    _release(step)
+    step.ignore("noftz")
     # An exchange whose result is dropped is a common way to give memory its first value.
-    access = ATOMIC | WRITES | READS * (name != "exch") | IN_BLOCK * step.has("cta")
+    access = ATOMIC | WRITES | UPDATES | READS * (name != "exch") | order_of(step)
+    access |= OBSERVES * any(each in step.frame.purposes.used for each in _elements(targets))
+    access |= COUNTS * (name in ("add", "inc", "dec") and others[0] != Immediate(0))
     if overhangs := name == "cas" and type.size == 4:
         expected, desired = (step.read(each[0], type) for each in operands)
         step.frame.in_machine("value").store(expected ^ desired)
@@ -203,10 +183,13 @@ def atom(step: Step) -> None:
         old = cell.load(f"i{type.bits}").with_sign(type.signed)
         values = [step.read(each, type) for each in lane]
         if type.kind == "f":
-            cell.store(_float_update(step, name, old, values[0], place))
+            new = _float_update(step, name, old, values[0], place)
         else:
-            cell.store(_UPDATES[name](old, *values))
+            new = _UPDATES[name](old, *values)
+        _note_change(step, old, new)
+        cell.store(new)
         step.write(targets[n] if isinstance(targets, list) else targets, old)
+    return None
 
 
 def _float_update(step: Step, name: str, old: Value, operand: Value, place: Value) -> Value:
@@ -221,47 +204,14 @@ def _float_update(step: Step, name: str, old: Value, operand: Value, place: Valu
             result = rounded(result, element, "rn")
         elif element == F32:  # Global memory's adder flushes subnormals, and shared memory's not.
             without = flushed(flushed(a, F32) + flushed(b, F32), F32)
-            result = where(_is_in(step, place, "shared"), result, without)
+            result = where(is_in(step, place, "shared"), result, without)
         results.append(encoded(result, element))
     return joined(results)
 
 
-@opcode("cp", "-")
-def cp(step: Step) -> None:
-    """The copy is made at once, so the waits for it have nothing to do."""
-    step.required("async")
-    if step.choice("commit_group", "wait_group", "wait_all"):
-        return
-    step.required("shared", "shared::cta")
-    step.required("global")
-    step.ignore(*_CACHE_HINTS)
-    target, source, size, *others = step.operands
-    if not (isinstance(size, Immediate) and isinstance(source, Offset)):
-        step.refuse()
-    bits, given = 8 * pattern_of(size, B32), step.read(size, B32)
-    if others and isinstance(others[0], Variable) and others[0].type == PRED:
-        given = where(step.read(others[0], PRED), 0, given)
-    elif others and getattr(others[0], "size", 4) == 4:  # A wider operand is a cache policy.
-        given = step.read(others[0], B32)
-    value = step.frame.in_machine("value")
-    value.store(step.code.constant(f"i{bits}", 0))
-    with step.code.when(given.differs(0)):  # The bytes past those given become zeros.
-        load = Access(READS, bits // 8, "global", source.base, needed=0)
-        whole = checked(step, load, step.read(source, B64), is_second=True).load(f"i{bits}")
-        value.store(whole & whole.like(-1) >> (bits - 8 * given).resized(bits))
-    store = Access(WRITES, bits // 8, "shared")
-    checked(step, store, step.read(target, B32)).store(value.load(f"i{bits}"))
-
-
-@opcode("membar fence")
-def fence(step: Step) -> None:
-    step.ignore("sc", "acq_rel", "acquire", "release")
-    step.frame.runtime("fence", step.required("gl", *_SCOPES) != "cta")
-
-
 @opcode("prefetch prefetchu")
 def prefetch(step: Step) -> None:
-    step.ignore("global", "local", "L1", "L2")
+    step.ignore("global", "local", "const", "param", "tensormap", "L1", "L2")
 
 
 @opcode("createpolicy")

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 
 from rotadj_emulator._compiler.opcodes.bits import LOGIC
+from rotadj_emulator._compiler.opcodes.ordering import order_of
 from rotadj_emulator._compiler.registers import lane
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._compiler.values import Value, joined, where
 from rotadj_emulator._ptx.types import B32, PRED, U32
-from rotadj_emulator._runtime.state import MOST_BARRIERS, SHUFFLES, WARP, State
+from rotadj_emulator._runtime.records import offset_of
+from rotadj_emulator._runtime.state import MOST_BARRIERS, RELEASES, SHUFFLES, WARP, State, Thread
 
 _REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
     **LOGIC,
@@ -21,20 +23,28 @@ _REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
 @opcode("bar barrier")
 def barrier(step: Step) -> None:
     frame = step.frame
-    step.ignore("cta", "aligned")
-    action = step.required("warp", "sync", "red", "arrive")
+    step.ignore("cta")
+    is_aligned = step.has("aligned") or step.opcode == "bar"
+    action = step.required("warp", "cluster", "sync", "red", "arrive")
+    if action == "cluster":
+        order = order_of(step, RELEASES)
+        if step.required("arrive", "wait") == "arrive":
+            frame.runtime("arrive_in_cluster", order)
+        else:
+            frame.runtime("wait_for_cluster", step.site)
+        return
     if action == "warp":
         step.required("sync")
         frame.runtime("wait", State.WARP_BARRIER, step.site, step.source(0, B32), 0, 0)
         return
     number, *count = step.operands[1:-1] if action == "red" else step.operands
     name = (step.read(number, U32) % MOST_BARRIERS).resized(64)
-    if action == "arrive":
-        counter = frame.in_machine("arrived").convert("ptrtoint", "i64") + name * 8
-        counter.store(counter.load("i64") + 1)
-        return
-    frame.unit.site(step.instruction)[1].bit = not count
     expected = step.read(count[0], U32) if count else 0
+    if action == "arrive":
+        frame.runtime("arrive", step.site, name, expected)
+        return
+    site = frame.unit.site(step.instruction)[1]
+    site.bit, site.is_aligned = not count, is_aligned
     offer = step.source(-1, PRED) if action == "red" else 0
     frame.runtime("wait", State.BLOCK_BARRIER, step.site, name, expected, offer)
     if action == "red":
@@ -47,19 +57,21 @@ class Exchange:
     """Offer a value to the lanes that the last operand names, or to all, and wait for theirs."""
 
     def __init__(self, step: Step, offer: Value, with_all: bool = False) -> None:
-        frame, self._offer = step.frame, offer
+        frame, self.own = step.frame, offer
         step.required("sync")
         mask = 2**WARP - 1 if with_all else step.source(-1, B32)
         frame.runtime("wait", State.EXCHANGE, step.site, mask, 0, offer)
         self.lanes = frame.thread_field("mask").resized(WARP)
         """Those that took part. A lane that has returned does not."""
         first = frame.thread_field("index") & -WARP
-        self._offers = frame.in_machine("offers").convert("ptrtoint", "i64") + first * 8
+        threads = frame.block_field("threads") + offset_of(Thread.dtype, "given")
+        self._offers = threads + first * Thread.dtype.itemsize
 
     def offer_of(self, number: Value, absent: Value | int) -> Value:
-        offer = (self._offers + number.resized(64) * 8).load("i64").resized(self._offer.bits)
-        took_part = (self.lanes >> number).resized(1)
-        return where(took_part, offer.with_sign(self._offer.signed), absent)
+        place = self._offers + number.resized(64) * Thread.dtype.itemsize
+        offer = place.load("i64").resized(self.own.bits)
+        took_part = (self.lanes >> number.resized(WARP)).resized(1)
+        return where(took_part, offer.with_sign(self.own.signed), absent)
 
     def offers(self, absent: Value | int) -> Iterator[Value]:
         return (self.offer_of(self.lanes.like(number), absent) for number in range(WARP))

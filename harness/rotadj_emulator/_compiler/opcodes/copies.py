@@ -1,0 +1,165 @@
+"""Asynchronous copies, and the tensor maps that describe some of them."""
+
+from rotadj_emulator._compiler.opcodes.accesses import (
+    CACHE_HINTS,
+    SPACES,
+    Access,
+    address_of,
+    checked,
+    count,
+    declared,
+    space_of,
+)
+from rotadj_emulator._compiler.opcodes.ordering import MBARRIER, order_of
+from rotadj_emulator._compiler.registers import lane
+from rotadj_emulator._compiler.step import Step, opcode
+from rotadj_emulator._compiler.values import Value, where
+from rotadj_emulator._ptx.body import Operand, leaves
+from rotadj_emulator._ptx.declarations import Variable
+from rotadj_emulator._ptx.types import B16, B32, PRED, S32
+from rotadj_emulator._runtime.copies import CHUNK, REDUCTIONS
+from rotadj_emulator._runtime.numbers import FORMATS
+from rotadj_emulator._runtime.records import offset_of
+from rotadj_emulator._runtime.state import ASYNC_PROXY, ATOMIC, READS, UPDATES, WRITES, Actor, State
+from rotadj_emulator._runtime.tensor_maps import MOST_AXES, Corner, TensorMap
+
+
+@opcode("cp")
+def cp(step: Step) -> None:
+    step.required("async")
+    step.ignore(*CACHE_HINTS)
+    is_bulk = step.has("bulk")
+    if action := step.choice("commit_group", "wait_group", "wait_all"):
+        kind = (
+            (Actor.BULK_READ if step.has("read") else Actor.BULK_WRITE) if is_bulk else Actor.COPY
+        )
+        if action != "wait_group":
+            step.frame.runtime("commit", kind)
+        if action != "commit_group":
+            step.frame.runtime("wait_for_groups", kind, step.number(0) if step.operands else 0)
+    elif step.has("mbarrier"):
+        step.required("arrive")
+        address = address_of(step, step.operands[0], space_of(step))
+        site = declared(step, MBARRIER)
+        step.frame.runtime("arrive_after_copies", site, address, step.has("noinc"))
+    elif step.has("prefetch"):
+        step.ignore("")
+    elif is_bulk:
+        _copy_in_bulk(step)
+    else:
+        _copy_for_one_thread(step)
+
+
+def _spaces(step: Step) -> list[str]:
+    """The target's state space and the source's."""
+    named = [each for each in step.instruction.modifiers if each in SPACES and step.has(each)]
+    return [each.partition(":")[0] for each in named] if len(named) == 2 else step.refuse()
+
+
+def _copy_for_one_thread(step: Step) -> None:
+    if _spaces(step) != ["shared", "global"]:
+        step.refuse()
+    target, source, _, *others = step.operands
+    size, given = step.number(2), step.source(2, B32)
+    if others and isinstance(others[0], Variable) and others[0].type == PRED:
+        given = where(step.read(others[0], PRED), 0, given)
+    elif len(others) > ("L2::cache_hint" in step.instruction.modifiers):
+        given = step.read(others[0], B32)
+    load, store = Access(READS, size, "global", source, needed=0), Access(WRITES, size, "shared")
+    to, at = address_of(step, target, "shared"), address_of(step, source, "global")
+    with step.code.when(given.differs(0)):
+        count(step, load, at)
+    count(step, store, to)
+    step.frame.runtime("copy_async", declared(step, load, store), to, at, given)
+
+
+def _reduction(step: Step) -> tuple[int, int]:
+    """Its number among the `REDUCTIONS`, and the bits of its store."""
+    step.ignore("reduce", "noftz")
+    how = REDUCTIONS.index(step.choice(*REDUCTIONS[1:]) or "")
+    return how, WRITES | (ATOMIC | UPDATES) * bool(how)
+
+
+def _copy_in_bulk(step: Step) -> None:
+    (target, source, *others), (to, at) = step.operands, _spaces(step)
+    (how, writes), is_tensor = _reduction(step), step.has("tensor")
+    size = 0 if is_tensor else step.read(others.pop(0), B32)
+    barrier: Value | int = 0
+    if step.required("mbarrier::complete_tx::bytes", "bulk_group") != "bulk_group":
+        barrier = address_of(step, others.pop(0), "shared")
+    receivers = step.read(others[0], B16) if step.has("multicast::cluster") else -1
+    # A tensor's address lies in its map, so its origin is not known.
+    load = Access(READS | ASYNC_PROXY, CHUNK, at, "" if is_tensor else source, needed=0)
+    store = Access(writes | ASYNC_PROXY, CHUNK, to, "" if is_tensor else target)
+    if not is_tensor:
+        site, format = declared(step, load, store, MBARRIER), _format(step) if how else 0
+        ends = address_of(step, target, to), address_of(step, source, at)
+        step.frame.runtime("copy_bulk", site, *ends, size, barrier, receivers, how, format)
+        return
+    step.ignore("tile")
+    axes = int(step.required(*(f"{n + 1}d" for n in range(MOST_AXES)))[0])
+    shared, described = (target, source) if to == "shared" else (source, target)
+    map, coordinates = described if isinstance(described, list) else step.refuse()
+    corner = step.frame.buffer(Corner)
+    for axis, coordinate in enumerate(leaves(coordinates)):
+        corner.advanced(8 * axis).store(step.read(coordinate, S32).resized(64))
+    site = declared(step, load, store, MBARRIER, Access(READS, 8, None, map))
+    places = address_of(step, shared, "shared"), address_of(step, map, None), corner.as_word()
+    step.frame.runtime("copy_tensor", site, *places, axes, barrier, receivers, how)
+
+
+def _format(step: Step) -> int:
+    return FORMATS.get(step.type.name) or step.refuse()
+
+
+def store_async(step: Step) -> None:
+    """`st.async` and `red.async`, which write to another block and report to its mbarrier."""
+    step.required("mbarrier::complete_tx::bytes")
+    step.ignore("v2", "v4")
+    order_of(step)
+    (target, values, barrier), space = step.operands, space_of(step)
+    how, writes = _reduction(step)
+    for n, value in enumerate(elements := leaves(values)):
+        step.frame.in_machine("value").advanced(n * step.type.size).store(
+            step.read(value, step.type)
+        )
+    store = Access(writes, len(elements) * step.type.size, "shared")
+    site, ends = declared(step, Access(0, 0, None), store, MBARRIER), (target, barrier)
+    addresses = (address_of(step, each, space) for each in ends)
+    step.frame.runtime("store_async", site, *addresses, how, _format(step))
+
+
+@opcode("tensormap")
+def tensormap(step: Step) -> None:
+    if step.has("cp_fenceproxy"):
+        _publish_a_map(step)
+        return
+    step.required("replace")
+    step.ignore("tile", "b1024")
+    name, space = step.required(*TensorMap.dtype.names or ()), space_of(step)
+    field, map = TensorMap.dtype[name], step.operands[0]
+    index = step.number(1) if field.shape else 0
+    if field.shape and index >= field.shape[0]:
+        return  # The innermost axis has no stride, so there is one fewer of those.
+    address = address_of(step, map, space) + offset_of(TensorMap.dtype, name)
+    size = field.base.itemsize
+    step.frame.in_machine("value").store(value := step.source(-1).resized(8 * size))
+    checked(step, Access(WRITES, size, space, map), address + index * size).store(value)
+
+
+def _publish_a_map(step: Step) -> None:
+    """Each lane of the warp copies one word of the map."""
+    step.ignore("tensormap::generic", "sync", "aligned")
+    order_of(step)
+    (target, source, _), (to, at) = step.operands, _spaces(step)
+    load, store = Access(READS, 4, at, source, needed=0), Access(WRITES, 4, to, target)
+    site, value = declared(step, load, store), step.frame.in_machine("value")
+
+    def word(number: int, operand: Operand, space: str) -> Value:
+        address = address_of(step, operand, space) + lane(step.frame) * 4
+        return step.frame.runtime("access", number, address, 4)
+
+    step.frame.runtime("wait", State.WARP_BARRIER, step.site, 2**32 - 1, 0, 0)
+    value.store(word(site, source, at).load("i32"))
+    word(site + 1, target, to).store(value.load("i32"))
+    step.frame.runtime("wait", State.WARP_BARRIER, step.site, 2**32 - 1, 0, 0)

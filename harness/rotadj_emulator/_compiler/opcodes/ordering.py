@@ -1,0 +1,81 @@
+"""Fences and mbarriers, and what an access's modifiers say of its order."""
+
+from rotadj_emulator._compiler.opcodes.accesses import (
+    SCOPES,
+    Access,
+    address_of,
+    declared,
+    space_of,
+)
+from rotadj_emulator._compiler.step import Step, opcode
+from rotadj_emulator._ptx.body import Offset, Operand
+from rotadj_emulator._ptx.types import B64, U32
+from rotadj_emulator._runtime.ordering import PROXIED_GLOBAL, PROXIED_SHARED
+from rotadj_emulator._runtime.state import ACQUIRES, ATOMIC, IN_BLOCK, READS, RELEASES, WRITES
+
+_SEMANTICS = {
+    "relaxed": 0,
+    "acquire": ACQUIRES,
+    "release": RELEASES,
+    "acq_rel": ACQUIRES | RELEASES,
+    "sc": ACQUIRES | RELEASES,
+}
+
+MBARRIER = Access(READS | ATOMIC, 8, "shared", needed=0)
+"""Any use of an mbarrier races only with its initialisation, or with a plain store over it."""
+
+
+def order_of(step: Step, default: int = 0) -> int:
+    """The bits for an instruction's semantics and scope. A cluster's scope counts as the grid's."""
+    name, scope = step.choice(*_SEMANTICS), step.choice(*SCOPES)
+    return (_SEMANTICS[name] if name else default) | IN_BLOCK * (scope == "cta")
+
+
+@opcode("membar fence")
+def fence(step: Step) -> None:
+    step.ignore("gl", "mbarrier_init", "sync_restrict")
+    order = order_of(step, ACQUIRES | RELEASES)
+    if not step.has("proxy"):
+        step.frame.runtime("fence_in_a_loop", step.site, order)
+    elif step.required("async", "async::generic", "tensormap::generic").startswith("async"):
+        space = space_of(step)
+        first = PROXIED_SHARED if space == "shared" else PROXIED_GLOBAL
+        step.frame.runtime("cover", first, PROXIED_GLOBAL if space == "global" else PROXIED_SHARED)
+
+
+@opcode("mbarrier")
+def mbarrier(step: Step) -> None:
+    frame, operands = step.frame, step.operands
+    if step.has("pending_count"):
+        step.result(step.source(1, B64) >> 32)
+        return
+    step.ignore("noComplete")
+    place = next(n for n, each in enumerate(operands) if isinstance(each, Offset))
+    address = address_of(step, operands[place], space_of(step))
+    given: Operand | None = next(iter(operands[place + 1 :]), None)
+    number = step.read(given, U32).resized(64) if given else step.code.word(1)
+    action = step.required(
+        *("init", "inval", "arrive", "arrive_drop", "expect_tx", "complete_tx"),
+        *("test_wait", "try_wait"),
+    )
+    if action in ("init", "inval"):
+        site = declared(step, Access(WRITES, 8, "shared"))
+        frame.runtime("initialise_mbarrier", site, address, number if given else -1)
+    elif action.endswith("wait"):
+        step.ignore("parity")  # The lowest bit of an arrival's state is its phase's parity too.
+        call = declared(step, MBARRIER), address, order_of(step, ACQUIRES), number
+        step.result(frame.runtime("test_mbarrier", *call))
+    else:
+        arrives, expects = action.startswith("arrive"), step.has("expect_tx")
+        count = (1 if expects else number) if arrives else 0
+        size = number if expects else 0 if arrives else -number
+        arrival = declared(step, MBARRIER), address, order_of(step, RELEASES), count
+        state = frame.runtime("arrive_at_mbarrier", *arrival, size, action == "arrive_drop")
+        if place:
+            step.result(state)
+
+
+@opcode("griddepcontrol setmaxnreg")
+def without_effect(step: Step) -> None:
+    """Launches never overlap here, and registers are not rationed."""
+    step.ignore("wait", "launch_dependents", "inc", "dec", "sync", "aligned")

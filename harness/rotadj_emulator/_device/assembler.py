@@ -1,0 +1,68 @@
+"""NVIDIA's assembler, where it is installed. It checks modules and counts registers."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from rotadj_emulator._compiler.cache import cached
+from rotadj_emulator._ptx.body import Line
+
+_IN_WHEELS = "nvidia/cu13/bin", "triton/backends/nvidia/bin", "nvidia/cuda_nvcc/bin"
+_NOT_THE_CODES = re.compile(r"Unsupported \.version|is not defined for option|Unresolved extern")
+"""An assembler that is older than the PTX says nothing of it, nor does one that must link."""
+
+
+@cache
+def path() -> str | None:
+    folders = [os.path.join(home, part) for part in _IN_WHEELS for home in sys.path]
+    return shutil.which("ptxas", path=os.pathsep.join([*folders, *os.get_exec_path()]))
+
+
+def complaint(ptx: str) -> tuple[str, Line | None] | None:
+    """The first error in a module, with its line in the source. No code is generated."""
+    for unit in re.split(r"(?m)^(?=\.version\s)", ptx)[1:]:
+        said = _run(unit, "--compile-only", f"-arch=compute_{_target(unit)}")
+        found = re.search(r"line (\d+); (?:error|fatal) *: *(.*)", said)
+        if found and not _NOT_THE_CODES.search(said):
+            return found[2], _source_of(unit, int(found[1]))
+    return None
+
+
+def registers(ptx: str, entry: str, architecture: int) -> int | None:
+    """How many each thread of a kernel needs. None if the assembler cannot say."""
+    target = _target(ptx) if _target(ptx).startswith(str(architecture)) else architecture
+    found = re.search(r"Used (\d+) registers", _run(ptx, "-v", f"-arch=sm_{target}", "-e", entry))
+    return int(found[1]) if found else None
+
+
+def _target(ptx: str) -> str:
+    found = re.search(r"\.target\s+sm_(\w+)", ptx)
+    return found[1] if found else ""
+
+
+def _source_of(ptx: str, number: int) -> Line | None:
+    """Inline assembly stands under the last `.loc` before it."""
+    before = "\n".join(ptx.split("\n")[:number])
+    places = re.findall(r"\.loc\s+(\d+)\s+(\d+)", before)
+    file = places and re.search(rf'\.file\s+{places[-1][0]}\s+"([^"]*)"', ptx)
+    return Line(file[1], int(places[-1][1])) if file else None
+
+
+def _run(ptx: str, *options: str) -> str:
+    if not (program := path()):
+        return ""
+
+    def run() -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "module.ptx").write_text(ptx, "ascii", "replace")
+            command = [program, *options, "module.ptx"]
+            return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
+
+    content = hashlib.sha256(ptx.encode(errors="replace")).hexdigest()
+    return cached(f"{program} {os.stat(program).st_mtime} {options} {content}", run)

@@ -1,0 +1,107 @@
+"""Seeing the host touch pinned or managed memory that a stream is still using.
+
+The pages under an unfinished operation are protected, so the host's access faults. The handler
+reports the race and opens the page, and the access goes on.
+"""
+
+import ctypes
+import mmap
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rotadj_emulator._device.footprints import READ, UPDATED, WRITTEN, Footprint
+from rotadj_emulator._device.operations import History
+
+PAGE, OPEN = mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE
+
+SMALL = 2**16
+"""In a larger allocation a page that is partly free stays open, since `read` would fail on it."""
+
+_SA_SIGINFO, _SA_NODEFER = 4, 0x40000000
+_FAULT_ADDRESS, _ERROR_CODE, _IS_A_WRITE = 16, 192, 2  # In `siginfo_t` and `ucontext_t`.
+
+_Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64)
+
+
+class _Action(ctypes.Structure):
+    _fields_ = (
+        ("handler", ctypes.c_void_p),
+        ("mask", ctypes.c_uint64 * 16),
+        ("flags", ctypes.c_int),
+        ("restorer", ctypes.c_void_p),
+    )
+
+
+def _protect(start: int, stop: int, protection: int) -> None:
+    if start < stop:
+        ctypes.pythonapi.mprotect(ctypes.c_uint64(start), ctypes.c_uint64(stop - start), protection)
+
+
+def _whole_pages(history: History) -> tuple[int, int]:
+    """Memory that was only registered shares its first and last pages with Python's heap."""
+    start, stop = history.host_pages.start, history.host_pages.stop
+    return start + -start % PAGE, stop - stop % PAGE
+
+
+def unguard(history: History) -> None:
+    """Call this when an allocation goes, since its pages may be used for anything next."""
+    _protect(*_whole_pages(history), OPEN)
+    history.host_pages = range(0)
+
+
+class HostMemory:
+    def __init__(self, touch: Callable[[History, Footprint], bool]) -> None:
+        self._touch, self._guarded = touch, set[History]()
+        self._handler, self._before = _Handler(self._on_fault), _Action()
+
+    def guard(self, others: Iterable[History] = ()) -> None:
+        """Protect what is in use now, in these allocations and in those from before."""
+        histories = self._guarded | {each for each in others if each.host_pages}
+        self._open()
+        self._guarded = {each for each in histories if each.entries and each.host_pages}
+        if self._guarded:
+            self._take_over()
+        for history in self._guarded:
+            (first, last), base = _whole_pages(history), history.host_pages.start
+            prints = [each for entries in history.entries.values() for _, each in entries]
+            for each in sorted(prints, key=lambda each: each.deeds & (WRITTEN | UPDATED)):
+                slack = PAGE - 1 if last - first <= SMALL else 0
+                start, stop = base + each.start - slack, base + each.stop + slack
+                protection = 0 if each.deeds & (WRITTEN | UPDATED) else mmap.PROT_READ
+                _protect(
+                    max(start + -start % PAGE, first), min(stop - stop % PAGE, last), protection
+                )
+
+    @contextmanager
+    def unguarded(self) -> Iterator[None]:
+        """For the work of the device, which the host does here."""
+        guarded, self._guarded = self._open(), set()
+        try:
+            yield
+        finally:
+            if guarded:
+                self.guard(guarded)
+
+    def _open(self) -> set[History]:
+        for history in self._guarded:
+            _protect(*_whole_pages(history), OPEN)
+        return self._guarded
+
+    def _take_over(self) -> None:
+        """Python's `faulthandler`, for one, may have put its own handler in since the last time."""
+        own, before = ctypes.cast(self._handler, ctypes.c_void_p).value, _Action()
+        action = _Action(handler=own, flags=_SA_SIGINFO | _SA_NODEFER)
+        ctypes.pythonapi.sigaction(signal.SIGSEGV, ctypes.byref(action), ctypes.byref(before))
+        self._before = self._before if before.handler == own else before
+
+    def _on_fault(self, _: int, details: int, context: int) -> None:
+        address = ctypes.c_uint64.from_address(details + _FAULT_ADDRESS).value
+        history = next((each for each in self._guarded if address in each.host_pages), None)
+        if not history:  # The access is tried again, and then meets the earlier handler.
+            ctypes.pythonapi.sigaction(signal.SIGSEGV, ctypes.byref(self._before), None)
+            return
+        writes = ctypes.c_uint64.from_address(context + _ERROR_CODE).value & _IS_A_WRITE
+        offset, page = address - history.host_pages.start, address - address % PAGE
+        has_raced = self._touch(history, Footprint(offset, offset + 1, WRITTEN if writes else READ))
+        _protect(*(_whole_pages(history) if has_raced else (page, page + PAGE)), OPEN)

@@ -1,0 +1,146 @@
+"""Vector clocks over all the actors of a grid, as trees that share their unchanged parts.
+
+A clock is a time or a node. A time holds for every actor under it, so one number can stand for a
+warp or a block, and 0 knows nothing. A node has a clock for each value of the key's next five
+bits. Nodes never change, so a clock is copied by its number. Times count from the launch.
+"""
+
+from typing import Annotated
+
+from rotadj_emulator._runtime.pointers import fill, rarely
+from rotadj_emulator._runtime.records import U4, Record
+from rotadj_emulator._runtime.state import MIXER, Clocks
+
+BITS, WIDTH = 5, 32
+NODE = 2**31
+"""A clock from here on is a node's number."""
+MOST_NODES, FIRST_LIMIT, MEMOS = 2**24, 2**15, 2**12
+
+MOST_STEPS = 2048
+"""Past so many steps, a join takes whole subtrees at their latest time, and may hide a race."""
+
+
+class Node(Record):
+    latest: U4
+    moved: U4
+    """Its number in the new heap, during a collection."""
+    parts: Annotated[list[U4], WIDTH]
+
+
+class Memo(Record):
+    """A recent join. A warp's threads make the same ones, and should get the same node."""
+
+    operands: int
+    result: int
+
+
+_MEMO_BYTES = MEMOS * Memo.dtype.itemsize
+
+
+def part(heap: Clocks, clock: int, digit: int) -> int:
+    return clock if clock < NODE else Node.of(heap.nodes, clock - NODE).parts[digit]
+
+
+def time_of(heap: Clocks, clock: int, key: int) -> int:
+    """The time up to which a clock knows one actor's accesses."""
+    shift = heap.depth * BITS
+    while clock >= NODE:
+        shift -= BITS
+        clock = part(heap, clock, key >> shift & WIDTH - 1)
+    return clock
+
+
+@rarely
+def with_part(heap: Clocks, clock: int, digit: int, value: int) -> int:
+    if part(heap, clock, digit) == value:
+        return clock
+    node = _new_node(heap)
+    for n in range(WIDTH):
+        node.parts[n] = part(heap, clock, n)
+    node.parts[digit], node.latest = value, max(_latest(heap, clock), _latest(heap, value))
+    return NODE + heap.count - 1
+
+
+@rarely
+def only(heap: Clocks, value: int, key: int, spread: int) -> int:
+    """A clock that knows of one actor, or of all whose keys differ in the last `spread` digits."""
+    for digit in range(spread, heap.depth):
+        value = with_part(heap, 0, key >> digit * BITS & WIDTH - 1, value)
+    return value
+
+
+def of_lanes(heap: Clocks, time: int, lanes: int) -> int:
+    """The part of a clock that knows some of a warp's lanes up to a time."""
+    if lanes & 2**32 - 1 == 2**32 - 1:
+        return time
+    node = _new_node(heap)
+    node.latest = time
+    for n in range(WIDTH):
+        node.parts[n] = time * (lanes >> n & 1)
+    return NODE + heap.count - 1
+
+
+def join(heap: Clocks, first: int, second: int) -> int:
+    """The clock that knows what either knows. It is one of the two, if that will do."""
+    if first == second or not second:
+        return first
+    heap.budget = MOST_STEPS
+    return _join(heap, first, second)
+
+
+@rarely
+def _join(heap: Clocks, first: int, second: int) -> int:
+    latest = max(_latest(heap, first), _latest(heap, second))
+    if not first or not second:
+        return first | second
+    heap.budget -= 1
+    if first == latest or second == latest or heap.budget < 0:
+        return latest
+    operands = first << 32 | second
+    memo = Memo.of(heap.memo, operands * MIXER >> 40 & MEMOS - 1)
+    if memo.operands == operands:
+        return memo.result
+    node, is_first, is_second = _new_node(heap), True, True
+    number = NODE + heap.count - 1
+    for n in range(WIDTH):
+        a, b = part(heap, first, n), part(heap, second, n)
+        both = a if a == b or not b else _join(heap, a, b)
+        node.parts[n] = both
+        is_first, is_second = is_first & (both == a), is_second & (both == b)
+    node.latest = latest
+    memo.operands, memo.result = operands, first if is_first else second if is_second else number
+    return memo.result
+
+
+def _latest(heap: Clocks, clock: int) -> int:
+    return clock if clock < NODE else Node.of(heap.nodes, clock - NODE).latest
+
+
+def _new_node(heap: Clocks) -> Node:
+    node = Node.of(heap.nodes, heap.count)
+    node.moved = 0
+    heap.count += 1
+    return node
+
+
+def start_afresh(heap: Clocks) -> None:
+    """Begin a new heap. The old one's clocks can still be brought over with `kept`."""
+    if heap.count:
+        heap.nodes, heap.spare, heap.count = heap.spare, heap.nodes, 0
+        fill(heap.memo, _MEMO_BYTES, 0)
+    heap.limit = FIRST_LIMIT
+
+
+@rarely
+def kept(heap: Clocks, clock: int) -> int:
+    """Copy a clock from the old heap, and return its new number."""
+    if clock < NODE:
+        return clock
+    old = Node.of(heap.spare, clock - NODE)
+    if not old.moved:
+        node = _new_node(heap)
+        old.moved, node.latest = NODE + heap.count - 1, old.latest
+        for n in range(WIDTH):
+            node.parts[n] = kept(heap, old.parts[n])
+        heap.limit += 2
+    return old.moved

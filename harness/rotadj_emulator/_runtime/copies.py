@@ -1,0 +1,158 @@
+"""Asynchronous copies: `cp.async`, and the bulk copies of the tensor memory unit.
+
+The bytes move at once, but under the name of an actor that no thread is ordered after until it
+waits. A copy has three sites in a row: its load, its store, and its use of an mbarrier.
+"""
+
+from rotadj_emulator._runtime.fibers import report
+from rotadj_emulator._runtime.mbarriers import actor_of, mbarrier_at, update
+from rotadj_emulator._runtime.numbers import (
+    SIGNED,
+    WIDTH,
+    decoded,
+    encoded,
+    exponent_bits,
+    whole,
+)
+from rotadj_emulator._runtime.ordering import snapshot
+from rotadj_emulator._runtime.pointers import (
+    address_of,
+    copy,
+    fill,
+    rarely,
+    read_bytes,
+    site_of,
+    write_bytes,
+)
+from rotadj_emulator._runtime.sanitizer import access, owner_of
+from rotadj_emulator._runtime.state import (
+    MOST_THREADS,
+    SHARED_WINDOW,
+    Actor,
+    Block,
+    Machine,
+    Mbarrier,
+    Request,
+    Thread,
+)
+
+CHUNK = 16
+REDUCTIONS = "", "add", "min", "max", "and", "or", "xor", "inc", "dec"
+_ADD, _MIN, _MAX, _AND, _OR, _XOR, _INC = range(1, 8)
+
+
+def act_as(machine: Machine, kind: int) -> None:
+    """Charge the next accesses to the running thread, or to its operations of one kind."""
+    machine.signature.block = Block.at(machine.block).number
+    machine.signature.actor = kind * MOST_THREADS + Thread.at(machine.thread).index
+
+
+@rarely
+def fetch(machine: Machine, site: int, source: int, size: int) -> None:
+    """Load a chunk into `value`. Its bytes past `size` are zeros."""
+    fill(address_of(machine.value), CHUNK, 0)
+    if size > 0:
+        copy(address_of(machine.value), access(machine, site, source, size), size)
+
+
+@rarely
+def deliver(machine: Machine, site: int, target: int, size: int, how: int, format: int) -> None:
+    """Store `value`, or combine it with what is there by one of the `REDUCTIONS`."""
+    place, width = access(machine, site, target, size), (format & WIDTH) // 8
+    if not how:
+        copy(place, address_of(machine.value), size)
+        return
+    for offset in range(0, size, width):
+        old = read_bytes(place + offset, width)
+        new = read_bytes(address_of(machine.value) + offset, width)
+        write_bytes(place + offset, width, _reduced(old, new, how, format))
+
+
+def _reduced(old: int, new: int, how: int, format: int) -> int:
+    if exponent_bits(format):
+        a, b = decoded(old, format), decoded(new, format)
+        if how == _ADD:
+            return encoded(a + b, format)
+        return new if not a <= a or (b < a if how == _MIN else b > a) else old
+    offset = 0 if format & SIGNED else -(2**63)
+    is_less = whole(new, format) ^ offset < whole(old, format) ^ offset
+    if how <= _MAX:
+        return old + new if how == _ADD else new if is_less == (how == _MIN) else old
+    if how <= _XOR:
+        return old & new if how == _AND else old | new if how == _OR else old ^ new
+    if how == _INC:
+        return 0 if old >= new else old + 1
+    return new if old == 0 or old > new else old - 1
+
+
+def copy_async(machine: Machine, site: int, target: int, source: int, given: int) -> int:
+    size = site_of(machine, site).size
+    act_as(machine, Actor.COPY)
+    fetch(machine, site, source, min(given, size))
+    deliver(machine, site + 1, target, size, 0, 0)
+    act_as(machine, Actor.THREAD)
+    return 0
+
+
+@rarely
+def begin_bulk(machine: Machine, site: int, barrier: int) -> int:
+    """Charge a copy to the mbarrier at an address, and return that one's record."""
+    found = mbarrier_at(machine, site + 2, barrier)
+    if found:
+        machine.signature.block = owner_of(Block.at(machine.block), barrier).number
+        machine.signature.actor = actor_of(Mbarrier.at(found))
+    return found
+
+
+@rarely
+def end_bulk(machine: Machine, site: int, barrier: int, found: int, size: int) -> None:
+    """Report the bytes to the mbarrier, or else add the copy to the thread's open group."""
+    thread = Thread.at(machine.thread)
+    act_as(machine, Actor.THREAD)
+    if found:
+        update(machine, Mbarrier.at(found), snapshot(machine, thread), 0, -size)
+    elif not barrier:
+        thread.bulk_site, thread.bulk_time = site, machine.time
+
+
+def offset_to(machine: Machine, address: int, receivers: int, rank: int) -> int:
+    """From an address in shared memory to the same place in a block that a multicast goes to."""
+    if receivers < 0:
+        return 0
+    return (rank - owner_of(Block.at(machine.block), address).rank) * SHARED_WINDOW
+
+
+def receives(receivers: int, rank: int) -> bool:
+    """`receivers` has a bit for each rank, or is negative for a copy that is no multicast."""
+    return rank == 0 if receivers < 0 else receivers >> rank & 1 != 0
+
+
+def copy_bulk(
+    machine: Machine, site: int, target: int, source: int, size: int, barrier: int,
+    receivers: int, how: int, format: int,
+) -> int:  # fmt: skip
+    if size % CHUNK:
+        report(machine, Request.BAD_SIZE, site, size)
+    for rank in range(machine.cluster_size):
+        if receives(receivers, rank):
+            shift = offset_to(machine, target, receivers, rank)
+            found = barrier and begin_bulk(machine, site, barrier + shift)
+            for offset in range(0, size - size % CHUNK, CHUNK):
+                if not barrier:
+                    act_as(machine, Actor.BULK_READ)
+                fetch(machine, site, source + offset, CHUNK)
+                if not barrier:
+                    act_as(machine, Actor.BULK_WRITE)
+                deliver(machine, site + 1, target + shift + offset, CHUNK, how, format)
+            end_bulk(machine, site, barrier, found, size)
+    return 0
+
+
+def store_async(
+    machine: Machine, site: int, target: int, barrier: int, how: int, format: int
+) -> int:
+    """`st.async` and `red.async`, whose operands are in `value`."""
+    size, found = site_of(machine, site + 1).size, begin_bulk(machine, site, barrier)
+    deliver(machine, site + 1, target, size, how, format)
+    end_bulk(machine, site, barrier, found, size)
+    return 0

@@ -1,0 +1,59 @@
+"""Numbers of any format that a tensor core or a bulk reduction knows, as doubles.
+
+A format is one word: its width in bits, the width of its exponent, and three marks.
+"""
+
+from rotadj_emulator._runtime.pointers import bits_of, double_of, rarely
+
+WIDTH, EXPONENT_SHIFT = 127, 7
+SIGNED, FINITE, TRUNCATED = 2**11, 2**12, 2**13
+"""A `FINITE` format has no infinity and one NaN. A `TRUNCATED` one ignores its last 13 bits."""
+
+FORMATS = {
+    **{f"{kind}{bits}": bits | SIGNED * (kind == "s") for kind in "bus" for bits in (4, 8, 16, 32, 64)},
+    "f16": 16 | 5 << 7, "bf16": 16 | 8 << 7, "f32": 32 | 8 << 7, "f64": 64 | 11 << 7,
+    "e4m3": 8 | 4 << 7 | FINITE, "e5m2": 8 | 5 << 7, "tf32": 32 | 8 << 7 | TRUNCATED,
+}  # fmt: skip
+
+
+def exponent_bits(format: int) -> int:
+    """It is 0 for a whole number."""
+    return format >> EXPONENT_SHIFT & 15
+
+
+def whole(bits: int, format: int) -> int:
+    spare = 64 - (format & WIDTH)
+    return bits << spare >> spare if format & SIGNED else bits
+
+
+@rarely
+def decoded(bits: int, format: int) -> float:
+    width, exponent = format & WIDTH, exponent_bits(format)
+    if not exponent:
+        return float(whole(bits, format))
+    if width == 64:
+        return double_of(bits)
+    fraction, sign = width - 1 - exponent, bits >> width - 1 << 63
+    size = bits & (1 << width - 1) - (2**13 if format & TRUNCATED else 1)
+    if size == 127 if format & FINITE else size >> fraction == (1 << exponent) - 1:
+        return double_of(sign | 0x7FF << 52 | size << 52 - fraction)
+    bias = (1 << exponent - 1) - 1
+    return double_of(sign | size << 52 - fraction) * double_of(2046 - bias << 52)
+
+
+@rarely
+def encoded(number: float, format: int) -> int:
+    """The nearest value's bits, with ties to even. A whole number wraps."""
+    width, exponent, bits = format & WIDTH, exponent_bits(format), bits_of(number)
+    if not exponent:
+        return int(number)
+    if width == 64:
+        return bits
+    fraction, size = width - 1 - exponent, bits & 2**63 - 1
+    if size > 0x7FF << 52:
+        return (1 << width - 1) - 1
+    biased = (size >> 52) - 1024 + (1 << exponent - 1)
+    shift, digits = min(52 - fraction + max(1 - biased, 0), 60), size & 2**52 - 1 | 2**52
+    digits = digits + (1 << shift - 1) - 1 + (digits >> shift & 1) >> shift
+    size = min((max(biased, 1) - 1 << fraction) + digits, (1 << exponent) - 1 << fraction)
+    return (bits < 0) << width - 1 | size

@@ -1,0 +1,294 @@
+"""The happens-before relation of the PTX memory model, for threads and asynchronous operations.
+
+Each thread has a clock with several views. `KNOWN` says, for each actor, up to when its accesses
+happen before the thread's next one. The others say how much of that some fence has covered. All
+views pass together along each edge: a barrier, or a release that an acquire observes.
+
+A thread's own accesses, and those before its block's last full barrier, are known without the
+clock. So an ordinary kernel never makes one.
+"""
+
+from rotadj_emulator._runtime.clocks import (
+    NODE,
+    join,
+    kept,
+    of_lanes,
+    only,
+    part,
+    start_afresh,
+    time_of,
+    with_part,
+)
+from rotadj_emulator._runtime.pointers import rarely, thread_of
+from rotadj_emulator._runtime.records import Record
+from rotadj_emulator._runtime.state import (
+    ACQUIRES,
+    ACTORS,
+    COUNTS,
+    GROUPS_KEPT,
+    IN_BLOCK,
+    MIXER,
+    MOST_BARRIERS,
+    MOST_THREADS,
+    PHASE_BITS,
+    RELEASES,
+    SITE_BITS,
+    UPDATES,
+    WARP_GROUP,
+    Actor,
+    Block,
+    Groups,
+    Machine,
+    Mbarrier,
+    Stamp,
+    Thread,
+)
+
+KNOWN, FENCED_IN_BLOCK, FENCED, PROXIED_GLOBAL, PROXIED_SHARED = range(5)
+
+FLAGS, PROBES = 2**16, 8
+"""Locations that find no place in the table share one more record, which may hide a race."""
+
+
+class Flag(Record):
+    """A location that atomic writes have released something to."""
+
+    address: int
+    time: int
+    clock: int
+    """What any block may acquire here."""
+    clock_in_block: int
+    block: int
+    """What one block may acquire, and which."""
+    reader: Stamp
+    """The last read. The writes that it saw are ordered before whatever follows it."""
+
+
+def time_in(stamp: Stamp) -> int:
+    return stamp.when >> PHASE_BITS + SITE_BITS
+
+
+def is_ordered(machine: Machine, thread: Thread, stamp: Stamp) -> bool:
+    """Whether a stamped access of this launch happens before the thread's next one."""
+    block = Block.at(thread.block)
+    is_a_neighbour = stamp.block == block.number and stamp.actor < MOST_THREADS
+    if is_a_neighbour and (stamp.actor == thread.index or time_in(stamp) <= block.barrier_time):
+        return True
+    return thread.knows.clock != 0 and is_in_view(machine, thread, stamp, KNOWN)
+
+
+@rarely
+def is_in_view(machine: Machine, thread: Thread, stamp: Stamp, view: int) -> bool:
+    known = part(machine.clocks, thread.knows.clock, view)
+    time = time_of(machine.clocks, known, _key(stamp.block, stamp.actor))
+    return _relative(machine, time_in(stamp)) <= time
+
+
+def _key(block: int, actor: int) -> int:
+    return block * ACTORS * MOST_THREADS + actor
+
+
+def _relative(machine: Machine, time: int) -> int:
+    return min(time - machine.launched + 1, NODE - 1)
+
+
+def _tick(machine: Machine) -> int:
+    """The time so far. Every later access has a later one."""
+    machine.time += 1
+    return _relative(machine, machine.time - 1)
+
+
+@rarely
+def _knowing(machine: Machine, clock: int, view: int) -> int:
+    heap = machine.clocks
+    return with_part(heap, clock, KNOWN, join(heap, part(heap, clock, KNOWN), view))
+
+
+@rarely
+def with_actor(machine: Machine, clock: int, block: Block, actor: int) -> int:
+    """Add to a clock all that one actor has done so far."""
+    if not machine.clocks.is_on:
+        return 0
+    return _knowing(
+        machine, clock, only(machine.clocks, _tick(machine), _key(block.number, actor), 0)
+    )
+
+
+@rarely
+def with_lanes(machine: Machine, clock: int, block: Block, first: int, lanes: int) -> int:
+    """Add to a clock all that some lanes of a warp have done so far, and all that they know."""
+    heap = machine.clocks
+    if not heap.is_on:
+        return 0
+    for lane in range(min(32, machine.thread_count - first)):
+        if lanes >> lane & 1:
+            clock = join(heap, clock, thread_of(block, first + lane).knows.clock)
+    own = of_lanes(heap, _tick(machine), lanes)
+    return _knowing(machine, clock, only(heap, own, _key(block.number, first), 1))
+
+
+@rarely
+def snapshot(machine: Machine, thread: Thread) -> int:
+    """A thread's clock with all that it knows without one, so that any other may take it over."""
+    block, heap = Block.at(thread.block), machine.clocks
+    clock = with_actor(machine, thread.knows.clock, block, thread.index)
+    if not heap.is_on or block.barrier_time < block.started:
+        return clock
+    time = _relative(machine, block.barrier_time)
+    return _knowing(machine, clock, only(heap, time, _key(block.number, 0), 2))
+
+
+@rarely
+def released(machine: Machine, thread: Thread, access: int, view: int) -> int:
+    """What a write passes on: everything if it releases, and else what a fence has covered."""
+    heap = machine.clocks
+    clock = snapshot(machine, thread) if access & RELEASES else thread.knows.clock
+    known = part(heap, clock, KNOWN if access & RELEASES else view)
+    if not known:
+        return 0
+    return with_part(heap, with_part(heap, clock, KNOWN, known), FENCED_IN_BLOCK, known)
+
+
+def learn(machine: Machine, thread: Thread, clock: int, access: int) -> None:
+    """Take over a clock at once, or at the next fence if the read does not acquire."""
+    knows = thread.knows
+    if access & ACQUIRES:
+        knows.clock = join(machine.clocks, knows.clock, clock)
+    else:
+        knows.seen_in_block = join(machine.clocks, knows.seen_in_block, clock)
+
+
+@rarely
+def fence(machine: Machine, access: int) -> int:
+    thread, heap = Thread.at(machine.thread), machine.clocks
+    knows = thread.knows
+    if access & ACQUIRES:
+        knows.clock = join(heap, knows.clock, knows.seen_in_block)
+        if not access & IN_BLOCK:
+            knows.clock = join(heap, knows.clock, knows.seen)
+    if access & RELEASES:
+        cover(machine, FENCED_IN_BLOCK, FENCED_IN_BLOCK if access & IN_BLOCK else FENCED)
+    return 0
+
+
+@rarely
+def cover(machine: Machine, first: int, last: int) -> int:
+    """Note in a range of views that a fence has covered all that the running thread knows."""
+    thread, heap = Thread.at(machine.thread), machine.clocks
+    known = part(heap, snapshot(machine, thread), KNOWN)
+    for view in range(first, last + 1):
+        thread.knows.clock = with_part(heap, thread.knows.clock, view, known)
+    return 0
+
+
+@rarely
+def flag_at(machine: Machine, address: int, since: int, creates: bool) -> int:
+    """The address of a location's record, or 0 if it has none from after a time."""
+    heap = machine.clocks
+    if not (heap.has_flags or creates):
+        return 0
+    flag = Flag.of(heap.flags, FLAGS)
+    for probe in range(PROBES):
+        each = Flag.of(heap.flags, (address * MIXER >> 32) + probe & FLAGS - 1)
+        if each.address == address or each.time < machine.launched:
+            flag = each
+            break
+    if flag.time < (since if flag.address == address else machine.launched):
+        if not creates:
+            return 0
+        flag.address, flag.time, heap.has_flags = address, machine.time, True
+        flag.clock, flag.clock_in_block, flag.reader.when = 0, 0, 0
+    return flag  # type: ignore[return-value]
+
+
+@rarely
+def observe(machine: Machine, thread: Thread, flag: Flag, access: int) -> None:
+    """An atomic read finds what has been released to its location, as far as its scope goes.
+
+    Beyond the model, the first count after a fence acquires too. NVIDIA's samples find the last
+    block to finish in that way, and read the others' results with no second fence.
+    """
+    knows, heap = thread.knows, machine.clocks
+    if access & COUNTS and part(heap, knows.clock, FENCED) != knows.published:
+        access |= ACQUIRES
+    if flag.block == Block.at(thread.block).number:
+        learn(machine, thread, flag.clock_in_block, access)
+    if not access & IN_BLOCK:
+        if access & ACQUIRES:
+            knows.clock = join(heap, knows.clock, flag.clock)
+        else:
+            knows.seen = join(heap, knows.seen, flag.clock)
+
+
+@rarely
+def publish(machine: Machine, thread: Thread, address: int, access: int, since: int) -> None:
+    """An atomic store replaces what its location carries, and an update adds to that."""
+    heap, block = machine.clocks, Block.at(thread.block)
+    thread.knows.published = part(heap, thread.knows.clock, FENCED)
+    near = released(machine, thread, access, FENCED_IN_BLOCK)
+    far = near if access & RELEASES else released(machine, thread, access, FENCED)
+    found = flag_at(machine, address, since, near != 0)
+    if found:
+        flag = Flag.at(found)
+        adds = access & UPDATES or flag.address != address
+        flag.clock = join(heap, flag.clock if adds else 0, 0 if access & IN_BLOCK else far)
+        own = flag.clock_in_block if adds and flag.block == block.number else 0
+        flag.clock_in_block, flag.block = join(heap, own, near), block.number
+
+
+def groups_of(thread: Thread, kind: int) -> Groups:
+    return thread.groups[kind // 2]
+
+
+def commit(machine: Machine, kind: int) -> int:
+    """Close a group of the running thread's asynchronous operations. It may be empty."""
+    groups = groups_of(Thread.at(machine.thread), kind)
+    groups.times[groups.committed % GROUPS_KEPT] = machine.time
+    groups.committed += 1
+    machine.time += 1
+    return 0
+
+
+@rarely
+def wait_for_groups(machine: Machine, kind: int, pending: int) -> int:
+    """Order all but the latest groups before the running thread's next access."""
+    thread, heap = Thread.at(machine.thread), machine.clocks
+    groups = groups_of(thread, kind)
+    if pending >= min(groups.committed, GROUPS_KEPT):
+        return 0
+    time = groups.times[(groups.committed - 1 - pending) % GROUPS_KEPT]
+    groups.finished = max(groups.finished, time)
+    number = thread.index // WARP_GROUP if kind == Actor.PRODUCT else thread.index
+    if heap.is_on:
+        for each in range(Actor.BULK_READ if kind == Actor.BULK_WRITE else kind, kind + 1):
+            key = _key(Block.at(thread.block).number, each * MOST_THREADS + number)
+            view = only(heap, _relative(machine, time), key, 0)
+            thread.knows.clock = _knowing(machine, thread.knows.clock, view)
+    return 0
+
+
+@rarely
+def collect_garbage(machine: Machine) -> None:
+    """Keep only the clocks that are in use. No suspended function may hold one."""
+    heap = machine.clocks
+    start_afresh(heap)
+    for number in range(machine.rooms * machine.cluster_size):
+        block = Block.of(machine.blocks, number)
+        block.cluster.barrier.clock = kept(heap, block.cluster.barrier.clock)
+        block.cluster.completed = kept(heap, block.cluster.completed)
+        for n in range(MOST_BARRIERS):
+            block.barriers[n].clock = kept(heap, block.barriers[n].clock)
+        for n in range(block.mbarrier_count):
+            each = Mbarrier.of(block.mbarriers, n)
+            each.clock, each.completed = kept(heap, each.clock), kept(heap, each.completed)
+        for n in range(machine.thread_count):
+            knows = thread_of(block, n).knows
+            knows.clock, knows.published = kept(heap, knows.clock), kept(heap, knows.published)
+            knows.seen = kept(heap, knows.seen)
+            knows.seen_in_block = kept(heap, knows.seen_in_block)
+        heap.limit += machine.thread_count
+    for n in range(FLAGS + 1 if heap.has_flags else 0):
+        flag = Flag.of(heap.flags, n)
+        if flag.time >= machine.launched:
+            flag.clock = kept(heap, flag.clock)
+            flag.clock_in_block = kept(heap, flag.clock_in_block)

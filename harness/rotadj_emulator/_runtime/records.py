@@ -1,0 +1,72 @@
+"""Records in raw memory, declared as classes. Python and native code share them."""
+
+import ctypes
+from functools import cache
+from typing import Annotated, ClassVar, Self, get_args
+
+import numpy as np
+
+U1, U2, U4 = Annotated[int, "u1"], Annotated[int, "u2"], Annotated[int, "u4"]
+"""Narrow fields. A plain `int` is a signed word of 64 bits, and may be an address."""
+
+
+class Record:
+    """Its fields lie in order, with no padding. An array is `Annotated[list[type], length]`."""
+
+    dtype: ClassVar[np.dtype]
+
+    def __init_subclass__(cls) -> None:
+        cls.dtype = np.dtype([(name, _dtype(each)) for name, each in cls.__annotations__.items()])
+
+    @classmethod
+    def at(cls, address: int) -> Self:
+        """The record that lies at an address."""
+        raise TypeError("the runtime runs only when it is compiled")
+
+    @classmethod
+    def of(cls, array: int, index: int) -> Self:
+        """One record of the array that starts at an address."""
+        raise TypeError("the runtime runs only when it is compiled")
+
+
+class Words:
+    """Python's view of a record's whole words, by names such as "report.site".
+
+    NumPy's own records take ten times as long.
+    """
+
+    def __init__(self, record: type[Record], address: int) -> None:
+        self._places = _words_of(record.dtype)
+        self._words = (ctypes.c_int64 * (record.dtype.itemsize // 8)).from_address(address)
+
+    def __getitem__(self, name: str) -> int:
+        return self._words[self._places[name]]
+
+    def __setitem__(self, name: str, value: int) -> None:
+        self._words[self._places[name]] = value
+
+
+@cache
+def _words_of(record: np.dtype) -> dict[str, int]:
+    places = {}
+    for name, (inner, offset, *_) in (record.fields or {}).items():
+        places[name] = offset // 8
+        places |= {f"{name}.{part}": offset // 8 + n for part, n in _words_of(inner).items()}
+    return places
+
+
+def _dtype(annotation: object) -> np.dtype:
+    if annotation in (int, float):
+        return np.dtype("i8" if annotation is int else "f8")
+    if not (arguments := get_args(annotation)):
+        return annotation.dtype  # type: ignore[attr-defined]
+    kind, detail = arguments
+    return np.dtype(detail if kind is int else (_dtype(*get_args(kind)), detail))
+
+
+def offset_of(record: np.dtype, *path: str) -> int:
+    """Where a field lies in a record, or a field within a field."""
+    if not (path and record.fields):
+        return 0
+    inner, offset = record.fields[path[0]][:2]
+    return offset + offset_of(inner, *path[1:])
