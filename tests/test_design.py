@@ -21,7 +21,7 @@ LAYERS = {
     "impls/rotadj": "_model _threads _workarounds _arrays _backends _plan _frontends _api"
     " _projection _operator ndimage extend __init__",
     "harness/rotadj_emulator": "_errors _cards _children _findings _ptx _runtime _compiler _device"
-    " _driver _adapters _hosting _startup profiling plugin __init__",
+    " _driver _cpp _adapters _hosting _startup profiling plugin __init__",
     "harness/rotadj_harness": "_core _timing _results _kernels _rotation _commands"
     " _cli __main__ __init__",
 }

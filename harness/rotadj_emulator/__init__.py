@@ -4,18 +4,20 @@ PYTEST_DONT_REWRITE, since it may be imported before pytest is.
 """
 
 from rotadj_emulator._cards import CARD_NAMES
-from rotadj_emulator._errors import InternalError, NotEmulatedError, refusal_behind
+from rotadj_emulator._errors import CompileError, InternalError, NotEmulatedError, refusal_behind
 from rotadj_emulator._findings import Hazard, Seen, watching
 from rotadj_emulator._hosting import (
     install,
     installed_card,
     join_streams,
+    run_program,
     why_left_out,
     why_unavailable,
 )
 
 __all__ = [
     "CARD_NAMES",
+    "CompileError",
     "Hazard",
     "InternalError",
     "NotEmulatedError",
@@ -24,6 +26,7 @@ __all__ = [
     "installed_card",
     "join_streams",
     "refusal_behind",
+    "run_program",
     "watching",
     "why_left_out",
     "why_unavailable",

@@ -21,6 +21,10 @@ class InternalError(RuntimeError):
         return f"a fault in rotadj's virtual GPU, {self.args[0]}"
 
 
+class CompileError(RuntimeError):
+    """A compiler has rejected the user's source. The message holds all that it said."""
+
+
 def refusal_behind(error: BaseException | None) -> NotEmulatedError | None:
     """The refusal that led to an error, if one did. A library may have wrapped it in its own."""
     if error is None or isinstance(error, NotEmulatedError):
@@ -44,8 +48,14 @@ class Status(IntEnum):
     SUCCESS = 0
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
+    INVALID_CONFIGURATION = 9
+    INVALID_PITCH_VALUE = 12
+    INVALID_SYMBOL = 13
+    INVALID_MEMCPY_DIRECTION = 21
+    INVALID_DEVICE_FUNCTION = 98
     INVALID_DEVICE = 101
     INVALID_CONTEXT = 201
+    PEER_ACCESS_UNSUPPORTED = 217
     INVALID_PTX = 218
     FILE_NOT_FOUND = 301
     INVALID_HANDLE = 400
@@ -54,6 +64,7 @@ class Status(IntEnum):
     NOT_READY = 600
     ASSERT = 710
     HOST_MEMORY_ALREADY_REGISTERED = 712
+    HOST_MEMORY_NOT_REGISTERED = 713
     LAUNCH_FAILED = 719
     NOT_SUPPORTED = 801
     STREAM_CAPTURE_UNSUPPORTED = 900

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,6 +41,8 @@ MACHINE_CODE = {
     f"cupy_backends.cuda.libs.{name.lower()}": name
     for name in ("cuBLAS", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR")
 }
+ONLY_PROBING = "torch cupy cupy_backends cupyx cuda numba_cuda triton jaxlib jax_plugins nvidia"
+"""These packages carry NVIDIA's runtime, and go on when it finds no GPU."""
 
 _host: "_Host | None" = None
 
@@ -78,6 +81,19 @@ def install(
     _children.bequeath(settings)
     if is_the_first or _findings.watchers:
         _children.open_inbox()
+
+
+def run_program(source: str | Path, arguments: Sequence[str] = (), nvcc: Sequence[str] = ()) -> int:
+    """Build a CUDA C++ program and run it in a child process, after `install`.
+
+    `nvcc` holds more flags and source files. The result is the program's exit status, or minus
+    the signal that ended it. A compiler's complaint is raised as `CompileError`.
+    """
+    from rotadj_emulator._cpp import programs
+
+    if not _host:
+        raise RuntimeError("call rotadj_emulator.install() before run_program()")
+    return programs.run(_host.gpu, _host.exports, Path(source), arguments, nvcc)
 
 
 def inherit() -> None:
@@ -147,10 +163,12 @@ class _Host:
 
     def __init__(self) -> None:
         from rotadj_emulator._device.gpu import VirtualGpu
+        from rotadj_emulator._driver import foreign
         from rotadj_emulator._driver.library import load_driver
 
+        foreign.only_probing.update(ONLY_PROBING.split())
         self.gpu = VirtualGpu()
-        self._exports: Exports = load_driver(self.gpu)
+        self.exports: Exports = load_driver(self.gpu)
         self.settings: dict[str, Any] = {}
         self.left_out: str | None = None
         self._pending: dict[str, str] = {}
@@ -205,7 +223,7 @@ class _Host:
         is_new = _numbers(version) > library.newest
         try:
             adapter = importlib.import_module(f"{__package__}._adapters.{library.adapter}")
-            adapter.adapt(self.gpu, self._exports)
+            adapter.adapt(self.gpu, self.exports)
             if is_new:
                 self._probe(adapter.probe)
         except Exception as error:

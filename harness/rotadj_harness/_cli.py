@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
+    options = parser().parse_args(_with_nvcc_joined(sys.argv[1:] if arguments is None else arguments))
     try:
         if sys.stdout is None:
             raise UsageError("the standard output is closed")
@@ -45,6 +45,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with suppress(OSError):  # Or Python would fail to flush it once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return WRONG_CALL
+
+
+def _with_nvcc_joined(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the flag in `--nvcc -O2` for one of ours."""
+    joined, words = list[str](), iter(arguments)
+    for word in words:
+        value = next(words, None) if word == "--nvcc" else None
+        joined.append(word if value is None else f"{word}={value}")
+        if word.endswith((".py", ".cu", ".cpp")) or word == "-m":  # The rest is the script's.
+            joined += words
+    return joined
 
 
 @contextmanager
@@ -111,7 +122,7 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "Try the laws on backends, each in a process of its own.")
     bench = command("bench", "Check and time backends beside their peers.")
     profile = command("profile", "Count what GPU kernels execute, on the virtual GPU.")
-    emulate = command("emulate", "Run a Python script on the virtual GPU, under its sanitizer.")
+    emulate = command("emulate", "Run a script or a .cu program on the virtual GPU and its sanitizer.")
     compare = command("compare", "Judge a run against an older one, or lay out one run by backend.")
     report = command("report", "Write report.html for the tables in a folder.")
     selftest = command("selftest", "Try the harness on planted faults and on right kernels.")
@@ -169,9 +180,10 @@ def parser() -> argparse.ArgumentParser:
     bench("--budget", type=_positive, default=2.0, metavar="SECONDS", help="sampling per case (2)")
     bench("--no-peers", action="store_true", help="time only the backends and the copy")
 
-    emulate("script", metavar="SCRIPT.py")
+    emulate("script", metavar="SCRIPT.py|PROGRAM.cu")
     emulate("arguments", nargs=argparse.REMAINDER, metavar="ARG")
     emulate("-m", dest="module", action="store_true", help="run a module, as python -m does")
+    emulate("--nvcc", metavar="FLAGS", help="more flags and sources for a program", **repeated)
     emulate("--trace", action="store_true", help="show each operation with its stream")
     emulate("--no-sanitizer", action="store_true", help="look only for bad addresses and barriers")
     emulate("--without", choices=("torch",), help="leave a library as it is", **repeated)

@@ -3,8 +3,8 @@
 import ctypes
 import mmap
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
@@ -52,6 +52,8 @@ class Allocation(Span):
     device: int
     pages: np.ndarray | None = None
     """None if the memory belongs to someone else."""
+    lent: set[tuple[int, int]] = field(default_factory=set)
+    """The start and stop of each view whose address C++ has asked for."""
 
 
 @dataclass(eq=False)
@@ -101,6 +103,8 @@ class Memory:
     def __init__(self) -> None:
         self.allocations, self.arrays = Spans[Allocation](), Spans[Array]()
         self.used = [0] * _cards.DEVICES
+        self.listeners: list[Callable[[Allocation, bool], None]] = []
+        """Each hears of an allocation as it comes, with True, and as it goes."""
 
     def allocate(self, size: int, kind: Kind, device: int) -> int:
         if size > _cards.memory_bytes() - self.used[device]:
@@ -114,7 +118,11 @@ class Memory:
         return start
 
     def register(self, allocation: Allocation, is_blank: bool = False) -> None:
+        for stale in self.allocations.overlapping(allocation.start, allocation.size):
+            self.free(stale.start)
         self.allocations.add(allocation)
+        for listener in self.listeners:
+            listener(allocation, True)
         self.used[allocation.device] += allocation.size * (allocation.kind != "pinned")
         self.declare_array(allocation.start, allocation.size, is_blank)
 
@@ -123,6 +131,8 @@ class Memory:
         if not allocation or allocation.start != address:
             raise CudaError(Status.INVALID_VALUE)
         self.allocations.remove(address)
+        for listener in self.listeners:
+            listener(allocation, False)
         self.arrays.remove(address, allocation.size)
         self.used[allocation.device] -= allocation.size * (allocation.kind != "pinned")
 

@@ -5,7 +5,7 @@ import struct
 
 from rotadj_emulator import _cards
 from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._driver.exports import Int, Ints, Words, export
+from rotadj_emulator._driver.exports import Int, Ints, Words, export, host_thread
 from rotadj_emulator._errors import CudaError, Status
 
 FIRST_CONTEXT = 0x100
@@ -16,18 +16,48 @@ _PROPERTIES = {
     # The offset and type in CUDA 13's `cudaDeviceProp` of an attribute.
     8: (296, "Q"), 12: (304, "i"), 10: (308, "i"), 11: (312, "Q"), 1: (320, "i"),
     **{attribute: (316 + 4 * attribute, "i") for attribute in range(2, 8)},
-    9: (352, "Q"), 75: (360, "i"), 76: (364, "i"), 14: (368, "Q"), 16: (384, "i"),
-    38: (596, "i"), 39: (604, "i"), 81: (624, "Q"), 82: (632, "i"), 97: (672, "Q"),
+    9: (352, "Q"), 75: (360, "i"), 76: (364, "i"), 14: (368, "Q"), 16: (384, "i"), 19: (392, "i"),
+    31: (560, "i"), 40: (584, "i"), 41: (588, "i"), 37: (592, "i"), 38: (596, "i"), 39: (604, "i"),
+    78: (608, "i"), 81: (624, "Q"), 82: (632, "i"), 83: (636, "i"), 89: (656, "i"), 95: (668, "i"),
+    97: (672, "Q"), 106: (688, "i"), 111: (696, "Q"), 99: (704, "i"), 115: (720, "i"),
+    120: (748, "i"),
 }  # fmt: skip
 _LIMITS = {0: 1024, 1: 2**20, 2: 2**23}  # The stack, the buffer of printf, and the heap.
 
+_RUNTIME_NAMES = {
+    # Those that do not follow from the driver's.
+    0: "cudaSuccess",
+    2: "cudaErrorMemoryAllocation",
+    201: "cudaErrorDeviceUninitialized",
+    400: "cudaErrorInvalidResourceHandle",
+    500: "cudaErrorSymbolNotFound",
+    719: "cudaErrorLaunchFailure",
+}
+_WORDS = {
+    # NVIDIA's wording, where it is not the name's.
+    0: "no error",
+    1: "invalid argument",
+    9: "invalid configuration argument",
+    12: "invalid pitch argument",
+    13: "invalid device symbol",
+    21: "invalid copy direction for memcpy",
+    101: "invalid device ordinal",
+    400: "invalid resource handle",
+    600: "device not ready",
+    700: "an illegal memory access was encountered",
+    710: "device-side assert triggered",
+    719: "unspecified launch failure",
+    720: "too many blocks in cooperative launch",
+    801: "operation not supported",
+    999: "unknown error",
+}
 _TEXTS = {
     (int(status), style): ctypes.create_string_buffer(text.encode())
     for status in Status
     for style, text in {
-        "driver": f"CUDA_ERROR_{status.name}",
-        "runtime": f"cudaError{status.name.title().replace('_', '')}",
-        "words": status.name.lower().replace("_", " "),
+        "driver": f"CUDA_ERROR_{status.name}" if status else "CUDA_SUCCESS",
+        "runtime": _RUNTIME_NAMES.get(status, f"cudaError{status.name.title().replace('_', '')}"),
+        "words": _WORDS.get(status, status.name.lower().replace("_", " ")),
     }.items()
 }
 
@@ -56,20 +86,27 @@ def runtime_error_string(gpu: VirtualGpu, code: Int) -> int:
     return _text(code, "words")
 
 
+@export("cudaPeekAtLastError")
+def peek_at_last_error(gpu: VirtualGpu) -> int:
+    return host_thread.last_error
+
+
+@export("cudaGetLastError")
+def take_last_error(gpu: VirtualGpu) -> int:
+    status, host_thread.last_error = peek_at_last_error(gpu), 0
+    return status
+
+
 @export(
-    *("cuInit", "cudaGetLastError", "cudaPeekAtLastError", "cuDevicePrimaryCtxRelease"),
+    *("cuInit", "cuDevicePrimaryCtxRelease", "cudaSetDeviceFlags", "cudaFuncSetCacheConfig"),
+    *("cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig", "cudaFuncSetSharedMemConfig"),
+    *("cudaStreamAttachMemAsync", "cudaStreamSetAttribute", "cudaCtxResetPersistingL2Cache"),
     *("cuDevicePrimaryCtxReset", "cudaDeviceSetLimit", "cuCtxSetLimit", "cuFuncSetCacheConfig"),
     *("cuKernelSetCacheConfig", "cudaMemAdvise", "cudaMemPrefetchAsync", "cudaGraphUpload"),
     *("cuProfilerStart", "cuProfilerStop", "cudaProfilerStart", "cudaProfilerStop"),
 )
 def without_effect(gpu: VirtualGpu) -> None:
     """These only tune, or manage, what the virtual GPU does not have."""
-
-
-@export("cuGetExportTable")
-def export_table(gpu: VirtualGpu) -> int:
-    """Each copy of NVIDIA's runtime starts here. Refused, it reports that there is no GPU."""
-    return Status.NOT_SUPPORTED
 
 
 @export("cuDriverGetVersion", "cudaDriverGetVersion")
@@ -128,7 +165,7 @@ def properties(gpu: VirtualGpu, address: int, device: Int) -> None:
     record.raw = gpu.names[gpu.checked(device)].encode().ljust(_PROPERTIES_BYTES, b"\0")
     struct.pack_into("Q", record, 288, _cards.memory_bytes())
     for number, (offset, code) in _PROPERTIES.items():
-        struct.pack_into(code, record, offset, gpu.card.attributes[number])
+        struct.pack_into(code, record, offset, gpu.card.attributes.get(number, 0))
 
 
 @export("cudaDeviceGetLimit", "cuCtxGetLimit")
@@ -140,6 +177,16 @@ def limit(gpu: VirtualGpu, value: Words, which: Int) -> None:
 def can_access_peer(gpu: VirtualGpu, answer: Ints) -> None:
     """Neither device reaches the other's memory, so that work on the wrong one shows."""
     answer[0] = 0
+
+
+@export("cudaDeviceEnablePeerAccess", "cuCtxEnablePeerAccess")
+def enable_peer_access(gpu: VirtualGpu) -> None:
+    raise CudaError(Status.PEER_ACCESS_UNSUPPORTED)
+
+
+@export("cudaGetDeviceFlags", "cudaDeviceGetCacheConfig")
+def default_setting(gpu: VirtualGpu, setting: Ints) -> None:
+    setting[0] = 0
 
 
 @export("cudaGetDevice")

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ def overwrite(address: int, code: bytes) -> None:
     ctypes.memmove(address, code, len(code))
 
 
-def load_library(soname: str, functions: dict[str, int]) -> ctypes.CDLL:
+def load_library(soname: str, functions: dict[str, int], mode: int = os.RTLD_LOCAL) -> ctypes.CDLL:
     """Load a library that holds no code: its symbols are absolute addresses.
 
     Whoever opens `soname` afterwards gets this one, and the system's is never looked for.
@@ -65,17 +65,30 @@ def load_library(soname: str, functions: dict[str, int]) -> ctypes.CDLL:
     ]
     descriptor = os.memfd_create(soname)
     os.write(descriptor, b"".join(image))
-    return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+    return ctypes.CDLL(f"/proc/self/fd/{descriptor}", mode)
 
 
-def functions_in(path: Path) -> Iterator[tuple[str, int]]:
-    """The name and offset of each function in a library, private ones too unless it is stripped."""
+def _symbols_in(path: Path) -> Iterator[tuple[str, int, int, int]]:
+    """The name, the binding and type, the section and the offset of each symbol."""
     data = path.read_bytes()
     header = _HEADER.unpack_from(data)
     sections = [_SECTION.unpack_from(data, header[6] + n * header[11]) for n in range(header[12])]
     for _, kind, _, _, start, size, link, *_ in sections:
         symbols = _SYMBOL.iter_unpack(data[start : start + size]) if kind == _SYMBOL_TABLE else ()
         for name, info, _, section, offset, _ in symbols:
-            if info & 15 == _GLOBAL_FUNCTION & 15 and section:
-                first = sections[link][4] + name
-                yield data[first : data.index(0, first)].decode(), offset
+            first = sections[link][4] + name
+            yield data[first : data.index(0, first)].decode(), info, section, offset
+
+
+def functions_in(path: Path) -> Iterator[tuple[str, int]]:
+    """The name and offset of each function in a library, private ones too unless it is stripped."""
+    for name, info, section, offset in _symbols_in(path):
+        if info & 15 == _GLOBAL_FUNCTION & 15 and section:
+            yield name, offset
+
+
+def needed_by(paths: Iterable[Path]) -> set[str]:
+    """The symbols that these objects or libraries use, and that none of them defines."""
+    symbols = [symbol for path in paths for symbol in _symbols_in(path)]
+    defined = {name for name, info, section, _ in symbols if section and info >> 4}
+    return {name for name, _, section, _ in symbols if name and not section} - defined

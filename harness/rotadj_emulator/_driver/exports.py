@@ -43,6 +43,23 @@ def export(*names: str) -> Callable[[Handler], Handler]:
     return add
 
 
+class _HostThread(threading.local):
+    """What the runtime keeps for each thread that calls it."""
+
+    def __init__(self) -> None:
+        self.last_error = 0
+        self.is_kept = False
+
+    def keep(self) -> None:
+        """Python forgets a thread of C++, and so its current device, after each callback."""
+        if not self.is_kept:
+            self.is_kept = True
+            ctypes.pythonapi.PyGILState_Ensure()
+
+
+host_thread = _HostThread()
+
+
 class _Interruption:
     """The status of a call that Ctrl-C has ended.
 
@@ -88,27 +105,34 @@ class Exports:
         return self._addresses[name]
 
     def _callback(self, name: str, handler: Callable[..., int | None]) -> Any:
-        gpu, is_runtime = self._gpu, name.startswith("cuda") and name not in _WITHOUT_CONTEXT
+        gpu, is_runtime = self._gpu, name.startswith(("cuda", "__cudaLaunch"))
+        needs_a_context = name.startswith("cublas") or (is_runtime and name not in _WITHOUT_CONTEXT)
+
+        def failing(status: Status) -> Status:
+            if is_runtime:
+                host_thread.last_error = status
+            return status
 
         def call(*arguments: Any) -> SupportsIndex:
             try:
+                host_thread.keep()
                 threads.catch_up()
                 with gpu.exclusive():
-                    if is_runtime and not gpu.caller.contexts:
+                    if needs_a_context and not gpu.caller.contexts:
                         gpu.set_device(0)
                     return handler(gpu, *arguments) or 0
             except CudaError as error:
-                return error.status
+                return failing(error.status)
             except NotEmulatedError as error:
                 _findings.report(error)
-                return Status.NOT_SUPPORTED
+                return failing(Status.NOT_SUPPORTED)
             except KeyboardInterrupt:
                 return _Interruption()
             except Exception as error:
                 traceback.print_exc()
                 is_named = isinstance(error, InternalError)
                 _findings.report(error if is_named else InternalError(f"in {name}: {error!r}"))  # type: ignore[arg-type]
-                return Status.UNKNOWN
+                return failing(Status.UNKNOWN)
 
         _, *parameters = inspect.signature(handler).parameters.values()
         types = (getattr(p.annotation, "__metadata__", [ctypes.c_uint64])[0] for p in parameters)
@@ -125,6 +149,7 @@ _WITHOUT_CONTEXT = {
     *("cudaDriverGetVersion", "cudaRuntimeGetVersion", "cudaGetDeviceProperties"),
     *("cudaGetLastError", "cudaGetErrorName", "cudaGetErrorString", "cudaPointerGetAttributes"),
     *("cudaStreamDestroy", "cudaEventDestroy", "cudaEventQuery", "cudaFree", "cudaFreeHost"),
+    "cudaPeekAtLastError",
 }
 
 

@@ -2,13 +2,15 @@
 
 import ctypes
 import os
+import re
 
 from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._driver import devices, elf, kernels, memory, streams
+from rotadj_emulator._driver import cublas, devices, elf, foreign, kernels, memory, pitched, runtime, streams
 from rotadj_emulator._driver.exports import HANDLERS, Exports, Int, Ints, Text, Words
 from rotadj_emulator._errors import NotEmulatedError
 
-__all__ = ["devices", "kernels", "load_driver", "memory", "streams"]  # Importing adds handlers.
+# Importing these adds their handlers.
+__all__ = ["cublas", "devices", "foreign", "kernels", "memory", "pitched", "runtime", "streams"]
 
 SONAME = "libcuda.so.1"
 
@@ -34,7 +36,7 @@ def load_driver(gpu: VirtualGpu) -> Exports:
             found[0] = 0
 
     HANDLERS["cuGetProcAddress"] = look_up
-    names = [name for name in HANDLERS if not name.startswith("cuda") and "@" not in name]
+    names = [name for name in HANDLERS if re.fullmatch(r"cu[A-Z]\w+", name)]
     addresses = {name: exports.address(name) for name in (*names, *_ONLY_REFUSED)}
     elf.load_library(SONAME, addresses | {f"{name}_v2": at for name, at in addresses.items()})
     return exports

@@ -2,15 +2,17 @@
 
 import ctypes
 import struct
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from rotadj_emulator import _cards
 from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._device.memory import Allocation, Kind, bytes_at
+from rotadj_emulator._device.memory import Allocation, Kind, Memory, Span, bytes_at
 from rotadj_emulator._driver.devices import FIRST_CONTEXT
-from rotadj_emulator._driver.exports import Int, Ints, Words, export
+from rotadj_emulator._driver.exports import Int, Ints, Unsigned, Words, export
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
-TO_DEVICE, TO_HOST, ON_DEVICE, INFERRED = 1, 2, 3, 4
+ON_HOST, TO_DEVICE, TO_HOST, ON_DEVICE, INFERRED = range(5)
 """The values of `cudaMemcpyKind`."""
 
 
@@ -18,7 +20,7 @@ def _allocate(gpu: VirtualGpu, size: int, kind: Kind) -> int:
     return gpu.memory.allocate(size, kind, gpu.bound_device())
 
 
-@export("cuMemAlloc", "cudaMalloc", "cuMemAllocAsync", "cudaMallocAsync")
+@export("cuMemAlloc", "cudaMalloc", "cuMemAllocAsync", "cudaMallocAsync", "cudaMallocFromPoolAsync")
 def allocate(gpu: VirtualGpu, pointer: Words, size: int) -> None:
     pointer[0] = _allocate(gpu, size, "device")
 
@@ -28,7 +30,7 @@ def allocate_managed(gpu: VirtualGpu, pointer: Words, size: int) -> None:
     pointer[0] = _allocate(gpu, size, "managed")
 
 
-@export("cuMemHostAlloc", "cuMemAllocHost", "cudaHostAlloc")
+@export("cuMemHostAlloc", "cuMemAllocHost", "cudaHostAlloc", "cudaMallocHost")
 def allocate_pinned(gpu: VirtualGpu, pointer: Words, size: int) -> None:
     pointer[0] = _allocate(gpu, size, "pinned")
 
@@ -40,13 +42,60 @@ def pin(gpu: VirtualGpu, address: int, size: int) -> None:
     gpu.memory.register(Allocation(address, size, "pinned", gpu.bound_device()))
 
 
-@export(
-    *("cuMemFree", "cudaFree", "cuMemFreeAsync", "cudaFreeAsync", "cuMemFreeHost", "cudaFreeHost"),
-    *("cuMemHostUnregister", "cudaHostUnregister"),
-)
+@export("cuMemFreeAsync", "cudaFreeAsync")
 def free(gpu: VirtualGpu, address: int) -> None:
+    if gpu.memory.kind_at(address) == "pinned":
+        raise CudaError(Status.INVALID_VALUE)
     if address:
         gpu.memory.free(address)
+
+
+@export("cuMemFree", "cudaFree")
+def free_when_idle(gpu: VirtualGpu, address: int) -> None:
+    """CUDA waits for the device's work first, and programs count on that."""
+    if allocation := gpu.memory.allocations.at(address):
+        for stream in gpu.streams.of_device(allocation.device):
+            gpu.streams.observe(stream.clock)
+    free(gpu, address)
+
+
+@export("cuMemFreeHost", "cudaFreeHost")
+def free_pinned(gpu: VirtualGpu, address: int) -> None:
+    if address and gpu.memory.kind_at(address) != "pinned":
+        raise CudaError(Status.INVALID_VALUE)
+    if address:
+        gpu.memory.free(address)
+
+
+@export("cuMemHostUnregister", "cudaHostUnregister")
+def unpin(gpu: VirtualGpu, address: int) -> None:
+    if gpu.memory.kind_at(address) != "pinned":
+        raise CudaError(Status.HOST_MEMORY_NOT_REGISTERED)
+    gpu.memory.free(address)
+
+
+@export("cudaDeviceReset")
+def reset(gpu: VirtualGpu) -> None:
+    """Free the device's arrays. The variables of modules stay, as the runtime reloads those."""
+    gpu.streams.synchronize(*gpu.streams.of_device(device := gpu.bound_device()))
+    for each in gpu.memory.allocations.overlapping(0, 2**64):
+        array = gpu.memory.arrays.at(each.start)
+        if each.device == device and each.pages is not None and array and array.size == each.size:
+            gpu.memory.free(each.start)
+
+
+class _Pool:
+    """A pool of `cudaMallocAsync`. It keeps no memory back, so there is nothing to tune."""
+
+
+@export("cudaMemPoolCreate", "cudaDeviceGetDefaultMemPool", "cudaDeviceGetMemPool")
+def pool(gpu: VirtualGpu, handle: Words) -> None:
+    handle[0] = gpu.handle_for(_Pool())
+
+
+@export("cudaMemPoolSetAttribute", "cudaMemPoolTrimTo", "cudaMemPoolDestroy")
+def tune_pool(gpu: VirtualGpu, handle: int) -> None:
+    gpu.resource(handle, _Pool)
 
 
 @export("cuMemGetInfo", "cudaMemGetInfo")
@@ -61,7 +110,7 @@ def _allocation(gpu: VirtualGpu, address: int) -> Allocation:
     return allocation
 
 
-@export("cuMemHostGetDevicePointer")
+@export("cuMemHostGetDevicePointer", "cudaHostGetDevicePointer")
 def mapped_pointer(gpu: VirtualGpu, pointer: Words, address: int) -> None:
     _allocation(gpu, address)
     pointer[0] = address
@@ -107,31 +156,58 @@ def pointer_attributes(gpu: VirtualGpu, count: Int, which: Ints, places: Words, 
         pointer_attribute(gpu, places[n], which[n], at)
 
 
-@export("cudaMemcpyAsync")
-def copy(gpu: VirtualGpu, target: int, source: int, size: int, kind: Int, handle: int) -> None:
-    memory, stream = gpu.memory, gpu.stream(handle)
-    memory.require(target, size, kind in (TO_DEVICE, ON_DEVICE))
-    memory.require(source, size, kind in (TO_HOST, ON_DEVICE))
-    sides = ["device" if memory.kind_at(at) == "device" else "host" for at in (source, target)]
-    is_pageable = not memory.kind_at(target)
+class Rows(NamedTuple):
+    """The memory that a copy or a set covers: runs of one width, each at its offset."""
+
+    start: int
+    width: int
+    offsets: Sequence[int] = (0,)
+
+    def spans(self) -> list[Span]:
+        return [Span(self.start + offset, self.width) for offset in self.offsets]
+
+    def require(self, memory: Memory, on_device: bool) -> None:
+        memory.require(self.start, self.offsets[-1] + self.width, on_device)
+
+
+def copy_rows(gpu: VirtualGpu, target: Rows, source: Rows, kind: int, handle: int | None) -> None:
+    """Queue a copy on a stream. With no stream it is one of the copies that the host waits for."""
+    memory, stream = gpu.memory, gpu.stream(handle or 0)
+    if not ON_HOST <= kind <= INFERRED:
+        raise CudaError(Status.INVALID_MEMCPY_DIRECTION)
+    if not (target.width and target.offsets):
+        return
+    if not (target.start and source.start):
+        raise CudaError(Status.INVALID_VALUE)
+    target.require(memory, kind in (TO_DEVICE, ON_DEVICE))
+    source.require(memory, kind in (TO_HOST, ON_DEVICE))
+    sides = ["device" if memory.kind_at(e.start) == "device" else "host" for e in (source, target)]
+    is_pageable = not memory.kind_at(target.start)
     if is_pageable:
         gpu.streams.forbid_during_capture(stream)
 
     def work() -> None:
-        memory.require(target, size, sides[1] == "device")  # A graph may outlive its memory.
-        memory.require(source, size, sides[0] == "device")
-        memory.copy(target, source, size)
+        target.require(memory, sides[1] == "device")  # A graph may outlive its memory.
+        source.require(memory, sides[0] == "device")
+        for to, of in zip(target.offsets, source.offsets, strict=True):
+            memory.copy(target.start + to, source.start + of, target.width)
 
-    gpu.streams.submit(stream, "copy from {} to {}".format(*sides), work)
-    if is_pageable:
+    # CUDA is done with ordinary host memory when the call returns, so that races with nothing.
+    reads, writes = (e.spans() if memory.kind_at(e.start) else [] for e in (source, target))
+    name = "copy from {} to {}".format(*sides)
+    gpu.streams.submit(stream, name, work, reads=reads, writes=writes)
+    if is_pageable or (handle is None and "host" in sides):
         gpu.streams.synchronize(stream)
+
+
+@export("cudaMemcpyAsync")
+def copy(gpu: VirtualGpu, target: int, source: int, size: int, kind: Int, handle: int) -> None:
+    copy_rows(gpu, Rows(target, size), Rows(source, size), kind, handle)
 
 
 @export("cudaMemcpy")
 def copy_now(gpu: VirtualGpu, target: int, source: int, size: int, kind: Int) -> None:
-    copy(gpu, target, source, size, kind, 0)
-    if kind != ON_DEVICE:
-        gpu.streams.synchronize(gpu.stream(0))
+    copy_rows(gpu, Rows(target, size), Rows(source, size), kind, None)
 
 
 def _export_copies(suffix: str, kind: int) -> None:
@@ -160,17 +236,29 @@ def copy_across_now(gpu: VirtualGpu, target: int, _: Int, source: int, __: Int, 
     copy(gpu, target, source, size, ON_DEVICE, 0)
 
 
-@export("cuMemsetD8Async", "cudaMemsetAsync")
-def fill(gpu: VirtualGpu, target: int, byte: Int, size: int, handle: int) -> None:
+def fill_rows(gpu: VirtualGpu, target: Rows, pattern: bytes, handle: int) -> None:
     def work() -> None:
-        gpu.memory.require(target, size, on_device=True)
-        bytes_at(target, size)[:] = byte & 0xFF
-        gpu.memory.mark_written(target, size)
+        target.require(gpu.memory, on_device=True)
+        for span in target.spans():
+            cells = bytes_at(span.start, span.size).view(f"u{len(pattern)}")
+            cells[:] = int.from_bytes(pattern, "little")
+            gpu.memory.mark_written(span.start, span.size)
 
-    if size:
-        gpu.streams.submit(gpu.stream(handle), "memset", work)
+    if target.width and target.offsets:
+        target.require(gpu.memory, on_device=True)
+        gpu.streams.submit(gpu.stream(handle), "memset", work, writes=target.spans())
 
 
-@export("cuMemsetD8", "cudaMemset")
-def fill_now(gpu: VirtualGpu, target: int, byte: Int, size: int) -> None:
-    fill(gpu, target, byte, size, 0)
+def _export_sets(size: int, *names: str) -> None:
+    @export(*(f"{name}Async" for name in names))
+    def queued(gpu: VirtualGpu, target: int, value: Unsigned, count: int, handle: int) -> None:
+        fill_rows(gpu, Rows(target, count * size), value.to_bytes(4, "little")[:size], handle)
+
+    @export(*names)
+    def now(gpu: VirtualGpu, target: int, value: Unsigned, count: int) -> None:
+        queued(gpu, target, value, count, 0)
+
+
+_export_sets(1, "cuMemsetD8", "cudaMemset")
+_export_sets(2, "cuMemsetD16")
+_export_sets(4, "cuMemsetD32")

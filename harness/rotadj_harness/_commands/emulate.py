@@ -1,25 +1,35 @@
-"""`rotadj emulate`: any Python script on the virtual GPU."""
+"""`rotadj emulate`: any Python script or CUDA C++ program on the virtual GPU."""
 
 import argparse
 import atexit
 import os
 import runpy
+import shlex
+import signal
 import sys
 import threading
 import traceback
 from pathlib import Path
 
 import rotadj_emulator
-from rotadj_emulator import Hazard, InternalError, NotEmulatedError
+from rotadj_emulator import CompileError, Hazard, InternalError, NotEmulatedError
 from rotadj_harness._core.terminal import FAILED, INTERRUPTED, OK, WRONG_CALL, UsageError, complain
 
+PROGRAMS = ".cu", ".cpp"
 PLUGIN = "rotadj_emulator.plugin"
 """pytest finds it by an entry point too, but only where the package is installed."""
 
 
 def emulate(options: argparse.Namespace) -> int:
+    is_a_program = not options.module and options.script.endswith(PROGRAMS)
     if not (options.module or Path(options.script).is_file()):
-        raise UsageError(f"{options.script}: no such Python file")
+        raise UsageError(f"{options.script}: no such {'' if is_a_program else 'Python '}file")
+    if options.nvcc and not is_a_program:
+        raise UsageError("--nvcc goes with a .cu program; an extension has its own flags")
+    try:
+        flags = [word for each in options.nvcc for word in shlex.split(each)]
+    except ValueError as error:
+        raise UsageError(f"--nvcc: {error}") from error
     try:
         rotadj_emulator.install(
             options.card,
@@ -33,11 +43,14 @@ def emulate(options: argparse.Namespace) -> int:
     os.environ["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, [*plugins, PLUGIN])))
     # What is left here are the findings that nobody, such as a test, has watched for.
     with rotadj_emulator.watching(show=True) as seen:
-        failure = _run(options.script, options.arguments, options.module)
+        if is_a_program:
+            failure = _run_program(options.script, options.arguments, flags)
+        else:
+            failure = _run(options.script, options.arguments, options.module)
         refusal = rotadj_emulator.refusal_behind(failure)
         if refusal and str(refusal) not in map(str, seen.refusals):
             complain(refusal)
-        if isinstance(failure, Exception):
+        if isinstance(failure, Exception) and not (is_a_program and refusal):
             _explain(failure, is_refused=bool(refusal or seen.refusals))
         elif isinstance(failure, KeyboardInterrupt):
             complain("interrupted")
@@ -54,6 +67,22 @@ def emulate(options: argparse.Namespace) -> int:
     if hazards or is_ours:
         return FAILED
     return WRONG_CALL if findings or refusal or left_out else FAILED if failure else OK
+
+
+def _run_program(source: str, arguments: list[str], flags: list[str]) -> BaseException | None:
+    """Build and run it, and return what made it fail."""
+    try:
+        status = rotadj_emulator.run_program(source, arguments, flags)
+    except CompileError as error:
+        print(error, file=sys.stderr)
+        return SystemExit(FAILED)
+    except (NotEmulatedError, KeyboardInterrupt) as error:
+        return error
+    if status == -signal.SIGINT:
+        return KeyboardInterrupt()
+    if status < 0:
+        complain(f"the program was ended by a signal: {signal.strsignal(-status)}")
+    return SystemExit(status) if status else None
 
 
 def _run(script: str, arguments: list[str], is_module: bool) -> BaseException | None:

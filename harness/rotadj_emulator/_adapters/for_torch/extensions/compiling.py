@@ -1,0 +1,125 @@
+"""Compiling and linking an extension, with the flags that torch would give."""
+
+import os
+import re
+import shlex
+import shutil
+import sysconfig
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch.utils import cpp_extension
+
+from rotadj_emulator._adapters.for_torch.extensions import bridge, headers
+from rotadj_emulator._cards import Card
+from rotadj_emulator._cpp import building, toolchain
+from rotadj_emulator._cpp.store import digest, stored
+from rotadj_emulator._errors import CompileError
+
+FULL_HEADERS = "ROTADJ_FULL_TORCH_HEADERS"
+"""With this variable set to 1, torch's headers are never shortened."""
+
+_BRIDGE = Path(__file__).with_name("bridge.cpp")
+_LIBRARIES = headers.INCLUDE.with_name("lib")
+_LINKED = f"-L{_LIBRARIES}", f"-Wl,-rpath,{_LIBRARIES}", "-lc10", "-ltorch_cpu", "-ltorch_python"
+# The bridge replaces inline functions, so none may be inlined. The last flag of a kind counts.
+_UNOPTIMISED = "-O0", "-fno-lto"
+
+
+class Recipe(NamedTuple):
+    name: str
+    sources: Sequence[Path]
+    host_flags: Sequence[str]
+    cuda_flags: Sequence[str]
+    link_flags: Sequence[str]
+    is_portable: bool
+    """Whether the sources are alone in a temporary folder, so that only their text counts."""
+    card: Card
+    say: Callable[[str], object]
+
+
+def words_of(flags: Iterable[str] | None) -> list[str]:
+    """torch joins flags with spaces for a shell, so one may hold several, or none."""
+    return [word for flag in flags or () for word in shlex.split(flag)]
+
+
+def build(recipe: Recipe, may_shorten: bool) -> Path:
+    may_shorten &= os.environ.get(FULL_HEADERS) != "1"
+    jobs = [partial(_object, recipe, source, may_shorten) for source in recipe.sources]
+    with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
+        objects = list(pool.map(lambda job: job(), [*jobs, _bridge]))
+    flags = [f for f in recipe.link_flags if not re.fullmatch(r"-l(c10|torch)_cuda", f)]
+    flags += ["-Wl,--wrap=_ZN2at11TensorMaker11make_tensorEv", *_LINKED]
+    return building.link(objects, flags, bridge.assembly)
+
+
+@cache
+def _common() -> list[str]:
+    folders = headers.INCLUDE, headers.FRONT_END, sysconfig.get_path("include")
+    # A CPU build lacks the header that this macro does without.
+    flags = ["-DTORCH_API_INCLUDE_EXTENSION_H", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
+    return [*flags, *(word for folder in folders for word in ("-isystem", str(folder)))]
+
+
+@cache
+def _standard() -> str:
+    """The one that this version of torch compiles extensions with."""
+    return "-std=c++20" if "-std=c++20" in Path(cpp_extension.__file__).read_text() else "-std=c++17"
+
+
+def _versions() -> list[object]:
+    return [toolchain.identity(), torch.__version__, torch.version.git_version]
+
+
+def _bridge() -> Path:
+    flags = [_standard(), *_common(), "-fno-access-control", "-fno-sanitize=all", "-g0", "-w"]
+    command = building.compile_command(_BRIDGE, flags, by_nvcc=False)
+    return stored((_versions(), command), ".o", partial(building.compile_to, command=command))
+
+
+def _object(recipe: Recipe, source: Path, may_shorten: bool) -> Path:
+    by_nvcc = source.suffix in (".cu", ".cuh")
+    if by_nvcc:
+        own = [*cpp_extension.COMMON_NVCC_FLAGS, *toolchain.for_card(recipe.cuda_flags, recipe.card)]
+        own = [flag for flag in own if not re.fullmatch(r"-O\w?", flag)]
+        own += [_standard()] * (not any(re.match("--?std", flag) for flag in own))
+        own += ["-Xcompiler", ",".join(_UNOPTIMISED)]
+    else:
+        own = [_standard(), *recipe.host_flags, *_UNOPTIMISED]
+    joined = " ".join(map(shlex.quote, own)).replace("-I ", "-I").replace("-isystem ", "-I")
+    folders = [Path(word[2:]) for word in shlex.split(joined) if word.startswith("-I")]
+    text = headers.text_of(source, folders)
+    # A file that never uses the module's name is the same under any name.
+    named = [f"-DTORCH_EXTENSION_NAME={recipe.name}"] * ("TORCH_EXTENSION_NAME" in text)
+    flags = [*named, *_common(), *own]
+    is_open = not any(re.match(r"--?(?:pre-)?include$|-imacros|@|--?opt\w*-file", f) for f in own)
+
+    def make(target: Path) -> Iterable[Path]:
+        short, file = target.with_name("short"), source
+        if recipe.is_portable:
+            file = Path(shutil.copy(source, target.parent))
+        run = partial(building.compile_to, target, say=recipe.say)
+        shortening = [f"-I{short}", "-DAT_PER_OPERATOR_HEADERS"]
+
+        def macros(opening: str, is_short: bool) -> set[str]:
+            (probe := target.with_name("macros.cpp")).write_text(opening)
+            used = [*shortening * is_short, _standard(), *_common(), "-E", "-dM"]
+            return set(toolchain.run(building.compile_command(probe, used, False)).splitlines())
+
+        defined = "".join(f"\n#define {f[2:].replace('=', ' ')}" for f in own if f[:2] == "-D")
+        with suppress(CompileError):
+            if may_shorten and is_open and headers.shorten(text + defined, short, macros):
+                return run(building.compile_command(file, [*shortening, *flags], by_nvcc))
+        return run(building.compile_command(file, flags, by_nvcc))
+
+    place = source.name if recipe.is_portable else (str(source), os.getcwd())
+    is_placed = any(not folder.is_absolute() for folder in folders)
+    method = may_shorten and digest(Path(headers.__file__))
+    command = building.compile_command(Path(), flags, by_nvcc)
+    key = _versions(), place, digest(source), command, method, is_placed and os.getcwd()
+    return stored(key, ".o", make)

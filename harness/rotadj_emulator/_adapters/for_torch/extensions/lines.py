@@ -1,0 +1,67 @@
+"""Naming the lines of `load_inline`'s strings as their author knows them."""
+
+import difflib
+import linecache
+import re
+import sys
+import sysconfig
+from bisect import bisect_right
+from pathlib import Path
+
+from rotadj_emulator._cpp.host_accesses import Place
+from rotadj_emulator._ptx.module import with_source
+
+_NOT_THE_USERS = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), str(Path(__file__).parents[3])
+_FILE = re.compile(r'(\.file\s+(\d+)\s+")([^"]*)')
+
+
+class Origin:
+    """Where the text of a file that torch has generated comes from.
+
+    That is a Python file among the callers, if one holds most of the text. Otherwise the text
+    goes by the name of its argument, and is counted from the first line that the user gave.
+    """
+
+    def __init__(self, generated: Path, argument: str, implicit_lines: int) -> None:
+        self.generated = generated.name
+        lines = generated.read_text(errors="replace").splitlines()
+        self._text = "\n".join(lines[implicit_lines:])
+        self.file, self._starts, self._shifts = argument, [0], [-implicit_lines]
+        own = [line.strip() for line in lines[implicit_lines:]]
+        best = sum(map(len, own)) / 2
+        for file in _callers():
+            theirs = [line.strip() for line in linecache.getlines(file)]
+            runs = difflib.SequenceMatcher(None, own, theirs, False).get_matching_blocks()[:-1]
+            runs = [run for run in runs if any(own[run.a : run.a + run.size])]
+            if (score := sum(len("".join(own[run.a : run.a + run.size])) for run in runs)) > best:
+                self.file, best = file, score
+                self._starts = [run.a + implicit_lines + 1 for run in runs]
+                self._shifts = [run.b - run.a - implicit_lines for run in runs]
+        if self.file == argument:
+            linecache.cache[argument] = 0, None, self._text.splitlines(True), argument
+
+    def _line(self, number: int) -> int:
+        return max(number + self._shifts[max(bisect_right(self._starts, number) - 1, 0)], 1)
+
+    def relocate(self, place: Place) -> Place:
+        file, number = place
+        return (self.file, self._line(number)) if Path(file).name == self.generated else place
+
+    def rewrite(self, ptx: str) -> str:
+        files = {number: name for _, number, name in _FILE.findall(ptx)}
+        for number in (n for n, name in files.items() if Path(name).name == self.generated):
+            ptx = _FILE.sub(lambda f, n=number: f[1] + self.file if f[2] == n else f[0], ptx)  # type: ignore[misc]
+            ptx = re.sub(
+                rf"((?:\.loc|inlined_at)\s+{number}\s+)([1-9]\d*)",
+                lambda found: f"{found[1]}{self._line(int(found[2]))}",
+                ptx,
+            )
+        return ptx if Path(self.file).is_absolute() else with_source(ptx, self.file, self._text)
+
+
+def _callers() -> list[str]:
+    files, frame = [], sys._getframe()
+    while frame := frame.f_back:  # type: ignore[assignment]
+        if not (file := frame.f_code.co_filename).startswith((*_NOT_THE_USERS, "<")):
+            files.append(str(Path(file).absolute()))
+    return list(dict.fromkeys(files))

@@ -1,0 +1,98 @@
+"""nvcc and the host's compiler: where they are, and the flags that make code for the virtual GPU."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from rotadj_emulator._cards import Card
+from rotadj_emulator._errors import CompileError, NotEmulatedError
+
+OLDEST_ARCHITECTURE = 75
+"""The oldest that CUDA 13 compiles for."""
+SPARE_HEADERS = Path(__file__).with_name("include")
+"""They declare the little that is emulated of libraries whose own headers may be missing."""
+ENVIRONMENT = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH"
+"""The variables that change what a compiler does."""
+
+_TARGET = re.compile(r"--?(?:arch|code|gencode|gpu-architecture|gpu-code|generate-code)(=.*)?")
+_REPLACED = re.compile(
+    # The flags that choose the form of the output, and those that take a value with them.
+    r"-(?:G|-device-debug|-?shared|c|dc|dlto|-run|run)"
+    r"|--?(?:o|output-file|cudart|cudadevrt|rdc|relocatable-device-code|compress-mode)(=.*)?()"
+)
+_MACHINE_CODE = r"cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|nccl|npp"
+_NVIDIAS_LIBRARY = re.compile(rf"-l(?:cuda|cudart|cudadevrt|nvToolsExt|{_MACHINE_CODE})\w*")
+_MISSING_HEADER = re.compile(rf"fatal error: ((?:{_MACHINE_CODE})\w*\.h): No such file")
+_UNDECLARED = re.compile(r"""identifier "(cublas\w+)" is undefined|\W(cublas\w+)\W was not declared""")
+
+
+@cache
+def nvcc() -> Path:
+    """That of the extra `cuda13` comes first, since CuPy and numba-cuda use the same toolkit."""
+    places = [Path(folder, "nvidia/cu13/bin/nvcc") for folder in sys.path]
+    if found := next(filter(Path.is_file, places), None):
+        return found.absolute()
+    raise NotEmulatedError(
+        "CUDA C++ without nvcc; install the extra cuda13, or pip install 'cuda-toolkit[nvcc,cccl]==13.*'"
+    )
+
+
+def cuda_include() -> Path:
+    return nvcc().parents[1] / "include"
+
+
+def host_compiler() -> str:
+    if not (found := shutil.which("g++")):
+        raise NotEmulatedError("CUDA C++ without a host compiler; install g++, as by `apt install g++`")
+    return found
+
+
+def identity() -> list[object]:
+    """What tells one installation of the compilers from another, without running them."""
+    files = Path(host_compiler()).resolve(), nvcc(), cuda_include() / "cccl/cub/version.cuh"
+    stamps = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.exists()]
+    return [*stamps, *map(os.environ.get, ENVIRONMENT)]
+
+
+def for_card(flags: Sequence[str], card: Card) -> list[str]:
+    """A user's flags for nvcc, with plain PTX in the place of the targets that they name.
+
+    As on a GPU, the code is that of the newest target which the card can run. If there is none,
+    it is the card's own.
+    """
+    kept, named, words = [], [], iter(flags)
+    for flag in words:
+        if found := _TARGET.fullmatch(flag):
+            named += re.findall(r"(?:compute|sm)_(\d+)(a?)", found[1] or next(words, ""))
+        elif not (found := _REPLACED.fullmatch(flag)):
+            kept.append(flag)
+        elif found[2] is not None and not found[1]:
+            next(words, None)
+    fitting = [(int(number), own) for number, own in named if int(number) <= card.architecture]
+    number, own = max(fitting, default=(card.architecture, ""))
+    target = f"compute_{max(number, OLDEST_ARCHITECTURE)}{own}"
+    return [*kept, f"-gencode=arch={target},code={target}", "--no-compress", "-lineinfo"]
+
+
+def without_nvidias_libraries(flags: Sequence[str]) -> list[str]:
+    return [flag for flag in flags if not _NVIDIAS_LIBRARY.fullmatch(flag)]
+
+
+def run(command: Sequence[str | Path], folder: Path | None = None) -> str:
+    """Run a tool and return all that it said, which is raised instead if it fails."""
+    result = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT, text=True, errors="replace",
+    )  # fmt: skip
+    if not result.returncode:
+        return result.stdout
+    if header := _MISSING_HEADER.search(result.stdout):
+        raise NotEmulatedError(f"code that includes {header[1]}, which is not installed")
+    if (name := _UNDECLARED.search(result.stdout)) and not (cuda_include() / "cublas.h").exists():
+        raise NotEmulatedError(f"{name[1] or name[2]}; of cuBLAS there are only gemm and gemv")
+    raise CompileError(result.stdout.rstrip() or f"{command[0]} ended with {result.returncode}")

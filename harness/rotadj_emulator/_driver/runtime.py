@@ -1,0 +1,236 @@
+"""The part of CUDA's runtime that code from nvcc needs: its kernels, launches and symbols.
+
+As such code is loaded it registers its PTX, and the host address that stands for each kernel
+and variable. `<<<>>>` pushes a configuration, which the kernel's stub pops and launches with.
+"""
+
+import ctypes
+import re
+import struct
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from rotadj_emulator import _cards
+from rotadj_emulator._device.extents import View
+from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.kernels import Kernel, Library
+from rotadj_emulator._device.memory import Array, Span
+from rotadj_emulator._driver import kernels, memory, streams
+from rotadj_emulator._driver.exports import Int, Ints, Text, Words, export
+from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
+
+_FATBIN = struct.Struct("<IHHQ")  # The magic number, the version, and the two parts' sizes.
+_LAUNCH_CONFIG = struct.Struct("6IQQ")
+_FUNCTION_ATTRIBUTES = struct.Struct("3Q6i88x")
+_ATTRIBUTE_NUMBERS = 1, 2, 3, 0, 4, 5, 6, 7, 8
+"""The driver's number for each field of `cudaFuncAttributes`."""
+
+
+class _Dim3(ctypes.Structure):
+    _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
+
+
+Dim3 = Annotated[Any, _Dim3]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.configurations: list[tuple[bytes, bytes, int, int]] = []
+        self.rewrite: Callable[[str], str] = str
+
+
+_thread = _Thread()
+_kernels: dict[int, tuple[Library, str] | int] = {}
+"""By the address of a kernel's stub: where to find it, and after its first use its handle."""
+_variables: dict[int, tuple[Library, str]] = {}
+_libc = ctypes.CDLL(None)
+
+
+@contextmanager
+def rewriting(rewrite: Callable[[str], str]) -> Iterator[None]:
+    """The PTX that this thread registers meanwhile goes through a function first."""
+    _thread.rewrite = rewrite
+    try:
+        yield
+    finally:
+        _thread.rewrite = str
+
+
+@export("__cudaRegisterFatBinary")
+def register_module(gpu: VirtualGpu, wrapper: Words) -> int:
+    *_, header, size = _FATBIN.unpack(ctypes.string_at(wrapper[1], _FATBIN.size))
+    ptx = re.search(rb"\.version \d[^\0]*", ctypes.string_at(wrapper[1] + header, size))
+    if not ptx:
+        raise NotEmulatedError("an object file whose kernels are machine code or compressed")
+    return gpu.handle_for(Library(_thread.rewrite(ptx[0].decode(errors="replace")), gpu.memory))
+
+
+@export("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule")
+def mark_module(gpu: VirtualGpu) -> None:
+    """A module is ready once it is registered, and stays for the life of the process."""
+
+
+@export("__cudaRegisterFunction")
+def register_kernel(gpu: VirtualGpu, module: int, stub: int, _: int, name: Text) -> None:
+    _kernels[stub] = gpu.resource(module, Library), name.decode()
+
+
+@export("__cudaRegisterVar")
+def register_variable(gpu: VirtualGpu, module: int, shadow: int, _: int, name: Text) -> None:
+    _variables[shadow] = gpu.resource(module, Library), name.decode()
+
+
+@export("__cudaRegisterManagedVar")
+def register_managed(gpu: VirtualGpu, module: int, pointer: Words, _: int, name: Text) -> None:
+    """Every device and the host share one copy of a `__managed__` variable."""
+    library = gpu.resource(module, Library)
+    variable = library.variables(0)[name.decode()]
+    variable.device, pointer[0] = None, variable.start
+    for device in range(1, len(gpu.names)):
+        library.variables(device)[name.decode()] = variable
+    _variables[variable.start] = library, name.decode()
+
+
+def _handle_of(gpu: VirtualGpu, function: int) -> int:
+    """The runtime's functions take either a kernel's stub or its handle."""
+    if isinstance(found := _kernels.get(function), tuple):
+        found = _kernels[function] = gpu.handle_for(found[0].kernel(found[1]))
+        _kernels[found] = found
+    if found is None:
+        raise CudaError(Status.INVALID_DEVICE_FUNCTION)
+    return found
+
+
+@export("__cudaGetKernel", "cudaGetKernel", "cudaGetFuncBySymbol")
+def get_kernel(gpu: VirtualGpu, handle: Words, stub: int) -> None:
+    handle[0] = _handle_of(gpu, stub)
+
+
+@export("__cudaPushCallConfiguration")
+def push(gpu: VirtualGpu, grid: Dim3, block: Dim3, shared: int, stream: int) -> None:
+    _thread.configurations.append((bytes(grid), bytes(block), shared, stream))
+
+
+@export("__cudaPopCallConfiguration")
+def pop(gpu: VirtualGpu, grid: int, block: int, shared: Words, stream: Words) -> None:
+    *sides, shared[0], stream[0] = _thread.configurations.pop()
+    for place, data in zip((grid, block), sides, strict=True):
+        ctypes.memmove(place, data, len(data))
+
+
+def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Any) -> Iterator[View]:
+    """A pointer into tensors that C++ has asked the address of may reach only those."""
+    for n, parameter in enumerate(kernel.offsets):
+        for word in (ctypes.c_uint64 * (parameter.size // 8)).from_address(arguments[n]):
+            allocation = gpu.memory.allocations.at(word)
+            if around := [e for e in allocation.lent if e[0] <= word <= e[1]] if allocation else []:
+                start, stop = min(around)[0], max(stop for _, stop in around)
+                yield View(word, Span(start, stop - start))
+
+
+@contextmanager
+def _launching(gpu: VirtualGpu, function: int, sides: Any, arguments: Any) -> Iterator[int]:
+    """What every launch of the runtime does round the driver's. It gives the kernel's handle."""
+    handle = _handle_of(gpu, function)
+    limits = zip(sides, _cards.LONGEST_GRID + _cards.LONGEST_BLOCK, strict=True)
+    threads = sides[3] * sides[4] * sides[5]
+    if threads > _cards.LONGEST_BLOCK[0] or not all(0 < side <= most for side, most in limits):
+        raise CudaError(Status.INVALID_CONFIGURATION)
+    _libc.fflush(None)  # The host's `printf` and a kernel's have buffers of their own.
+    with gpu.passing(_views(gpu, gpu.resource(handle, Kernel), arguments)):
+        yield handle
+    sys.stdout.flush()
+
+
+def _export_launch(launch: Callable[..., None], *names: str) -> None:
+    @export(*names)
+    def launch_stub(
+        gpu: VirtualGpu, function: int, grid: Dim3, block: Dim3,
+        arguments: Words, shared: int, stream: int,
+    ) -> None:  # fmt: skip
+        sides = grid.x, grid.y, grid.z, block.x, block.y, block.z
+        with _launching(gpu, function, sides, arguments) as handle:
+            launch(gpu, handle, *sides, shared, stream, arguments)
+
+
+_export_launch(kernels.launch, "__cudaLaunchKernel", "cudaLaunchKernel")
+_export_launch(kernels.launch_cooperatively, "cudaLaunchCooperativeKernel")
+
+
+@export("cudaLaunchKernelExC")
+def launch_with_attributes(gpu: VirtualGpu, config: int, function: int, arguments: Words) -> None:
+    """The driver's record is the same, but for the width of the shared size before its padding."""
+    sides = _LAUNCH_CONFIG.unpack(ctypes.string_at(config, _LAUNCH_CONFIG.size))[:6]
+    with _launching(gpu, function, sides, arguments) as handle:
+        kernels.launch_with_attributes(gpu, config, handle, arguments)
+
+
+@export("cudaFuncSetAttribute")
+def set_attribute(gpu: VirtualGpu, function: int, number: Int, value: Int) -> None:
+    kernels.set_attribute(gpu, _handle_of(gpu, function), number, value)
+
+
+@export("cudaFuncGetAttributes")
+def get_attributes(gpu: VirtualGpu, record: int, function: int) -> None:
+    values = [[0] for _ in _ATTRIBUTE_NUMBERS]
+    for value, number in zip(values, _ATTRIBUTE_NUMBERS, strict=True):
+        kernels.get_attribute(gpu, value, number, _handle_of(gpu, function))
+    packed = _FUNCTION_ATTRIBUTES.pack(*(value[0] for value in values))
+    ctypes.memmove(record, packed, len(packed))
+
+
+@export(
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor",
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
+)
+def occupancy(gpu: VirtualGpu, blocks: Ints, function: int, threads: Int, dynamic: int) -> None:
+    kernels.occupancy(gpu, blocks, _handle_of(gpu, function), threads, dynamic)
+
+
+@export("cudaDeviceGetStreamPriorityRange")
+def priority_range(gpu: VirtualGpu, least: Ints, greatest: Ints) -> None:
+    streams.priority_range(gpu, least or [0], greatest or [0])
+
+
+def _variable(gpu: VirtualGpu, symbol: int) -> Array:
+    if symbol not in _variables:
+        raise CudaError(Status.INVALID_SYMBOL)
+    library, name = _variables[symbol]
+    return library.variables(gpu.bound_device())[name]
+
+
+@export("cudaGetSymbolAddress")
+def symbol_address(gpu: VirtualGpu, address: Words, symbol: int) -> None:
+    address[0] = _variable(gpu, symbol).start
+
+
+@export("cudaGetSymbolSize")
+def symbol_size(gpu: VirtualGpu, size: Words, symbol: int) -> None:
+    size[0] = _variable(gpu, symbol).size
+
+
+def _export_symbol_copy(name: str, direction: int) -> None:
+    @export(f"{name}Async")
+    def queued(
+        gpu: VirtualGpu, target: int, source: int, size: int, offset: int, kind: Int,
+        handle: int | None,
+    ) -> None:  # fmt: skip
+        is_inward = direction == memory.TO_DEVICE
+        variable = _variable(gpu, target if is_inward else source)
+        if kind not in (direction, memory.ON_DEVICE, memory.INFERRED):
+            raise CudaError(Status.INVALID_MEMCPY_DIRECTION)
+        if not variable.holds(start := variable.start + offset, size):
+            raise CudaError(Status.INVALID_VALUE)
+        to, of = (start, source) if is_inward else (target, start)
+        memory.copy_rows(gpu, memory.Rows(to, size), memory.Rows(of, size), kind, handle)
+
+    @export(name)
+    def now(gpu: VirtualGpu, target: int, source: int, size: int, offset: int, kind: Int) -> None:
+        queued(gpu, target, source, size, offset, kind, None)
+
+
+_export_symbol_copy("cudaMemcpyToSymbol", memory.TO_DEVICE)
+_export_symbol_copy("cudaMemcpyFromSymbol", memory.TO_HOST)
