@@ -10,6 +10,7 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 
 from rotadj_emulator import _cards
+from rotadj_emulator._device.operations import History
 from rotadj_emulator._errors import CudaError, Status
 
 MAP_NORESERVE = 0x4000  # Python's mmap module has this name only from 3.13.
@@ -54,6 +55,7 @@ class Allocation(Span):
     """None if the memory belongs to someone else."""
     lent: set[tuple[int, int]] = field(default_factory=set)
     """The start and stop of each view whose address C++ has asked for."""
+    history: History = field(default_factory=History)
 
 
 @dataclass(eq=False)
@@ -66,6 +68,7 @@ class Array(Span):
     """A flag for each byte, or None if all count as initialised."""
     name: str = "an array"
     is_shared: bool = False
+    is_constant: bool = False
 
 
 Member = TypeVar("Member", bound=Span)
