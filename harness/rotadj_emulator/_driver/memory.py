@@ -54,8 +54,9 @@ def free(gpu: VirtualGpu, address: int) -> None:
 def free_when_idle(gpu: VirtualGpu, address: int) -> None:
     """CUDA waits for the device's work first, and programs count on that."""
     if allocation := gpu.memory.allocations.at(address):
-        for stream in gpu.streams.of_device(allocation.device):
-            gpu.streams.observe(stream.clock)
+        streams = gpu.streams.of_device(allocation.device)
+        if not (gpu.streams.fault or any(each.capture for each in streams)):
+            gpu.streams.synchronize(*streams)
     free(gpu, address)
 
 
@@ -77,6 +78,7 @@ def unpin(gpu: VirtualGpu, address: int) -> None:
 @export("cudaDeviceReset")
 def reset(gpu: VirtualGpu) -> None:
     """Free the device's arrays. The variables of modules stay, as the runtime reloads those."""
+    gpu.streams.fault = None
     gpu.streams.synchronize(*gpu.streams.of_device(device := gpu.bound_device()))
     for each in gpu.memory.allocations.overlapping(0, 2**64):
         array = gpu.memory.arrays.at(each.start)

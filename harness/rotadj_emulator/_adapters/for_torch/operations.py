@@ -99,6 +99,8 @@ class _OnTheCpu(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         ledger, kwargs = placement.ledger, kwargs or {}
+        if ledger.divert and (diverted := ledger.divert(self, operation, args, kwargs)):
+            return diverted()
         if not hasattr(operation, "_schema") or (traits := _traits(operation)).is_view:
             return operation(*args, **kwargs)
         inputs = list(_tensors_in((*args, *kwargs.values())))

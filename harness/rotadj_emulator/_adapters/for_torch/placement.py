@@ -1,6 +1,7 @@
 """Which device each storage is on."""
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,12 +52,15 @@ class Ledger:
     def __init__(self, gpu: VirtualGpu) -> None:
         self.gpu = gpu
         self.allocated, self.peak = [0] * _cards.DEVICES, [0] * _cards.DEVICES
+        self.divert: Callable[..., Callable[[], Any] | None] | None = None
+        """Once an extension is loaded, this may take an operation over."""
 
     def place(self, tensor: Any, placement: Placement) -> None:
         if (storage := storage_of(tensor)) is None:
             return
         if on_release := getattr(storage, "virtual_release", None):
             on_release()
+            placement.allocation = None
         storage.virtual_placement, device = placement, placement.device
         if device is not None and not placement.is_borrowed:
             self.gpu.contexts.add(device)
@@ -67,15 +71,20 @@ class Ledger:
 
     def expose(self, tensor: Any) -> None:
         """Let kernels at the tensor's memory."""
-        placement, storage = placement_of(tensor), storage_of(tensor)
-        if placement.device is None or placement.is_borrowed or tensor._is_zerotensor():
-            return
+        if device_of(tensor) is not None and not tensor._is_zerotensor():
+            self.expose_storage(storage_of(tensor))
+
+    def expose_storage(self, storage: Any) -> Allocation | None:
+        placement = getattr(storage, "virtual_placement", HOST)
+        if placement.device is None or placement.is_borrowed:
+            return None
         start, size, known = storage.data_ptr(), storage.nbytes(), placement.allocation
         if size and not (known and (known.start, known.size) == (start, size)):
             with self.gpu.exclusive():
                 self._withdraw(placement)
                 placement.allocation = Allocation(start, size, "device", placement.device)
                 self.gpu.memory.register(placement.allocation, placement.is_blank and not known)
+        return placement.allocation
 
     def note_write(self, tensor: Any) -> None:
         """One of torch's own operations has written all of this view."""

@@ -86,8 +86,8 @@ REPLACING("_ZNK2at10TensorBase7storageEv", const Storage& storage(const TensorBa
     if (auto own = storage_of(self)) rotadjLend(own, own->data(), own->nbytes());
     return self.unsafeGetTensorImpl()->storage();
 }
-REPLACING("_ZN3c104impl18getDeviceGuardImplENS_10DeviceTypeE",
-          const impl::DeviceGuardImplInterface* guard(DeviceType type)) {
+// This file has `getDeviceGuardImpl` itself, so `bridge.py` puts this one in its place.
+extern "C" const impl::DeviceGuardImplInterface* rotadj_guard(DeviceType type) {
     static const cuda::impl::CUDAGuardImpl own;
     if (type == kCUDA) return &own;
     auto other = impl::device_guard_impl_registry[static_cast<size_t>(type) & 0xFF].load();

@@ -20,13 +20,14 @@ registered: set[str] = set()
 """The operators to which an extension has given a kernel that CUDA tensors would reach."""
 
 _TYPED_POINTER = re.compile(r"_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+")
+_GUARD = "_ZN3c104impl18getDeviceGuardImplENS_10DeviceTypeE"
 _storage_at = torch.UntypedStorage._new_with_weak_ptr
 
 
 def assembly(needed: set[str]) -> str:
     """`data_ptr<T>` is libtorch's own. Each form that is used gets a prelude that lends memory."""
-    return "".join(
-        f".globl {WRAPPED}{name}\n{WRAPPED}{name}:\n.cfi_startproc\npush %rdi\n"
+    return f".text\n.globl {_GUARD}\n.type {_GUARD},@function\n{_GUARD}:\njmp rotadj_guard@PLT\n" + "".join(
+        f".globl {WRAPPED}{name}\n.type {WRAPPED}{name},@function\n{WRAPPED}{name}:\n.cfi_startproc\npush %rdi\n"
         ".cfi_adjust_cfa_offset 8\ncall rotadj_lend@PLT\npop %rdi\n.cfi_adjust_cfa_offset -8\n"
         f"jmp __real_{name}@PLT\n.cfi_endproc\n"
         for name in sorted(filter(_TYPED_POINTER.fullmatch, needed))
