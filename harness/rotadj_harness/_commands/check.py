@@ -108,6 +108,8 @@ def _check_each(
         failures = [row for row in table.rows[start:] if row.status in FAILURES]
         _explain(failures, folder)
         say(f"  {_tally(table.rows[start:]) or 'it has none of the chosen methods and dtypes'}")
+        if examination.is_only_torch:
+            say("  This answer launches no kernel of its own: it only calls torch.")
         _quote(examination.unrun_lines)
         if failures and options.fail_fast:
             break

@@ -37,6 +37,8 @@ class Examination:
         self._worker: Worker | None = None
         self.unrun_lines: list[str] = []
         """Those of the user's kernel, once all rows have come from the virtual GPU."""
+        self.is_only_torch = False
+        """Whether it is an answer that has been judged, and has launched no kernel."""
 
     def rows(self, suspects: Suspects | None = None) -> Generator[CheckRow, None, None]:
         """After a worker dies, the rest is skipped: each further try might cost another time-out.
@@ -49,6 +51,7 @@ class Examination:
             return
         try:
             steps, broken = self._start(), dict[tuple[str, str], str]()
+            has_launched = False
             for step in sorted(steps, key=lambda step: step not in suspects):
                 if step[1:] in broken:
                     yield self._row(step, "skip", broken[step[1:]])
@@ -63,6 +66,9 @@ class Examination:
                     }
                 elif row.detail.startswith(UNUSABLE):
                     broken[step[1:]] = f"not tried, since {row.law} could not be judged"
+                if row.status in ("pass", "fail") and self.worker.alive:
+                    self.is_only_torch = not has_launched and self.worker.call("is_only_torch")
+                    has_launched = not self.is_only_torch
                 yield row
             if target.device == EMULATED and self.worker.alive and not is_built_in(target.name):
                 self.unrun_lines = self.worker.call("unrun_lines")

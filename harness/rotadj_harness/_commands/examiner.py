@@ -11,10 +11,12 @@ from rotadj_emulator import profiling
 from rotadj_harness._commands import evidence
 from rotadj_harness._commands.targets import IMPORT_SECONDS, Target
 from rotadj_harness._core.comparisons import Violation
+from rotadj_harness._core.guards import sanitized
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, Shrinkable
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._core.workers import Link, file_name
+from rotadj_harness._kernels.trial import KernelTrial
 from rotadj_harness._results.rows import EMULATED, CheckRow
 
 UNUSABLE, SELDOM = "it cannot be judged: ", "too little was judged: only "
@@ -62,6 +64,12 @@ class Examiner:
 
     def unrun_lines(self) -> list[str]:
         return profiling.unrun_lines()
+
+    def is_only_torch(self) -> bool:
+        """Whether an answer has launched nothing so far. A real GPU's launches are not seen."""
+        is_an_answer = isinstance(self._trial, KernelTrial) and self._trial.kernel.is_a_task
+        with sanitized() as seen:
+            return is_an_answer and self._target.label != "cuda" and not seen.launches
 
     def _row(self, step: Step, outcome: Search[Any]) -> CheckRow:
         target, seed = self._target, self._seed

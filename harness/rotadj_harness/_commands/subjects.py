@@ -178,7 +178,7 @@ def kernels_of(path: Path, choices: Choices) -> Sequence[Kernel]:
     if (
         path.is_file()
         and b"cpp_extension" in path.read_bytes()
-        and (rotadj_emulator.installed_card() or not machine.gpu_name())
+        and not (rotadj_emulator.installed_card() or machine.gpu_name())
     ):
         refuse_extensions()
     if not callable(answer := getattr(import_file(path), "ModelNew", None)):

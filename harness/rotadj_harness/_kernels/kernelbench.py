@@ -155,11 +155,11 @@ class Task(Kernel):
 
 
 def refuse_extensions() -> None:
-    """An answer may import these and never call them."""
+    """With no GPU of either kind, a build could only waste minutes. An answer may never ask."""
     from torch.utils import cpp_extension
 
     def refuse(*_: object, **__: object) -> None:
-        raise NotEmulatedError("a C++ extension, which needs a real GPU")
+        raise NotEmulatedError("a C++ extension, which needs a GPU or the virtual one")
 
     cpp_extension.load = cpp_extension.load_inline = refuse
 
