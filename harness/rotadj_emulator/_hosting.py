@@ -39,7 +39,7 @@ LIBRARIES = {
 }
 MACHINE_CODE = {
     f"cupy_backends.cuda.libs.{name.lower()}": name
-    for name in ("cuBLAS", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR")
+    for name in ("cuSOLVER", "cuSPARSE", "cuTENSOR")
 }
 ONLY_PROBING = "torch cupy cupy_backends cupyx cuda numba_cuda triton jaxlib jax_plugins nvidia"
 """These packages carry NVIDIA's runtime, and go on when it finds no GPU."""

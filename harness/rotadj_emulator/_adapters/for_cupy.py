@@ -12,13 +12,13 @@ from cupy_backends.cuda import libs
 from cupy_backends.cuda.api import runtime
 from cupyx.jit._interface import _JitRawKernel
 
-from rotadj_emulator._adapters import cufft
+from rotadj_emulator._adapters import stand_ins
 from rotadj_emulator._device import threads
 from rotadj_emulator._device.gpu import VirtualGpu, view_of
 from rotadj_emulator._device.kernels import Conventions
 from rotadj_emulator._driver import elf
 from rotadj_emulator._driver.exports import Exports
-from rotadj_emulator._errors import NotEmulatedError, refusing
+from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._ptx.module import with_source
 
 SOURCE_NAME = "CUDA source"
@@ -36,13 +36,9 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     # CUB's reductions are machine code. Without them, CuPy compiles its own.
     _accelerator.set_routine_accelerators([])
     _accelerator.set_reduction_accelerators([])
-    cufft.stand_in(gpu)
     # CuPy would look for cuBLAS and its like on disk before the import that refuses them.
     libs._submodules, libs._submodules_runtime_link = (), (*libs._submodules, "nvrtc", "nvtx")
-    for name in ("sort", "argsort", "lexsort"):
-        setattr(cupy.cuda.thrust, name, refusing("CuPy's sort, whose kernels are machine code"))
-    for name in ("default_rng", "XORWOW", "MRG32k3a", "Philox4x3210"):
-        setattr(cupy.random, name, refusing("cuRAND, whose kernels are machine code"))
+    stand_ins.install(gpu)
 
 
 def probe() -> object:

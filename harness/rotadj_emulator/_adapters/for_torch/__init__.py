@@ -6,7 +6,7 @@ Python sees it on a CUDA device. The mark is on its storage, which kernels then 
 
 import torch
 
-from rotadj_emulator._adapters.for_torch import cuda, operations, placement, tensors
+from rotadj_emulator._adapters.for_torch import cuda, eager, operations, placement, tensors
 from rotadj_emulator._adapters.importing import when_imported
 from rotadj_emulator._device.gpu import VirtualGpu
 from rotadj_emulator._driver.exports import Exports
@@ -18,6 +18,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     operations.watch()
     tensors.replace_methods()
     tensors.replace_factories()
+    eager.replace_compile()
     when_imported("torch.utils.cpp_extension", lambda: _adapt_extensions(exports))
 
 

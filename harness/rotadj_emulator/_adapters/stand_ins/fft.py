@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 import cupy
 import numpy as np
 
-from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._device.memory import bytes_at
+from rotadj_emulator._adapters.stand_ins.host import Host, array_at
 from rotadj_emulator._errors import refusing
 
 TYPES = {"C2C": 0x29, "R2C": 0x2A, "C2R": 0x2C, "Z2Z": 0x69, "D2Z": 0x6A, "Z2D": 0x6C}
@@ -18,7 +17,7 @@ _DTYPES = {"R": "float32", "D": "float64", "C": "complex64", "Z": "complex128"}
 
 
 class Plan1d:
-    gpu: ClassVar[VirtualGpu]
+    host: ClassVar[Host]
     gpus = None
 
     def __init__(self, nx: int, fft_type: int, batch: int, **_: Any) -> None:
@@ -37,18 +36,12 @@ class Plan1d:
             raise ValueError("out does not have the transform's shape and dtype")
 
     def fft(self, a: Any, out: Any, direction: int) -> None:
-        def work() -> None:
-            source, target = (
-                bytes_at(each.data.ptr, each.nbytes).view(each.dtype).reshape(self.batch, -1)
-                for each in (a, out)
-            )
-            with np.errstate(all="ignore"):
-                target[...] = self._transform(source, direction)
-            self.gpu.memory.mark_written(out.data.ptr, out.nbytes)
+        source, target = (array_at(e.data.ptr, (self.batch, e.size // self.batch), e.dtype) for e in (a, out))
 
-        with self.gpu.exclusive():
-            stream = self.gpu.stream(cupy.cuda.get_current_stream().ptr)
-            self.gpu.streams.submit(stream, "cuFFT, by NumPy", work)
+        def work() -> None:
+            target[...] = self._transform(source, direction)
+
+        self.host.queue("cuFFT", work, [source], [target])
 
     def _transform(self, lines: np.ndarray, direction: int) -> np.ndarray:
         """cuFFT scales neither direction."""
@@ -59,8 +52,8 @@ class Plan1d:
         return np.fft.fft(lines) if direction == FORWARD else np.fft.ifft(lines, norm="forward")
 
 
-def stand_in(gpu: VirtualGpu) -> None:
-    Plan1d.gpu, module = gpu, ModuleType("cupy.cuda.cufft")
+def stand_in(host: Host) -> None:
+    Plan1d.host, module = host, ModuleType("cupy.cuda.cufft")
     vars(module).update(
         {f"CUFFT_{name}": number for name, number in TYPES.items()},
         CUFFT_FORWARD=FORWARD,

@@ -1,0 +1,73 @@
+"""What the stand-ins share: device memory as NumPy's, a place on the stream, and a module's name."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._device.memory import bytes_at
+from rotadj_emulator._errors import NotEmulatedError, refusing
+
+
+class Host(NamedTuple):
+    gpu: VirtualGpu
+
+    def queue(
+        self, name: str, work: Callable[[], object], reads: Sequence[np.ndarray] = (),
+        writes: Sequence[np.ndarray] = (),
+    ) -> None:  # fmt: skip
+        """Do work on CuPy's current stream. It must fill each array in `writes`."""
+        read, written = ([view_of(e.__array_interface__).span for e in x] for x in (reads, writes))
+
+        def work_quietly() -> None:
+            with np.errstate(all="ignore"):
+                work()
+            for span in written:
+                self.gpu.memory.mark_written(span.start, span.size)
+
+        with self.gpu.exclusive():
+            self.gpu.set_device(self.gpu.current_device)
+            stream = self.gpu.stream(cupy.cuda.get_current_stream().ptr)
+            self.gpu.streams.submit(stream, f"{name}, by NumPy", work_quietly, read, written)
+
+    def computed(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What a function gives at once, with each of CuPy's arrays passed as NumPy's."""
+        plain = [as_numpy(e) if isinstance(e, cupy.ndarray) else e for e in arguments]
+        results, reads = list[Any](), [e for e in plain if isinstance(e, np.ndarray)]
+        self.queue(name, lambda: results.append(function(*plain)), reads)
+        if not results:
+            raise NotEmulatedError(f"capturing {name} in a graph")
+        return results[0]
+
+
+def array_at(address: int, shape: Sequence[int], dtype: Any) -> np.ndarray:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return bytes_at(address or 1, size).view(dtype).reshape(shape)
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """The same memory."""
+    if not array.size:
+        return np.empty(array.shape, array.dtype)
+    pointer, span = view_of(array.__cuda_array_interface__)
+    memory = bytes_at(span.start, span.size)
+    return np.ndarray(array.shape, array.dtype, memory, pointer - span.start, array.strides)
+
+
+def provide(name: str, library: str, contents: dict[str, Any]) -> None:
+    """Put a module in the place of one of CuPy's. A function that it lacks is refused by name."""
+
+    def lacking(attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return refusing(f"{attribute} of {library}, whose kernels are machine code")
+
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(contents, __getattr__=lacking)
+    parent, _, child = name.rpartition(".")
+    setattr(sys.modules[parent], child, module)

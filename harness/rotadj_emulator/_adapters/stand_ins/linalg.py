@@ -1,0 +1,63 @@
+"""NumPy's `linalg` in the place of the functions of CuPy's that call cuSOLVER.
+
+The others, such as `lstsq`, `pinv`, `det` and `norm`, are CuPy's own and run on top of these.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+from cupy.linalg import _util
+
+from rotadj_emulator._adapters.stand_ins.host import Host
+
+NAMES = "cholesky qr svd eigh eigvalsh eig eigvals solve inv slogdet"
+_MAY_BREAK_DOWN = "cholesky", "solve", "inv"
+
+
+def _or_nan(function: Callable[..., np.ndarray], a: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """Where NumPy would raise for one matrix, CuPy by default gives numbers that mean nothing."""
+    try:
+        return function(a, *others)
+    except np.linalg.LinAlgError:
+        if cupyx.geterr()["linalg"] != "ignore":
+            raise
+    if a.ndim == 2:
+        return np.full_like((a, *others)[-1], np.nan, np.result_type(a, *others, "f4"))
+    parts = [[each] * len(a) if each.ndim == 1 else each for each in others]
+    return np.stack([_or_nan(function, *each) for each in zip(a, *parts, strict=True)])
+
+
+def _replacement(host: Host, name: str) -> Callable[..., Any]:
+    by_numpy = getattr(np.linalg, name)
+
+    @wraps(getattr(cupy.linalg, name))
+    def replacement(a: Any, *others: Any, **options: Any) -> Any:
+        others += (options.pop("b"),) if name == "solve" and "b" in options else ()
+        arrays = [a, *others] if name == "solve" else [a]
+        _util._assert_cupy_array(*arrays)
+        _util._assert_stacked_2d(a)
+        if name not in ("qr", "svd"):
+            _util._assert_stacked_square(a)
+        _util.linalg_common_type(*arrays)  # It rejects float16.
+
+        def compute(*plain: Any) -> Any:
+            if name in _MAY_BREAK_DOWN and not options:
+                return _or_nan(by_numpy, *plain)
+            return by_numpy(*plain, **options)
+
+        result = host.computed(f"cuSOLVER's {name}", compute, a, *others)
+        return tuple(map(cupy.asarray, result)) if isinstance(result, tuple) else cupy.asarray(result)
+
+    return replacement
+
+
+def stand_in(host: Host) -> None:
+    for name in NAMES.split():
+        home, replacement = getattr(cupy.linalg, name).__module__, _replacement(host, name)
+        for module in (cupy.linalg, sys.modules[home]):
+            setattr(module, name, replacement)

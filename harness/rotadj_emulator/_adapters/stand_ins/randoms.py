@@ -1,0 +1,98 @@
+"""NumPy's generators in the place of cuRAND. A seed repeats a run, but not a GPU's numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from rotadj_emulator._adapters.stand_ins.host import Host, array_at, as_numpy, provide
+
+METHODS = {
+    **{"DEFAULT": 100, "XORWOW": 101, "MRG32K3A": 121},
+    **{"MTGP32": 141, "MT19937": 142, "PHILOX4_32_10": 161},
+}
+DISTRIBUTIONS = """random uniform integers beta chisquare dirichlet exponential f geometric
+    hypergeometric logseries standard_exponential poisson power standard_normal gamma
+    standard_gamma binomial"""
+"""Those of NumPy's that CuPy's `Generator` has."""
+
+
+class _State:
+    """It stands for a handle of cuRAND's."""
+
+    def __init__(self, method: int) -> None:
+        self.numbers = np.random.default_rng(0)
+
+    def seed(self, seed: int) -> None:
+        self.numbers = np.random.default_rng(int(seed))
+
+    def skip(self, count: int) -> None:
+        self.numbers.bit_generator.advance(count)  # type: ignore[attr-defined]
+
+
+class BitGenerator:
+    def __init__(self, seed: Any = None, *, size: int = -1) -> None:
+        self._numbers = np.random.default_rng(seed)
+
+    def random_raw(self, size: Any = None, output: bool = True) -> Any:
+        raw = self._numbers.integers(-(2**31), 2**31, size or (), np.int32)
+        return cupy.asarray(raw) if output else None
+
+
+class Generator:
+    def __init__(self, bit_generator: BitGenerator) -> None:
+        self.bit_generator = bit_generator
+
+
+def _distribution(host: Host, name: str) -> Callable[..., Any]:
+    def draw(generator: Generator, *args: Any, out: Any = None, **options: Any) -> Any:
+        if name == "uniform":  # It alone takes a dtype in CuPy and none in NumPy.
+            dtype, args = args[3] if args[3:] else options.pop("dtype", float), args[:3]
+        method, count = getattr(generator.bit_generator._numbers, name), len(args)
+        into = {} if out is None else {"out": np.empty_like(as_numpy(out))}
+
+        def by_numpy(*values: Any) -> Any:
+            return method(*values[:count], **dict(zip(options, values[count:], strict=True)), **into)
+
+        drawn = host.computed(f"cuRAND's {name}", by_numpy, *args, *options.values())
+        result = cupy.asarray(drawn, dtype if name == "uniform" else None)
+        if out is not None:
+            out[...] = result
+        return result if out is None else out
+
+    return draw
+
+
+def stand_in(host: Host) -> None:
+    def filling(dtype: str, draw: Callable[..., np.ndarray]) -> Callable[..., None]:
+        def generate(state: _State, start: int, count: int, *parameters: float) -> None:
+            cells = array_at(start, [count], dtype)
+            work = lambda: np.copyto(cells, draw(state.numbers, cells, *parameters))  # noqa: E731
+            host.queue("cuRAND", work, writes=[cells])
+
+        return generate
+
+    draws: dict[str, Callable[..., np.ndarray]] = {
+        # cuRAND's uniform numbers include 1 and leave out 0.
+        "Uniform": lambda numbers, cells: 1 - numbers.random(cells.size, cells.dtype),
+        "Normal": lambda numbers, cells, mean, spread: numbers.normal(mean, spread, cells.size),
+        "LogNormal": lambda numbers, cells, *shape: numbers.lognormal(*shape, cells.size),
+    }
+    contents: dict[str, Any] = {f"CURAND_RNG_PSEUDO_{n}": value for n, value in METHODS.items()}
+    for name, draw in draws.items():
+        contents[f"generate{name}"] = filling("f4", draw)
+        contents[f"generate{name}Double"] = filling("f8", draw)
+    contents.update(
+        createGenerator=_State,
+        destroyGenerator=lambda state: None,
+        setPseudoRandomGeneratorSeed=_State.seed,
+        setGeneratorOffset=_State.skip,
+        generate=filling("u4", lambda numbers, cells: numbers.integers(2**32, size=cells.size, dtype="u4")),
+    )
+    provide("cupy_backends.cuda.libs.curand", "cuRAND", contents)
+    for name in DISTRIBUTIONS.split():
+        setattr(Generator, name, _distribution(host, name))
+    provide("cupy.random._generator_api", "cuRAND", {"Generator": Generator})
+    kinds = {n: type(n, (BitGenerator,), {}) for n in ("XORWOW", "MRG32k3a", "Philox4x3210")}
+    vars(cupy.random).update(kinds, BitGenerator=BitGenerator)
