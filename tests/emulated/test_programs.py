@@ -1,0 +1,134 @@
+"""`.cu` programs on the stand-in runtime, and the cache of what is compiled."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rotadj_emulator import CompileError, NotEmulatedError, run_program
+from rotadj_emulator._cards import CARDS
+from rotadj_emulator._cpp import store, toolchain
+
+CALLS = Path(__file__).with_name("runtime_calls.cu")
+
+
+@pytest.mark.parametrize("part", ["errors", "pitched", "properties", "threads", "streams", "products"])
+def test_a_part_of_the_runtime(part):
+    assert run_program(CALLS, [part]) == 0
+
+
+def test_symbols_and_the_order_of_printing(capfd):
+    assert run_program(CALLS, ["symbols"]) == 0
+    assert capfd.readouterr().out == "host 5\ndevice 6\nhost 7\n"
+
+
+@pytest.mark.parametrize(
+    ("part", "kind", "line", "words"),
+    [
+        ("overrun", "out of bounds", "x[threadIdx.x] = value", "thread (4, 0, 0)"),
+        ("host_load", "out of bounds", "x[n]", "the host reads 4 bytes at byte 4 of an array"),
+        ("host_copy", "out of bounds", "memcpy(", "the host writes"),
+        ("unordered_streams", "race", "cudaMemcpyAsync(pinned", "`fill`"),
+        ("hasty_host", "race", "pinned[3]", "the host reads byte 12"),
+        ("failed_assertion", "trap", "assert(value > 0)", "fails to assert"),
+    ],
+)
+def test_a_hazard_names_its_line(seen, part, kind, line, words):
+    assert run_program(CALLS, [part]) == 0
+    (hazard,) = seen.take()
+    assert (hazard.kind, hazard.file, words in str(hazard)) == (kind, str(CALLS), True), hazard
+    assert line in CALLS.read_text().splitlines()[hazard.line - 1]
+
+
+def test_a_missing_function_and_a_crash(seen):
+    assert run_program(CALLS, ["texture"]) == 0
+    assert list(map(str, seen.take())) == ["cannot emulate the CUDA function cudaMallocArray"]
+    assert run_program(CALLS, ["crash"]) == -signal.SIGABRT
+
+
+def test_only_a_change_is_compiled(tmp_path, monkeypatch):
+    (header := tmp_path / "my status.h").write_text("#define STATUS 5")
+    (source := tmp_path / "main.cpp").write_text('#include "my status.h"\nint main() { return STATUS; }')
+    assert run_program(source) == 5
+    with monkeypatch.context() as patch:
+        patch.setattr(toolchain, "run", lambda *_: pytest.fail("it was compiled again"))
+        assert run_program(source) == 5
+    header.write_text("#define STATUS 6")
+    assert run_program(source) == 6
+    header.write_text("")
+    with pytest.raises(CompileError, match=r"main.cpp:2:\d+: error: .STATUS. was not declared"):
+        run_program(source)
+
+
+def test_the_cache_is_bounded_and_mends_itself(tmp_path, monkeypatch):
+    def build(target):
+        built.append(target.write_bytes(bytes(400)))
+        return []
+
+    built = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(store, "MOST_BYTES", 1000)
+    paths = [store.stored(key, ".o", build) for key in range(4)]
+    assert (sum(map(Path.exists, paths)), paths[3].exists()) == (2, True)
+    paths[3].write_bytes(b"damaged")
+    assert (store.stored(3, ".o", build).stat().st_size, len(built)) == (400, 5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "card", "target"),
+    [
+        ("-O3", "a100", "80"),
+        ("-O3 -arch sm_86", "h100", "86"),
+        ("-O3 -arch=sm_90a -o out", "h100", "90a"),
+        ("-gencode arch=compute_70,code=sm_70 -O3 -gencode=arch=compute_90,code=sm_90", "a100", "75"),
+        ("--gpu-architecture=sm_120 -O3 -rdc=true", "h100", "90"),
+        ("-O3 -arch=native", "h100", "90"),
+    ],
+)
+def test_the_user_s_targets(flags, card, target):
+    kept = toolchain.for_card(flags.split(), CARDS[card])[:2]
+    assert kept == ["-O3", f"-gencode=arch=compute_{target},code=compute_{target}"]
+
+
+def test_a_missing_compiler_says_what_to_install(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(NotEmulatedError, match=r"install g\+\+"):
+        run_program(CALLS)
+    monkeypatch.setattr(sys, "path", [])
+    with pytest.raises(NotEmulatedError, match="install the extra cuda13"):
+        toolchain.nvcc.__wrapped__()
+
+
+@pytest.mark.slow
+def test_a_library_with_nvidia_s_runtime_is_refused(seen, tmp_path):
+    (tmp_path / "own.cu").write_text('extern "C" int wait_for_it() { return cudaDeviceSynchronize(); }')
+    flags = "-shared", "-Xcompiler=-fPIC", "own.cu", "-o", "libown.so"
+    subprocess.run([toolchain.nvcc(), *flags], cwd=tmp_path, check=True)
+    assert ctypes.CDLL(tmp_path / "libown.so").wait_for_it() != 0
+    assert "NVIDIA's own CUDA runtime, which libown.so was built with" in str(seen.take()[0])
+
+
+@pytest.mark.exhaustive
+def test_thrust_and_cub(tmp_path):
+    (source := tmp_path / "sums.cu").write_text("""
+        #include <cub/cub.cuh>
+        #include <thrust/device_vector.h>
+        #include <thrust/scan.h>
+        #include <thrust/sequence.h>
+        #include <thrust/sort.h>
+        int main() {
+            thrust::device_vector<int> x(20000), sum(1);
+            thrust::sequence(x.begin(), x.end(), 19999, -1);
+            thrust::sort(x.begin(), x.end());
+            thrust::inclusive_scan(x.begin(), x.end(), x.begin());
+            size_t room = 0;
+            cub::DeviceReduce::Sum(nullptr, room, x.begin(), sum.begin(), 4);
+            thrust::device_vector<char> scratch(room);
+            cub::DeviceReduce::Sum(scratch.data().get(), room, x.begin(), sum.begin(), 4);
+            return !(x[19999] == 19999 * 10000 && sum[0] == 10);
+        }
+    """)
+    assert run_program(source) == 0

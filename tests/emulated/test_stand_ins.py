@@ -1,0 +1,81 @@
+"""NumPy and CPU torch in the place of libraries of machine code."""
+
+import cupy
+import numpy as np
+import pytest
+import torch
+
+from rotadj_emulator import NotEmulatedError
+from rotadj_emulator._device import streams
+
+SQUARE = np.random.default_rng(0).normal(size=(2, 4, 4))
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda xp, a: a[0] @ a[1].T, "cublas"),
+        (lambda xp, a: a @ a, "cublas"),
+        (lambda xp, a: xp.sort(a), "Thrust's sort"),
+        (lambda xp, a: xp.argsort(a[0]), "Thrust's argsort"),
+        (lambda xp, a: xp.lexsort(a[0]), "Thrust's lexsort"),
+        (lambda xp, a: xp.linalg.solve(a, a[0, 0]), "cuSOLVER's solve"),
+        (lambda xp, a: xp.linalg.svd(a[0].T, compute_uv=False), "cuSOLVER's svd"),
+        (lambda xp, a: xp.linalg.eigh(a, "U")[0], "cuSOLVER's eigh"),
+    ],
+)
+def test_a_library_call_is_numpy_s_and_is_traced(operations, call, name):
+    results = []
+    queued = operations(lambda: results.append(call(cupy, cupy.asarray(SQUARE))))
+    np.testing.assert_allclose(results[0].get(), call(np, SQUARE), rtol=1e-12)
+    assert any(each.name.startswith(name) and each.name.endswith("by NumPy") for each in queued)
+
+
+def test_a_singular_matrix_spoils_only_its_own_inverse():
+    inverses = cupy.linalg.inv(cupy.asarray([np.zeros((2, 2)), 2 * np.eye(2)])).get()
+    assert (np.isnan(inverses[0]).all(), inverses[1].tolist()) == (True, [[0.5, 0], [0, 0.5]])
+
+
+def test_random_numbers_follow_their_seeds():
+    def drawn(seed):
+        cupy.random.seed(seed)
+        newer = cupy.random.default_rng(seed).uniform(2, 4, 2000, "float32")
+        return cupy.random.randn(2000).get(), newer.get()
+
+    normal, uniform = drawn(1)
+    assert np.array_equal(drawn(1), (normal, uniform)) and not np.array_equal(drawn(2)[0], normal)
+    assert (normal.std(), uniform.mean()) == pytest.approx((1, 3), abs=0.06)
+    assert uniform.dtype == "float32"
+
+
+def test_the_rest_is_refused_by_name():
+    with pytest.raises(NotEmulatedError, match="sasum of cuBLAS"):
+        cupy.cuda.cublas.sasum()
+
+
+def test_a_product_races_with_another_stream(seen):
+    a = cupy.asarray(SQUARE[0])
+    with cupy.cuda.Stream(non_blocking=True) as other:
+        b = a @ a
+    b.get()
+    other.synchronize()
+    assert [(each.kind, "cublas" in str(each)) for each in seen.take()] == [("race", True)]
+
+
+def test_times_warn_once(monkeypatch):
+    monkeypatch.setattr(streams.Event, "has_warned", False)
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record(), stop.record()
+    with pytest.warns(RuntimeWarning, match="mean nothing") as warned:
+        start.elapsed_time(stop), start.elapsed_time(stop)
+    assert len(warned) == 1
+
+
+@pytest.mark.slow
+def test_torch_compile_is_eager_on_a_device(operations):
+    x, layer = torch.ones(2, 3, device="cuda"), torch.nn.Linear(3, 2).cuda()
+    for function in (layer, lambda x: x.sin() + 1):
+        compiled, results = torch.compile(function, fullgraph=True), []
+        queued = operations(lambda: results.append(compiled(x)))  # noqa: B023
+        assert (queued[0].name, results[0].is_cuda) == ("torch.compile, run eagerly", True)
+        assert torch.equal(results[0], function(x))
