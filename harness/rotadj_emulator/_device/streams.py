@@ -6,9 +6,12 @@ order is recorded beside it, in vector clocks, and races are found from those.
 
 import sys
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import ClassVar
 from weakref import WeakSet
 
 from rotadj_emulator import _cards, _findings
@@ -28,6 +31,8 @@ from rotadj_emulator._errors import CudaError, Status
 LOG_LENGTH = 10_000
 PATIENCE = 1000
 """How often long work is reported as unfinished, so that a loop which polls it still ends."""
+
+NO_TIMES = "times from CUDA events, and so from `do_bench`, mean nothing on the virtual GPU"
 
 Work = Callable[[], Iterable[Touch] | None]
 """It may return what it has touched."""
@@ -66,11 +71,16 @@ class Event:
     clock: Clock = field(default_factory=dict)
     seconds: float | None = None
     capture: Graph | None = None
+    has_warned: ClassVar[bool] = False
 
     def milliseconds_until(self, other: "Event") -> float:
         """By the host's clock, so this is the time that emulating took."""
         if self.seconds is None or other.seconds is None or not (self.is_timed and other.is_timed):
             raise CudaError(Status.INVALID_HANDLE)
+        if not Event.has_warned:
+            Event.has_warned = True
+            with suppress(RuntimeWarning):  # A filter must not fail a call that comes through C.
+                warnings.warn(NO_TIMES, RuntimeWarning, stacklevel=3)
         return 1000 * (other.seconds - self.seconds)
 
 
