@@ -4,6 +4,7 @@ import linecache
 import sys
 import sysconfig
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,8 @@ _NOT_THE_AUTHORS = (
     str(Path(__file__).parents[1]),
     "<frozen",
 )
+NATIVE_CALLERS: list[Callable[[], Line | None]] = []
+"""Each gives the line of C++ that is calling, if one is. That is closer than any of Python."""
 
 
 @dataclass(eq=False)
@@ -121,6 +124,8 @@ def race(
 
 def calling_line() -> Line | None:
     """The innermost line on Python's stack that belongs to no library."""
+    if line := next(filter(None, (find() for find in NATIVE_CALLERS)), None):
+        return line
     frame = sys._getframe(1)
     while not _is_the_authors(frame.f_code.co_filename):
         if not frame.f_back:
