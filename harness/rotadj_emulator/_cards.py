@@ -65,6 +65,7 @@ class Card(NamedTuple):
             89: 1,  # The host may touch that while kernels run.
             97: self.shared_by_request,
             106: 32,  # Blocks on a multiprocessor.
+            115: 1,  # It has `cudaMallocAsync`.
         }
 
 

@@ -38,8 +38,7 @@ LIBRARIES = {
     "triton": Library("triton", "for_triton", "triton", (3, 6), (3, 9), "triton"),
 }
 MACHINE_CODE = {
-    f"cupy_backends.cuda.libs.{name.lower()}": name
-    for name in ("cuSOLVER", "cuSPARSE", "cuTENSOR")
+    f"cupy_backends.cuda.libs.{name.lower()}": name for name in ("cuSOLVER", "cuSPARSE", "cuTENSOR")
 }
 ONLY_PROBING = "torch cupy cupy_backends cupyx cuda numba_cuda triton jaxlib jax_plugins nvidia"
 """These packages carry NVIDIA's runtime, and go on when it finds no GPU."""

@@ -23,7 +23,9 @@ Value = TypeVar("Value")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(_with_nvcc_joined(sys.argv[1:] if arguments is None else arguments))
+    options = parser().parse_args(
+        _with_nvcc_joined(sys.argv[1:] if arguments is None else arguments)
+    )
     try:
         if sys.stdout is None:
             raise UsageError("the standard output is closed")
@@ -122,7 +124,9 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "Try the laws on backends, each in a process of its own.")
     bench = command("bench", "Check and time backends beside their peers.")
     profile = command("profile", "Count what GPU kernels execute, on the virtual GPU.")
-    emulate = command("emulate", "Run a script or a .cu program on the virtual GPU and its sanitizer.")
+    emulate = command(
+        "emulate", "Run a script or a .cu program on the virtual GPU and its sanitizer."
+    )
     compare = command("compare", "Judge a run against an older one, or lay out one run by backend.")
     report = command("report", "Write report.html for the tables in a folder.")
     selftest = command("selftest", "Try the harness on planted faults and on right kernels.")

@@ -97,7 +97,9 @@ def test_errors_and_streams(mine, operations):
     with pytest.raises(RuntimeError, match="CUDA error: invalid configuration argument"):
         mine.twice(torch.ones(2000, device="cuda"), 0)
     with torch.cuda.stream(stream := torch.cuda.Stream()):
-        (launch,) = operations(lambda: mine.twice(torch.empty(0, device="cuda").new_ones(2), 0))[-1:]
+        (launch,) = operations(lambda: mine.twice(torch.empty(0, device="cuda").new_ones(2), 0))[
+            -1:
+        ]
     assert (launch.name, launch.stream.handle) == ("twice_kernel", stream.cuda_stream)
     y = torch.empty(1, device="cuda")
     assert mine.numbered(y) is y
@@ -121,7 +123,9 @@ def test_hazards_name_the_lines_of_this_file(mine, seen):
     overrun, *peeks = seen.take()
     assert {(each.kind, each.file) for each in (overrun, *peeks)} == {("out of bounds", __file__)}
     assert "y[threadIdx.x] = x[threadIdx.x]" in lines[overrun.line - 1]
-    assert [lines[each.line - 1][:10] for each in peeks if "host" in str(each)] == ["float peek"] * 2
+    assert [lines[each.line - 1][:10] for each in peeks if "host" in str(each)] == [
+        "float peek"
+    ] * 2
 
 
 @pytest.mark.slow
@@ -171,7 +175,9 @@ def test_a_library_of_operators_with_a_gradient(tmp_path):
         at::Tensor scale(const at::Tensor& x);
         struct Scale : Function<Scale> {
             static at::Tensor forward(AutogradContext*, at::Tensor x) { return scale(x); }
-            static variable_list backward(AutogradContext*, variable_list g) { return {scale(g[0])}; }
+            static variable_list backward(AutogradContext*, variable_list g) {
+                return {scale(g[0])};
+            }
         };
         TORCH_LIBRARY(own, m) {
             m.def("scale(Tensor x) -> Tensor");
@@ -179,7 +185,11 @@ def test_a_library_of_operators_with_a_gradient(tmp_path):
         }
         TORCH_LIBRARY_IMPL(own, CUDA, m) { m.impl("scale", scale); }
     """)
-    load("own", [str(tmp_path / name) for name in ("scale.cu", "library.cpp")], is_python_module=False)
+    load(
+        "own",
+        [str(tmp_path / name) for name in ("scale.cu", "library.cpp")],
+        is_python_module=False,
+    )
     x = torch.tensor([1.0, 2], device="cuda", requires_grad=True)
     y = torch.ops.own.scale(x.detach())
     assert (y.tolist(), y.is_cuda) == ([3, 6], True)

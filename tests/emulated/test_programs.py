@@ -15,7 +15,9 @@ from rotadj_emulator._cpp import store, toolchain
 CALLS = Path(__file__).with_name("runtime_calls.cu")
 
 
-@pytest.mark.parametrize("part", ["errors", "pitched", "properties", "threads", "streams", "products"])
+@pytest.mark.parametrize(
+    "part", ["errors", "pitched", "properties", "threads", "streams", "products"]
+)
 def test_a_part_of_the_runtime(part):
     assert run_program(CALLS, [part]) == 0
 
@@ -51,7 +53,9 @@ def test_a_missing_function_and_a_crash(seen):
 
 def test_only_a_change_is_compiled(tmp_path, monkeypatch):
     (header := tmp_path / "my status.h").write_text("#define STATUS 5")
-    (source := tmp_path / "main.cpp").write_text('#include "my status.h"\nint main() { return STATUS; }')
+    (source := tmp_path / "main.cpp").write_text(
+        '#include "my status.h"\nint main() { return STATUS; }'
+    )
     assert run_program(source) == 5
     with monkeypatch.context() as patch:
         patch.setattr(toolchain, "run", lambda *_: pytest.fail("it was compiled again"))
@@ -83,7 +87,11 @@ def test_the_cache_is_bounded_and_mends_itself(tmp_path, monkeypatch):
         ("-O3", "a100", "80"),
         ("-O3 -arch sm_86", "h100", "86"),
         ("-O3 -arch=sm_90a -o out", "h100", "90a"),
-        ("-gencode arch=compute_70,code=sm_70 -O3 -gencode=arch=compute_90,code=sm_90", "a100", "75"),
+        (
+            "-gencode arch=compute_70,code=sm_70 -O3 -gencode=arch=compute_90,code=sm_90",
+            "a100",
+            "75",
+        ),
         ("--gpu-architecture=sm_120 -O3 -rdc=true", "h100", "90"),
         ("-O3 -arch=native", "h100", "90"),
     ],
@@ -104,7 +112,9 @@ def test_a_missing_compiler_says_what_to_install(monkeypatch):
 
 @pytest.mark.slow
 def test_a_library_with_nvidia_s_runtime_is_refused(seen, tmp_path):
-    (tmp_path / "own.cu").write_text('extern "C" int wait_for_it() { return cudaDeviceSynchronize(); }')
+    (tmp_path / "own.cu").write_text(
+        'extern "C" int wait_for_it() { return cudaDeviceSynchronize(); }'
+    )
     flags = "-shared", "-Xcompiler=-fPIC", "own.cu", "-o", "libown.so"
     subprocess.run([toolchain.nvcc(), *flags], cwd=tmp_path, check=True)
     assert ctypes.CDLL(tmp_path / "libown.so").wait_for_it() != 0

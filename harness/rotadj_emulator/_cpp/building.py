@@ -14,7 +14,9 @@ from rotadj_emulator._driver.exports import Exports
 WRAPPED = "__wrap_"
 """The linker gives this prefix to CUDA's functions, so no other copy of CUDA can answer them."""
 
-_CUDAS = re.compile(r"(?:(?:__)?cuda|cu|cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|rotadj)[A-Z]\w*")
+_CUDAS = re.compile(
+    r"(?:(?:__)?cuda|cu|cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|rotadj)[A-Z]\w*"
+)
 _VARIANT = re.compile(r"(?:_v2)?(?:_pt[sd][sz])?$")
 _HOST_FLAGS = "-fPIC", "-g1", *host_accesses.FLAGS
 _bound: set[str] = set()
@@ -34,7 +36,10 @@ def compile_command(source: Path, flags: Sequence[str], by_nvcc: bool) -> list[s
 
 
 def compile_to(
-    target: Path, command: Sequence[str], folder: Path | None = None, say: Callable[[str], object] = len
+    target: Path,
+    command: Sequence[str],
+    folder: Path | None = None,
+    say: Callable[[str], object] = len,
 ) -> list[Path]:
     """Run such a command, and return the files that it has read outside the system's folders."""
     rule = target.with_suffix(".d")
@@ -45,7 +50,11 @@ def compile_to(
     return [file for file in files if not {toolkit, scratch} & set(file.parents)]
 
 
-def link(objects: Sequence[Path], flags: Sequence[str], assembly: Callable[[set[str]], str] = lambda _: "") -> Path:
+def link(
+    objects: Sequence[Path],
+    flags: Sequence[str],
+    assembly: Callable[[set[str]], str] = lambda _: "",
+) -> Path:
     """`assembly` gets the symbols that the objects need, and may define `WRAPPED` forms of some."""
     flags = toolchain.without_nvidias_libraries(flags)
 
@@ -53,7 +62,9 @@ def link(objects: Sequence[Path], flags: Sequence[str], assembly: Callable[[set[
         needed = elf.needed_by(objects)
         text = assembly(needed)
         wrapped = {*filter(_CUDAS.fullmatch, needed), *re.findall(rf"^{WRAPPED}(\w+):", text, re.M)}
-        wraps = [f"-Wl,--wrap={name}" for name in sorted(wrapped | (needed & host_accesses.COPIERS))]
+        wraps = [
+            f"-Wl,--wrap={name}" for name in sorted(wrapped | (needed & host_accesses.COPIERS))
+        ]
         (extra := target.with_suffix(".s")).write_text(f'{text}\n.section .note.GNU-stack,""\n')
         command = [toolchain.host_compiler(), "-shared", "-Wl,-Bsymbolic-functions", *wraps]
         toolchain.run([*command, *objects, extra, *flags, "-o", target])

@@ -1,6 +1,7 @@
 """A `.cu` program. It is built as a library, and its `main` runs in a fork of this process."""
 
 import ctypes
+import faulthandler
 import os
 import re
 import select
@@ -82,6 +83,7 @@ def _be_the_program(library: Path, words: Sequence[str]) -> NoReturn:
     libc = ctypes.CDLL(None)
     try:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        faulthandler.disable()
         for number in (signal.SIGINT, signal.SIGPIPE):
             signal.signal(number, signal.SIG_DFL)
         vector = (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))

@@ -1,4 +1,4 @@
-"""nvcc and the host's compiler: where they are, and the flags that make code for the virtual GPU."""
+"""nvcc and the host's compiler: where they are, and their flags for the virtual GPU."""
 
 import os
 import re
@@ -28,7 +28,9 @@ _REPLACED = re.compile(
 _MACHINE_CODE = r"cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|nccl|npp"
 _NVIDIAS_LIBRARY = re.compile(rf"-l(?:cuda|cudart|cudadevrt|nvToolsExt|{_MACHINE_CODE})\w*")
 _MISSING_HEADER = re.compile(rf"fatal error: ((?:{_MACHINE_CODE})\w*\.h): No such file")
-_UNDECLARED = re.compile(r"""identifier "(cublas\w+)" is undefined|\W(cublas\w+)\W was not declared""")
+_UNDECLARED = re.compile(
+    r"""identifier "(cublas\w+)" is undefined|\W(cublas\w+)\W was not declared"""
+)
 
 
 @cache
@@ -38,7 +40,8 @@ def nvcc() -> Path:
     if found := next(filter(Path.is_file, places), None):
         return found.absolute()
     raise NotEmulatedError(
-        "CUDA C++ without nvcc; install the extra cuda13, or pip install 'cuda-toolkit[nvcc,cccl]==13.*'"
+        "CUDA C++ without nvcc; install the extra cuda13,"
+        " or pip install 'cuda-toolkit[nvcc,cccl]==13.*'"
     )
 
 
@@ -48,7 +51,9 @@ def cuda_include() -> Path:
 
 def host_compiler() -> str:
     if not (found := shutil.which("g++")):
-        raise NotEmulatedError("CUDA C++ without a host compiler; install g++, as by `apt install g++`")
+        raise NotEmulatedError(
+            "CUDA C++ without a host compiler; install g++, as by `apt install g++`"
+        )
     return found
 
 

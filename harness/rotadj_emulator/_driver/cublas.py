@@ -35,7 +35,9 @@ class BlasStatus(IntEnum):
     NOT_SUPPORTED = 15
 
 
-_NAMES = {int(s): ctypes.create_string_buffer(f"CUBLAS_STATUS_{s.name}".encode()) for s in BlasStatus}
+_NAMES = {
+    int(s): ctypes.create_string_buffer(f"CUBLAS_STATUS_{s.name}".encode()) for s in BlasStatus
+}
 
 
 @dataclass

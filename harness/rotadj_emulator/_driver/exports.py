@@ -33,6 +33,7 @@ MOST_FUNCTIONS = 4096
 
 HANDLERS: dict[str, Callable[..., int | None]] = {}
 """Each takes the GPU and then the C arguments. Returning nothing means success."""
+AFTER_EACH_CALL: list[Callable[[], None]] = []
 
 
 def export(*names: str) -> Callable[[Handler], Handler]:
@@ -120,7 +121,10 @@ class Exports:
                 with gpu.exclusive():
                     if needs_a_context and not gpu.caller.contexts:
                         gpu.set_device(0)
-                    return handler(gpu, *arguments) or 0
+                    result = handler(gpu, *arguments) or 0
+                    for follow in AFTER_EACH_CALL:
+                        follow()
+                    return result
             except CudaError as error:
                 return failing(error.status)
             except NotEmulatedError as error:

@@ -5,7 +5,17 @@ import os
 import re
 
 from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._driver import cublas, devices, elf, foreign, kernels, memory, pitched, runtime, streams
+from rotadj_emulator._driver import (
+    cublas,
+    devices,
+    elf,
+    foreign,
+    kernels,
+    memory,
+    pitched,
+    runtime,
+    streams,
+)
 from rotadj_emulator._driver.exports import HANDLERS, Exports, Int, Ints, Text, Words
 from rotadj_emulator._errors import NotEmulatedError
 

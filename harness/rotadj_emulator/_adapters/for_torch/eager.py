@@ -42,6 +42,8 @@ def replace_compile() -> None:
         if isinstance(compiled, torch.nn.Module) and compiled is not model:
             compiled.forward = _choosing(model, compiled.forward)
             return compiled
-        return compiled if compiled is model or isinstance(model, type) else _choosing(model, compiled)
+        return (
+            compiled if compiled is model or isinstance(model, type) else _choosing(model, compiled)
+        )
 
     torch.compile = compile

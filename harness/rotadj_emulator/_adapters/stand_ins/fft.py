@@ -36,7 +36,9 @@ class Plan1d:
             raise ValueError("out does not have the transform's shape and dtype")
 
     def fft(self, a: Any, out: Any, direction: int) -> None:
-        source, target = (array_at(e.data.ptr, (self.batch, e.size // self.batch), e.dtype) for e in (a, out))
+        source, target = (
+            array_at(e.data.ptr, (self.batch, e.size // self.batch), e.dtype) for e in (a, out)
+        )
 
         def work() -> None:
             target[...] = self._transform(source, direction)

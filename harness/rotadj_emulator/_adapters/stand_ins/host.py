@@ -1,4 +1,4 @@
-"""What the stand-ins share: device memory as NumPy's, a place on the stream, and a module's name."""
+"""What the stand-ins share: device memory as NumPy's, a place on the stream, and modules."""
 
 import math
 import sys

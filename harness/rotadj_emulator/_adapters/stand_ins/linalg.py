@@ -51,7 +51,9 @@ def _replacement(host: Host, name: str) -> Callable[..., Any]:
             return by_numpy(*plain, **options)
 
         result = host.computed(f"cuSOLVER's {name}", compute, a, *others)
-        return tuple(map(cupy.asarray, result)) if isinstance(result, tuple) else cupy.asarray(result)
+        return (
+            tuple(map(cupy.asarray, result)) if isinstance(result, tuple) else cupy.asarray(result)
+        )
 
     return replacement
 

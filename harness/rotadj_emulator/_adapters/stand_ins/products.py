@@ -10,10 +10,21 @@ from rotadj_emulator._driver import cublas
 from rotadj_emulator._driver.exports import HANDLERS
 
 CONSTANTS = {
-    **{"OP_N": 0, "OP_T": 1, "OP_C": 2, "POINTER_MODE_HOST": 0, "POINTER_MODE_DEVICE": 1},
-    **{"DEFAULT_MATH": 0, "TENSOR_OP_MATH": 1, "GEMM_DEFAULT": -1, "GEMM_DEFAULT_TENSOR_OP": 99},
-    **{"COMPUTE_16F": 64, "COMPUTE_32F": 68, "COMPUTE_32F_PEDANTIC": 69, "COMPUTE_64F": 70},
-    **{"COMPUTE_64F_PEDANTIC": 71, "COMPUTE_32F_FAST_TF32": 77},
+    "OP_N": 0,
+    "OP_T": 1,
+    "OP_C": 2,
+    "POINTER_MODE_HOST": 0,
+    "POINTER_MODE_DEVICE": 1,
+    "DEFAULT_MATH": 0,
+    "TENSOR_OP_MATH": 1,
+    "GEMM_DEFAULT": -1,
+    "GEMM_DEFAULT_TENSOR_OP": 99,
+    "COMPUTE_16F": 64,
+    "COMPUTE_32F": 68,
+    "COMPUTE_32F_PEDANTIC": 69,
+    "COMPUTE_64F": 70,
+    "COMPUTE_64F_PEDANTIC": 71,
+    "COMPUTE_32F_FAST_TF32": 77,
 }
 
 
@@ -47,7 +58,7 @@ def stand_in(host: Host) -> None:
     contents.update(
         CUBLASError=CUBLASError,
         create=create,
-        destroy=lambda handle: cublas.destroy(gpu, handle),
+        destroy=bool,  # It is called as Python ends, when a function of ours may be gone.
         gemmEx=bound("cublasGemmEx", 1),
         sgemmEx=bound("cublasGemmEx", 0, CONSTANTS["COMPUTE_32F"]),
         gemmStridedBatchedEx=bound("cublasGemmStridedBatchedEx", 1),

@@ -9,8 +9,12 @@ import numpy as np
 from rotadj_emulator._adapters.stand_ins.host import Host, array_at, as_numpy, provide
 
 METHODS = {
-    **{"DEFAULT": 100, "XORWOW": 101, "MRG32K3A": 121},
-    **{"MTGP32": 141, "MT19937": 142, "PHILOX4_32_10": 161},
+    "DEFAULT": 100,
+    "XORWOW": 101,
+    "MRG32K3A": 121,
+    "MTGP32": 141,
+    "MT19937": 142,
+    "PHILOX4_32_10": 161,
 }
 DISTRIBUTIONS = """random uniform integers beta chisquare dirichlet exponential f geometric
     hypergeometric logseries standard_exponential poisson power standard_normal gamma
@@ -53,7 +57,9 @@ def _distribution(host: Host, name: str) -> Callable[..., Any]:
         into = {} if out is None else {"out": np.empty_like(as_numpy(out))}
 
         def by_numpy(*values: Any) -> Any:
-            return method(*values[:count], **dict(zip(options, values[count:], strict=True)), **into)
+            return method(
+                *values[:count], **dict(zip(options, values[count:], strict=True)), **into
+            )
 
         drawn = host.computed(f"cuRAND's {name}", by_numpy, *args, *options.values())
         result = cupy.asarray(drawn, dtype if name == "uniform" else None)
@@ -88,7 +94,9 @@ def stand_in(host: Host) -> None:
         destroyGenerator=lambda state: None,
         setPseudoRandomGeneratorSeed=_State.seed,
         setGeneratorOffset=_State.skip,
-        generate=filling("u4", lambda numbers, cells: numbers.integers(2**32, size=cells.size, dtype="u4")),
+        generate=filling(
+            "u4", lambda numbers, cells: numbers.integers(2**32, size=cells.size, dtype="u4")
+        ),
     )
     provide("cupy_backends.cuda.libs.curand", "cuRAND", contents)
     for name in DISTRIBUTIONS.split():

@@ -26,10 +26,16 @@ from rotadj_emulator._driver import runtime
 from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import CompileError, NotEmulatedError
 
+FULL_HEADERS = "ROTADJ_FULL_TORCH_HEADERS"
+"""With this variable set to 1, torch's headers are never shortened."""
+
 _GENERATED = {
     # The files that `load_inline` writes: the argument, and the lines that it may put first.
     "main.cpp": ("cpp_sources", "#include <torch/extension.h>\n"),
-    "cuda.cu": ("cuda_sources", "#include <torch/types.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"),
+    "cuda.cu": (
+        "cuda_sources",
+        "#include <torch/types.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n",
+    ),
 }
 _TEMPORARY = "rotadj-extension-"
 _MISSING = re.compile(r"undefined symbol: (_ZNK?(?:2at|3c10|5torch)\w+)")
@@ -73,26 +79,32 @@ def _load(
         cuda_flags=[*includes, *compiling.words_of(extra["extra_cuda_cflags"])],
         link_flags=compiling.words_of(extra["extra_ldflags"]),
         is_portable=generated == files and folder.name.startswith(_TEMPORARY),
+        may_shorten=os.environ.get(FULL_HEADERS) != "1",
         card=placement.ledger.gpu.card,
         say=sys.stderr.write if verbose else len,
     )
-    origins = list(map(_origin, generated))
-    for may_shorten in (True, False):
-        try:
-            library = compiling.build(recipe, may_shorten)
-            if library not in _loaded:
-                _loaded[library] = _open(exports, name, library, origins, is_python_module)
-            return _loaded[library]
-        except CompileError as error:
-            raise CompileError(f"Error building extension '{name}':\n{error}") from None
-        except (ImportError, OSError) as error:
-            if not (missing := _MISSING.search(f"{error} {error.__cause__}")):
-                raise
-            symbol = toolchain.run(["c++filt", missing[1]]).strip()
-            if "::cuda::" in symbol or "::native::" in symbol:
-                raise NotEmulatedError(f"{symbol}, of torch's own CUDA code") from None
-            if not may_shorten:  # Otherwise its definition may be in a header that was left out.
-                raise
+    return _built_and_opened(exports, recipe, list(map(_origin, generated)), is_python_module)
+
+
+def _built_and_opened(
+    exports: Exports, recipe: compiling.Recipe, origins: list[Origin], is_module: bool
+) -> Any:
+    try:
+        if (library := compiling.build(recipe)) not in _loaded:
+            _loaded[library] = _open(exports, recipe.name, library, origins, is_module)
+        return _loaded[library]
+    except CompileError as error:
+        raise CompileError(f"Error building extension '{recipe.name}':\n{error}") from None
+    except (ImportError, OSError) as error:
+        if not (missing := _MISSING.search(f"{error} {error.__cause__}")):
+            raise
+        symbol = toolchain.run(["c++filt", missing[1]]).strip()
+        if re.match(r"[^(]*::(?:cuda|native)::", symbol):
+            raise NotEmulatedError(f"{symbol}, of torch's own CUDA code") from None
+        if not recipe.may_shorten:
+            raise
+    # The symbol's definition may be in a header that was left out.
+    return _built_and_opened(exports, recipe._replace(may_shorten=False), origins, is_module)
 
 
 def _origin(file: Path) -> Origin:
@@ -101,7 +113,9 @@ def _origin(file: Path) -> Origin:
     return Origin(file, argument, implicit.count("\n") * is_implicit)
 
 
-def _open(exports: Exports, name: str, library: Path, origins: list[Origin], is_module: bool) -> Any:
+def _open(
+    exports: Exports, name: str, library: Path, origins: list[Origin], is_module: bool
+) -> Any:
     threads.catch_up()
     placement.ledger.divert = bridge.divert
     building.bind(library, exports)

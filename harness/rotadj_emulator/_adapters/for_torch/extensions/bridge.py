@@ -22,16 +22,21 @@ registered: set[str] = set()
 _TYPED_POINTER = re.compile(r"_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+")
 _GUARD = "_ZN3c104impl18getDeviceGuardImplENS_10DeviceTypeE"
 _storage_at = torch.UntypedStorage._new_with_weak_ptr
+_FUNCTION = ".text\n.globl {0}\n.type {0},@function\n{0}:\n.cfi_startproc\n{1}\n.cfi_endproc\n"
+_PRELUDE = """push %rdi
+.cfi_adjust_cfa_offset 8
+call rotadj_lend@PLT
+pop %rdi
+.cfi_adjust_cfa_offset -8
+jmp __real_{}@PLT"""
 
 
 def assembly(needed: set[str]) -> str:
-    """`data_ptr<T>` is libtorch's own. Each form that is used gets a prelude that lends memory."""
-    return f".text\n.globl {_GUARD}\n.type {_GUARD},@function\n{_GUARD}:\njmp rotadj_guard@PLT\n" + "".join(
-        f".globl {WRAPPED}{name}\n.type {WRAPPED}{name},@function\n{WRAPPED}{name}:\n.cfi_startproc\npush %rdi\n"
-        ".cfi_adjust_cfa_offset 8\ncall rotadj_lend@PLT\npop %rdi\n.cfi_adjust_cfa_offset -8\n"
-        f"jmp __real_{name}@PLT\n.cfi_endproc\n"
-        for name in sorted(filter(_TYPED_POINTER.fullmatch, needed))
-    )
+    """What C++ cannot say: each `data_ptr<T>` of libtorch's gets a prelude that lends memory."""
+    typed = sorted(filter(_TYPED_POINTER.fullmatch, needed))
+    functions = {WRAPPED + name: _PRELUDE.format(name) for name in typed}
+    functions[_GUARD] = "jmp rotadj_guard@PLT"
+    return "".join(_FUNCTION.format(*each) for each in functions.items())
 
 
 @export("rotadjDeviceOf")
@@ -69,7 +74,9 @@ def refuse(gpu: VirtualGpu, what: Text) -> None:
     raise NotEmulatedError(what.decode())
 
 
-def divert(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any] | None:
+def divert(
+    mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]
+) -> Callable[[], Any] | None:
     """How to run an operation that only an extension asks for, or None for any other."""
     device = kwargs.get("device")
     if device is not None and (device.type == "cuda" or device == torch.device("cpu", 0)):
@@ -111,4 +118,6 @@ def _by_its_kernel(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any])
 def kernels_now() -> set[str]:
     """The operators that have a kernel of their own for CUDA tensors, or one for any tensors."""
     keys = "CUDA", "CompositeExplicitAutograd", "CompositeImplicitAutograd"
-    return {name for key in keys for name in torch._C._dispatch_get_registrations_for_dispatch_key(key)}
+    return {
+        name for key in keys for name in torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    }

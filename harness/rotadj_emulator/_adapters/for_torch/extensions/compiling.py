@@ -21,9 +21,6 @@ from rotadj_emulator._cpp import building, toolchain
 from rotadj_emulator._cpp.store import digest, stored
 from rotadj_emulator._errors import CompileError
 
-FULL_HEADERS = "ROTADJ_FULL_TORCH_HEADERS"
-"""With this variable set to 1, torch's headers are never shortened."""
-
 _BRIDGE = Path(__file__).with_name("bridge.cpp")
 _LIBRARIES = headers.INCLUDE.with_name("lib")
 _LINKED = f"-L{_LIBRARIES}", f"-Wl,-rpath,{_LIBRARIES}", "-lc10", "-ltorch_cpu", "-ltorch_python"
@@ -39,6 +36,7 @@ class Recipe(NamedTuple):
     link_flags: Sequence[str]
     is_portable: bool
     """Whether the sources are alone in a temporary folder, so that only their text counts."""
+    may_shorten: bool
     card: Card
     say: Callable[[str], object]
 
@@ -48,9 +46,8 @@ def words_of(flags: Iterable[str] | None) -> list[str]:
     return [word for flag in flags or () for word in shlex.split(flag)]
 
 
-def build(recipe: Recipe, may_shorten: bool) -> Path:
-    may_shorten &= os.environ.get(FULL_HEADERS) != "1"
-    jobs = [partial(_object, recipe, source, may_shorten) for source in recipe.sources]
+def build(recipe: Recipe) -> Path:
+    jobs = [partial(_object, recipe, source) for source in recipe.sources]
     with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
         objects = list(pool.map(lambda job: job(), [*jobs, _bridge]))
     flags = [f for f in recipe.link_flags if not re.fullmatch(r"-l(c10|torch)_cuda", f)]
@@ -69,7 +66,9 @@ def _common() -> list[str]:
 @cache
 def _standard() -> str:
     """The one that this version of torch compiles extensions with."""
-    return "-std=c++20" if "-std=c++20" in Path(cpp_extension.__file__).read_text() else "-std=c++17"
+    return (
+        "-std=c++20" if "-std=c++20" in Path(cpp_extension.__file__).read_text() else "-std=c++17"
+    )
 
 
 def _versions() -> list[object]:
@@ -82,10 +81,13 @@ def _bridge() -> Path:
     return stored((_versions(), command), ".o", partial(building.compile_to, command=command))
 
 
-def _object(recipe: Recipe, source: Path, may_shorten: bool) -> Path:
+def _object(recipe: Recipe, source: Path) -> Path:
     by_nvcc = source.suffix in (".cu", ".cuh")
     if by_nvcc:
-        own = [*cpp_extension.COMMON_NVCC_FLAGS, *toolchain.for_card(recipe.cuda_flags, recipe.card)]
+        own = [
+            *cpp_extension.COMMON_NVCC_FLAGS,
+            *toolchain.for_card(recipe.cuda_flags, recipe.card),
+        ]
         own = [flag for flag in own if not re.fullmatch(r"-O\w?", flag)]
         own += [_standard()] * (not any(re.match("--?std", flag) for flag in own))
         own += ["-Xcompiler", ",".join(_UNOPTIMISED)]
@@ -113,13 +115,13 @@ def _object(recipe: Recipe, source: Path, may_shorten: bool) -> Path:
 
         defined = "".join(f"\n#define {f[2:].replace('=', ' ')}" for f in own if f[:2] == "-D")
         with suppress(CompileError):
-            if may_shorten and is_open and headers.shorten(text + defined, short, macros):
+            if recipe.may_shorten and is_open and headers.shorten(text + defined, short, macros):
                 return run(building.compile_command(file, [*shortening, *flags], by_nvcc))
         return run(building.compile_command(file, flags, by_nvcc))
 
     place = source.name if recipe.is_portable else (str(source), os.getcwd())
     is_placed = any(not folder.is_absolute() for folder in folders)
-    method = may_shorten and digest(Path(headers.__file__))
+    method = recipe.may_shorten and digest(Path(headers.__file__))
     command = building.compile_command(Path(), flags, by_nvcc)
     key = _versions(), place, digest(source), command, method, is_placed and os.getcwd()
     return stored(key, ".o", make)

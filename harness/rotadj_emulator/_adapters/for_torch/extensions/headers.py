@@ -43,8 +43,12 @@ _SETTLED = re.compile(
     r"|acc_type|opmath_type|elementSize|is\w+Type|wrap_pybind_function|maybe_wrap_dim"
 )
 _QUALIFIED = re.compile(r"\b(?:torch|at|c10)\s*::\s*(\w*)")
-_OPENED = re.compile(r"\bnamespace\s+(?:\w+\s*=\s*)?(?:::\s*)?(?:torch|at|c10)\b(?!::indexing|::autograd)")
-_UNSEEN = re.compile(r"__has_include|#\s*include\s+\w|#\s*include_next|\b(?:torch|at|c10)\s*##|\\\n\w")
+_OPENED = re.compile(
+    r"\bnamespace\s+(?:\w+\s*=\s*)?(?:::\s*)?(?:torch|at|c10)\b(?!::indexing|::autograd)"
+)
+_UNSEEN = re.compile(
+    r"__has_include|#\s*include\s+\w|#\s*include_next|\b(?:torch|at|c10)\s*##|\\\n\w"
+)
 _INCLUDED = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"].*', re.M)
 _COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|//[^\n]*|/\*.*?\*/""", re.S)
 _FACTORY = re.compile(r"^inline at::Tensor (\w+)\(.*?^}\n", re.M | re.S)
@@ -65,7 +69,9 @@ def text_of(source: Path, folders: Sequence[Path]) -> str:
             texts[file] = _COMMENT.sub(lambda found: found[1] or " ", text)
             for name in _INCLUDED.findall(texts[file]):
                 places = (folder / name for folder in (file.parent, *folders))
-                waiting += [each for each in places if each.is_file() and INCLUDE not in each.parents]
+                waiting += [
+                    each for each in places if each.is_file() and INCLUDE not in each.parents
+                ]
     return "\n".join(texts.values())
 
 
@@ -93,7 +99,9 @@ def shorten(text: str, folder: Path, macros: Callable[[str, bool], set[str]]) ->
         return True
     opening = _including(name for name in included if name in UMBRELLAS)
     differing = macros(opening, True) ^ macros(opening, False)
-    return tested.isdisjoint(re.split(r"\W", line.removeprefix("#define "))[0] for line in differing)
+    return tested.isdisjoint(
+        re.split(r"\W", line.removeprefix("#define "))[0] for line in differing
+    )
 
 
 def _tested_macros(text: str) -> set[str]:
@@ -140,11 +148,16 @@ def _headers(words: set[str], qualified: set[str]) -> Iterator[tuple[str, str]]:
     generated = (INCLUDE / "torch/csrc/autograd/generated/variable_factories.h").read_text()
     factories = "".join(found[0] for found in _FACTORY.finditer(generated) if found[1] in words)
     factories = factories.replace("autograd::make_variable(", "with_gradient(")
-    yield "torch/types.h", (
-        _including(["ATen/ATen.h", *["torch/detail/TensorDataContainer.h"] * ("tensor" in words)])
-        + "namespace torch {\nusing Deleter = std::function<void(void*)>;\n"
-        + f"{_MADE}{factories}}}\n{_without_includes(FRONT_END / 'torch/types.h')}"
-        + _including(of_torch)
+    yield (
+        "torch/types.h",
+        (
+            _including(
+                ["ATen/ATen.h", *["torch/detail/TensorDataContainer.h"] * ("tensor" in words)]
+            )
+            + "namespace torch {\nusing Deleter = std::function<void(void*)>;\n"
+            + f"{_MADE}{factories}}}\n{_without_includes(FRONT_END / 'torch/types.h')}"
+            + _including(of_torch)
+        ),
     )
     yield "torch/all.h", _including(["torch/types.h", "torch/cuda.h"])
     # Python's own header brings these two, and with them the overloads of `abs` and its like.

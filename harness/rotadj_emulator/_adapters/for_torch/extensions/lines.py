@@ -11,7 +11,11 @@ from pathlib import Path
 from rotadj_emulator._cpp.host_accesses import Place
 from rotadj_emulator._ptx.module import with_source
 
-_NOT_THE_USERS = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), str(Path(__file__).parents[3])
+_NOT_THE_USERS = (
+    sysconfig.get_path("purelib"),
+    sysconfig.get_path("stdlib"),
+    str(Path(__file__).parents[3]),
+)
 _FILE = re.compile(r'(\.file\s+(\d+)\s+")([^"]*)')
 
 
