@@ -87,6 +87,7 @@ class Card(NamedTuple):
             97: self.shared_by_request,
             106: MOST_BLOCKS,
             111: 1024,  # The shared memory that the system keeps in each block.
+            115: 1,  # It has `cudaMallocAsync`.
             120: self.has_clusters,
             127: self.has_clusters,  # It has tensor maps.
         }

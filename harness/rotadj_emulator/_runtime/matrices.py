@@ -109,13 +109,13 @@ def multiply(machine: Machine, site: int, own: Fragments) -> int:
         lines = address_of(scratch.a) if matrix == A else address_of(scratch.b)
         if shape.places[matrix] == IN_REGISTERS:
             for n in range(shape.width):
-                given = Fragments.at(thread_of(block, first + n).given)
+                given = Fragments.at(thread_of(block, first + n).offer)
                 _lay_out(given, matrix, n, lines)
         else:
             _load_factor(machine, site, own, matrix, lines)
     act_as(machine, Actor.THREAD)
     for n in range(shape.width):
-        _sum_up(scratch, Fragments.at(thread_of(block, first + n).given), n)
+        _sum_up(scratch, Fragments.at(thread_of(block, first + n).offer), n)
     return 0
 
 

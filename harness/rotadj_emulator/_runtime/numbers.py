@@ -10,7 +10,7 @@ SIGNED, FINITE, TRUNCATED = 2**11, 2**12, 2**13
 """A `FINITE` format has no infinity and one NaN. A `TRUNCATED` one ignores its last 13 bits."""
 
 FORMATS = {
-    **{f"{kind}{bits}": bits | SIGNED * (kind == "s") for kind in "bus" for bits in (4, 8, 16, 32, 64)},
+    **{f"{kind}{n}": n | SIGNED * (kind == "s") for kind in "bus" for n in (4, 8, 16, 32, 64)},
     "f16": 16 | 5 << 7, "bf16": 16 | 8 << 7, "f32": 32 | 8 << 7, "f64": 64 | 11 << 7,
     "e4m3": 8 | 4 << 7 | FINITE, "e5m2": 8 | 5 << 7, "tf32": 32 | 8 << 7 | TRUNCATED,
 }  # fmt: skip

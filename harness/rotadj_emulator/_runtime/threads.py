@@ -54,18 +54,18 @@ def shuffle(
 def gather(machine: Machine, site: int, width: int, offer: int) -> bool:
     """Wait for a warp or a warp group. Its last thread gets True, and must do the work of all.
 
-    The others go on only after that thread's turn, so it can use each one's `given`.
+    The others go on only after that thread's turn, so it can use each one's `offer`.
     """
     thread = Thread.at(machine.thread)
     block, first = Block.at(thread.block), thread.index - thread.index % width
-    thread.given = offer
+    thread.offer = offer
     for n in range(width):
         index = first + width - 1 - n
         other = thread_of(block, index)
         if index != thread.index and not (
             index < machine.thread_count and other.state == State.GATHERING and other.site == site
         ):
-            wait(machine, State.GATHERING, site, 0, 0, 0)
+            wait(machine, State.GATHERING, site, 0, 0, offer)
             return False
     for index in range(first, first + width):
         thread_of(block, index).state = State.READY

@@ -1,9 +1,9 @@
 """`torch.cuda`: devices, streams, events and memory."""
 
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,16 +11,15 @@ import torch
 
 from rotadj_emulator import _cards
 from rotadj_emulator._adapters.for_torch import placement
+from rotadj_emulator._adapters.for_torch.ordering import submit, wait
+from rotadj_emulator._adapters.for_torch.placement import placement_of, stream_on
 from rotadj_emulator._device import streams
-from rotadj_emulator._errors import NotEmulatedError, refusing
+from rotadj_emulator._errors import refusing
 
+POOL = 32
+"""torch has so many streams of each priority on a device, and hands them out in turn."""
 
-class _Current(threading.local):
-    def __init__(self) -> None:
-        self.streams: dict[int, streams.Stream] = {}
-
-
-_current = _Current()
+_pools: dict[tuple[int, bool], Iterator[streams.Stream]] = {}
 
 
 def index_of(device: Any = None) -> int:
@@ -30,22 +29,11 @@ def index_of(device: Any = None) -> int:
     return gpu.current_device if index is None else gpu.checked(index)
 
 
-def stream_on(device: int) -> streams.Stream:
-    return _current.streams.get(device) or placement.ledger.gpu.streams.null[device]
-
-
-def submit(device: int, name: str) -> None:
-    """Record an operation that torch has done on the CPU as if it had been queued."""
-    gpu, stream = placement.ledger.gpu, stream_on(device)
-    if stream.capture:
-        raise NotEmulatedError(f"capturing torch's own operation {name} in a graph")
-    with gpu.exclusive():
-        gpu.streams.submit(stream, f"torch.{name}")
-
-
 class Stream:
     def __init__(self, device: Any = None, priority: int = 0) -> None:
-        self._stream = placement.ledger.gpu.new_stream(index_of(device), False, priority)
+        index, gpu = index_of(device), placement.ledger.gpu
+        pool = cycle(gpu.new_stream(index, False, priority) for _ in range(POOL))
+        self._stream = next(_pools.setdefault((index, priority < 0), pool))
 
     @classmethod
     def of(cls, stream: streams.Stream) -> "Stream":
@@ -127,7 +115,7 @@ def current_stream(device: Any = None) -> Stream:
 
 def set_stream(stream: Stream) -> None:
     placement.ledger.gpu.set_device(stream._stream.device)
-    _current.streams[stream._stream.device] = stream._stream
+    placement.current.streams[stream._stream.device] = stream._stream
 
 
 class Device:
@@ -167,6 +155,19 @@ def use_stream(stream: Stream | None) -> Iterator[None]:
             yield
         finally:
             set_stream(before)
+
+
+def copy(source: Any, target: Any, is_async: bool) -> None:
+    """Record a copy. One between two devices waits for, and holds up, the stream of each."""
+    ends = placement_of(source), placement_of(target)
+    first, *others = (stream_on(each.device) for each in ends if each.device is not None)
+    for other in set(others) - {first}:
+        wait(first, other)
+    submit(first.device, "copy", [source], [target])
+    for other in set(others) - {first}:
+        wait(other, first)
+    if not (others or (is_async and (ends[1].device is not None or ends[1].is_pinned))):
+        placement.ledger.gpu.streams.synchronize(first)
 
 
 def _sleep(cycles: int) -> None:

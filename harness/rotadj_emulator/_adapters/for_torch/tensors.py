@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Callable
-from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils._device import DeviceContext
 
-from rotadj_emulator._adapters.for_torch import cuda, placement
+from rotadj_emulator._adapters.for_torch import cuda, operations, ordering, placement
 from rotadj_emulator._adapters.for_torch.placement import (
     Placement,
     address_of,
@@ -51,13 +50,15 @@ class _Move(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(tensor: Any, device: int | None) -> Any:
-        copy, source = tensor.clone(), device_of(tensor)
-        placement.ledger.place(copy, Placement(device))
-        if device is not None:
-            cuda.submit(device, "copy")
-        elif source is not None:
-            cuda.current_stream(source).synchronize()
+    def forward(tensor: Any, device: int | None, is_async: bool) -> Any:
+        operations.latest.is_moving = True
+        try:
+            copy = tensor.clone()
+        finally:
+            operations.latest.is_moving = False
+        placement.ledger.place(copy, Placement(device, is_pinned=is_async and device is None))
+        if device is not None or device_of(tensor) is not None:
+            cuda.copy(tensor, copy, is_async)
         return copy
 
     @staticmethod
@@ -65,17 +66,17 @@ class _Move(torch.autograd.Function):
         ctx.source, ctx.target = device_of(inputs[0]), inputs[1]
 
     @staticmethod
-    def backward(ctx: Any, grad: Any) -> tuple[Any, None]:
-        return _Move.apply(grad, ctx.source), None
+    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None]:
+        return _Move.apply(grad, ctx.source, False), None, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Any, _: None) -> Any:
-        return _Move.apply(tangent, ctx.target)
+    def jvp(ctx: Any, tangent: Any, *_: None) -> Any:
+        return _Move.apply(tangent, ctx.target, False)
 
 
-def _moved(tensor: Any, device: int | None) -> Any:
+def _moved(tensor: Any, device: int | None, is_async: bool = False) -> Any:
     threads.catch_up()
-    return tensor if device_of(tensor) == device else _Move.apply(tensor, device)
+    return tensor if device_of(tensor) == device else _Move.apply(tensor, device, is_async)
 
 
 def _to(tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -88,7 +89,31 @@ def _to(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     elif _is_cuda(device) and "device" in kwargs:
         kwargs["device"] = "cpu"
     result = Base.to(tensor, *args, **kwargs)
-    return result if result.is_meta else _moved(result, _index_or_host(device))
+    is_async = kwargs.get("non_blocking", any(each is True for each in args[1:3]))
+    return result if result.is_meta else _moved(result, _index_or_host(device), is_async)
+
+
+def _cuda(tensor: Any, device: Any = None, non_blocking: bool = False, **_: Any) -> Any:
+    return _moved(tensor, cuda.index_of(device), non_blocking)
+
+
+def _pinned(tensor: Any) -> Any:
+    placement.ledger.place(tensor, Placement(is_pinned=True))
+    return tensor
+
+
+def _record_stream(tensor: Any, stream: Any) -> None:
+    if device_of(tensor) is not None:
+        placement_of(tensor).is_recorded = True
+
+
+def _tolist(tensor: Any) -> Any:
+    if (device := device_of(tensor)) is None:
+        ordering.touch_from_the_host([tensor])
+    else:
+        ordering.submit(device, "copy", [tensor])
+        cuda.current_stream(device).synchronize()
+    return Base.tolist(tensor)
 
 
 def _numpy(tensor: Any, *, force: bool = False) -> Any:
@@ -96,6 +121,8 @@ def _numpy(tensor: Any, *, force: bool = False) -> Any:
         raise TypeError(
             f"can't convert {tensor.device} device type tensor to numpy. Use Tensor.cpu() first."
         )
+    if tensor.is_cpu:
+        ordering.touch_from_the_host([tensor])
     return Base.numpy(tensor if tensor.is_cpu else tensor.detach().cpu(), force=force)
 
 
@@ -141,15 +168,17 @@ def replace_methods() -> None:
         "is_cpu": _property("is_cpu", lambda _: False),
         "get_device": lambda self: -1 if (device := device_of(self)) is None else device,
         "to": _to,
-        "cuda": lambda self, device=None, *_, **__: _moved(self, cuda.index_of(device)),
+        "cuda": _cuda,
         "cpu": lambda self, *args, **kwargs: _moved(Base.cpu(self, *args, **kwargs), None),
         "type_as": lambda self, other: self.to(other),
         "numpy": _numpy,
         "__deepcopy__": _deepcopy,
         "__dlpack__": _dlpack,
         "data_ptr": _data_ptr,
-        "pin_memory": lambda self: self.clone(),
-        "record_stream": lambda self, stream: None,
+        "tolist": _tolist,
+        "pin_memory": lambda self: self if self.is_pinned() else _pinned(self.clone()),
+        "is_pinned": lambda self: placement_of(self).is_pinned,
+        "record_stream": _record_stream,
         **{name: _factory(getattr(Base, name)) for name in METHOD_FACTORIES},
     }
     for name, method in methods.items():
@@ -177,10 +206,12 @@ def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
         result = make(*args, device=device if index is None else "cpu", **kwargs)
         own = placement_of(result)
         if (own.device, own.is_certain) != (index, True):
+            placement.ledger.place(result, own.moved_to(index))
             if index is not None and own.device is None and not own.is_blank:
-                cuda.submit(index, name)
-            placement.ledger.place(result, replace(own, device=index, is_certain=True))
-        return result
+                ordering.submit(index, name, writes=[result])
+                if name.endswith("tensor"):  # Its values are copied from the host.
+                    cuda.current_stream(index).synchronize()
+        return _pinned(result) if pin_memory else result
 
     return factory
 
