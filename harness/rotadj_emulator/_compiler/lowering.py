@@ -255,7 +255,8 @@ class _Body:
             return where((words[0] < words[1]) ^ (function is max), *words)
         if isinstance(function, pointers.Viewer):
             return _Place(words[0], function.dtype)
-        if issubclass(record := getattr(function, "__self__", object), Record):
+        record: Any = getattr(function, "__self__", object)
+        if issubclass(record, Record):
             index = words[1] * record.dtype.itemsize if words[1:] else 0
             return _Place(words[0] + index, record.dtype)
         if function in _CONVERSIONS:

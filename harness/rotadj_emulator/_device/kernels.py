@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import nullcontext
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -174,7 +174,7 @@ class Kernel:
         self.offsets, self.parameter_bytes = parameter_offsets(function)
         self.dynamic_shared_limit: int | None = None
         self.largest_cluster = _cards.PORTABLE_CLUSTER
-        self.required_cluster = function.dimensions("reqnctapercluster")
+        self.required_cluster: Any = function.dimensions("reqnctapercluster")
         self.conventions = Conventions()
         self.seconds = 0.0
         """How long its launches have run."""

@@ -121,7 +121,8 @@ def race(
         f"{who} {second} byte {place.offset} of {memory}, and `{earlier.name}` on {earlier.stream}"
         f" {first} there, queued {_at(earlier.line)}; nothing orders them"
     )
-    return Hazard("race", name, _at(line), story, *(line or (None, None)), cause)
+    file, number = line or (None, None)
+    return Hazard("race", name, _at(line), story, file, number, cause)
 
 
 def calling_line() -> Line | None:

@@ -6,7 +6,9 @@ from typing import Annotated, ClassVar, Self, get_args
 
 import numpy as np
 
-U1, U2, U4 = Annotated[int, "u1"], Annotated[int, "u2"], Annotated[int, "u4"]
+U1 = Annotated[int, "u1"]
+U2 = Annotated[int, "u2"]
+U4 = Annotated[int, "u4"]
 """Narrow fields. A plain `int` is a signed word of 64 bits, and may be an address."""
 
 
