@@ -28,7 +28,8 @@ def seen():
     """A test fails on any finding that it has not taken."""
     with rotadj_emulator.watching() as seen:
         yield seen
-    _hosting.active().streams.fault = None
+    streams, streams.fault = _hosting.active().streams, None
+    streams.synchronize(*streams.null, *streams.created)
     assert (list(map(str, seen.take())), rotadj_emulator.why_left_out()) == ([], None)
 
 

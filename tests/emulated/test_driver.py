@@ -58,7 +58,7 @@ def test_printf_and_assert(seen, capsys):
     ("non_blocking", "waits", "ordered"),
     [(True, False, False), (True, True, True), (False, False, True)],
 )
-def test_what_orders_two_streams(operations, non_blocking, waits, ordered):
+def test_what_orders_two_streams(seen, operations, non_blocking, waits, ordered):
     x, side = cupy.zeros(4), cupy.cuda.Stream(non_blocking=non_blocking)
 
     def work():
@@ -71,6 +71,7 @@ def test_what_orders_two_streams(operations, non_blocking, waits, ordered):
     first, second = operations(work)
     assert (first.stream.handle, second.stream.handle) == (0, side.ptr)
     assert (first.precedes(second), second.precedes(first)) == (ordered, False)
+    assert [hazard.kind for hazard in seen.take()] == ["race"] * (not ordered)
 
 
 def test_long_work_is_unfinished_until_it_is_waited_for():

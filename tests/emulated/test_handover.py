@@ -35,6 +35,7 @@ def handle_of(kind, device="cuda:0"):
 @each_kind
 def test_the_caller_s_streams_and_device_are_as_they_were(name, kind):
     x, stream = kind.adopt(IMAGES, "cuda:0"), cupy.cuda.Stream()
+    kind.wait("cuda:0")
     stream.use()
     try:
         with side_stream(TORCH):
@@ -162,6 +163,7 @@ def test_a_warning_that_is_due_once_shows_once():
 @pytest.mark.parametrize("name", ["cupy", "numba-cuda"])
 def test_a_call_can_be_captured_in_a_graph(name):
     x, angle = cupy.asarray(IMAGES), cupy.array(0.3)
+    cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         center = cupy.array([2.0, 2.5])
         out = rotate(x, angle, center=center, backend=name)

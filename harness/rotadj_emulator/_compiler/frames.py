@@ -7,7 +7,7 @@ from rotadj_emulator._compiler.values import Code, Value
 from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._ptx.body import Body, Instruction, Label, leaves, reachable
 from rotadj_emulator._ptx.declarations import Variable
-from rotadj_emulator._ptx.flags import volatile_flags
+from rotadj_emulator._ptx.flags import Flags
 from rotadj_emulator._ptx.module import Function, Module
 from rotadj_emulator._ptx.origins import Provenance, parameter_offsets
 from rotadj_emulator._ptx.purposes import Purposes
@@ -29,7 +29,7 @@ class Unit:
         self.module, self.bodies = module, reachable(kernel, module)
         self.provenance, self.offsets = Provenance(self.bodies), parameter_offsets(kernel)[0]
         self.layout = SharedLayout(self.bodies, module)
-        self.flags = volatile_flags(self.bodies, self.provenance)
+        self.flags = Flags(self.bodies, self.provenance)
         self.program = Program(shared=self.layout.variables, static_shared=self.layout.static_bytes)
         self.declarations: dict[str, str] = {}
         self.sites: dict[Instruction, int] = {}

@@ -88,7 +88,7 @@ _STORIES = {
     Request.PASSED_BARRIER: (
         BARRIER, "{who} waits, but {other} goes past without stopping, and {verb} memory, {there}",
     ),
-    Request.SKIPPED_BARRIER: (BARRIER, "{who} waits, but {other} of its warp never comes there"),
+    Request.SKIPPED_BARRIER: (BARRIER, "{who} waits, but {other} parts from its warp, and never comes"),
     Request.OTHER_BARRIER: (BARRIER, "{who} waits, but {other} waits at another, {there}"),
     Request.DEADLOCK: (BARRIER, "{who} waits, but {other} is stuck too, {there}"),
     Request.BARRIER_COUNT: (
@@ -179,7 +179,9 @@ class Witness:
     def _may_have_returned(self) -> bool:
         """PTX is the same for a branch round a last barrier and for an early return."""
         module, first, lines = self._kernel.library.module, self._kernel.first_line, self.site.lines
-        if not (first and lines and first.file == lines[-1].file):
+        if self._kernel.conventions.is_the_librarys or not (
+            first and lines and first.file == lines[-1].file
+        ):
             return True
         text = module.source(first.file)[first.number - 1 : lines[-1].number]
         is_inlined = any(map(is_the_authors, lines[:-1]))

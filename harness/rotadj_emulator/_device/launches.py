@@ -83,7 +83,10 @@ class Run:
         if request == Request.PRINT:
             printing.printf(self._machine["report.address"])
         elif request == Request.ROOM:
-            if len(self._shared) < launch.kernel.resident(launch.configuration, launch.card):
+            # Each multiprocessor holds a block at least, and counting registers takes time.
+            rooms, size = len(self._shared), launch.configuration.cluster_size
+            is_sure = (rooms + 1) * size <= launch.card.multiprocessors
+            if is_sure or rooms < launch.kernel.resident(launch.configuration, launch.card):
                 self._open_a_room()
             else:
                 self._machine["is_full"] = True

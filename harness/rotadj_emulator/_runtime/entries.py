@@ -33,6 +33,7 @@ PARTS: dict[str, tuple[Callable[..., int], ...]] = {
     "counters": (counters.count_block, counters.count_access),
     "ordering": (
         spinning.fence_in_a_loop,
+        spinning.hesitate,
         ordering.cover,
         ordering.commit,
         ordering.wait_for_groups,

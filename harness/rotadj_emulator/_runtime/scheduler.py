@@ -1,7 +1,9 @@
 """Running a grid: each thread until it has to wait, and each block until it waits for another.
 
 So the blocks of an ordinary launch run one after another, in one room. A block that spins on
-global memory keeps its room, and the next one gets a new room, up to what the card can hold.
+global memory keeps its room, and the next one gets a new room, up to what the card can hold. In a
+small grid a block also steps back before it writes a flag, and the waiting blocks poll after each
+such write. So each wait ends as early as it can.
 """
 
 from rotadj_emulator._runtime.barriers import release, release_lanes
@@ -35,21 +37,33 @@ MOST_STEPS = 256
 PATIENCE = 2**24
 """So many turns may pass with no progress before the launch counts as waiting for ever."""
 
+SMALL_GRID, DEFERRALS = 64, 256
+"""Only in a grid of so few blocks do they step back, and only so often."""
+
 SWITCHES_PER_PAUSE = 2**15
 
 
 def run_grid(machine: Machine) -> int:
     machine.launched, machine.patience = machine.time + 1, PATIENCE
     start_afresh(machine.clocks)
+    is_small = machine.grid_x * machine.grid_y * machine.grid_z <= SMALL_GRID
+    machine.deferrals = DEFERRALS * (is_small and machine.clocks.is_on)
     _furnish(machine, 0)
     is_waiting = True
     while is_waiting:
         is_waiting, room = False, 0
         while room < machine.rooms or _open_a_room(machine):
-            is_waiting |= _run_room(machine, Block.of(machine.blocks, room * machine.cluster_size))
+            is_waiting |= _run_room(machine, _first_in(machine, room))
+            for other in range(machine.rooms if machine.deferrals else 0):
+                if other != room and _first_in(machine, other).cluster.spins:
+                    is_waiting |= _run_room(machine, _first_in(machine, other))
             room += 1
     ask(machine, Request.DONE, 0, 0)
     return 0
+
+
+def _first_in(machine: Machine, room: int) -> Block:
+    return Block.of(machine.blocks, room * machine.cluster_size)
 
 
 def _has_more(machine: Machine) -> bool:
@@ -86,11 +100,12 @@ def _furnish(machine: Machine, room: int) -> None:
 
 @rarely
 def _run_room(machine: Machine, first: Block) -> bool:
-    """Run clusters in one room, and return whether the last of them waits for another block."""
+    """Run clusters in one room, and return whether the last of them has yet to finish."""
+    first.cluster.spins = False
     while first.cluster.running or _has_more(machine):
         if not first.cluster.running:
             _start_cluster(machine, first)
-        machine.progress, machine.waits_for_others = False, False
+        machine.progress, machine.waits_for_others, machine.defers = False, False, False
         for rank in range(machine.cluster_size):
             block = Block.of(address_of(first), rank)
             if block.running:
@@ -105,7 +120,8 @@ def _run_room(machine: Machine, first: Block) -> bool:
         elif machine.patience < 0 and machine.spinner:
             machine.thread = machine.spinner
             ask(machine, Request.STALLED, machine.spin_site, _has_more(machine))
-        elif machine.waits_for_others:
+        first.cluster.spins = machine.waits_for_others and not (machine.progress or machine.defers)
+        if first.cluster.spins or machine.defers:
             return True
     return False
 

@@ -7,7 +7,8 @@ Brent's search for a cycle, so a loop over any number of flags is found.
 
 from rotadj_emulator._runtime.ordering import fence
 from rotadj_emulator._runtime.pointers import address_of, rarely
-from rotadj_emulator._runtime.state import MIXER, WARP, Block, Machine, Thread
+from rotadj_emulator._runtime.state import MIXER, WARP, Block, Machine, State, Thread
+from rotadj_emulator._runtime.threads import wait
 
 GRACE = 64
 """For so many rounds after a lane has spun, its warp's turns may all belong to that loop."""
@@ -40,6 +41,14 @@ def spin(machine: Machine, thread: Thread, index: int, is_global: bool) -> None:
     if is_global or not machine.waits_for_others:
         machine.spinner, machine.spin_site = address_of(thread), index
     machine.waits_for_others |= is_global
+
+
+def hesitate(machine: Machine, is_global: bool) -> int:
+    """Yield before a write to a flag, so that a wait which ends too soon does so here too."""
+    if is_global and machine.deferrals:
+        machine.deferrals -= 1
+        machine.defers = True
+    return wait(machine, State.READY, 0, 0, 0, 0)
 
 
 def fence_in_a_loop(machine: Machine, index: int, access: int) -> int:

@@ -250,6 +250,8 @@ class Cluster(Record):
 
     running: int
     """How many of its threads have not finished."""
+    spins: int
+    """Whether it last stopped to wait for another block."""
     extents: int
     """The first of a list of those in shared memory."""
     phase: int
@@ -382,6 +384,10 @@ class Machine(Record):
     """The last thread that polled in vain, and where."""
     waits_for_others: int
     """Whether one did so in this round in global memory, which another block might change."""
+    defers: int
+    """Whether a thread of this round is about to write a flag, and the other blocks go first."""
+    deferrals: int
+    """How often that may still happen."""
     marks: int
     tallies: int
     table: int

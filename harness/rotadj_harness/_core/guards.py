@@ -11,6 +11,7 @@ from rotadj.extend import ArrayKind
 from rotadj_emulator import Hazard, InternalError, NotEmulatedError
 from rotadj_harness._core.comparisons import NoAnswer, Violation, nowhere, require, same_bits
 from rotadj_harness._core.interleaving import Interleaver
+from rotadj_harness._core.side_stream import write_late
 
 Result = TypeVar("Result")
 
@@ -81,6 +82,8 @@ class Conditions(NamedTuple):
     input_offset: int = 0
     output_offset: int = 0
     """How many elements past an aligned address the arrays start."""
+    is_late: bool = False
+    """Whether the current stream has yet to write the inputs when the call begins."""
 
 
 class _Guarded:
@@ -231,6 +234,8 @@ class Caller:
             for role, array in inputs.items()
         }
         arguments = [held[role].put(array) for role, array in inputs.items()]
+        if self.conditions.is_late:
+            write_late(self.kind, self.device, arguments)
         result = self.call(lambda: function(*arguments))
         for role, buffer in held.items():
             buffer.take(name, role, role in changing)

@@ -9,6 +9,7 @@ import numpy as np
 from rotadj.extend import thread_limit
 from rotadj_harness._core.comparisons import Claims, Comparison, inner, same_bits, widened
 from rotadj_harness._core.problem import AdjointPair, Input, Linear, Problem
+from rotadj_harness._core.side_stream import side_stream
 
 
 def reference(f: Problem[Input]) -> Claims:
@@ -112,6 +113,15 @@ def threads(problems: Sequence[Problem[Input]], rounds: int) -> Claims:
             yield f.alike(
                 f"{f.name} changes while another thread calls it", got, expected, f.size(x)
             )
+
+
+def streams(f: Problem[Input]) -> Claims:
+    """On a side stream, a call comes after the work before it, and before the work after it."""
+    x = f.draw(0)
+    plain = f(x)
+    with side_stream(f.caller.kind, f.caller.device), f.caller.under(is_late=True):
+        aside = f(x)
+    yield f.alike(f"{f.name} does not work in the current stream", aside, plain, f.size(x))
 
 
 def memory(f: Problem[Input]) -> Claims:

@@ -26,6 +26,7 @@ from rotadj_harness._core.guards import Caller, CallError, Watch, sanitized, unw
 from rotadj_harness._core.poison import poison_the_pool
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, spread
+from rotadj_harness._core.side_stream import NOT_ON_A_GPU
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.trial import Trial
 from rotadj_harness._core.workers import free_memory
@@ -112,6 +113,7 @@ LAWS = {
     "history": Law(_history, Cases.typical, False),
     "replay": Law(partial(laws.staleness, calls=EQUAL_CALLS), Cases.typical, False),
     "threads": Law(lambda f: laws.threads([f] * THREADS, ROUNDS), Cases.typical, False),
+    "streams": Law(laws.streams, Cases.typical, False),
     "races": Law(partial(laws.repeatability, repeats=REPEATS), Cases.collisions, False),
     "gradient": Law(laws.reference, Cases.gradients),
     BRANCHES: Law(laws.reference, lambda cases: cases.typical()[-1:]),
@@ -123,13 +125,14 @@ class KernelTrial(Trial[KernelCase]):
         self.kernel, kind = kernel, KINDS[kernel.arrays]
         self.caller = Caller(kind, kernel.home(device), watch)
         self._most_elements, self._is_huge = HUGE_ELEMENTS, False
+        self._named: Sequence[str] = ()
 
     @cached_property
     def _cases(self) -> Cases:
         return Cases(self.kernel)
 
     def steps(self, scope: Scope) -> list[Step]:
-        self._is_huge = scope.huge
+        self._is_huge, self._named = scope.huge, scope.laws
         dtypes = [each for each in self.kernel.dtypes if each in (scope.dtypes or [each])]
         return [
             Step(law, "", dtype) for law in LAWS if law in (scope.laws or LAWS) for dtype in dtypes
@@ -140,6 +143,10 @@ class KernelTrial(Trial[KernelCase]):
             return "the kernel takes only dense inputs"
         if step.law == "rounding" and self.kernel.precision is not None:
             return "the kernel declares its precision"
+        if step.law == "streams" and not self.caller.device.startswith("cuda"):
+            return NOT_ON_A_GPU
+        if step.law == "streams" and self.kernel.is_a_task and step.law not in self._named:
+            return "a task uses the default stream; name this law to try another"
         if step.law == "gradient" and not self.kernel.gradients:
             return "it lists no gradients"
         return None

@@ -10,6 +10,7 @@ from rotadj.extend import Operation
 from rotadj_harness._core.comparisons import Claims, Violation
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, spread
+from rotadj_harness._core.side_stream import NOT_ON_A_GPU
 from rotadj_harness._core.trial import Trial
 from rotadj_harness._rotation import diagnosis, inputs, oracle
 from rotadj_harness._rotation.cases import TAPPED, Case
@@ -37,6 +38,8 @@ class RotationTrial(Trial[Case]):
         return [Step(law.name, *variant) for law in laws for variant in law.variants(*chosen)]
 
     def why_skipped(self, step: Step) -> str | None:
+        if step.law == "streams" and not self.caller.device.startswith("cuda"):
+            return NOT_ON_A_GPU
         return LAWS[step.law].why_skipped(self._backend)
 
     def search(

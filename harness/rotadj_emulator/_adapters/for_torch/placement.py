@@ -36,8 +36,8 @@ class Placement:
     history: History = field(default_factory=History, compare=False)
     stream: Stream | None = None
     """The one that was current when it was allocated. It is that stream's to use again."""
-    is_recorded: bool = False
-    """Whether `record_stream` keeps it from being used again too soon."""
+    recorded: frozenset[Stream] = frozenset()
+    """The streams for which `record_stream` makes the allocator wait."""
 
     def moved_to(self, device: int | None) -> "Placement":
         history = History() if self.device is None else self.history
@@ -135,7 +135,8 @@ class Ledger:
 
     def _release(self, placement: Placement, device: int, size: int) -> None:
         self.allocated[device] -= size
-        if not placement.is_recorded and placement.history.entries.keys() - {placement.stream}:
+        users = placement.history.entries.keys() - {placement.stream}
+        if users and users.isdisjoint(placement.recorded):
             self._still_in_use[_kind(placement, size)] = placement.history
         with self.gpu.exclusive():
             self._withdraw(placement)

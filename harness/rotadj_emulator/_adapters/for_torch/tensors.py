@@ -104,7 +104,7 @@ def _pinned(tensor: Any) -> Any:
 
 def _record_stream(tensor: Any, stream: Any) -> None:
     if device_of(tensor) is not None:
-        placement_of(tensor).is_recorded = True
+        placement_of(tensor).recorded |= {stream._stream}
 
 
 def _tolist(tensor: Any) -> Any:

@@ -74,8 +74,15 @@ def _ordering(step: Step) -> int:
     step.ignore("mmio")
     is_strong, order = step.choice("relaxed", "acquire", "release"), order_of(step)
     if step.has("volatile"):
-        return (ATOMIC | VOLATILE) * (step.instruction in step.frame.unit.flags)
+        return (ATOMIC | VOLATILE) * (step.instruction in step.frame.unit.flags.volatile)
     return ATOMIC | order if is_strong else 0
+
+
+def _hesitate(step: Step, access: int) -> None:
+    """Before a write that others may be waiting for, let them go as far as they can without it."""
+    flags = step.frame.unit.flags
+    if access & ATOMIC and not access & OBSERVES and flags.may_end_a_wait(step.instruction):
+        step.frame.runtime("hesitate", not flags.is_shared(step.instruction))
 
 
 def _note_change(step: Step, old: Value, new: Value) -> None:
@@ -146,7 +153,7 @@ def st(step: Step) -> None:
     if step.has("async"):
         return store_async(step)
     values = [step.read(each, step.type) for each in _elements(step.operands[1])]
-    order = _ordering(step)
+    _hesitate(step, order := _ordering(step))
     for n, value in enumerate(values if space_of(step) != "param" else ()):
         step.frame.in_machine("value").advanced(n * step.type.size).store(value)
     place = _place(step, step.operands[0], WRITES | order, len(values))
@@ -173,6 +180,7 @@ def atom(step: Step) -> None:
     access = ATOMIC | WRITES | UPDATES | READS * (name != "exch") | order_of(step)
     access |= OBSERVES * any(each in step.frame.purposes.used for each in _elements(targets))
     access |= COUNTS * (name in ("add", "inc", "dec") and others[0] != Immediate(0))
+    _hesitate(step, access)
     if overhangs := name == "cas" and type.size == 4:
         expected, desired = (step.read(each[0], type) for each in operands)
         step.frame.in_machine("value").store(expected ^ desired)

@@ -59,7 +59,8 @@ def mbarrier(step: Step) -> None:
         *("test_wait", "try_wait"),
     )
     if action in ("init", "inval"):
-        site = declared(step, Access(WRITES, 8, "shared"))
+        # `cuda::pipeline` invalidates in one lane, which nothing orders after the others' waits.
+        site = declared(step, Access(WRITES, 8, "shared") if given else MBARRIER)
         frame.runtime("initialise_mbarrier", site, address, number if given else -1)
     elif action.endswith("wait"):
         step.ignore("parity")  # The lowest bit of an arrival's state is its phase's parity too.

@@ -105,6 +105,12 @@ def threads(subject: Subject, case: Case) -> Claims:
         yield from laws.threads([Rotating(subject, operation, each) for each in cases], ROUNDS)
 
 
+@law("streams", inputs.FEW._replace(others=None), is_costly=True)
+def streams(subject: Subject, case: Case) -> Claims:
+    for problem in each_operation(subject, case):
+        yield from laws.streams(problem)
+
+
 @law("races", inputs.CROWDED, needs=("adjoint",), methods=("bilinear", "bicubic"))
 def races(subject: Subject, case: Case) -> Claims:
     """Its cases are those on which the threads of an adjoint are likely to collide."""
