@@ -55,7 +55,9 @@ TASK = """
     def get_init_inputs():
         return [features, classes]
 """
-EXTENSION = "from torch.utils.cpp_extension import load_inline\n    load_inline('a', '')\n    "
+EXTENSION = """from torch.utils.cpp_extension import load_inline
+    load_inline("a", "", cuda_sources="int n = absent;", no_implicit_headers=True)
+    """
 SMALL = "--against=task.py", "--size=batch_size=8", "--size=features=64"
 
 
@@ -146,18 +148,20 @@ def test_a_user_s_own_suite(python, tmp_path, monkeypatch):
         pytest.param(
             ("x.relu()", "x.relu().reshape(8, 64)"), 1, "Fails sizes", marks=pytest.mark.slow
         ),
-        pytest.param(
-            ("batch_size, classes =", f"{EXTENSION}batch_size, classes ="),
-            2,
-            "needs a real GPU",
-            marks=pytest.mark.slow,
-        ),
     ],
 )
 def test_a_kernelbench_answer(cli, edits, status, words):
     found, printed = cli("check", answer(*edits), *SMALL, "--fail-fast")
     assert (found, words in printed) == (status, bool(status)), printed
-    assert status == 2 or re.search("reference +pass", printed)
+    assert re.search("reference +pass", printed)
+    assert "launches no kernel of its own" in printed
+
+
+@pytest.mark.slow
+def test_an_answer_whose_extension_does_not_compile(cli):
+    path = answer("batch_size, classes =", f"{EXTENSION}batch_size, classes =")
+    status, printed = cli("check", path, *SMALL)
+    assert (status, '"absent" is undefined' in printed) == (1, True), printed
 
 
 @pytest.mark.slow

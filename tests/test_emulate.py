@@ -80,13 +80,23 @@ OVERRUN = raw_kernel("y[threadIdx.x] = 1;")
             "cannot emulate the PTX instruction `pmevent`",
         ),
         (raw_kernel("", options=", enable_cooperative_groups=True"), 2, "cooperative"),
-        ("import cupy; cupy.ones((9, 9)) @ cupy.ones((9, 9))", 2, "cannot emulate cuBLAS"),
-        ("import cupy; cupy.sort(cupy.ones(9))", 2, "machine code\nrotadj: the script stopped at"),
+        ("import cupy; cupy.cuda.Device().cusolver_handle", 2, "cannot emulate cuSOLVER"),
+        ("import cupy; cupy.cuda.cublas.sasum()", 2, "machine code\nrotadj: the script stopped at"),
     ],
 )
 def test_the_exit_status(emulate, script, status, words):
     got, printed = emulate("mine.py", script=script)
     assert (got, words in printed) == (status, True), printed
+
+
+def test_a_program_s_flags_arguments_and_statuses(emulate, tmp_path):
+    (tmp_path / "main.cpp").write_text("int main(int n, char** a) { return a[n - 1][0] != LAST; }")
+    assert emulate("--nvcc", "-DLAST=45 -O1", "main.cpp", "--nvcc", "-x") == (0, "")
+    assert emulate("--nvcc", "-DLAST=45 -O1", "main.cpp", "x") == (1, "")
+    status, printed = emulate("main.cpp")
+    assert (status, printed.startswith(str(tmp_path)), "LAST" in printed) == (1, True, True)
+    status, printed = emulate("main.cpp", PATH="")
+    assert (status, printed.count("\n"), "install g++" in printed) == (2, 1, True)
 
 
 def test_a_missing_script_or_an_old_version_is_one_line(cli, monkeypatch):

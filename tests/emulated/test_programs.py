@@ -107,7 +107,7 @@ def test_a_missing_compiler_says_what_to_install(monkeypatch):
         run_program(CALLS)
     monkeypatch.setattr(sys, "path", [])
     with pytest.raises(NotEmulatedError, match="install the extra cuda13"):
-        toolchain.nvcc.__wrapped__()
+        toolchain.nvcc()
 
 
 @pytest.mark.slow

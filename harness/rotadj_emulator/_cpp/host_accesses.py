@@ -39,6 +39,13 @@ _NOT_THE_USERS = re.compile(r"^/usr/(?:include|lib)/|/(?:site|dist)-packages/|^\
 _libraries: dict[str, Callable[[Place], Place]] = {}
 
 
+class HostHazard(_findings.Hazard):
+    """Its `kernel` is the name of a function of the host."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} in the host's `{self.kernel}`, {self.place}: {self.story}"
+
+
 def watch(
     gpu: VirtualGpu, library: Path, relocate: Callable[[Place], Place] = lambda at: at
 ) -> None:
@@ -106,7 +113,7 @@ def _report(gpu: VirtualGpu, address: int, size: int, writes: int) -> None:
     # A `__managed__` variable lies among its module's others, but is on no one device.
     if not allocation or allocation.kind != "device" or (array and array.device is None):
         return
-    function, file, line = _users_frame() or ("host code", None, None)
+    function, file, line = _users_frame() or ("code", None, None)
     text = linecache.getline(file, line).strip() if file and line else ""
     place = f"at {Path(file).name} line {line} (`{text}`)" if file else "at an unknown line"
     where = (
@@ -114,7 +121,7 @@ def _report(gpu: VirtualGpu, address: int, size: int, writes: int) -> None:
     )
     deed = f"{'writes' if writes else 'reads'} {size} byte{'s' * (size > 1)}"
     story = f"the host {deed} at {where} on the device, which only a kernel or a copy may touch"
-    _findings.report(_findings.Hazard(OUT_OF_BOUNDS, function, place, story, file, line, _CAUSE))
+    _findings.report(HostHazard(OUT_OF_BOUNDS, function, place, story, file, line, _CAUSE))
 
 
 def _report_a_race(

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from rotadj_emulator._cards import Card
@@ -33,12 +32,15 @@ _UNDECLARED = re.compile(
 )
 
 
-@cache
+def find_nvcc() -> Path | None:
+    """Only that of the extra `cuda13` is used, since the runtime's stand-in is for its version."""
+    places = (Path(folder, "nvidia/cu13/bin/nvcc").absolute() for folder in sys.path)
+    return next(filter(os.path.isfile, places), None)
+
+
 def nvcc() -> Path:
-    """That of the extra `cuda13` comes first, since CuPy and numba-cuda use the same toolkit."""
-    places = [Path(folder, "nvidia/cu13/bin/nvcc") for folder in sys.path]
-    if found := next(filter(Path.is_file, places), None):
-        return found.absolute()
+    if found := find_nvcc():
+        return found
     raise NotEmulatedError(
         "CUDA C++ without nvcc; install the extra cuda13,"
         " or pip install 'cuda-toolkit[nvcc,cccl]==13.*'"

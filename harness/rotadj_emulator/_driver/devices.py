@@ -101,7 +101,7 @@ def take_last_error(gpu: VirtualGpu) -> int:
     *("cuInit", "cuDevicePrimaryCtxRelease", "cudaSetDeviceFlags", "cudaFuncSetCacheConfig"),
     *("cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig", "cudaFuncSetSharedMemConfig"),
     *("cudaStreamAttachMemAsync", "cudaStreamSetAttribute", "cudaCtxResetPersistingL2Cache"),
-    *("cuDevicePrimaryCtxReset", "cudaDeviceSetLimit", "cuCtxSetLimit", "cuFuncSetCacheConfig"),
+    *("cuDevicePrimaryCtxReset", "cuFuncSetCacheConfig"),
     *("cuKernelSetCacheConfig", "cudaMemAdvise", "cudaMemPrefetchAsync", "cudaGraphUpload"),
     *("cuProfilerStart", "cuProfilerStop", "cudaProfilerStart", "cudaProfilerStop"),
 )
@@ -168,12 +168,18 @@ def properties(gpu: VirtualGpu, address: int, device: Int) -> None:
         struct.pack_into(code, record, offset, gpu.card.attributes.get(number, 0))
 
 
+@export("cudaDeviceSetLimit", "cuCtxSetLimit")
+def set_limit(gpu: VirtualGpu, which: Int, value: int) -> None:
+    """It is only remembered."""
+    _LIMITS[which] = value
+
+
 @export("cudaDeviceGetLimit", "cuCtxGetLimit")
 def limit(gpu: VirtualGpu, value: Words, which: Int) -> None:
     value[0] = _LIMITS.get(which, 0)
 
 
-@export("cudaDeviceCanAccessPeer", "cuDeviceCanAccessPeer")
+@export("cudaDeviceCanAccessPeer", "cuDeviceCanAccessPeer", "cudaDeviceGetP2PAttribute")
 def can_access_peer(gpu: VirtualGpu, answer: Ints) -> None:
     """Neither device reaches the other's memory, so that work on the wrong one shows."""
     answer[0] = 0
@@ -184,9 +190,14 @@ def enable_peer_access(gpu: VirtualGpu) -> None:
     raise CudaError(Status.PEER_ACCESS_UNSUPPORTED)
 
 
-@export("cudaGetDeviceFlags", "cudaDeviceGetCacheConfig")
+@export("cudaGetDeviceFlags", "cudaDeviceGetCacheConfig", "cudaChooseDevice")
 def default_setting(gpu: VirtualGpu, setting: Ints) -> None:
     setting[0] = 0
+
+
+@export("cudaInitDevice")
+def make_context(gpu: VirtualGpu, device: Int) -> None:
+    gpu.contexts.add(gpu.checked(device))
 
 
 @export("cudaGetDevice")

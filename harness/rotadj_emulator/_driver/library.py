@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 
+from rotadj_emulator._cards import RUNTIME_VERSION
 from rotadj_emulator._device.gpu import VirtualGpu
 from rotadj_emulator._driver import (
     cublas,
@@ -45,7 +46,11 @@ def load_driver(gpu: VirtualGpu) -> Exports:
         if found:
             found[0] = 0
 
-    HANDLERS["cuGetProcAddress"] = look_up
+    def look_up_newest(gpu: VirtualGpu, name: Text, place: Words, _: int, found: Ints) -> None:
+        look_up(gpu, name, place, RUNTIME_VERSION, 0, found)
+
+    HANDLERS["cuGetProcAddress"] = HANDLERS["cudaGetDriverEntryPointByVersion"] = look_up
+    HANDLERS["cudaGetDriverEntryPoint"] = look_up_newest
     names = [name for name in HANDLERS if re.fullmatch(r"cu[A-Z]\w+", name)]
     addresses = {name: exports.address(name) for name in (*names, *_ONLY_REFUSED)}
     elf.load_library(SONAME, addresses | {f"{name}_v2": at for name, at in addresses.items()})

@@ -190,6 +190,25 @@ def occupancy(gpu: VirtualGpu, blocks: Ints, function: int, threads: Int, dynami
     kernels.occupancy(gpu, blocks, _handle_of(gpu, function), threads, dynamic)
 
 
+@export("cudaOccupancyAvailableDynamicSMemPerBlock")
+def shared_for(gpu: VirtualGpu, size: Words, function: int, blocks: Int) -> None:
+    kernel = gpu.resource(_handle_of(gpu, function), Kernel)
+    if blocks < 1:
+        raise CudaError(Status.INVALID_VALUE)
+    reserved = gpu.card.shared_per_multiprocessor - gpu.card.shared_by_request
+    share = gpu.card.shared_per_multiprocessor // blocks - reserved - kernel.static_shared
+    size[0] = max(min(share, kernel.most_dynamic_shared), 0)
+
+
+export("cudaStreamGetDevice")(streams.device_of)
+export("cudaGraphInstantiateWithFlags")(streams.instantiate)
+
+
+@export("cudaStreamGetId")
+def stream_id(gpu: VirtualGpu, handle: int, number: Words) -> None:
+    number[0] = id(gpu.stream(handle))
+
+
 @export("cudaDeviceGetStreamPriorityRange")
 def priority_range(gpu: VirtualGpu, least: Ints, greatest: Ints) -> None:
     streams.priority_range(gpu, least or [0], greatest or [0])

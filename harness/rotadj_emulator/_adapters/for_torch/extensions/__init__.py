@@ -47,22 +47,27 @@ _names: set[str] = set()
 def adapt(exports: Exports) -> None:
     plain = cpp_extension._jit_compile
 
-    def jit_compile(name: str, sources: Any, *others: Any, **options: Any) -> Any:
-        given = inspect.signature(plain).bind(name, sources, *others, **options).arguments
+    def jit_compile(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(plain).bind(*args, **kwargs).arguments
+        is_unusual = given.get("with_sycl") or given.get("is_standalone")
+        has_cuda = given["with_cuda"] or any(map(cpp_extension._is_cuda_file, given["sources"]))
+        if not has_cuda and (is_unusual or not toolchain.find_nvcc()):
+            return plain(*args, **kwargs)
         try:
-            if given.get("with_sycl") or given.get("is_standalone"):
-                raise NotEmulatedError("an extension that is for SYCL, or is a program")
-            with _findings.setting("on_compile", nullcontext)(name):
+            if is_unusual:
+                raise NotEmulatedError("an extension that is a program; use `rotadj emulate`")
+            with _findings.setting("on_compile", nullcontext)(given["name"]):
                 return _load(exports, **given)
         finally:
             if Path(given["build_directory"]).name.startswith(_TEMPORARY):
                 shutil.rmtree(given["build_directory"], ignore_errors=True)
 
     cpp_extension._jit_compile = jit_compile
-    # Two processes would share torch's own folder if their extensions shared a name.
-    cpp_extension._get_build_directory = lambda *_, **__: tempfile.mkdtemp(prefix=_TEMPORARY)
-    # That would write most of a gigabyte into torch's installation.
-    cpp_extension._check_and_build_extension_h_precompiler_headers = lambda *_, **__: None
+    if toolchain.find_nvcc():
+        # Two processes would share torch's own folder if their extensions shared a name.
+        cpp_extension._get_build_directory = lambda *_, **__: tempfile.mkdtemp(prefix=_TEMPORARY)
+        # That would write most of a gigabyte into torch's installation.
+        cpp_extension._check_and_build_extension_h_precompiler_headers = lambda *_, **__: None
 
 
 def _load(

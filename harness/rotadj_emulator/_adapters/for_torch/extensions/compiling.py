@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sysconfig
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -47,9 +48,13 @@ def words_of(flags: Iterable[str] | None) -> list[str]:
 
 
 def build(recipe: Recipe) -> Path:
-    jobs = [partial(_object, recipe, source) for source in recipe.sources]
+    is_over = threading.Event()
+    jobs = [partial(_object, recipe, source, is_over) for source in recipe.sources]
     with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
-        objects = list(pool.map(lambda job: job(), [*jobs, _bridge]))
+        try:
+            objects = list(pool.map(lambda job: job(), [*jobs, _bridge]))
+        finally:
+            is_over.set()
     flags = [f for f in recipe.link_flags if not re.fullmatch(r"-l(c10|torch)_cuda", f)]
     flags += ["-Wl,--wrap=_ZN2at11TensorMaker11make_tensorEv", *_LINKED]
     return building.link(objects, flags, bridge.assembly)
@@ -81,7 +86,7 @@ def _bridge() -> Path:
     return stored((_versions(), command), ".o", partial(building.compile_to, command=command))
 
 
-def _object(recipe: Recipe, source: Path) -> Path:
+def _object(recipe: Recipe, source: Path, is_over: threading.Event) -> Path:
     by_nvcc = source.suffix in (".cu", ".cuh")
     if by_nvcc:
         own = [
@@ -117,6 +122,8 @@ def _object(recipe: Recipe, source: Path) -> Path:
         with suppress(CompileError):
             if recipe.may_shorten and is_open and headers.shorten(text + defined, short, macros):
                 return run(building.compile_command(file, [*shortening, *flags], by_nvcc))
+        if is_over.wait(0.1):  # After Ctrl-C, or another file's error, the long way is of no use.
+            raise InterruptedError
         return run(building.compile_command(file, flags, by_nvcc))
 
     place = source.name if recipe.is_portable else (str(source), os.getcwd())
