@@ -87,7 +87,7 @@ class Matrix(NamedTuple):
             flags[...] = np.void(b"\1" * self.dtype.itemsize)
 
 
-def _operand(start: int, dtype: Any, how: int, shape: tuple[int, int], leading: int) -> Matrix:
+def operand(start: int, dtype: Any, how: int, shape: tuple[int, int], leading: int) -> Matrix:
     """The matrix of this shape that a column-major one gives, when it is taken as `how` says."""
     return Matrix(start, np.dtype(dtype), shape, (leading, 1) if how else (1, leading))
 
@@ -153,7 +153,7 @@ def gemm(
     ):
         return BlasStatus.INVALID_VALUE
     a, b, c = (
-        [_operand(start, dtype, how, shape, leading) for start in starts]
+        [operand(start, dtype, how, shape, leading) for start in starts]
         for how, shape, (starts, dtype, leading) in layouts
     )
     conjugates = hows[0] == ADJOINT, hows[1] == ADJOINT
@@ -205,7 +205,7 @@ def _export_typed(letter: str, dtype: str) -> None:
     ) -> int:  # fmt: skip
         if how not in range(3) or min(m, n) < 0 or lda < max(m, 1) or not (step_x and step_y):
             return BlasStatus.INVALID_VALUE
-        matrix = _operand(a, dtype, how, (n, m) if how else (m, n), lda)
+        matrix = operand(a, dtype, how, (n, m) if how else (m, n), lda)
         source = Matrix(x, matrix.dtype, (matrix.shape[1], 1), (step_x, 0))
         target = Matrix(y, matrix.dtype, (matrix.shape[0], 1), (step_y, 0))
         products, name = [(matrix, source, target)] * bool(m and n), f"cublas{letter}gemv"

@@ -1,69 +1,131 @@
-"""NumPy's FFT in the place of cuFFT, whose kernels are machine code. CuPy's `fft` runs on top."""
+"""NumPy's FFT in the place of cuFFT's plans. CuPy's `fft` runs on top."""
 
-import sys
-from types import ModuleType
+import math
+import threading
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import cupy
 import numpy as np
 
-from rotadj_emulator._adapters.stand_ins.host import Host, array_at
-from rotadj_emulator._errors import refusing
+from rotadj_emulator._adapters.stand_ins import fft_callbacks
+from rotadj_emulator._adapters.stand_ins.host import Host, array_at, provide
 
 TYPES = {"C2C": 0x29, "R2C": 0x2A, "C2R": 0x2C, "Z2Z": 0x69, "D2Z": 0x6A, "Z2D": 0x6C}
 FORWARD, INVERSE = -1, 1
 
 _DTYPES = {"R": "float32", "D": "float64", "C": "complex64", "Z": "complex128"}
 
+_entered = threading.local()
+"""Its `plan` is the one whose `with` block this thread is in."""
 
-class Plan1d:
+
+class _Plan:
     host: ClassVar[Host]
-    gpus = None
+    gpus: list[int] | None = None
 
-    def __init__(self, nx: int, fft_type: int, batch: int, **_: Any) -> None:
-        self.nx, self.fft_type, self.batch = nx, fft_type, batch
+    def __init__(self, shape: Sequence[int], fft_type: int, batch: int, callbacks: int) -> None:
+        self.shape, self.fft_type, self.batch = tuple(shape), fft_type, batch
         name = next(name for name, number in TYPES.items() if number == fft_type)
         self._source, self._target = (np.dtype(_DTYPES[letter]) for letter in name.split("2"))
+        self._callbacks = fft_callbacks.pending.pop(callbacks, fft_callbacks.Callbacks())
+        self._is_interleaved = False
+        """Whether the batch is the fastest axis in memory."""
         # A real plan holds scratch memory, often as much as its data, for as long as it lives.
-        self.work_area = cupy.cuda.alloc(nx * batch * self._source.itemsize)
+        self.work_area = cupy.cuda.alloc(math.prod(shape) * batch * self._source.itemsize)
 
-    def get_output_array(self, a: Any) -> Any:
-        length = self.nx // 2 + 1 if self._source.kind == "f" else self.nx
-        return cupy.empty((*a.shape[:-1], length), self._target)
+    def __enter__(self) -> "_Plan":
+        _entered.plan = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.plan = None
+
+    def _output_shape(self, a: Any) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def get_output_array(self, a: Any, order: str = "C") -> Any:
+        return cupy.empty(self._output_shape(a), self._target, order)
 
     def check_output_array(self, a: Any, out: Any) -> None:
-        if (out.shape, out.dtype) != (self.get_output_array(a).shape, self._target):
+        if (out.shape, out.dtype) != (self._output_shape(a), self._target):
             raise ValueError("out does not have the transform's shape and dtype")
+        if out.flags.c_contiguous != a.flags.c_contiguous:
+            raise ValueError("out does not have the input's order")
 
     def fft(self, a: Any, out: Any, direction: int) -> None:
-        source, target = (
-            array_at(e.data.ptr, (self.batch, e.size // self.batch), e.dtype) for e in (a, out)
-        )
+        with self._callbacks.round(a, out) as arrays:
+            source, target = map(self._by_batch, arrays)
 
-        def work() -> None:
-            target[...] = self._transform(source, direction)
+            def work() -> None:
+                target[...] = self._transform(source, direction)
 
-        self.host.queue("cuFFT", work, [source], [target])
+            self.host.queue("cuFFT", work, [source], [target])
 
-    def _transform(self, lines: np.ndarray, direction: int) -> np.ndarray:
+    def _by_batch(self, array: Any) -> np.ndarray:
+        cells, sides = array_at(array.data.ptr, [array.size], array.dtype), (*self.shape[:-1], -1)
+        if self._is_interleaved:
+            return np.moveaxis(cells.reshape(*sides, self.batch), -1, 0)
+        return cells.reshape(self.batch, *sides)
+
+    def _transform(self, values: np.ndarray, direction: int) -> np.ndarray:
         """cuFFT scales neither direction."""
+        axes = range(1, values.ndim)
         if self._source.kind == "f":
-            return np.fft.rfft(lines)
+            return np.fft.rfftn(values, axes=axes)
         if self._target.kind == "f":
-            return np.fft.irfft(lines, self.nx, norm="forward")
-        return np.fft.fft(lines) if direction == FORWARD else np.fft.ifft(lines, norm="forward")
+            return np.fft.irfftn(values, self.shape, axes, "forward")
+        if direction == FORWARD:
+            return np.fft.fftn(values, axes=axes)
+        return np.fft.ifftn(values, axes=axes, norm="forward")
+
+
+class Plan1d(_Plan):
+    def __init__(
+        self, nx: int, fft_type: int, batch: int, *, devices: Any = None, out: Any = None,
+        prealloc_plan: int = 0,
+    ) -> None:  # fmt: skip
+        super().__init__([nx], fft_type, batch, prealloc_plan)
+        self.nx = nx
+        if devices is not None:
+            if self._source != self._target:
+                raise ValueError("Currently for multiple GPUs only C2C and Z2Z are supported.")
+            self.gpus = list(range(devices) if isinstance(devices, int) else devices)
+            self.work_area = [self.work_area] * len(self.gpus)
+
+    def _output_shape(self, a: Any) -> tuple[int, ...]:
+        return *a.shape[:-1], self.nx // 2 + 1 if self._source.kind == "f" else self.nx
+
+
+class PlanNd(_Plan):
+    """It has only the two dense layouts that CuPy asks for."""
+
+    def __init__(
+        self, shape: Sequence[int], inembed: Any, istride: int, idist: int, onembed: Any,
+        ostride: int, odist: int, fft_type: int, batch: int, order: str, last_axis: int,
+        last_size: int | None, *, prealloc_plan: int = 0,
+    ) -> None:  # fmt: skip
+        super().__init__(shape, fft_type, batch, prealloc_plan)
+        self.order, self.last_axis, self.last_size = order, last_axis, last_size
+        self._is_interleaved = istride > 1
+
+    def _output_shape(self, a: Any) -> tuple[int, ...]:
+        shape = list(a.shape)
+        if self._source != self._target:
+            shape[self.last_axis] = self.last_size
+        return tuple(shape)
 
 
 def stand_in(host: Host) -> None:
-    Plan1d.host, module = host, ModuleType("cupy.cuda.cufft")
-    vars(module).update(
-        {f"CUFFT_{name}": number for name, number in TYPES.items()},
+    _Plan.host = host
+    contents: dict[str, Any] = {f"CUFFT_{name}": number for name, number in TYPES.items()}
+    contents.update(
+        fft_callbacks.stand_in(),
         CUFFT_FORWARD=FORWARD,
         CUFFT_INVERSE=INVERSE,
         Plan1d=Plan1d,
-        PlanNd=type("PlanNd", (), {"__init__": refusing("a cuFFT plan for several axes")}),
-        get_current_plan=lambda: None,
+        PlanNd=PlanNd,
+        get_current_plan=lambda: getattr(_entered, "plan", None),
         getVersion=lambda: 12000,
     )
-    cupy.cuda.cufft = sys.modules[module.__name__] = module
-    cupy.fft._fft._nd_plan_is_possible = lambda *_: False  # CuPy then takes one axis at a time.
+    provide("cupy.cuda.cufft", "cuFFT", contents)

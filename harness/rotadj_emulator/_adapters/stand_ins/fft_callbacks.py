@@ -1,0 +1,83 @@
+"""cuFFT's load and store callbacks. Each runs as a kernel of its own, before or after NumPy's FFT."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import cupy
+
+from rotadj_emulator._errors import NotEmulatedError
+
+KINDS = "COMPLEX", "COMPLEX_DOUBLE", "REAL", "REAL_DOUBLE"
+"""In the order of `cufftXtCallbackType`, where the four stores follow the four loads."""
+_ELEMENTS = {"C": "Complex", "Z": "DoubleComplex", "R": "Real", "D": "DoubleReal"}
+_MARK = b"source:"
+_HEADER = (
+    "#include <cuComplex.h>\ntypedef cuComplex cufftComplex; typedef float cufftReal;"
+    "typedef cuDoubleComplex cufftDoubleComplex; typedef double cufftDoubleReal;"
+) + "".join(
+    f"typedef cufft{name} (*cufftJITCallbackLoad{letter})(void*, unsigned long long, void*, void*);"
+    f"typedef void (*cufftJITCallbackStore{letter})(void*, unsigned long long, cufft{name},"
+    " void*, void*);"
+    for letter, name in _ELEMENTS.items()
+)
+_KERNEL = """
+extern "C" __global__ void cufft_callback(void* data, cufft{element}* own, void* info, size_t size) {{
+    size_t n = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
+    if (n < size) {call};
+}}"""
+_CALLS = "own[n] = {}(data, n, info, nullptr)", "{}(data, n, own[n], info, nullptr)"
+_THREADS = 256
+
+
+class Callbacks:
+    """Those of one plan."""
+
+    def __init__(self) -> None:
+        self._kernels: dict[bool, tuple[Any, int]] = {}
+        """By whether it stores: the kernel, and the caller's pointer."""
+
+    def add(self, name: str, code: bytes, kind: int, info: int) -> None:
+        if not code.startswith(_MARK):
+            raise NotEmulatedError("a callback of cuFFT that is compiled already; give its source")
+        (source, options), stores = json.loads(code.removeprefix(_MARK)), kind >= len(KINDS)
+        element = list(_ELEMENTS.values())[kind % len(KINDS)]
+        own = re.sub(r"#\s*include\s*<cufft\w*\.h>", "", source)
+        text = f"{_HEADER}\n{own}" + _KERNEL.format(
+            element=element, call=_CALLS[stores].format(name)
+        )
+        self._kernels[stores] = cupy.RawKernel(text, "cufft_callback", tuple(options)), info
+
+    @contextmanager
+    def round(self, a: Any, out: Any) -> Iterator[list[Any]]:
+        """Give the arrays that the transform itself is to read and to write."""
+        own = [cupy.empty_like(e) if n in self._kernels else e for n, e in enumerate((a, out))]
+        self._run(False, a, own[0])
+        yield own
+        self._run(True, out, own[1])
+
+    def _run(self, stores: bool, data: Any, own: Any) -> None:
+        if stores in self._kernels:
+            (kernel, info), blocks = self._kernels[stores], -(-own.size // _THREADS)
+            kernel((blocks,), (_THREADS,), (data, own, info, own.size))
+
+
+pending: dict[int, Callbacks] = {}
+"""By the handle of a plan that is not yet made."""
+
+
+def stand_in() -> dict[str, Any]:
+    """Keep each callback's source from being compiled, and return what cuFFT's module needs."""
+    handles = count(1)
+    cupy.fft._callback._compile_with_cache_cuda = lambda source, options, *_, **__: (
+        _MARK + json.dumps([source, options]).encode()
+    )
+    names = (f"CUFFT_CB_{deed}_{kind}" for deed in ("LD", "ST") for kind in KINDS)
+    return dict(zip(names, count())) | {
+        "create": lambda: next(handles),
+        "setAutoAllocation": lambda handle, allocates: None,
+        "setJITCallback": lambda handle, *rest: pending.setdefault(handle, Callbacks()).add(*rest),
+    }
