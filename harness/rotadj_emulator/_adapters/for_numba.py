@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,14 +62,15 @@ def _link_to_ptx() -> None:
 
     def get_ptx(library: Any, cc: Any = None) -> Any:
         cc = library._ensure_cc(cc)
-        if library.use_cooperative:
-            raise NotEmulatedError("a cooperative launch")
+        library.needs_cudadevrt = False
         # Link-time optimisation is left out, since it rejects Numba's source lines.
         linker = driver._Linker(cc=cc, lto=False, lineinfo=True)
         library._link_all(linker, cc)
         if any(unit.code_type != "ptx" for unit in linker._object_codes):
             raise NotEmulatedError("linking a file that is neither CUDA C++ nor PTX")
         ptx = b"\n".join(bytes(unit.code).rstrip(b"\0") for unit in linker._object_codes)
+        if library.use_cooperative:
+            ptx += Path(__file__).with_name("grid_sync.ptx").read_bytes()
         return ObjectCode.from_cubin(ptx)
 
     codegen.CUDACodeLibrary.get_cubin = get_ptx

@@ -10,6 +10,7 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 
 from rotadj_emulator import _cards
+from rotadj_emulator._device.host_memory import unguard
 from rotadj_emulator._device.operations import History
 from rotadj_emulator._errors import CudaError, Status
 
@@ -56,6 +57,11 @@ class Allocation(Span):
     lent: set[tuple[int, int]] = field(default_factory=set)
     """The start and stop of each view whose address C++ has asked for."""
     history: History = field(default_factory=History)
+
+    def __post_init__(self) -> None:
+        if self.kind != "device":
+            stop = self.stop if self.pages is None else self.start + self.pages.size
+            self.history.host_pages = range(self.start, stop)
 
 
 @dataclass(eq=False)
@@ -134,6 +140,7 @@ class Memory:
         if not allocation or allocation.start != address:
             raise CudaError(Status.INVALID_VALUE)
         self.allocations.remove(address)
+        unguard(allocation.history)
         for listener in self.listeners:
             listener(allocation, False)
         self.arrays.remove(address, allocation.size)

@@ -16,12 +16,23 @@ from rotadj_emulator._driver import (
     pitched,
     runtime,
     streams,
+    tensor_maps,
 )
 from rotadj_emulator._driver.exports import HANDLERS, Exports, Int, Ints, Text, Words
 from rotadj_emulator._errors import NotEmulatedError
 
 # Importing these adds their handlers.
-__all__ = ["cublas", "devices", "foreign", "kernels", "memory", "pitched", "runtime", "streams"]
+__all__ = [
+    "cublas",
+    "devices",
+    "foreign",
+    "kernels",
+    "memory",
+    "pitched",
+    "runtime",
+    "streams",
+    "tensor_maps",
+]
 
 SONAME = "libcuda.so.1"
 

@@ -42,12 +42,19 @@ def pin(gpu: VirtualGpu, address: int, size: int) -> None:
     gpu.memory.register(Allocation(address, size, "pinned", gpu.bound_device()))
 
 
-@export("cuMemFreeAsync", "cudaFreeAsync")
 def free(gpu: VirtualGpu, address: int) -> None:
     if gpu.memory.kind_at(address) == "pinned":
         raise CudaError(Status.INVALID_VALUE)
     if address:
         gpu.memory.free(address)
+
+
+@export("cuMemFreeAsync", "cudaFreeAsync")
+def free_in_order(gpu: VirtualGpu, address: int, handle: int) -> None:
+    """The memory may be handed out again from here on, so this counts as writing it."""
+    if allocation := gpu.memory.allocations.at(address):
+        gpu.streams.submit(gpu.stream(handle), "free", writes=[allocation])
+    free(gpu, address)
 
 
 @export("cuMemFree", "cudaFree")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -96,11 +95,13 @@ def _on_device(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> 
     result = mode.__torch_dispatch__(operation, (), args, kwargs | {"device": torch.device("cpu")})
     own = placement_of(result)
     if (own.device, own.is_certain) != (index, True):
-        placement.ledger.place(result, replace(own, device=index, is_certain=True))
+        placement.ledger.place(result, own.moved_to(index))
         if own.device is not None and index is None:
             cuda.current_stream(own.device).synchronize()
         elif own.device is None and index is not None and not own.is_blank:
-            cuda.submit(index, operation._opname)
+            cuda.submit(index, operation._opname, writes=[result])
+            if operation._opname == "_to_copy" and not kwargs.get("non_blocking"):
+                cuda.current_stream(index).synchronize()
     return result
 
 
