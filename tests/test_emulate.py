@@ -81,7 +81,11 @@ OVERRUN = raw_kernel("y[threadIdx.x] = 1;")
         ),
         (raw_kernel("", options=", enable_cooperative_groups=True"), 2, "cooperative"),
         ("import cupy; cupy.cuda.Device().cusolver_handle", 2, "cannot emulate cuSOLVER"),
-        ("import cupy; cupy.cuda.cublas.sasum()", 2, "machine code\nrotadj: the script stopped at"),
+        (
+            "import cupy; cupy.cuda.cublas.sgetriBatched()",
+            2,
+            "machine code\nrotadj: the script stopped at",
+        ),
     ],
 )
 def test_the_exit_status(emulate, script, status, words):

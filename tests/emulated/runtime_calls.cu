@@ -164,7 +164,7 @@ void host_load() {
 }
 void host_copy() { memcpy(on_device(FOUR, 4), FOUR, 12 + rand() % 2); }
 void overrun() { fill<<<1, 5>>>(on_device(FOUR, 4), 0); }
-void texture() { cudaArray_t array; cudaChannelFormatDesc format = {}; cudaMallocArray(&array, &format, 4); }
+void texture() { cudaDestroyTextureObject(0); }
 void crash() { abort(); }
 void failed_assertion() {
     insist<<<1, 1>>>(0);

@@ -47,7 +47,9 @@ def test_a_hazard_names_its_line(seen, part, kind, line, words):
 
 def test_a_missing_function_and_a_crash(seen):
     assert run_program(CALLS, ["texture"]) == 0
-    assert list(map(str, seen.take())) == ["cannot emulate the CUDA function cudaMallocArray"]
+    assert list(map(str, seen.take())) == [
+        "cannot emulate the CUDA function cudaDestroyTextureObject"
+    ]
     assert run_program(CALLS, ["crash"]) == -signal.SIGABRT
 
 

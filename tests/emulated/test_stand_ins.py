@@ -16,6 +16,7 @@ SQUARE = np.random.default_rng(0).normal(size=(2, 4, 4))
     [
         (lambda xp, a: a[0] @ a[1].T, "cublas"),
         (lambda xp, a: a @ a, "cublas"),
+        (lambda xp, a: xp.fft.fftn(a, axes=(0, 1)), "cuFFT"),
         (lambda xp, a: xp.sort(a), "Thrust's sort"),
         (lambda xp, a: xp.argsort(a[0]), "Thrust's argsort"),
         (lambda xp, a: xp.lexsort(a[0]), "Thrust's lexsort"),
@@ -29,6 +30,31 @@ def test_a_library_call_is_numpy_s_and_is_traced(operations, call, name):
     queued = operations(lambda: results.append(call(cupy, cupy.asarray(SQUARE))))
     np.testing.assert_allclose(results[0].get(), call(np, SQUARE), rtol=1e-12)
     assert any(each.name.startswith(name) and each.name.endswith("by NumPy") for each in queued)
+
+
+def test_blas_and_a_cuda_array():
+    from cupy import cublas
+
+    a, b = map(cupy.asarray, SQUARE)
+    np.testing.assert_allclose(
+        cublas.geam("T", "N", 2, a, 3, b).get(), 2 * SQUARE[0].T + 3 * SQUARE[1]
+    )
+    assert cublas.iamax(a[0]) == abs(SQUARE[0, 0]).argmax() + 1
+    channels = cupy.cuda.texture.ChannelFormatDescriptor(32, 0, 0, 0, 2)
+    array, back = cupy.cuda.texture.CUDAarray(channels, 4, 4, 2), np.zeros((2, 4, 4), "f4")
+    array.copy_from(SQUARE.astype("f4"))
+    array.copy_to(back)
+    assert np.array_equal(back, SQUARE.astype("f4"))
+
+
+@pytest.mark.slow
+def test_a_callback_of_the_fft():
+    source = """__device__ cufftReal doubled(void* x, unsigned long long n, void*, void*) {
+        return 2 * ((cufftReal*)x)[n];
+    }"""
+    with cupy.fft.config.set_cufft_callbacks(source, cb_load_name="doubled", cb_ver="jit"):
+        spectrum = cupy.fft.rfft(cupy.asarray(SQUARE, "f4"))
+    np.testing.assert_allclose(spectrum.get(), 2 * np.fft.rfft(SQUARE), atol=1e-5)
 
 
 def test_a_singular_matrix_spoils_only_its_own_inverse():
@@ -49,8 +75,8 @@ def test_random_numbers_follow_their_seeds():
 
 
 def test_the_rest_is_refused_by_name():
-    with pytest.raises(NotEmulatedError, match="sasum of cuBLAS"):
-        cupy.cuda.cublas.sasum()
+    with pytest.raises(NotEmulatedError, match="sgetriBatched of cuBLAS"):
+        cupy.cuda.cublas.sgetriBatched()
 
 
 def test_a_product_races_with_another_stream(seen):

@@ -1,12 +1,12 @@
-"""The runtime's allocations, copies and sets in two and three dimensions."""
+"""The runtime's allocations, copies and sets in two and three dimensions, and its CUDA arrays."""
 
 import ctypes
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._driver.exports import Int, Words, export
-from rotadj_emulator._driver.memory import Rows, allocate, copy_rows, fill_rows
-from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
+from rotadj_emulator._driver.exports import Int, Ints, Words, export
+from rotadj_emulator._driver.memory import Rows, allocate, copy_rows, fill_rows, free_when_idle
+from rotadj_emulator._errors import CudaError, Status
 
 PITCH_ALIGNMENT = 512
 
@@ -60,6 +60,35 @@ def allocate_3d(gpu: VirtualGpu, record: Words, extent: Extent) -> None:
     record[1], record[2], record[3] = pitch[0], extent.width, extent.height
 
 
+class _CudaArray(NamedTuple):
+    """Opaque memory for textures. It can be filled and read back, but no kernel can sample it."""
+
+    memory: Any
+    element: int
+
+
+@export("cudaMalloc3DArray")
+def allocate_array(gpu: VirtualGpu, handle: Words, bits: Ints, extent: Extent) -> None:
+    if not (extent.width and (element := sum(bits[:4]) // 8)):
+        raise CudaError(Status.INVALID_VALUE)
+    width, height, start = extent.width * element, max(extent.height, 1), [0]
+    allocate(gpu, start, width * height * max(extent.depth, 1))
+    handle[0] = gpu.handle_for(_CudaArray(_Pitched(start[0], width, width, height), element))
+
+
+@export("cudaMallocArray")
+def allocate_flat_array(
+    gpu: VirtualGpu, handle: Words, bits: Ints, width: int, height: int
+) -> None:
+    allocate_array(gpu, handle, bits, _Extent(width, height, 0))
+
+
+@export("cudaFreeArray")
+def free_array(gpu: VirtualGpu, handle: int) -> None:
+    if handle:
+        free_when_idle(gpu, gpu.resource(handle, _CudaArray, remove=True).memory.start)
+
+
 @export("cudaMemcpy2DAsync")
 def copy_2d(
     gpu: VirtualGpu, target: int, target_pitch: int, source: int, source_pitch: int,
@@ -85,11 +114,16 @@ def copy_2d_now(
 @export("cudaMemcpy3DAsync")
 def copy_3d(gpu: VirtualGpu, record: int, handle: int | None) -> None:
     copy = _Copy3d.from_address(record)
-    if copy.source.array or copy.target.array:
-        raise NotEmulatedError("a copy to or from a CUDA array, which holds a texture")
+    sides, width = (copy.target, copy.source), copy.extent.width
+    arrays = [gpu.resource(side.array, _CudaArray) if side.array else None for side in sides]
+    # With an array on either side, the width is counted in its elements.
+    width *= max((array.element for array in arrays if array), default=1)
+    extent = _Extent(width, copy.extent.height, copy.extent.depth)
     target, source = (
-        _box(side.memory, copy.extent, side.position.x, side.position.y, side.position.z)
-        for side in (copy.target, copy.source)
+        _box(array.memory, extent, at.x * array.element, at.y, at.z)
+        if array
+        else _box(side.memory, extent, at.x, at.y, at.z)
+        for side, array, at in zip(sides, arrays, (side.position for side in sides), strict=True)
     )
     copy_rows(gpu, target, source, copy.kind, handle)
 

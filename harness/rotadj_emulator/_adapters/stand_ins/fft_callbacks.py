@@ -1,4 +1,4 @@
-"""cuFFT's load and store callbacks. Each runs as a kernel of its own, before or after NumPy's FFT."""
+"""cuFFT's load and store callbacks. Each runs as a kernel, before or after NumPy's FFT."""
 
 import json
 import re
@@ -25,7 +25,8 @@ _HEADER = (
     for letter, name in _ELEMENTS.items()
 )
 _KERNEL = """
-extern "C" __global__ void cufft_callback(void* data, cufft{element}* own, void* info, size_t size) {{
+extern "C" __global__ void cufft_callback(void* data, cufft{element}* own,
+                                          void* info, size_t size) {{
     size_t n = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
     if (n < size) {call};
 }}"""

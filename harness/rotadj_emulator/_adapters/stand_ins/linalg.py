@@ -13,9 +13,11 @@ import cupyx
 import numpy as np
 from cupy.linalg import _util
 
-from rotadj_emulator._adapters.stand_ins.host import Host
+from rotadj_emulator._adapters.importing import when_imported
+from rotadj_emulator._adapters.stand_ins.host import Host, provide
 
 NAMES = "cholesky qr svd eigh eigvalsh eig eigvals solve inv slogdet"
+_AVAILABLE = {"potrfBatched", "geev", "gesvdj", "gesvdjBatched", "syevj"}
 _MAY_BREAK_DOWN = "cholesky", "solve", "inv"
 
 
@@ -63,3 +65,15 @@ def stand_in(host: Host) -> None:
         home, replacement = getattr(cupy.linalg, name).__module__, _replacement(host, name)
         for module in (cupy.linalg, sys.modules[home]):
             setattr(module, name, replacement)
+    # Programs ask this what they may use, before they call the functions above.
+    provide("cupyx.cusolver", "cuSOLVER", {"check_availability": _AVAILABLE.__contains__})
+    when_imported("cupy.cublas", _replace_batched_solve)
+
+
+def _replace_batched_solve() -> None:
+    def batched_gesv(a: Any, b: Any) -> Any:
+        is_of_vectors = b.ndim == a.ndim - 1
+        x = cupy.linalg.solve(a, b[..., None] if is_of_vectors else b)
+        return x[..., 0] if is_of_vectors else x
+
+    vars(sys.modules["cupy.cublas"]).update(batched_gesv=batched_gesv)

@@ -5,27 +5,18 @@ from typing import Any
 
 import cupy
 
+from rotadj_emulator._adapters.stand_ins import blas
 from rotadj_emulator._adapters.stand_ins.host import Host, provide
 from rotadj_emulator._driver import cublas
 from rotadj_emulator._driver.exports import HANDLERS
 
 CONSTANTS = {
-    "OP_N": 0,
-    "OP_T": 1,
-    "OP_C": 2,
-    "POINTER_MODE_HOST": 0,
-    "POINTER_MODE_DEVICE": 1,
-    "DEFAULT_MATH": 0,
-    "TENSOR_OP_MATH": 1,
-    "GEMM_DEFAULT": -1,
-    "GEMM_DEFAULT_TENSOR_OP": 99,
-    "COMPUTE_16F": 64,
-    "COMPUTE_32F": 68,
-    "COMPUTE_32F_PEDANTIC": 69,
-    "COMPUTE_64F": 70,
-    "COMPUTE_64F_PEDANTIC": 71,
-    "COMPUTE_32F_FAST_TF32": 77,
-}
+    "OP_N": 0, "OP_T": 1, "OP_C": 2, "POINTER_MODE_HOST": 0, "POINTER_MODE_DEVICE": 1,
+    "DEFAULT_MATH": 0, "TENSOR_OP_MATH": 1, "GEMM_DEFAULT": -1, "GEMM_DEFAULT_TENSOR_OP": 99,
+    "COMPUTE_16F": 64, "COMPUTE_32F": 68, "COMPUTE_32F_PEDANTIC": 69, "COMPUTE_64F": 70,
+    "COMPUTE_64F_PEDANTIC": 71, "COMPUTE_32F_FAST_TF32": 77,
+    "FILL_MODE_LOWER": 0, "FILL_MODE_UPPER": 1, "SIDE_LEFT": 0, "SIDE_RIGHT": 1,
+}  # fmt: skip
 
 
 class CUBLASError(RuntimeError):
@@ -56,6 +47,7 @@ def stand_in(host: Host) -> None:
     for routine in ("gemm", "gemmBatched", "gemmStridedBatched", "gemv"):
         contents |= {each + routine: bound(f"cublas{each.upper()}{routine}") for each in "sdcz"}
     contents.update(
+        blas.routines(host),
         CUBLASError=CUBLASError,
         create=create,
         destroy=bool,  # It is called as Python ends, when a function of ours may be gone.

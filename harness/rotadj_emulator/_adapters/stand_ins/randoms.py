@@ -103,4 +103,5 @@ def stand_in(host: Host) -> None:
         setattr(Generator, name, _distribution(host, name))
     provide("cupy.random._generator_api", "cuRAND", {"Generator": Generator})
     kinds = {n: type(n, (BitGenerator,), {}) for n in ("XORWOW", "MRG32k3a", "Philox4x3210")}
-    vars(cupy.random).update(kinds, BitGenerator=BitGenerator)
+    for module in (cupy.random, cupy.random._bit_generator):
+        vars(module).update(kinds, BitGenerator=BitGenerator)
