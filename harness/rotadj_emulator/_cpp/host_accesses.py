@@ -1,4 +1,4 @@
-"""The hazards of host code that touches device memory, or memory that a stream is still using.
+"""The hazard of host code that touches device memory, which here would simply work.
 
 The host's code is compiled to call `host_accesses.c` before each access. That misses what other
 libraries do with a pointer, but for the C library's `COPIERS`.
@@ -15,12 +15,10 @@ from pathlib import Path
 from rotadj_emulator import _findings
 from rotadj_emulator._cpp import toolchain
 from rotadj_emulator._cpp.store import digest, stored
-from rotadj_emulator._device.footprints import READ, WRITTEN, Footprint
 from rotadj_emulator._device.gpu import VirtualGpu
 from rotadj_emulator._device.hazards import OUT_OF_BOUNDS
 from rotadj_emulator._device.memory import Allocation
 from rotadj_emulator._device.operations import NATIVE_CALLERS
-from rotadj_emulator._driver.exports import AFTER_EACH_CALL
 from rotadj_emulator._driver.foreign import native_stack
 from rotadj_emulator._errors import CompileError
 from rotadj_emulator._ptx.body import Line
@@ -70,26 +68,17 @@ def _watcher(gpu: VirtualGpu) -> tuple[ctypes.CDLL, object]:
     path = stored((toolchain.identity(), digest(_SOURCE)), ".so", build)
     watcher = ctypes.PyDLL(str(path), ctypes.RTLD_GLOBAL)
     watcher.rotadj_mark.argtypes = ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int
-    is_busy: dict[Allocation, bool] = {}
-    """Pinned and managed memory is watched only while a stream may be using it."""
+    shared = set[Allocation]()
 
     def mark(allocation: Allocation, is_live: bool) -> None:
         if allocation.kind == "device":
             watcher.rotadj_mark(allocation.start, allocation.size, is_live)
-        elif is_live:
-            is_busy[allocation] = False
-        elif is_busy.pop(allocation):
-            watcher.rotadj_mark(allocation.start, allocation.size, False)
-
-    def follow_the_streams() -> None:
-        for allocation, was_busy in is_busy.items():
-            if was_busy != bool(allocation.history.entries):
-                is_busy[allocation] = not was_busy
-                watcher.rotadj_mark(allocation.start, allocation.size, not was_busy)
+        else:
+            (shared.add if is_live else shared.discard)(allocation)
 
     def calling_line() -> Line | None:
-        """Looking costs time, and with one stream only the host can race."""
-        found = _users_frame() if is_busy or gpu.streams.created else None
+        """Looking costs time, and a race needs a second stream or memory that the host shares."""
+        found = _users_frame() if shared or gpu.streams.created else None
         return Line(*found[1:]) if found else None
 
     signature = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int)
@@ -98,7 +87,6 @@ def _watcher(gpu: VirtualGpu) -> tuple[ctypes.CDLL, object]:
     pointer.value = ctypes.cast(callback, ctypes.c_void_p).value
     with gpu.exclusive():
         gpu.memory.listeners.append(mark)
-        AFTER_EACH_CALL.append(follow_the_streams)
         NATIVE_CALLERS.append(calling_line)
         for allocation in gpu.memory.allocations.overlapping(0, 2**64):
             mark(allocation, True)
@@ -107,11 +95,8 @@ def _watcher(gpu: VirtualGpu) -> tuple[ctypes.CDLL, object]:
 
 def _report(gpu: VirtualGpu, address: int, size: int, writes: int) -> None:
     with gpu.exclusive():
-        array, allocation = gpu.memory.arrays.at(address), gpu.memory.allocations.at(address)
-        if allocation and allocation.kind != "device":
-            _report_a_race(gpu, allocation, address, size, writes)
-    # A `__managed__` variable lies among its module's others, but is on no one device.
-    if not allocation or allocation.kind != "device" or (array and array.device is None):
+        array = gpu.memory.arrays.at(address)
+    if array and array.device is None:  # A `__managed__` variable lies among its module's others.
         return
     function, file, line = _users_frame() or ("code", None, None)
     text = linecache.getline(file, line).strip() if file and line else ""
@@ -122,16 +107,6 @@ def _report(gpu: VirtualGpu, address: int, size: int, writes: int) -> None:
     deed = f"{'writes' if writes else 'reads'} {size} byte{'s' * (size > 1)}"
     story = f"the host {deed} at {where} on the device, which only a kernel or a copy may touch"
     _findings.report(HostHazard(OUT_OF_BOUNDS, function, place, story, file, line, _CAUSE))
-
-
-def _report_a_race(
-    gpu: VirtualGpu, allocation: Allocation, at: int, size: int, writes: int
-) -> None:
-    # A host function may tell any thread, by means that are not seen, that its stream is done.
-    if not any(operation.name == "a host function" for operation in gpu.streams.log):
-        start = at - allocation.start
-        footprint = Footprint(start, start + size, WRITTEN if writes else READ)
-        gpu.streams.touch_from_the_host(allocation.history, footprint)
 
 
 def _users_frame() -> tuple[str, str, int] | None:

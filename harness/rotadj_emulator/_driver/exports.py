@@ -33,7 +33,6 @@ MOST_FUNCTIONS = 4096
 
 HANDLERS: dict[str, Callable[..., int | None]] = {}
 """Each takes the GPU and then the C arguments. Returning nothing means success."""
-AFTER_EACH_CALL: list[Callable[[], None]] = []
 
 
 def export(*names: str) -> Callable[[Handler], Handler]:
@@ -121,10 +120,7 @@ class Exports:
                 with gpu.exclusive():
                     if needs_a_context and not gpu.caller.contexts:
                         gpu.set_device(0)
-                    result = handler(gpu, *arguments) or 0
-                    for follow in AFTER_EACH_CALL:
-                        follow()
-                    return result
+                    return handler(gpu, *arguments) or 0
             except CudaError as error:
                 return failing(error.status)
             except NotEmulatedError as error:
