@@ -58,9 +58,9 @@ def run(body, grid=1, block=32, before="", **options):
         ("barrier", 64, 'asm volatile("bar.sync 1, %0;" :: "r"(48 + int(*x)));'),
         (
             "misaligned",
-            1,
-            "__shared__ volatile float a; __shared__ float s[4]; a = *x; *(float4*)s = *(float4*)x;"
-            " __syncthreads(); *x = a + s[int(x[1])];",
+            32,
+            "__shared__ float a; __shared__ float s[128]; int t = threadIdx.x; if (!t) a = x[200];"
+            " ((float4*)s)[t] = ((float4*)x)[t]; __syncthreads(); x[128 + t] = s[127 - t] + a;",
         ),
     ],
 )

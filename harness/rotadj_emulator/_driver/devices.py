@@ -8,6 +8,7 @@ from rotadj_emulator._device.gpu import VirtualGpu
 from rotadj_emulator._driver.exports import Int, Ints, Words, export, host_thread
 from rotadj_emulator._errors import CudaError, Status
 
+HAS_MEMORY_POOLS = 115
 FIRST_CONTEXT = 0x100
 """The handle of device 0's primary context. There are no other kinds of context."""
 
@@ -129,7 +130,14 @@ def device_at(gpu: VirtualGpu, device: Ints, ordinal: Int) -> None:
     device[0] = gpu.checked(ordinal)
 
 
-@export("cuDeviceGetAttribute", "cudaDeviceGetAttribute")
+@export("cuDeviceGetAttribute")
+def driver_attribute(gpu: VirtualGpu, value: Ints, number: Int, device: Int) -> None:
+    """Only the runtime's memory pools are here, so a user of the driver must not ask for its."""
+    attribute(gpu, value, number, device)
+    value[0] *= number != HAS_MEMORY_POOLS
+
+
+@export("cudaDeviceGetAttribute")
 def attribute(gpu: VirtualGpu, value: Ints, number: Int, device: Int) -> None:
     gpu.checked(device)
     value[0] = gpu.card.attributes.get(number, 0)

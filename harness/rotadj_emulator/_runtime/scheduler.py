@@ -20,6 +20,7 @@ from rotadj_emulator._runtime.state import (
     STACK_BYTES,
     STACK_RESERVE,
     WARP,
+    WARP_GROUP,
     Block,
     Extent,
     Machine,
@@ -34,8 +35,8 @@ FUEL = 256
 MOST_STEPS = 256
 """How often a warp that keeps in step may go on before the next warp has its turn."""
 
-PATIENCE = 2**24
-"""So many turns may pass with no progress before the launch counts as waiting for ever."""
+PATIENCE, LEAST_ROUNDS = 2**21, 16
+"""After so many turns with no progress, and so many rounds of each block, a wait is for ever."""
 
 SMALL_GRID, DEFERRALS = 64, 256
 """Only in a grid of so few blocks do they step back, and only so often."""
@@ -44,7 +45,7 @@ SWITCHES_PER_PAUSE = 2**15
 
 
 def run_grid(machine: Machine) -> int:
-    machine.launched, machine.patience = machine.time + 1, PATIENCE
+    machine.launched, machine.idle_turns = machine.time + 1, 0
     start_afresh(machine.clocks)
     is_small = machine.grid_x * machine.grid_y * machine.grid_z <= SMALL_GRID
     machine.deferrals = DEFERRALS * (is_small and machine.clocks.is_on)
@@ -114,10 +115,13 @@ def _run_room(machine: Machine, first: Block) -> bool:
                     release(machine, block)
                 elif time_in(block.visitor) >= block.started:
                     _check_farewell(machine, block)
-        machine.patience -= machine.thread_count * machine.cluster_size
+        turns = min(machine.thread_count, WARP_GROUP) * machine.cluster_size
+        machine.idle_turns += turns
         if machine.progress:
-            machine.patience, machine.spinner = PATIENCE, 0
-        elif machine.patience < 0 and machine.spinner:
+            machine.idle_turns, machine.spinner = 0, 0
+        elif (
+            machine.spinner and machine.idle_turns > PATIENCE + LEAST_ROUNDS * machine.rooms * turns
+        ):
             machine.thread = machine.spinner
             ask(machine, Request.STALLED, machine.spin_site, _has_more(machine))
         first.cluster.spins = machine.waits_for_others and not (machine.progress or machine.defers)

@@ -378,7 +378,7 @@ class Machine(Record):
     in_step: int
     progress: int
     """Whether anything has happened in this round that could end a wait."""
-    patience: int
+    idle_turns: int
     spinner: int
     spin_site: int
     """The last thread that polled in vain, and where."""
