@@ -40,7 +40,7 @@ Tensor numbered(Tensor y) {
     y.resize_({2, 3});
     c10::cuda::CUDAStreamGuard guard(c10::cuda::getStreamFromPool());
     number_rows<<<2, 3, 0, at::cuda::getCurrentCUDAStream()>>>(y.packed_accessor32<float, 2>());
-    torch::cuda::synchronize();
+    c10::cuda::getCurrentCUDAStream().synchronize();
     return y;
 }
 std::vector<Tensor> by_torch(Tensor x) {

@@ -194,7 +194,7 @@ def test_a_cooperative_launch_in_numba(seen):
     assert (y.tolist(), seen.take()) == (list(range(200))[::-1], [])
     reverse[5, 40](np.zeros(200), y, False)
     assert {each.kind for each in seen.take()} == {"race"}
-    with pytest.raises(Exception, match="COOPERATIVE_LAUNCH_TOO_LARGE"):
+    with pytest.raises(Exception, match="exceeds the limit"):
         reverse[10**4, 40](np.zeros(4 * 10**5), np.zeros(4 * 10**5), True)
 
 

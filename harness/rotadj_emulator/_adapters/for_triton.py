@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
+from triton._C.libtriton import nvidia
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
@@ -60,6 +61,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
     triton.runtime.driver.set_active(Driver())
     _tune_without_timing(gpu)
+    nvidia.cublas.CublasLt = _CublasLt
 
 
 def probe() -> object:
@@ -177,6 +179,16 @@ def _view(tensor: torch.Tensor) -> View:
     strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
     layout = {"shape": tensor.shape, "strides": strides, "typestr": f"V{tensor.itemsize}"}
     return view_of({"data": [tensor.data_ptr()], **layout})
+
+
+class _CublasLt:
+    """torch on the CPU, in the place of Triton's wrapper of cuBLAS. B is stored transposed."""
+
+    def __init__(self, workspace: torch.Tensor) -> None:
+        self.matmul = lambda a, b, out: self.gemm(a, b, out, out, 1.0, 0.0)
+
+    def gemm(self, a: Any, b: Any, c: Any, out: Any, alpha: float, beta: float) -> None:
+        out.copy_(torch.addmm(c.float(), a.float(), b.float().T, alpha=alpha, beta=beta))
 
 
 def _tune_without_timing(gpu: VirtualGpu) -> None:
