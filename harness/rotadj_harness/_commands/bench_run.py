@@ -21,7 +21,7 @@ from rotadj_harness._kernels.bench import KernelWorkload
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import COMPILED, COPY, EAGER, EMULATED, TIMED, BenchRow
 from rotadj_harness._results.writing import Table, run_folder
-from rotadj_harness._rotation.bench.contenders import PEERS
+from rotadj_harness._rotation.bench.peers import PEERS
 from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
 from rotadj_harness._timing.clocks import Timing
 from rotadj_harness._timing.measurement import Verdict

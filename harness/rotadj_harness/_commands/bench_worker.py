@@ -12,7 +12,7 @@ from rotadj_harness._core.workers import Link
 from rotadj_harness._kernels.bench import KernelWorkload
 from rotadj_harness._results.rows import EMULATED
 from rotadj_harness._rotation.bench.answers import Answer
-from rotadj_harness._rotation.bench.contenders import PEERS
+from rotadj_harness._rotation.bench.peers import PEERS
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.subject import COMPILE_SECONDS
 from rotadj_harness._timing.clocks import Clock, CudaClock

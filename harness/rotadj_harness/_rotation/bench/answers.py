@@ -13,8 +13,8 @@ from rotadj_harness._core.precision import Precision
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.bench import projections
-from rotadj_harness._rotation.bench.contenders import lanes
 from rotadj_harness._rotation.bench.probes import Probes
+from rotadj_harness._rotation.bench.runners import lanes
 from rotadj_harness._rotation.bench.workloads import Workload
 
 CHUNK = 2**20

@@ -9,8 +9,10 @@ import numpy as np
 
 from rotadj.extend import KINDS, METHOD_NAMES
 from rotadj_harness._results.rows import COPY, QualityRow
-from rotadj_harness._rotation.bench.contenders import PEERS, Prepare, through_rotadj
+from rotadj_harness._rotation.bench.ours import through_rotadj
+from rotadj_harness._rotation.bench.peers import PEERS
 from rotadj_harness._rotation.bench.pictures import default_image
+from rotadj_harness._rotation.bench.runners import Prepare
 from rotadj_harness._rotation.bench.workloads import Workload
 
 TURNS, RADIUS = 16, 200

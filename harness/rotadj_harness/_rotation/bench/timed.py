@@ -11,7 +11,9 @@ from rotadj.extend import KINDS, ArrayKind, SameKind, is_built_in
 from rotadj_harness._core.terminal import install_hint
 from rotadj_harness._results.rows import COPY
 from rotadj_harness._rotation.bench.answers import Answer
-from rotadj_harness._rotation.bench.contenders import PEERS, lanes, through_rotadj, why_unfit
+from rotadj_harness._rotation.bench.ours import through_rotadj, why_unfit
+from rotadj_harness._rotation.bench.peers import PEERS
+from rotadj_harness._rotation.bench.runners import lanes
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._timing.inputs import LARGEST_FACTOR, ChangingInput
 from rotadj_harness._timing.measurement import TimedCall, Verdict

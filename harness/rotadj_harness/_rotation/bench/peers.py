@@ -1,43 +1,34 @@
-"""Each contender in its best honest form, as a closure whose set-up is outside the timing."""
+"""The outside libraries that rotadj is timed beside, each in its best honest form."""
 
 import math
-import operator
-import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-import rotadj
-from rotadj import Backend
-from rotadj.extend import METHOD_NAMES, implements, kind_of
-from rotadj_harness._results.rows import COPY, PROJECTION_OPS, ROTATION_OPS, STORAGES
+from rotadj.extend import METHOD_NAMES
+from rotadj_harness._results.rows import COPY, PROJECTION_OPS, ROTATION_OPS
+from rotadj_harness._rotation.bench.copying import copy_of
+from rotadj_harness._rotation.bench.runners import (
+    Array,
+    Prepare,
+    Result,
+    Runner,
+    as_held,
+    differentiating,
+    filling,
+    image_by_image,
+    lanes,
+    result_like,
+    trial_seconds,
+)
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import SPLINES, TAPPED
 
-Array: TypeAlias = Any
-"""An array of whichever library a contender works in."""
-
 ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
 MOST_COLOURS = 4
-
-
-class Result(NamedTuple):
-    images: Array
-    """`(B, H, W, lanes)`, a view of what the contender made."""
-    by_angle: Array = None
-
-
-class Runner(NamedTuple):
-    call: Callable[[], Array]
-    read: Callable[[Array], Result]
-    """From what `call` returned, outside the timing."""
-
-
-Prepare = Callable[[Array, Workload], Runner]
 
 
 class Peer(NamedTuple):
@@ -60,7 +51,7 @@ class Peer(NamedTuple):
             expands = workload.output_shape == "expand" and is_shared
             if not (self.frames == "any" or (self.frames == "expand" and expands)):
                 return False
-        if workload.is_special and self.prepare is not _copy:
+        if workload.is_special and self.prepare is not copy_of:
             has_colours = workload.storage == "interleaved" and workload.stack[0] <= MOST_COLOURS
             is_a_photo = workload.storage == "planes" or (has_colours and is_shared)
             return self.takes_photos and is_a_photo and not is_complex
@@ -87,97 +78,7 @@ def peer(
     return add
 
 
-def lanes(images: Array) -> Array:
-    kind = kind_of(images)
-    if not kind.dtype(images).startswith("complex"):
-        return images[..., None]
-    if kind.name == "torch":
-        return kind.xp.view_as_real(images)
-    return images[..., None].view(images.real.dtype)
-
-
-def why_unfit(backend: Backend, workload: Workload) -> str | None:
-    if workload.method not in backend.methods or workload.case.dtype not in backend.dtypes:
-        return f"the backend has no {workload.method} in {workload.case.dtype}"
-    if workload.operation.is_adjoint and not implements(backend, "adjoint"):
-        return "the backend has no adjoint"
-    if workload.output_shape and "shift" not in backend.accepts:
-        return 'the backend does not accept "shift", which an output shape needs'
-    if (
-        workload.op == "gradient"
-        and workload.method != "nearest"
-        and not implements(backend, "tangent")
-    ):
-        return "the backend has no tangent"
-    return None
-
-
-def through_rotadj(name: str, x: Array, workload: Workload) -> Runner:
-    """The public call, with `out=`."""
-    options: dict[str, Any] = {"method": workload.method, "backend": name}
-    kind, shared = kind_of(x), workload.layout == "shared"
-    angle = workload.angle if shared else kind.adopt(workload.angles, kind.device(x))
-    if workload.op == "gradient":
-        return _gradient(x, workload, lambda image, turn: rotadj.rotate(image, turn, **options))
-    out = _like(x, workload)
-    out = out[:1] if workload.operation.is_adjoint and workload.layout == "fan" else out
-    if workload.op == "project":
-        return _filling(out, partial(rotadj.project, x[0], angle, out=out[:, 0], **options))
-    if workload.op == "project_adjoint":
-        options |= {"input_shape": workload.shape[-2:], "out": out[0]}
-        return _filling(out, partial(rotadj.project_adjoint, x[:, 0], angle, **options))
-    function = rotadj.rotate if workload.op == "forward" else rotadj.rotate_adjoint
-    source, target = (_as_held(each, workload) for each in (x, out))
-    if workload.storage in ("interleaved", "rows"):
-        options["axes"] = tuple(map(STORAGES[workload.storage].index, (1, 2)))
-    if workload.dtype == "uint8":
-        options["dtype"] = "uint8"
-    if workload.op == "adjoint" and out.shape != x.shape:
-        options["input_shape"] = tuple(target.shape)
-    elif workload.output_shape and workload.op == "forward":
-        options["output_shape"] = workload.output_sides
-    return _filling(out, lambda: function(source, angle, out=target, **options))
-
-
-def _as_held(images: Array, workload: Workload) -> Array:
-    """`(B, H, W)` with its axes as a user would have them."""
-    if workload.storage in ("planes", "fortran"):
-        return images
-    return kind_of(images).xp.moveaxis(images, STORAGES[workload.storage], (0, 1, 2))
-
-
-@peer(
-    COPY,
-    "numpy",
-    devices=("cpu", "cuda"),
-    ops=ROTATION_OPS,
-    methods=METHOD_NAMES,
-)
-def _copy(x: Array, workload: Workload) -> Runner:
-    """The physical limit: read each pixel and write it, on as many threads as the others have."""
-    out, xp = _like(x, workload), kind_of(x).xp
-    if workload.storage == "fortran":
-        out = xp.empty_like(x) if x.shape == out.shape else out
-    pair = lanes(out), xp.broadcast_to(lanes(x), lanes(out).shape)
-    if xp is not np:
-        return _filling(out, lambda: operator.setitem(pair[0], ..., pair[1]))
-    threads = max(1, min(workload.threads, out.nbytes // 2**21))
-    axis = STORAGES[workload.storage][0] if len(out) >= threads else 1
-    pieces = list(zip(*(np.array_split(array, threads, axis) for array in pair), strict=True))
-    pool = ThreadPoolExecutor(threads)
-
-    def runner(copy: Callable[[Array, Array], Array]) -> Runner:
-        def call() -> None:
-            others = [pool.submit(copy, *piece) for piece in pieces[1:]]
-            copy(*pieces[0])
-            for other in others:
-                other.result()
-
-        return _filling(out, call)
-
-    # The C library's copy is several times slower than a loop at some alignments on some CPUs.
-    ways = np.copyto, lambda target, values: np.multiply(values, 1, out=target)
-    return min(map(runner, ways), key=lambda each: _trial(each, x))
+peer(COPY, "numpy", devices=("cpu", "cuda"), ops=ROTATION_OPS, methods=METHOD_NAMES)(copy_of)
 
 
 @peer("opencv", "cv2", frames="any", takes_photos=True)
@@ -186,7 +87,7 @@ def _opencv(x: np.ndarray, workload: Workload) -> Runner:
 
     cv2.setNumThreads(workload.threads)
     mode = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
-    flags, out = mode[workload.method] | cv2.WARP_INVERSE_MAP, _like(x, workload)
+    flags, out = mode[workload.method] | cv2.WARP_INVERSE_MAP, result_like(x, workload)
     size = workload.output_sides[::-1]
     middle, own = ((np.array(sides) - 1) / 2 for sides in (workload.shape[:-3:-1], size))
 
@@ -194,10 +95,12 @@ def _opencv(x: np.ndarray, workload: Workload) -> Runner:
         turn = cv2.getRotationMatrix2D(own, -degrees, 1)
         return turn + np.outer(middle - own, (0, 0, 1))
 
-    jobs = [(lanes(a), matrix(degrees), lanes(b)) for a, degrees, b in _each(x, out, workload)]
+    jobs = [
+        (lanes(a), matrix(degrees), lanes(b)) for a, degrees, b in image_by_image(x, out, workload)
+    ]
     if workload.storage == "interleaved":
-        jobs = [(_as_held(x, workload), jobs[0][1], _as_held(out, workload))]
-    return _filling(
+        jobs = [(as_held(x, workload), jobs[0][1], as_held(out, workload))]
+    return filling(
         out, lambda: [cv2.warpAffine(a, m, size, dst=b, flags=flags) for a, m, b in jobs]
     )
 
@@ -217,7 +120,7 @@ def _cupyx(x: Array, workload: Workload) -> Runner:
 
 
 def _like_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
-    out = _like(x, workload)
+    out = result_like(x, workload)
     # A spline gets SciPy's default mode, which is also its fastest.
     mode = "constant" if workload.method in SPLINES else "grid-constant"
     options = {
@@ -226,8 +129,8 @@ def _like_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
         "mode": mode,
     }
     whole = [(x, math.degrees(workload.angle), out)]
-    jobs = whole if workload.layout == "shared" else _each(x, out, workload)
-    return _filling(
+    jobs = whole if workload.layout == "shared" else image_by_image(x, out, workload)
+    return filling(
         out, lambda: [ndimage.rotate(a, d, (-2, -1), output=b, **options) for a, d, b in jobs]
     )
 
@@ -236,10 +139,10 @@ def _like_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
 def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
     from skimage.transform import rotate
 
-    out, order = _like(x, workload), ORDERS[workload.method]
+    out, order = result_like(x, workload), ORDERS[workload.method]
     planes = [
         (a, degrees, b)
-        for image, degrees, target in _each(x, out, workload)
+        for image, degrees, target in image_by_image(x, out, workload)
         for a, b in zip(*(np.moveaxis(lanes(v), -1, 0) for v in (image, target)), strict=True)
     ]
 
@@ -285,7 +188,7 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
             return back(torch.grid_sampler(planes(images), grid_of(angle, groups), mode, 0, False))
 
         if workload.op == "gradient":
-            return _gradient(x, workload, sample, lanes)
+            return differentiating(x, workload, sample, lanes)
         source, grid = planes(x), grid_of(torch.tensor(workload.angles), groups)
 
         def transpose() -> Array:
@@ -302,7 +205,7 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
     fewest = 1 if x.is_cuda else min(workload.threads, count)
     shares = workload.layout == "shared" and not x.is_complex() and count % fewest == 0
     runners = [runner(groups) for groups in {count, fewest if shares else count}]
-    return min(runners, key=lambda each: _trial(each, x)) if len(runners) > 1 else runners[0]
+    return min(runners, key=lambda each: trial_seconds(each, x)) if len(runners) > 1 else runners[0]
 
 
 @peer("kornia", "kornia", "torch", ("cpu", "cuda"))
@@ -338,7 +241,7 @@ def _astra(x: np.ndarray, workload: Workload) -> Runner:
         source[...] = x
         astra.algorithm.run(algorithm)
 
-    return _filling(out, call)
+    return filling(out, call)
 
 
 @peer("radon", "skimage", ops=("project",), methods=("bilinear",))
@@ -351,54 +254,3 @@ def _radon(x: np.ndarray, workload: Workload) -> Runner:
         return Result(sinogram[start : start + x.shape[2]].T[:, None, :, None])
 
     return Runner(partial(radon, x[0], -np.degrees(workload.angles), circle=False), read)
-
-
-def _gradient(
-    x: Array,
-    workload: Workload,
-    rotate: Callable[..., Array],
-    cotangent: Callable[..., Array] = lambda x: x,
-) -> Runner:
-    """Forward, then backward by image and angle, with the image itself as the cotangent."""
-    import torch
-
-    leaves = (
-        x.detach().requires_grad_(),
-        torch.tensor(workload.angles, device=x.device, requires_grad=True),
-    )
-    seed = cotangent(x.expand(workload.stack))
-    return Runner(
-        lambda: torch.autograd.grad(rotate(*leaves), leaves, seed, materialize_grads=True),
-        lambda gradients: Result(lanes(gradients[0]), gradients[1]),
-    )
-
-
-def _trial(runner: Runner, x: Array) -> float:
-    def seconds() -> float:
-        start = time.perf_counter()
-        runner.call()
-        kind_of(x).wait(str(x.device))
-        return time.perf_counter() - start
-
-    return min(seconds(), seconds())
-
-
-def _like(x: Array, workload: Workload) -> Array:
-    """An array for the result, which the library would make in C order."""
-    kind, shape = kind_of(x), workload.case.shape_for(workload.operation.transposed)
-    order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
-    if workload.op == "project_adjoint":
-        shape = 1, *shape[1:]
-    poison = 77 if workload.dtype == "uint8" else math.nan
-    out = kind.full([shape[axis] for axis in order], poison, workload.dtype, kind.device(x))
-    return kind.xp.moveaxis(out, (0, 1, 2), order)
-
-
-def _each(x: Array, out: Array, workload: Workload) -> list[tuple[Array, float, Array]]:
-    degrees = np.degrees(workload.angles).tolist()
-    return [(x[n % len(x)], degrees[n % len(degrees)], target) for n, target in enumerate(out)]
-
-
-def _filling(out: Array, call: Callable[[], Array]) -> Runner:
-    result = Result(lanes(out))
-    return Runner(call, lambda _: result)
