@@ -29,7 +29,7 @@ def numba_library(kernel):
     """The kernel as NVVM gets it. That takes most of the time, and serves every architecture."""
     from rotadj._backends.cuda.numba_kernels import function_of
 
-    images, poses = launch.Images(*[1] * 5), launch._described(BarePose((0.0,) * 10, {}))
+    images, poses = launch.Images(*[1] * 5), launch.described(BarePose((0.0,) * 10, {}))
     call = launch.Call(images, images, 1, 1, 1, 0.0, 0.0, poses)
     arguments = [0] * 5 if kernel.name == "add_at" else [0, 0, call]
     options = {"launch_bounds": with_numba.launch_bounds(kernel)}

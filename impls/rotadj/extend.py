@@ -29,6 +29,7 @@ __all__ = [
     "backend_names",
     "compile_cached",
     "get_backend",
+    "gpu_backends",
     "implements",
     "import_numba_cuda",
     "is_built_in",
@@ -91,6 +92,12 @@ def get_backend(name: str, *, ready: bool = True) -> Backend:
 
 def is_built_in(name: str) -> bool:
     return name in registry.BUILT_IN
+
+
+def gpu_backends() -> dict[str, tuple[tuple[str, ...], ...]]:
+    """The built-in backends with GPU kernels, each with the sets of libraries that can run it."""
+    entries = registry.BUILT_IN.items()
+    return {name: entry.gpu_libraries for name, entry in entries if entry.gpu_libraries}
 
 
 def standing_in(backend: Backend) -> AbstractContextManager[str]:

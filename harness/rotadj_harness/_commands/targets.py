@@ -6,7 +6,7 @@ from typing import Any
 
 import rotadj_emulator
 from rotadj import Backend, BackendUnavailableError
-from rotadj.extend import KINDS, get_backend, is_built_in
+from rotadj.extend import KINDS, get_backend, gpu_backends, is_built_in
 from rotadj_harness._commands.loading import opening_imports
 from rotadj_harness._commands.subjects import NO_CHOICES, AnyKernel, Choices, Rotation, Subject
 from rotadj_harness._core.forking import Preparation
@@ -18,7 +18,7 @@ from rotadj_harness._kernels.kernel import Kernel
 from rotadj_harness._results.rows import EMULATED
 
 IMPORT_SECONDS = 30.0  # What loading a backend may take on top of the time limit.
-GPU_BACKENDS = ("numba-cuda", "numba-cuda-atomic", "cupy", "cupy-atomic")
+GPU_BACKENDS = tuple(gpu_backends())
 SLOW_IMPORTS = {
     # With each library, what it would import as it first compiles a kernel.
     "numba": ("numba", "numba.core.registry"),
@@ -36,8 +36,6 @@ CUDA_IMPORTS = "cupy", "numba.cuda"
 BUILT_IN_IMPORTS = {
     # By a part of the name.
     "numba": ("numba",),
-    "numba-cuda": ("numba.cuda", "cupy"),
-    "cupy": ("cupy",),
     "torch": ("torch",),
     "kornia": ("torch",),
 }
@@ -103,6 +101,7 @@ def preparation_for(source: Path | str, emulates: bool, card: str | None = None)
         modules = opening_imports(source)
     else:
         modules = {m for word, own in BUILT_IN_IMPORTS.items() if word in source for m in own}
+        modules |= {each.replace("-", ".") for each in gpu_backends().get(source, [()])[0]}
     # A real GPU's libraries may start CUDA as they are imported, which does not survive a fork.
     wanted = [m for m in SLOW_IMPORTS if m in modules and (emulates or m not in CUDA_IMPORTS)]
     card = card or rotadj_emulator.installed_card() or rotadj_emulator.CARD_NAMES[0]
@@ -157,8 +156,5 @@ def _devices_of(backend: Backend) -> list[str]:
 
 
 def _why_not_emulated(name: str) -> str | None:
-    if name.startswith("cupy"):
-        return rotadj_emulator.why_unavailable("cupy")
-    # Its arrays are CuPy's, or else torch's.
-    reason = rotadj_emulator.why_unavailable("numba-cuda", "cupy")
-    return reason and rotadj_emulator.why_unavailable("numba-cuda", "torch") and reason
+    reasons = [rotadj_emulator.why_unavailable(*libraries) for libraries in gpu_backends()[name]]
+    return reasons[0] if all(reasons) else None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from rotadj._arrays.kinds import KINDS, device_type
 from rotadj._model.backend import OPT_INS, PRECISIONS, PROMISES, Backend, implements
@@ -20,17 +20,30 @@ if TYPE_CHECKING:
 BackendType = TypeVar("BackendType", bound=type[Backend])
 
 ENTRY_POINT_GROUP = "rotadj.backends"
+
+
+class Entry(NamedTuple):
+    """A built-in backend, which can be known without importing it."""
+
+    path: str
+    """Its module in this package, and its class."""
+    gpu_libraries: tuple[tuple[str, ...], ...] = ()
+    """If it has GPU kernels, each set of libraries that is enough to run them, the best first."""
+
+
+_NUMBA_CUDA = ("numba-cuda", "cupy"), ("numba-cuda", "torch")
 BUILT_IN = {
-    "reference": "reference:Reference",
-    "numba-cpu": "cpu.backend:NumbaCpu",
-    "numba-cpu-atomic": "cpu.backend:NumbaCpuAtomic",
-    "torch": "torch_ops:Torch",
-    "numba-cuda": "cuda.with_numba:NumbaCuda",
-    "numba-cuda-atomic": "cuda.with_numba:NumbaCudaAtomic",
-    "cupy": "cuda.with_cupy:Cupy",
-    "cupy-atomic": "cuda.with_cupy:CupyAtomic",
+    "reference": Entry("reference:Reference"),
+    "numba-cpu": Entry("cpu.backend:NumbaCpu"),
+    "numba-cpu-atomic": Entry("cpu.backend:NumbaCpuAtomic"),
+    "torch": Entry("torch_ops:Torch"),
+    "numba-cuda": Entry("cuda.with_numba:NumbaCuda", _NUMBA_CUDA),
+    "numba-cuda-atomic": Entry("cuda.with_numba:NumbaCudaAtomic", _NUMBA_CUDA),
+    "cupy": Entry("cuda.with_cupy:Cupy", (("cupy",),)),
+    "cupy-atomic": Entry("cuda.with_cupy:CupyAtomic", (("cupy",),)),
+    "triton": Entry("cuda.with_triton:Triton", (("triton", "torch"),)),
 }
-DEFAULTS = {"cpu": ("numba-cpu",), "cuda": ("cupy", "numba-cuda", "torch")}
+DEFAULTS = {"cpu": ("numba-cpu",), "cuda": ("cupy", "triton", "numba-cuda", "torch")}
 PARAMETERS = {
     "forward": ("x", "out", "geometry"),
     "adjoint": ("y", "out", "geometry"),
@@ -63,7 +76,7 @@ def _load_built_in(path: str) -> type[Backend]:
 
 
 _loaders: dict[str, Callable[[], type[Backend]]] = {
-    name: partial(_load_built_in, path) for name, path in BUILT_IN.items()
+    name: partial(_load_built_in, entry.path) for name, entry in BUILT_IN.items()
 }
 _ready: dict[str, Backend] = {}
 

@@ -1,4 +1,4 @@
-"""The launch code that the Numba and CuPy kernels share.
+"""The launch code that the GPU kernels share.
 
 A job is one launch, with no upload and no scratch memory. Each block works out the map from the
 pose itself, so the host never reads an angle, and a captured graph reads the current one.
@@ -183,7 +183,7 @@ class Cuda(BuiltIn):
             if clears:
                 target[...] = 0
             table = poses if is_bare else kind.dense(poses, "float64")
-            call = *sizes, 1.0 * fill.real, 1.0 * fill.imag, _described(table)
+            call = *sizes, 1.0 * fill.real, 1.0 * fill.imag, described(table)
             launch(source, target, tuple.__new__(Call, call))
 
         return step
@@ -209,8 +209,7 @@ class Cuda(BuiltIn):
             squares = min(BLOCK[2], _ceil(width, BLOCK[0]))
             block = min(BLOCK[0], width), min(BLOCK[1], height), squares
             rows, columns = block[1], block[0] * block[2]
-        across, layers = _ceil(width, columns), _ceil(groups, LONGEST_GRID_Y)
-        grid = across * _ceil(height, rows), _ceil(groups, layers), layers
+        grid, across = grid_of(height, width, rows, columns, groups), _ceil(width, columns)
         images = map(Images._make, (source_strides + source[1:], target_strides + target[1:]))
         sizes = *images, count, _ceil(count, groups), across
         return partial(self.launcher(kernel), grid, block), sizes, kernel.name == "scatter"
@@ -239,7 +238,7 @@ def _launch_rays(kernel: Kernel, launch: Launcher, job: Job) -> None:
     across, layers = _ceil(width, TILE), _ceil(count, LONGEST_GRID_Y)
     down = _ceil(height, RAY_PARTS) if kernel.operation.is_adjoint else 1
     table = kind.dense(job.poses, "float64")
-    poses = _described(table)._replace(step=0) if job.is_shared else _described(table)
+    poses = described(table)._replace(step=0) if job.is_shared else described(table)
     sizes = count, len(job.source) // count, across, 0.0, 0.0
     call = Call(_images(kind, job.source), _images(kind, target), *sizes, poses)
     grid = across * down, _ceil(count, layers), layers
@@ -252,7 +251,14 @@ def _images(kind: Kind, array: Array) -> Images:
     return Images(*kind.strides(array), *array.shape[1:])
 
 
-def _described(poses: BarePose | Array) -> Poses:
+def grid_of(height: int, width: int, rows: int, columns: int, groups: int) -> Triple:
+    """A block for each tile of `rows` x `columns` in each group of images."""
+    layers = _ceil(groups, LONGEST_GRID_Y)
+    return _ceil(height, rows) * _ceil(width, columns), _ceil(groups, layers), layers
+
+
+def described(poses: BarePose | Array) -> Poses:
+    """A bare pose or a dense table, as a kernel is told of it."""
     if not isinstance(poses, BarePose):
         start, width = kind_of(poses).address(poses), poses.shape[1]
         addresses = tuple((start + 8 * each[0]) * (each[0] < width) for each in COLUMNS)
