@@ -1,6 +1,7 @@
 """The `triton` backend, which needs only torch and Triton, on NVIDIA's GPUs or AMD's."""
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,7 +10,7 @@ from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import BuiltIn
 from rotadj._backends.cuda.launch import TILE, described, grid_of
 from rotadj._model.job import BarePose, Job, Step, Variant
-from rotadj._model.methods import METHODS
+from rotadj._model.methods import METHODS, Method
 
 GROUPS = 1, 4, 8
 """How many images of one pose can share their weights. Each size is a kernel to compile."""
@@ -37,33 +38,59 @@ class Triton(BuiltIn):
     def interpolator(self, variant: Variant) -> Step:
         from rotadj._backends.cuda.triton_kernel import gather
 
-        return partial(_launch, gather, {group: constants(variant, group) for group in GROUPS})
+        return partial(_launch, gather, variant)
 
 
-def constants(variant: Variant, group: int) -> dict[str, Any]:
-    """The keywords that choose one compiled form of the kernel."""
+@dataclass(frozen=True)
+class Form:
+    """What the kernel is compiled for. Triton's cache on disk goes by its `repr`."""
+
+    method: Method
+    adjoint: bool
+    derivative: bool
+    lanes: int
+    group: int
+    fills: bool
+    """Whether the fill is other than zero."""
+    rounds: bool
+    kinks: bool
+    """Whether it takes slopes that jump."""
+    moves: bool
+    """Whether a map from pixels to pixels only copies."""
+    first_tap: int
+    side: int
+    """That of the square of the source which a pixel reads."""
+    pieces: int
+    degree: int
+
+
+@cache
+def options_for(variant: Variant, group: int, fills: bool) -> dict[str, Any]:
+    """The keywords of a launch."""
     method, operation = METHODS[variant.method], variant.operation
     taps = method.taps(operation.is_derivative)
-    side = method.readers if operation.is_adjoint else len(taps)
-    return {
-        "ADJOINT": operation.is_adjoint,
-        "DERIVATIVE": operation.is_derivative,
-        "ROUNDS": method.rounds,
-        "KINKS": method.kinked and operation.is_derivative,
-        "MOVES": method.interpolates and not operation.is_derivative,
-        "PIECES": (method.step, method.pieces, method.slopes),
-        "FIRST_TAP": taps.start,
-        "SIDE": side,
-        "GROUP": group,
-        "LANES": 2 if variant.dtype.startswith("complex") else 1,
-        # With fewer warps a thread makes more pixels, which share the cost of the map.
-        "num_warps": 4 if group == 1 and side <= 4 else 8,
-        # Fusing at the compiler's choice would let the bits depend on the group.
-        "enable_fp_fusion": False,
-    }
+    form = Form(
+        method,
+        adjoint=operation.is_adjoint,
+        derivative=operation.is_derivative,
+        lanes=2 if variant.dtype.startswith("complex") else 1,
+        group=group,
+        fills=fills,
+        rounds=method.rounds,
+        kinks=method.kinked and operation.is_derivative,
+        moves=method.interpolates and not operation.is_derivative,
+        first_tap=taps.start,
+        side=method.readers if operation.is_adjoint else len(taps),
+        pieces=len(method.pieces),
+        degree=len(method.pieces[0]) - 1,
+    )
+    # With fewer warps a thread makes more pixels, which share the cost of the map.
+    warps = 8 if group > 1 or form.side > 4 else 4 if form.side > 2 else 2
+    # Fusing at the compiler's choice would let the bits depend on the group.
+    return {"FORM": form, "num_warps": warps, "enable_fp_fusion": False}
 
 
-def _launch(kernel: Any, forms: dict[int, dict[str, Any]], job: Job) -> None:
+def _launch(kernel: Any, variant: Variant, job: Job) -> None:
     source, target, poses, fill, _ = job
     count, height, width = target.shape
     sharing = count if job.is_shared else 1
@@ -77,5 +104,5 @@ def _launch(kernel: Any, forms: dict[int, dict[str, Any]], job: Job) -> None:
         *(target, *target.stride()[:3], height, width),
         *(count, float(fill.real), float(fill.imag)),
         *(*numbers, rounding, *addresses, 0 if job.is_shared else step, singles),
-        **forms[group],
+        **options_for(variant, group, bool(fill)),
     )
