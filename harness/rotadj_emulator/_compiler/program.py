@@ -35,6 +35,10 @@ class Counted(NamedTuple):
     lines: tuple[Line, ...]
     block: int
     """The number of the first instruction of its straight run, which is counted for all."""
+    name: str
+    is_guarded: bool
+    live_words: int
+    """An estimate of the registers that are in use there."""
 
 
 class Variant(NamedTuple):

@@ -18,7 +18,7 @@ from rotadj_emulator._device.kernels import Configuration, Kernel
 from rotadj_emulator._device.memory import Array, Memory, bytes_at, reserve
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 from rotadj_emulator._findings import Hazard
-from rotadj_emulator._runtime import fibers, state
+from rotadj_emulator._runtime import counters, fibers, state
 from rotadj_emulator._runtime.state import LOCAL_BYTES, MOST_THREADS, Request
 
 MOST_EXTENTS = 2**18
@@ -37,8 +37,8 @@ class Options(NamedTuple):
     """Without this, races and uninitialised memory are not looked for."""
     last_blocks: int | None = None
     """If set, only so many of the grid's last blocks are run."""
-    tallied: Callable[[Kernel, np.ndarray], None] | None = None
-    """It gets the `state.TALLY` of each instruction after each launch."""
+    tallied: Callable[["Launch", np.ndarray], None] | None = None
+    """It gets the `counters.TALLY` of each instruction after each launch."""
 
 
 class Launch(NamedTuple):
@@ -128,7 +128,7 @@ class Engine:
         kernel.prepare(launch.configuration, counts=bool(tallied))  # A graph may run much later.
         run = _Run(launch, self._machine, self._arenas, self._memory, self._stamps)
         self._prepare(launch, run)
-        tallies = np.zeros(len(kernel.program.counted), state.TALLY)
+        tallies = np.zeros(len(kernel.program.counted), counters.TALLY)
         flags = self.coverage.flags_of(kernel)
         self._set(marks=flags.ctypes.data)
         self._set(tallies=tallies.ctypes.data if tallied else 0, table=self._arenas.table)
@@ -137,7 +137,7 @@ class Engine:
             while True:
                 self._switch(self._host, self._machine["suspended"])
                 if (request := Request(self._machine["request"])) == Request.DONE:
-                    return tallied(kernel, tallies) if tallied else None
+                    return tallied(launch, tallies) if tallied else None
                 run.answer(request)
         finally:
             kernel.seconds += time.thread_time() - began

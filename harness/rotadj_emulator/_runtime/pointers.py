@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rotadj_emulator._runtime.state import ENTRY, EXTENT, MACHINE, SITE, STAMP, TALLY, THREAD
+from rotadj_emulator._runtime.state import ENTRY, EXTENT, MACHINE, SITE, STAMP, THREAD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,8 +41,8 @@ def call(function: int, first: int, second: int) -> int:
     raise TypeError("the runtime runs only when it is compiled")
 
 
-thread_at, site_at, extent_at, stamp_at, tally_at, entry_at = map(
-    Viewer, (THREAD, SITE, EXTENT, STAMP, TALLY, ENTRY)
+thread_at, site_at, extent_at, stamp_at, entry_at = map(
+    Viewer, (THREAD, SITE, EXTENT, STAMP, ENTRY)
 )
 byte_at, word_at = (Viewer(np.dtype([("value", code)])) for code in ("u1", "i8"))
 

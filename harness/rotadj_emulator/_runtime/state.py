@@ -120,9 +120,6 @@ A store leaves its bytes in `value` first. An access that is refused goes to `vo
 """
 
 
-TALLY = _record("executions lines sectors passes")
-"""What the warps have done at one instruction."""
-
 ENTRY = _record("key time count")
 """A slot in the hash table of what the running block's warps have done already."""
 

@@ -108,7 +108,7 @@ def checked(step: Step, access: Access, address: Value, is_second: bool = False)
     site.origins = unit.provenance.of(access.pointer, access.space)
     address = address.resized(64) + _window(step, access.space)
     if (counter := step.frame.counter) and access.space not in ("const", "param"):
-        step.frame.runtime("count_access", counter.number, counter.context, address, access.size)
+        step.frame.runtime("count_access", address, *counter.of_access(access.kind, access.size))
     return step.frame.runtime("access", number, address)
 
 
