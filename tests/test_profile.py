@@ -1,6 +1,7 @@
 """The counters of `rotadj profile`, and the budgets that the built-in kernels keep to."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -25,6 +26,10 @@ KNOWN = {
     "cells[32 * t]": (0, 0, 32),
     "cells[33 * t]": (0, 0, 1),
     "((volatile double*) cells)[t]": (0, 0, 2),
+    # A half-warp is served at a time, or for 128 bits a quarter. Each of these has one bank.
+    "((volatile double*) cells)[t % 16 * 16 + t / 16]": (0, 0, 32),
+    "sum(((float4*) cells)[t % 8 * 8 + t / 8])": (0, 0, 32),
+    "sum(((float4*) cells)[t])": (0, 0, 4),
 }
 
 
@@ -38,7 +43,9 @@ def test_counts_that_are_known_by_hand(python):
         x, out = cupy.zeros(2048, "f4"), cupy.zeros(64, "f4")
         def count(read, warps):
             kernel = cupy.RawKernel('''extern "C" __global__ void k(const float* x, float* out) {
-                __shared__ volatile __align__(8) float cells[2048];
+                __shared__ volatile __align__(16) float cells[2048];
+                const auto sum = [](float4 v) { return v.x + v.y + v.z + v.w; };
+                asm volatile("" : : "l"(cells) : "memory");
                 const int t = threadIdx.x %% 32;
                 out[threadIdx.x] = %s; }''' % read, "k")
             with profiling.profiling() as profile:
@@ -67,7 +74,37 @@ def test_it_takes_anyone_s_kernel(cli, request):
     assert row.global_sectors >= row.global_lines >= 2 * 64 * 64 / 32
     assert f"{row.instructions / 128:.1f} instructions" in text
     assert "an H100 would be bound by" in text
+    assert row.l2_bytes >= 0.9 * row.least_bytes == 0.9 * 2 * 64 * 64 * 4
+    assert f"occupancy {row.occupancy:.0%}" in text
+    assert all(finding in text for finding in row.findings.split(" | "))
     assert not [column for column in table if column.endswith("_s")]
+
+
+@pytest.mark.slow
+def test_it_names_the_autotuner_s_configuration(cli, tmp_path):
+    (tmp_path / "tuned.py").write_text(
+        """
+import torch, triton, triton.language as tl
+from rotadj_harness import kernel
+
+@triton.autotune([triton.Config({"BLOCK": n}) for n in (128, 512)], key=["n"])
+@triton.jit
+def twice(x, y, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, 2 * tl.load(x + i, i < n), i < n)
+
+@kernel(reference=lambda x: 2 * x, inputs={"x": "N"}, sizes={"N": 1024}, devices=("cuda",))
+def double(x):
+    twice[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y := torch.empty_like(x), len(x))
+    return y
+"""
+    )
+    table, text = profiled(cli, "tuned.py", "--dtype=float32", "--op=forward", "--card=a100")
+    (row,) = table.itertuples()
+    block = int(re.search(r"`twice` in the configuration BLOCK=(\d+)", row.configuration)[1])
+    assert row.configuration in text
+    assert f"a grid of {1024 // block} leaves {108 - 1024 // block} of 108" in row.findings
+    assert "an A100 would be bound by" in text
 
 
 def test_a_cpu_backend_has_nothing_to_count(cli):

@@ -1,20 +1,56 @@
-"""What the warps of some launches have executed, line by line, and what would bound an H100."""
+"""What the warps of some launches have executed, and what that would ask of a real card."""
 
+import math
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
+from rotadj_emulator import _cards
+from rotadj_emulator._device.engine import Launch
 from rotadj_emulator._device.hazards import source_line
-from rotadj_emulator._device.kernels import Kernel
 from rotadj_emulator._hosting import active
+from rotadj_emulator._runtime.counters import SECTOR_BYTES
+from rotadj_emulator._runtime.state import WARP
 
-__all__ = ["Counts", "Profile", "compared_constants", "profiling", "unrun_lines"]
+__all__ = [
+    "Counts",
+    "Executed",
+    "Occupancy",
+    "Profile",
+    "Rates",
+    "Run",
+    "compared_constants",
+    "profiling",
+    "unrun_lines",
+]
 
-ISSUED_PER_CLOCK, BYTES_PER_CLOCK = 4, 12.9
-"""For one of an H100's multiprocessors, which copy 3 TB/s in all. L1 serves one line or pass."""
+MOST_WARPS, MOST_BLOCKS = _cards.THREADS_PER_MULTIPROCESSOR // WARP, 32
+SCHEDULERS = 4
+"""Each issues one instruction a clock, and has its own quarter of the registers."""
+
+
+class Rates(NamedTuple):
+    """What one multiprocessor can do in a clock. Its L1 serves one line, or one shared pass."""
+
+    memory_bytes: float
+    l2_bytes: float
+    tensor_flops: int
+    """On 16-bit factors."""
+    instructions: int = SCHEDULERS
+
+    @classmethod
+    def of(cls, card: _cards.Card) -> "Rates":
+        """An H100 copies 3.0 TB/s, which is 89.5% of what its bus can carry, and reads 4.9 from L2.
+
+        Another card is taken to reach that share of its bus, and as much from L2 in a clock.
+        """
+        copied = 0.895 * 2 * card.memory_clock_khz * 5120 / 8
+        tensor_flops = 4096 if card.architecture >= 90 else 2048
+        return cls(copied / card.multiprocessors / card.clock_khz, 18.7, tensor_flops)
 
 
 class Counts(NamedTuple):
@@ -25,13 +61,95 @@ class Counts(NamedTuple):
     global_sectors: int
     shared_passes: int
 
-    def clocks(self, least_bytes: int) -> dict[str, float]:
+    def clocks(self, least_bytes: int, rates: Rates | None = None) -> dict[str, float]:
         """What each resource would need alone. They are for comparing, and are no time."""
+        rates = rates or Rates.of(_cards.CARDS[_cards.CARD_NAMES[0]])
         return {
-            "memory": least_bytes / BYTES_PER_CLOCK,
-            "instructions": self.instructions / ISSUED_PER_CLOCK,
+            "memory": least_bytes / rates.memory_bytes,
+            "instructions": self.instructions / rates.instructions,
             "L1 and shared memory": self.global_lines + self.shared_passes,
         }
+
+
+class Executed(NamedTuple):
+    """One PTX instruction. The fields from `executions` on are those of `counters.TALLY`."""
+
+    place: str
+    name: str
+    is_guarded: bool
+    live_words: int
+    executions: int
+    lanes: int
+    lines: int
+    sectors: int
+    least_sectors: int
+    used_bytes: int
+    l2_sectors: int
+    passes: int
+    least_passes: int
+    local_bytes: int
+
+    @property
+    def l2_bytes(self) -> int:
+        return self.l2_sectors * SECTOR_BYTES
+
+    @property
+    def tensor_flops(self) -> int:
+        """A multiplication and an addition are two. Four warps share a `wgmma`."""
+        if not (found := re.match(r"(wg)?mma\..*\bm(\d+)n(\d+)k(\d+)", self.name)):
+            return 0
+        flops = 2 * math.prod(map(int, found.groups()[1:]))
+        return self.executions * flops // (4 if found[1] else 1)
+
+    def tensor_clocks(self, rates: Rates) -> float:
+        """The first type in the name is the result's, and the second is a factor's."""
+        if not self.tensor_flops:
+            return 0
+        factor = re.findall(r"\.(?:[bt]?f|[sub])(\d+)\b|\.e\dm\d", self.name)[1]
+        return self.tensor_flops * int(factor or 8) / 16 / rates.tensor_flops
+
+
+class Occupancy(NamedTuple):
+    """What one multiprocessor can hold of a kernel at once."""
+
+    blocks: int
+    warps: int
+    limit: str
+    """It is "warps" if it is full, or else "registers", "shared memory" or "blocks"."""
+
+    @property
+    def share(self) -> float:
+        return self.warps / MOST_WARPS
+
+
+class Run(NamedTuple):
+    """The launches of one kernel with one grid and block."""
+
+    kernel: str
+    ptx: str
+    symbol: str
+    card: _cards.Card
+    blocks: int
+    threads: int
+    shared_bytes: int
+    """The threads and the shared memory are those of one block."""
+    instructions: list[Executed]
+    """Those that were executed, in the order of the PTX."""
+
+    def occupancy(self, registers: int | None) -> Occupancy:
+        """As CUDA's calculator has it. Registers that are not known limit nothing."""
+        warps = -(-self.threads // WARP)
+        reserved = self.card.shared_per_multiprocessor - self.card.shared_by_request
+        shared = _rounded_up(self.shared_bytes + reserved, 128)
+        per_warp = _rounded_up((registers or 1) * WARP, 256)
+        most = {
+            "warps": MOST_WARPS // warps,
+            "blocks": MOST_BLOCKS,
+            "registers": _cards.REGISTERS // SCHEDULERS // per_warp * SCHEDULERS // warps,
+            "shared memory": self.card.shared_per_multiprocessor // shared,
+        }
+        limit = min(most, key=most.__getitem__)
+        return Occupancy(most[limit], most[limit] * warps, limit)
 
 
 class Profile:
@@ -40,24 +158,52 @@ class Profile:
     def __init__(self) -> None:
         self.launches: list[tuple[str, str]] = []
         """The PTX and the symbol of each launch's kernel."""
-        self._by_line: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4, int))
+        self._sums: dict[object, tuple[Launch, list, np.ndarray]] = {}
 
-    def _add(self, kernel: Kernel, tallies: np.ndarray) -> None:
+    def _add(self, launch: Launch, tallies: np.ndarray) -> None:
+        kernel, table = launch.kernel, tallies.view(np.int64).reshape(len(tallies), -1)
         self.launches.append((kernel.library.module.text, kernel.function.name))
-        for (lines, block), (_, *memory) in zip(
-            kernel.program.counted, tallies.tolist(), strict=True
-        ):
-            if executions := tallies[block]["executions"]:
-                place = source_line(kernel, lines) or f"no line of `{kernel.name}`"
-                self._by_line[place] += executions, *memory
+        first = launch, kernel.program.counted, np.zeros_like(table)
+        self._sums.setdefault((self.launches[-1], launch.configuration), first)[2][...] += table
+
+    @property
+    def runs(self) -> list[Run]:
+        return [_run_of(*each) for each in self._sums.values()]
 
     @property
     def by_line(self) -> dict[str, Counts]:
-        return {place: Counts(*counts.tolist()) for place, counts in self._by_line.items()}
+        lines = defaultdict(list)
+        for run in self.runs:
+            for each in run.instructions:
+                lines[each.place].append(each)
+        return {place: _counts_of(instructions) for place, instructions in lines.items()}
 
     @property
     def total(self) -> Counts:
-        return Counts(*sum(self._by_line.values(), np.zeros(4, int)).tolist())
+        return _counts_of(each for run in self.runs for each in run.instructions)
+
+
+def _run_of(launch: Launch, counted: list, table: np.ndarray) -> Run:
+    kernel, (grid, block, dynamic_shared) = launch.kernel, launch.configuration
+    tallies, nowhere = table.tolist(), f"no line of `{kernel.name}`"
+    places = {lines: source_line(kernel, lines) for lines in {each.lines for each in counted}}
+    instructions = [
+        Executed(places[lines] or nowhere, *about, *tallies[head][:2], *own[2:])
+        for (lines, head, *about), own in zip(counted, tallies, strict=True)
+        if tallies[head][0]
+    ]
+    sizes = math.prod(grid), math.prod(block), kernel.static_shared + dynamic_shared
+    code = kernel.library.module.text, kernel.function.name
+    return Run(kernel.name, *code, launch.card, *sizes, instructions)
+
+
+def _counts_of(instructions: Iterable[Executed]) -> Counts:
+    rows = [(each.executions, each.lines, each.sectors, each.passes) for each in instructions]
+    return Counts(*map(sum, zip((0, 0, 0, 0), *rows, strict=True)))
+
+
+def _rounded_up(size: int, unit: int) -> int:
+    return size + -size % unit
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from rotadj.extend import is_built_in
 from rotadj_emulator import NotEmulatedError
 from rotadj_emulator.profiling import Counts, Profile, profiling
 from rotadj_harness._commands import toolchains
+from rotadj_harness._commands.advice import Kernel, findings_of
 from rotadj_harness._commands.subjects import Choices
 from rotadj_harness._commands.survey import Emulation, survey
 from rotadj_harness._commands.targets import GPU_BACKENDS, Target
@@ -18,6 +19,7 @@ from rotadj_harness._core.guards import HazardSeen, raise_findings, sanitized
 from rotadj_harness._core.terminal import complain, exit_status, say
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._kernels.bench import KernelWorkload
+from rotadj_harness._kernels.triton_control import noting_choices
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED, FAILURES, ProfileRow
 from rotadj_harness._results.writing import Table, run_folder
@@ -26,15 +28,19 @@ from rotadj_harness._timing.measurement import Verdict
 
 WARP = 32
 SHAPE = 1, 1024, 1024
-COSTLIEST_LINES = 5
+COSTLIEST_LINES, MOST_FINDINGS = 5, 8
 
 
-class Findings(NamedTuple):
+class Counted(NamedTuple):
+    """What a worker has found out about one case."""
+
     verdict: Verdict
     numbers: dict[str, Any] = {}  # noqa: RUF012 - Nothing changes it.
     by_line: dict[str, Counts] = {}  # noqa: RUF012
-    least_bytes: int = 0
-    """What the call must move, if it reads each input and writes each output once."""
+    clocks: dict[str, float] = {}  # noqa: RUF012
+    """What each resource of the card would need alone."""
+    card: str = ""
+    findings: Sequence[str] = ()
 
 
 def profile(options: argparse.Namespace) -> int:
@@ -74,84 +80,111 @@ def _rows(
     with Worker(_Profiler, target.log(folder, "profile"), timeout, target.preparation) as worker:
         for case in cases:
             reason = target.reason or "its worker has died"
-            findings = Findings(Verdict(target.status or "skip", reason))
+            counted = Counted(Verdict(target.status or "skip", reason))
             if worker.alive and not target.status:
                 task = target.subject.case(case, scratch)
                 try:
-                    findings = worker.call("count", target, task)
+                    counted = worker.call("count", target, task)
                 except WorkerError as error:
                     reason = f"{error}; see {target.log(Path(), 'profile')}"
-                    findings = Findings(Verdict(error.status, reason))
-            setting, (status, detail, *_) = case.setting, findings.verdict
+                    counted = Counted(Verdict(error.status, reason))
+            setting, (status, detail, *_) = case.setting, counted.verdict
             what = *setting[:5], setting.input, setting.sizes
-            row = ProfileRow(target.title, target.label, *what, status, detail, **findings.numbers)
+            row = ProfileRow(target.title, target.label, *what, status, detail, **counted.numbers)
             say(f"{target.title}: {str(case).replace(', 1 thread', '')}")
-            story = _story(row, findings, case.elements)
-            for line in story if findings.by_line else [f"{status}: {detail}"]:
+            story = _story(row, counted, case.elements)
+            for line in story if counted.by_line else [f"{status}: {detail}"]:
                 say(f"  {line}")
             yield row
 
 
-def _story(row: ProfileRow, findings: Findings, elements: int) -> Iterator[str]:
-    total, warps = Counts(*map(sum, zip(*findings.by_line.values(), strict=True))), elements / WARP
+def _story(row: ProfileRow, counted: Counted, elements: int) -> Iterator[str]:
+    total, warps = Counts(*map(sum, zip(*counted.by_line.values(), strict=True))), elements / WARP
     instructions, lines, sectors, passes = (count / warps for count in total)
     unit = "pixels" if row.method else "elements"
     launches = f"{row.launches} launch{'es' * (row.launches != 1)}"
     spills = f", {row.spilled_bytes} bytes spilled" * bool(row.spilled_bytes)
     yield f"{launches}, {row.registers or 'unknown'} registers{spills}"
+    if row.configuration:
+        yield f"the autotuner drew {row.configuration}"
+    limit = "" if row.occupancy == 1 else f", limited by {row.occupancy_limit}"
+    yield f"occupancy {row.occupancy:.0%}{limit}"
     yield (
         f"for each {WARP} {unit}: {instructions:.1f} instructions,"
         f" {lines:.1f} global lines ({sectors:.1f} sectors), {passes:.1f} shared passes"
     )
-    clocks = total.clocks(findings.least_bytes)
-    tightest = max(clocks, key=clocks.__getitem__)
-    ratios = ", ".join(f"{name} {need / clocks['memory']:.2f}" for name, need in clocks.items())
-    yield f"an H100 would be bound by {tightest} (demand, over that on memory: {ratios})"
-    costs = {place: max(counts.clocks(0).values()) for place, counts in findings.by_line.items()}
+    times = (row.l2_bytes or 0) / (row.least_bytes or 1)
+    yield f"{row.l2_bytes:,} bytes go through L2, {times:.2f} times the least that it must move"
+    if row.tensor_flops:
+        yield f"the tensor cores do {row.tensor_flops:,} floating-point operations"
+    clocks = counted.clocks
+    tightest, memory = max(clocks, key=clocks.__getitem__), clocks["memory"] or 1
+    ratios = ", ".join(f"{name} {need / memory:.2f}" for name, need in clocks.items() if need)
+    yield f"an {counted.card} would be bound by {tightest} (demand, over that on memory: {ratios})"
+    costs = {place: max(counts.clocks(0).values()) for place, counts in counted.by_line.items()}
     for place in sorted(costs, key=costs.__getitem__, reverse=True)[:COSTLIEST_LINES]:
-        own = findings.by_line[place]
+        own = counted.by_line[place]
         accesses = (own.global_lines + own.shared_passes) / warps
         yield f"{own.instructions / warps:7.1f} instructions {accesses:6.1f} accesses  {place}"
+    yield "findings, the costliest first:" if counted.findings else "no findings"
+    yield from (f"  {n}. {finding}" for n, finding in enumerate(counted.findings, start=1))
 
 
 class _Profiler:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def count(self, target: Target, case: object) -> Findings:
+    def count(self, target: Target, case: object) -> Counted:
         """A count is given only for a right result."""
         with self._link.watch(), sanitized(sanitize=False):
             if isinstance(
                 call := target.settle().timed(case, target.home, "", nullcontext()), Verdict
             ):
-                return Findings(call)
+                return Counted(call)
             try:
                 call.restore()
                 if not is_built_in(target.name):  # It may tune itself, or fill a cache.
                     call()
                     call.restore()
-                with profiling() as counted:
+                with profiling() as counted, noting_choices() as tuning:
                     result = call()
                 raise_findings()
             except (HazardSeen, NotEmulatedError) as finding:
-                return Findings(
+                return Counted(
                     Verdict("fail" if isinstance(finding, HazardSeen) else "skip", str(finding))
                 )
         if not (verdict := call.judge(result)).is_timed:
-            return Findings(verdict)
+            return Counted(verdict)
         if not counted.launches:
-            return Findings(
+            return Counted(
                 Verdict("skip", "it ran only torch's own operations, which are not counted")
             )
-        return Findings(verdict, _numbers(counted), counted.by_line, call.least_bytes)
+        return _summary(verdict, counted, call.least_bytes, str(tuning))
 
 
-def _numbers(counted: Profile) -> dict[str, Any]:
-    """The registers are those of the kernel that needs most."""
-    assemblies = [toolchains.assemble(text, name) for text, name in set(counted.launches)]
-    worst = max(filter(None, assemblies), default=None)
-    return {
-        "launches": len(counted.launches),
-        **counted.total._asdict(),
+def _summary(verdict: Verdict, profile: Profile, least_bytes: int, configuration: str) -> Counted:
+    """The registers are those of the kernel that needs most, and the occupancy the costliest's."""
+    assemblies = {code: toolchains.assemble(*code) for code in set(profile.launches)}
+    kernels = [Kernel(run, assemblies[run.ptx, run.symbol], least_bytes) for run in profile.runs]
+    worst = max(filter(None, assemblies.values()), default=None)
+    main, total = max(kernels, key=lambda kernel: kernel.least_clocks), profile.total
+    executed = [each for kernel in kernels for each in kernel.run.instructions]
+    findings = list(map(str, findings_of(kernels)))[:MOST_FINDINGS]
+    l2_bytes = sum(each.l2_bytes for each in executed)
+    numbers = {
+        "launches": len(profile.launches),
+        **total._asdict(),
         **(worst._asdict() if worst else {}),
+        "least_bytes": least_bytes,
+        "l2_bytes": l2_bytes,
+        "tensor_flops": sum(each.tensor_flops for each in executed),
+        "occupancy": main.occupancy.share,
+        "occupancy_limit": main.occupancy.limit,
+        "configuration": configuration,
+        "findings": " | ".join(findings),
     }
+    clocks = total.clocks(least_bytes, main.rates) | {
+        "L2": l2_bytes / main.rates.l2_bytes,
+        "the tensor cores": sum(kernel.tensor_clocks for kernel in kernels),
+    }
+    return Counted(verdict, numbers, profile.by_line, clocks, main.run.card.name.upper(), findings)

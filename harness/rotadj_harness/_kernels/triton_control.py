@@ -17,6 +17,11 @@ class Tuning:
         self.is_refused = False
         """Whether a configuration needs more than the card has, so the tuner would pass it over."""
 
+    def note(self, tuner: Any, config: Any) -> None:
+        settings = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
+        words = " ".join(f"{key}={value}" for key, value in settings.items())
+        self.chosen[f"`{tuner.base_fn.__name__}` in the configuration {words}"] = None
+
     def __str__(self) -> str:
         return " and ".join(self.chosen)
 
@@ -37,12 +42,7 @@ def choosing(number: int | None) -> Iterator[Tuning]:
             configs = own.prune_configs(kwargs)
             own.configs = [config := configs[number % len(configs)]]
             tuning.count = max(tuning.count, len(configs))
-            settings = config.kwargs | {
-                "num_warps": config.num_warps,
-                "num_stages": config.num_stages,
-            }
-            words = " ".join(f"{key}={value}" for key, value in settings.items())
-            tuning.chosen[f"`{tuner.base_fn.__name__}` in the configuration {words}"] = None
+            tuning.note(tuner, config)
         try:
             return run(own, *args, **kwargs)
         except Exception as error:
@@ -52,6 +52,24 @@ def choosing(number: int | None) -> Iterator[Tuning]:
             tuner.best_config = getattr(own, "best_config", None)
 
     with _replaced(autotuner.Autotuner, run_one):
+        yield tuning
+
+
+@contextmanager
+def noting_choices() -> Iterator[Tuning]:
+    """Each autotuned kernel chooses for itself, and its choice is noted."""
+    tuning, autotuner = Tuning(), sys.modules.get("triton.runtime.autotuner")
+    if not autotuner:
+        yield tuning
+        return
+    run = autotuner.Autotuner.run
+
+    def run_and_note(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        result = run(tuner, *args, **kwargs)
+        tuning.note(tuner, tuner.best_config)
+        return result
+
+    with _replaced(autotuner.Autotuner, run_and_note):
         yield tuning
 
 

@@ -178,6 +178,13 @@ class ProfileRow:
     shared_passes: int | None = None
     registers: int | None = None
     spilled_bytes: int | None = None
+    least_bytes: int | None = None
+    l2_bytes: int | None = None
+    tensor_flops: int | None = None
+    occupancy: float | None = None
+    occupancy_limit: str = ""
+    configuration: str = ""
+    findings: str = ""
 
 
 @dataclass(frozen=True)
