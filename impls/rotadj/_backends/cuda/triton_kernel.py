@@ -1,13 +1,15 @@
 # mypy: disable-error-code="no-untyped-def"
 """The Triton kernel. Every operator gathers, so there are no atomics.
 
-A program makes a tile of the target, square by square, in a group of images with one pose. Its
-tensors hold the square once for each plane, which is an image or one part of a complex one. They
-are flat, so that a thread has the same pixel in every plane, and the compiler makes each weight
-once. Triton reads annotations as types of its own, which is why most parameters have none.
+A program makes a tile of the target, square by square, in a group of images with one pose. With a
+small window it keeps the weights, and loops over the images. With a large one it takes them all at
+once. So a tensor holds the square once for each plane, which is an image or one part of a complex
+one. It is flat, so that a thread has the same pixel in every plane, and makes each weight once.
 
 A position is a 64-bit integer with 55 bits of fraction, and wraps round every 512 pixels. It is
 exactly linear in the output's row and column, so forward and adjoint agree on every tie and kink.
+
+Triton reads annotations as types of its own, which is why most parameters have none.
 """
 
 import inspect
@@ -134,9 +136,10 @@ def _holds(size, index):
 
 
 @triton.jit
-def _add_tap(total, sees, window, a, b, FORM: tl.constexpr):
+def _add_tap(total, sees, source, window, a, b, FORM: tl.constexpr):
     """Add row `a` and column `b` of each pixel's window. A tap of weight zero is not read."""
-    corner, steps, sides, top, left, i, j, row, column, cos, sin, motion, fill = window
+    steps, sides, corner, i, j, row, column, cos, sin, motion, fill = window
+    top, left = corner
     real: tl.constexpr = total.dtype
     pixel: tl.constexpr = 2.0**23 if real == tl.float32 else 2.0**55
     if FORM.adjoint:
@@ -153,23 +156,30 @@ def _add_tap(total, sees, window, a, b, FORM: tl.constexpr):
         weight = _entry(down, across, i, j, motion, FORM)
     is_read = (weight != 0) & _holds(sides[0], top + a) & _holds(sides[1], left + b)
     other = tl.where(weight != 0, fill, 0) if FORM.fills else 0
-    value = tl.load(corner + (steps[0] * a + steps[1] * b), is_read, other)
+    value = tl.load(source + (steps[0] * (top + a) + steps[1] * (left + b)), is_read, other)
     return tl.fma(weight, value, total), sees | is_read
 
 
 @triton.jit
-def _sum(total, window, FORM: tl.constexpr):
-    """The weighted sum over each pixel's window, and whether that read the image at all."""
+def _sum(source, window, FORM: tl.constexpr):
+    """The weighted sum over each pixel's window."""
     side: tl.constexpr = FORM.side
-    sees = tl.zeros(total.shape, tl.int1)
-    if side <= 3:
+    fill = window[-1]
+    total, sees = tl.zeros_like(fill), tl.zeros(fill.shape, tl.int1)
+    if FORM.unrolled == 2:
         for k in tl.static_range(side * side):
-            total, sees = _add_tap(total, sees, window, k // side, k % side, FORM)
-    else:
+            total, sees = _add_tap(total, sees, source, window, k // side, k % side, FORM)
+    elif FORM.unrolled == 1:
         for a in range(side):
             for b in tl.static_range(side):
-                total, sees = _add_tap(total, sees, window, a, b, FORM)
-    return total, sees
+                total, sees = _add_tap(total, sees, source, window, a, b, FORM)
+    else:
+        for a in range(side):
+            for b in range(side):
+                total, sees = _add_tap(total, sees, source, window, a, b, FORM)
+    if FORM.fills:  # An output that sees only the fill is exactly the fill.
+        total = tl.where(sees, total, fill)
+    return total
 
 
 def _unspecialised(function):
@@ -183,7 +193,7 @@ def _unspecialised(function):
 def gather(
     source, source_step, source_row_step, source_column_step, source_height, source_width,
     target, target_step, target_row_step, target_column_step, height, width,
-    images, fill_real: tl.float64, fill_imaginary: tl.float64,
+    images, group, fill_real: tl.float64, fill_imaginary: tl.float64,
     angle: tl.float64, cy: tl.float64, cx: tl.float64, sy: tl.float64, sx: tl.float64,
     spin: tl.float64, dcy: tl.float64, dcx: tl.float64, dsy: tl.float64, dsx: tl.float64,
     rounding: tl.float64, angles: tl.int64, centers: tl.int64, shifts: tl.int64, rates: tl.int64,
@@ -192,7 +202,7 @@ def gather(
     # fmt: on
     """The images' steps are in real numbers. The pose comes as the fields of `launch.Poses`."""
     real: tl.constexpr = target.dtype.element_ty
-    first = (tl.program_id(2).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)) * FORM.group
+    first = (tl.program_id(2).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)) * group
     if first >= images:  # The grid's last layer may have programs to spare.
         return
 
@@ -225,13 +235,14 @@ def gather(
     in_sight = (tl.abs(row) < far) & (tl.abs(column) < far)
     permutes = (c * s == 0) & (row == tl.floor(row)) & (column == tl.floor(column))
 
-    element = tl.arange(0, FORM.group * FORM.lanes * SQUARE * SQUARE)
+    element = tl.arange(0, FORM.planes * SQUARE * SQUARE)
     plane, pixel = element // (SQUARE * SQUARE), element % (SQUARE * SQUARE)
     # A plane past the last image reads that one again, which spares every load a test.
-    image = first + tl.minimum(plane // FORM.lanes, tl.minimum(images - 1 - first, FORM.group).to(tl.int32))
+    last = tl.minimum(images - first, group).to(tl.int32) - 1
+    image = first + tl.minimum(plane // FORM.lanes, last)
     source += image * source_step + plane % FORM.lanes
     target += image * target_step + plane % FORM.lanes
-    is_stored = first + plane // FORM.lanes < images
+    is_stored = plane // FORM.lanes <= last
     fill = tl.where(plane % FORM.lanes == 0, fill_real.to(real), fill_imaginary.to(real))
     sides = source_height, source_width
     if not in_sight:  # Every tap misses an image with no rows.
@@ -239,7 +250,7 @@ def gather(
         nan = tl.full((), NAN, tl.int32).to(tl.float32, bitcast=True).to(real)
         fill, sides = tl.where(is_finite, fill, nan), (source_height * 0, source_width)
         c, s, row, column = tl.zeros_like(c), tl.zeros_like(c), tl.zeros_like(c), tl.zeros_like(c)
-    copies = (FORM.rounds and not FORM.adjoint) | (FORM.moves & permutes) | ~in_sight
+    copies = (permutes & FORM.moves) | ~in_sight
 
     # The windows' corners follow the map, or for an adjoint its inverse, from a whole anchor.
     across = tl.cdiv(width, TILE).to(tl.uint32)
@@ -273,22 +284,24 @@ def gather(
             at_column = _settled(column_base - slant * i + cos * j, real, snaps)
             top = anchor_row + (at_row >> bits).to(tl.int32)
             left = anchor_column + (at_column >> bits).to(tl.int32)
-            total = tl.zeros(element.shape, real)
-            if copies:  # A copy keeps every bit, where arithmetic would rewrite zeros and NaNs.
-                is_inside = _holds(sides[0], top) & _holds(sides[1], left)
-                total = tl.load(source + (steps[0] * top + steps[1] * left), is_inside, fill)
-            elif FORM.adjoint or not FORM.rounds:
-                if FORM.adjoint:  # Where the window's first output reads, counted from this input.
-                    down = row_start + cos * top + sin * left - (i.to(tl.int64) << BITS)
-                    along = column_start - sin * top + cos * left - (j.to(tl.int64) << BITS)
-                else:
-                    top, left = top + FORM.first_tap, left + FORM.first_tap
-                    down = (at_row & (2**bits - 1)) - FORM.first_tap * 2**bits
-                    along = (at_column & (2**bits - 1)) - FORM.first_tap * 2**bits
-                corner = source + (steps[0] * top + steps[1] * left)
-                window = corner, steps, sides, top, left, i, j, down, along, cos, sin, motion, fill
-                total, sees = _sum(total, window, FORM)
-                if FORM.fills:  # An output that sees only the fill is exactly the fill.
-                    total = tl.where(sees, total, fill)
+            if FORM.adjoint:  # Where the window's first output reads, counted from this input.
+                down = row_start + cos * top + sin * left - (i.to(tl.int64) << BITS)
+                along = column_start - sin * top + cos * left - (j.to(tl.int64) << BITS)
+            else:
+                down = (at_row & (2**bits - 1)) - FORM.first_tap * 2**bits
+                along = (at_column & (2**bits - 1)) - FORM.first_tap * 2**bits
+            corner = top + FORM.first_tap, left + FORM.first_tap
+            window = steps, sides, corner, i, j, down, along, cos, sin, motion, fill
             place = i.to(tl.int64) * target_row_step + j.to(tl.int64) * target_column_step
-            tl.store(target + place, total, is_stored & (i < height) & (j < width))
+            own_source, own_target = source, target + place
+            # The compiler moves the weights out of this loop.
+            for _ in range(last + 1 if FORM.loops else 1):
+                # A copy keeps every bit, where arithmetic would rewrite zeros and NaNs.
+                if (FORM.rounds and not FORM.adjoint) or copies:
+                    is_inside = _holds(sides[0], top) & _holds(sides[1], left)
+                    offset = steps[0] * top + steps[1] * left
+                    total = tl.load(own_source + offset, is_inside, fill)
+                else:
+                    total = _sum(own_source, window, FORM)
+                tl.store(own_target, total, is_stored & (i < height) & (j < width))
+                own_source, own_target = own_source + source_step, own_target + target_step

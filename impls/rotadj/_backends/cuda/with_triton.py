@@ -12,8 +12,9 @@ from rotadj._backends.cuda.launch import TILE, described, grid_of
 from rotadj._model.job import BarePose, Job, Step, Variant
 from rotadj._model.methods import METHODS, Method
 
-GROUPS = 1, 4, 8
-"""How many images of one pose can share their weights. Each size is a kernel to compile."""
+IN_A_LOOP, AT_ONCE = 16, 4
+"""The most images of one pose that share their weights, for a small window and for a large one."""
+NVIDIA_WARP, AMD_WARP = 32, 64
 
 
 class Triton(BuiltIn):
@@ -49,7 +50,9 @@ class Form:
     adjoint: bool
     derivative: bool
     lanes: int
-    group: int
+    planes: int
+    loops: bool
+    """Whether a program loops over a group of images."""
     fills: bool
     """Whether the fill is other than zero."""
     rounds: bool
@@ -60,41 +63,53 @@ class Form:
     first_tap: int
     side: int
     """That of the square of the source which a pixel reads."""
+    unrolled: int
+    """How many of the two loops over that square are unrolled. More would spill registers."""
     pieces: int
     degree: int
 
 
 @cache
-def options_for(variant: Variant, group: int, fills: bool) -> dict[str, Any]:
-    """The keywords of a launch."""
+def options_for(variant: Variant, is_grouped: bool, fills: bool, warp: int) -> dict[str, Any]:
+    """The keywords of a launch, on a GPU with so many threads in a warp."""
     method, operation = METHODS[variant.method], variant.operation
     taps = method.taps(operation.is_derivative)
+    side = method.readers if operation.is_adjoint else len(taps)
+    is_small, lanes = side <= 3, 2 if variant.dtype.startswith("complex") else 1
     form = Form(
         method,
         adjoint=operation.is_adjoint,
         derivative=operation.is_derivative,
-        lanes=2 if variant.dtype.startswith("complex") else 1,
-        group=group,
+        lanes=lanes,
+        planes=lanes * (AT_ONCE if is_grouped and not is_small else 1),
+        loops=is_grouped and is_small,
         fills=fills,
         rounds=method.rounds,
         kinks=method.kinked and operation.is_derivative,
         moves=method.interpolates and not operation.is_derivative,
-        first_tap=taps.start,
-        side=method.readers if operation.is_adjoint else len(taps),
+        first_tap=0 if operation.is_adjoint else taps.start,
+        side=side,
+        unrolled=2 if is_small else 1 if side == 4 else 0,
         pieces=len(method.pieces),
         degree=len(method.pieces[0]) - 1,
     )
-    # With fewer warps a thread makes more pixels, which share the cost of the map.
-    warps = 8 if group > 1 or form.side > 4 else 4 if form.side > 2 else 2
+    # With fewer threads each makes more pixels, which share the cost of the map.
+    threads = 256 if is_grouped or not is_small else 64 if side <= 2 else 128
     # Fusing at the compiler's choice would let the bits depend on the group.
-    return {"FORM": form, "num_warps": warps, "enable_fp_fusion": False}
+    options = {"FORM": form, "num_warps": threads // warp, "enable_fp_fusion": False}
+    if warp == NVIDIA_WARP:  # With no limit given, the assembler spills to reach one of its own.
+        is_lean = variant.dtype == "float32" and not operation.is_derivative
+        options["maxnreg"] = 128 if is_lean else 255
+    return options
 
 
 def _launch(kernel: Any, variant: Variant, job: Job) -> None:
     source, target, poses, fill, _ = job
     count, height, width = target.shape
-    sharing = count if job.is_shared else 1
-    group = next((size for size in GROUPS if size >= sharing), GROUPS[-1])
+    is_grouped = job.is_shared and count > 1
+    warp = AMD_WARP if TORCH.xp.version.hip else NVIDIA_WARP
+    options = options_for(variant, is_grouped, bool(fill), warp)
+    group = 1 if not is_grouped else IN_A_LOOP if options["FORM"].loops else AT_ONCE
     table = poses if type(poses) is BarePose else TORCH.dense(poses, "float64")
     numbers, rounding, addresses, step, singles, _ = described(table)
     if source.is_complex():
@@ -102,7 +117,7 @@ def _launch(kernel: Any, variant: Variant, job: Job) -> None:
     kernel[grid_of(height, width, TILE, TILE, -(-count // group))](
         *(source, *source.stride()[:3], *source.shape[1:3]),
         *(target, *target.stride()[:3], height, width),
-        *(count, float(fill.real), float(fill.imag)),
+        *(count, group, float(fill.real), float(fill.imag)),
         *(*numbers, rounding, *addresses, 0 if job.is_shared else step, singles),
-        **options_for(variant, group, bool(fill)),
+        **options,
     )
