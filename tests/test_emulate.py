@@ -110,7 +110,7 @@ def test_the_other_device_gets_no_context(emulate):
         from rotadj_emulator import _hosting as hosting
 
         x = torch.ones(2, 4, 4, device="cuda:1")
-        for name in ("cupy", "numba-cuda", "torch"):
+        for name in ("cupy", "numba-cuda", "torch", "triton"):
             rotate(x.short(), x[:, 0, 0], method="nearest", backend=name)
             rotate(x, 0.3, out=x, backend=name)
         print(hosting.active().contexts, cupy.cuda.runtime.getDevice())

@@ -11,7 +11,10 @@ from numba import cuda
 from rotadj import rotate, rotate_adjoint
 from rotadj._arrays.kinds import CUPY, TORCH
 
-each_backend = pytest.mark.parametrize("name", ["cupy", "cupy-atomic", "numba-cuda", "torch"])
+TRITON = pytest.param("triton", marks=pytest.mark.slow)
+each_backend = pytest.mark.parametrize(
+    "name", ["cupy", "cupy-atomic", "numba-cuda", "torch", TRITON]
+)
 each_kind = pytest.mark.parametrize("kind", [CUPY, TORCH], ids=lambda kind: kind.name)
 IMAGES = np.arange(2 * 5 * 6, dtype="float32").reshape(2, 5, 6)
 

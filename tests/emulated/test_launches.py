@@ -9,7 +9,9 @@ import pytest
 from rotadj import rotate, rotate_adjoint
 from rotadj.extend import get_backend, standing_in
 
-pytestmark = pytest.mark.parametrize("name", ["cupy", "numba-cuda"])
+pytestmark = pytest.mark.parametrize(
+    "name", ["cupy", "numba-cuda", pytest.param("triton", marks=pytest.mark.slow)]
+)
 each_function = pytest.mark.parametrize("function", [rotate, rotate_adjoint])
 
 
@@ -17,9 +19,10 @@ each_function = pytest.mark.parametrize("function", [rotate, rotate_adjoint])
 def test_one_geometry_is_one_launch_on_any_view(noise, operations, name, function):
     values = noise(40, 50, 3, dtype="float32")
     x = cupy.asarray(values)
+    step = 2 if name == "triton" else -2  # torch has no negative strides.
     for view, axes, angle in [
         (np.s_[...], (0, 1), 0.5),
-        (np.s_[::-2, 1::3], (1, 0), cupy.array(0.5)),
+        (np.s_[::step, 1::3], (1, 0), cupy.array(0.5)),
         (np.s_[..., 1], (0, 1), cupy.array(0.5, "float32")),
     ]:
         options = {"axes": axes, "shift": (0.25, -1), "center": (9, 8.5)}
@@ -53,6 +56,7 @@ def test_no_bit_depends_on_the_batch_or_the_tuning(noise, monkeypatch, name, fun
     np.testing.assert_array_equal(np.isnan(stack), np.isnan(function(x.get(), 0.7)))
     np.testing.assert_array_equal(stack, [function(one, 0.7, backend=name).get() for one in x])
     if name == "cupy":  # Numba takes long to compile.
-        monkeypatch.setenv("ROTADJ_GPU_TUNING", "8,8,8,2")
-        with standing_in(get_backend(name, ready=False)) as tuned:
-            np.testing.assert_array_equal(stack, function(x, 0.7, backend=tuned).get())
+        for tuning in ("8,8,8,2", "4,4,16,16,1"):
+            monkeypatch.setenv("ROTADJ_GPU_TUNING", tuning)
+            with standing_in(get_backend(name, ready=False)) as tuned:
+                np.testing.assert_array_equal(stack, function(x, 0.7, backend=tuned).get())

@@ -94,12 +94,12 @@ def options_for(variant: Variant, is_grouped: bool, fills: bool, warp: int) -> d
         degree=len(method.pieces[0]) - 1,
     )
     # With fewer threads each makes more pixels, which share the cost of the map.
-    threads = 256 if is_grouped or not is_small else 64 if side <= 2 else 128
+    threads = 256 if is_grouped or not is_small else 128 if side == 3 and lanes == 1 else 64
     # Fusing at the compiler's choice would let the bits depend on the group.
     options = {"FORM": form, "num_warps": threads // warp, "enable_fp_fusion": False}
     if warp == NVIDIA_WARP:  # With no limit given, the assembler spills to reach one of its own.
         is_lean = variant.dtype == "float32" and not operation.is_derivative
-        options["maxnreg"] = 128 if is_lean else 255
+        options["maxnreg"] = min((64 if side <= 2 else 128) * (1 if is_lean else 2), 255)
     return options
 
 
