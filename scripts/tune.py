@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import cupy
+import numpy as np
 import pandas as pd
 
 import rotadj
@@ -19,8 +20,11 @@ from rotadj.extend import get_backend, standing_in
 
 ANGLE, ROUNDS, CALLS = 0.6, 5, 10
 TUNINGS = {
-    "single": ["4,4,16,16", "8,4,16,16", "16,4,16,16"],
-    "stack": ["4,4,16,16", "4,8,8,16", "4,16,4,16", "4,4,16,4", "4,4,16,8", "4,4,16,32"],
+    "single": ["4,4,16,16,2", "8,4,16,16,2", "16,4,16,16,2"],
+    "stack": [
+        *("4,4,16,16,2", "4,4,16,16,1", "4,8,8,16,2", "4,16,4,16,2"),
+        *("4,4,16,4,2", "4,4,16,8,2", "4,4,16,32,2"),
+    ],
 }
 SHAPES = {"single": (4096, 4096), "stack": (100, 512, 512)}
 REHEARSED_SHAPES = {"single": (40, 50), "stack": (3, 40, 50)}
@@ -34,6 +38,7 @@ def seconds(call: Callable[[], object]) -> float | None:
     times = []
     for _ in range(ROUNDS):
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        call()  # The device is busy from the start, so the host's time is hidden.
         start.record()
         for _ in range(CALLS):
             call()
@@ -45,7 +50,7 @@ def seconds(call: Callable[[], object]) -> float | None:
 
 def rows() -> Iterator[dict[str, object]]:
     for case, shape in (REHEARSED_SHAPES if rotadj_emulator.installed_card() else SHAPES).items():
-        x = cupy.ones(shape, "float32")
+        x = cupy.asarray(np.random.default_rng(0).standard_normal(shape, "float32"))
         out = cupy.empty_like(x)
         copy = seconds(partial(cupy.copyto, out, x))
         for tuning in TUNINGS[case][: 2 if rotadj_emulator.installed_card() else None]:

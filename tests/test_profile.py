@@ -131,3 +131,4 @@ def test_the_tiled_kernels_keep_to_their_budgets(cli, name, allowance, side):
         assert (row.launches, row.spilled_bytes) == (1, 0)
         assert row.instructions <= allowance * instructions * warps
         assert row.global_lines + row.shared_passes <= allowance * accesses * warps
+        assert name != "cupy" or row.l2_bytes <= 1.35 * row.least_bytes

@@ -182,12 +182,15 @@ __device__ void mend_tile(const char* source, char* target, const Call& call, co
     }
 }
 
-template <int lanes, Op op, int warps, bool reuses>
-__global__ void __launch_bounds__(32 * warps, lanes == 1 ? BLOCKS_PER_MULTIPROCESSOR * 8 / warps : 1)
+// A thread has 64 registers, unless it keeps the windows of more than two complex pixels.
+template <int lanes, Op op, int warps, bool reuses, int patches>
+__global__ void __launch_bounds__(32 * warps, lanes == 2 && reuses && warps < 16
+                                                  ? 1 : BLOCKS_PER_MULTIPROCESSOR * 8 / warps)
 by_tile(const char* __restrict__ source, char* target, const Call call) {
     using Value = Pixel<float, lanes>;
-    using Window = typename Choice<op == ADJOINT, Readers<Value>, Taps<Value>>::Type;
-    __shared__ Value patch[PATCH * PITCH];
+    constexpr int pitch = PITCH<patches>;
+    using Window = typename Choice<op == ADJOINT, Readers<Value, pitch>, Taps<Value, pitch>>::Type;
+    __shared__ Value patch[PATCH * pitch];
     __shared__ Wide wide;
     __shared__ Tile shared_tile;
 
@@ -201,7 +204,8 @@ by_tile(const char* __restrict__ source, char* target, const Call call) {
     __syncthreads();
     const Tile tile = shared_tile;
     if (tile.images < 1) return;  // The grid's last layer may have blocks to spare.
-    if (!tile.turns || make_tile<Value, Window, warps, reuses>(source, target, call, tile, patch))
+    if (!tile.turns ||
+        make_tile<Value, Window, warps, reuses, patches>(source, target, call, tile, patch))
         mend_tile<lanes, op, warps>(source, target, call, wide, shared_tile);
 }
 

@@ -50,12 +50,14 @@ class Tuning(NamedTuple):
     """The same, for a group of images."""
     group: int = 16
     """The images for which a thread reuses its weights, if they share a pose."""
+    patches: int = 2
+    """With two, a block of `cupy` loads a group's next image while it sums this one."""
 
     @classmethod
     def chosen(cls) -> "Tuning":
         text = os.environ.get("ROTADJ_GPU_TUNING")
-        if text and not re.fullmatch(r"((4|8|16),){3}[1-9]\d{0,3}", text):
-            raise ValueError(f"ROTADJ_GPU_TUNING must be like 4,4,16,16, not {text!r}")
+        if text and not re.fullmatch(r"((4|8|16),){3}[1-9]\d{0,3}(,[12])?", text):
+            raise ValueError(f"ROTADJ_GPU_TUNING must be like 4,4,16,16,2, not {text!r}")
         return cls(*map(int, text.split(","))) if text else cls()
 
     def warps(self, operation: Operation, is_grouped: bool) -> int:
@@ -110,6 +112,7 @@ class Kernel(NamedTuple):
     warps: int = 0
     reuses: bool = False
     """Whether a tiled kernel keeps its weights for a group of images."""
+    patches: int = 1
 
     @property
     def real(self) -> str:
@@ -151,7 +154,8 @@ class Cuda(BuiltIn):
         is_usual = method == "bilinear" and dtype in ("float32", "complex64")
         if is_usual and not (operation.is_derivative or self.scatters):
             warps = self._tuning.warps(operation, is_grouped)
-            return Kernel("tiled", dtype, method, operation, warps, is_grouped)
+            patches = self._tuning.patches if is_grouped else 1
+            return Kernel("tiled", dtype, method, operation, warps, is_grouped, patches)
         name = "scatter" if self.scatters and operation.is_adjoint else "gather"
         return Kernel(name, dtype, method, operation)
 

@@ -1,8 +1,8 @@
 // The bilinear forward and adjoint in single precision, on tiles in shared memory.
 //
-// A block makes a tile of the target. It copies the patch of the source that the tile reads, with
-// the border filled in, so a pixel needs no bounds test. A tap of weight zero is read too, so a
-// pixel that comes out as NaN or infinite is made again with care.
+// A block makes a tile of the target. It copies the slanted square of the source that the tile
+// reads into a patch, with the border filled in, so a pixel needs no bounds test. A tap of weight
+// zero is read too, so a pixel that comes out as NaN or infinite is made again with care.
 //
 // Positions are fixed point, modulo 512, with as many bits as a float's fraction. Each coordinate
 // of output (i, j) is a constant, plus a term of i, less a term of j. Forward and adjoint compute
@@ -12,8 +12,9 @@
 
 constexpr unsigned ONE = 1 << 23;
 
-// With rows one bank apart, no three lanes of a slanted line share a bank.
-constexpr int PITCH = 65;
+// With rows one bank apart, no three lanes of a slanted line share a bank. Two patches lie side by
+// side, since one above the other they would not fit in complex64.
+template <int patches> constexpr int PITCH = (patches * PATCH + 31) / 32 * 32 + 1;
 
 // A rate with 32 more bits than a position, so that no error builds up along a row.
 struct Step {
@@ -31,6 +32,18 @@ struct Step {
     }
 };
 
+// Two opposite edges of the slanted square. In column x of the patch, they hold the rows from
+// `low + slope * x` to `high + slope * x`.
+struct Strip {
+    float slope, low, high;
+
+    // The points with |a (y - row) - b (x - column)| <= reach.
+    __device__ static Strip of(float a, float b, float row, float column, float reach) {
+        const float scale = __fdividef(1, fmaxf(a, 1e-5f)), middle = row - b * scale * column;
+        return {b * scale, middle - reach * scale, middle + reach * scale};
+    }
+};
+
 // One thread works this out, and the others read it four words at a time.
 struct alignas(16) Tile {
     Step row_by_i, row_by_j, column_by_i, column_by_j;
@@ -41,9 +54,14 @@ struct alignas(16) Tile {
     int is_interior;
     Index source_offset, target_offset;
     int images, rows, columns, turns;
+    Strip strips[2];
     // An adjoint finds its readers by a rough inverse map, which is counted from the patch.
-    int near_row, near_row_by_y, near_row_by_x, near_column, near_column_by_y, near_column_by_x;
+    int near_row, near_column;
     unsigned row_by_y, row_zero, column_zero;
+
+    // Those of the turn from the target to the source, in an adjoint.
+    __device__ int cos() const { return -column_by_j.high; }
+    __device__ int sin() const { return -column_by_i.high; }
 
     template <bool transposed>
     __device__ void set(const Call& call, Group group, const Wide& wide) {
@@ -66,6 +84,14 @@ struct alignas(16) Tile {
         images = group.count, rows = call.target.height - top, columns = call.target.width - left;
         turns = wide.state == TURNS;
 
+        // A window reaches so far from its position along each axis, with a margin for rounding.
+        const float a = fabs(c), b = fabs(s), half = (TILE - 1) / 2.0f;
+        const float reach = half + (transposed ? 1.52f : 1.02f) * (a + b);
+        const float middle_row = direction * float(down - first_row + half * (c + s));
+        const float middle_column = along - first_column + half * (c - s);
+        strips[0] = Strip::of(a, b, middle_row, middle_column, reach);
+        strips[1] = Strip::of(b, -a, middle_row, middle_column, reach);
+
         const int sign = c * wide.sin < 0 ? -1 : 1;  // Rows are counted as the forward's patch is.
         row_by_i = Step::of(sign * c), row_by_j = Step::of(-sign * wide.sin);
         column_by_i = Step::of(-wide.sin), column_by_j = Step::of(-c);
@@ -77,9 +103,7 @@ struct alignas(16) Tile {
             column_zero = -column_by_j.term(first_column, 0);
             row += row_zero, column += column_zero, row_by_y = -sign * ONE;
             near_row = fixed(direction * (down - first_row) - 0.5);
-            near_row_by_y = fixed(direction * c), near_row_by_x = fixed(direction * s);
             near_column = fixed(along - first_column - 0.5);
-            near_column_by_y = fixed(-s), near_column_by_x = fixed(c);
         }
     }
 };
@@ -97,25 +121,52 @@ struct Column {
 };
 
 // The pixels of the patch from a corner on.
-template <class Value> struct Cells {
+template <class Value, int pitch> struct Cells {
     static constexpr int SIZE = sizeof(Value);
     unsigned address;
 
     __device__ static Cells at(const Value* patch, unsigned row, unsigned column) {
-        const unsigned start = __cvta_generic_to_shared(patch), cell = row * PITCH + column;
+        const unsigned start = __cvta_generic_to_shared(patch), cell = row * pitch + column;
         unsigned address;
         asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(address) : "r"(cell), "n"(SIZE), "r"(start));
         return {address};
     }
     __device__ Value& operator()(int down, int across) const {
-        return static_cast<Value*>(__cvta_shared_to_generic(address))[down * PITCH + across];
+        return static_cast<Value*>(__cvta_shared_to_generic(address))[down * pitch + across];
+    }
+    __device__ Cells beside(unsigned bytes) const { return {address + bytes}; }
+
+    // Start a copy from global memory into a row, if that is one of those from `first` to `last`.
+    // Only the ends that are named are tested. The copy is done after `wait_for_copies`.
+    template <int down, bool tests_first, bool tests_last>
+    __device__ void fetch(const char* source, int first, int last) const {
+#if __CUDA_ARCH__ >= 800
+#define FETCH_IF(test)                                                                           \
+    asm volatile("{ .reg .pred p; " test " @p cp.async.ca.shared.global [%0+%1], [%2], %3; }"    \
+                 : : "r"(address), "n"(down * pitch * SIZE), "l"(source), "n"(SIZE), "n"(down),  \
+                     "r"(first), "r"(last) : "memory")
+        if constexpr (!tests_last) FETCH_IF("setp.le.s32 p, %5, %4;");
+        else if constexpr (!tests_first) FETCH_IF("setp.ge.s32 p, %6, %4;");
+        else FETCH_IF("setp.le.s32 p, %5, %4; setp.ge.and.s32 p, %6, %4, p;");
+#else
+        if ((!tests_first || first <= down) && (!tests_last || down <= last))
+            (*this)(down, 0) = Value::at(source);
+#endif
     }
 };
 
+// All that the block's threads have fetched is there after this.
+__device__ inline void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" : : : "memory");
+#endif
+    __syncthreads();
+}
+
 // The four inputs that an output reads.
-template <class Value> struct Taps {
+template <class Value, int pitch> struct Taps {
     static constexpr int unrolled = 8;
-    Cells<Value> cells;
+    Cells<Value, pitch> cells;
     float down, across;
 
     __device__ static float fraction(unsigned at) {
@@ -132,7 +183,8 @@ template <class Value> struct Taps {
     __device__ static Taps of(const Tile& tile, const Value* patch, int y, Column own) {
         const unsigned row = tile.row_by_i.term(tile.top + y, own.row);
         const unsigned column = tile.column_by_i.term(tile.top + y, own.column);
-        return {Cells<Value>::at(patch, row / ONE, column / ONE), fraction(row), fraction(column)};
+        const auto cells = Cells<Value, pitch>::at(patch, row / ONE, column / ONE);
+        return {cells, fraction(row), fraction(column)};
     }
 
     // In this form a constant stays as it is, so an output outside the image is exactly the fill.
@@ -140,16 +192,17 @@ template <class Value> struct Taps {
         a.add(share, b - a);
         return a;
     }
-    __device__ Value sum() const {
-        const Value upper = between(cells(0, 0), cells(0, 1), across);
-        return between(upper, between(cells(1, 0), cells(1, 1), across), down);
+    __device__ Value sum(unsigned side) const {
+        const auto own = cells.beside(side);
+        const Value upper = between(own(0, 0), own(0, 1), across);
+        return between(upper, between(own(1, 0), own(1, 1), across), down);
     }
 };
 
 // The nine outputs that may read an input.
-template <class Value> struct Readers {
+template <class Value, int pitch> struct Readers {
     static constexpr int unrolled = 4;  // More pixels at once would spill registers.
-    Cells<Value> cells;
+    Cells<Value, pitch> cells;
     float weight[3][3];
 
     // The distance lands in a float's fraction, which gives max(1 - |a - b|, 0) exactly.
@@ -161,15 +214,15 @@ template <class Value> struct Readers {
     }
 
     __device__ static Column column(const Tile& tile, int x) {
-        return {unsigned(tile.near_row + tile.near_row_by_x * x),
-                unsigned(tile.near_column + tile.near_column_by_x * x), x};
+        return {unsigned(tile.near_row - tile.direction * tile.sin() * x),
+                unsigned(tile.near_column + tile.cos() * x), x};
     }
 
     __device__ static Readers of(const Tile& tile, const Value* patch, int y, Column own) {
-        const unsigned down = (own.row + tile.near_row_by_y * y) / ONE;
-        const unsigned across = (own.column + tile.near_column_by_y * y) / ONE;
+        const unsigned down = (own.row + tile.direction * tile.cos() * y) / ONE;
+        const unsigned across = (own.column + tile.sin() * y) / ONE;
         const unsigned row = tile.row + tile.row_by_y * y, column = tile.column - ONE * own.x;
-        Readers readers{Cells<Value>::at(patch, down, across)};
+        Readers readers{Cells<Value, pitch>::at(patch, down, across)};
         unsigned of_i[3][2], of_j[3][2];
 #pragma unroll
         for (int k = 0; k < 3; ++k) {
@@ -188,54 +241,79 @@ template <class Value> struct Readers {
         return readers;
     }
 
-    __device__ Value sum() const {
+    __device__ Value sum(unsigned side) const {
+        const auto own = cells.beside(side);
         Value total = Value::of(0, 0);
 #pragma unroll
-        for (int k = 0; k < 9; ++k) total.add(weight[k / 3][k % 3], cells(k / 3, k % 3));
+        for (int k = 0; k < 9; ++k) total.add(weight[k / 3][k % 3], own(k / 3, k % 3));
         return total;
     }
 };
 
 // A thread copies one column of the patch, in every few rows. Three warps span two rows.
-template <class Value, int warps> struct Copier {
+template <class Value, int pitch, int warps> struct Copier {
     static constexpr int rows = warps >= 12 ? 8 : warps / 3 * 2;
-    Cells<Value> cells;
+    Cells<Value, pitch> cells;
     Index offset, step;
-    unsigned row, height;
+    int first, last;  // The rows that are both read and in the image, counted from its own first.
+
+    __device__ static bool works() { return threadIdx.x < rows * PATCH; }
 
     __device__ static Copier of(const Call& call, const Tile& tile, const Value* patch) {
         const int y = threadIdx.x / PATCH, x = threadIdx.x % PATCH;
-        return {Cells<Value>::at(patch, y, x),
+        const Strip &one = tile.strips[0], &other = tile.strips[1];
+        int first = __float2int_ru(fmaxf(one.low + one.slope * x, other.low + other.slope * x));
+        int last = __float2int_rd(fminf(one.high + one.slope * x, other.high + other.slope * x));
+        if (!tile.is_interior) {
+            const int height = call.source.height;
+            const int top = tile.direction > 0 ? -tile.first_row : tile.first_row - (height - 1);
+            first = max(first, top);
+            last = call.source.hold(0, tile.first_column + x) ? min(last, top + height - 1) : -1;
+        }
+        return {Cells<Value, pitch>::at(patch, y, x),
                 in_register(tile.source_offset + call.source.offset(tile.direction * y, x)),
-                in_register(tile.direction * rows * call.source.row_step),
-                unsigned(tile.first_row + tile.direction * y),
-                unsigned(call.source.hold(0, tile.first_column + x) ? call.source.height : 0)};
+                in_register(tile.direction * rows * call.source.row_step), first - y, last - y};
     }
 
-    __device__ void copy(const char* source, const Call& call, const Tile& tile) const {
-        if (threadIdx.x >= rows * PATCH) return;
-        source += offset;
-        if (tile.is_interior) {
-#pragma unroll
-            for (int k = 0; k < PATCH; k += rows, source += step) cells(k, 0) = Value::at(source);
-            return;
-        }
+    // The cells that no copy writes hold the fill, for all images.
+    __device__ void fill(const Call& call, int patches) const {
         const Value fill = Value::of(call.fill_real, call.fill_imaginary);
-#pragma unroll 6
-        for (int k = 0; k < PATCH; k += rows, source += step)
-            cells(k, 0) = row + tile.direction * k < height ? Value::at(source) : fill;
+#pragma unroll
+        for (int k = 0; k < PATCH; k += rows)
+            if (k < first || k > last)
+                for (int side = 0; side < patches; ++side) cells(k, side * PATCH) = fill;
+    }
+
+    __device__ void fetch(const char* source, const Tile& tile, unsigned side) const {
+        if (!works() || first > last) return;
+        tile.is_interior ? fetch_from<0, true>(source + offset, cells.beside(side))
+                         : fetch_from<0, false>(source + offset, cells.beside(side));
+    }
+
+    // Inside the image a cell too many does no harm, so a row is tested against the nearer end.
+    template <int k, bool is_interior>
+    __device__ void fetch_from(const char* source, Cells<Value, pitch> own) const {
+        constexpr bool both = !is_interior, is_upper = k < PATCH / 2;
+        own.template fetch<k, both || is_upper, both || !is_upper>(source, first, last);
+        if constexpr (k + rows < PATCH) fetch_from<k + rows, is_interior>(source + step, own);
     }
 };
 
-// With `reuses`, the windows are kept for all of a group's images. It returns whether any of this
-// thread's pixels has to be made again.
-template <class Value, class Window, int warps, bool reuses>
+// With `reuses`, the windows are kept for all of a group's images. With two patches, the next
+// image is on its way into one while the other is summed. It returns whether any of this thread's
+// pixels has to be made again.
+template <class Value, class Window, int warps, bool reuses, int patches>
 __device__ bool make_tile(const char* source, char* target, const Call& call, const Tile& tile,
                           Value* patch) {
     constexpr int pixels = TILE / warps;
+    constexpr bool is_unrolled = reuses || pixels <= Window::unrolled;
+    constexpr unsigned other_side = (patches - 1) * PATCH * sizeof(Value);
+    const auto copier = Copier<Value, PITCH<patches>, warps>::of(call, tile, patch);
+    copier.fetch(source, tile, 0);
+    if (!tile.is_interior && copier.works()) copier.fill(call, patches);
+
     const int y = threadIdx.x / TILE, x = threadIdx.x % TILE;
     const int rows_left = x < tile.columns ? tile.rows - y : 0;
-    const auto copier = Copier<Value, warps>::of(call, tile, patch);
     const Column column = Window::column(tile, x);
     const auto window = [&](int k) { return Window::of(tile, patch, y + k * warps, column); };
     Window kept[pixels];
@@ -245,22 +323,27 @@ __device__ bool make_tile(const char* source, char* target, const Call& call, co
     const Index step = in_register(warps * call.target.row_step);
 
     Value nan_if_any = Value::of(0, 0);
+    unsigned side = 0;
     const auto make = [&](bool is_whole) {
         char* place = target;
-#pragma unroll reuses ? pixels : Window::unrolled
+#pragma unroll is_unrolled ? pixels : Window::unrolled
         for (int k = 0; k < pixels; ++k, place += step) {
-            const Value total = (reuses ? kept[k] : window(k)).sum();
+            const Value total = (reuses ? kept[k] : window(k)).sum(side);
             nan_if_any.add(0, total);
             if (is_whole || k * warps < rows_left) total.put(place);
         }
     };
 #pragma unroll 1
-    for (int n = reuses ? tile.images : 1; n--;) {
-        copier.copy(source, call, tile);
-        __syncthreads();
-        reuses && min(tile.rows, tile.columns) >= TILE ? make(true) : make(false);
-        if (reuses) __syncthreads();
-        source += call.source.step, target += call.target.step;
+    for (int left = reuses ? tile.images : 1; left--; side ^= other_side) {
+        source += call.source.step;
+        wait_for_copies();  // Every thread is then done with the other patch too.
+        if (patches == 2 && left) copier.fetch(source, tile, side ^ other_side);
+        is_unrolled && min(tile.rows, tile.columns) >= TILE ? make(true) : make(false);
+        if (patches == 1 && left) {
+            __syncthreads();
+            copier.fetch(source, tile, 0);
+        }
+        target += call.target.step;
     }
     return !is_finite(nan_if_any);
 }

@@ -100,8 +100,8 @@ def expression(kernel: Kernel) -> str:
     if kernel.name == "add_at":
         return f"add_at<{pixel}>"
     if kernel.name == "tiled":
-        reuses = str(kernel.reuses).lower()
-        return f"by_tile<{kernel.lanes}, {kernel.operation.name}, {kernel.warps}, {reuses}>"
+        form = f"{kernel.warps}, {str(kernel.reuses).lower()}, {kernel.patches}"
+        return f"by_tile<{kernel.lanes}, {kernel.operation.name}, {form}>"
     operator = f"{pixel}, {kernel.operation.name}, {_class_of(kernel.method)}"
     if kernel.name == "rays":
         return f"{'back_project' if kernel.operation.is_adjoint else 'project'}<{operator}>"
