@@ -1,9 +1,14 @@
 """The order of the operations round a timed call. No time is looked at."""
 
+from types import SimpleNamespace
+
 import cupy
 import pytest
 
-from rotadj.extend import KINDS
+from rotadj.extend import KINDS, Operation
+from rotadj_harness._results.rows import STORAGES
+from rotadj_harness._rotation.bench.copying import copy_of
+from rotadj_harness._rotation.bench.runners import lanes
 from rotadj_harness._timing.clocks import CudaClock
 
 
@@ -43,3 +48,16 @@ def test_the_kernel_s_own_time_is_given_only_if_the_host_was_hidden(clock, gpu, 
 
     found = clock.time_kernels(renew, call, lambda _: order.append("look"))
     assert (order, found is None) == (["renew", "call", "look"], synchronises)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_benchmark_s_copy_is_the_driver_s_own(noise, seen, operations, count, storage):
+    workload = SimpleNamespace(storage=storage, op="forward", dtype="complex64")
+    workload.operation = Operation.FORWARD
+    workload.case = SimpleNamespace(shape_for=lambda _: (count, 5, 6))
+    values, order = noise(count, 5, 6, dtype="complex64"), STORAGES[storage]
+    x = cupy.moveaxis(cupy.asarray(values.transpose(order).copy()), (0, 1, 2), order)
+    runner, launches = copy_of(x, workload), seen.launches
+    assert (len(operations(runner.call)), seen.launches) == (1, launches)
+    assert runner.read(None).images.get().tolist() == lanes(values).tolist()

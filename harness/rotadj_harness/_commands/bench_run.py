@@ -224,10 +224,16 @@ def _with_ratios(row: BenchRow, case: list[BenchRow]) -> BenchRow:
         row = replace(row, speedup=_figures(min(peers) / row.median_s))
     for copy in others:
         if copy.backend == COPY and copy.median_s:
-            row = replace(row, copy_share=_figures(copy.median_s / (row.median_s or 1)))
+            row = replace(row, copy_share=_copy_share(row, copy))
             if (row.ci_high_s or 0) < (copy.ci_low_s or 0):
                 row = _remarked(row, "suspect: faster than a copy")
     return row
+
+
+def _copy_share(row: BenchRow, copy: BenchRow) -> float | None:
+    """On a GPU the host's time is left out of the copy's, or it would raise every share."""
+    limit = copy.median_s if copy.host_s is None else copy.kernel_s
+    return limit and _figures(limit / (row.kernel_s or row.median_s or 1))
 
 
 def _figures(value: float) -> float:

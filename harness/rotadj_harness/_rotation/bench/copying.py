@@ -1,8 +1,8 @@
 """The copy, whose speed is the limit for any rotation."""
 
-import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -24,9 +24,9 @@ def copy_of(x: Array, workload: Workload) -> Runner:
     out, xp = result_like(x, workload), kind_of(x).xp
     if workload.storage == "fortran":
         out = xp.empty_like(x) if x.shape == out.shape else out
-    pair = lanes(out), xp.broadcast_to(lanes(x), lanes(out).shape)
     if xp is not np:
-        return filling(out, lambda: operator.setitem(pair[0], ..., pair[1]))
+        return filling(out, _device_copy(x, out))
+    pair = lanes(out), xp.broadcast_to(lanes(x), lanes(out).shape)
     threads = max(1, min(workload.threads, out.nbytes // 2**21))
     axis = STORAGES[workload.storage][0] if len(out) >= threads else 1
     pieces = list(zip(*(np.array_split(array, threads, axis) for array in pair), strict=True))
@@ -44,3 +44,11 @@ def copy_of(x: Array, workload: Workload) -> Runner:
     # The C library's copy is several times slower than a loop at some alignments on some CPUs.
     ways = np.copyto, lambda target, values: np.multiply(values, 1, out=target)
     return min(map(runner, ways), key=lambda each: trial_seconds(each, x))
+
+
+def _device_copy(x: Array, out: Array) -> Callable[[], Array]:
+    """The driver's own copy, if both arrays lie alike. An elementwise kernel would be slower."""
+    if kind_of(x).name == "torch":
+        return partial(out.copy_, x)
+    slowest_first = np.argsort(out.strides)[::-1].tolist()
+    return partial(kind_of(x).xp.copyto, out.transpose(slowest_first), x.transpose(slowest_first))
