@@ -1,13 +1,12 @@
-"""`make gpu`: the tuning sweep, the benchmark, the tests and the laws on a GPU, into one folder.
+"""`make gpu`: the tuning sweep, the benchmark, the tests, the sanitizers and the laws on a GPU.
 
-Every step has a log, and a step that fails stops no other. `--rehearsal` takes the same steps on
-the virtual GPU, at small sizes.
+Every step has a log in one folder, and a step that fails stops no other. `--rehearsal` takes the
+same steps on the virtual GPU, at small sizes.
 """
 
 import argparse
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,13 +14,14 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 from typing import NamedTuple
 
 import rotadj
 import rotadj_emulator
-from rotadj.extend import DTYPES, KINDS, METHOD_NAMES
+from rotadj.extend import DTYPES, KINDS, METHOD_NAMES, gpu_backends
+from rotadj_harness._commands import compute_sanitizer as sanitizer
 from rotadj_harness._commands.targets import GPU_BACKENDS
 from rotadj_harness._core.terminal import (
     FAILED,
@@ -34,18 +34,16 @@ from rotadj_harness._core.terminal import (
 )
 from rotadj_harness._results.page import write_page
 from rotadj_harness._results.reading import read_table
-from rotadj_harness._results.rows import FAILURES, CheckRow
+from rotadj_harness._results.rows import FAILURES, CheckRow, grouped
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.cases import TAPPED
 
 GRACE_SECONDS = 5  # For a step that is stopped, to save its rows.
 BENCH_SHARE = 0.4  # Of the time, the most that the benchmark may take.
 
-TESTS = Path(__file__).parents[1] / "tests"
+SCRIPTS, TESTS = Path(__file__).parent, Path(__file__).parents[1] / "tests"
 ROTADJ = ["-m", "rotadj_harness"]
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
-# The CUDA bindings provoke API errors on purpose, and handle them.
-SANITIZER_OPTIONS = ["--error-exitcode=1", "--report-api-errors=no", "--launch-timeout=0"]
 
 Steps = dict[str, list[str]]
 """A command for each name."""
@@ -84,6 +82,7 @@ REHEARSAL = Scale(
         ("numba-cuda", "float32"): TAPPED,
         ("cupy-atomic", "float32"): ("nearest", "bicubic"),
         ("numba-cuda-atomic", "complex64"): ("bilinear",),
+        ("triton", "float32"): ("bilinear",),
         ("torch", "complex64"): ("bilinear",),
     },
     30,
@@ -147,35 +146,45 @@ def checks(scale: Scale, backends: list[str], folder: Path) -> Steps:
     return steps
 
 
-def sanitizers(scale: Scale) -> Steps:
-    sanitizer = shutil.which("compute-sanitizer")
-    if scale.is_rehearsal or not sanitizer:
-        reason = "the virtual GPU has its own" if scale.is_rehearsal else "it is not on the PATH"
+def sanitizers(scale: Scale, backends: list[str], folder: Path) -> Steps:
+    """The backends' kernels under each of compute-sanitizer's tools, and the table of agreement.
+
+    A rehearsal has the virtual GPU's own sanitizer for each tool, and one backend in each step.
+    """
+    agreement = [sys.executable, str(SCRIPTS / "agreement.py"), str(folder)]
+    steps = {"agreement": agreement + ["--rehearsal"] * scale.is_rehearsal}
+    program, own = [*scale.python, str(SCRIPTS / "unpooled.py")], gpu_backends()
+    siblings = list(grouped([name for name in backends if name in own], own.get).values())
+    if scale.is_rehearsal:
+        for tool, (name, *_) in zip(sanitizer.TOOLS, cycle(reversed(siblings)), strict=False):
+            steps[f"{tool}-{name}"] = [*program, "--quick", name]
+    elif reason := sanitizer.why_unavailable():
         print(f"compute-sanitizer: skipped, since {reason}")
-        return {}
-    command = [sanitizer, *SANITIZER_OPTIONS, *scale.python, *PYTEST, str(TESTS / "test_laws.py")]
-    chosen = "(atomics or (memory and complex and not fft))"
-    # Each name selects its atomic sibling too.
-    return {
-        f"sanitizer-{name}": [*command, "-k", f"{name} and {chosen}"]
-        for name in ("numba-cuda", "cupy")
-    }
+    else:
+        for tool, names in product(sanitizer.TOOLS, siblings):
+            steps[f"{tool}-{names[0]}"] = [*sanitizer.command(tool), *program, *names]
+    return steps
 
 
 def usable_backends(scale: Scale) -> list[str]:
-    """torch takes part only if it was built for CUDA."""
+    """Those on torch's tensors take part only if it was built for CUDA."""
     if scale.is_rehearsal:
-        reasons = [rotadj_emulator.why_unavailable("cupy", "numba-cuda", "torch")]
+        if reason := rotadj_emulator.why_unavailable("cupy", "numba-cuda", "torch", "triton"):
+            raise UsageError(reason)
+        reasons: dict[str, str | None] = dict.fromkeys((*GPU_BACKENDS, "torch"))
     else:
-        reasons = [rotadj.backends()[name].reason for name in GPU_BACKENDS]
-    if all(reasons):
-        raise UsageError("; ".join(filter(None, reasons)))
+        reasons = {name: rotadj.backends()[name].reason for name in GPU_BACKENDS}
+        if all(reasons.values()):
+            raise UsageError("; ".join(filter(None, reasons.values())))
+        reasons["torch"] = KINDS["torch"].why_unavailable(("cuda",))
     # Atomic backends go last, to find the kernels that they share with their siblings compiled.
-    gpu_backends = sorted(GPU_BACKENDS, key=lambda name: name.endswith("atomic"))
-    if not scale.is_rehearsal and (reason := KINDS["torch"].why_unavailable(("cuda",))):
-        print(f"torch: skipped, since {reason}")
-        return gpu_backends
-    return [*gpu_backends, "torch"]
+    names = sorted(reasons, key=lambda name: (name == "torch", name.endswith("atomic")))
+    if reasons["torch"]:
+        libraries = gpu_backends() | {"torch": (("torch",),)}
+        skipped = [name for name in names if all("torch" in each for each in libraries[name])]
+        print(f"{' and '.join(skipped)}: skipped, since {reasons['torch']}")
+        return [name for name in names if name not in skipped]
+    return names
 
 
 def gather(folder: Path, names: list[str], table: Table[CheckRow]) -> None:
@@ -204,11 +213,12 @@ def main(folder: Path, scale: Scale) -> int:
         signal.signal(number, lambda *_: runner.interrupted.set())
     options = "--device=cuda", *scale.bench, f"--out={folder}"
     steps = {"bench": [*scale.python, *ROTADJ, "bench", *backends, *options]}
-    steps["tune"] = [*scale.python, str(Path(__file__).with_name("tune.py")), str(folder)]
+    steps["tune"] = [*scale.python, str(SCRIPTS / "tune.py"), str(folder)]
     for name in () if scale.is_rehearsal else ("tune", "bench"):  # What is timed must run alone.
         runner.run({name: steps.pop(name)}, started + BENCH_SHARE * seconds)
     laws = checks(scale, backends, folder)
-    runner.run(steps | tests(scale) | laws | sanitizers(scale), started + seconds)
+    # The laws come last, since they are many, and keep their rows if the time runs out.
+    runner.run(steps | tests(scale) | sanitizers(scale, backends, folder) | laws, started + seconds)
     with Table[CheckRow](folder, CheckRow) as table:
         gather(folder, list(laws), table)
     if (folder / "bench.log").exists():

@@ -10,126 +10,12 @@ import cupy
 import numpy as np
 import pytest
 from numba import cuda, float32
+from programs import PLANTED_IN_C, N, planted_kernel, planted_source, run_planted
 
 from rotadj import rotate, rotate_adjoint
 from rotadj._backends.cuda import with_cupy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array)")
-
-N = 100
-PLANTED_IN_C = {
-    "no bounds test": ("out of bounds", """
-        y[i] = 1;  // here"""),
-    "one too far": ("out of bounds", """
-        if (i < n)
-            y[i] = x[i + 1];  // here"""),
-    "before the start": ("out of bounds", """
-        if (i < n)
-            y[i] = x[i - 1];  // here"""),
-    "into the next array": ("out of bounds", """
-        if (i < n)
-            y[i] = x[i + n + 28];  // here"""),
-    "past shared memory": ("out of bounds", """
-        __shared__ float other[64];
-        s[t] = other[t] = t;
-        __syncthreads();
-        const float v = s[t + 1];  // here
-        if (i < n) y[i] = v + other[63 - t];"""),
-    "past dynamic shared memory": ("out of bounds", """
-        extern __shared__ float dynamic[];
-        dynamic[t] = t;  // here"""),
-    "a vector load": ("misaligned", """
-        if (i == 0) {
-            const float4 v = *(const float4*)(x + 1);  // here
-            y[0] = v.x + v.y + v.z + v.w;
-        }"""),
-    "a plain sum": ("race", """
-        if (i < n)
-            y[0] += x[i];  // here"""),
-    "between blocks": ("race", """
-        if (t == 0)
-            y[0] = blockIdx.x;  // here"""),
-    "in place": ("race", """
-        if (i + 1 < n)
-            x[i] = x[i + 1] + 1;  // here"""),
-    "no barrier": ("race", """
-        s[t] = t;  // here
-        if (i < n) y[i] = s[63 - t];  // here"""),
-    "no second barrier": ("race", """
-        for (int k = 0; k < n; ++k) {
-            s[t] = x[k] + t;  // here
-            __syncthreads();
-            if (i < n) y[i] += s[63 - t];  // here
-        }"""),
-    "lock step": ("race", """
-        volatile float* v = s;
-        v[t] = t;
-        __syncthreads();
-        if (t < 16) v[t] += v[t + 16];  // here
-        if (t < 8) v[t] += v[t + 8];  // here"""),
-    "a warp's barrier for a block's": ("race", """
-        s[t] = t;  // here
-        __syncwarp();
-        if (i < n) y[i] = s[63 - t];  // here"""),
-    "clearing beside atomics": ("race", """
-        if (i == 0) y[0] = 0;  // here
-        atomicAdd(y, 1);  // here"""),
-    "clearing before a block's barrier": ("race", """
-        if (i == 0) y[0] = 0;  // here
-        __syncthreads();
-        atomicAdd(y, 1);  // here"""),
-    "reading beside atomics": ("race", """
-        if (t == 0) s[0] = 0;
-        __syncthreads();
-        atomicAdd(s, 1);  // here
-        if (t == 63) y[blockIdx.x] = s[0];  // here"""),
-    "a block's atomic in two blocks": ("race", """
-        atomicAdd_block(y, 1);  // here"""),
-    "a flag with no fence": ("race", """
-        if (i == 0) { y[1] = 5; atomicExch(y, 1); }  // here
-        if (i == 64 && atomicAdd(y, 0) == 1) y[2] = y[1];  // here"""),
-    "an output that is not cleared": ("uninitialised", """
-        atomicAdd(blank, 1);  // here"""),
-    "half a tile": ("uninitialised", """
-        if (i < n) s[t] = x[i];
-        __syncthreads();
-        const float v = s[63 - t];  // here
-        if (i < n) y[i] = v;"""),
-    "the tail of a vector": ("uninitialised", """
-        if (t < 3) s[t] = x[t];
-        __syncthreads();
-        const float4 v = *(const float4*)s;  // here
-        if (i < n) y[i] = v.x + v.y + v.z + v.w;"""),
-    "a local array": ("uninitialised", """
-        float own[16];
-        for (int k = 0; k < n / 10; ++k) own[k] = x[k];
-        const float v = own[t % 16];  // here
-        if (i < n) y[i] = v;"""),
-    "under a condition": ("barrier", """
-        s[t] = t;
-        if (t < 32) {
-            __syncthreads();  // here
-        }
-        if (i < n) y[i] = s[t];"""),
-    "one in each branch": ("barrier", """
-        if (t < 32) {
-            s[t] = 1;
-            __syncthreads();  // here
-            if (i < n) y[i] = s[t + 32];
-        } else {
-            s[t] = x[0];
-            __syncthreads();  // here
-        }"""),
-    "a lane outside its mask": ("barrier", """
-        const float v = __shfl_down_sync(0xFFFF, x[t], 1);  // here
-        if (i < n) y[i] = v;"""),
-}  # fmt: skip
-
-
-def arrays():
-    cupy.get_default_memory_pool().free_all_blocks()
-    cupy.empty(2**12, "float32")  # The pool cuts the next arrays from this block, side by side.
-    return cupy.arange(N, dtype="float32"), cupy.zeros(N, "float32"), cupy.empty(N, "float32")
 
 
 def assert_named(seen, kind, name, lines, first_line=1):
@@ -141,14 +27,11 @@ def assert_named(seen, kind, name, lines, first_line=1):
         assert re.search(r"thread \(\d+, 0, 0\) of block \([01], 0, 0\)", hazard.story)
 
 
-@pytest.mark.parametrize(("kind", "body"), PLANTED_IN_C.values(), ids=PLANTED_IN_C)
-def test_in_cuda_c(seen, kind, body):
-    source = f"""extern "C" __global__ void planted(float* x, float* y, float* blank, int n) {{
-        __shared__ __align__(16) float s[64];
-        const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;{body}
-    }}"""
-    cupy.RawKernel(source, "planted")((2,), (64,), (*arrays(), np.int32(N)), shared_mem=128)
-    assert_named(seen, kind, "planted", source.splitlines())
+@pytest.mark.parametrize("name", PLANTED_IN_C)
+def test_in_cuda_c(seen, name):
+    run_planted(name)
+    lines = planted_source(name).splitlines()
+    assert_named(seen, PLANTED_IN_C[name][0], planted_kernel(name), lines)
 
 
 def no_bounds_test(x, y, blank):

@@ -1,12 +1,10 @@
 """Right kernels give NumPy's values, and the `seen` fixture sees that they raise no hazard."""
 
-from pathlib import Path
-
 import cupy
 import numpy as np
 import pytest
 from numba import cuda, float32
-from scipy import special
+from programs import RIGHT_IN_C, run_right
 from skimage import data
 
 from rotadj import rotate, rotate_adjoint
@@ -15,40 +13,10 @@ from rotadj_harness._commands.targets import GPU_BACKENDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array)")
 
-X = np.random.default_rng(0).random(200, "float32")
-WIDE, INDEX = X.astype(float), np.arange(200)
-IN_C = {
-    "tree_sum": ((2,), (128,), X.sum()),
-    "fenced_sum": ((7,), (32,), X.sum()),
-    "locked_sum": ((4,), (64,), X.sum()),
-    "swapped_sum": ((4,), (64,), X.sum()),
-    "padded_copy": ((1,), (32,), [X[31], 1, 2]),
-    "scan": ((1,), (256,), X.cumsum()),
-    "bitonic_sort": ((1,), (256,), np.sort(X)),
-    "transpose": ((3, 2), (8, 8), X.reshape(10, 20).T),
-    "histogram": ((2,), (32,), np.histogram(X, 8, (0, 1))[0]),
-    "stencil": ((4,), (64,), np.correlate(X, [1, 2, 4], "same")),
-    "softmax": ((10,), (32,), special.softmax(X.reshape(10, 20), 1)),
-    "in_half_precision": ((1,), (64,), np.square(X.astype("float16"))),
-    "any_large": ((4,), (64,), 1),
-    "mathematics": ((1,), (256,), np.sin(WIDE * 2**20) + WIDE**2.5 + special.erf(X) + np.log1p(X)),
-    "calls": ((1,), (256,), X * X / (1 + INDEX % 2) + np.take([0, 1, 1, 2, 3], INDEX % 5)),
-}
 
-
-@pytest.fixture(scope="module")
-def module():
-    module = cupy.RawModule(code=Path(__file__).with_name("right_kernels.cu").read_text())
-    cupy.ndarray(3, "float32", module.get_global("taps")).set(np.array([1, 2, 4], "float32"))
-    return module
-
-
-@pytest.mark.parametrize("name", IN_C)
-def test_in_cuda_c(module, name):
-    grid, block, expected = IN_C[name]
-    y = cupy.zeros_like(X)
-    module.get_function(name)(grid, block, (cupy.asarray(X), y, np.int32(200)), shared_mem=512)
-    np.testing.assert_allclose(y.get()[: np.size(expected)], np.ravel(expected), 2e-6, 1e-6)
+@pytest.mark.parametrize("name", RIGHT_IN_C)
+def test_in_cuda_c(name):
+    np.testing.assert_allclose(run_right(name), np.ravel(RIGHT_IN_C[name][2]), 2e-6, 1e-6)
 
 
 def test_a_tiled_product_in_numba(noise):
@@ -114,7 +82,14 @@ def test_cupy_s_own_kernels(noise, function):
     np.testing.assert_allclose(function(cupy, cupy.asarray(x)).get(), function(np, x), atol=1e-10)
 
 
-each_backend = pytest.mark.parametrize("name", GPU_BACKENDS)
+each_backend = pytest.mark.parametrize(
+    "name",
+    # Triton takes a second or two to compile each form of its kernel.
+    [
+        pytest.param(name, marks=[pytest.mark.exhaustive] * (name == "triton"))
+        for name in GPU_BACKENDS
+    ],
+)
 
 
 @each_backend
