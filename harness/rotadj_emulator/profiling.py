@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj_emulator import _cards
-from rotadj_emulator._device.engine import Launch
 from rotadj_emulator._device.hazards import source_line
+from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._hosting import active
 from rotadj_emulator._runtime.counters import SECTOR_BYTES
 from rotadj_emulator._runtime.state import WARP
@@ -72,7 +72,7 @@ class Counts(NamedTuple):
 
 
 class Executed(NamedTuple):
-    """One PTX instruction. The fields from `executions` on are those of `counters.TALLY`."""
+    """One PTX instruction. The fields from `executions` on are those of `counters.Tally`."""
 
     place: str
     name: str
@@ -184,7 +184,7 @@ class Profile:
 
 
 def _run_of(launch: Launch, counted: list, table: np.ndarray) -> Run:
-    kernel, (grid, block, dynamic_shared) = launch.kernel, launch.configuration
+    kernel, (grid, block, dynamic_shared, *_) = launch.kernel, launch.configuration
     tallies, nowhere = table.tolist(), f"no line of `{kernel.name}`"
     places = {lines: source_line(kernel, lines) for lines in {each.lines for each in counted}}
     instructions = [

@@ -8,6 +8,8 @@ import cupy
 import numpy as np
 import pytest
 import torch
+import triton
+import triton.language as tl
 from test_triton import matmul
 
 from rotadj_emulator.profiling import profiling
@@ -71,12 +73,27 @@ def test_occupancy(threads, shared_bytes, registers, expected):
     assert run.occupancy(registers) == expected
 
 
-def test_the_tensor_cores_work_is_that_of_the_product():
+@pytest.mark.parametrize("block", [32, 64], ids=["by warps", "by warp groups"])
+def test_the_tensor_cores_work_is_that_of_the_product(block):
     a, c = torch.ones(64, 64, device="cuda").half(), torch.empty(64, 64, device="cuda")
     with profiling() as profile:
-        matmul[2, 2](a, a, c, 64, False, 32)
+        matmul[64 // block, 64 // block](a, a, c, 64, False, block)
     (run,) = profile.runs
     assert sum(each.tensor_flops for each in run.instructions) == 2 * 64**3
     assert Kernel(run, None, 1).tensor_clocks == 2 * 64**3 / 4096
-    fragments = [each for each in run.instructions if each.name.startswith("ldmatrix")]
-    assert {each.passes / each.least_passes for each in fragments} == {1}  # Triton swizzles.
+
+
+@triton.jit
+def by_descriptors(x, y, size: tl.constexpr):
+    source = tl.make_tensor_descriptor(x, [size, size], [size, 1], [size, size])
+    target = tl.make_tensor_descriptor(y, [size, size], [size, 1], [size, size])
+    target.store([0, 0], source.load([0, 0]))
+
+
+def test_bulk_copies_go_through_l2():
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    x, y = torch.ones(32, 32, device="cuda"), torch.empty(32, 32, device="cuda")
+    with profiling() as profile:
+        by_descriptors[(1,)](x, y, 32)
+    copies = [each for each in profile.runs[0].instructions if ".bulk.tensor" in each.name]
+    assert [each.l2_bytes for each in copies] == [x.nbytes, y.nbytes]

@@ -25,7 +25,7 @@ class Counter:
         )
         self._turns = {head: code.variable("i64") for head in self._loops}
         self._called_in = self.context = called_in
-        self._live_words = _live_words(body)
+        self._live_words = live_words(body)
         self._skips_l1, self._accessed_bytes = False, 0
         self.number = self._block = 0
         """That of the instruction in hand, among all of the kernel's."""
@@ -59,8 +59,8 @@ class Counter:
         return self.number, self.context + request, size, int(skips_l1)
 
 
-def _live_words(body: Body) -> list[int]:
-    """At each position. A register is taken to be live from its first mention to its last."""
+def live_words(body: Body) -> list[int]:
+    """The registers in use at each position: each from its first mention to its last."""
     spans: dict[Variable, list[int]] = {}
     for position, instruction in enumerate(body.instructions):
         for leaf in instruction.leaves:

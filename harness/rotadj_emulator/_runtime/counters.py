@@ -1,48 +1,63 @@
 """Counting by warp: the first lane to do a thing adds to the tally, and the others find it done."""
 
-import numpy as np
-
-from rotadj_emulator._runtime.pointers import Machine, Viewer, entry_at, rarely, thread_at
+from rotadj_emulator._runtime.pointers import rarely
+from rotadj_emulator._runtime.records import Record
 from rotadj_emulator._runtime.state import (
-    ENTRY,
     LOCAL_BYTES,
     MIXER,
     MOST_THREADS,
-    SHARED_SLOT,
-    SHARED_SLOTS,
-    TABLE_BITS,
+    SHARED_WINDOW,
     WARP,
+    Block,
+    Machine,
+    Thread,
 )
-
-TALLY = np.dtype(
-    [
-        ("executions", "i8"),  # By warps. Only the first instruction of a straight run has them.
-        ("lanes", "i8"),  # The same, by threads.
-        ("lines", "i8"),  # The distinct lines of global memory in each request.
-        ("sectors", "i8"),
-        ("least_sectors", "i8"),  # Those that would hold the same bytes, if they lay together.
-        ("used_bytes", "i8"),  # The distinct bytes in each request.
-        ("l2_sectors", "i8"),  # Those that go past L1, which keeps all that a block has loaded.
-        ("passes", "i8"),  # Through shared memory.
-        ("least_passes", "i8"),  # The same without bank conflicts.
-        ("local_bytes", "i8"),
-    ]
-)
-"""What the warps have done at one instruction. A request is one warp's access."""
 
 LINE_BITS, SECTOR_BITS, WORD_BITS, BANKS = 7, 5, 2, 32
 SECTOR_BYTES, PASS_BYTES = 1 << SECTOR_BITS, BANKS << WORD_BITS
-PROBES = 8
 
-_ENTRY_BYTES, _TALLY_BYTES = ENTRY.itemsize, TALLY.itemsize
+PROBES = 8
+TABLE_BITS = 14, 18, 24
+"""The table has levels of these sizes, so that a small block's entries stay in the cache."""
+
+
+class Tally(Record):
+    """What the warps have done at one instruction. A request is one warp's access."""
+
+    executions: int
+    lanes: int
+    """By warps and by threads. Only the first instruction of a straight run has these two."""
+    lines: int
+    sectors: int
+    """The distinct ones of global memory in each request."""
+    least_sectors: int
+    """Those that would hold the same bytes, if they lay together."""
+    used_bytes: int
+    """The distinct ones in each request."""
+    l2_sectors: int
+    """Those that go past L1, which is taken to keep all that a block has loaded."""
+    passes: int
+    least_passes: int
+    """Through shared memory, with its bank conflicts and without."""
+    local_bytes: int
+
+
+class Entry(Record):
+    """A slot in the hash table of what the running block's warps have done already."""
+
+    key: int
+    time: int
+    count: int
+
+
+_ENTRY_BYTES = Entry.dtype.itemsize
 _FIRST_BITS, _SECOND_BITS, _THIRD_BITS = TABLE_BITS
 _LINE, _SECTOR, _BYTES, _CACHED, _WORD, _BANK, _DEPTH = range(1, 8)
-_tally_at = Viewer(TALLY)
 
 
 def count_block(machine: Machine, number: int, context: int) -> int:
     if machine.tallies:
-        tally = _tally_at(machine.tallies + number * _TALLY_BYTES)
+        tally = Tally.of(machine.tallies, number)
         tally.executions += _add(machine, _request(machine, number, context), 1) == 0
         tally.lanes += 1
     return 0
@@ -53,23 +68,34 @@ def count_access(
 ) -> int:
     if not machine.tallies:
         return 0
-    place, key = machine.tallies + number * _TALLY_BYTES, _request(machine, number, context)
-    if 0 <= at - machine.local_window < MOST_THREADS * LOCAL_BYTES:
-        _tally_at(place).local_bytes += size
-    elif 0 <= at - machine.shared_window < SHARED_SLOTS * SHARED_SLOT:
-        _count_shared(machine, place, key, at, size)
+    tally, key = Tally.of(machine.tallies, number), _request(machine, number, context)
+    block = Block.at(machine.block)
+    in_cluster = at - block.shared_window + block.rank * SHARED_WINDOW
+    if 0 <= at - block.local_window < MOST_THREADS * LOCAL_BYTES:
+        tally.local_bytes += size
+    elif 0 <= in_cluster < machine.cluster_size * SHARED_WINDOW:
+        _count_shared(machine, tally, key, at, size)
     else:
-        _count_global(machine, place, key, at, size, skips_l1)
+        _count_global(machine, tally, key, at, size, skips_l1)
     return 0
 
 
-def _count_shared(machine: Machine, place: int, request: int, at: int, size: int) -> int:
+def count_bulk(machine: Machine, number: int, size: int) -> int:
+    """A bulk copy goes between L2 and shared memory, past L1."""
+    if machine.tallies:
+        tally = Tally.of(machine.tallies, number)
+        tally.used_bytes += size
+        tally.l2_sectors += (size + SECTOR_BYTES - 1) // SECTOR_BYTES
+    return 0
+
+
+def _count_shared(machine: Machine, tally: Tally, request: int, at: int, size: int) -> int:
     """Lanes are served by the half-warp for 64 bits, and by the quarter-warp for 128.
 
     Those that are served together need as many passes as the most different words in one bank.
     """
-    lane = thread_at(machine.thread).index % WARP
-    tally, key = _tally_at(place), _mixed(request, lane * size // PASS_BYTES)
+    lane = Thread.at(machine.thread).index % WARP
+    key = _mixed(request, lane * size // PASS_BYTES)
     for word in range(at >> WORD_BITS, ((at + size - 1) >> WORD_BITS) + 1):
         if _add(machine, _mixed(key + _WORD, word), 1) == 0:
             depth = _add(machine, _mixed(key + _BANK, word % BANKS), 1)
@@ -79,10 +105,12 @@ def _count_shared(machine: Machine, place: int, request: int, at: int, size: int
     return 0
 
 
-def _count_global(machine: Machine, place: int, key: int, at: int, size: int, skips_l1: int) -> int:
+def _count_global(
+    machine: Machine, tally: Tally, key: int, at: int, size: int, skips_l1: int
+) -> int:
     """A sector's entry has a bit for each address in it that the request has asked for."""
-    tally, sector = _tally_at(place), at >> SECTOR_BITS
-    asked, own = entry_at(_entry(machine, _mixed(key + _SECTOR, sector))), 1 << at % SECTOR_BYTES
+    sector = at >> SECTOR_BITS
+    asked, own = Entry.at(_entry(machine, _mixed(key + _SECTOR, sector))), 1 << at % SECTOR_BYTES
     if asked.count & own:
         return 0
     is_new = asked.count == 0
@@ -104,12 +132,12 @@ def _mixed(key: int, value: int) -> int:
 
 
 def _request(machine: Machine, number: int, context: int) -> int:
-    return _mixed(_mixed(number, context), thread_at(machine.thread).index // WARP)
+    return _mixed(_mixed(number, context), Thread.at(machine.thread).index // WARP)
 
 
 def _add(machine: Machine, key: int, amount: int) -> int:
     """Add to the running block's count for this key, and return what it was before."""
-    entry = entry_at(_entry(machine, key))
+    entry = Entry.at(_entry(machine, key))
     entry.count += amount
     return entry.count - amount
 
@@ -117,16 +145,16 @@ def _add(machine: Machine, key: int, amount: int) -> int:
 @rarely
 def _entry(machine: Machine, key: int) -> int:
     """The address of the running block's entry for a key. A full table forgets another key."""
-    start, address = machine.table, 0
+    start, address, now = machine.table, 0, Block.at(machine.block).started
     for level in range(3):
         bits = _FIRST_BITS if level == 0 else _SECOND_BITS if level == 1 else _THIRD_BITS
         for probe in range(PROBES):
             address = start + (key + probe & (1 << bits) - 1) * _ENTRY_BYTES
-            entry = entry_at(address)
-            if entry.time != machine.block_started:
-                entry.key, entry.time, entry.count = key, machine.block_started, 0
+            entry = Entry.at(address)
+            if entry.time != now:
+                entry.key, entry.time, entry.count = key, now, 0
             if entry.key == key:
                 return address
         start += _ENTRY_BYTES << bits
-    entry_at(address).key, entry_at(address).count = key, 0
+    Entry.at(address).key, Entry.at(address).count = key, 0
     return address

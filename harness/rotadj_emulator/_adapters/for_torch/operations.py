@@ -9,16 +9,25 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rotadj_emulator._adapters.for_torch import cuda, placement
+from rotadj_emulator._adapters.for_torch import cuda, ordering, placement
 from rotadj_emulator._adapters.for_torch.placement import Placement, device_of, placement_of
 from rotadj_emulator._device import threads
 
 _ACROSS_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "set_")
-_TO_THE_HOST = ("_local_scalar_dense", "nonzero", "equal")
+_BY_INDEX = ("index", "_index", "gather", "scatter", "embedding", "take", "put", "masked_")
+"""These touch only a part of their first argument, so that counts as untouched."""
+_SEEN_BY_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _ONLY_RESHAPE = ("resize_", "as_strided_", "squeeze_", "unsqueeze_", "transpose_", "t_", "detach_")
 
-_latest = threading.local()
-"""Its `device` is that of this thread's last operation."""
+
+class _Latest(threading.local):
+    device: int | None = None
+    """That of this thread's last operation."""
+    is_moving: bool = False
+    """Whether the operation in hand is part of a move, which is recorded as one copy."""
+
+
+latest = _Latest()
 
 
 class _Traits(NamedTuple):
@@ -27,6 +36,9 @@ class _Traits(NamedTuple):
     """The position and name of each argument that it writes."""
     is_view: bool
     is_blank: bool
+    skips_first: bool
+    """Whether it leaves the values of its first argument alone, or most of them."""
+    synchronises: bool
 
 
 @cache
@@ -37,7 +49,10 @@ def _traits(operation: Any) -> _Traits:
         (n, each.name) for n, each in arguments if each.alias_info and each.alias_info.is_write
     ]
     is_view = operation.is_view or name in _ONLY_RESHAPE
-    return _Traits(name, written, is_view, name.startswith(("empty", "new_empty")))
+    is_blank = name.startswith(("empty", "new_empty"))
+    skips_first = name.startswith(("new_", *_BY_INDEX)) or name.endswith("_like")
+    synchronises = name != "index" and not _SEEN_BY_THE_HOST.isdisjoint(operation.tags)
+    return _Traits(name, written, is_view, is_blank, skips_first, synchronises)
 
 
 def _tensors_in(values: Any) -> Iterator[Any]:
@@ -62,7 +77,7 @@ def _common_placement(name: str, inputs: list[Any]) -> Placement:
         if each.device is not None and (each.is_certain or not devices):
             return Placement(each.device, each.is_certain)
     if not inputs and torch._C._current_autograd_node():  # Such as the zeros of a gradient.
-        return Placement(getattr(_latest, "device", None), is_certain=False)
+        return Placement(latest.device, is_certain=False)
     return Placement(is_certain=bool(devices))
 
 
@@ -99,28 +114,52 @@ class _OnTheCpu(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         ledger, kwargs = placement.ledger, kwargs or {}
+        if ledger.divert and (diverted := ledger.divert(self, operation, args, kwargs)):
+            return diverted()
         if not hasattr(operation, "_schema") or (traits := _traits(operation)).is_view:
             return operation(*args, **kwargs)
         inputs = list(_tensors_in((*args, *kwargs.values())))
         common = _common_placement(traits.name, inputs)
-        result = operation(*args, **kwargs)
+        if any(placement_of(each).is_borrowed for each in inputs):  # It may be managed memory.
+            with ledger.gpu.exclusive(), ledger.gpu.streams.host_memory.unguarded():
+                result = operation(*args, **kwargs)
+        else:
+            result = operation(*args, **kwargs)
         if not inputs and not common.is_certain:
             common = _of_an_unused_output(result) or common
-        _latest.device = device = common.device
-        if device is not None and not traits.is_blank:
-            cuda.submit(device, traits.name)
-            if traits.name in _TO_THE_HOST:
-                cuda.current_stream(device).synchronize()
+        latest.device = device = common.device
         written = (args[n] if n < len(args) else kwargs.get(name) for n, name in traits.written)
-        for tensor in _tensors_in(written):
+        for tensor in (outputs := list(_tensors_in(written))):
             if (own := placement_of(tensor)).device is None and not own.is_certain:
                 ledger.place(tensor, Placement(device, common.is_certain))
             ledger.note_write(tensor)
-        if not traits.written and common != placement.HOST:
+        if not traits.written and (common.device is not None or not common.is_certain):
             for tensor in _tensors_in([result]):
                 if placement_of(tensor) is placement.HOST:
                     ledger.place(tensor, Placement(device, common.is_certain, traits.is_blank))
+                    outputs.append(tensor)
+        if not (traits.is_blank or latest.is_moving):
+            _record(traits, device, inputs, outputs, any(each is True for each in args[2:]))
         return result
+
+
+def _record(
+    traits: _Traits, device: int | None, inputs: list[Any], outputs: list[Any], is_async: bool
+) -> None:
+    """Put an operation on its stream. A copy `is_async` if it has `non_blocking` set."""
+    reads = inputs[traits.skips_first :]
+    writes = [each for each in outputs if not (traits.skips_first and each is inputs[0])]
+    if device is None:
+        ordering.touch_from_the_host(reads, writes)
+        return
+    ordering.follow_autograd(device, inputs)
+    if traits.name == "copy_":
+        cuda.copy(inputs[1], inputs[0], is_async)
+        return
+    ordering.submit(device, traits.name, reads, writes)
+    is_masked = traits.name == "index" and any(each.dtype == torch.bool for each in reads)
+    if traits.synchronises or is_masked:
+        cuda.current_stream(device).synchronize()
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Which device each storage is on."""
 
+import threading
 import weakref
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,8 +11,13 @@ import torch
 from rotadj_emulator import _cards
 from rotadj_emulator._device.gpu import VirtualGpu
 from rotadj_emulator._device.memory import Allocation
+from rotadj_emulator._device.operations import History
+from rotadj_emulator._device.streams import Stream
 
 address_of = torch._C.TensorBase.data_ptr
+
+BLOCK_BYTES = 512
+"""The allocator rounds each size up to a multiple of this."""
 
 
 @dataclass
@@ -25,9 +32,31 @@ class Placement:
     """It is made when a kernel first might get the address."""
     is_borrowed: bool = False
     """Whether the memory is another library's."""
+    is_pinned: bool = False
+    history: History = field(default_factory=History, compare=False)
+    stream: Stream | None = None
+    """The one that was current when it was allocated. It is that stream's to use again."""
+    is_recorded: bool = False
+    """Whether `record_stream` keeps it from being used again too soon."""
+
+    def moved_to(self, device: int | None) -> "Placement":
+        history = History() if self.device is None else self.history
+        return replace(self, device=device, is_certain=True, history=history)
 
 
 HOST = Placement()
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.streams: dict[int, Stream] = {}
+
+
+current = _Current()
+
+
+def stream_on(device: int) -> Stream:
+    return current.streams.get(device) or ledger.gpu.streams.null[device]
 
 
 def storage_of(tensor: Any) -> Any:
@@ -51,14 +80,25 @@ class Ledger:
     def __init__(self, gpu: VirtualGpu) -> None:
         self.gpu = gpu
         self.allocated, self.peak = [0] * _cards.DEVICES, [0] * _cards.DEVICES
+        self.divert: Callable[..., Callable[[], Any] | None] | None = None
+        """Once an extension is loaded, this may take an operation over."""
+        self.has_pinned = False
+        self._still_in_use: dict[tuple[Stream | None, int], History] = {}
+        """Freed memory that other streams may be working on, by its own stream and its size."""
 
     def place(self, tensor: Any, placement: Placement) -> None:
         if (storage := storage_of(tensor)) is None:
             return
         if on_release := getattr(storage, "virtual_release", None):
             on_release()
+            placement.allocation = None
         storage.virtual_placement, device = placement, placement.device
+        self.has_pinned |= placement.is_pinned
         if device is not None and not placement.is_borrowed:
+            placement.stream = stream_on(device)
+            earlier = self._still_in_use.pop(_kind(placement, storage.nbytes()), None)
+            if earlier and earlier.entries:
+                placement.history, earlier.is_reused = earlier, True
             self.gpu.contexts.add(device)
             self.allocated[device] += storage.nbytes()
             self.peak[device] = max(self.peak[device], self.allocated[device])
@@ -67,15 +107,21 @@ class Ledger:
 
     def expose(self, tensor: Any) -> None:
         """Let kernels at the tensor's memory."""
-        placement, storage = placement_of(tensor), storage_of(tensor)
-        if placement.device is None or placement.is_borrowed or tensor._is_zerotensor():
-            return
+        if device_of(tensor) is not None and not tensor._is_zerotensor():
+            self.expose_storage(storage_of(tensor))
+
+    def expose_storage(self, storage: Any) -> Allocation | None:
+        placement = getattr(storage, "virtual_placement", HOST)
+        if placement.device is None or placement.is_borrowed:
+            return None
         start, size, known = storage.data_ptr(), storage.nbytes(), placement.allocation
         if size and not (known and (known.start, known.size) == (start, size)):
             with self.gpu.exclusive():
                 self._withdraw(placement)
                 placement.allocation = Allocation(start, size, "device", placement.device)
+                placement.allocation.history = placement.history
                 self.gpu.memory.register(placement.allocation, placement.is_blank and not known)
+        return placement.allocation
 
     def note_write(self, tensor: Any) -> None:
         """One of torch's own operations has written all of this view."""
@@ -89,6 +135,8 @@ class Ledger:
 
     def _release(self, placement: Placement, device: int, size: int) -> None:
         self.allocated[device] -= size
+        if not placement.is_recorded and placement.history.entries.keys() - {placement.stream}:
+            self._still_in_use[_kind(placement, size)] = placement.history
         with self.gpu.exclusive():
             self._withdraw(placement)
 
@@ -98,4 +146,9 @@ class Ledger:
             memory.free(known.start)
 
 
-ledger: Ledger
+def _kind(placement: Placement, size: int) -> tuple[Stream | None, int]:
+    return placement.stream, -(-size // BLOCK_BYTES)
+
+
+ledger: Ledger = None  # type: ignore[assignment]
+"""The adapter makes it."""
