@@ -253,8 +253,6 @@ class _Body:
     def _call(self, function: Any, words: list[Value]) -> Value | _Place:
         if function in (min, max):
             return where((words[0] < words[1]) ^ (function is max), *words)
-        if isinstance(function, pointers.Viewer):
-            return _Place(words[0], function.dtype)
         record: Any = getattr(function, "__self__", object)
         if issubclass(record, Record):
             index = words[1] * record.dtype.itemsize if words[1:] else 0

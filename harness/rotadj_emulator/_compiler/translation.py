@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Container
 from contextlib import nullcontext
-from itertools import accumulate
 
 from rotadj_emulator._compiler import opcodes
+from rotadj_emulator._compiler.counting import live_words
 from rotadj_emulator._compiler.flight import Flight
 from rotadj_emulator._compiler.frames import Frame, Unit
 from rotadj_emulator._compiler.program import ENTRY, Program, Variant
@@ -30,7 +30,7 @@ def translate(kernel: Function, module: Module, variant: Variant) -> tuple[str, 
     definitions = [_definition(unit, body) for body in unit.bodies]
     _relate_to_barriers(unit)
     unit.program.length = sum(len(body.instructions) for body in unit.bodies)
-    unit.program.registers = max(map(_most_live_words, unit.bodies))
+    unit.program.registers = max(max(live_words(body), default=0) for body in unit.bodies)
     text = "\n".join([*definitions, *unit.declarations.values()])
     needed = RUNTIME_STACK + 64 * (text.count("\n") // 8)
     unit.program.stack_bytes = STACK_BYTES if unit.bodies[1:] else min(needed, STACK_BYTES)
@@ -107,20 +107,6 @@ def _changes_of_step(frame: Frame, labels: Container[int]) -> dict[int, bool]:
                 changes[position] = is_store
             latest = is_store
     return changes
-
-
-def _most_live_words(body: Body) -> int:
-    """Each register is taken to be live from its first mention to its last."""
-    spans: dict[Variable, list[int]] = {}
-    for position, instruction in enumerate(body.instructions):
-        for leaf in instruction.leaves:
-            if isinstance(leaf, Variable) and leaf.space == "reg":
-                spans.setdefault(leaf, [position, position])[1] = position
-    changes = [0] * (len(body.instructions) + 1)
-    for register, (first, last) in spans.items():
-        changes[first] += (words := (register.type.bits + 16) // 32)
-        changes[last + 1] -= words
-    return max(accumulate(changes))
 
 
 def _push_frame(frame: Frame) -> int:

@@ -15,7 +15,7 @@ from rotadj_emulator._device.operations import Touch
 from rotadj_emulator._device.rooms import Rooms
 from rotadj_emulator._device.shadows import ShadowPool
 from rotadj_emulator._findings import Hazard
-from rotadj_emulator._runtime import clocks, entries, fibers, matrices, ordering, state
+from rotadj_emulator._runtime import clocks, counters, entries, fibers, matrices, ordering, state
 from rotadj_emulator._runtime.records import Words, offset_of
 from rotadj_emulator._runtime.state import Machine, Request
 
@@ -24,7 +24,7 @@ LATEST_START = 2**33
 
 _GEOMETRY = [f"{name}_{axis}" for name in ("grid", "block_dim", "cluster") for axis in "xyz"]
 _ARENAS = {
-    "table": sum(state.ENTRY.itemsize << bits for bits in state.TABLE_BITS),
+    "table": sum(counters.Entry.dtype.itemsize << bits for bits in counters.TABLE_BITS),
     "scratch": matrices.Scratch.dtype.itemsize,
     "clocks.nodes": clocks.MOST_NODES * clocks.Node.dtype.itemsize,
     "clocks.spare": clocks.MOST_NODES * clocks.Node.dtype.itemsize,
@@ -74,7 +74,7 @@ class Engine:
         kernel.prepare(launch.configuration, counts=bool(tallied))  # A graph may run much later.
         run = Run(launch, self._equipment)
         self._prepare(launch, run)
-        tallies = np.zeros(len(kernel.program.counted), state.TALLY)
+        tallies = np.zeros(len(kernel.program.counted), counters.Tally.dtype)
         flags = self.coverage.flags_of(kernel)
         self._set(marks=flags.ctypes.data, tallies=tallies.ctypes.data if tallied else 0)
         began, goes_on = time.thread_time(), True
@@ -83,7 +83,7 @@ class Engine:
                 self._switch(self._host, self._machine["suspended"])
                 goes_on = run.answer(Request(self._machine["report.request"]))
             if tallied:
-                tallied(kernel, tallies)
+                tallied(launch, tallies)
             return run.touches()
         finally:
             kernel.seconds += time.thread_time() - began

@@ -35,8 +35,8 @@ class Options(NamedTuple):
     """Without this, races and uninitialised memory are not looked for."""
     last_blocks: int | None = None
     """If set, only so many of the grid's last blocks are run."""
-    tallied: Callable[[Kernel, np.ndarray], None] | None = None
-    """It gets the `state.TALLY` of each instruction after each launch."""
+    tallied: Callable[["Launch", np.ndarray], None] | None = None
+    """It gets the `counters.Tally` of each instruction after each launch."""
 
 
 class Launch(NamedTuple):

@@ -30,7 +30,7 @@ PARTS: dict[str, tuple[Callable[..., int], ...]] = {
         threads.push_frame,
         sanitizer.access,
     ),
-    "counters": (counters.count_block, counters.count_access),
+    "counters": (counters.count_block, counters.count_access, counters.count_bulk),
     "ordering": (
         spinning.fence_in_a_loop,
         spinning.hesitate,

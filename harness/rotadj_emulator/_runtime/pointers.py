@@ -1,12 +1,10 @@
 """Raw memory and function pointers. `_compiler/lowering.py` gives these their meaning."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from rotadj_emulator._runtime.records import U1, Record
-from rotadj_emulator._runtime.state import ENTRY, TALLY, Block, Machine, Site, Thread
+from rotadj_emulator._runtime.state import Block, Machine, Site, Thread
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,15 +13,6 @@ def rarely(function: Function) -> Function:
     """Keep a function apart. Any other is compiled into its callers."""
     function.is_rare = True  # type: ignore[attr-defined]
     return function
-
-
-class Viewer(NamedTuple):
-    """Called with an address, it gives the record that lies there."""
-
-    dtype: np.dtype
-
-    def __call__(self, address: int) -> Any:
-        raise TypeError("the runtime runs only when it is compiled")
 
 
 class Byte(Record):
@@ -49,9 +38,6 @@ def bits_of(number: float) -> int:
 
 def double_of(bits: int) -> float:
     raise TypeError("the runtime runs only when it is compiled")
-
-
-tally_at, entry_at = map(Viewer, (TALLY, ENTRY))
 
 
 def site_of(machine: Machine, index: int) -> Site:

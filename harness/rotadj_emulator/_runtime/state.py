@@ -3,8 +3,6 @@
 from enum import IntEnum
 from typing import Annotated
 
-import numpy as np
-
 from rotadj_emulator._runtime.records import U1, U2, U4, Record
 
 WARP, WARP_GROUP, MOST_THREADS = 32, 128, 1024
@@ -36,6 +34,7 @@ VOLATILE, READ_ONLY, ASYNC_PROXY = 1024, 2048, 4096
 SHUFFLES = "up", "down", "bfly", "idx"
 
 PHASE_BITS, SITE_BITS = 12, 16
+MIXER = 0x2545F4914F6CDD1D
 GROUPS_KEPT = 16
 
 
@@ -406,19 +405,3 @@ class Machine(Record):
     """A store leaves its bytes here first."""
     void: Annotated[list[U1], 32]
     """An access that is refused goes here instead."""
-
-
-def _record(words: str) -> np.dtype:
-    return np.dtype([(name, "i8") for name in words.split()])
-
-
-TALLY = _record("executions lines sectors passes")
-"""What the warps have done at one instruction."""
-
-ENTRY = _record("key time count")
-"""A slot in the hash table of what the running block's warps have done already."""
-
-TABLE_BITS = 14, 18, 24
-"""The table has levels of these sizes, so that a small block's entries stay in the cache."""
-
-MIXER = 0x2545F4914F6CDD1D

@@ -82,7 +82,10 @@ def copy_tensor(
     machine: Machine, site: int, shared: int, address: int, corner: Corner, axes: int,
     barrier: int, receivers: int, how: int,
 ) -> int:  # fmt: skip
-    """Load a box if there is an mbarrier, and else store one. A fourth site reads the map."""
+    """Load a box if there is an mbarrier, or else store one, and return its size in bytes.
+
+    A fourth site reads the map.
+    """
     map = TensorMap.at(access(machine, site + 3, address, 8))
     if address_of(map) != address or not _is_valid(map, axes):
         ask(machine, Request.BAD_TENSOR_MAP, site, address_of(map))
@@ -90,13 +93,14 @@ def copy_tensor(
         ask(machine, Request.INTERLEAVED, site, 0)
     if shared % 128:
         report(machine, Request.BAD_START, site, 128)
+    size = 0
     for rank in range(machine.cluster_size):
         if receives(receivers, rank):
             shift = offset_to(machine, shared, receivers, rank)
             found = barrier and begin_bulk(machine, site, barrier + shift)
             size = _copy_box(machine, site, shared + shift, map, corner, -1 if barrier else how)
             end_bulk(machine, site, barrier, found, size)
-    return 0
+    return size
 
 
 @rarely

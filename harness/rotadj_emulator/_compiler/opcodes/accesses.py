@@ -73,7 +73,7 @@ def declared(step: Step, *accesses: Access) -> int:
 
 def count(step: Step, access: Access, address: Value) -> None:
     if (counter := step.frame.counter) and access.space not in ("const", "param"):
-        step.frame.runtime("count_access", counter.number, counter.context, address, access.size)
+        step.frame.runtime("count_access", address, *counter.of_access(access.kind, access.size))
 
 
 def checked(step: Step, access: Access, address: Value) -> Value:

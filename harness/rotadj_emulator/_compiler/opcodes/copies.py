@@ -95,6 +95,8 @@ def _copy_in_bulk(step: Step) -> None:
         site, format = declared(step, load, store, MBARRIER), _format(step) if how else 0
         ends = address_of(step, target, to), address_of(step, source, at)
         step.frame.runtime("copy_bulk", site, *ends, size, barrier, receivers, how, format)
+        if (counter := step.frame.counter) and "global" in (to, at):
+            step.frame.runtime("count_bulk", counter.number, size)
         return
     step.ignore("tile")
     axes = int(step.required(*(f"{n + 1}d" for n in range(MOST_AXES)))[0])
@@ -105,7 +107,9 @@ def _copy_in_bulk(step: Step) -> None:
         corner.advanced(8 * axis).store(step.read(coordinate, S32).resized(64))
     site = declared(step, load, store, MBARRIER, Access(READS, 8, None, map))
     places = address_of(step, shared, "shared"), address_of(step, map, None), corner.as_word()
-    step.frame.runtime("copy_tensor", site, *places, axes, barrier, receivers, how)
+    size = step.frame.runtime("copy_tensor", site, *places, axes, barrier, receivers, how)
+    if counter := step.frame.counter:
+        step.frame.runtime("count_bulk", counter.number, size)
 
 
 def _format(step: Step) -> int:

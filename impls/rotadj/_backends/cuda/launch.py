@@ -1,4 +1,4 @@
-"""The launch code that the Numba and CuPy kernels share.
+"""The launch code that the GPU kernels share.
 
 A job is one launch, with no upload and no scratch memory. Each block works out the map from the
 pose itself, so the host never reads an angle, and a captured graph reads the current one.
@@ -50,12 +50,14 @@ class Tuning(NamedTuple):
     """The same, for a group of images."""
     group: int = 16
     """The images for which a thread reuses its weights, if they share a pose."""
+    patches: int = 2
+    """With two, a block of `cupy` loads a group's next image while it sums this one."""
 
     @classmethod
     def chosen(cls) -> "Tuning":
         text = os.environ.get("ROTADJ_GPU_TUNING")
-        if text and not re.fullmatch(r"((4|8|16),){3}[1-9]\d{0,3}", text):
-            raise ValueError(f"ROTADJ_GPU_TUNING must be like 4,4,16,16, not {text!r}")
+        if text and not re.fullmatch(r"((4|8|16),){3}[1-9]\d{0,3}(,[12])?", text):
+            raise ValueError(f"ROTADJ_GPU_TUNING must be like 4,4,16,16,2, not {text!r}")
         return cls(*map(int, text.split(","))) if text else cls()
 
     def warps(self, operation: Operation, is_grouped: bool) -> int:
@@ -110,6 +112,7 @@ class Kernel(NamedTuple):
     warps: int = 0
     reuses: bool = False
     """Whether a tiled kernel keeps its weights for a group of images."""
+    patches: int = 1
 
     @property
     def real(self) -> str:
@@ -151,7 +154,8 @@ class Cuda(BuiltIn):
         is_usual = method == "bilinear" and dtype in ("float32", "complex64")
         if is_usual and not (operation.is_derivative or self.scatters):
             warps = self._tuning.warps(operation, is_grouped)
-            return Kernel("tiled", dtype, method, operation, warps, is_grouped)
+            patches = self._tuning.patches if is_grouped else 1
+            return Kernel("tiled", dtype, method, operation, warps, is_grouped, patches)
         name = "scatter" if self.scatters and operation.is_adjoint else "gather"
         return Kernel(name, dtype, method, operation)
 
@@ -183,7 +187,7 @@ class Cuda(BuiltIn):
             if clears:
                 target[...] = 0
             table = poses if is_bare else kind.dense(poses, "float64")
-            call = *sizes, 1.0 * fill.real, 1.0 * fill.imag, _described(table)
+            call = *sizes, 1.0 * fill.real, 1.0 * fill.imag, described(table)
             launch(source, target, tuple.__new__(Call, call))
 
         return step
@@ -209,8 +213,7 @@ class Cuda(BuiltIn):
             squares = min(BLOCK[2], _ceil(width, BLOCK[0]))
             block = min(BLOCK[0], width), min(BLOCK[1], height), squares
             rows, columns = block[1], block[0] * block[2]
-        across, layers = _ceil(width, columns), _ceil(groups, LONGEST_GRID_Y)
-        grid = across * _ceil(height, rows), _ceil(groups, layers), layers
+        grid, across = grid_of(height, width, rows, columns, groups), _ceil(width, columns)
         images = map(Images._make, (source_strides + source[1:], target_strides + target[1:]))
         sizes = *images, count, _ceil(count, groups), across
         return partial(self.launcher(kernel), grid, block), sizes, kernel.name == "scatter"
@@ -239,7 +242,7 @@ def _launch_rays(kernel: Kernel, launch: Launcher, job: Job) -> None:
     across, layers = _ceil(width, TILE), _ceil(count, LONGEST_GRID_Y)
     down = _ceil(height, RAY_PARTS) if kernel.operation.is_adjoint else 1
     table = kind.dense(job.poses, "float64")
-    poses = _described(table)._replace(step=0) if job.is_shared else _described(table)
+    poses = described(table)._replace(step=0) if job.is_shared else described(table)
     sizes = count, len(job.source) // count, across, 0.0, 0.0
     call = Call(_images(kind, job.source), _images(kind, target), *sizes, poses)
     grid = across * down, _ceil(count, layers), layers
@@ -252,7 +255,14 @@ def _images(kind: Kind, array: Array) -> Images:
     return Images(*kind.strides(array), *array.shape[1:])
 
 
-def _described(poses: BarePose | Array) -> Poses:
+def grid_of(height: int, width: int, rows: int, columns: int, groups: int) -> Triple:
+    """A block for each tile of `rows` x `columns` in each group of images."""
+    layers = _ceil(groups, LONGEST_GRID_Y)
+    return _ceil(height, rows) * _ceil(width, columns), _ceil(groups, layers), layers
+
+
+def described(poses: BarePose | Array) -> Poses:
+    """A bare pose or a dense table, as a kernel is told of it."""
     if not isinstance(poses, BarePose):
         start, width = kind_of(poses).address(poses), poses.shape[1]
         addresses = tuple((start + 8 * each[0]) * (each[0] < width) for each in COLUMNS)
