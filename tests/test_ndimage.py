@@ -203,3 +203,30 @@ def test_the_errors_are_scipys(shape, options):
         theirs.rotate(np.ones(shape), 30, **options)
     with pytest.raises(error.type, match=str(error.value)):
         ours.rotate(np.ones(shape), 30, **options)
+
+
+def test_a_call_that_was_made_before_is_the_same_call(noise, monkeypatch):
+    monkeypatch.setattr(ours, "_known", {})
+    x = noise(33, 40)
+    variants = [
+        {},
+        {"reshape": False},
+        {"cval": 2.5},
+        {"axes": (0, -1), "mode": "mirror"},
+        {"output": np.float64, "order": 1},
+        {"output": np.empty((33, 40)), "reshape": False},
+    ]
+    for angle in (31, 31.1, np.float64(75)):
+        for options in variants:
+            got = ours.rotate(x, angle, **options).copy()
+            np.testing.assert_allclose(got, theirs.rotate(x, angle, **options), atol=1e-9)
+    assert len(ours._known) == 10  # Four of them have other sides at the last angle.
+    with pytest.raises(TypeError):
+        ours.rotate(x, 31, order=3.0)
+    with pytest.raises(ValueError, match="finite"):
+        ours.rotate(x, np.nan, reshape=False)
+    with pytest.raises(RuntimeError, match="output shape"):
+        ours.rotate(x, 31, output=np.empty((40, 33)), reshape=False)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="promoting"):
+            ours.rotate(x + 1j, 31, output=np.float64, order=1)

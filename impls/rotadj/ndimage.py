@@ -7,6 +7,7 @@ import math
 import operator
 import sys
 import warnings
+from collections.abc import Hashable
 from itertools import product
 from typing import Any
 
@@ -19,7 +20,8 @@ from rotadj._model.methods import CROPPED, SNAP
 from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS, ArrayLike, DType, SameKind, Shape, Sides
 from rotadj._plan import arguments, fills, layout
-from rotadj._plan.arguments import NO_SHIFT, Pose, Request
+from rotadj._plan.arguments import NO_SHIFT, Checked, Pose, Request
+from rotadj._plan.plans import MOST_PLANS, compute
 
 __all__ = ["rotate", "rotate_adjoint"]
 
@@ -36,6 +38,13 @@ _MODES = {
     "grid-wrap": "wrap",
     "wrap": "reflect",  # Within each of its tiles.
 }
+
+_NUMBERS = {int, float, np.float64, np.float32, np.int64}
+_PLAIN = {type(None), type, str, bool, *_NUMBERS}
+"""Options of these types cannot change, and are equal only if they mean the same."""
+
+_known: dict[Hashable, tuple[Checked, Any]] = {}
+"""The request and the fill of earlier calls on NumPy's arrays, whose checks are then skipped."""
 
 
 def rotate(
@@ -61,7 +70,7 @@ def rotate(
         cval: The value beyond the border, in the modes "constant" and "grid-constant".
         prefilter: Whether the spline goes through the pixels. Without it, orders over 1 blur.
     """
-    if _is_compiled(input):
+    if type(input) is not np.ndarray and _is_compiled(input):
         from rotadj._frontends import tensors
 
         angle = angle if reshape or mode == "wrap" else tensors.as_tensor(angle)
@@ -72,6 +81,10 @@ def rotate(
 
 def _rotate(input: Any, angle: Any, axes: Any, reshape: bool, output: Any, *options: Any) -> Any:
     order, mode, cval, prefilter = options
+    key = _key(input, angle, axes, reshape, output, options)
+    if known := _known.get(key):
+        out = output if type(output) is np.ndarray else None
+        return compute(known[0], input, _radians(angle), "middle", NO_SHIFT, known[1], out)
     x = as_array(_unmasked(input), "input", output if _is_array(output) else None)
     turn = _radians(angle)
     request = _request(Operation.FORWARD, x.shape, axes, order, mode, prefilter)
@@ -87,6 +100,8 @@ def _rotate(input: Any, angle: Any, axes: Any, reshape: bool, output: Any, *opti
         result = _wrapped(request, x, turn, shape)
     elif working == dtype:
         result = _apply(request, x, turn, fill, out)
+        if out is not None or output is None or not _is_complex(x.dtype):  # The rest may warn.
+            _remember(key, request, fill)
         return result if out is None else output
     else:
         result = _apply(request, x, turn, fill)
@@ -120,11 +135,45 @@ def rotate_adjoint(
 
 def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *options: Any) -> Any:
     order, mode, prefilter = options
+    sizes = input_shape if type(input_shape) is tuple else [input_shape]
+    key = _key(input, angle, axes, False, None, (*options, Operation.ADJOINT.value, *sizes))
+    if known := _known.get(key):
+        return compute(known[0], input, _radians(angle), "middle", NO_SHIFT)
     y, turn = as_array(_unmasked(input), "input"), _radians(angle)
     input_shape = arguments.as_integers(input_shape, "input_shape")
     request = _request(Operation.ADJOINT, input_shape, axes, order, mode, prefilter)
     request = request._replace(input_shape=input_shape)
-    return _wrapped(request, y, turn, y.shape) if mode == "wrap" else _apply(request, y, turn)
+    if mode == "wrap":
+        return _wrapped(request, y, turn, y.shape)
+    result = _apply(request, y, turn)
+    _remember(key, request, 0)
+    return result
+
+
+def _key(x: Any, angle: Any, axes: Any, reshape: Any, output: Any, options: Any) -> Hashable:
+    """All that a call's checks depend on, or None if it has arguments of other types."""
+    if type(x) is not np.ndarray or type(axes) is not tuple or type(angle) not in _NUMBERS:
+        return None
+    if type(output) is np.ndarray:
+        given, output = (output.shape, output.dtype), None
+    else:
+        given, output = (output.str, None) if isinstance(output, np.dtype) else (None, output)
+    values = output, reshape, *axes, *options
+    types = tuple(map(type, values))
+    if not _PLAIN.issuperset(types):
+        return None
+    try:
+        sides = reshape and layout.holding_sides(_radians(angle), *[x.shape[n] for n in axes])
+    except (IndexError, TypeError, ValueError):  # The checks will name the fault.
+        return None
+    return x.shape, x.dtype, given, sides, values, types
+
+
+def _remember(key: Hashable, request: Request, fill: Any) -> None:
+    if len(_known) >= MOST_PLANS:
+        _known.clear()
+    if key:
+        _known[key] = Checked(*request), fill or 0
 
 
 def _is_compiled(x: object) -> bool:
@@ -143,6 +192,8 @@ def _unmasked(value: Any) -> Any:
 
 
 def _radians(degrees: Any) -> SameKind:
+    if type(degrees) in _NUMBERS:
+        return math.radians(float(degrees) % 360)
     if np.ndim(degrees):
         raise ValueError("angle must be one number; rotadj.rotate takes an array of them")
     if is_instance(degrees, "torch", "Tensor"):

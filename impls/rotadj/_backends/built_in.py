@@ -11,7 +11,7 @@ from rotadj._backends import splines
 from rotadj._backends.mapping import Mapping
 from rotadj._model.backend import PROMISES, Backend, Geometry
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT, Job, Step, Variant
-from rotadj._model.methods import BASES, METHOD_NAMES, SPLINES
+from rotadj._model.methods import BASES, CROPPED, METHOD_NAMES, SPLINES
 from rotadj._model.operation import Operation
 from rotadj._model.prefilters import prefilter_of
 from rotadj._model.types import Array
@@ -33,6 +33,8 @@ class BuiltIn(Backend):
     """Whether a job with one pose may hold a `BarePose`, if it goes straight to a kernel."""
     projects = False
     """Whether it has kernels for variants that project."""
+    has_modes = False
+    """Whether its kernels and its prefilter apply a variant's mode."""
 
     def takes(self, variant: Variant, array: Spec) -> bool:
         """Whether it reads or writes this array in place, although that is not dense `dtype`."""
@@ -51,22 +53,23 @@ class BuiltIn(Backend):
 
     def bind(self, variant: Variant) -> Step:
         """The function that a plan calls for each job."""
-        operation, method, dtype = variant[:3]
+        operation, method, dtype, mode = variant[:4]
+        plain = variant if self.has_modes else variant._replace(mode="constant")
         if method == "nearest" and operation.is_derivative:
             return lambda job: store(job, 0)
         if method == "fft":
             step: Step = partial(_shear, variant)
-        elif method in SPLINES or (method in BASES and variant.mirrors):
-            taps = self.interpolator(
-                variant._replace(method=SPLINES.get(method, method), mirrors=False)
-            )
+        elif method in SPLINES or (method in BASES and mode == CROPPED):
+            taps = self.interpolator(plain._replace(method=SPLINES.get(method, method)))
             stage = splines.Prefiltered(variant, taps, self.prefilter(variant))
             step = stage.transposed if operation.is_adjoint else stage.forward
         else:
-            return self.interpolator(variant._replace(mirrors=False))
+            return self.interpolator(plain)
         if operation.is_derivative or method in BASES or variant.projects:
             return step
-        move = self.interpolator(Variant(operation, "nearest", dtype))
+        move = self.interpolator(
+            Variant(operation, "nearest", dtype, mode if variant.continues else "constant")
+        )
         return partial(splines.with_exact_turns, variant, step, move)
 
     def forward(

@@ -15,31 +15,21 @@ def period_of(size: int, mode: str) -> int:
 
 
 def take(images: Array, starts: Array, sides: Sides, mode: str) -> Array:
-    kind = kind_of(images)
-    rows, columns = _indices(starts, sides, images.shape[1:], mode)
-    if kind is not NUMPY:
-        return images[_numbered(images)[:, None, None], rows[:, :, None], columns[:, None]]
-    from rotadj._backends.cpu import borders
-
-    window = kind.xp.empty((len(images), *sides), images.dtype)
-    borders.take(images, rows, columns, window)
-    return window
+    rows, columns = (_shown(starts[:, k], sides[k], images.shape[1 + k], mode) for k in (0, 1))
+    return images[_numbered(images)[:, None, None], rows[:, :, None], columns[:, None]]
 
 
 def fold(window: Array, starts: Array, images: Array, mode: str) -> None:
     """Add each pixel of a window to the one that it shows. A lone image gets them all."""
     if kind_of(images) is NUMPY:
-        from rotadj._backends.cpu import borders
+        from rotadj._backends.cpu import borders, kernels
 
-        borders.fold(window, *_indices(starts, window.shape[1:], images.shape[1:], mode), images)
+        arguments = window, starts.astype("int64"), images, borders.RULES.index(mode)
+        kernels.folding_kernel(images.dtype)(0, 0, 0, *arguments)
         return
     for axis in (0, 1):
         window = _fold_rows(window, starts[:, axis], images.shape[1 + axis], mode).swapaxes(1, 2)
     images += window.sum(0) if len(images) < len(window) else window
-
-
-def _indices(starts: Array, lengths: Sides, sizes: Sides, mode: str) -> list[Array]:
-    return [_shown(starts[:, axis], lengths[axis], sizes[axis], mode) for axis in (0, 1)]
 
 
 def _shown(starts: Array, length: int, size: int, mode: str) -> Array:

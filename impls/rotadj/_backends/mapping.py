@@ -8,6 +8,9 @@ from rotadj._model.methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING, SNA
 from rotadj._model.operation import Operation
 from rotadj._model.types import Array, Sides
 
+FARTHEST = 1e300
+"""The `far` for a continued image, which is never out of sight."""
+
 
 class Mapping(NamedTuple):
     """The output `down` rows and `across` columns from the output's middle reads the input at
@@ -33,9 +36,10 @@ class Mapping(NamedTuple):
     """The direction's five columns, or none."""
 
     @classmethod
-    def of_job(cls, operation: Operation, job: Job) -> "Mapping":
+    def of_job(cls, operation: Operation, job: Job, far: float | None = None) -> "Mapping":
         source, target = ((array.shape[1], array.shape[2]) for array in job[:2])
-        return cls.of(job.poses, *((target, source) if operation.is_adjoint else (source, target)))
+        inputs, outputs = (target, source) if operation.is_adjoint else (source, target)
+        return cls.of(job.poses, inputs, outputs, far)
 
     @classmethod
     def of(
@@ -78,7 +82,7 @@ class Mapping(NamedTuple):
             -spin * (cos * down + sin * across) - column_drift,
         )
 
-    def spans(self, margin: float = SNAP) -> tuple[Array, Array]:
+    def spans(self) -> tuple[Array, Array]:
         """Where each row of outputs starts and stops reading between the outer pixels."""
         kind, (rows, columns) = kind_of(self.cos), self.output_sides
         xp, down = kind.xp, kind.arange(rows, kind.device(self.cos))[:, None] - (rows - 1) / 2
@@ -86,7 +90,7 @@ class Mapping(NamedTuple):
         for first, slope, side in zip(firsts, (self.sin, self.cos), self.input_sides, strict=True):
             # A row along the border has no finite ends, but huge ones select the same pixels.
             slope = xp.where(abs(slope) < 1e-30, 1e-30, slope)
-            half = xp.sign(slope) * ((side - 1) / 2 + margin)
+            half = xp.sign(slope) * ((side - 1) / 2 + SNAP)
             lows.append((-half - first) / slope)
             highs.append((half - first) / slope)
         start, stop = xp.ceil(xp.maximum(*lows)), xp.floor(xp.minimum(*highs)) + 1

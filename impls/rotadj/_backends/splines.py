@@ -5,11 +5,13 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from rotadj._arrays.kinds import kind_of
 from rotadj._backends.continuation import fold, take
-from rotadj._backends.mapping import Mapping
-from rotadj._model.job import CENTER, SHIFT, Job, Step, Variant
-from rotadj._model.methods import METHODS, SPLINES
+from rotadj._backends.mapping import FARTHEST, Mapping
+from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT, Job, Step, Variant
+from rotadj._model.methods import CROPPED, METHODS, QUARTER_TURN_LIMIT, SPLINES
 from rotadj._model.prefilters import prefilter_of
 from rotadj._model.types import Array, DType, size_of
 
@@ -23,38 +25,45 @@ class Filtering(NamedTuple):
     target: Array
     start: int
     """The row and the column of the source that the target's first pixel lies on."""
-    mirrors: bool = False
-    """Whether the source is continued by reflection, and not by `fill`."""
     fill: complex = 0
     add: bool = False
+    mode: str = "constant"
+    """How the source is continued."""
 
 
 Filter = Callable[[Filtering], None]
 
 
 class Prefiltered:
-    """The coefficients have a rim, which holds all of them that differ from `fill`.
+    """The coefficients have a rim, beyond which they go on as the image does.
 
-    A mirrored image is sampled only between its outer pixels, so its rim is as wide as the taps.
+    A periodic mode needs none. A cropped image is mirrored, and sampled only between its outer
+    pixels, so its rim is as wide as the taps.
     """
 
     def __init__(self, variant: Variant, taps: Step, prefilter: Filter) -> None:
         self._variant, self._taps, self._prefilter = variant, taps, prefilter
         self._reach = len(prefilter_of(variant.method, variant.dtype)) - 1
-        basis = METHODS[SPLINES.get(variant.method, variant.method)]
-        self._rim = basis.radius if variant.mirrors else self._reach
+        self._mode = "reflect" if variant.mode == CROPPED else variant.mode
+        radius = METHODS[SPLINES.get(variant.method, variant.method)].radius
+        rims = {"constant": self._reach, "edge": self._reach, CROPPED: radius}
+        self._rim = rims.get(variant.mode, 0)
+        self._offsets = np.zeros(POSE_SIZE * (1 + variant.operation.is_derivative))
+        self._offsets[CENTER], self._offsets[SHIFT] = self._rim, -self._rim
 
     def forward(self, job: Job) -> None:
-        repeats = kind_of(job.source).strides(job.source)[0] == 0
-        for part in [job] if repeats else job.parts(self._count(job.source)):
-            self._sample(part, part.source[:1] if repeats else part.source)
+        if len(job.source) == 1 or kind_of(job.source).strides(job.source)[0] == 0:
+            self._sample(job, job.source[:1])
+            return
+        for part in job.parts(self._count(job.source)):
+            self._sample(part, part.source)
 
     def _sample(self, job: Job, images: Array) -> None:
-        coefficients, mirrors = self._grown(images, self._rim), self._variant.mirrors
-        self._prefilter(Filtering(images, coefficients, -self._rim, mirrors, job.fill))
-        shape = len(job.source), *coefficients.shape[1:]
-        source = kind_of(images).xp.broadcast_to(coefficients, shape)
-        self._taps(job._replace(source=source, poses=self._moved(job.poses)))
+        (source, target, poses, fill, add), made = job, self._grown(images, self._rim)
+        self._prefilter(Filtering(images, made, -self._rim, fill, False, self._mode))
+        if len(made) < len(source):
+            made = kind_of(made).xp.broadcast_to(made, (len(source), *made.shape[1:]))
+        self._taps(Job(made, target, self._moved(poses), fill, add))
 
     def transposed(self, job: Job) -> None:
         for part in [job] if job.sums else job.parts(self._count(job.target)):
@@ -63,19 +72,18 @@ class Prefiltered:
     def _spread(self, job: Job) -> None:
         coefficients = self._grown(job.target, self._rim)
         self._taps(Job(job.source, coefficients, self._moved(job.poses)))
-        if self._variant.mirrors:
-            self._unmirror(coefficients, job)
-        else:
+        if self._mode == "constant":
             self._prefilter(Filtering(coefficients, job.target, self._rim, add=job.add))
-
-    def _unmirror(self, coefficients: Array, job: Job) -> None:
+            return
         window = self._grown(coefficients, self._reach)
         self._prefilter(Filtering(coefficients, window, -self._reach))
         if not job.add:
             job.target[...] = 0
-        fold(window, _corner(window, -self._rim - self._reach), job.target, "reflect")
+        fold(window, _corner(window, -self._rim - self._reach), job.target, self._mode)
 
     def _moved(self, poses: Array) -> Array:
+        if type(poses) is np.ndarray:  # The general way would add a fifth to a small call.
+            return poses + self._offsets
         moved = kind_of(poses).copy(poses, "float64")
         moved[:, CENTER] += self._rim
         moved[:, SHIFT] -= self._rim
@@ -95,7 +103,13 @@ class Prefiltered:
 
 def with_exact_turns(variant: Variant, step: Step, move: Step, job: Job) -> None:
     """A spline or a shear gives a permutation only to rounding, and would spread its NaNs."""
-    kind, permutes = kind_of(job.target), Mapping.of_job(variant.operation, job).permutes()
+    is_one = type(job.poses) is np.ndarray and len(job.poses) == 1
+    angle = job.poses.item(ANGLE) if is_one else 0
+    if abs(math.sin(angle) * math.cos(angle)) > 2 * QUARTER_TURN_LIMIT:
+        step(job)  # The full test takes longer than a small image does.
+        return
+    mapping = Mapping.of_job(variant.operation, job, FARTHEST if variant.continues else None)
+    kind, permutes = kind_of(job.target), mapping.permutes()
     if (device := kind.device(job.target)) != "cpu":  # No value is read back from there.
         moved = kind.empty(job.target.shape, variant.dtype, device)
         step(job)
@@ -118,8 +132,8 @@ def filter_by_lines(
     kind, reach = kind_of(job.target), len(weights) - 1
     _, height, width = job.target.shape
     sides, dtype = (height + 2 * reach, width + 2 * reach), kind.dtype(job.target)
-    if job.mirrors:
-        window = take(job.source, _corner(job.source, job.start - reach), sides, "reflect")
+    if job.mode != "constant":
+        window = take(job.source, _corner(job.source, job.start - reach), sides, job.mode)
     else:
         window = _padded(job.source, reach - job.start, job.fill, dtype)
     result = along_rows(along_rows(window, weights).swapaxes(1, 2), weights).swapaxes(1, 2)

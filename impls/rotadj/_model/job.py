@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rotadj._model.methods import MODES
 from rotadj._model.operation import Operation
 from rotadj._model.types import Array, DType, SameKind
 
@@ -38,10 +39,15 @@ class Variant(NamedTuple):
     operation: Operation
     method: str
     dtype: DType
-    mirrors: bool = False
-    """Whether the image is mirrored for the taps of the samples that lie on it."""
+    mode: str = "constant"
+    """A backend that has no modes sees only this one, and `CROPPED` for its prefilter."""
     projects: bool = False
     """Whether the output's rows are one row, by a stride of 0. A forward then sums into it."""
+
+    @property
+    def continues(self) -> bool:
+        """Whether the image goes on with its own pixels."""
+        return self.mode in MODES[1:]
 
     @property
     def makes_sinograms(self) -> bool:

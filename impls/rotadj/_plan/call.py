@@ -57,8 +57,12 @@ class Call(NamedTuple):
 
     @property
     def variant(self) -> Variant:
-        mirrors = self.mode == CROPPED
-        return Variant(self.operation, self.method, self.working_dtype, mirrors, self.projects)
+        return Variant(self.operation, self.method, self.working_dtype, self.mode, self.projects)
+
+    @property
+    def has_modes(self) -> bool:
+        """Whether the backend's kernels apply the mode, so that no stage must."""
+        return isinstance(self.backend, BuiltIn) and self.backend.has_modes
 
 
 def checked_call(request: Request, x: Array, pose: Pose, direction: Array | None = None) -> Call:

@@ -72,11 +72,19 @@ def expanded(request: Request, shape: Shape, pose: Pose) -> Request:
         raise ValueError("output_shape='expand' needs the center 'middle' or 'fft', not numbers")
     axes = image_axes(request.axes, shape, "x")
     height, width = (shape[axis] for axis in axes)
+    if isinstance(pose.angle, float) and pose.center == "middle":
+        return request._replace(output_shape=holding_sides(pose.angle, int(height), int(width)))
     angle = pose.angle if isinstance(pose.angle, float) else on_the_host(pose.angle, "angle")
     angles = np.ravel(angle).astype(float) if np.size(angle) else np.zeros(1)
     cos, sin, sides = np.cos(angles), np.sin(angles), (int(height), int(width))
     lengths = (_holding(steps, sides, pose.center) for steps in ((cos, -sin), (sin, cos)))
     return request._replace(output_shape=tuple(lengths))
+
+
+def holding_sides(angle: float, height: int, width: int) -> Sides:
+    """The sides that hold an image at one angle about its middle. NumPy would take far longer."""
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    return int(cos * height + sin * width + 0.5), int(sin * height + cos * width + 0.5)
 
 
 def _holding(steps: tuple[np.ndarray, np.ndarray], sides: Sides, center: str) -> int:

@@ -17,6 +17,7 @@ from rotadj._model.types import Array, ArrayLike, Pair
 from rotadj._plan.arguments import (
     LAST_AXES,
     NO_SHIFT,
+    Checked,
     Options,
     Placement,
     Pose,
@@ -119,10 +120,8 @@ def plan_for(
 ) -> "Plan":
     """The key holds no value of an image or a pose, so calls that differ in those share a plan."""
     _, _, axes, backend, output_shape, input_shape, accumulate, _, dtype, _, _ = options
-    if (
-        not (axes is LAST_AXES and output_shape is input_shape is dtype is None)
-        or accumulate is not False
-    ):
+    is_usual = axes is LAST_AXES and output_shape is input_shape is dtype is None
+    if not (is_usual and accumulate is False) and type(options) is not Checked:
         options = checked(options, x, Pose(*pose))
     angle, center, shift = pose
     key = (

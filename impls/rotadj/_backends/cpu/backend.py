@@ -9,6 +9,7 @@ import numpy as np
 from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import UNORDERED, BuiltIn
 from rotadj._backends.cpu import layouts, sinograms, weaving
+from rotadj._backends.cpu.borders import RULES
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
 from rotadj._backends.cpu.kernels import (
     Storage,
@@ -39,7 +40,7 @@ SHORT_INTEGERS = "uint8", "int8", "uint16", "int16"
 
 
 class NumbaCpu(BuiltIn):
-    accepts, projects = OPT_INS, True
+    accepts, projects, has_modes = OPT_INS, True, True
 
     def takes(self, variant: Variant, array: Spec) -> bool:
         is_short = array.dtype in SHORT_INTEGERS and variant.dtype == "float32"
@@ -50,7 +51,7 @@ class NumbaCpu(BuiltIn):
 
     def interpolator(self, variant: Variant) -> Step:
         if variant.dtype in INTEGERS:
-            return _move_integers
+            return partial(_move_integers, variant.mode)
         launcher = _launcher(variant)
         if variant.makes_sinograms:
             return partial(_back_project if variant.operation.is_adjoint else _project, launcher)
@@ -63,7 +64,7 @@ class NumbaCpu(BuiltIn):
 
 
 class NumbaCpuAtomic(NumbaCpu):
-    promises, scatters = UNORDERED, True
+    promises, scatters, has_modes = UNORDERED, True, False
 
     def interpolator(self, variant: Variant) -> Step:
         if variant.operation.is_adjoint:
@@ -88,21 +89,26 @@ class _Launcher:
         self._variant, self._atomic, self._dtype = variant, atomic, np.dtype(variant.dtype)
         # Sharing the weights gains nothing for wider pixels, or for more taps.
         can_group = variant.dtype == "float32" and variant.method not in ("nearest", *BASES)
-        self._group = GROUPS.get(variant.operation, 1) if can_group and not atomic else 1
+        only_alone = atomic or (variant.continues and variant.operation.is_adjoint)
+        self._group = GROUPS.get(variant.operation, 1) if can_group and not only_alone else 1
+        self._rule = RULES.index(variant.mode)
 
     def run(self, job: Job) -> None:
         source, target = job.source, job.target
         is_plain = source.dtype is target.dtype is self._dtype and target.flags.c_contiguous
         if is_plain and source.size < 4 * WAKING_PIXELS > target.size:
             scratch, poses = of_this_thread.address, job.poses
-            self._plain(scratch, 0, 0, source, target, poses, job.fill, job.add)
+            self._plain(scratch, 0, 0, source, target, poses, job.fill, job.add, self._rule)
             return
         pixels = max(source.size // len(source), target.size // len(target))
         if is_plain and len(source) == 1 and source.strides[2] == source.itemsize:
-            self._plain(*_team_for(pixels), *job)
+            self._plain(*_team_for(pixels), *job, self._rule)
             return
         has_gaps = source.strides[2] != source.itemsize or target.strides[2] != target.itemsize
         if has_gaps and pixels * len(source) >= IN_PLACE_PIXELS:
+            if layouts.is_a_photograph(self._variant, job):
+                self._packed(job, pixels)
+                return
             job = layouts.upright(self._variant, job)
             if not self._atomic and layouts.interleaved_lanes(self._variant, job):
                 self._interleaved(job, pixels)
@@ -119,12 +125,18 @@ class _Launcher:
             job.target[:, : 1 if job.target.strides[1] == 0 else None] = 0
         self.run(job if self._atomic else job._replace(add=True))
 
+    def _packed(self, job: Job, pixels: int) -> None:
+        colours, fill = np.dtype(f"V{len(job.source)}"), int(job.fill.real) * 0x01010101
+        kernel = self._compiled(Storage(colours, colours, True), 1)
+        arguments = job.source[:1], job.target[:1], job.poses, fill, False, self._rule
+        kernel(*_team_for(pixels), *arguments)
+
     def _interleaved(self, job: Job, pixels: int) -> None:
         for part in job.parts(layouts.channels_at_once(self._variant)):
             if lanes := layouts.interleaved_lanes(self._variant, part):
                 storage = Storage.of(*part[:2])._replace(is_contiguous=False)
                 kernel = interleaved_kernel(self._variant, storage, lanes)
-                kernel(*_team_for(pixels * len(part.source)), *part)
+                kernel(*_team_for(pixels * len(part.source)), *part, self._rule)
             else:
                 self._planar(part, pixels * len(part.source))
 
@@ -148,14 +160,14 @@ class _Launcher:
             self._planar(job.part(slice(count - spare, count)), pixels // count * spare)
             job = job.part(slice(0, count - spare))
         kernel = self._compiled(Storage.of(job.source, job.target), group)
-        kernel(*_team_for(pixels), *job)
+        kernel(*_team_for(pixels), *job, self._rule)
 
     @cached_property
     def _plain(self) -> Callable[..., None]:
         return self._compiled(Storage(self._dtype, self._dtype, True), 1)
 
     def _compiled(self, storage: Storage, group: int) -> Callable[..., None]:
-        return rotation_kernel(Variant(*self._variant[:3]), storage, self._atomic, group)
+        return rotation_kernel(Variant(*self._variant[:4]), storage, self._atomic, group)
 
 
 def _project(launcher: _Launcher, job: Job) -> None:
@@ -181,7 +193,7 @@ def _back_project(launcher: _Launcher, job: Job) -> None:
 
 def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:
     kernel = filter_kernel(method, dtype, Storage.of(job.source, job.target))
-    kernel(*_team_for(job.target.size), *job)
+    kernel(*_team_for(job.target.size), *job[:-1], RULES.index(job.mode))
 
 
 def _team_for(pixels: int) -> tuple[int, ...]:
@@ -199,9 +211,9 @@ def _launcher(variant: Variant, atomic: bool = False) -> _Launcher:
     return _Launcher(variant, atomic)
 
 
-def _move_integers(job: Job) -> None:
+def _move_integers(mode: str, job: Job) -> None:
     """They are only moved, so one kernel serves each size."""
     bits = np.dtype(f"u{job.target.itemsize}")
     fill = np.array(job.fill, job.target.dtype).view(bits).item()
-    launcher = _launcher(Variant(Operation.FORWARD, "nearest", bits.name))
+    launcher = _launcher(Variant(Operation.FORWARD, "nearest", bits.name, mode))
     launcher.run(Job(job.source.view(bits), job.target.view(bits), job.poses, fill))

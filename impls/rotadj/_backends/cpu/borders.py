@@ -1,68 +1,43 @@
-"""Plain loops for what lies beyond an image's border. NumPy's indexing takes many times as long."""
+"""The modes, as staged code. A kernel gets its mode as a *rule*, which is a place in `RULES`."""
 
-from collections.abc import Callable
-from functools import cache, wraps
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from rotadj._backends.cpu.calls import ArrayKind, Task
-from rotadj._backends.cpu.kernels import Kernel, kernel_of
 from rotadj._backends.cpu.memory import Buffer
-from rotadj._backends.cpu.traffic import flood
-from rotadj._backends.cpu.vectors import FLOAT64, Variable, larger, loop, smaller, when, where
+from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, loop, smaller, where
+from rotadj._model.methods import CROPPED, MODES
+
+RULES = ("constant", CROPPED, *MODES[1:])
+FILLS, CROPS, EDGE, REFLECT, SYMMETRIC, WRAP = range(len(RULES))
+"""Those after `CROPS` continue an image by its own pixels."""
 
 
-def _compiled(body: Callable[..., None]) -> Callable[..., None]:
-    """A staged kernel as a function of NumPy arrays, which does its tasks in their order."""
-
-    @cache
-    def kernel(*kinds: Any) -> Kernel:
-        return kernel_of(body, tuple(ArrayKind(*kind) for kind in kinds))
-
-    @wraps(body)
-    def run(*arrays: np.ndarray) -> None:
-        kernel(*[(array.dtype, array.ndim) for array in arrays])(0, 0, 0, *arrays)
-
-    return run
+def period_of(size: Value, rule: Value) -> Value:
+    return where(rule == WRAP, size, larger(2 * size - where(rule == REFLECT, 2, 0), 1))
 
 
-@_compiled
-def take(task: Task, images: Buffer, rows: Buffer, columns: Buffer, window: Buffer) -> None:
-    """Copy the pixels in these rows and columns into `window`."""
-    n = task.among(window.shape[0])
-    down, across = n % rows.shape[0], n % columns.shape[0]
-    with loop(0, window.shape[1]) as i:
-        (row,) = rows.read([down, i])
-        with loop(0, window.shape[2]) as j:
-            window.write([n, i, j], images.read([n, row, *columns.read([across, j])]))
+def shown(places: Value, size: Value, rule: Value) -> Value:
+    """The image's row that each of these rows of the continued image shows.
+
+    It works in float64, since vectors of integers have no division.
+    """
+    at, last, period = (each.to(FLOAT64) for each in (places, size - 1, period_of(size, rule)))
+    rest = at - ((at + 0.5) * (period.like(1) / period)).floor() * period
+    rest = where(rest <= last, rest, where(rule == SYMMETRIC, period - 1, period) - rest)
+    return where(rule == EDGE, smaller(larger(at, 0), last), rest).to(places.element)
 
 
-@_compiled
-def fold(task: Task, window: Buffer, rows: Buffer, columns: Buffer, images: Buffer) -> None:
-    """The transpose of `take`. All that lies past an edge is summed in double precision."""
-    n, last = task.among(window.shape[0]), window.shape[2] - 1
-    image, down, across = (n % each.shape[0] for each in (images, rows, columns))
-    with loop(0, window.shape[1]) as i:
-        (row,) = rows.read([down, i])
-        before, sums = Variable(n.like(-1)), [Variable(n.to(FLOAT64)) for _ in range(window.parts)]
-        with loop(0, last + 1) as j:
-            column, after = (columns.read([across, at])[0] for at in (j, smaller(j + 1, last)))
-            for total, part in zip(sums, window.read([n, i, j]), strict=True):
-                wide = part.to(FLOAT64)
-                total.value = where(column == before.value, total.value + wide, wide)
-            with when((j == last) | (after != column)):
-                old = zip(images.read([image, row, column]), sums, strict=True)
-                new = [(part.to(FLOAT64) + total.value).to(part.element) for part, total in old]
-                images.write([image, row, column], new)
-            before.value = column
+class Columns(NamedTuple):
+    """A table of the image's columns that a stretch of the continued image shows."""
 
+    table: Buffer
+    first: Value
+    rule: Value
 
-@_compiled
-def mark(task: Task, images: Buffer, ends: Buffer, value: Buffer) -> None:
-    """Set what lies in each row's outer span but not in its inner one. `ends` holds both spans."""
-    n, (_, height, width) = task.among(images.shape[0]), images.shape
-    with loop(0, height) as i:
-        first, last, start, stop = (ends.read([n % ends.shape[0], i, k])[0] for k in range(4))
-        for left, right in (first, smaller(start, last)), (larger(stop, first), last):
-            flood(images, n, (i, larger(left, 0), smaller(right, width)), value.read([0]))
+    def tabulate(self, count: Value, width: Value) -> "Columns":
+        with loop(0, count, self.table.width) as step:
+            places = (self.first + step).to(INT32).counted(self.table.width)
+            self.table.store([step], shown(places, width, self.rule))
+        return self
+
+    def at(self, column: Value) -> Value:
+        return self.table[column - self.first].to(INT64)

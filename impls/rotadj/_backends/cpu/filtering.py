@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from rotadj._backends.cpu.borders import FILLS, Columns
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, vector_width
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.traffic import copy_row, deliver, finish
-from rotadj._backends.cpu.vectors import Value, either, larger, loop, smaller, when, where
+from rotadj._backends.cpu.vectors import Value, loop, smaller, where
 from rotadj._model.prefilters import prefilter_of
 
 TILE_ROWS, TILE_ROW_BYTES = 256, 1024
@@ -23,9 +24,9 @@ def filter_tile(
     source: Buffer,
     target: Buffer,
     start: Value,
-    mirrors: Value,
     fill: Any,
     add: Value,
+    rule: Value,
 ) -> None:
     """Filter one tile. The arguments after the task are the fields of a `Filtering`."""
     weights = prefilter_of(method, dtype.name)
@@ -57,24 +58,22 @@ def filter_tile(
                 totals[n] = pair * weights[k] if total is None else pair * weights[k] + total
         return totals
 
-    (images, height, width), (_, all_rows, all_columns) = target.shape, source.shape
+    (images, height, width), builder = target.shape, source.builder
     down, across = height.pieces(TILE_ROWS), width.pieces(columns)
     number = task.among(images * down * across)
     image, top = number // (down * across), number // across % down * TILE_ROWS
     left = number % across * columns
     height, count = smaller(height - top, TILE_ROWS), smaller(width - left, columns)
     rows = at_address(task.scratch, size, pixel)
-    made, line = (on_stack(source.builder, each, pixel) for each in (made_size, line_size))
+    made, line = (on_stack(builder, each, pixel) for each in (made_size, line_size))
     first, stop = left + start - reach, left + start + count + reach
 
+    border = Columns(on_stack(builder, line_size + lanes, "i4"), first, rule)
+    border.tabulate(where(rule == FILLS, 0, stop - first + lanes), source.shape[2])
+
     def read(row: Value) -> None:
-        row = either(mirrors, lambda: _reflected(row, all_rows), lambda: row)
         ahead = row.like(ROWS_AHEAD), row.like(0)
-        copy_row(line, lanes - first, source, image, (row, first, stop), ahead, fill)
-        for ends in (first, smaller(stop, 0)), (larger(first, all_columns), stop):
-            with when(mirrors), loop(*ends) as column:
-                index = image, row, _reflected(column, all_columns)
-                line.store([lanes + column - first], source.seen_as(line.element).load(index, 1))
+        copy_row(line, lanes - first, source, image, (row, first, stop), ahead, fill, border)
 
     with loop(0, height, ROWS_AT_ONCE) as band:
         with loop(where(band == 0, 0, band + 2 * reach), band + ROWS_AT_ONCE + 2 * reach) as k:
@@ -87,12 +86,3 @@ def filter_tile(
         with loop(0, smaller(height - band, ROWS_AT_ONCE)) as n:
             deliver(target, (image, top + band + n, left), made.after(n * pitch), count, add)
     finish(target)
-
-
-def _reflected(index: Value, size: Value) -> Value:
-    def outside() -> Value:
-        period = larger(2 * size - 2, 1)
-        rest = abs(index) % period
-        return smaller(rest, period - rest)
-
-    return either(index.below(size), lambda: index, outside)

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from rotadj._backends.cpu.frames import Frame
+from rotadj._backends.cpu.borders import CROPS, FILLS
+from rotadj._backends.cpu.frames import Frame, inverse_of
 from rotadj._backends.cpu.memory import Buffer, interleave
 from rotadj._backends.cpu.vectors import (
     FLOAT64,
@@ -15,6 +16,7 @@ from rotadj._backends.cpu.vectors import (
     unfused,
     where,
 )
+from rotadj._model.methods import SNAP
 
 SPAN_LANES = 8
 SPANS_SIZE = 2 * 256
@@ -43,7 +45,7 @@ def off_zero(number: Value) -> Value:
 
 @unfused()
 def footprint_of(
-    frame: Frame, top: Any, left: Any, rows: Value, columns: Value, before: float, after: float
+    frame: Frame, top: Any, left: Any, rows: Value, columns: Value, before: Any, after: float
 ) -> Footprint:
     """Where `frame` sends a block of pixels that has grown by `before`, grown again by `after`."""
     top, left, rows, columns = (rows.like(each).to(FLOAT64) for each in (top, left, rows, columns))
@@ -71,6 +73,14 @@ def footprint_of(
     )
 
 
+def in_view(frame: Frame, images: Buffer, rule: Value, reach: float, rim: int) -> Footprint:
+    """The outputs that read these inputs. A cropped image is sampled only inside its `rim`."""
+    margin = where(rule == FILLS, frame.cos.like(reach), SNAP - ROUNDING - rim)
+    margin = where(rule > CROPS, 2.0**40, margin)
+    return footprint_of(inverse_of(frame), 0, 0, images.shape[1], images.shape[2], margin, 0.0)
+
+
+@unfused()
 def list_spans(spans: Buffer, footprint: Footprint, rows: Any, columns: Any) -> None:
     """For each of `rows`, the footprint's share of `columns`, as a start and a stop in `spans`.
 

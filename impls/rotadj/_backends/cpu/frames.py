@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rotadj._backends.cpu.borders import EDGE, period_of
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.vectors import FLOAT64, Value, larger, smaller, unfused, where
 from rotadj._model.methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING
@@ -40,8 +41,11 @@ def _cos_minus_one(cos: Value, sin: Value) -> Value:
 
 
 @unfused()
-def frame_of(poses: Buffer, image: Value, height: Value, width: Value) -> Frame:
-    """The sides hold both the input and the output. Whatever the pose, the frame is bounded."""
+def frame_of(poses: Buffer, image: Value, height: Value, width: Value, border: Any = ()) -> Frame:
+    """The sides hold both the input and the output. Whatever the pose, the frame is bounded.
+
+    If the input is continued, `border` is the rule and the input's own sides.
+    """
     angle, cy, cx, sy, sx = (poses.read([image, column])[0] for column in range(5))
     height, width, one = height.to(FLOAT64), width.to(FLOAT64), angle.like(1.0)
     cos, sin = angle.cos(), angle.sin()
@@ -57,6 +61,15 @@ def frame_of(poses: Buffer, image: Value, height: Value, width: Value) -> Frame:
     shift_row = shrink * (row - cy) + sin * (column - cx) - (cos * sy + sin * sx)
     shift_column = shrink * (column - cx) - sin * (row - cy) - (cos * sx - sin * sy)
     out_of_sight = 2.0 * (height + width) + 8.0
+    if border:
+        rule, *sides = border
+
+        def near(shift: Value, side: Value) -> Value:
+            """A short shift that leads to the same surroundings."""
+            shift = where(rule == EDGE, shift, shift % period_of(side, rule).to(FLOAT64))
+            return smaller(larger(shift, -out_of_sight), out_of_sight)
+
+        return Frame(cos, sin, row, column, *map(near, (shift_row, shift_column), sides))
     is_near = (abs(shift_row) < out_of_sight) & (abs(shift_column) < out_of_sight)
     shifts = (where(is_near, shift, out_of_sight) for shift in (shift_row, shift_column))
     return Frame(where(is_near, cos, 1.0), where(is_near, sin, 0.0), row, column, *shifts)

@@ -7,9 +7,10 @@ the collisions that power-of-two row lengths cause.
 import math
 from typing import Any
 
+from rotadj._backends.cpu.borders import CROPS, Columns
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.frames import Frame, Motion, inverse_of
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave, repeated
+from rotadj._backends.cpu.frames import Frame, Motion
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, interleave, repeated
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
@@ -54,7 +55,7 @@ def gather(
     scratch: Value,
 ) -> None:
     """Compute one strip of the result, in each image of a group."""
-    pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
+    pixel, term_type, group = operator.pixel.type, operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
     pixel_size = group * operator.dtype.itemsize
     tile_columns = min(128, TILE_ROW_BYTES // pixel_size)
@@ -64,21 +65,23 @@ def gather(
     rows_ahead = ROWS_AHEAD // group
     assert patch_size * operator.dtype.itemsize <= SCRATCH_BYTES
 
-    term, image, top, bottom, first, last, add, _, _ = strip
+    (term, image, top, bottom, first, last, add), crops = strip[:7], strip.rule == CROPS
     (_, height, width), is_cold, builder = source.shape, is_uncached(target), source.builder
     patch, spare = at_address(scratch, patch_size, pixel), on_stack(builder, spare_size, pixel)
     terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
     seen, spans = on_stack(builder, SPANS_SIZE, "i4"), on_stack(builder, SPANS_SIZE, "i4")
-    whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)
-    list_spans(seen, whole_image, (top, bottom), (first, last))
+    shown_columns = on_stack(builder, LONGEST_RUN, "i4")
+    # A sample on a cropped image's border may have a tap outside, which must not bring in the fill.
+    outside = [where(crops, 0, part) for part in as_pixel(fill)]
+    list_spans(seen, operator.in_view(frame, source, strip.rule), (top, bottom), (first, last))
     next_tile = [(slope * tile_columns).to(INT64) for slope in (frame.sin, frame.cos)]
 
-    def load_row(block: Block, row: Value, rows: Any) -> None:
+    def load_row(block: Block, row: Value, rows: Any, border: Columns | None) -> None:
         run, later = span(spans, rows[0], row), row + rows_ahead
         down = where(is_cold & (later < rows[1]), rows_ahead, 0)
         ahead = down, span(spans, rows[0], row + down)[1] - run[1]
         at = (row - block.buffer_top) * pitch - block.buffer_left
-        copy_row(patch.grouped(group), at, source, term, run, ahead, fill)
+        copy_row(patch.grouped(group), at, source, term, run, ahead, outside, border)
 
     def sample(line: Buffer, block: Block, run: Any) -> None:
         with operator.each_vector(block, run, pitch) as (step, corners, stencil):
@@ -100,7 +103,7 @@ def gather(
             with loop(0, count.like(group)) as k:
                 own = line.after(k * LONGEST_RUN)
                 # A blend of fills is not quite the fill.
-                with when(~is_zero(fill) & (start < stop) & (stop - start < count)):
+                with when((crops | ~is_zero(fill)) & (start < stop) & (stop - start < count)):
                     _fill_around(own, start - left, stop - left, count, fill)
                 with when(is_cold | ~in_place):
                     deliver(target, (image + k, row, left), own, count, add)
@@ -113,12 +116,17 @@ def gather(
         needed = footprint_of(frame, top, left, bottom - top, columns, 0.0, reach)
         rows = larger(needed.top, -rim), smaller(needed.bottom, height + rim)
         sides = larger(needed.left, -rim), smaller(needed.right, width + rim)
+        border = None
+        if operator.continues:
+            rows, sides = needed[:2], needed[2:4]
+            border = Columns(shown_columns, needed.left, strip.rule)
+            border.tabulate(needed.right - needed.left + lanes, width)
         list_spans(spans, needed, rows, sides)
         # The patch starts a row early, for the vectors that are written before their place.
         block = Block(frame, motion, top, left, needed.top - 1, needed.left, terms, corners)
         tabulate(block, bottom - top, columns + lanes)
         with loop(*rows) as row:
-            load_row(block, row, rows)
+            load_row(block, row, rows, border)
         in_place = (columns == count) & ~add & is_direct(target, spare) & (group == 1)
         with loop(top, bottom) as row:
             with when(is_cold):

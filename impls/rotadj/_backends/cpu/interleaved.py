@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rotadj._backends.cpu.borders import CROPS, shown
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.entries import entry, position, settle
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
@@ -79,6 +80,8 @@ class Spares(NamedTuple):
     nothing: Any
     last: Any
     """A copy of the one at the end of the source's memory, with room to read past it."""
+    rule: Any
+    """The border's. If that continues the image, no tap is outside."""
 
 
 def _address(source: Buffer, row: Value, column: Value) -> Value:
@@ -118,9 +121,12 @@ def _list_taps(
     Tables.put(tables.addresses, site.step, addresses)
 
     def with_care(address: Value, offsets: tuple[int, ...]) -> Value:
+        place = [top + offsets[0], left + offsets[1]]
+        if operator.continues:
+            place = list(map(shown, place, source.shape[1:], [spares.rule] * 2))
+            address = _address(source, *place)
         address = where(address == _last_pixel(source), spares.last.address([]), address)
-        is_inside = _holds(source, top + offsets[0], left + offsets[1])
-        address = where(is_inside, address, spares.outside.address([]))
+        address = where(_holds(source, *place), address, spares.outside.address([]))
         for offset, fraction in zip(offsets, fractions, strict=False):
             if taps[offset]:
                 address = where(fraction == 0, spares.nothing.address([]), address)
@@ -167,6 +173,7 @@ def interleaved(
     poses: Buffer,
     fill: Any,
     add: Value,
+    rule: Value,
 ) -> None:
     """Make one tile of all images, `width` of them at a time. All have the first pose."""
     lanes = 4 if width == 3 else width  # The next pixel overwrites what the last lane makes.
@@ -239,18 +246,20 @@ def interleaved(
 
     top, bottom, left, right = _claim_tile(task, target)
     (channels, *sides), builder = source.shape, source.builder
-    frame = frame_of(poses, top.like(0), *map(larger, sides, target.shape[1:]))
+    border = (rule, *sides) if operator.continues else ()
+    frame = frame_of(poses, top.like(0), *map(larger, sides, target.shape[1:]), border)
     line = at_address(task.scratch, line_size, pixel)
     pitch = channels + where(_is_interleaved(target), 0, gap)
     tables = Tables(on_stack(builder, table_size, "i8"), on_stack(builder, table_size, real))
     room = on_stack(builder, SPARES_SIZE, "u1")
-    spares = Spares(*(room.after(k * WIDEST_PIXEL_BYTES) for k in range(3)))
+    spares = Spares(*(room.after(k * WIDEST_PIXEL_BYTES) for k in range(3)), rule)
     terms, seen = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, SPANS_SIZE, "i4")
-    _set(spares.outside, source, fill)
+    _set(spares.outside, source, [where(rule == CROPS, 0, part) for part in as_pixel(fill)])
     _set(spares.nothing, source, [part.like(0) for part in as_pixel(fill)])
     _copy_last(spares.last, source)
-    reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
-    reached = footprint_of(writes, 0, 0, sides[0], sides[1], reach * (1 + transposed), 0.0)
+    reads, reached = frame, operator.in_view(frame, source, rule)
+    if transposed:
+        reads, reached = inverse_of(frame), footprint_of(frame, 0, 0, *sides, 2 * reach, 0.0)
     list_spans(seen, reached, (top, bottom), (left, right))
     needed = footprint_of(frame, top, left, bottom - top, right - left, 0.0, reach)
     block = Block(frame, None, top, left, needed.top - 1, needed.left - 1, terms, seen)

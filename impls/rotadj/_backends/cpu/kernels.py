@@ -10,6 +10,7 @@ from rotadj._backends.cpu import native, sinograms, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.calls import DOUBLE, FLAG, WORD, ArrayKind, write_routine
 from rotadj._backends.cpu.filtering import filter_tile
+from rotadj._backends.cpu.folding import fold_tasks, fold_window
 from rotadj._backends.cpu.frames import Frame, Motion
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.interleaved import interleaved
@@ -25,7 +26,7 @@ from rotadj._model.methods import BASES
 Kernel = Callable[..., None]
 
 POSES = ArrayKind(DOUBLE, 2)
-GEOMETRY = Strip(*[WORD] * 6, *[FLAG] * 3), Frame(*[DOUBLE] * 6), Motion(*[DOUBLE] * 3)
+GEOMETRY = Strip(*[WORD] * 6, *[FLAG] * 3, *[WORD] * 3), Frame(*[DOUBLE] * 6), Motion(*[DOUBLE] * 3)
 
 
 class Storage(NamedTuple):
@@ -42,7 +43,9 @@ class Storage(NamedTuple):
 
     @property
     def kinds(self) -> tuple[ArrayKind, ArrayKind]:
-        return ArrayKind(self.source, 3), ArrayKind(self.target, 3, self.is_contiguous)
+        return ArrayKind(self.source, 3, self.source.kind == "V"), ArrayKind(
+            self.target, 3, self.is_contiguous
+        )
 
 
 @cache
@@ -51,24 +54,39 @@ def rotation_kernel(variant: Variant, storage: Storage, atomic: bool, group: int
     operation, method, dtype = variant.operation, variant.method, np.dtype(variant.dtype)
     transposed, derivative = operation.is_adjoint, operation.is_derivative
     strategy = scatter_atomically if atomic else scatter if transposed else gather
-    kinds = *storage.kinds, *GEOMETRY, dtype, WORD
-    links = {"work_on": _routine(strategy, kinds, Operator(method, derivative, dtype, group))}
+    colours = storage.source.itemsize if storage.source.kind == "V" else 0
+    dtype = np.dtype(np.uint32) if colours and method == "nearest" else dtype
+    continues = variant.continues and not transposed
+    operator = Operator(method, derivative, dtype, group, continues, colours)
+    pixel = operator.pixel
+    kinds, arguments = (*GEOMETRY, pixel, WORD), (*storage.kinds, POSES, pixel, FLAG, WORD)
+    if variant.continues and transposed:
+        work_on = _routine(scatter, storage._replace(is_contiguous=True).kinds + kinds, operator)
+        return kernel_of(fold_tasks, arguments, derivative, work_on=work_on)
+    links = {"work_on": _routine(strategy, storage.kinds + kinds, operator)}
     if not (atomic or derivative or method in BASES):
-        links["move"] = _routine(gather, kinds, Operator("nearest", False, dtype))
-    schedule = Schedule(transposed, derivative, atomic, group, "move" in links)
-    return kernel_of(run_tasks, (*storage.kinds, POSES, dtype, FLAG), schedule, **links)
+        mover = Operator("nearest", False, pixel, 1, continues)
+        links["move"] = _routine(gather, storage.kinds + kinds, mover)
+    schedule = Schedule(transposed, derivative, atomic, group, "move" in links, continues)
+    return kernel_of(run_tasks, arguments, schedule, **links)
 
 
 @cache
 def interleaved_kernel(variant: Variant, storage: Storage, lanes: int) -> Kernel:
-    operator = Operator(variant.method, False, np.dtype(variant.dtype))
-    kinds = *storage.kinds, POSES, operator.dtype, FLAG
+    operator = Operator(variant.method, False, np.dtype(variant.dtype), 1, variant.continues)
+    kinds = *storage.kinds, POSES, operator.dtype, FLAG, WORD
     return kernel_of(interleaved, kinds, operator, variant.operation.is_adjoint, lanes)
 
 
 @cache
+def folding_kernel(dtype: np.dtype) -> Kernel:
+    images = ArrayKind(dtype, 3)
+    return kernel_of(fold_window, (images, ArrayKind(WORD, 2), images, WORD))
+
+
+@cache
 def filter_kernel(method: str, dtype: np.dtype, storage: Storage) -> Kernel:
-    return kernel_of(filter_tile, (*storage.kinds, WORD, FLAG, dtype, FLAG), method, dtype)
+    return kernel_of(filter_tile, (*storage.kinds, WORD, dtype, FLAG, WORD), method, dtype)
 
 
 @cache
@@ -93,6 +111,7 @@ def serving_address() -> int:
     return _routine(team.serve, (WORD,))
 
 
+@cache
 def kernel_of(body: Any, kinds: tuple[Any, ...], *settings: Any, **links: int) -> Kernel:
     """The built-in function for the staged `body(*settings, task, *arguments)`."""
     links |= {name: id(each) for name, each in OBJECTS.items()}

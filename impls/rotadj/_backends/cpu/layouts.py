@@ -7,6 +7,7 @@ from rotadj._backends.cpu.memory import vector_width
 from rotadj._backends.cpu.weaving import PLANES
 from rotadj._model.job import ANGLE, CENTER, SHIFT, Job, Variant
 from rotadj._model.methods import TAPPED
+from rotadj._model.operation import Operation
 
 FEWEST_ADJOINT_CHANNELS = 8  # Finding a pixel's readers costs as much as scattering a few planes.
 
@@ -21,6 +22,8 @@ def interleaved_lanes(variant: Variant, job: Job) -> int:
     if source.strides[0] != source.itemsize or len(source) < fewest or not job.is_shared:
         return 0
     overlaps = min(map(abs, source.strides[1:])) < len(source) * source.itemsize
+    if variant.operation.is_adjoint and variant.mode != "constant":
+        return 0
     if overlaps or job.sums or variant.projects or not _is_oblique(variant, job):
         return 0
     with np.errstate(
@@ -29,6 +32,13 @@ def interleaved_lanes(variant: Variant, job: Job) -> int:
         if source.dtype != dtype and np.array(job.fill).astype(source.dtype) != job.fill:
             return 0
     return width if len(source) >= width else min(len(source), 4)
+
+
+def is_a_photograph(variant: Variant, job: Job) -> bool:
+    """Whether both arrays have dense rows of 2 to 4 bytes a pixel, which fit one word."""
+    count, is_turned = len(job.source), variant.operation is Operation.FORWARD
+    is_packed = all(a.dtype == np.uint8 and a.strides[::2] == (1, count) for a in job[:2])
+    return is_packed and 2 <= count <= 4 and is_turned and job.is_shared and not variant.projects
 
 
 def is_worth_weaving(job: Job) -> bool:

@@ -1,4 +1,7 @@
-"""Loads and stores for staged code. A pixel is a list of parts: one real, or two if complex."""
+"""Loads and stores for staged code. A pixel is a list of parts: one real, or two if complex.
+
+A void dtype of 2 to 4 bytes stands for a photograph's colours, which staged code sees as one word.
+"""
 
 import copy
 import math
@@ -29,6 +32,7 @@ from rotadj._backends.cpu.vectors import (
 
 VECTOR_BYTES = 64 if "+avx512f" in FEATURES.split(",") else 32
 CACHE_LINE = 64
+BELOW_A_HALF = float(np.nextafter(np.float32(0.5), 0))
 
 Pixel = list[Value]
 Index = Sequence[Value | int]
@@ -43,7 +47,7 @@ def element_of(dtype: np.dtype) -> ir.Type:
     """The type of each part of a pixel."""
     if dtype.kind in "fc":
         return {4: FLOAT32, 8: FLOAT64}[np.finfo(dtype).dtype.itemsize]
-    return ir.IntType(8 * dtype.itemsize)
+    return BYTE if dtype.kind == "V" else ir.IntType(8 * dtype.itemsize)
 
 
 class Buffer:
@@ -65,7 +69,7 @@ class Buffer:
         self.part_size = size_of(self.element)
         self._dtype, self._seen_as, self._has_gaps = dtype, self.element, False
         self.width, self.is_contiguous = vector_width(dtype), is_contiguous
-        self.pixel_size = self.parts * self.part_size
+        self.pixel_size = dtype.itemsize
         self.per_line = CACHE_LINE // self.pixel_size
         if self.is_contiguous:
             self.strides[-1] = Value(builder, INT64(self.pixel_size))
@@ -82,6 +86,11 @@ class Buffer:
     def size(self) -> Value:
         """In bytes."""
         return math.prod(self.shape, start=self.shape[0].like(self.pixel_size))
+
+    @property
+    def _stored(self) -> int:
+        """The elements of a pixel in memory."""
+        return self.pixel_size // self.part_size
 
     @property
     def is_dense(self) -> Value:
@@ -117,7 +126,7 @@ class Buffer:
     def apart(self) -> "Buffer":
         """This buffer, with vectors that move pixel by pixel, so that a row may have gaps."""
         other = copy.copy(self)
-        other._has_gaps = True
+        other._has_gaps = self._dtype.kind != "V"  # Colours are packed only in dense rows.
         return other
 
     def seen_as(self, element: ir.Type) -> "Buffer":
@@ -129,7 +138,7 @@ class Buffer:
     def load(self, index: Index, width: int | None = None) -> Value:
         """A vector of neighbouring pixels, parts interleaved."""
         kind, builder = (
-            ir.VectorType(self.element, (width or self.width) * self.parts),
+            ir.VectorType(self.element, (width or self.width) * self._stored),
             self.builder,
         )
         self._check_run(index, width or self.width, None)
@@ -143,17 +152,23 @@ class Buffer:
     def load_some(self, index: Index, mask: Value, rest: Value) -> Value:
         """Like `load`, but `rest` where `mask` is false."""
         self._check_run(index, self.width, mask)
-        kind, chosen = ir.VectorType(self.element, rest.width), interleave([mask] * self.parts)
+        kind = ir.VectorType(self.element, self.width * self._stored)
         how, place = self._masked("gather" if self._has_gaps else "load", index, kind)
-        arguments = place, INT32(self.part_size), chosen.raw, ir.Constant(kind, None)
-        return where(chosen, self._widened(call(self.builder, how, kind, *arguments)), rest)
+        arguments = (
+            place,
+            INT32(self.part_size),
+            _stretched(mask, self._stored).raw,
+            ir.Constant(kind, None),
+        )
+        loaded = self._widened(call(self.builder, how, kind, *arguments))
+        return where(_stretched(mask, self.parts), loaded, rest)
 
     def store(self, index: Index, vector: Value, mask: Value | None = None) -> None:
         raw, builder = self._narrowed(vector), self.builder
-        self._check_run(index, raw.type.count // self.parts, mask)
+        self._check_run(index, raw.type.count // self._stored, mask)
         if mask is not None:
             how, place = self._masked("scatter" if self._has_gaps else "store", index, raw.type)
-            chosen = interleave([mask] * self.parts).raw
+            chosen = _stretched(mask, self._stored).raw
             call(builder, how, ir.VoidType(), raw, place, INT32(self.part_size), chosen)
         elif self._has_gaps:
             for lane, pointer in enumerate(self._each(index, raw.type.count)):
@@ -226,7 +241,12 @@ class Buffer:
         return f"{name}.v{kind.count}p0", self.builder.inttoptr(addresses.raw, pointers)
 
     def _widened(self, raw: ir.Value) -> Value:
-        if self._seen_as != self.element:
+        if self._dtype.kind == "V":
+            size, count = self.pixel_size, raw.type.count // self.pixel_size
+            order = [n * size + min(k, size - 1) for n in range(count) for k in range(4)]
+            padded = shuffle([Value(self.builder, raw)], order).raw
+            raw = self.builder.bitcast(padded, ir.VectorType(INT32, count))
+        elif self._seen_as != self.element:
             cast = self.builder.sitofp if self._dtype.kind == "i" else self.builder.uitofp
             raw = cast(raw, ir.VectorType(self._seen_as, raw.type.count))
         return Value(self.builder, raw)
@@ -235,7 +255,11 @@ class Buffer:
         """It rounds as `rounding.converted` does."""
         if self._seen_as == self.element:
             return vector.raw
-        limits, half = np.iinfo(self._dtype), vector.like(float(np.nextafter(np.float32(0.5), 0)))
+        if self._dtype.kind == "V":
+            count = 4 * (vector.width or 1)
+            padded = vector.wrap(self.builder.bitcast(vector.raw, ir.VectorType(BYTE, count)))
+            return shuffle([padded], [k for k in range(count) if k % 4 < self.pixel_size]).raw
+        limits, half = np.iinfo(self._dtype), vector.like(BELOW_A_HALF)
         if limits.min:
             vector, half = where(vector == vector, vector, 0), where(vector < 0, -half, half)
         within = smaller(larger(vector + half, limits.min), limits.max)
@@ -259,6 +283,10 @@ def as_pixel(number: Value | Pixel) -> Pixel:
 def interleave(pixel: Pixel) -> Value:
     width = pixel[0].width or 1
     return shuffle(pixel, [k + part * width for k in range(width) for part in range(len(pixel))])
+
+
+def _stretched(mask: Value, count: int) -> Value:
+    return shuffle([mask], [lane for lane in range(mask.width or 1) for _ in range(count)])
 
 
 def separate(vector: Value, parts: int) -> Pixel:

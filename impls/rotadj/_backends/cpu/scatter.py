@@ -10,7 +10,7 @@ from rotadj._backends.cpu.frames import Frame, Motion, inverse_of
 from rotadj._backends.cpu.memory import Buffer, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, prefetch_moved
-from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
+from rotadj._backends.cpu.scratch import SCRATCH_BYTES, WINDOW_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
 from rotadj._backends.cpu.traffic import (
@@ -57,19 +57,23 @@ def scatter(
     pitch, slots, (above, before) = layout.pitch, layout.slots, (n - 1 for n in layout.block)
     cell_size, spare_size = slots * group, LONGEST_RUN * group
     size = (STRIP_ROWS + 2 * rim) * pitch * cell_size
-    assert size * operator.dtype.itemsize <= SCRATCH_BYTES
+    assert size * operator.dtype.itemsize <= SCRATCH_BYTES - WINDOW_BYTES
 
-    term, image, top, bottom, first, last, add, opens, closes = strip
+    term, image, top, bottom, first, last, add, opens, closes = strip[:9]
     (_, height, width), builder, inverse = source.shape, source.builder, inverse_of(frame)
     cells, spare = at_address(scratch, size, pixel), on_stack(builder, spare_size, pixel)
     terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
-    spans = on_stack(builder, SPANS_SIZE, "i4")
+    seen, spans = on_stack(builder, SPANS_SIZE, "i4"), on_stack(builder, SPANS_SIZE, "i4")
+    in_view = operator.in_view(frame, target, strip.rule)
     next_tile = [(slope * tile_columns).to(INT64) for slope in (inverse.sin, inverse.cos)]
 
     def spread(block: Block, run: Any) -> None:
+        row, start, stop = span(seen, block.top, run[0])
+        run = row, larger(run[1], start), smaller(run[2], stop)
+        # The row ends where the view does, so the lanes that run past that fetch zeros.
+        images = source.viewed([*source.shape[:2], stop], source.strides).seen_as(cells.element)
         with operator.each_vector(block, run, pitch, slots) as (step, corners, stencil):
             place = run[0], block.left + step
-            images = source.seen_as(cells.element)
             rows = [fetch(images, [term + k, *place], zero) for k in range(group)]
             pixels = [part for row in rows for part in separate(row, cells.parts)]
             layout.add(cells.grouped(group), corners, stencil.scatter(pixels))
@@ -94,6 +98,7 @@ def scatter(
         rows = larger(readers.top, 0), smaller(readers.bottom, height)
         columns = larger(readers.left, 0), smaller(readers.right, width)
         list_spans(spans, readers, rows, columns)
+        list_spans(seen, in_view, rows, (width.like(0), width))
         block = Block(frame, motion, rows[0], columns[0], top - rim, left - rim, terms, corners)
         tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + 2 * lanes)
         with loop(*rows) as row:
@@ -104,8 +109,9 @@ def scatter(
             spread(block, run)
         in_place = (count % lanes == 0) & ~add & is_direct(target, spare) & (group == 1)
         with when(closes), loop(top, bottom) as row:
-            line = line_of(target, (image, row, left), count, spare, in_place)
+            place = row - strip.target_top, left - strip.target_left
+            line = line_of(target, (image, *place), count, spare, in_place)
             collect(line, (row - top + rim) * pitch + rim, count)
             with loop(0, count.like(group)) as n:
-                deliver(target, (image + n, row, left), line.after(n * LONGEST_RUN), count, add)
+                deliver(target, (image + n, *place), line.after(n * LONGEST_RUN), count, add)
         done.value, end.value, cleared.value = right, right + tile_columns, count

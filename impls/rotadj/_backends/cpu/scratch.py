@@ -11,6 +11,8 @@ from rotadj._backends.cpu.vectors import BYTE, INT64, Value
 
 SCRATCH_BYTES = 2**20
 """Each thread has this much for a tile's buffer, which a small stack would have no room for."""
+WINDOW_BYTES = 64 * (2048 + CACHE_LINE)
+"""The end of it holds what an adjoint has yet to fold."""
 
 
 class _Scratch(threading.local):

@@ -5,20 +5,25 @@ An output touches a square window of a tile's buffer, so none of this knows of a
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rotadj._backends.cpu.entries import nearest, settle, velocity
-from rotadj._backends.cpu.memory import Pixel, vector_width
+from rotadj._backends.cpu.footprints import Footprint, in_view
+from rotadj._backends.cpu.frames import Frame
+from rotadj._backends.cpu.memory import BELOW_A_HALF, Buffer, Pixel, vector_width
 from rotadj._backends.cpu.positions import ONE, Block, Site
 from rotadj._backends.cpu.vectors import (
     FLOAT32,
     FLOAT64,
+    INT32,
     Value,
     anywhere,
     either,
+    larger,
     loop,
     smaller,
     where,
@@ -45,10 +50,19 @@ class Operator(NamedTuple):
     dtype: np.dtype
     group: int = 1
     """How many images with one geometry are made at once, to share their weights."""
+    continues: bool = False
+    """Whether a forward's rule is one that continues the image by its own pixels."""
+    colours: int = 0
+    """If so many bytes are packed into each pixel, which is then a word, they share weights."""
 
     @property
     def method(self) -> Method:
         return METHODS[self.method_name]
+
+    @property
+    def pixel(self) -> np.dtype:
+        """The type of what a tile's buffers hold."""
+        return np.dtype(np.uint32) if self.colours else self.dtype
 
     @property
     def lanes(self) -> int:
@@ -79,6 +93,11 @@ class Operator(NamedTuple):
         """A vector whose windows touch a region touches nothing this far outside it."""
         return self.lanes + self.side + 1
 
+    def in_view(self, frame: Frame, inputs: Buffer, rule: Value) -> Footprint:
+        """The outputs that are not just the fill. A B-spline's cropped image comes with a rim."""
+        rim = 0 if self.method.interpolates else self.method.radius
+        return in_view(frame, inputs, rule, self.reach, rim)
+
     @contextmanager
     def each_vector(
         self, block: Block, run: Any, pitch: int, scale: int = 1
@@ -99,7 +118,10 @@ class Operator(NamedTuple):
 
     def stencil(self, site: Site) -> Stencil:
         make = _pick if self.method.rounds else _differentiate if self.derivative else _interpolate
-        return make(self, site)
+        stencil = make(self, site)
+        if self.colours and not self.method.rounds:
+            return stencil._replace(gather=partial(_by_colour, self, stencil.gather))
+        return stencil
 
 
 def weighted_sum(
@@ -109,6 +131,16 @@ def weighted_sum(
     pairs = list(zip(weights, values, strict=True))
     own = Value.times(*pairs.pop(-method.taps()[0]))
     return own, sum((weight * value for weight, value in pairs), own)
+
+
+def _by_colour(operator: Operator, gather: Callable[[Window], Pixel], words: Window) -> Pixel:
+    """Blend each byte as a float, and round it as `Buffer` does."""
+    shifts = range(0, 8 * operator.colours, 8)
+    window = [[[((w >> k) & 255).to(FLOAT32) for k in shifts] for (w,) in line] for line in words]
+    colours = [value + BELOW_A_HALF for value in gather(window)]
+    if operator.side > 2:  # Only a cubic can overshoot.
+        colours = [smaller(larger(value, 0), 255) for value in colours]
+    return [reduce(or_, (value.to(INT32) << k for value, k in zip(colours, shifts, strict=True)))]
 
 
 def _pick(_: Operator, site: Site) -> Stencil:
@@ -126,7 +158,8 @@ def _pick(_: Operator, site: Site) -> Stencil:
 
 def _interpolate(operator: Operator, site: Site) -> Stencil:
     """One axis after the other. On a pixel the other taps weigh nothing, and no NaN may cross."""
-    method, taps, spares = operator.method, operator.method.taps(), operator.method.interpolates
+    method, taps = operator.method, operator.method.taps()
+    spares = method.interpolates and not operator.colours
     if operator.real == FLOAT64:
         # Adding 1 rounds off a tiny position, whose fraction or its complement would round to 1.
         places = [at + 1 for at in site.exact()]

@@ -29,6 +29,10 @@ class Strip(NamedTuple):
     opens: Any
     closes: Any
     """A strip of one tile may keep an adjoint's sums in scratch, from term to term."""
+    rule: Any
+    target_top: Any
+    """Where an adjoint's target starts, if that is only a window on the continued image."""
+    target_left: Any
 
 
 def strip_columns(bands: Value, width: Value, is_alone: Value) -> Value:
@@ -42,15 +46,15 @@ def trim(source: Buffer, target: Buffer, strip: Strip, writes: Frame, fill: Any)
     left, right = Variable(strip.left), Variable(strip.right)
     # In a small image, looking would cost more than it could save.
     with when((target.shape[1] > STRIP_ROWS) | (target.shape[2] > NARROWEST_STRIP)):
-        left.value, right.value = first, last = _in_reach(source, strip, writes)
+        left.value, right.value = first, last = in_reach(source, strip, writes, NARROWEST_STRIP)
         with when(~strip.add), loop(0, first.like(2)) as side:
             ends = where(side == 0, strip.left, last), where(side == 0, first, strip.right)
             _fill(target, strip._replace(left=ends[0], right=ends[1]), fill)
     return strip._replace(left=left.value, right=right.value)
 
 
-def _in_reach(source: Buffer, strip: Strip, writes: Frame) -> tuple[Value, Value]:
-    """The first and the last column. Only whole tiles are worth leaving out."""
+def in_reach(source: Buffer, strip: Strip, writes: Frame, unit: int) -> tuple[Value, Value]:
+    """The columns of a strip that the source, placed by `writes`, reaches, in whole units."""
     (_, height, width), (top, bottom, left, right) = source.shape, strip[2:6]
     read = footprint_of(
         inverse_of(writes), top, left, bottom - top, right - left, 0.0, WIDEST_REACH
@@ -63,8 +67,8 @@ def _in_reach(source: Buffer, strip: Strip, writes: Frame) -> tuple[Value, Value
         with loop(top, bottom) as row:
             _, start, stop = span(spans, top, row)
             with when(start < stop):
-                first.value = smaller(first.value, start - (start - left) % NARROWEST_STRIP)
-                end = left + (stop - left).pieces(NARROWEST_STRIP) * NARROWEST_STRIP
+                first.value = smaller(first.value, start - (start - left) % unit)
+                end = left + (stop - left).pieces(unit) * unit
                 last.value = larger(last.value, smaller(end, right))
     return first.value, larger(first.value, last.value)
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rotadj._backends.cpu.borders import CROPS, FILLS
 from rotadj._backends.cpu.calls import Task, call_routine
 from rotadj._backends.cpu.frames import Frame, Motion, frame_of, inverse_of, motion_of, permutes
 from rotadj._backends.cpu.memory import Buffer
@@ -21,6 +22,7 @@ class Schedule(NamedTuple):
     """How many images `work_on` makes at once."""
     moves: bool
     """Whether the routine `move` stands in for it where every position is a pixel."""
+    continues: bool
 
 
 def run_tasks(
@@ -31,13 +33,14 @@ def run_tasks(
     poses: Buffer,
     fill: Any,
     add: Value,
+    rule: Value,
 ) -> None:
     """Apply the kernel to each source image. A lone target image gets the sum of them all.
 
     One thread makes all of a strip's terms, in order, and no bit depends on where strips are cut.
     So none depends on the threads. If the target's rows are all one row, it makes them all.
     """
-    transposed, derivative, atomic, group, moves = schedule
+    transposed, derivative, atomic, group, moves, continues = schedule
     images, terms = target.shape[0], source.shape[0] // target.shape[0]
     _, height, width = source.shape if atomic else target.shape  # The strips are cut from these.
     band = where((target.strides[1] == 0) & (not transposed), height, STRIP_ROWS)
@@ -56,21 +59,31 @@ def run_tasks(
     last, right = smaller(first + band, height), smaller(left + columns, width)
     with loop(image * terms, (image + 1) * terms) as term:
         pose = smaller(term, poses.shape[0] - 1)
-        frame = frame_of(poses, pose, *map(larger, source.shape[1:], target.shape[1:]))
+        border = (rule, *source.shape[1:]) if continues else ()
+        frame = frame_of(poses, pose, *map(larger, source.shape[1:], target.shape[1:]), border)
         motion = motion_of(frame, poses, pose) if derivative else Motion(*[frame.cos.like(0)] * 3)
         reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
         opens, closes = term == image * terms, term == (image + 1) * terms - 1
         is_moved, yes = permutes(frame) & moves, add.like(True)
+        # Where every position is a pixel, there is nothing to crop.
+        rest = (
+            where(is_moved & ~keeps_sums & (rule == CROPS), FILLS, rule),
+            term.like(0),
+            term.like(0),
+        )
 
         def run(routine: str, strip: Strip, frame: Frame) -> None:
             call_routine(routine, source, target, strip, frame, motion, fill, task.scratch)
 
         with when(keeps_sums):
-            run("work_on", Strip(term, image, first, last, left, right, add, opens, closes), frame)
+            strip = Strip(term, image, first, last, left, right, add, opens, closes, *rest)
+            run("work_on", strip, frame)
         with when(~keeps_sums), loop(first, last, STRIP_ROWS) as top, loop(0, top.like(group)) as k:
             bottom = smaller(top + STRIP_ROWS, last)
-            strip = Strip(term + k, image + k, top, bottom, left, right, add | ~opens, yes, yes)
-            strip = strip if atomic else trim(source, target, strip, writes, fill)
+            strip = Strip(
+                term + k, image + k, top, bottom, left, right, add | ~opens, yes, yes, *rest
+            )
+            strip = strip if atomic or continues else trim(source, target, strip, writes, fill)
             with when(strip.left != strip.right):
                 if moves:
                     with when(is_moved):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from rotadj._backends.cpu.borders import FILLS, Columns, shown
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
 from rotadj._backends.cpu.vectors import (
@@ -20,7 +21,7 @@ from rotadj._backends.cpu.vectors import (
     when,
     where,
 )
-from rotadj._backends.cpu.windows import side_by_side
+from rotadj._backends.cpu.windows import join, side_by_side
 
 STREAMED_BYTES = 2**23  # A larger result would only push its own source out of the caches.
 ROWS_AHEAD = 2
@@ -48,14 +49,25 @@ def _with_gaps(source: Buffer, index: Any, fill: Any) -> Value:
 
 
 def copy_row(
-    patch: Buffer, at: Value, source: Buffer, image: Value, run: Any, ahead: Any, fill: Any
+    patch: Buffer,
+    at: Value,
+    source: Buffer,
+    image: Value,
+    run: Any,
+    ahead: Any,
+    fill: Any,
+    columns: Columns | None = None,
 ) -> None:
     """Copy a run to `at` plus its columns. Up to a vector more may be written at each end.
 
     It takes as many images as a pixel of the patch has room for, and asks for what lies `ahead`.
+    Beyond the image it takes `fill`, unless there are `columns` and their rule continues it.
     """
     source = source.seen_as(patch.element)
     (row, start, stop), (_, height, width), lanes = run, source.shape, source.width
+    if columns:
+        is_shown = row.below(height) | (columns.rule == FILLS)
+        row = either(is_shown, lambda: run[0], lambda: shown(run[0], height, columns.rule))
     first, end = larger(start, 0), where(row.below(height), smaller(stop, width), 0)
     images = [image + k for k in range(patch.parts // source.parts)]
 
@@ -63,7 +75,15 @@ def copy_row(
         vectors = [load([own, row, column]) for own in images]
         patch.store([at + column], side_by_side(vectors, source.parts))
 
-    blank(patch, at + start, at + smaller(stop, 0), fill)
+    def beyond(start: Value, stop: Value) -> None:
+        if columns:
+            with when(columns.rule != FILLS), loop(start, stop, lanes) as column:
+                places = [columns.at(column + lane) for lane in range(lanes)]
+                copy(column, lambda index: join([source.load([*index[:2], n], 1) for n in places]))
+            stop = where(columns.rule == FILLS, stop, start)
+        blank(patch, at + start, at + stop, fill)
+
+    beyond(start, smaller(stop, 0))
     # At the right edge a vector steps back to stay on the image, because masked loads are slow.
     steps_back, last = source.is_dense & (width >= lanes), width - lanes
     with when(steps_back):
@@ -78,7 +98,7 @@ def copy_row(
             copy(last)
     with when(steps_back == 0), loop(first, end, lanes) as column:
         copy(column, lambda index: _with_gaps(source, index, fill))
-    blank(patch, at + larger(first, end), at + stop, fill)
+    beyond(larger(first, end), stop)
 
 
 def blank(buffer: Buffer, start: Any, stop: Value, fill: Any) -> None:

@@ -78,9 +78,9 @@ class Value:
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", reflected=True)
     __and__, __or__ = _operator("", "and_"), _operator("", "or_")
     __truediv__ = _operator("fdiv", "")
-    # These two are for integers that are not negative.
-    __floordiv__, __mod__ = _operator("", "udiv"), _operator("", "urem")
-    __rshift__ = _operator("", "ashr")
+    # These two are for integers that are not negative. On floats, `%` is C's `fmod`.
+    __floordiv__, __mod__ = _operator("", "udiv"), _operator("frem", "urem")
+    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")

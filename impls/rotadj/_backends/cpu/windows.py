@@ -34,7 +34,7 @@ def read_windows(patch: Buffer, corners: Iterable[Value], side: int, pitch: int)
         run: list[Value] = []
         for column in range(0, side, width):
             chunks = [patch.load([corner + (row * pitch + column)], width) for corner in corners]
-            run += _transpose([_join(chunks[k::size]) for k in range(size)])
+            run += _transpose([join(chunks[k::size]) for k in range(size)])
         window.append([run[k : k + patch.parts] for k in range(0, count, patch.parts)])
     return window
 
@@ -106,7 +106,7 @@ def by_lane(vectors: list[Value], fenced: bool = False) -> list[Value]:
     if fenced:
         squares = [[row.fenced() for row in square] for square in squares]
     return [
-        _join([shuffle([square[k]], range(first, first + size)) for square in squares])
+        join([shuffle([square[k]], range(first, first + size)) for square in squares])
         for first in range(0, vectors[0].width or 1, size)
         for k in range(size)
     ]
@@ -116,14 +116,14 @@ def side_by_side(vectors: list[Value], parts: int) -> Value:
     """Vectors of pixels from several images as one, with all that belongs to a place together."""
     if len(vectors) == 1:
         return vectors[0]
-    return _join(by_lane([part for vector in vectors for part in separate(vector, parts)]))
+    return join(by_lane([part for vector in vectors for part in separate(vector, parts)]))
 
 
 def _pixels(vector: Value, order: Iterable[int], parts: int) -> Value:
     return shuffle([vector], [pixel * parts + part for pixel in order for part in range(parts)])
 
 
-def _join(vectors: Sequence[Value]) -> Value:
+def join(vectors: Sequence[Value]) -> Value:
     while len(vectors) > 1:
         both = range(2 * (vectors[0].width or 1))
         vectors = [shuffle(vectors[k : k + 2], both) for k in range(0, len(vectors), 2)]

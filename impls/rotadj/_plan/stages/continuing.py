@@ -8,16 +8,14 @@ from typing import NamedTuple
 from rotadj._arrays.rounding import store
 from rotadj._arrays.specs import Spec
 from rotadj._backends.continuation import fold, period_of, take
-from rotadj._backends.mapping import Mapping
+from rotadj._backends.mapping import FARTHEST, Mapping
 from rotadj._model.job import CENTER, RATES, SHIFT, Job
-from rotadj._model.methods import CROPPED
 from rotadj._model.prefilters import reach_of
 from rotadj._model.types import Array
 from rotadj._plan.call import Call
 from rotadj._plan.stages.stage import Planner, Stage
 
 HOST_BLOCK, DEVICE_BLOCK, SMALLEST_BLOCK = 512, 2048, 64
-FARTHEST = 1e300
 
 
 class Piece(NamedTuple):
@@ -51,7 +49,7 @@ class Continuing(Stage):
 
     @staticmethod
     def is_needed(call: Call, source: Spec, target: Spec) -> bool:
-        return call.mode not in ("constant", CROPPED)
+        return call.variant.continues and not call.has_modes
 
     def forward(self, job: Job) -> None:
         kind, call = self._kind, self._call

@@ -3,6 +3,7 @@
 from rotadj._arrays.kinds import NUMPY, TORCH
 from rotadj._arrays.specs import Spec
 from rotadj._model.job import Job
+from rotadj._model.types import Shape
 from rotadj._plan.arguments import LAST_AXES
 from rotadj._plan.call import Call
 from rotadj._plan.layout import batch_of
@@ -46,7 +47,12 @@ class ImagesLast(Stage):
     """The row axis and the column axis move to the end."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
-        self._axes, self._xp = call.layout.axes, source.kind.xp
+        self._axes, self._name = (
+            call.layout.axes,
+            "permute" if source.kind is TORCH else "transpose",
+        )
+        ranks = (len(each.shape) for each in (source, target))
+        self._orders = [self._last(tuple(range(rank))) for rank in ranks]
         self.inner = plan(call, self._moved(source), self._moved(target))
 
     @staticmethod
@@ -54,12 +60,12 @@ class ImagesLast(Stage):
         return call.layout.axes != LAST_AXES
 
     def forward(self, job: Job) -> None:
-        source, target = (self._xp.moveaxis(array, self._axes, LAST_AXES) for array in job[:2])
-        self.inner(job._replace(source=source, target=target))
+        # A call of `moveaxis` takes as long as a small image does.
+        source, target = (getattr(job[n], self._name)(self._orders[n]) for n in (0, 1))
+        self.inner(Job(source, target, *job[2:]))
 
     def _moved(self, spec: Spec) -> Spec:
-        shape, strides = (
-            (*batch_of(sizes, self._axes), *(sizes[axis] for axis in self._axes))
-            for sizes in (spec.shape, spec.strides)
-        )
-        return spec.viewed(shape, strides)
+        return spec.viewed(self._last(spec.shape), self._last(spec.strides))
+
+    def _last(self, sizes: Shape) -> Shape:
+        return (*batch_of(sizes, self._axes), *(sizes[axis] for axis in self._axes))
