@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+# With no GPU, a benchmark needs less than half of what the tests install.
+BENCH_READY := $(if $(wildcard $(READY))$(shell command -v nvidia-smi),$(READY),.venv/bench-ready)
 # Each core has a process of its own, so a library's threads must not spin while they wait.
 # pytest would rewrite its plugins in every process if it might not save them.
 CALM := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
@@ -18,8 +20,8 @@ SLOW ?= slow or exhaustive
 
 .PHONY: bench test test-all lint record gpu gpu-rehearsal
 
-bench: $(READY)
-	@$(BIN)/python -m pytest -qq --tb=no -rN tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
+bench: $(BENCH_READY)
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -qq --tb=no -rN tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
 
 test: $(READY)
 	$(PYTEST) -m "not (slow or exhaustive)"
@@ -46,6 +48,12 @@ gpu:
 # The steps of `gpu` on the virtual GPU, at small sizes.
 gpu-rehearsal: $(READY)
 	$(CALM) $(BIN)/python scripts/gpu.py $(OUT) --rehearsal
+
+# Python compiles the few modules that it imports, sooner than pip would compile them all.
+.venv/bench-ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[peers]' pytest-benchmark
+	touch $@
 
 # The tests start hundreds of processes, and each would compile the source if Python may not save it.
 $(READY): pyproject.toml constraints.txt

@@ -6,6 +6,8 @@ import os
 import signal
 import subprocess
 import sys
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,13 @@ import tifffile
 from PIL import Image
 
 from rotadj.extend import KINDS
+from rotadj_harness._cli import parser
 from rotadj_harness._results.reading import read_bench
 from rotadj_harness._results.rows import TIMED
 from rotadj_harness._rotation.bench import workloads
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.pictures import load_image
+from rotadj_harness._rotation.bench.planning import plan
 from rotadj_harness._timing import sampler
 from rotadj_harness._timing.clocks import Timing
 from rotadj_harness._timing.inputs import ChangingInput
@@ -68,7 +72,7 @@ def test_no_time_for_a_wrong_answer(cli, kernel_file):
     for line in Path("run/bench.csv").read_text().splitlines():
         assert ",fail," not in line or ",,,," in line
     assert "FAILED: dies, in 1 case" in printed
-    assert "only =honest was timed" in printed
+    assert printed.splitlines()[-1].split()[4] == "=honest"
     assert ",'=honest," in Path("run/bench.csv").read_text()
 
 
@@ -167,6 +171,29 @@ def test_a_probe_is_a_row_of_the_matrix(tmp_path, op, method, layout, sides):
     assert answer.probes.error(read, seen) < 1e-12 < answer.probes.error(1.01 * read, seen)
 
 
+@pytest.mark.parametrize("method", ["nearest", "spline3"])
+@pytest.mark.parametrize("mode", ["edge", "wrap", "ndimage"])
+def test_a_probe_knows_the_border(tmp_path, method, mode):
+    workload = workloads.Workload("forward", method, "float64", (2, 5, 40), 0.6, 1, mode=mode)
+    answer = Answer.of(workload, tmp_path)
+    read = answer.load("x").ravel()[answer.probes.inputs][..., None]
+    assert answer.probes.error(read, answer.load("expected")[tuple(answer.probes.outputs)]) < 1e-9
+
+
+def test_a_run_with_no_choices_has_the_common_calls_at_four_angles():
+    usual = plan(parser().parse_args(["bench", "torch"]))
+    swept = Counter(replace(each, angle=0) for each in usual)
+    assert {each.mode for each, count in swept.items() if count == 4} == {
+        "constant",
+        "edge",
+        "reflect",
+        "ndimage",
+    }
+    assert not any("torch" in each.left_out for each in usual)
+    assert not any("scipy" in each.left_out for each in usual if each.mode == "ndimage")
+    assert not any(each.left_out for each in plan(parser().parse_args(["bench", "--op=forward"])))
+
+
 @pytest.mark.slow
 def test_every_peer_does_the_same_job_in_every_layout(cli):
     layouts = [f"--layout={layout}" for layout in ("shared", "per-image", "fan")]
@@ -199,6 +226,9 @@ def test_every_peer_does_the_same_job_in_every_layout(cli):
     ("options", "peers"),
     [
         ("--dtype=uint8 --storage=interleaved --op=forward", {"opencv", "scipy"}),
+        ("--dtype=uint8 --storage=interleaved --mode=ndimage --output-shape=expand", {"scipy"}),
+        ("--dtype=float32 --mode=reflect --mode=wrap", {"opencv", "scipy"}),
+        ("--dtype=float32 --method=fft --op=forward", {"bare-ffts"}),
         ("--dtype=float32 --storage=rows --storage=fortran", set()),
         ("--dtype=float32 --method=spline3 --output-shape=expand", {"scipy"}),
         ("--dtype=float32 --dtype=complex64 --op=project --op=project_adjoint", {"radon"}),
@@ -213,6 +243,7 @@ def test_colours_volumes_splines_and_sinograms(cli, options, peers):
     )
     rows = read_bench(Path("run"))
     assert {row.status for row in rows if row.backend == "numba-cpu"} == {"pass"}
+    assert {row.status for row in rows} <= {*TIMED, "skip"}
     assert {row.backend for row in rows if row.median_s} - {"numba-cpu", "copy", "astra"} == peers
 
 
@@ -288,6 +319,7 @@ def test_ctrl_c_keeps_the_finished_rows(tmp_path):
         (["--shape", "100000x100000x100"], "MiB of memory"),
         (["--shape", "512"], "not a shape"),
         (["--input", "absent.png"], "cannot read absent.png"),
+        (["--mode", "edge", "--op", "adjoint"], "only with --op forward"),
         (["--angle", "nan"], "not an angle"),
         (["no-such-backend", "--shape", "8x8"], "no backend is called"),
     ],

@@ -186,12 +186,23 @@ def test_an_output_that_cannot_be_written(redirection):
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
 
 
-def test_the_summary_names_the_fastest_and_by_how_much():
-    rows = read_bench(Path(__file__).with_name("data") / "version-1")
-    case = [row for row in rows if row.setting == rows[0].setting and row.backend != "copy"]
-    first, second, *_ = sorted((row for row in case if row.median_s), key=lambda row: row.median_s)
-    ratio = second.median_s / first.median_s
-    lead = f"{first.backend} is fastest, {ratio:.3g} times as fast as {second.backend}"
-    assert lead in next(summary.of_timings(rows))
-    with_twin = next(summary.of_timings([*rows, replace(first, backend="twin")]))
-    assert lead.replace("is fastest", "and twin are level") in with_twin
+def test_the_answer_is_our_best_beside_the_best_peer_over_all_angles():
+    first = read_bench(Path(__file__).with_name("data") / "version-1")[0]
+    first = replace(first, op="forward", shape="30x40", threads=2, status="pass", input="camera")
+    times = {"fast": (1, 4), "slow": (3, 3), "opencv": (8, 18), "scipy": (50, 1e3), "copy": (1, 1)}
+    rows = [
+        replace(first, backend=name, angle=angle, output_shape=sides, median_s=seconds)
+        for name, pair in (times | {"lost an angle": (0.1, None)}).items()
+        for angle, sides, seconds in zip((np.pi / 2, np.pi), ("40x30", "30x40"), pair, strict=True)
+    ]
+    rows += [replace(row, mode="edge") for row in rows[:2]]
+    rows += [replace(row, threads=1) for row in rows[2:4]]
+    (_, lines), notes = summary.of_timings(rows)
+    case = f"forward {first.method} {first.dtype} 30x40, expanded"
+    assert lines == [
+        [case, "fast", "2 s", "opencv", "12 s", "6.00x"],
+        [f"{case}, edge", "fast", "2 s", "", "", ""],
+        [f"{case}, 1 thread", "slow", "3 s", "", "", ""],
+    ]
+    assert notes[0] == "Unless a case says otherwise: 2 angles, 2 threads, camera."
+    assert "geometric mean over 90 and 180 deg" in notes[1]

@@ -221,6 +221,11 @@ def test_a_call_that_was_made_before_is_the_same_call(noise, monkeypatch):
             got = ours.rotate(x, angle, **options).copy()
             np.testing.assert_allclose(got, theirs.rotate(x, angle, **options), atol=1e-9)
     assert len(ours._known) == 10  # Four of them have other sides at the last angle.
+    for image in (np.asfortranarray(x), x.astype(">f8"), np.tile(x, 2)[:, ::2]):
+        np.testing.assert_allclose(ours.rotate(image, 31), theirs.rotate(image, 31), atol=1e-9)
+    right, own = ours.rotate(x, 31, reshape=False, order=1, output=x.copy()), x.copy()
+    np.testing.assert_array_equal(ours.rotate(own, 31, reshape=False, order=1, output=own), right)
+    np.testing.assert_equal(*(ours.rotate_adjoint(x, 31, (20, 30)) for _ in range(2)))
     with pytest.raises(TypeError):
         ours.rotate(x, 31, order=3.0)
     with pytest.raises(ValueError, match="finite"):

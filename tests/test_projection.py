@@ -9,8 +9,11 @@ import torch
 
 import rotadj
 from rotadj import Projection, project, project_adjoint, rotate
+from rotadj._backends.cpu import backend as cpu
 from rotadj._backends.cpu import sinograms
+from rotadj._backends.cpu.quarters import turned_copies
 from rotadj._threads import limited_to
+from rotadj_harness._rotation.definition import Definition
 from rotadj_harness._rotation.planted.plain import Plain
 
 ANGLES = np.array([0.0, 0.6, np.pi / 2, -2.2])
@@ -147,3 +150,34 @@ def test_bad_arguments_are_named():
         project(x, ANGLES, out=np.empty((4, 6)))
     with pytest.raises(ValueError, match=r"y has shape \(3, 5\)"):
         project_adjoint(np.ones((3, 5)), ANGLES, input_shape=x.shape)
+
+
+@pytest.mark.parametrize(("side", "detectors"), [(64, 64), (131, 190), (150, 41)])
+@pytest.mark.parametrize("circle", [np.pi, -2 * np.pi])
+def test_views_a_quarter_turn_apart_share_their_weights(
+    noise, monkeypatch, side, detectors, circle
+):
+    x, y = noise(side, side, dtype="float32"), noise(24, detectors, dtype="float32")
+    angles, calls = circle * np.arange(24) / 24, []
+    monkeypatch.setattr(cpu, "turned_copies", lambda x: calls.append(1) or turned_copies(x))
+    op = Projection(x.shape, angles, detectors=detectors)
+    with limited_to(1):
+        got, back = op(x), op.H(y)
+    with limited_to(3):
+        np.testing.assert_equal((op(x), op.H(y)), (got, back))
+    assert len(calls) == 2
+    views = [Definition(x.shape, (1, detectors), angle) for angle in angles[::7]]
+    np.testing.assert_allclose(got[::7], [view.project(x) for view in views], atol=2e-5)
+    alone = partial(project_adjoint, input_shape=x.shape)
+    np.testing.assert_allclose(back, sum(map(alone, y, angles)), atol=1e-5)
+    np.testing.assert_array_equal(alone(y, angles, out=x.copy(), accumulate=True), x + back)
+    for pose in ({"shift": (0.3, 0)}, {"shift": (0, 1)}, {"center": (3, 3)}, {"shift": (7.5, 0)}):
+        right = [project(x, angle, **pose) for angle in angles]
+        np.testing.assert_allclose(project(x, angles, **pose), right, atol=2e-5)
+
+    pixel, ray = np.zeros_like(x), np.zeros_like(y)
+    pixel[side // 2 + 5, side // 2 - 9] = 1
+    column = op(pixel)
+    for place in map(tuple, np.argwhere(column)[::5]):
+        ray[...], ray[place] = 0, 1
+        assert op.H(ray)[pixel == 1] == column[place]

@@ -17,7 +17,7 @@ from rotadj.extend import METHOD_NAMES
 from rotadj_emulator import CARD_NAMES
 from rotadj_harness._core.terminal import INTERRUPTED, TERMINATED, WRONG_CALL, UsageError, complain
 from rotadj_harness._kernels.arrays import FLOATS
-from rotadj_harness._results.rows import BENCH_OPS, STORAGES
+from rotadj_harness._results.rows import BENCH_MODES, BENCH_OPS, STORAGES
 
 Value = TypeVar("Value")
 
@@ -144,6 +144,8 @@ def parser() -> argparse.ArgumentParser:
     check("--law", help="default: all", **repeated)
     sides = "the result's sides, for forward and adjoint; default: the input's"
     bench("--output-shape", type=_output_shape, metavar="HxW|expand", help=sides, **repeated)
+    borders = "the border, for forward; ndimage is SciPy's call in its default mode"
+    bench("--mode", choices=BENCH_MODES, help=borders, **repeated)
     bench(
         "--input",
         type=Path,

@@ -16,12 +16,13 @@ import numpy as np
 from rotadj._api import as_array, front_end
 from rotadj._arrays import rounding
 from rotadj._arrays.kinds import is_dask_array, is_instance, is_jax_array, is_jax_tracer, kind_of
+from rotadj._model.job import Job
 from rotadj._model.methods import CROPPED, SNAP
 from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS, ArrayLike, DType, SameKind, Shape, Sides
 from rotadj._plan import arguments, fills, layout
-from rotadj._plan.arguments import NO_SHIFT, Checked, Pose, Request
-from rotadj._plan.plans import MOST_PLANS, compute
+from rotadj._plan.arguments import NO_SHIFT, Pose, Request
+from rotadj._plan.plans import MOST_PLANS, Plan, plan_for
 
 __all__ = ["rotate", "rotate_adjoint"]
 
@@ -43,8 +44,8 @@ _NUMBERS = {int, float, np.float64, np.float32, np.int64}
 _PLAIN = {type(None), type, str, bool, *_NUMBERS}
 """Options of these types cannot change, and are equal only if they mean the same."""
 
-_known: dict[Hashable, tuple[Checked, Any]] = {}
-"""The request and the fill of earlier calls on NumPy's arrays, whose checks are then skipped."""
+_known: dict[Hashable, tuple[Plan, Any]] = {}
+"""The plan and the fill of earlier calls on NumPy's arrays, whose checks are then skipped."""
 
 
 def rotate(
@@ -83,8 +84,7 @@ def _rotate(input: Any, angle: Any, axes: Any, reshape: bool, output: Any, *opti
     order, mode, cval, prefilter = options
     key = _key(input, angle, axes, reshape, output, options)
     if known := _known.get(key):
-        out = output if type(output) is np.ndarray else None
-        return compute(known[0], input, _radians(angle), "middle", NO_SHIFT, known[1], out)
+        return _repeated(*known, input, angle, output)
     x = as_array(_unmasked(input), "input", output if _is_array(output) else None)
     turn = _radians(angle)
     request = _request(Operation.FORWARD, x.shape, axes, order, mode, prefilter)
@@ -101,7 +101,7 @@ def _rotate(input: Any, angle: Any, axes: Any, reshape: bool, output: Any, *opti
     elif working == dtype:
         result = _apply(request, x, turn, fill, out)
         if out is not None or output is None or not _is_complex(x.dtype):  # The rest may warn.
-            _remember(key, request, fill)
+            _remember(key, request, x, out, fill)
         return result if out is None else output
     else:
         result = _apply(request, x, turn, fill)
@@ -138,7 +138,7 @@ def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *opti
     sizes = input_shape if type(input_shape) is tuple else [input_shape]
     key = _key(input, angle, axes, False, None, (*options, Operation.ADJOINT.value, *sizes))
     if known := _known.get(key):
-        return compute(known[0], input, _radians(angle), "middle", NO_SHIFT)
+        return _repeated(*known, input, angle, None)
     y, turn = as_array(_unmasked(input), "input"), _radians(angle)
     input_shape = arguments.as_integers(input_shape, "input_shape")
     request = _request(Operation.ADJOINT, input_shape, axes, order, mode, prefilter)
@@ -146,34 +146,40 @@ def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *opti
     if mode == "wrap":
         return _wrapped(request, y, turn, y.shape)
     result = _apply(request, y, turn)
-    _remember(key, request, 0)
+    _remember(key, request, y, None, 0)
     return result
 
 
 def _key(x: Any, angle: Any, axes: Any, reshape: Any, output: Any, options: Any) -> Hashable:
-    """All that a call's checks depend on, or None if it has arguments of other types."""
-    if type(x) is not np.ndarray or type(axes) is not tuple or type(angle) not in _NUMBERS:
+    """All that a call's checks and plan depend on, or None if the call must go the long way."""
+    is_plain = type(x) is np.ndarray and type(axes) is tuple and type(angle) in _NUMBERS
+    given = type(output) is np.ndarray and kind_of(output).key(output)
+    if not (is_plain and math.isfinite(angle)) or (given and np.may_share_memory(x, output)):
         return None
-    if type(output) is np.ndarray:
-        given, output = (output.shape, output.dtype), None
-    else:
-        given, output = (output.str, None) if isinstance(output, np.dtype) else (None, output)
-    values = output, reshape, *axes, *options
-    types = tuple(map(type, values))
-    if not _PLAIN.issuperset(types):
+    wanted = None if given else output.str if isinstance(output, np.dtype) else output
+    values = wanted, reshape, *axes, *options
+    if not _PLAIN.issuperset(types := tuple(map(type, values))):
         return None
     try:
         sides = reshape and layout.holding_sides(_radians(angle), *[x.shape[n] for n in axes])
-    except (IndexError, TypeError, ValueError):  # The checks will name the fault.
+    except (IndexError, TypeError):  # The checks will name the fault.
         return None
-    return x.shape, x.dtype, given, sides, values, types
+    return x.shape, x.strides, x.dtype, x.flags.num, given, sides, values, types
 
 
-def _remember(key: Hashable, request: Request, fill: Any) -> None:
+def _remember(key: Hashable, request: Request, x: Any, out: Any, fill: Any) -> None:
     if len(_known) >= MOST_PLANS:
         _known.clear()
     if key:
-        _known[key] = Checked(*request), fill or 0
+        plan = plan_for(request, x, (0.0, "middle", None), out)
+        _known[key] = plan, fills.fitted(fill, plan.call.dtype)
+
+
+def _repeated(plan: Plan, fill: Any, x: np.ndarray, angle: Any, output: Any) -> SameKind:
+    out = output if type(output) is np.ndarray else plan.allocate()
+    pose = math.radians(float(angle) % 360), "middle", None
+    plan.step(tuple.__new__(Job, (x, out, plan.table(pose, None), fill, False)))
+    return out
 
 
 def _is_compiled(x: object) -> bool:
@@ -192,9 +198,7 @@ def _unmasked(value: Any) -> Any:
 
 
 def _radians(degrees: Any) -> SameKind:
-    if type(degrees) in _NUMBERS:
-        return math.radians(float(degrees) % 360)
-    if np.ndim(degrees):
+    if type(degrees) not in _NUMBERS and np.ndim(degrees):
         raise ValueError("angle must be one number; rotadj.rotate takes an array of them")
     if is_instance(degrees, "torch", "Tensor"):
         return degrees.double() % 360 * (math.pi / 180)

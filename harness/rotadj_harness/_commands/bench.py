@@ -3,7 +3,7 @@
 import argparse
 
 from rotadj_harness._commands.bench_run import Run
-from rotadj_harness._core.terminal import complain, exit_status, plain, say
+from rotadj_harness._core.terminal import complain, exit_status, plain, say, table
 from rotadj_harness._results import summary
 from rotadj_harness._results.page import write_page
 from rotadj_harness._results.rows import FAILURES, TIMED, QualityRow
@@ -40,5 +40,8 @@ def conclude(run: Run) -> str:
         parts.append(quality_table(quality.rows))
     page = write_page(run.folder)
     files = plain(f"The table is {run.table.path}, and the report {page}")
-    answer = "\n".join(map(plain, summary.of_timings(run.table.rows)))
-    return "\n\n".join(["", *parts, bench_table(run.table.rows), summary.LEGEND, answer, files])
+    rows = run.table.rows
+    parts += [bench_table(rows), files, "\n".join(map(plain, summary.doubts(rows)))]
+    if answer := summary.of_timings(rows):
+        parts += ["\n".join(map(plain, answer.notes)), table(*answer.grid)]
+    return "\n\n" + "\n\n".join(filter(None, parts))

@@ -22,7 +22,8 @@ from rotadj_harness._results import machine
 from rotadj_harness._results.rows import COMPILED, COPY, EAGER, EMULATED, TIMED, BenchRow
 from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._rotation.bench.peers import PEERS
-from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
+from rotadj_harness._rotation.bench.planning import plan, require_room
+from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._timing.clocks import Timing
 from rotadj_harness._timing.measurement import Verdict
 from rotadj_harness._timing.sampler import Burst, estimate, interleave, median_of_known
@@ -79,7 +80,8 @@ class Run(ExitStack):
             return reply.sample
 
         fit = [each for each in present if verdicts[each].status in TIMED]
-        timings = interleave({each: partial(sample, each) for each in fit}, self.options.budget)
+        budget = self.options.budget * getattr(workload, "budget_share", 1)
+        timings = interleave({each: partial(sample, each) for each in fit}, budget)
         for each in present:
             if verdicts[each].status in TIMED:
                 verdicts[each] = _slow_clock(paces[each]) or self._ask(each, "finish")
@@ -133,7 +135,8 @@ class Run(ExitStack):
         subjects = {each.target.subject.outline: each.target.subject for each in self.contenders}
         ordered = sorted(subjects.values(), key=lambda subject: subject.outline is not None)
         cores = get_num_threads()
-        return [w for each in ordered for w in each.workloads(rotations, self.options, cores)]
+        found = (w for each in ordered for w in each.workloads(rotations, self.options, cores))
+        return [w for w in found if any(each.takes_part(w) for each in self.contenders)]
 
     def _enter(self, contender: Contender, case: object, threads: int) -> Verdict:
         target = contender.target

@@ -32,6 +32,8 @@ class Contender(NamedTuple):
     def takes_part(self, workload: Workload | KernelWorkload) -> bool:
         if self.target.subject.outline != getattr(workload, "outline", None):
             return False
+        if isinstance(workload, Workload) and self.title in workload.left_out:
+            return False
         return self.peer not in PEERS or PEERS[self.peer].takes(workload)  # type: ignore[arg-type]
 
 

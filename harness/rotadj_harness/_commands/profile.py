@@ -21,7 +21,8 @@ from rotadj_harness._kernels.bench import KernelWorkload
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED, FAILURES, ProfileRow
 from rotadj_harness._results.writing import Table, run_folder
-from rotadj_harness._rotation.bench.workloads import Workload, plan, require_room
+from rotadj_harness._rotation.bench.planning import plan, require_room
+from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._timing.measurement import Verdict
 
 WARP = 32
@@ -38,7 +39,7 @@ class Findings(NamedTuple):
 
 
 def profile(options: argparse.Namespace) -> int:
-    vars(options).update(sweep=[], input=[], output_shape=[], threads=[1])
+    vars(options).update(sweep=[], input=[], output_shape=[], mode=[], threads=[1])
     defaults = {"shape": options.shape or [SHAPE], "dtype": options.dtype or ["float32"]}
     rotations = plan(argparse.Namespace(**vars(options) | defaults))
     require_room(rotations, 1)

@@ -39,8 +39,8 @@ def write_page(folder: Path) -> Path:
     environment.filters |= {"plain": plain, "grid": text.bench_grid}
     page = environment.get_template("page.html").render(
         machine=_machine(folder / "run.json"),
-        answers=[*summary.of_laws(checks), *summary.of_timings(timings)],
-        legend=timings and summary.LEGEND.replace("`", ""),
+        answer=summary.of_timings(timings),
+        verdicts=[*summary.of_laws(checks), *summary.doubts(timings)],
         laws=checks and text.laws_grid(checks),
         failures=[(row, _picture(folder, row)) for row in checks if row.status in FAILURES],
         figures=_figures([row for row in timings if row.median_s]),

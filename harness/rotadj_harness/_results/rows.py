@@ -14,6 +14,9 @@ PROJECTION_OPS = ("project", "project_adjoint")
 BENCH_OPS = ROTATION_OPS + PROJECTION_OPS
 STORAGES = {"planes": (0, 1, 2), "interleaved": (1, 2, 0), "rows": (1, 0, 2), "fortran": (2, 1, 0)}
 """Each lists the axes of `(B, H, W)` from the slowest in memory to the fastest."""
+NDIMAGE = "ndimage"
+"""The mode of a call of `rotadj.ndimage.rotate` in SciPy's default one, which has a hard border."""
+BENCH_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", NDIMAGE)
 
 TIMED = ("pass", "inexact")
 FAILURES = ("fail", "crash", "timeout")
@@ -25,7 +28,7 @@ EMULATED = "emulated"
 UNEVEN = 2.0
 """A mean of so many medians is more than a busy machine explains."""
 
-COPY = "copy"
+COPY, BARE_FFTS = "copy", "bare-ffts"
 EAGER, COMPILED = "reference (eager)", "reference (torch.compile)"
 """The peers of a kernel that is no rotation."""
 
@@ -38,6 +41,7 @@ PEER_NAMES = (
     "cupyx",
     "astra",
     "radon",
+    BARE_FFTS,
     EAGER,
     COMPILED,
 )

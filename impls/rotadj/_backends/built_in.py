@@ -67,9 +67,8 @@ class BuiltIn(Backend):
             return self.interpolator(plain)
         if operation.is_derivative or method in BASES or variant.projects:
             return step
-        move = self.interpolator(
-            Variant(operation, "nearest", dtype, mode if variant.continues else "constant")
-        )
+        mode = mode if variant.continues else "constant"  # A permutation needs no cropping.
+        move = self.interpolator(Variant(operation, "nearest", dtype, mode))
         return partial(splines.with_exact_turns, variant, step, move)
 
     def forward(

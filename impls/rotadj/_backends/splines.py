@@ -48,8 +48,8 @@ class Prefiltered:
         radius = METHODS[SPLINES.get(variant.method, variant.method)].radius
         rims = {"constant": self._reach, "edge": self._reach, CROPPED: radius}
         self._rim = rims.get(variant.mode, 0)
-        self._offsets = np.zeros(POSE_SIZE * (1 + variant.operation.is_derivative))
-        self._offsets[CENTER], self._offsets[SHIFT] = self._rim, -self._rim
+        self._offsets = np.zeros((1, POSE_SIZE * (1 + variant.operation.is_derivative)))
+        self._offsets[:, CENTER], self._offsets[:, SHIFT] = self._rim, -self._rim
 
     def forward(self, job: Job) -> None:
         if len(job.source) == 1 or kind_of(job.source).strides(job.source)[0] == 0:

@@ -41,12 +41,6 @@ class Request(NamedTuple):
     """The shape of `fill`."""
 
 
-class Checked(Request):
-    """A request that is kept from call to call, so its checks need not be repeated."""
-
-    __slots__ = ()
-
-
 class Pose(NamedTuple):
     """The arguments that place the images. A plan takes them as data."""
 

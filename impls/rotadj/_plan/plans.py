@@ -17,7 +17,6 @@ from rotadj._model.types import Array, ArrayLike, Pair
 from rotadj._plan.arguments import (
     LAST_AXES,
     NO_SHIFT,
-    Checked,
     Options,
     Placement,
     Pose,
@@ -120,8 +119,10 @@ def plan_for(
 ) -> "Plan":
     """The key holds no value of an image or a pose, so calls that differ in those share a plan."""
     _, _, axes, backend, output_shape, input_shape, accumulate, _, dtype, _, _ = options
-    is_usual = axes is LAST_AXES and output_shape is input_shape is dtype is None
-    if not (is_usual and accumulate is False) and type(options) is not Checked:
+    if (
+        not (axes is LAST_AXES and output_shape is input_shape is dtype is None)
+        or accumulate is not False
+    ):
         options = checked(options, x, Pose(*pose))
     angle, center, shift = pose
     key = (

@@ -12,7 +12,7 @@ from rotadj.extend import Operation
 from rotadj_harness._core.precision import Precision
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._rotation import oracle
-from rotadj_harness._rotation.bench import projections
+from rotadj_harness._rotation.bench import borders, projections
 from rotadj_harness._rotation.bench.probes import Probes
 from rotadj_harness._rotation.bench.runners import lanes
 from rotadj_harness._rotation.bench.workloads import Workload
@@ -71,7 +71,10 @@ class Answer:
         if not forward and workload.method == "nearest":
             x *= decided if len(x) == len(decided) else decided.all(0)
         stack = np.broadcast_to(x, case.shape_for(workload.operation))
-        expected = oracle.exact(workload.operation, stack, case)
+        if workload.mode == "constant":
+            expected = oracle.exact(workload.operation, stack, case)
+        else:
+            expected = borders.expected(workload, stack)
         if workload.file and not abs(expected).max() > FAINTEST:
             raise UsageError(
                 f"{workload.file} is blank where {workload} reads it, so nothing could be checked"

@@ -6,19 +6,23 @@ from typing import Any
 import rotadj
 from rotadj import Backend
 from rotadj.extend import implements, kind_of
-from rotadj_harness._results.rows import STORAGES
+from rotadj_harness._results.rows import NDIMAGE
 from rotadj_harness._rotation.bench.runners import (
     Array,
     Runner,
     as_held,
+    axes_of,
     differentiating,
     filling,
+    like_ndimage,
     result_like,
 )
 from rotadj_harness._rotation.bench.workloads import Workload
 
 
 def why_unfit(backend: Backend, workload: Workload) -> str | None:
+    if workload.mode == NDIMAGE and backend.name != "numba-cpu":
+        return "rotadj.ndimage is timed only on the CPU's default backend"
     if workload.method not in backend.methods or workload.case.dtype not in backend.dtypes:
         return f"the backend has no {workload.method} in {workload.case.dtype}"
     if workload.operation.is_adjoint and not implements(backend, "adjoint"):
@@ -36,6 +40,8 @@ def why_unfit(backend: Backend, workload: Workload) -> str | None:
 
 def through_rotadj(name: str, x: Array, workload: Workload) -> Runner:
     """The public call, with `out=`."""
+    if workload.mode == NDIMAGE:
+        return like_ndimage(rotadj.ndimage.rotate, x, workload)
     options: dict[str, Any] = {"method": workload.method, "backend": name}
     kind, shared = kind_of(x), workload.layout == "shared"
     angle = workload.angle if shared else kind.adopt(workload.angles, kind.device(x))
@@ -53,7 +59,9 @@ def through_rotadj(name: str, x: Array, workload: Workload) -> Runner:
     function = rotadj.rotate if workload.op == "forward" else rotadj.rotate_adjoint
     source, target = (as_held(each, workload) for each in (x, out))
     if workload.storage in ("interleaved", "rows"):
-        options["axes"] = tuple(map(STORAGES[workload.storage].index, (1, 2)))
+        options["axes"] = axes_of(workload)
+    if workload.mode != "constant":
+        options["mode"] = workload.mode
     if workload.dtype == "uint8":
         options["dtype"] = "uint8"
     if workload.op == "adjoint" and out.shape != x.shape:

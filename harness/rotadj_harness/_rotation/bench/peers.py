@@ -1,5 +1,6 @@
 """The outside libraries that rotadj is timed beside, each in its best honest form."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj.extend import METHOD_NAMES
-from rotadj_harness._results.rows import COPY, PROJECTION_OPS, ROTATION_OPS
+from rotadj_harness._results.rows import (
+    BARE_FFTS,
+    BENCH_MODES,
+    COPY,
+    NDIMAGE,
+    PROJECTION_OPS,
+    ROTATION_OPS,
+)
 from rotadj_harness._rotation.bench.copying import copy_of
 from rotadj_harness._rotation.bench.runners import (
+    ORDERS,
     Array,
     Prepare,
     Result,
@@ -21,13 +30,16 @@ from rotadj_harness._rotation.bench.runners import (
     filling,
     image_by_image,
     lanes,
+    like_ndimage,
     result_like,
     trial_seconds,
 )
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import SPLINES, TAPPED
 
-ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
+SCIPY_MODES = {"edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "grid-wrap"}
+OPENCV_BORDERS = {"constant": "CONSTANT", "edge": "REPLICATE", "reflect": "REFLECT_101"}
+OPENCV_BORDERS |= {"symmetric": "REFLECT", "wrap": "WRAP"}
 MOST_COLOURS = 4
 
 
@@ -42,9 +54,12 @@ class Peer(NamedTuple):
     """The output shapes that it can make: "same", "expand" or "any"."""
     takes_photos: bool
     """Whether it takes uint8, and a few interleaved channels."""
+    modes: tuple[str, ...]
 
     def takes(self, workload: Workload) -> bool:
         if workload.op not in self.ops or workload.method not in self.methods:
+            return False
+        if workload.mode not in self.modes:
             return False
         is_complex, is_shared = workload.dtype.startswith("complex"), workload.layout == "shared"
         if workload.output_shape:
@@ -70,9 +85,12 @@ def peer(
     methods: tuple[str, ...] = TAPPED,
     frames: str = "same",
     takes_photos: bool = False,
+    modes: tuple[str, ...] = ("constant",),
 ) -> Callable[[Prepare], Prepare]:
     def add(prepare: Prepare) -> Prepare:
-        PEERS[name] = Peer(prepare, package, arrays, devices, ops, methods, frames, takes_photos)
+        PEERS[name] = Peer(
+            prepare, package, arrays, devices, ops, methods, frames, takes_photos, modes
+        )
         return prepare
 
     return add
@@ -81,14 +99,17 @@ def peer(
 peer(COPY, "numpy", devices=("cpu", "cuda"), ops=ROTATION_OPS, methods=METHOD_NAMES)(copy_of)
 
 
-@peer("opencv", "cv2", frames="any", takes_photos=True)
+@peer("opencv", "cv2", frames="any", takes_photos=True, modes=tuple(OPENCV_BORDERS))
 def _opencv(x: np.ndarray, workload: Workload) -> Runner:
     import cv2
 
     cv2.setNumThreads(workload.threads)
     mode = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
     flags, out = mode[workload.method] | cv2.WARP_INVERSE_MAP, result_like(x, workload)
-    size = workload.output_sides[::-1]
+    size, border = (
+        workload.output_sides[::-1],
+        getattr(cv2, f"BORDER_{OPENCV_BORDERS[workload.mode]}"),
+    )
     middle, own = ((np.array(sides) - 1) / 2 for sides in (workload.shape[:-3:-1], size))
 
     def matrix(degrees: float) -> np.ndarray:
@@ -100,33 +121,48 @@ def _opencv(x: np.ndarray, workload: Workload) -> Runner:
     ]
     if workload.storage == "interleaved":
         jobs = [(as_held(x, workload), jobs[0][1], as_held(out, workload))]
-    return filling(
-        out, lambda: [cv2.warpAffine(a, m, size, dst=b, flags=flags) for a, m, b in jobs]
-    )
+    return filling(out, lambda: [cv2.warpAffine(a, m, size, b, flags, border) for a, m, b in jobs])
 
 
-@peer("scipy", "scipy", methods=(*TAPPED, *SPLINES), frames="expand", takes_photos=True)
+@peer(
+    "scipy",
+    "scipy",
+    methods=(*TAPPED, *SPLINES),
+    frames="expand",
+    takes_photos=True,
+    modes=BENCH_MODES,
+)
 def _scipy(x: np.ndarray, workload: Workload) -> Runner:
     from scipy import ndimage
 
-    return _like_ndimage(ndimage, x, workload)
+    if workload.mode == NDIMAGE:
+        return like_ndimage(ndimage.rotate, x, workload)
+    return _through_ndimage(ndimage, x, workload)
 
 
-@peer("cupyx", "cupy", "cupy", ("cuda",), methods=(*TAPPED, *SPLINES), takes_photos=True)
+@peer(
+    "cupyx",
+    "cupy",
+    "cupy",
+    ("cuda",),
+    methods=(*TAPPED, *SPLINES),
+    takes_photos=True,
+    modes=("constant", *SCIPY_MODES),
+)
 def _cupyx(x: Array, workload: Workload) -> Runner:
     from cupyx.scipy import ndimage
 
-    return _like_ndimage(ndimage, x, workload)
+    return _through_ndimage(ndimage, x, workload)
 
 
-def _like_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
+def _through_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
     out = result_like(x, workload)
     # A spline gets SciPy's default mode, which is also its fastest.
     mode = "constant" if workload.method in SPLINES else "grid-constant"
     options = {
         "reshape": bool(workload.output_shape),
         "order": ORDERS[workload.method],
-        "mode": mode,
+        "mode": SCIPY_MODES.get(workload.mode, mode),
     }
     whole = [(x, math.degrees(workload.angle), out)]
     jobs = whole if workload.layout == "shared" else image_by_image(x, out, workload)
@@ -218,6 +254,27 @@ def _kornia(x: Array, workload: Workload) -> Runner:
     return Runner(
         lambda: rotate(planes, degrees, mode=workload.method), lambda r: Result(r.movedim(1, -1))
     )
+
+
+@peer(BARE_FFTS, "scipy", ops=("forward", "adjoint"), methods=("fft",))
+def _bare_ffts(x: np.ndarray, workload: Workload) -> Runner:
+    """The six transforms of the three shears, at their lengths and on dense lines, and no more."""
+    from scipy import fft
+
+    count, height, width = workload.stack
+    side, wide = max(height, width), width + 2 * (math.ceil(math.tan(math.pi / 8) * height / 2) + 8)
+    rows = width if abs(math.tan(workload.angle)) > 1 else height
+    stacks, random = [], np.random.default_rng(0)
+    for lines, needed in (rows, side + wide), (wide, side + height), (height, wide + width):
+        length = next(n for n in itertools.count((needed + 16) | 1, 2) if fft.next_fast_len(n) == n)
+        stacks.append(random.random((lanes(x).shape[-1] * lines, length), x.real.dtype))
+
+    def call() -> None:
+        with fft.set_workers(workload.threads):
+            for lines in stacks * count:
+                fft.irfft(fft.rfft(lines), lines.shape[1])
+
+    return filling(x, call)
 
 
 @peer("astra", "astra", ops=PROJECTION_OPS, methods=("bilinear",))

@@ -1,12 +1,13 @@
 """A few rows of a workload's matrix, which check a result for any input at next to no cost."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rotadj.extend import Operation
 from rotadj_harness._rotation import oracle, windows
-from rotadj_harness._rotation.bench import projections
+from rotadj_harness._rotation.bench import borders, projections
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import TAPPED, Case
 
@@ -41,9 +42,12 @@ class Probes(NamedTuple):
         )
         outputs = np.random.default_rng().integers(starts, stops, (wanted, 3))
         outputs = outputs if op.is_adjoint else outputs[decided[tuple(outputs.T)]]
-        rows = [
-            [_row(op, case, (image + n, *pixel)) for n in range(terms)] for image, *pixel in outputs
-        ]
+        row_of = (
+            partial(_row, op, case)
+            if workload.mode == "constant"
+            else partial(borders.matrix_row, workload)
+        )
+        rows = [[row_of((image + n, *pixel)) for n in range(terms)] for image, *pixel in outputs]
         size = np.prod(case.shape_for(op)[1:]) * (
             1 if is_fan and workload.op != "adjoint" else count
         )

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from rotadj.extend import KINDS, METHOD_NAMES
-from rotadj_harness._results.rows import COPY, QualityRow
+from rotadj_harness._results.rows import BARE_FFTS, COPY, QualityRow
 from rotadj_harness._rotation.bench.ours import through_rotadj
 from rotadj_harness._rotation.bench.peers import PEERS
 from rotadj_harness._rotation.bench.pictures import default_image
@@ -24,7 +24,7 @@ def quality_rows(with_peers: bool) -> Iterator[QualityRow]:
         yield _row("numba-cpu", method, "numpy", partial(through_rotadj, "numba-cpu"))
     for name, peer in PEERS.items() if with_peers else ():
         if (
-            name != COPY
+            name not in (COPY, BARE_FFTS)
             and "cpu" in peer.devices
             and "forward" in peer.ops
             and find_spec(peer.package)

@@ -1,5 +1,6 @@
 """A contender as a closure whose set-up is outside the timing, and the arrays that it works on."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -10,9 +11,12 @@ import numpy as np
 from rotadj.extend import kind_of
 from rotadj_harness._results.rows import STORAGES
 from rotadj_harness._rotation.bench.workloads import Workload
+from rotadj_harness._rotation.cases import SPLINES
 
 Array: TypeAlias = Any
 """An array of whichever library a contender works in."""
+
+ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
 
 
 class Result(NamedTuple):
@@ -39,11 +43,33 @@ def lanes(images: Array) -> Array:
     return images[..., None].view(images.real.dtype)
 
 
+def axes_of(workload: Workload) -> tuple[int, ...]:
+    """The row axis and the column axis of what `as_held` gives."""
+    order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
+    return order.index(1), order.index(2)
+
+
 def as_held(images: Array, workload: Workload) -> Array:
     """`(B, H, W)` with its axes as a user would have them."""
     if workload.storage in ("planes", "fortran"):
         return images
     return kind_of(images).xp.moveaxis(images, STORAGES[workload.storage], (0, 1, 2))
+
+
+def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> Runner:
+    """SciPy's call as people write it, with no output given. Its angle is never the same twice."""
+    degrees, is_alone = math.degrees(workload.angle), len(x) == 1
+    axes = (0, 1) if is_alone else axes_of(workload)
+    source = x[0] if is_alone else as_held(x, workload)
+    options = {"reshape": bool(workload.output_shape), "order": ORDERS[workload.method]}
+    # The change is far below any bound, but off a quarter turn SciPy would lose the border.
+    angles = itertools.cycle((degrees + 1e-13 * bool(degrees % 90) * np.arange(4096)).tolist())
+
+    def read(result: Array) -> Result:
+        moved = result[None] if is_alone else kind_of(x).xp.moveaxis(result, axes, (1, 2))
+        return Result(lanes(moved))
+
+    return Runner(lambda: rotate(source, next(angles), axes, **options), read)
 
 
 def differentiating(

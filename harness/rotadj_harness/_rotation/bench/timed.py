@@ -9,7 +9,7 @@ import numpy as np
 from rotadj import Backend
 from rotadj.extend import KINDS, ArrayKind, SameKind, is_built_in
 from rotadj_harness._core.terminal import install_hint
-from rotadj_harness._results.rows import COPY
+from rotadj_harness._results.rows import BARE_FFTS, COPY
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.ours import through_rotadj, why_unfit
 from rotadj_harness._rotation.bench.peers import PEERS
@@ -65,6 +65,8 @@ class TimedRotation(TimedCall):
         self._factor = self._input.rescale()
 
     def judge(self, result: object) -> Verdict:
+        if self._name == BARE_FFTS and not self._backend:  # They make no image to judge.
+            return Verdict("pass")
         images, by_angle = self._runner.read(result)
         got = self.kind.to_numpy(images)
         by_angle = by_angle if by_angle is None else self.kind.to_numpy(by_angle)

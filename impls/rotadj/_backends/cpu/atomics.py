@@ -3,12 +3,13 @@
 from typing import Any
 
 from rotadj._backends.cpu.calls import Task
+from rotadj._backends.cpu.control import loop, when
 from rotadj._backends.cpu.entries import entry, position, settle, velocity
 from rotadj._backends.cpu.frames import Frame, Motion, permutes
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import Strip
-from rotadj._backends.cpu.vectors import FLOAT64, INT64, loop, smaller, when
+from rotadj._backends.cpu.vectors import FLOAT64, INT64, smaller
 
 ADDS_PER_TASK = 256  # Few, so that the threads interleave finely.
 

@@ -7,19 +7,12 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from rotadj._arrays.specs import Spec
-from rotadj._backends.built_in import UNORDERED, BuiltIn
-from rotadj._backends.cpu import layouts, sinograms, weaving
+from rotadj._backends.built_in import UNORDERED, BuiltIn, store
+from rotadj._backends.cpu import kernels, layouts, sinograms, weaving
 from rotadj._backends.cpu.borders import RULES
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
-from rotadj._backends.cpu.kernels import (
-    Storage,
-    adding_kernel,
-    filter_kernel,
-    interleaved_kernel,
-    rotation_kernel,
-    sinogram_kernel,
-    weaving_kernel,
-)
+from rotadj._backends.cpu.kernels import Storage
+from rotadj._backends.cpu.quarters import Quarters, turned_copies
 from rotadj._backends.cpu.scratch import of_this_thread
 from rotadj._backends.splines import Filter, Filtering
 from rotadj._model.backend import OPT_INS
@@ -55,9 +48,8 @@ class NumbaCpu(BuiltIn):
         launcher = _launcher(variant)
         if variant.makes_sinograms:
             return partial(_back_project if variant.operation.is_adjoint else _project, launcher)
-        return (
-            launcher.sum if variant.projects and not variant.operation.is_adjoint else launcher.run
-        )
+        sums = variant.projects and not variant.operation.is_adjoint
+        return launcher.sum if sums else launcher.run
 
     def prefilter(self, variant: Variant) -> Filter:
         return partial(_filter, variant.method, np.dtype(variant.dtype))
@@ -79,7 +71,7 @@ class NumbaCpuAtomic(NumbaCpu):
             raise ValueError(f"index must hold one position in [0, {len(out)}) for each value")
         if not out.flags.writeable:
             raise TypeError("out must be writeable")
-        adding_kernel(out.dtype)(*_team(get_num_threads()), out, index, values)
+        kernels.adding_kernel(out.dtype)(*_team(get_num_threads()), out, index, values)
 
 
 class _Launcher:
@@ -135,13 +127,13 @@ class _Launcher:
         for part in job.parts(layouts.channels_at_once(self._variant)):
             if lanes := layouts.interleaved_lanes(self._variant, part):
                 storage = Storage.of(*part[:2])._replace(is_contiguous=False)
-                kernel = interleaved_kernel(self._variant, storage, lanes)
+                kernel = kernels.interleaved_kernel(self._variant, storage, lanes)
                 kernel(*_team_for(pixels * len(part.source)), *part, self._rule)
             else:
                 self._planar(part, pixels * len(part.source))
 
     def _woven(self, job: Job, pixels: int) -> None:
-        planes, weave = weaving.planes_for(job.target), weaving_kernel(job.target.dtype)
+        planes, weave = weaving.planes_for(job.target), kernels.weaving_kernel(job.target.dtype)
         for part in job.parts(len(planes)):
             if len(part.target) < len(planes):
                 self._planar(part, pixels * len(part.source))
@@ -167,7 +159,7 @@ class _Launcher:
         return self._compiled(Storage(self._dtype, self._dtype, True), 1)
 
     def _compiled(self, storage: Storage, group: int) -> Callable[..., None]:
-        return rotation_kernel(Variant(*self._variant[:4]), storage, self._atomic, group)
+        return kernels.rotation_kernel(Variant(*self._variant[:4]), storage, self._atomic, group)
 
 
 def _project(launcher: _Launcher, job: Job) -> None:
@@ -176,23 +168,33 @@ def _project(launcher: _Launcher, job: Job) -> None:
     if not (is_one and has_many_views and np.isfinite(image).all()):
         launcher.sum(job)
         return
-    pairs = sinograms.paired(image)
+    shared = Quarters.of(job.poses, image, job.target)
+    kernel, views = kernels.sinogram_kernel(False, 4 if shared else 1), job.target
+    source = turned_copies(image) if shared else sinograms.paired(image)
+    job = Job(shared.rays, shared.rays, shared.poses) if shared else job
     for part in job.parts(max(LONGEST_CALL_PIXELS // job.target[0].size, FEWEST_VIEWS)):
-        sinogram_kernel(False)(*_team_for(part.target.size), pairs, part.target, part.poses)
+        kernel(*_team_for(part.target.size), source, part.target, part.poses)
+    if shared:
+        views[:, 0] = shared.sums.take(shared.places)
 
 
 def _back_project(launcher: _Launcher, job: Job) -> None:
     if not (job.sums and len(job.poses) >= FEWEST_VIEWS and np.isfinite(job.source[:, 0]).all()):
         launcher.run(job)
         return
-    image = job.target[0]
-    for part in job.parts(max(LONGEST_CALL_PIXELS // image.size, 1)):
-        team = _team_for(image.size * len(part.source))
-        sinogram_kernel(True)(*team, part.source, part.target, part.poses, part.add)
+    image, work = job.target[0], job
+    if shared := image.size <= MOST_PAIRED_PIXELS and Quarters.of(job.poses, image, job.source):
+        np.add.at(shared.sums.reshape(-1), shared.places.ravel(), job.source[:, 0].ravel())
+        work = Job(shared.rays, np.empty((1, len(image), 4 * len(image)), "f4"), shared.poses)
+    kernel = kernels.sinogram_kernel(True, 4 if shared else 1)
+    for part in work.parts(max(LONGEST_CALL_PIXELS // image.size, 1)):
+        kernel(*_team_for(image.size * len(part.source)), *part[:3], part.add)
+    if shared:
+        store(job, sum(np.rot90(work.target[0, :, turns::4], -turns) for turns in range(4)))
 
 
 def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:
-    kernel = filter_kernel(method, dtype, Storage.of(job.source, job.target))
+    kernel = kernels.filter_kernel(method, dtype, Storage.of(job.source, job.target))
     kernel(*_team_for(job.target.size), *job[:-1], RULES.index(job.mode))
 
 

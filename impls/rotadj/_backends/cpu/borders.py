@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.memory import Buffer
-from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, loop, smaller, where
+from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, smaller, where
 from rotadj._model.methods import CROPPED, MODES
 
 RULES = ("constant", CROPPED, *MODES[1:])
@@ -33,11 +34,10 @@ class Columns(NamedTuple):
     first: Value
     rule: Value
 
-    def tabulate(self, count: Value, width: Value) -> "Columns":
+    def tabulate(self, count: Value, width: Value) -> None:
         with loop(0, count, self.table.width) as step:
             places = (self.first + step).to(INT32).counted(self.table.width)
             self.table.store([step], shown(places, width, self.rule))
-        return self
 
     def at(self, column: Value) -> Value:
         return self.table[column - self.first].to(INT64)

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from rotadj._backends.cpu.control import when
 from rotadj._backends.cpu.memory import Buffer, element_of
 from rotadj._backends.cpu.native import CHECKS_BOUNDS, ENTRY, LINK_PREFIX
-from rotadj._backends.cpu.vectors import INT64, Value, call, when
+from rotadj._backends.cpu.vectors import INT64, Value, call
 
 WORD, DOUBLE, FLAG = np.dtype(np.int64), np.dtype(np.float64), np.dtype(bool)
 COUNT_TASKS = -1

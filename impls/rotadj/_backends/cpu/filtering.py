@@ -1,19 +1,22 @@
 """The splines' prefilter, tile by tile: along each row as it is read, and then down the columns."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rotadj._backends.cpu.borders import FILLS, Columns
 from rotadj._backends.cpu.calls import Task
+from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, vector_width
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.traffic import copy_row, deliver, finish
-from rotadj._backends.cpu.vectors import Value, loop, smaller, where
+from rotadj._backends.cpu.vectors import Value, smaller, where
+from rotadj._backends.cpu.windows import join
 from rotadj._model.prefilters import prefilter_of
 
-TILE_ROWS, TILE_ROW_BYTES = 256, 1024
-ROWS_AT_ONCE = 4  # They share their loads.
+TILE_ROWS, TILE_ROW_BYTES = 384, 1536
+ROWS_AT_ONCE, VECTORS_AT_ONCE = 4, 2  # They share their loads.
 ROWS_AHEAD = 4
 
 
@@ -33,55 +36,47 @@ def filter_tile(
     pixel, lanes, reach = dtype.type, vector_width(dtype), len(weights) - 1
     columns = TILE_ROW_BYTES // dtype.itemsize
     pitch = columns + CACHE_LINE // dtype.itemsize  # An odd number of lines spreads over the cache.
-    size, line_size = (
-        (TILE_ROWS + 2 * reach + ROWS_AT_ONCE) * pitch,
-        columns + 2 * reach + 2 * lanes,
-    )
-    made_size = ROWS_AT_ONCE * pitch
+    size = (TILE_ROWS + 2 * reach + ROWS_AT_ONCE) * pitch
+    line_size = columns + 2 * reach + (VECTORS_AT_ONCE + 2) * lanes
+    made_size, side_by_side = ROWS_AT_ONCE * pitch, range(0, VECTORS_AT_ONCE * lanes, lanes)
     assert size * dtype.itemsize <= SCRATCH_BYTES
 
-    def filtered(buffer: Buffer, first: Value, stride: int, count: int) -> list[Value]:
-        """So many neighbours along one axis. The smallest terms come first."""
-        loaded: dict[int, Value] = {}
-
-        def at(k: int) -> Value:
-            return (
-                loaded[k]
-                if k in loaded
-                else loaded.setdefault(k, buffer.load([first + k * stride]))
-            )
-
-        totals: list[Any] = [None] * count
+    def filtered(buffer: Buffer, first: Value, stride: int, starts: range) -> list[Value]:
+        """Neighbours along one axis. The smallest terms come first."""
+        at = cache(lambda k: buffer.load([first + k * stride]))
+        totals: list[Any] = [None] * len(starts)
         for k in range(reach, -1, -1):
-            for n, total in enumerate(totals):
-                pair = at(reach + n - k) + at(reach + n + k) if k else at(reach + n)
+            for n, (own, total) in enumerate(zip(starts, totals, strict=True)):
+                pair = at(reach + own - k) + at(reach + own + k) if k else at(reach + own)
                 totals[n] = pair * weights[k] if total is None else pair * weights[k] + total
         return totals
 
     (images, height, width), builder = target.shape, source.builder
     down, across = height.pieces(TILE_ROWS), width.pieces(columns)
     number = task.among(images * down * across)
-    image, top = number // (down * across), number // across % down * TILE_ROWS
-    left = number % across * columns
-    height, count = smaller(height - top, TILE_ROWS), smaller(width - left, columns)
+    # Tiles of one size leave no sliver, which would cost as much for its rim as a whole one.
+    tall, wide = height.pieces(down), width.pieces(across * side_by_side.stop) * side_by_side.stop
+    image, top = number // (down * across), number // across % down * tall
+    left = number % across * wide
+    height, count = smaller(height - top, tall), smaller(width - left, wide)
     rows = at_address(task.scratch, size, pixel)
     made, line = (on_stack(builder, each, pixel) for each in (made_size, line_size))
     first, stop = left + start - reach, left + start + count + reach
-
     border = Columns(on_stack(builder, line_size + lanes, "i4"), first, rule)
     border.tabulate(where(rule == FILLS, 0, stop - first + lanes), source.shape[2])
 
     def read(row: Value) -> None:
         ahead = row.like(ROWS_AHEAD), row.like(0)
-        copy_row(line, lanes - first, source, image, (row, first, stop), ahead, fill, border)
+        copy_row(line, lanes - first, source, image, (row, first, stop), ahead, (fill, border))
 
     with loop(0, height, ROWS_AT_ONCE) as band:
         with loop(where(band == 0, 0, band + 2 * reach), band + ROWS_AT_ONCE + 2 * reach) as k:
             read(top + start - reach + k)
-            with loop(0, count, lanes) as step:
-                rows.store([k * pitch + step], filtered(line, step + lanes, 1, 1)[0])
+            with loop(0, count, side_by_side.stop) as step:
+                rows.store([k * pitch + step], join(filtered(line, step + lanes, 1, side_by_side)))
         with loop(0, count, lanes) as step:
-            for own, total in enumerate(filtered(rows, band * pitch + step, pitch, ROWS_AT_ONCE)):
+            totals = filtered(rows, band * pitch + step, pitch, range(ROWS_AT_ONCE))
+            for own, total in enumerate(totals):
                 made.store([own * pitch + step], total)
         with loop(0, smaller(height - band, ROWS_AT_ONCE)) as n:
             deliver(target, (image, top + band + n, left), made.after(n * pitch), count, add)

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from rotadj._backends.cpu.borders import CROPS, FILLS
-from rotadj._backends.cpu.frames import Frame, inverse_of
+from rotadj._backends.cpu.control import loop
+from rotadj._backends.cpu.frames import Frame
 from rotadj._backends.cpu.memory import Buffer, interleave
 from rotadj._backends.cpu.vectors import (
     FLOAT64,
@@ -11,12 +11,10 @@ from rotadj._backends.cpu.vectors import (
     INT64,
     Value,
     larger,
-    loop,
     smaller,
     unfused,
     where,
 )
-from rotadj._model.methods import SNAP
 
 SPAN_LANES = 8
 SPANS_SIZE = 2 * 256
@@ -40,7 +38,7 @@ class Footprint(NamedTuple):
 
 def off_zero(number: Value) -> Value:
     """A divisor in place of `number`. A huge slant selects the same pixels as an infinite one."""
-    return where(abs(number) > 1e-30, number, 1e-30)
+    return where(abs(number) > 2.0**-100, number, 2.0**-100)
 
 
 @unfused()
@@ -55,7 +53,7 @@ def footprint_of(
     column = frame.anchor_column + frame.shift_column - frame.sin * down + frame.cos * across
 
     cos, sin = off_zero(frame.cos), off_zero(frame.sin)
-    half_rows, half_columns = half_rows + before + ROUNDING, half_columns + before + ROUNDING
+    half_rows, half_columns = half_rows + (before + ROUNDING), half_columns + (before + ROUNDING)
     tall = abs(cos) * half_rows + abs(sin) * half_columns + after
     wide = abs(sin) * half_rows + abs(cos) * half_columns + after
     widening = after * (abs(cos) + abs(sin))
@@ -71,13 +69,6 @@ def footprint_of(
         -sin / cos,
         (half_columns + widening) / abs(cos),
     )
-
-
-def in_view(frame: Frame, images: Buffer, rule: Value, reach: float, rim: int) -> Footprint:
-    """The outputs that read these inputs. A cropped image is sampled only inside its `rim`."""
-    margin = where(rule == FILLS, frame.cos.like(reach), SNAP - ROUNDING - rim)
-    margin = where(rule > CROPS, 2.0**40, margin)
-    return footprint_of(inverse_of(frame), 0, 0, images.shape[1], images.shape[2], margin, 0.0)
 
 
 @unfused()

@@ -42,10 +42,7 @@ def _cos_minus_one(cos: Value, sin: Value) -> Value:
 
 @unfused()
 def frame_of(poses: Buffer, image: Value, height: Value, width: Value, border: Any = ()) -> Frame:
-    """The sides hold both the input and the output. Whatever the pose, the frame is bounded.
-
-    If the input is continued, `border` is the rule and the input's own sides.
-    """
+    """The sides hold both the input and the output. Whatever the pose, the frame is bounded."""
     angle, cy, cx, sy, sx = (poses.read([image, column])[0] for column in range(5))
     height, width, one = height.to(FLOAT64), width.to(FLOAT64), angle.like(1.0)
     cos, sin = angle.cos(), angle.sin()
@@ -61,15 +58,12 @@ def frame_of(poses: Buffer, image: Value, height: Value, width: Value, border: A
     shift_row = shrink * (row - cy) + sin * (column - cx) - (cos * sy + sin * sx)
     shift_column = shrink * (column - cx) - sin * (row - cy) - (cos * sx - sin * sy)
     out_of_sight = 2.0 * (height + width) + 8.0
-    if border:
-        rule, *sides = border
-
-        def near(shift: Value, side: Value) -> Value:
-            """A short shift that leads to the same surroundings."""
+    if border:  # The rule and the sides of a continued input, where a near shift does the same.
+        rule, near = border[0], []
+        for shift, side in zip((shift_row, shift_column), border[1:], strict=True):
             shift = where(rule == EDGE, shift, shift % period_of(side, rule).to(FLOAT64))
-            return smaller(larger(shift, -out_of_sight), out_of_sight)
-
-        return Frame(cos, sin, row, column, *map(near, (shift_row, shift_column), sides))
+            near.append(smaller(larger(shift, -out_of_sight), out_of_sight))
+        return Frame(cos, sin, row, column, *near)
     is_near = (abs(shift_row) < out_of_sight) & (abs(shift_column) < out_of_sight)
     shifts = (where(is_near, shift, out_of_sight) for shift in (shift_row, shift_column))
     return Frame(where(is_near, cos, 1.0), where(is_near, sin, 0.0), row, column, *shifts)

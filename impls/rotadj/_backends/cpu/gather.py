@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from rotadj._backends.cpu.borders import CROPS, Columns
+from rotadj._backends.cpu.control import Variable, loop, loop_while, when
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import Frame, Motion
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, interleave, repeated
@@ -21,23 +22,11 @@ from rotadj._backends.cpu.traffic import (
     blank,
     copy_row,
     deliver,
-    is_direct,
     is_zero,
     lead,
     line_of,
 )
-from rotadj._backends.cpu.vectors import (
-    INT32,
-    INT64,
-    Value,
-    Variable,
-    larger,
-    loop,
-    loop_while,
-    smaller,
-    when,
-    where,
-)
+from rotadj._backends.cpu.vectors import INT32, INT64, Value, larger, smaller, where
 from rotadj._backends.cpu.windows import read_windows
 
 TILE_ROW_BYTES = 1024
@@ -55,7 +44,8 @@ def gather(
     scratch: Value,
 ) -> None:
     """Compute one strip of the result, in each image of a group."""
-    pixel, term_type, group = operator.pixel.type, operator.term_type, operator.group
+    pixel = "u4" if operator.colours else operator.dtype
+    term_type, group = operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
     pixel_size = group * operator.dtype.itemsize
     tile_columns = min(128, TILE_ROW_BYTES // pixel_size)
@@ -81,7 +71,7 @@ def gather(
         down = where(is_cold & (later < rows[1]), rows_ahead, 0)
         ahead = down, span(spans, rows[0], row + down)[1] - run[1]
         at = (row - block.buffer_top) * pitch - block.buffer_left
-        copy_row(patch.grouped(group), at, source, term, run, ahead, outside, border)
+        copy_row(patch.grouped(group), at, source, term, run, ahead, (outside, border))
 
     def sample(line: Buffer, block: Block, run: Any) -> None:
         with operator.each_vector(block, run, pitch) as (step, corners, stencil):
@@ -91,10 +81,10 @@ def gather(
                 own = parts[k * line.parts : (k + 1) * line.parts]
                 line.store([step + k * LONGEST_RUN], interleave(own))
 
-    def make_row(block: Block, row: Value, count: Value, in_place: Value) -> None:
+    def make_row(block: Block, row: Value, count: Value, fits: Value) -> None:
         left, (_, start, stop) = block.left, span(seen, top, row)
         start, stop = larger(start, left), smaller(stop, left + count)
-        line = line_of(target, (image, row, left), count, spare, in_place)
+        line = line_of(target, (image, row, left), count, spare, fits)
         with when(~add | (start < stop)):
             with when(stop - start < count), loop(0, count.like(group)) as k:
                 blank(line.after(k * LONGEST_RUN), 0, count, fill)
@@ -105,7 +95,7 @@ def gather(
                 # A blend of fills is not quite the fill.
                 with when((crops | ~is_zero(fill)) & (start < stop) & (stop - start < count)):
                     _fill_around(own, start - left, stop - left, count, fill)
-                with when(is_cold | ~in_place):
+                with when(is_cold | (line.address([]) == spare.address([]))):
                     deliver(target, (image + k, row, left), own, count, add)
 
     done, end = Variable(first), Variable(first + tile_columns + lead(target, (image, top, first)))
@@ -127,11 +117,11 @@ def gather(
         tabulate(block, bottom - top, columns + lanes)
         with loop(*rows) as row:
             load_row(block, row, rows, border)
-        in_place = (columns == count) & ~add & is_direct(target, spare) & (group == 1)
+        fits = (columns == count) & ~add & (group == 1)
         with loop(top, bottom) as row:
             with when(is_cold):
                 look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
-            make_row(block, row, count, in_place)
+            make_row(block, row, count, fits)
         done.value, end.value = right, right + tile_columns
 
 

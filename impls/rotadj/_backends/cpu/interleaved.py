@@ -13,6 +13,7 @@ import numpy as np
 
 from rotadj._backends.cpu.borders import CROPS, shown
 from rotadj._backends.cpu.calls import Task
+from rotadj._backends.cpu.control import anywhere, loop, when
 from rotadj._backends.cpu.entries import entry, position, settle
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import frame_of, inverse_of
@@ -22,18 +23,7 @@ from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator, weighted_sum
 from rotadj._backends.cpu.strips import STRIP_ROWS
 from rotadj._backends.cpu.traffic import blank, deliver, deliver_densely
-from rotadj._backends.cpu.vectors import (
-    FLOAT64,
-    INT32,
-    INT64,
-    Value,
-    anywhere,
-    larger,
-    loop,
-    smaller,
-    when,
-    where,
-)
+from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, smaller, where
 
 WIDEST_PIXEL_BYTES = 2**12
 WIDEST_TILE, ROW_BYTES = 128, 2**14
@@ -66,6 +56,7 @@ class Tables(NamedTuple):
 
     addresses: Any
     weights: Any
+    rule: Any
 
     @staticmethod
     def put(table: Buffer, step: Value, vectors: Iterable[Value]) -> None:
@@ -80,8 +71,6 @@ class Spares(NamedTuple):
     nothing: Any
     last: Any
     """A copy of the one at the end of the source's memory, with room to read past it."""
-    rule: Any
-    """The border's. If that continues the image, no tap is outside."""
 
 
 def _address(source: Buffer, row: Value, column: Value) -> Value:
@@ -123,7 +112,7 @@ def _list_taps(
     def with_care(address: Value, offsets: tuple[int, ...]) -> Value:
         place = [top + offsets[0], left + offsets[1]]
         if operator.continues:
-            place = list(map(shown, place, source.shape[1:], [spares.rule] * 2))
+            place = list(map(shown, place, source.shape[1:], [tables.rule] * 2))
             address = _address(source, *place)
         address = where(address == _last_pixel(source), spares.last.address([]), address)
         address = where(_holds(source, *place), address, spares.outside.address([]))
@@ -143,12 +132,8 @@ def _list_readers(
     operator: Operator, tables: Tables, source: Buffer, site: Site, spares: Spares
 ) -> None:
     """The addresses and the weights of the outputs that may read some inputs."""
-    method, frame, side, place = (
-        operator.method,
-        site.block.frame,
-        operator.method.readers,
-        site.place,
-    )
+    method, frame, place = operator.method, site.block.frame, site.place
+    side = method.readers
     rows, columns = place[0] - frame.shift_row, place[1] - frame.shift_column
     middles = frame.cos * rows - frame.sin * columns, frame.sin * rows + frame.cos * columns
     top, left = ((middle - (side - 2) / 2).floor() for middle in middles)
@@ -177,12 +162,8 @@ def interleaved(
 ) -> None:
     """Make one tile of all images, `width` of them at a time. All have the first pose."""
     lanes = 4 if width == 3 else width  # The next pixel overwrites what the last lane makes.
-    method, pixel, term_type, side = (
-        operator.method,
-        operator.dtype.type,
-        operator.term_type,
-        operator.side,
-    )
+    method, side = operator.method, operator.side
+    pixel, term_type = operator.dtype.type, operator.term_type
     real, reach = np.float32 if pixel in (np.float32, np.complex64) else np.float64, operator.reach
     count = (method.readers if transposed else side) ** 2
     weight_count = count if transposed else 0 if method.rounds else 2 * side
@@ -203,13 +184,8 @@ def interleaved(
         (row, start, stop), pixels = run, block.corners.width
         terms, make = block.terms_of(row), _list_readers if transposed else _list_taps
         with loop(start - block.left, stop - block.left, pixels) as step:
-            make(
-                operator,
-                tables,
-                source,
-                Site(block, 2**PITCH_BITS, row, terms, step, pixels),
-                spares,
-            )
+            site = Site(block, 2**PITCH_BITS, row, terms, step, pixels)
+            make(operator, tables, source, site, spares)
 
     def blend(
         line: Buffer, pitch: Value, tables: Any, source: Buffer, run: Any, ahead: Value
@@ -246,20 +222,22 @@ def interleaved(
 
     top, bottom, left, right = _claim_tile(task, target)
     (channels, *sides), builder = source.shape, source.builder
+    longest = list(map(larger, sides, target.shape[1:]))
     border = (rule, *sides) if operator.continues else ()
-    frame = frame_of(poses, top.like(0), *map(larger, sides, target.shape[1:]), border)
+    frame = frame_of(poses, top.like(0), longest[0], longest[1], border)
     line = at_address(task.scratch, line_size, pixel)
     pitch = channels + where(_is_interleaved(target), 0, gap)
-    tables = Tables(on_stack(builder, table_size, "i8"), on_stack(builder, table_size, real))
+    tables = Tables(on_stack(builder, table_size, "i8"), on_stack(builder, table_size, real), rule)
     room = on_stack(builder, SPARES_SIZE, "u1")
-    spares = Spares(*(room.after(k * WIDEST_PIXEL_BYTES) for k in range(3)), rule)
+    spares = Spares(*(room.after(k * WIDEST_PIXEL_BYTES) for k in range(3)))
     terms, seen = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, SPANS_SIZE, "i4")
     _set(spares.outside, source, [where(rule == CROPS, 0, part) for part in as_pixel(fill)])
     _set(spares.nothing, source, [part.like(0) for part in as_pixel(fill)])
     _copy_last(spares.last, source)
     reads, reached = frame, operator.in_view(frame, source, rule)
     if transposed:
-        reads, reached = inverse_of(frame), footprint_of(frame, 0, 0, *sides, 2 * reach, 0.0)
+        reads = inverse_of(frame)
+        reached = footprint_of(frame, 0, 0, sides[0], sides[1], 2 * reach, 0.0)
     list_spans(seen, reached, (top, bottom), (left, right))
     needed = footprint_of(frame, top, left, bottom - top, right - left, 0.0, reach)
     block = Block(frame, None, top, left, needed.top - 1, needed.left - 1, terms, seen)

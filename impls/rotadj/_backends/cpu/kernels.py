@@ -10,7 +10,7 @@ from rotadj._backends.cpu import native, sinograms, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.calls import DOUBLE, FLAG, WORD, ArrayKind, write_routine
 from rotadj._backends.cpu.filtering import filter_tile
-from rotadj._backends.cpu.folding import fold_tasks, fold_window
+from rotadj._backends.cpu.folding import fold, scatter_and_fold
 from rotadj._backends.cpu.frames import Frame, Motion
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.interleaved import interleaved
@@ -26,7 +26,7 @@ from rotadj._model.methods import BASES
 Kernel = Callable[..., None]
 
 POSES = ArrayKind(DOUBLE, 2)
-GEOMETRY = Strip(*[WORD] * 6, *[FLAG] * 3, *[WORD] * 3), Frame(*[DOUBLE] * 6), Motion(*[DOUBLE] * 3)
+GEOMETRY = Strip(*[WORD] * 6, *[FLAG] * 3, *[WORD]), Frame(*[DOUBLE] * 6), Motion(*[DOUBLE] * 3)
 
 
 class Storage(NamedTuple):
@@ -43,9 +43,8 @@ class Storage(NamedTuple):
 
     @property
     def kinds(self) -> tuple[ArrayKind, ArrayKind]:
-        return ArrayKind(self.source, 3, self.source.kind == "V"), ArrayKind(
-            self.target, 3, self.is_contiguous
-        )
+        source = ArrayKind(self.source, 3, self.source.kind == "V")  # Packed colours have no gaps.
+        return source, ArrayKind(self.target, 3, self.is_contiguous)
 
 
 @cache
@@ -53,22 +52,20 @@ def rotation_kernel(variant: Variant, storage: Storage, atomic: bool, group: int
     """`run_tasks`, linked to one operator's routines for a strip."""
     operation, method, dtype = variant.operation, variant.method, np.dtype(variant.dtype)
     transposed, derivative = operation.is_adjoint, operation.is_derivative
-    strategy = scatter_atomically if atomic else scatter if transposed else gather
-    colours = storage.source.itemsize if storage.source.kind == "V" else 0
-    dtype = np.dtype(np.uint32) if colours and method == "nearest" else dtype
-    continues = variant.continues and not transposed
+    continues, colours = variant.continues, storage.source.itemsize * (storage.source.kind == "V")
+    adjoint: Any = scatter_atomically if atomic else scatter_and_fold if continues else scatter
+    pixel = np.dtype(np.uint32) if colours else dtype
+    mover, kinds = (
+        Operator("nearest", False, pixel, 1, continues),
+        (*storage.kinds, *GEOMETRY, pixel, WORD),
+    )
     operator = Operator(method, derivative, dtype, group, continues, colours)
-    pixel = operator.pixel
-    kinds, arguments = (*GEOMETRY, pixel, WORD), (*storage.kinds, POSES, pixel, FLAG, WORD)
-    if variant.continues and transposed:
-        work_on = _routine(scatter, storage._replace(is_contiguous=True).kinds + kinds, operator)
-        return kernel_of(fold_tasks, arguments, derivative, work_on=work_on)
-    links = {"work_on": _routine(strategy, storage.kinds + kinds, operator)}
-    if not (atomic or derivative or method in BASES):
-        mover = Operator("nearest", False, pixel, 1, continues)
-        links["move"] = _routine(gather, storage.kinds + kinds, mover)
+    operator = mover if method == "nearest" else operator
+    links = {"work_on": _routine(adjoint if transposed else gather, kinds, operator)}
+    if not (atomic or derivative or method in BASES or (continues and transposed)):
+        links["move"] = _routine(gather, kinds, mover)
     schedule = Schedule(transposed, derivative, atomic, group, "move" in links, continues)
-    return kernel_of(run_tasks, arguments, schedule, **links)
+    return kernel_of(run_tasks, (*storage.kinds, POSES, pixel, FLAG, WORD), schedule, **links)
 
 
 @cache
@@ -78,10 +75,8 @@ def interleaved_kernel(variant: Variant, storage: Storage, lanes: int) -> Kernel
     return kernel_of(interleaved, kinds, operator, variant.operation.is_adjoint, lanes)
 
 
-@cache
 def folding_kernel(dtype: np.dtype) -> Kernel:
-    images = ArrayKind(dtype, 3)
-    return kernel_of(fold_window, (images, ArrayKind(WORD, 2), images, WORD))
+    return kernel_of(fold, (ArrayKind(dtype, 3), ArrayKind(WORD, 2), ArrayKind(dtype, 3), WORD))
 
 
 @cache
@@ -89,20 +84,18 @@ def filter_kernel(method: str, dtype: np.dtype, storage: Storage) -> Kernel:
     return kernel_of(filter_tile, (*storage.kinds, WORD, dtype, FLAG, WORD), method, dtype)
 
 
-@cache
-def sinogram_kernel(transposed: bool) -> Kernel:
+def sinogram_kernel(transposed: bool, copies: int) -> Kernel:
     images = ArrayKind(np.dtype(np.float32), 3)
     if transposed:
-        return kernel_of(sinograms.back_project, (images, images, POSES, FLAG))
-    return kernel_of(sinograms.project, (images._replace(is_contiguous=True), images, POSES))
+        return kernel_of(sinograms.back_project, (images, images, POSES, FLAG), copies)
+    kinds = images._replace(is_contiguous=True), images, POSES
+    return kernel_of(sinograms.project, kinds, copies)
 
 
-@cache
 def weaving_kernel(dtype: np.dtype) -> Kernel:
     return kernel_of(weave, (*Storage(dtype, dtype, False).kinds, FLAG))
 
 
-@cache
 def adding_kernel(dtype: np.dtype) -> Kernel:
     return kernel_of(add_at, (ArrayKind(dtype, 1), ArrayKind(WORD, 1), ArrayKind(dtype, 1)))
 

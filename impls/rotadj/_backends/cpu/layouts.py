@@ -15,20 +15,16 @@ FEWEST_ADJOINT_CHANNELS = 8  # Finding a pixel's readers costs as much as scatte
 def interleaved_lanes(variant: Variant, job: Job) -> int:
     """How many channels the interleaved kernel would take at once, or 0 if it does not suit."""
     source, dtype = job.source, np.dtype(variant.dtype)
-    fewest, width = (
-        FEWEST_ADJOINT_CHANNELS if variant.operation.is_adjoint else 2,
-        vector_width(dtype),
-    )
+    is_adjoint, width = variant.operation.is_adjoint, vector_width(dtype)
+    fewest = FEWEST_ADJOINT_CHANNELS if is_adjoint else 2
     if source.strides[0] != source.itemsize or len(source) < fewest or not job.is_shared:
         return 0
     overlaps = min(map(abs, source.strides[1:])) < len(source) * source.itemsize
-    if variant.operation.is_adjoint and variant.mode != "constant":
+    if is_adjoint and variant.mode != "constant":
         return 0
     if overlaps or job.sums or variant.projects or not _is_oblique(variant, job):
         return 0
-    with np.errstate(
-        invalid="ignore"
-    ):  # A spare pixel of the source's type stands for the outside.
+    with np.errstate(invalid="ignore"):  # A spare pixel of the source's type is the outside.
         if source.dtype != dtype and np.array(job.fill).astype(source.dtype) != job.fill:
             return 0
     return width if len(source) >= width else min(len(source), 4)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from rotadj._backends.cpu.control import anywhere, when
 from rotadj._backends.cpu.native import CHECKS_BOUNDS, FEATURES
 from rotadj._backends.cpu.vectors import (
     BYTE,
@@ -19,14 +20,12 @@ from rotadj._backends.cpu.vectors import (
     INT32,
     INT64,
     Value,
-    anywhere,
     call,
     larger,
     mangled,
     shuffle,
     size_of,
     smaller,
-    when,
     where,
 )
 
@@ -88,11 +87,6 @@ class Buffer:
         return math.prod(self.shape, start=self.shape[0].like(self.pixel_size))
 
     @property
-    def _stored(self) -> int:
-        """The elements of a pixel in memory."""
-        return self.pixel_size // self.part_size
-
-    @property
     def is_dense(self) -> Value:
         """Whether a row has no gaps."""
         return self.strides[-1] == self.pixel_size
@@ -137,10 +131,7 @@ class Buffer:
 
     def load(self, index: Index, width: int | None = None) -> Value:
         """A vector of neighbouring pixels, parts interleaved."""
-        kind, builder = (
-            ir.VectorType(self.element, (width or self.width) * self._stored),
-            self.builder,
-        )
+        kind, builder = self._vector(width or self.width), self.builder
         self._check_run(index, width or self.width, None)
         if not self._has_gaps:
             return self._widened(builder.load(self._pointer(index, kind), align=self.part_size))
@@ -152,23 +143,18 @@ class Buffer:
     def load_some(self, index: Index, mask: Value, rest: Value) -> Value:
         """Like `load`, but `rest` where `mask` is false."""
         self._check_run(index, self.width, mask)
-        kind = ir.VectorType(self.element, self.width * self._stored)
+        kind = self._vector(self.width)
         how, place = self._masked("gather" if self._has_gaps else "load", index, kind)
-        arguments = (
-            place,
-            INT32(self.part_size),
-            _stretched(mask, self._stored).raw,
-            ir.Constant(kind, None),
-        )
-        loaded = self._widened(call(self.builder, how, kind, *arguments))
-        return where(_stretched(mask, self.parts), loaded, rest)
+        chosen, zeros = _stretched(mask, kind.count).raw, ir.Constant(kind, None)
+        loaded = call(self.builder, how, kind, place, INT32(self.part_size), chosen, zeros)
+        return where(_stretched(mask, rest.width), self._widened(loaded), rest)
 
     def store(self, index: Index, vector: Value, mask: Value | None = None) -> None:
         raw, builder = self._narrowed(vector), self.builder
-        self._check_run(index, raw.type.count // self._stored, mask)
+        self._check_run(index, raw.type.count // self._vector(1).count, mask)
         if mask is not None:
             how, place = self._masked("scatter" if self._has_gaps else "store", index, raw.type)
-            chosen = _stretched(mask, self._stored).raw
+            chosen = _stretched(mask, raw.type.count).raw
             call(builder, how, ir.VoidType(), raw, place, INT32(self.part_size), chosen)
         elif self._has_gaps:
             for lane, pointer in enumerate(self._each(index, raw.type.count)):
@@ -214,6 +200,9 @@ class Buffer:
         """Ask for a line in the second-level cache. A prefetch cannot fault, so any index does."""
         arguments = self._pointer(index, BYTE), INT32(0), INT32(2), INT32(1)
         call(self.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+
+    def _vector(self, pixels: int) -> ir.VectorType:
+        return ir.VectorType(self.element, pixels * self.pixel_size // self.part_size)
 
     def _pointer(self, index: Index, kind: ir.Type) -> ir.Value:
         pointer = self._data
@@ -285,8 +274,8 @@ def interleave(pixel: Pixel) -> Value:
     return shuffle(pixel, [k + part * width for k in range(width) for part in range(len(pixel))])
 
 
-def _stretched(mask: Value, count: int) -> Value:
-    return shuffle([mask], [lane for lane in range(mask.width or 1) for _ in range(count)])
+def _stretched(mask: Value, width: Any) -> Value:
+    return shuffle([mask], [k * mask.raw.type.count // width for k in range(width)])
 
 
 def separate(vector: Value, parts: int) -> Pixel:

@@ -7,8 +7,9 @@ way, an operator and its transpose get the very same weights.
 
 from typing import Any, NamedTuple
 
+from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.entries import column_terms, position, row_terms
-from rotadj._backends.cpu.vectors import FLOAT64, INT32, Value, loop
+from rotadj._backends.cpu.vectors import FLOAT64, INT32, Value
 
 FRACTION_BITS = 23  # With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
 ONE = 2**FRACTION_BITS

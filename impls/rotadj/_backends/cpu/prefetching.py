@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from rotadj._backends.cpu.control import loop, when
 from rotadj._backends.cpu.footprints import span
 from rotadj._backends.cpu.memory import Buffer
-from rotadj._backends.cpu.vectors import Value, larger, loop, smaller, when
+from rotadj._backends.cpu.vectors import Value, larger, smaller
 
 CACHED_BYTES = 2**20  # Less than this is likely in a near cache, where prefetching only costs.
 SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next ones fit a far cache too.

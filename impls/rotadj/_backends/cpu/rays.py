@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.entries import column_terms, row_terms
 from rotadj._backends.cpu.footprints import off_zero
 from rotadj._backends.cpu.frames import Frame
 from rotadj._backends.cpu.memory import vector_width
 from rotadj._backends.cpu.positions import FRACTION_BITS, ONE
+from rotadj._backends.cpu.scratch import on_stack
 from rotadj._backends.cpu.vectors import (
     FLOAT32,
     FLOAT64,
@@ -21,7 +23,6 @@ from rotadj._backends.cpu.vectors import (
     INT64,
     Value,
     larger,
-    loop,
     smaller,
     unfused,
     where,
@@ -31,7 +32,6 @@ from rotadj._backends.cpu.windows import read_corners
 LANES = vector_width(np.dtype("float32"))
 RIM = LANES + 4  # A bundle that touches a box touches nothing this far outside it.
 ROWS = 128  # Of a bundle, at once.
-TERMS_SIZE, CORNERS_SIZE = 3 * ROWS, ROWS * LANES
 
 
 class Box(NamedTuple):
@@ -45,14 +45,12 @@ class Box(NamedTuple):
 
 
 class Bundle(NamedTuple):
-    """At most `ROWS` rows of the rays from `left`, and room for the tables of a walk."""
+    """At most `ROWS` rows of the rays from `left`."""
 
     frame: Any
     top: Any
     bottom: Any
     left: Any
-    terms: Any
-    corners: Any
 
 
 @unfused()
@@ -78,7 +76,8 @@ def each_row(
     bundle: Bundle, box: Box, scale: int
 ) -> Iterator[tuple[Iterator[Value], Value, Value]]:
     """The staged loop. It gives each lane's corner in the buffer, times `scale`, and fractions."""
-    (frame, top, bottom, left, terms, corners), pitch = bundle, box.pitch.to(INT32)
+    (frame, top, bottom, left), pitch = bundle, box.pitch.to(INT32)
+    terms, corners = (on_stack(top.builder, count * ROWS, "i4") for count in (3, LANES))
     own = _split(
         column_terms(frame, (left.to(FLOAT64) - frame.anchor_column).counted(LANES)), pitch
     )

@@ -5,6 +5,8 @@ No two threads share a tile, so there are no atomics, and the order of each sum 
 
 from typing import Any
 
+from rotadj._backends.cpu.borders import CROPS
+from rotadj._backends.cpu.control import Variable, loop, loop_while, when
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import Frame, Motion, inverse_of
 from rotadj._backends.cpu.memory import Buffer, separate
@@ -13,26 +15,8 @@ from rotadj._backends.cpu.prefetching import is_uncached, prefetch_moved
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, WINDOW_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
-from rotadj._backends.cpu.traffic import (
-    LONGEST_LEAD,
-    blank,
-    deliver,
-    fetch,
-    is_direct,
-    lead,
-    line_of,
-)
-from rotadj._backends.cpu.vectors import (
-    INT64,
-    Value,
-    Variable,
-    larger,
-    loop,
-    loop_while,
-    smaller,
-    when,
-    where,
-)
+from rotadj._backends.cpu.traffic import LONGEST_LEAD, blank, deliver, fetch, lead, line_of
+from rotadj._backends.cpu.vectors import INT64, Value, larger, smaller, where
 from rotadj._backends.cpu.windows import Cells
 
 TILE_ROW_BYTES = 512
@@ -47,8 +31,9 @@ def scatter(
     motion: Motion,
     zero: Any,
     scratch: Value,
+    origin: Any = (0, 0),
 ) -> None:
-    """Compute one strip of the result, in each image of a group."""
+    """Compute one strip of the result, in each image of a group. The target starts at `origin`."""
     pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
     tile_columns = TILE_ROW_BYTES // (group * operator.dtype.itemsize)
@@ -59,16 +44,17 @@ def scatter(
     size = (STRIP_ROWS + 2 * rim) * pitch * cell_size
     assert size * operator.dtype.itemsize <= SCRATCH_BYTES - WINDOW_BYTES
 
-    term, image, top, bottom, first, last, add, opens, closes = strip[:9]
+    term, image, top, bottom, first, last, add, opens, closes, rule = strip
     (_, height, width), builder, inverse = source.shape, source.builder, inverse_of(frame)
     cells, spare = at_address(scratch, size, pixel), on_stack(builder, spare_size, pixel)
     terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
     seen, spans = on_stack(builder, SPANS_SIZE, "i4"), on_stack(builder, SPANS_SIZE, "i4")
-    in_view = operator.in_view(frame, target, strip.rule)
+    crops = rule == CROPS
     next_tile = [(slope * tile_columns).to(INT64) for slope in (inverse.sin, inverse.cos)]
 
     def spread(block: Block, run: Any) -> None:
         row, start, stop = span(seen, block.top, run[0])
+        start, stop = where(crops, start, 0), where(crops, stop, width)
         run = row, larger(run[1], start), smaller(run[2], stop)
         # The row ends where the view does, so the lanes that run past that fetch zeros.
         images = source.viewed([*source.shape[:2], stop], source.strides).seen_as(cells.element)
@@ -98,7 +84,8 @@ def scatter(
         rows = larger(readers.top, 0), smaller(readers.bottom, height)
         columns = larger(readers.left, 0), smaller(readers.right, width)
         list_spans(spans, readers, rows, columns)
-        list_spans(seen, in_view, rows, (width.like(0), width))
+        with when(crops):
+            list_spans(seen, operator.in_view(frame, target, rule), rows, (width.like(0), width))
         block = Block(frame, motion, rows[0], columns[0], top - rim, left - rim, terms, corners)
         tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + 2 * lanes)
         with loop(*rows) as row:
@@ -107,10 +94,10 @@ def scatter(
                 for k in range(group):
                     prefetch_moved(source, term + k, run, next_tile)
             spread(block, run)
-        in_place = (count % lanes == 0) & ~add & is_direct(target, spare) & (group == 1)
+        fits = (count % lanes == 0) & ~add & (group == 1)
         with when(closes), loop(top, bottom) as row:
-            place = row - strip.target_top, left - strip.target_left
-            line = line_of(target, (image, *place), count, spare, in_place)
+            place = row - origin[0], left - origin[1]
+            line = line_of(target, (image, *place), count, spare, fits)
             collect(line, (row - top + rim) * pitch + rim, count)
             with loop(0, count.like(group)) as n:
                 deliver(target, (image + n, *place), line.after(n * LONGEST_RUN), count, add)

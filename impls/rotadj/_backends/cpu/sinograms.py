@@ -1,31 +1,26 @@
 """Bilinear projection of one float32 image at many angles, and its transpose.
 
 Many angles repay a copy of the image in which a window is one vector, so no tile needs a patch.
-A tap of weight zero takes part too, so the input must be finite.
+A tap of weight zero takes part too, so the input must be finite. With 4 `copies`, each pixel and
+each ray is followed in memory by three more, as `quarters` lays them out.
 """
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from rotadj._backends.cpu.calls import Task
+from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.footprints import footprint_of
 from rotadj._backends.cpu.frames import frame_of, inverse_of
 from rotadj._backends.cpu.memory import Buffer
-from rotadj._backends.cpu.rays import (
-    CORNERS_SIZE,
-    LANES,
-    RIM,
-    ROWS,
-    TERMS_SIZE,
-    Box,
-    Bundle,
-    each_row,
-    rows_in_view,
-)
+from rotadj._backends.cpu.rays import LANES, RIM, ROWS, Box, Bundle, each_row, rows_in_view
 from rotadj._backends.cpu.scratch import at_address, on_stack
 from rotadj._backends.cpu.stencils import weighted_sum
 from rotadj._backends.cpu.traffic import blank, deliver, fetch, finish
-from rotadj._backends.cpu.vectors import FLOAT32, Value, larger, loop, smaller, where
-from rotadj._backends.cpu.windows import Cells, read_windows
+from rotadj._backends.cpu.vectors import FLOAT32, Value, larger, shuffle, smaller, where
+from rotadj._backends.cpu.windows import Cells, by_lane, read_windows
 from rotadj._model.methods import METHODS
 
 BILINEAR = METHODS["bilinear"]
@@ -42,34 +37,36 @@ def paired(image: np.ndarray) -> np.ndarray:
     return pairs
 
 
-def project(task: Task, pairs: Buffer, target: Buffer, poses: Buffer) -> None:
+def project(copies: int, task: Task, pairs: Buffer, target: Buffer, poses: Buffer) -> None:
     """A task is one bundle in a few views. Each sum has the order that `gather` gives it."""
     (count, rows, columns), builder = target.shape, target.builder
     bundles, zero = columns.pieces(LANES), count.like(0)
     number = task.among(count.pieces(VIEWS) * bundles)
     box = Box(zero, zero, pairs.shape[0] - 2 * RIM, pairs.shape[1] - 2 * RIM, pairs.shape[1])
-    tables = on_stack(builder, TERMS_SIZE, "i4"), on_stack(builder, CORNERS_SIZE, "i4")
-    sums = on_stack(builder, LANES, "f4")
+    sums = on_stack(builder, copies * LANES, "f4")
     start, left = number // bundles * VIEWS, number % bundles * LANES
     with loop(start, smaller(start + VIEWS, count)) as view:
         frame = frame_of(poses, view, larger(box.height, rows), larger(box.width, columns))
         first, last = rows_in_view(frame, left, box, rows)
-        sums.store([0], zero.to(FLOAT32).spread(LANES))
+        sums.store([0], zero.to(FLOAT32).spread(copies * LANES))
         with loop(first, last, ROWS) as top:
-            _sum(sums, pairs, Bundle(frame, top, smaller(top + ROWS, last), left, *tables), box)
+            bundle = Bundle(frame, top, smaller(top + ROWS, last), left)
+            (_sum if copies == 1 else _sum_copies)(sums, pairs, bundle, box)
         with loop(0, smaller(columns - left, LANES)) as lane:
-            target.write([view, 0, left + lane], [sums[lane]])
+            _at(target, view, left + lane).store([0], sums.load([copies * lane], copies))
 
 
-def back_project(task: Task, source: Buffer, target: Buffer, poses: Buffer, add: Value) -> None:
+def back_project(
+    copies: int, task: Task, source: Buffer, target: Buffer, poses: Buffer, add: Value
+) -> None:
     """A task is one tile, whose cells take all views in their order."""
     (count, rows, columns), (_, height, width), builder = source.shape, target.shape, source.builder
+    width //= copies
     across, zero = width.pieces(TILE), count.like(0)
     number = task.among(height.pieces(TILE) * across)
     row, column = number // across * TILE, number % across * TILE
     sides = smaller(height - row, TILE), smaller(width - column, TILE)
     box = Box(row, column, *sides, row.like(PITCH))
-    tables = on_stack(builder, TERMS_SIZE, "i4"), on_stack(builder, CORNERS_SIZE, "i4")
     cells = at_address(task.scratch, CELLS_SIZE, "f4")
     line = on_stack(builder, TILE + LANES, "f4")  # `deliver` may load a vector at its last pixel.
     blank(cells, 0, cells.shape[0], zero.to(FLOAT32))
@@ -79,18 +76,22 @@ def back_project(task: Task, source: Buffer, target: Buffer, poses: Buffer, add:
         with loop(larger(rays.left, 0), smaller(rays.right, columns), LANES) as left:
             first, last = rows_in_view(frame, left, box, rows)
             with loop(first, last, ROWS) as top:
-                bundle = Bundle(frame, top, smaller(top + ROWS, last), left, *tables)
-                _spread(cells, source, view, bundle, box)
+                bundle = Bundle(frame, top, smaller(top + ROWS, last), left)
+                (_spread if copies == 1 else _spread_copies)(cells, source, view, bundle, box)
     with loop(0, box.height) as down:
-        _collect(line, cells, (down + RIM) * PITCH + RIM, box.width)
-        deliver(target, (zero, row + down, column), line, box.width, add)
+        corner = (down + RIM) * PITCH + RIM
+        if copies == 1:
+            with loop(0, box.width, LANES) as step:
+                line.store([step], CELLS.take(cells, corner + step))
+        made = line if copies == 1 else cells.after(copies * corner)
+        deliver(target, (zero, row + down, copies * column), made, copies * box.width, add)
     finish(target)
 
 
 def _sum(sums: Buffer, pairs: Buffer, bundle: Bundle, box: Box) -> None:
     flat = pairs.viewed([pairs.size // pairs.pixel_size], [pairs.pixel_size]).grouped(2)
     with each_row(bundle, box, 1) as (corners, down, across):
-        lines = zip(*read_windows(flat, corners, 2, 0)[0], strict=True)
+        lines = zip(*next(read_windows(flat, corners, 2, 0)), strict=True)
         value = _blend([_blend(list(line), across) for line in lines], down)
         sums.store([0], sums.load([0]) + value)
 
@@ -102,9 +103,34 @@ def _spread(cells: Buffer, source: Buffer, view: Value, bundle: Bundle, box: Box
         CELLS.add(cells, corners, [[[w * line] for w in _weights(across)] for line in lines])
 
 
-def _collect(line: Buffer, cells: Buffer, corner: Value, count: Value) -> None:
-    with loop(0, count, LANES) as step:
-        line.store([step], CELLS.take(cells, corner + step))
+def _sum_copies(sums: Buffer, images: Buffer, bundle: Bundle, box: Box) -> None:
+    flat = images.viewed([images.size // images.pixel_size], [images.pixel_size])
+    with each_row(bundle, box, 4) as row:
+        for lane, taps in enumerate(_taps(box, *row)):
+            terms = [weight * flat.load([at], 4) for at, weight in taps]
+            sums.store([4 * lane], sums.load([4 * lane], 4) + sum(terms[1:], terms[0]))
+
+
+def _spread_copies(cells: Buffer, source: Buffer, view: Value, bundle: Bundle, box: Box) -> None:
+    rays = [bundle.left + lane for lane in range(LANES)]
+    values = [_at(source, view, smaller(ray, source.shape[2] - 1)).load([0], 4) for ray in rays]
+    values = [where(ray < source.shape[2], v, 0) for ray, v in zip(rays, values, strict=True)]
+    with each_row(bundle, box, 4) as row:
+        for value, taps in zip(values, _taps(box, *row), strict=True):
+            for at, weight in taps:
+                cells.store([at], cells.load([at], 4) + weight * value)
+
+
+def _taps(box: Box, corners: Any, down: Value, across: Value) -> Iterator[list[Any]]:
+    """For each lane, the places of its four taps, and their weights for all copies."""
+    weights = by_lane([a * b for a in _weights(down) for b in _weights(across)], fenced=True)
+    steps = list(enumerate([0, 4, 4 * box.pitch, 4 * box.pitch + 4]))
+    for corner, own in zip(corners, weights, strict=True):
+        yield [(corner + step, shuffle([own], [tap] * 4)) for tap, step in steps]
+
+
+def _at(sinogram: Buffer, view: Value, ray: Value) -> Buffer:
+    return at_address(sinogram.address([view, 0, ray]), 4, "f4")
 
 
 def _weights(fraction: Value) -> list[Value]:

@@ -5,37 +5,27 @@ An output touches a square window of a tile's buffer, so none of this knows of a
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rotadj._backends.cpu.borders import CROPS, FILLS
+from rotadj._backends.cpu.control import anywhere, either, loop
 from rotadj._backends.cpu.entries import nearest, settle, velocity
-from rotadj._backends.cpu.footprints import Footprint, in_view
-from rotadj._backends.cpu.frames import Frame
+from rotadj._backends.cpu.footprints import ROUNDING, Footprint, footprint_of
+from rotadj._backends.cpu.frames import Frame, inverse_of
 from rotadj._backends.cpu.memory import BELOW_A_HALF, Buffer, Pixel, vector_width
 from rotadj._backends.cpu.positions import ONE, Block, Site
-from rotadj._backends.cpu.vectors import (
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    Value,
-    anywhere,
-    either,
-    larger,
-    loop,
-    smaller,
-    where,
-)
-from rotadj._backends.cpu.windows import Window, read_corners
-from rotadj._model.methods import METHODS, Method
+from rotadj._backends.cpu.vectors import FLOAT32, FLOAT64, INT32, Value, larger, smaller, where
+from rotadj._backends.cpu.windows import Rows, Window, read_corners
+from rotadj._model.methods import METHODS, SNAP, Method
 
 
 class Stencil(NamedTuple):
     corners: Value
     """Where in the flat buffer each lane's window starts."""
-    gather: Callable[[Window], Pixel]
+    gather: Callable[[Rows], Pixel]
     scatter: Callable[[Pixel], Window]
     """The transpose of `gather`."""
     fractions: tuple[Value, ...] = ()
@@ -51,18 +41,13 @@ class Operator(NamedTuple):
     group: int = 1
     """How many images with one geometry are made at once, to share their weights."""
     continues: bool = False
-    """Whether a forward's rule is one that continues the image by its own pixels."""
+    """Whether the rule is one that continues the image by its own pixels."""
     colours: int = 0
     """If so many bytes are packed into each pixel, which is then a word, they share weights."""
 
     @property
     def method(self) -> Method:
         return METHODS[self.method_name]
-
-    @property
-    def pixel(self) -> np.dtype:
-        """The type of what a tile's buffers hold."""
-        return np.dtype(np.uint32) if self.colours else self.dtype
 
     @property
     def lanes(self) -> int:
@@ -96,7 +81,9 @@ class Operator(NamedTuple):
     def in_view(self, frame: Frame, inputs: Buffer, rule: Value) -> Footprint:
         """The outputs that are not just the fill. A B-spline's cropped image comes with a rim."""
         rim = 0 if self.method.interpolates else self.method.radius
-        return in_view(frame, inputs, rule, self.reach, rim)
+        margin = where(rule == FILLS, frame.cos.like(self.reach), SNAP - ROUNDING - rim)
+        margin, (_, height, width) = where(rule > CROPS, 2.0**40, margin), inputs.shape
+        return footprint_of(inverse_of(frame), 0, 0, height, width, margin, 0.0)
 
     @contextmanager
     def each_vector(
@@ -118,10 +105,7 @@ class Operator(NamedTuple):
 
     def stencil(self, site: Site) -> Stencil:
         make = _pick if self.method.rounds else _differentiate if self.derivative else _interpolate
-        stencil = make(self, site)
-        if self.colours and not self.method.rounds:
-            return stencil._replace(gather=partial(_by_colour, self, stencil.gather))
-        return stencil
+        return make(self, site)
 
 
 def weighted_sum(
@@ -133,14 +117,15 @@ def weighted_sum(
     return own, sum((weight * value for weight, value in pairs), own)
 
 
-def _by_colour(operator: Operator, gather: Callable[[Window], Pixel], words: Window) -> Pixel:
+def _by_colour(operator: Operator, gather: Callable[[Rows], Pixel], words: Rows) -> Pixel:
     """Blend each byte as a float, and round it as `Buffer` does."""
     shifts = range(0, 8 * operator.colours, 8)
-    window = [[[((w >> k) & 255).to(FLOAT32) for k in shifts] for (w,) in line] for line in words]
+    window = ([[((w >> k) & 255).to(FLOAT32) for k in shifts] for (w,) in line] for line in words)
     colours = [value + BELOW_A_HALF for value in gather(window)]
     if operator.side > 2:  # Only a cubic can overshoot.
         colours = [smaller(larger(value, 0), 255) for value in colours]
-    return [reduce(or_, (value.to(INT32) << k for value, k in zip(colours, shifts, strict=True)))]
+    placed = [value.to(INT32) << k for value, k in zip(colours, shifts, strict=True)]
+    return [sum(placed[1:], placed[0])]
 
 
 def _pick(_: Operator, site: Site) -> Stencil:
@@ -153,7 +138,7 @@ def _pick(_: Operator, site: Site) -> Stencil:
         lambda: site.offset(row, column),
         lambda: site.offset(*map(nearest, site.exact())),
     )
-    return Stencil(corners, lambda window: window[0][0], lambda pixel: [[pixel]])
+    return Stencil(corners, lambda window: next(window)[0], lambda pixel: [[pixel]])
 
 
 def _interpolate(operator: Operator, site: Site) -> Stencil:
@@ -182,9 +167,12 @@ def _interpolate(operator: Operator, site: Site) -> Stencil:
             for tap, parts in zip(taps, shares, strict=True)
         ]
 
+    def gather(window: Rows) -> Pixel:
+        return blend([blend(line, across) for line in window], down)
+
     return Stencil(
         corners,
-        lambda window: blend([blend(line, across) for line in window], down),
+        partial(_by_colour, operator, gather) if operator.colours else gather,
         lambda pixel: [share(line, across) for line in share(pixel, down)],
         (down, across),
     )
@@ -209,7 +197,7 @@ def _differentiate(operator: Operator, site: Site) -> Stencil:
 
     entries = [[entry(a, b) for b in range(len(taps))] for a in range(len(taps))]
 
-    def gather(window: Window) -> Pixel:
+    def gather(window: Rows) -> Pixel:
         products = [
             [weight * where(weight != 0, part, 0) for part in pixel]
             for line, pixels in zip(entries, window, strict=True)

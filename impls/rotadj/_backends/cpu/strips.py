@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rotadj._backends.cpu.control import Variable, loop, when
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import Frame, inverse_of
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.scratch import on_stack
 from rotadj._backends.cpu.traffic import flood, is_zero, wipe
-from rotadj._backends.cpu.vectors import Value, Variable, larger, loop, smaller, when, where
+from rotadj._backends.cpu.vectors import Value, larger, smaller, where
 
 STRIP_ROWS, NARROWEST_STRIP, WIDEST_STRIP = 64, 128, 8192
 FEWEST_STRIPS = 16
@@ -30,9 +31,6 @@ class Strip(NamedTuple):
     closes: Any
     """A strip of one tile may keep an adjoint's sums in scratch, from term to term."""
     rule: Any
-    target_top: Any
-    """Where an adjoint's target starts, if that is only a window on the continued image."""
-    target_left: Any
 
 
 def strip_columns(bands: Value, width: Value, is_alone: Value) -> Value:

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from rotadj._backends.cpu.borders import CROPS, FILLS
 from rotadj._backends.cpu.calls import Task, call_routine
+from rotadj._backends.cpu.control import loop, when
 from rotadj._backends.cpu.frames import Frame, Motion, frame_of, inverse_of, motion_of, permutes
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.scatter import TILE_ROW_BYTES
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip, strip_columns, trim
 from rotadj._backends.cpu.traffic import finish
-from rotadj._backends.cpu.vectors import Value, larger, loop, smaller, when, where
+from rotadj._backends.cpu.vectors import Value, larger, smaller, where
 
 
 class Schedule(NamedTuple):
@@ -49,6 +49,8 @@ def run_tasks(
     # A back-projection has many terms, so it pays to collect each tile only once.
     keeps_sums = (terms > 1) & (source.strides[1] == 0) & (transposed and not atomic)
     columns = where(keeps_sums, TILE_ROW_BYTES // (group * target.pixel_size), columns)
+    if continues and transposed:  # Any part of a row may be folded onto any other.
+        keeps_sums, columns = add.like(False), width
     strips = width.pieces(columns)
     number = task.among(groups * bands * strips)
 
@@ -57,32 +59,25 @@ def run_tasks(
     image = smaller(number // (bands * strips) * group, images - group)  # The last two may overlap.
     first, left = number // strips % bands * band, number % strips * columns
     last, right = smaller(first + band, height), smaller(left + columns, width)
+    sides = list(map(larger, source.shape[1:], target.shape[1:]))
+    border = (rule, *(target if transposed else source).shape[1:]) if continues else ()
     with loop(image * terms, (image + 1) * terms) as term:
         pose = smaller(term, poses.shape[0] - 1)
-        border = (rule, *source.shape[1:]) if continues else ()
-        frame = frame_of(poses, pose, *map(larger, source.shape[1:], target.shape[1:]), border)
+        frame = frame_of(poses, pose, sides[0], sides[1], border)
         motion = motion_of(frame, poses, pose) if derivative else Motion(*[frame.cos.like(0)] * 3)
         reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
         opens, closes = term == image * terms, term == (image + 1) * terms - 1
-        is_moved, yes = permutes(frame) & moves, add.like(True)
-        # Where every position is a pixel, there is nothing to crop.
-        rest = (
-            where(is_moved & ~keeps_sums & (rule == CROPS), FILLS, rule),
-            term.like(0),
-            term.like(0),
-        )
+        is_moved, adds, yes = permutes(frame) & moves, add | ~opens, add.like(True)
 
         def run(routine: str, strip: Strip, frame: Frame) -> None:
             call_routine(routine, source, target, strip, frame, motion, fill, task.scratch)
 
         with when(keeps_sums):
-            strip = Strip(term, image, first, last, left, right, add, opens, closes, *rest)
+            strip = Strip(term, image, first, last, left, right, add, opens, closes, rule)
             run("work_on", strip, frame)
         with when(~keeps_sums), loop(first, last, STRIP_ROWS) as top, loop(0, top.like(group)) as k:
             bottom = smaller(top + STRIP_ROWS, last)
-            strip = Strip(
-                term + k, image + k, top, bottom, left, right, add | ~opens, yes, yes, *rest
-            )
+            strip = Strip(term + k, image + k, top, bottom, left, right, adds, yes, yes, rule)
             strip = strip if atomic or continues else trim(source, target, strip, writes, fill)
             with when(strip.left != strip.right):
                 if moves:

@@ -10,20 +10,10 @@ import os
 from llvmlite import ir
 
 from rotadj._backends.cpu.calls import COUNT_TASKS, call_at
+from rotadj._backends.cpu.control import Variable, loop, loop_while, when
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
-from rotadj._backends.cpu.vectors import (
-    INT32,
-    Value,
-    Variable,
-    call,
-    larger,
-    loop,
-    loop_while,
-    smaller,
-    when,
-    where,
-)
+from rotadj._backends.cpu.vectors import INT32, Value, call, larger, smaller, where
 from rotadj._threads import MOST_THREADS
 
 # A mailbox holds its own address, a state, a lock on which its helper sleeps, the helper's first

@@ -7,20 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rotadj._backends.cpu.borders import FILLS, Columns, shown
+from rotadj._backends.cpu.borders import FILLS, shown
+from rotadj._backends.cpu.control import either, loop, when
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
 from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
-from rotadj._backends.cpu.vectors import (
-    INT32,
-    Value,
-    call,
-    either,
-    larger,
-    loop,
-    smaller,
-    when,
-    where,
-)
+from rotadj._backends.cpu.vectors import INT32, Value, call, larger, smaller, where
 from rotadj._backends.cpu.windows import join, side_by_side
 
 STREAMED_BYTES = 2**23  # A larger result would only push its own source out of the caches.
@@ -49,29 +40,22 @@ def _with_gaps(source: Buffer, index: Any, fill: Any) -> Value:
 
 
 def copy_row(
-    patch: Buffer,
-    at: Value,
-    source: Buffer,
-    image: Value,
-    run: Any,
-    ahead: Any,
-    fill: Any,
-    columns: Columns | None = None,
+    patch: Buffer, at: Value, source: Buffer, image: Value, run: Any, ahead: Any, outside: Any
 ) -> None:
     """Copy a run to `at` plus its columns. Up to a vector more may be written at each end.
 
     It takes as many images as a pixel of the patch has room for, and asks for what lies `ahead`.
-    Beyond the image it takes `fill`, unless there are `columns` and their rule continues it.
+    `outside` is the fill, and None or the `Columns` whose rule may continue the image instead.
     """
-    source = source.seen_as(patch.element)
+    source, (fill, columns) = source.seen_as(patch.element), outside
     (row, start, stop), (_, height, width), lanes = run, source.shape, source.width
     if columns:
         is_shown = row.below(height) | (columns.rule == FILLS)
         row = either(is_shown, lambda: run[0], lambda: shown(run[0], height, columns.rule))
     first, end = larger(start, 0), where(row.below(height), smaller(stop, width), 0)
-    images = [image + k for k in range(patch.parts // source.parts)]
+    images, dense = [image + k for k in range(patch.parts // source.parts)], source.dense()
 
-    def copy(column: Value, load: Callable[[Any], Value] = source.load) -> None:
+    def copy(column: Value, load: Callable[[Any], Value] = dense.load) -> None:
         vectors = [load([own, row, column]) for own in images]
         patch.store([at + column], side_by_side(vectors, source.parts))
 
@@ -93,7 +77,7 @@ def copy_row(
         with when(ahead[0] > 0), loop(*whole) as column:
             copy(column)
             for own in images:
-                source.prefetch([own, row + ahead[0], column + ahead[1]])
+                dense.prefetch([own, row + ahead[0], column + ahead[1]])
         with when(larger(first, last) < end):
             copy(last)
     with when(steps_back == 0), loop(first, end, lanes) as column:
@@ -128,13 +112,9 @@ def wipe(target: Buffer, index: Any, count: Value) -> None:
     call(builder, "memset", size.raw.type, target.address(index).raw, INT32(0), size.raw)
 
 
-def is_direct(target: Buffer, spare: Buffer) -> Value:
-    """Whether runs of the result can be made in their own place, instead of in `spare`."""
-    return target.is_dense & (streams(target) == 0) & (target.element == spare.element)
-
-
-def line_of(target: Buffer, index: Any, count: Value, spare: Buffer, in_place: Value) -> Buffer:
-    """Where a run of the result is made."""
+def line_of(target: Buffer, index: Any, count: Value, spare: Buffer, fits: Value) -> Buffer:
+    """Where a run of the result is made: in its own place if it `fits` and may, or in `spare`."""
+    in_place = fits & target.is_dense & (streams(target) == 0) & (target.element == spare.element)
     address = where(in_place, target.address(index), spare.address([]))
     return spare.viewed([where(in_place, count, spare.shape[0])], spare.strides, address)
 

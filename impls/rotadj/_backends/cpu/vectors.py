@@ -2,11 +2,11 @@
 
 Code in it is *staged*. It runs in Python once, while a kernel compiles, and the operators of each
 `Value` write LLVM instructions. So Python's own loops, lists and `if`s unroll into straight code,
-and `loop`, `when` and `where` stand for those that the kernel will run.
+and `where`, with `loop` and `when` from `control`, stands for those that the kernel will run.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -170,24 +170,6 @@ class Value:
         return self.wrap(call(self.builder, name, self.raw.type, self.raw))
 
 
-class Variable:
-    """A place for a value that a staged loop or `when` changes."""
-
-    def __init__(self, first: Value) -> None:
-        self._builder = first.builder
-        with self._builder.goto_entry_block():
-            self._place = self._builder.alloca(first.raw.type)
-        self.value = first
-
-    @property
-    def value(self) -> Value:
-        return Value(self._builder, self._builder.load(self._place))
-
-    @value.setter
-    def value(self, new: Value) -> None:
-        self._builder.store(new.raw, self._place)
-
-
 def where(condition: Value, if_true: Any, if_false: Any) -> Value:
     """The staged `if_true if condition else if_false`. Two plain integers give one of 64 bits."""
     choices = if_true, if_false, condition.wrap(INT64(0))
@@ -202,54 +184,6 @@ def larger(a: Value, b: Any) -> Value:
 
 def smaller(a: Value, b: Any) -> Value:
     return where(a < b, a, b)
-
-
-def when(condition: Value) -> AbstractContextManager[None]:
-    """The staged `if`."""
-    return condition.builder.if_then(condition.raw)
-
-
-def anywhere(mask: Value) -> Value:
-    return mask.wrap(mask.builder.bitcast(mask.raw, ir.IntType(mask.width))) != 0
-
-
-def either(condition: Value, usual: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
-    """The staged `usual() if condition else otherwise()`."""
-    builder, results = condition.builder, []
-    with builder.if_else(condition.raw, likely=True) as branches:
-        for branch, make in zip(branches, (usual, otherwise), strict=True):
-            with branch:
-                results.append((make().raw, builder.block))
-    merged = builder.phi(results[0][0].type)
-    for result in results:
-        merged.add_incoming(*result)
-    return condition.wrap(merged)
-
-
-@contextmanager
-def loop_while(condition: Callable[[], Value], builder: ir.IRBuilder) -> Iterator[None]:
-    """The staged `while`."""
-    head, body, end = (builder.append_basic_block() for _ in range(3))
-    builder.branch(head)
-    builder.position_at_end(head)
-    builder.cbranch(condition().raw, body, end)
-    builder.position_at_end(body)
-    yield
-    builder.branch(head)
-    builder.position_at_end(end)
-
-
-@contextmanager
-def loop(start: Any, stop: Value, step: int = 1) -> Iterator[Value]:
-    """The staged `for` over a range."""
-    builder, counter = stop.builder, Variable(stop.like(start))
-    with loop_while(lambda: counter.value < stop, builder):
-        index = counter.value
-        yield index
-        # An empty statement that LLVM must keep: the loop is already as it should run, and would
-        # otherwise be unrolled or turned into a call to memcpy.
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
-        counter.value = index.wrap(builder.add(index.raw, index.like(step).raw, flags=["nsw"]))
 
 
 def shuffle(vectors: Sequence[Value], order: Sequence[int]) -> Value:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from rotadj._backends.cpu.calls import Task
+from rotadj._backends.cpu.control import loop, when
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
 from rotadj._backends.cpu.prefetching import prefetch
-from rotadj._backends.cpu.vectors import Value, loop, when
+from rotadj._backends.cpu.vectors import Value
 
 PLANES = 16
 PIXELS_AHEAD = 12

@@ -8,13 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from rotadj._backends.cpu.control import barrier
 from rotadj._backends.cpu.memory import Buffer, Pixel, separate
+from rotadj._backends.cpu.native import PROCESSOR
 from rotadj._backends.cpu.vectors import INT64, Value, shuffle, size_of
 
 CHUNK_BYTES = 16  # Shuffles within 128 bits are the cheap ones on every CPU.
 CORNERS_AT_ONCE = 8
+LOADS_PAIRS = PROCESSOR == "znver1"  # It splits wide shuffles in two, so narrow loads cost less.
 
 Window = list[list[Pixel]]
+Rows = Iterator[list[Pixel]]
+"""A window that is loaded as each row is used, since all of a large one overflows the registers."""
 
 
 def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
@@ -24,19 +29,21 @@ def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
         yield from [table.read([start + lane])[0].to(INT64) for lane in lanes]
 
 
-def read_windows(patch: Buffer, corners: Iterable[Value], side: int, pitch: int) -> Window:
+def read_windows(patch: Buffer, corners: Iterable[Value], side: int, pitch: int) -> Rows:
     """The `side` x `side` pixels from each corner. It loads, and drops, up to two more in a row."""
     count = side * patch.parts
-    size = 1 if count == 1 else 4 if count > 2 else CHUNK_BYTES // patch.part_size
+    pair = 2 if LOADS_PAIRS else CHUNK_BYTES // patch.part_size
+    size = 1 if count == 1 else 4 if count > 2 else pair
     width = max(1, size // patch.parts)
-    window, corners = [], list(corners)
+    corners = list(corners)
     for row in range(side):
         run: list[Value] = []
         for column in range(0, side, width):
             chunks = [patch.load([corner + (row * pitch + column)], width) for corner in corners]
-            run += _transpose([join(chunks[k::size]) for k in range(size)])
-        window.append([run[k : k + patch.parts] for k in range(0, count, patch.parts)])
-    return window
+            run += _by_place(chunks, size)
+        yield [run[k : k + patch.parts] for k in range(0, count, patch.parts)]
+        if side > 2:
+            barrier(patch.builder)
 
 
 class Cells(NamedTuple):
@@ -117,6 +124,15 @@ def side_by_side(vectors: list[Value], parts: int) -> Value:
     if len(vectors) == 1:
         return vectors[0]
     return join(by_lane([part for vector in vectors for part in separate(vector, parts)]))
+
+
+def _by_place(chunks: list[Value], size: int) -> list[Value]:
+    """From a chunk of `size` numbers for each lane, a vector for each place in a chunk."""
+    if size != 2 or size_of(chunks[0].element) == 8:
+        return _transpose([join(chunks[k::size]) for k in range(size)])
+    halves = [join([c for k, c in enumerate(chunks) if k & 2 == half]) for half in (0, 2)]
+    order = [k // 4 * 4 + k % 2 * 2 + k % 4 // 2 * len(chunks) for k in range(len(chunks))]
+    return [shuffle(halves, [k + place for k in order]) for place in (0, 1)]
 
 
 def _pixels(vector: Value, order: Iterable[int], parts: int) -> Value:

@@ -13,9 +13,10 @@ import numpy as np
 from llvmlite import ir
 
 from rotadj._backends.cpu.calls import FLAG, WORD, ArrayKind, Task, define, pack, peek, unpack
+from rotadj._backends.cpu.control import when
 from rotadj._backends.cpu.memory import element_of
 from rotadj._backends.cpu.native import ENTRY, LINK_PREFIX
-from rotadj._backends.cpu.vectors import BYTE, FLOAT64, INT32, INT64, Value, call, when
+from rotadj._backends.cpu.vectors import BYTE, FLOAT64, INT32, INT64, Value, call
 
 TEAM = (WORD,) * 3
 METH_FASTCALL = 0x80

@@ -47,12 +47,9 @@ class ImagesLast(Stage):
     """The row axis and the column axis move to the end."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
-        self._axes, self._name = (
-            call.layout.axes,
-            "permute" if source.kind is TORCH else "transpose",
-        )
-        ranks = (len(each.shape) for each in (source, target))
-        self._orders = [self._last(tuple(range(rank))) for rank in ranks]
+        self._axes = call.layout.axes
+        self._name = "permute" if source.kind is TORCH else "transpose"
+        self._orders = [self._last(tuple(range(len(each.shape)))) for each in (source, target)]
         self.inner = plan(call, self._moved(source), self._moved(target))
 
     @staticmethod

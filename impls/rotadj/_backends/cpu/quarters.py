@@ -1,0 +1,52 @@
+"""Views of a square that are quarter turns apart, which share their positions and weights.
+
+A view at `angle + q` quarter turns is the view at `angle` of the image turned `q` times, and its
+right half is the left half of the opposite view. So half a view of the four turned copies serves
+all such angles. The copies are interleaved, and a kernel reads or adds to all four at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rotadj._backends.cpu.rays import RIM
+from rotadj._model.job import ANGLE, CENTER, SHIFT
+
+STEPS = 2**40  # Of a quarter turn. Rounding an angle to one moves no position of float32.
+SHORTEST_SIDE, LARGEST_ANGLE = 64, 1e3
+
+
+class Quarters(NamedTuple):
+    poses: np.ndarray
+    """One for each set of views that are quarter turns apart."""
+    sums: np.ndarray
+    """A zero for each of those poses, each ray of the left half and each copy."""
+    rays: np.ndarray
+    """The first copy's sums, as a job holds a sinogram."""
+    places: np.ndarray
+    """Where in the flat `sums` each ray of each view is."""
+
+    @classmethod
+    def of(cls, poses: np.ndarray, image: np.ndarray, views: np.ndarray) -> "Quarters | None":
+        """None unless the views turn about the middle of a square, and most have a partner."""
+        middle, (down, across) = (len(image) - 1) / 2, poses[:, SHIFT].T
+        _, rows, detectors = views.shape
+        is_centred = (poses[:, CENTER] == middle).all() and (down == down[0] // 0.5 / 2).all()
+        is_centred &= (middle + across == (detectors - 1) / 2).all()
+        is_square = image.shape[0] == image.shape[1] >= SHORTEST_SIDE
+        if not (is_square and is_centred and abs(poses[:, ANGLE]).max() < LARGEST_ANGLE):
+            return None
+        turns, steps = np.divmod(np.rint(poses[:, ANGLE] * (2 * STEPS / np.pi)).astype("i8"), STEPS)
+        steps, sets = np.unique(steps, return_inverse=True)
+        if len(steps) > 0.6 * len(poses):
+            return None
+        shared, rays, half = poses[: len(steps)].copy(), np.arange(detectors), (detectors + 1) // 2
+        shared[:, ANGLE] = steps * (np.pi / 2 / STEPS)
+        places = 4 * np.minimum(rays, rays[::-1]) + (np.arange(4)[:, None] + 2 * (rays >= half)) % 4
+        sums = np.zeros((len(shared), half, 4), np.float32)
+        first = np.broadcast_to(sums[:, None, :, 0], (len(sums), rows, half))
+        return cls(shared, sums, first, places[turns % 4] + 4 * half * sets[:, None])
+
+
+def turned_copies(image: np.ndarray) -> np.ndarray:
+    return np.stack([np.rot90(np.pad(image, RIM), turns) for turns in range(4)], -1)
