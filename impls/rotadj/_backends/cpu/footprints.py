@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.frames import Frame
 from rotadj._backends.cpu.memory import Buffer, interleave
 from rotadj._backends.cpu.vectors import (
@@ -10,7 +11,6 @@ from rotadj._backends.cpu.vectors import (
     INT64,
     Value,
     larger,
-    loop,
     smaller,
     unfused,
     where,
@@ -38,12 +38,12 @@ class Footprint(NamedTuple):
 
 def off_zero(number: Value) -> Value:
     """A divisor in place of `number`. A huge slant selects the same pixels as an infinite one."""
-    return where(abs(number) > 1e-30, number, 1e-30)
+    return where(abs(number) > 2.0**-100, number, 2.0**-100)
 
 
 @unfused()
 def footprint_of(
-    frame: Frame, top: Any, left: Any, rows: Value, columns: Value, before: float, after: float
+    frame: Frame, top: Any, left: Any, rows: Value, columns: Value, before: Any, after: float
 ) -> Footprint:
     """Where `frame` sends a block of pixels that has grown by `before`, grown again by `after`."""
     top, left, rows, columns = (rows.like(each).to(FLOAT64) for each in (top, left, rows, columns))
@@ -53,7 +53,7 @@ def footprint_of(
     column = frame.anchor_column + frame.shift_column - frame.sin * down + frame.cos * across
 
     cos, sin = off_zero(frame.cos), off_zero(frame.sin)
-    half_rows, half_columns = half_rows + before + ROUNDING, half_columns + before + ROUNDING
+    half_rows, half_columns = half_rows + (before + ROUNDING), half_columns + (before + ROUNDING)
     tall = abs(cos) * half_rows + abs(sin) * half_columns + after
     wide = abs(sin) * half_rows + abs(cos) * half_columns + after
     widening = after * (abs(cos) + abs(sin))
@@ -71,6 +71,7 @@ def footprint_of(
     )
 
 
+@unfused()
 def list_spans(spans: Buffer, footprint: Footprint, rows: Any, columns: Any) -> None:
     """For each of `rows`, the footprint's share of `columns`, as a start and a stop in `spans`.
 

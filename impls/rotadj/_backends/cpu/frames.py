@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rotadj._backends.cpu.borders import EDGE, period_of
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.vectors import FLOAT64, Value, larger, smaller, unfused, where
 from rotadj._model.methods import QUARTER_TURN_LIMIT, QUARTER_TURN_ROUNDING
@@ -40,7 +41,7 @@ def _cos_minus_one(cos: Value, sin: Value) -> Value:
 
 
 @unfused()
-def frame_of(poses: Buffer, image: Value, height: Value, width: Value) -> Frame:
+def frame_of(poses: Buffer, image: Value, height: Value, width: Value, border: Any = ()) -> Frame:
     """The sides hold both the input and the output. Whatever the pose, the frame is bounded."""
     angle, cy, cx, sy, sx = (poses.read([image, column])[0] for column in range(5))
     height, width, one = height.to(FLOAT64), width.to(FLOAT64), angle.like(1.0)
@@ -57,6 +58,12 @@ def frame_of(poses: Buffer, image: Value, height: Value, width: Value) -> Frame:
     shift_row = shrink * (row - cy) + sin * (column - cx) - (cos * sy + sin * sx)
     shift_column = shrink * (column - cx) - sin * (row - cy) - (cos * sx - sin * sy)
     out_of_sight = 2.0 * (height + width) + 8.0
+    if border:  # The rule and the sides of a continued input, where a near shift does the same.
+        rule, near = border[0], []
+        for shift, side in zip((shift_row, shift_column), border[1:], strict=True):
+            shift = where(rule == EDGE, shift, shift % period_of(side, rule).to(FLOAT64))
+            near.append(smaller(larger(shift, -out_of_sight), out_of_sight))
+        return Frame(cos, sin, row, column, *near)
     is_near = (abs(shift_row) < out_of_sight) & (abs(shift_column) < out_of_sight)
     shifts = (where(is_near, shift, out_of_sight) for shift in (shift_row, shift_column))
     return Frame(where(is_near, cos, 1.0), where(is_near, sin, 0.0), row, column, *shifts)

@@ -7,9 +7,11 @@ the collisions that power-of-two row lengths cause.
 import math
 from typing import Any
 
+from rotadj._backends.cpu.borders import CROPS, Columns
+from rotadj._backends.cpu.control import Variable, loop, loop_while, when
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.frames import Frame, Motion, inverse_of
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, interleave, repeated
+from rotadj._backends.cpu.frames import Frame, Motion
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, interleave, repeated
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
@@ -20,23 +22,11 @@ from rotadj._backends.cpu.traffic import (
     blank,
     copy_row,
     deliver,
-    is_direct,
     is_zero,
     lead,
     line_of,
 )
-from rotadj._backends.cpu.vectors import (
-    INT32,
-    INT64,
-    Value,
-    Variable,
-    larger,
-    loop,
-    loop_while,
-    smaller,
-    when,
-    where,
-)
+from rotadj._backends.cpu.vectors import INT32, INT64, Value, larger, smaller, where
 from rotadj._backends.cpu.windows import read_windows
 
 TILE_ROW_BYTES = 1024
@@ -54,7 +44,8 @@ def gather(
     scratch: Value,
 ) -> None:
     """Compute one strip of the result, in each image of a group."""
-    pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
+    pixel = "u4" if operator.colours else operator.dtype
+    term_type, group = operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
     pixel_size = group * operator.dtype.itemsize
     tile_columns = min(128, TILE_ROW_BYTES // pixel_size)
@@ -64,21 +55,23 @@ def gather(
     rows_ahead = ROWS_AHEAD // group
     assert patch_size * operator.dtype.itemsize <= SCRATCH_BYTES
 
-    term, image, top, bottom, first, last, add, _, _ = strip
+    (term, image, top, bottom, first, last, add), crops = strip[:7], strip.rule == CROPS
     (_, height, width), is_cold, builder = source.shape, is_uncached(target), source.builder
     patch, spare = at_address(scratch, patch_size, pixel), on_stack(builder, spare_size, pixel)
     terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
     seen, spans = on_stack(builder, SPANS_SIZE, "i4"), on_stack(builder, SPANS_SIZE, "i4")
-    whole_image = footprint_of(inverse_of(frame), 0, 0, height, width, reach, 0.0)
-    list_spans(seen, whole_image, (top, bottom), (first, last))
+    shown_columns = on_stack(builder, LONGEST_RUN, "i4")
+    # A sample on a cropped image's border may have a tap outside, which must not bring in the fill.
+    outside = [where(crops, 0, part) for part in as_pixel(fill)]
+    list_spans(seen, operator.in_view(frame, source, strip.rule), (top, bottom), (first, last))
     next_tile = [(slope * tile_columns).to(INT64) for slope in (frame.sin, frame.cos)]
 
-    def load_row(block: Block, row: Value, rows: Any) -> None:
+    def load_row(block: Block, row: Value, rows: Any, border: Columns | None) -> None:
         run, later = span(spans, rows[0], row), row + rows_ahead
         down = where(is_cold & (later < rows[1]), rows_ahead, 0)
         ahead = down, span(spans, rows[0], row + down)[1] - run[1]
         at = (row - block.buffer_top) * pitch - block.buffer_left
-        copy_row(patch.grouped(group), at, source, term, run, ahead, fill)
+        copy_row(patch.grouped(group), at, source, term, run, ahead, (outside, border))
 
     def sample(line: Buffer, block: Block, run: Any) -> None:
         with operator.each_vector(block, run, pitch) as (step, corners, stencil):
@@ -88,10 +81,10 @@ def gather(
                 own = parts[k * line.parts : (k + 1) * line.parts]
                 line.store([step + k * LONGEST_RUN], interleave(own))
 
-    def make_row(block: Block, row: Value, count: Value, in_place: Value) -> None:
+    def make_row(block: Block, row: Value, count: Value, fits: Value) -> None:
         left, (_, start, stop) = block.left, span(seen, top, row)
         start, stop = larger(start, left), smaller(stop, left + count)
-        line = line_of(target, (image, row, left), count, spare, in_place)
+        line = line_of(target, (image, row, left), count, spare, fits)
         with when(~add | (start < stop)):
             with when(stop - start < count), loop(0, count.like(group)) as k:
                 blank(line.after(k * LONGEST_RUN), 0, count, fill)
@@ -100,9 +93,9 @@ def gather(
             with loop(0, count.like(group)) as k:
                 own = line.after(k * LONGEST_RUN)
                 # A blend of fills is not quite the fill.
-                with when(~is_zero(fill) & (start < stop) & (stop - start < count)):
+                with when((crops | ~is_zero(fill)) & (start < stop) & (stop - start < count)):
                     _fill_around(own, start - left, stop - left, count, fill)
-                with when(is_cold | ~in_place):
+                with when(is_cold | (line.address([]) == spare.address([]))):
                     deliver(target, (image + k, row, left), own, count, add)
 
     done, end = Variable(first), Variable(first + tile_columns + lead(target, (image, top, first)))
@@ -113,17 +106,22 @@ def gather(
         needed = footprint_of(frame, top, left, bottom - top, columns, 0.0, reach)
         rows = larger(needed.top, -rim), smaller(needed.bottom, height + rim)
         sides = larger(needed.left, -rim), smaller(needed.right, width + rim)
+        border = None
+        if operator.continues:
+            rows, sides = needed[:2], needed[2:4]
+            border = Columns(shown_columns, needed.left, strip.rule)
+            border.tabulate(needed.right - needed.left + lanes, width)
         list_spans(spans, needed, rows, sides)
         # The patch starts a row early, for the vectors that are written before their place.
         block = Block(frame, motion, top, left, needed.top - 1, needed.left, terms, corners)
         tabulate(block, bottom - top, columns + lanes)
         with loop(*rows) as row:
-            load_row(block, row, rows)
-        in_place = (columns == count) & ~add & is_direct(target, spare) & (group == 1)
+            load_row(block, row, rows, border)
+        fits = (columns == count) & ~add & (group == 1)
         with loop(top, bottom) as row:
             with when(is_cold):
                 look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
-            make_row(block, row, count, in_place)
+            make_row(block, row, count, fits)
         done.value, end.value = right, right + tile_columns
 
 

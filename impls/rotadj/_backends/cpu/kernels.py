@@ -10,6 +10,7 @@ from rotadj._backends.cpu import native, sinograms, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.calls import DOUBLE, FLAG, WORD, ArrayKind, write_routine
 from rotadj._backends.cpu.filtering import filter_tile
+from rotadj._backends.cpu.folding import fold, scatter_and_fold
 from rotadj._backends.cpu.frames import Frame, Motion
 from rotadj._backends.cpu.gather import gather
 from rotadj._backends.cpu.interleaved import interleaved
@@ -25,7 +26,7 @@ from rotadj._model.methods import BASES
 Kernel = Callable[..., None]
 
 POSES = ArrayKind(DOUBLE, 2)
-GEOMETRY = Strip(*[WORD] * 6, *[FLAG] * 3), Frame(*[DOUBLE] * 6), Motion(*[DOUBLE] * 3)
+GEOMETRY = Strip(*[WORD] * 6, *[FLAG] * 3, *[WORD]), Frame(*[DOUBLE] * 6), Motion(*[DOUBLE] * 3)
 
 
 class Storage(NamedTuple):
@@ -42,7 +43,8 @@ class Storage(NamedTuple):
 
     @property
     def kinds(self) -> tuple[ArrayKind, ArrayKind]:
-        return ArrayKind(self.source, 3), ArrayKind(self.target, 3, self.is_contiguous)
+        source = ArrayKind(self.source, 3, self.source.kind == "V")  # Packed colours have no gaps.
+        return source, ArrayKind(self.target, 3, self.is_contiguous)
 
 
 @cache
@@ -50,41 +52,50 @@ def rotation_kernel(variant: Variant, storage: Storage, atomic: bool, group: int
     """`run_tasks`, linked to one operator's routines for a strip."""
     operation, method, dtype = variant.operation, variant.method, np.dtype(variant.dtype)
     transposed, derivative = operation.is_adjoint, operation.is_derivative
-    strategy = scatter_atomically if atomic else scatter if transposed else gather
-    kinds = *storage.kinds, *GEOMETRY, dtype, WORD
-    links = {"work_on": _routine(strategy, kinds, Operator(method, derivative, dtype, group))}
-    if not (atomic or derivative or method in BASES):
-        links["move"] = _routine(gather, kinds, Operator("nearest", False, dtype))
-    schedule = Schedule(transposed, derivative, atomic, group, "move" in links)
-    return kernel_of(run_tasks, (*storage.kinds, POSES, dtype, FLAG), schedule, **links)
+    continues, colours = variant.continues, storage.source.itemsize * (storage.source.kind == "V")
+    adjoint: Any = scatter_atomically if atomic else scatter_and_fold if continues else scatter
+    pixel = np.dtype(np.uint32) if colours else dtype
+    mover, kinds = (
+        Operator("nearest", False, pixel, 1, continues),
+        (*storage.kinds, *GEOMETRY, pixel, WORD),
+    )
+    operator = Operator(method, derivative, dtype, group, continues, colours)
+    operator = mover if method == "nearest" else operator
+    links = {"work_on": _routine(adjoint if transposed else gather, kinds, operator)}
+    if not (atomic or derivative or method in BASES or (continues and transposed)):
+        links["move"] = _routine(gather, kinds, mover)
+    schedule = Schedule(transposed, derivative, atomic, group, "move" in links, continues)
+    return kernel_of(run_tasks, (*storage.kinds, POSES, pixel, FLAG, WORD), schedule, **links)
 
 
 @cache
 def interleaved_kernel(variant: Variant, storage: Storage, lanes: int) -> Kernel:
-    operator = Operator(variant.method, False, np.dtype(variant.dtype))
-    kinds = *storage.kinds, POSES, operator.dtype, FLAG
+    operator = Operator(variant.method, False, np.dtype(variant.dtype), 1, variant.continues)
+    kinds = *storage.kinds, POSES, operator.dtype, FLAG, WORD
     return kernel_of(interleaved, kinds, operator, variant.operation.is_adjoint, lanes)
+
+
+def folding_kernel(dtype: np.dtype) -> Kernel:
+    return kernel_of(fold, (ArrayKind(dtype, 3), ArrayKind(WORD, 2), ArrayKind(dtype, 3), WORD))
 
 
 @cache
 def filter_kernel(method: str, dtype: np.dtype, storage: Storage) -> Kernel:
-    return kernel_of(filter_tile, (*storage.kinds, WORD, FLAG, dtype, FLAG), method, dtype)
+    return kernel_of(filter_tile, (*storage.kinds, WORD, dtype, FLAG, WORD), method, dtype)
 
 
-@cache
-def sinogram_kernel(transposed: bool) -> Kernel:
+def sinogram_kernel(transposed: bool, copies: int) -> Kernel:
     images = ArrayKind(np.dtype(np.float32), 3)
     if transposed:
-        return kernel_of(sinograms.back_project, (images, images, POSES, FLAG))
-    return kernel_of(sinograms.project, (images._replace(is_contiguous=True), images, POSES))
+        return kernel_of(sinograms.back_project, (images, images, POSES, FLAG), copies)
+    kinds = images._replace(is_contiguous=True), images, POSES
+    return kernel_of(sinograms.project, kinds, copies)
 
 
-@cache
 def weaving_kernel(dtype: np.dtype) -> Kernel:
     return kernel_of(weave, (*Storage(dtype, dtype, False).kinds, FLAG))
 
 
-@cache
 def adding_kernel(dtype: np.dtype) -> Kernel:
     return kernel_of(add_at, (ArrayKind(dtype, 1), ArrayKind(WORD, 1), ArrayKind(dtype, 1)))
 
@@ -93,6 +104,7 @@ def serving_address() -> int:
     return _routine(team.serve, (WORD,))
 
 
+@cache
 def kernel_of(body: Any, kinds: tuple[Any, ...], *settings: Any, **links: int) -> Kernel:
     """The built-in function for the staged `body(*settings, task, *arguments)`."""
     links |= {name: id(each) for name, each in OBJECTS.items()}

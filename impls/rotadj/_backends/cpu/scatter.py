@@ -5,34 +5,18 @@ No two threads share a tile, so there are no atomics, and the order of each sum 
 
 from typing import Any
 
+from rotadj._backends.cpu.borders import CROPS
+from rotadj._backends.cpu.control import Variable, loop, loop_while, when
 from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import Frame, Motion, inverse_of
 from rotadj._backends.cpu.memory import Buffer, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, prefetch_moved
-from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
+from rotadj._backends.cpu.scratch import SCRATCH_BYTES, WINDOW_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip
-from rotadj._backends.cpu.traffic import (
-    LONGEST_LEAD,
-    blank,
-    deliver,
-    fetch,
-    is_direct,
-    lead,
-    line_of,
-)
-from rotadj._backends.cpu.vectors import (
-    INT64,
-    Value,
-    Variable,
-    larger,
-    loop,
-    loop_while,
-    smaller,
-    when,
-    where,
-)
+from rotadj._backends.cpu.traffic import LONGEST_LEAD, blank, deliver, fetch, lead, line_of
+from rotadj._backends.cpu.vectors import INT64, Value, larger, smaller, where
 from rotadj._backends.cpu.windows import Cells
 
 TILE_ROW_BYTES = 512
@@ -47,8 +31,9 @@ def scatter(
     motion: Motion,
     zero: Any,
     scratch: Value,
+    origin: Any = (0, 0),
 ) -> None:
-    """Compute one strip of the result, in each image of a group."""
+    """Compute one strip of the result, in each image of a group. The target starts at `origin`."""
     pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
     lanes, reach, rim = operator.lanes, operator.reach, operator.rim
     tile_columns = TILE_ROW_BYTES // (group * operator.dtype.itemsize)
@@ -57,19 +42,24 @@ def scatter(
     pitch, slots, (above, before) = layout.pitch, layout.slots, (n - 1 for n in layout.block)
     cell_size, spare_size = slots * group, LONGEST_RUN * group
     size = (STRIP_ROWS + 2 * rim) * pitch * cell_size
-    assert size * operator.dtype.itemsize <= SCRATCH_BYTES
+    assert size * operator.dtype.itemsize <= SCRATCH_BYTES - WINDOW_BYTES
 
-    term, image, top, bottom, first, last, add, opens, closes = strip
+    term, image, top, bottom, first, last, add, opens, closes, rule = strip
     (_, height, width), builder, inverse = source.shape, source.builder, inverse_of(frame)
     cells, spare = at_address(scratch, size, pixel), on_stack(builder, spare_size, pixel)
     terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
-    spans = on_stack(builder, SPANS_SIZE, "i4")
+    seen, spans = on_stack(builder, SPANS_SIZE, "i4"), on_stack(builder, SPANS_SIZE, "i4")
+    crops = rule == CROPS
     next_tile = [(slope * tile_columns).to(INT64) for slope in (inverse.sin, inverse.cos)]
 
     def spread(block: Block, run: Any) -> None:
+        row, start, stop = span(seen, block.top, run[0])
+        start, stop = where(crops, start, 0), where(crops, stop, width)
+        run = row, larger(run[1], start), smaller(run[2], stop)
+        # The row ends where the view does, so the lanes that run past that fetch zeros.
+        images = source.viewed([*source.shape[:2], stop], source.strides).seen_as(cells.element)
         with operator.each_vector(block, run, pitch, slots) as (step, corners, stencil):
             place = run[0], block.left + step
-            images = source.seen_as(cells.element)
             rows = [fetch(images, [term + k, *place], zero) for k in range(group)]
             pixels = [part for row in rows for part in separate(row, cells.parts)]
             layout.add(cells.grouped(group), corners, stencil.scatter(pixels))
@@ -94,6 +84,8 @@ def scatter(
         rows = larger(readers.top, 0), smaller(readers.bottom, height)
         columns = larger(readers.left, 0), smaller(readers.right, width)
         list_spans(spans, readers, rows, columns)
+        with when(crops):
+            list_spans(seen, operator.in_view(frame, target, rule), rows, (width.like(0), width))
         block = Block(frame, motion, rows[0], columns[0], top - rim, left - rim, terms, corners)
         tabulate(block, rows[1] - rows[0], columns[1] - columns[0] + 2 * lanes)
         with loop(*rows) as row:
@@ -102,10 +94,11 @@ def scatter(
                 for k in range(group):
                     prefetch_moved(source, term + k, run, next_tile)
             spread(block, run)
-        in_place = (count % lanes == 0) & ~add & is_direct(target, spare) & (group == 1)
+        fits = (count % lanes == 0) & ~add & (group == 1)
         with when(closes), loop(top, bottom) as row:
-            line = line_of(target, (image, row, left), count, spare, in_place)
+            place = row - origin[0], left - origin[1]
+            line = line_of(target, (image, *place), count, spare, fits)
             collect(line, (row - top + rim) * pitch + rim, count)
             with loop(0, count.like(group)) as n:
-                deliver(target, (image + n, row, left), line.after(n * LONGEST_RUN), count, add)
+                deliver(target, (image + n, *place), line.after(n * LONGEST_RUN), count, add)
         done.value, end.value, cleared.value = right, right + tile_columns, count
