@@ -3,12 +3,13 @@
 Each replaces what stands between `<!-- NAME -->` and `<!-- end -->` in a Markdown file.
 """
 
+import csv
 import json
 import math
 import re
 import sys
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 
 from rotadj_harness._core.terminal import duration, table
 from rotadj_harness._results import text
@@ -18,8 +19,10 @@ from rotadj_harness._results.rows import COPY, BenchRow, ProfileRow, QualityRow
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
-PAGES = ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "gpu.md"
+PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
 RIVALS = {"forward": "opencv", "adjoint": "grid_sample"}
+UNSAID = "forward", "bilinear", "float32"
+"""What a case's title leaves out, since the page says it once."""
 
 
 def blocks(home: Path) -> dict[str, str]:
@@ -32,6 +35,7 @@ def blocks(home: Path) -> dict[str, str]:
         "cases": _cases(read_bench(home)),
         "others": _cases([row for run in sorted(home.glob("others/*")) for row in read_bench(run)]),
         "counts": _counts(home),
+        "emulator": _emulator(home),
         "quality": table(*text.quality_grid(read_table(home, QualityRow)), markdown=True),
     }
 
@@ -48,9 +52,8 @@ def refresh(home: Path) -> None:
     for page in PAGES:
         page.write_text(filled(page.read_text(), home))
     rows = [row for row in read_bench(home) if row.median_s and row.method == "bilinear"]
-    Plots([row for row in rows if row.op in RIVALS and "(" not in row.input]).speed().savefig(
-        ROOT / "docs" / "speed.png"
-    )
+    plain = [row for row in rows if row.mode == "constant" and "(" not in row.input]
+    Plots([row for row in plain if row.op in RIVALS]).speed().savefig(ROOT / "docs" / "speed.png")
 
 
 def _headline(home: Path) -> str:
@@ -71,9 +74,9 @@ def _headline(home: Path) -> str:
 
 
 def _cases(rows: list[BenchRow]) -> str:
-    """Rows that differ only in their angles are averaged."""
+    """Tabulate each case beside its fastest peer, as the geometric mean over its angles."""
     lines, timed = [], [row for row in rows if row.median_s and row.device == "cpu"]
-    for _, group in text.grouped(timed, lambda row: row.setting._replace(angle=0)).items():
+    for group in text.grouped(timed, _title).values():
         times = {
             name: geometric_mean(row.median_s or 0 for row in own)
             for name, own in text.grouped(group, lambda row: row.backend).items()
@@ -85,11 +88,12 @@ def _cases(rows: list[BenchRow]) -> str:
         ]
         peers = {row.backend for row in group if row.is_yardstick} - {COPY}
         own, best = times[ours[0].backend], min(peers, key=times.__getitem__, default=None)
-        share = f"{times[COPY] / own:.0%}" if COPY in times else ""
         versus = f"{times[best] / own:.1f}x {best}" if best else ""
         error = max(row.error or 0 for row in ours)
-        lines.append([_title(ours[0]), duration(own), share, versus, f"{error:.0e}"])
-    header = ["case", "median", "of copy speed", "over the fastest peer", "error"]
+        notes = [f"{len(ours)} angles"] * (len(ours) > 1)
+        notes += ["backend torch"] * (ours[0].backend == "torch")
+        lines.append([", ".join([_title(ours[0]), *notes]), duration(own), versus, f"{error:.0e}"])
+    header = ["case", "median", "over the fastest peer", "error"]
     return table(header, lines, markdown=True)
 
 
@@ -97,10 +101,20 @@ def _title(row: BenchRow) -> str:
     notes = [
         *re.findall(r"\((.*)\)", row.input),
         *["expanded"] * bool(row.output_shape),
+        *[row.mode] * (row.mode != "constant"),
         *["one thread"] * (row.threads == 1),
-        *["backend torch"] * (row.backend == "torch"),
     ]
-    return ", ".join([" ".join(row.setting[:4]), *notes])
+    return ", ".join([" ".join(word for word in row.setting[:4] if word not in UNSAID), *notes])
+
+
+def _emulator(home: Path) -> str:
+    with (home / "emulator.csv").open(newline="") as file:
+        watched, plain = (
+            f"{duration(seconds := float(row['median_s']))}"
+            f" ({int(row['threads']) / seconds:,.0f} threads a second)"
+            for row in csv.DictReader(file)
+        )
+    return f"{watched} with the sanitizer, and {plain} without."
 
 
 def _counts(home: Path) -> str:
@@ -114,10 +128,11 @@ def _counts(home: Path) -> str:
                 *key,
                 f"{instructions / warps:.0f}",
                 f"{accesses / warps:.0f}",
+                f"{mean((row.l2_bytes or 0) / (row.least_bytes or 1) for row in group):.2f}",
                 str(group[0].registers),
             ]
         )
-    header = ["backend", "op", "shape", "instructions", "lines and passes", "registers"]
+    header = ["backend", "op", "shape", "instructions", "lines and passes", "L2", "registers"]
     return table(header, lines, markdown=True)
 
 

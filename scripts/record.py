@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,27 +22,27 @@ RUNS = {
     "large": f"{ONE} --sweep angle --shape 2048x2048 --shape 100x512x512 --threads 2",
     "others/1-spline": f"{ONE} {SPLINE} --shape 2048x2048",
     "others/2-spline-photo": f"bench numba-cpu --dtype uint8 {SPLINE} {PHOTO}",
-    "others/3-photo": f"{ONE} --dtype uint8 {PHOTO}",
+    "others/3-photo": f"{ONE} {PHOTO}",
     "others/4-volume": f"{ONE} --shape 256x256x256 {STORAGES} --no-peers --budget 1",
     "others/5-thin": f"{SWEPT} --shape 100x4000 --shape 4000x100 --op forward",
-    "others/6-sinogram": f"{ONE} --shape 360x512x512 --op project --op project_adjoint --threads 1",
-    "others/7-torch": "bench torch --dtype float32 --shape 2048x2048",
-    "counts": f"profile cupy numba-cuda --shape 1x1024x1024 --shape 16x512x512 {ANGLES}",
+    "others/6-torch": "bench torch --dtype float32 --shape 1024x1024",
+    "counts": f"profile cupy numba-cuda triton --shape 1x1024x1024 --shape 16x512x512 {ANGLES}",
 }
-"""A folder within the machine's, and the command that fills it."""
+"""The commands to run, each by the subfolder of the machine's results that it fills."""
 
 
 def main(scratch: Path) -> int:
     statuses = [
         rotadj([*command.split(), "--out", str(scratch / name)]) for name, command in RUNS.items()
     ]
-    if any(statuses):
+    # The virtual GPU takes over a whole process.
+    speed = sys.executable, Path(__file__).with_name("emulator_speed.py"), scratch
+    if any([*statuses, subprocess.call(speed)]):
         print(f"A step failed, so results/ is unchanged; see {scratch}", file=sys.stderr)
         return 1
     home = figures.RESULTS / json.loads((scratch / "run.json").read_text())["machine"]
-    shutil.copytree(
-        scratch, home, ignore=shutil.ignore_patterns("logs", "*.html"), dirs_exist_ok=True
-    )
+    shutil.rmtree(home, ignore_errors=True)
+    shutil.copytree(scratch, home, ignore=shutil.ignore_patterns("logs", "*.html"))
     figures.refresh(home)
     return 0
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -91,6 +92,15 @@ def test_only_an_adapter_knows_a_library():
         and words.search(text)
     }
     assert knowing == {"_hosting.py"}
+
+
+def test_a_wheel_holds_every_file_of_the_source():
+    setuptools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    packages = [path.parent for path in MODULES.values() if path.name == "__init__.py"]
+    patterns = "*.py", *setuptools["package-data"]["*"]
+    shipped = {path for folder in packages for each in patterns for path in folder.glob(each)}
+    files = {path for folder in LAYERS for path in (ROOT / folder).rglob("*.*")}
+    assert {path for path in files - shipped if "__pycache__" not in path.parts} == set()
 
 
 def test_values_share_a_plan_and_shapes_do_not(monkeypatch):

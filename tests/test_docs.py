@@ -1,8 +1,10 @@
 """The manual's code runs, its figures are those of results/, and the examples do what they say."""
 
+import inspect
 import re
 import runpy
 import shlex
+import signal
 import subprocess
 import sys
 import tomllib
@@ -18,6 +20,7 @@ import torch
 from scipy import ndimage
 from skimage import transform
 
+import rotadj
 from rotadj import project, rotate
 from rotadj_harness._results.rows import BenchRow, CheckRow, ProfileRow
 from rotadj_harness._rotation.trial import LAWS
@@ -26,32 +29,73 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 TEXTS = {name: path.read_text() for name, path in PAGES.items()}
 EQUIVALENTS = re.findall(r"^\| ([\w-]+) \| `(.*)` \| `(.*)` \|$", TEXTS["migrating.md"], re.M)
-COMMANDS = {
-    name: "".join(re.findall(r"```sh\n(.*?)```", text, re.S)) for name, text in TEXTS.items()
-}
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
+SOURCES = "".join(path.read_text() for path in ROOT.glob("examples/*.*"))
+PROGRAMS = {"rotadj": "rotadj_harness", "pytest": "pytest"}
+
+
+def blocks(name, language):
+    """A block that quotes an example is run by the page's commands instead."""
+    found = FENCE.findall(TEXTS[name])
+    return [text for kind, text in found if kind == language and text not in SOURCES]
+
+
+def pages_with(language):
+    return sorted(name for name in TEXTS if blocks(name, language))
+
+
+def test_no_block_escapes_the_tests():
+    kinds = {kind for name, text in TEXTS.items() for kind, _ in FENCE.findall(text)}
+    assert {kind for kind in kinds if pages_with(kind)} == {"python", "sh", "text", "toml"}
+    assert set(pages_with("text")) - set(pages_with("sh")) == {"library.md"}
+    assert pages_with("toml") == ["writing-a-backend.md"]
 
 
 @pytest.mark.usefixtures("registry")
-@pytest.mark.parametrize("name", sorted(name for name in TEXTS if "```python" in TEXTS[name]))
-def test_the_code_of_a_page(name):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", TEXTS[name], re.S))
+@pytest.mark.parametrize("name", pages_with("python"))
+def test_the_code_of_a_page(python, tmp_path, name):
+    code = "\n".join(blocks(name, "python"))
     assert "assert" in code  # The page's own assertions are the test.
-    exec(code, {"__name__": "page"})
+    if "rotadj_emulator" in code:  # It takes over a whole process.
+        (tmp_path / "examples").symlink_to(ROOT / "examples")
+        python(code)
+    else:
+        exec(code, {"__name__": "page"})
+
+
+def test_the_signatures():
+    calls = re.findall(r"(\w+)\((.*?)\)(?=\n|, \w+\()", *blocks("library.md", "text"), re.S)
+    assert len(calls) == 10
+    for name, listed in calls:
+        names = re.findall(r"(?:^|,\s+)([a-z_]+)", listed)
+        assert sorted(names) == sorted(inspect.signature(getattr(rotadj, name)).parameters), name
+
+
+def output_of(line, folder):
+    """A command that runs until Ctrl-C gets that once it has given a verdict."""
+    program, *arguments = shlex.split(line, comments=True)
+    command, printed = [sys.executable, "-m", PROGRAMS[program], *arguments], ""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as process:
+        for each in process.stdout:
+            printed += each
+            if "--watch" in arguments and "save" in each and "interrupted" not in each:
+                process.send_signal(signal.SIGINT)
+    assert process.returncode == (130 if "Ctrl-C" in line else "# fails" in line), line + printed
+    assert "Traceback" not in printed, printed
+    if process.returncode:  # Python too exits with 1 when it fails.
+        assert re.search(r"\d+ fail\b.* in all|hazards? seen", printed), line + printed
+    return printed
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(name for name in COMMANDS if COMMANDS[name]))
+@pytest.mark.parametrize("name", pages_with("sh"))
 def test_the_commands_of_a_page(tmp_path, name):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for line in COMMANDS[name].splitlines():
-        program, *arguments = shlex.split(line, comments=True)
-        assert program == "rotadj"
-        command = sys.executable, "-m", "rotadj_harness", *arguments
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-        assert done.returncode == ("# fails" in line), line + done.stdout + done.stderr
-        assert "Traceback" not in done.stderr, done.stderr
-        if "# fails" in line:  # Python too exits with 1 when it fails.
-            assert re.search(r"\d+ fail\b.* in all|hazards? seen", done.stdout + done.stderr), line
+    lines = "".join(blocks(name, "sh")).splitlines()
+    printed = " ".join(" ".join(output_of(line, tmp_path) for line in lines).split())
+    for quoted in "...".join(blocks(name, "text")).split("..."):
+        assert " ".join(quoted.split()) in printed
 
 
 def test_the_entry_point(python, tmp_path):
@@ -72,8 +116,13 @@ def test_the_entry_point(python, tmp_path):
 
 def test_links_laws_and_columns():
     for name, text in TEXTS.items():
-        for link in re.findall(r"\]\(([^)#]+)", text):
-            assert (PAGES[name].parent / link).exists()
+        for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+            target = PAGES[name].parent / (link or name)
+            assert target.exists(), (name, link)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (name, link, anchor)
     assert [law for law in LAWS if f"`{law}`" not in TEXTS["laws.md"]] == []
     columns = [field.name for kind in (BenchRow, CheckRow, ProfileRow) for field in fields(kind)]
     assert [name for name in columns if f"`{name}`" not in TEXTS["result-files.md"]] == []
@@ -136,6 +185,12 @@ def test_an_example(python, tmp_path, name, holds):
     printed = python(ROOT / "examples" / f"{name}.py")
     assert holds(*map(float, re.findall(r"\d+\.\d+", printed))), printed
     assert (tmp_path / f"{name}.png").stat().st_size > 5000
+
+
+@pytest.mark.slow
+def test_the_float8_example(cli):
+    status, printed = cli("check", ROOT / "examples" / "fp8_product.py", "--quick")
+    assert (status, "emulated" in printed) == (0, True), printed
 
 
 def test_the_example_kernel(cli):

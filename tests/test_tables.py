@@ -16,7 +16,7 @@ from rotadj_harness._core.terminal import UsageError, duration
 from rotadj_harness._results import plots
 from rotadj_harness._results.compare import judge
 from rotadj_harness._results.reading import read_bench, read_table
-from rotadj_harness._results.rows import BenchRow, CheckRow, QualityRow
+from rotadj_harness._results.rows import BenchRow, CheckRow, ProfileRow, QualityRow
 from rotadj_harness._results.writing import Table
 
 DATA = Path(__file__).with_name("data")
@@ -44,12 +44,19 @@ def scaled(row, factor):
     return replace(row, **{name: getattr(row, name) * factor for name in names})
 
 
-@pytest.mark.parametrize("kind", [BenchRow, CheckRow, QualityRow])
-def test_version_1_opens_whole(kind):
-    with (VERSION_1 / kind.FILE).open() as file:
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [
+        *(("1", kind) for kind in (BenchRow, CheckRow, QualityRow)),
+        *(("2", kind) for kind in (BenchRow, CheckRow, QualityRow, ProfileRow)),
+    ],
+)
+def test_a_released_version_opens_whole(version, kind):
+    folder = DATA / f"version-{version}"
+    with (folder / kind.FILE).open() as file:
         written = list(csv.DictReader(file))
-    for row, cells in zip(read_table(VERSION_1, kind), written, strict=True):
-        assert cells.pop("format_version") == "1"
+    for row, cells in zip(read_table(folder, kind), written, strict=True):
+        assert cells.pop("format_version") == version
         assert {
             name: "" if (value := getattr(row, name)) is None else str(value) for name in cells
         } == cells

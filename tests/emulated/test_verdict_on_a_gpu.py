@@ -110,3 +110,18 @@ def test_a_line_that_no_case_reaches_is_quoted(complaint):
     body = "if (n > 4000)\natomicAdd(y, 1.0f);\nif (n == 177)\natomicAdd(y + threadIdx.x, 0.0f);"
     assert complaint(copying(body), "branches", **COPY) is None
     assert profiling.unrun_lines() == ["CUDA source line 4 (`atomicAdd(y, 1.0f);`)"]
+
+
+def test_a_launch_on_the_default_stream_fails_streams(complaint):
+    def double(x, stream=None):
+        y = torch.empty_like(x)
+        with torch.cuda.stream(stream or torch.cuda.current_stream()):
+            twice[(triton.cdiv(len(x), 128),)](x, y, len(x), 128)
+        return y
+
+    def astray(x):
+        return double(x, torch.cuda.default_stream())
+
+    options = {"reference": lambda x: 2 * x, "sizes": {"N": (1, 300)}}
+    assert not complaint(double, "streams", **options)
+    assert "race in kernel `twice`" in complaint(astray, "streams", **options)
