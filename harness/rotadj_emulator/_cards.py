@@ -4,22 +4,28 @@ import os
 from typing import NamedTuple
 
 DEVICES = 2
+"""How many devices the virtual GPU has."""
 RUNTIME_VERSION, DRIVER_VERSION = 13000, 13990
-"""A library warns of a driver that is older than its compiler."""
+"""The CUDA versions that are reported. A library warns of a driver older than its compiler."""
 THREADS_PER_MULTIPROCESSOR, REGISTERS = 2048, 2**16
+"""The threads and the registers that one multiprocessor holds."""
 MOST_BLOCKS, MOST_REGISTERS, REGISTER_GRAIN = 32, 255, 256
-"""A multiprocessor's blocks, a thread's registers, and the unit in which a warp gets those."""
+"""The most blocks on a multiprocessor and registers in a thread, and a warp's unit of registers."""
 PORTABLE_CLUSTER, LARGEST_CLUSTER = 8, 16
+"""The most blocks in a cluster: by default, and for a kernel that opts in to more."""
 LONGEST_GRID, LONGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 SHARED_BYTES, CONSTANT_BYTES = 48 * 1024, 2**16
+"""A block's shared memory unless it asks for more, and a module's constant memory."""
 
 
 def memory_bytes() -> int:
-    """Device memory is the host's, so there cannot be more of it."""
+    """The size of a device's memory: 80 GiB, or less if the host, which provides it, has less."""
     return min(80 * 2**30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
 
 
 class Card(NamedTuple):
+    """The figures of one model of GPU."""
+
     name: str
     capability: tuple[int, int]
     multiprocessors: int
@@ -30,16 +36,17 @@ class Card(NamedTuple):
 
     @property
     def architecture(self) -> int:
+        """The compute capability as one number, such as 90."""
         return 10 * self.capability[0] + self.capability[1]
 
     @property
     def shared_by_request(self) -> int:
-        """The most that a block may ask for. The system keeps a kilobyte."""
+        """The most shared memory that a block may ask for. The system keeps a kilobyte."""
         return self.shared_per_multiprocessor - 1024
 
     @property
     def has_clusters(self) -> bool:
-        """Whether it has Hopper's clusters, and with them the tensor memory unit."""
+        """Whether the card has Hopper's clusters, and with them the tensor memory unit."""
         return self.architecture >= 90
 
     def blocks_by_limit(self, threads: int, registers: int, shared: int) -> dict[str, int]:
@@ -56,7 +63,7 @@ class Card(NamedTuple):
 
     @property
     def attributes(self) -> dict[int, int]:
-        """By their numbers in `CUdevice_attribute`. Any other is 0: the card lacks that feature."""
+        """The card's device attributes. Any other is 0: the card lacks that feature."""
         return {
             1: 1024,  # Threads in a block.
             **dict(enumerate((*LONGEST_BLOCK, *LONGEST_GRID), start=2)),
@@ -98,4 +105,4 @@ CARDS = {
     "a100": Card("a100", (8, 0), 108, 164 * 1024, 40 * 2**20, 1_410_000, 1_593_000),
 }
 CARD_NAMES = tuple(CARDS)
-"""The first is the default."""
+"""The names of the cards that `install` accepts. The first is the default."""

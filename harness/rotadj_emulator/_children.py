@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 SETTINGS, INBOX = "ROTADJ_VIRTUAL_GPU", "ROTADJ_VIRTUAL_GPU_INBOX"
+"""The environment variables that give a child its settings, and the path of the inbox."""
 STARTUP = str(Path(__file__).with_name("_startup"))
 
 
 class _Inbox:
+    """This process's own inbox, how far that has been read, and the path of its ancestor's."""
+
     def __init__(self) -> None:
         self.parent = os.environ.get(INBOX)
         self.descriptor: int | None = None
@@ -27,23 +30,26 @@ _inbox = _Inbox()
 
 
 def bequeath(settings: dict[str, Any]) -> None:
-    """Python processes that start from now on call `install` with these."""
+    """Make the Python processes that start from now on call `install` with these settings."""
     os.environ[SETTINGS] = json.dumps(settings)
     paths = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([STARTUP, *paths]))
 
 
 def inherited() -> dict[str, Any]:
+    """The settings that this process or an ancestor has bequeathed. Empty if there are none."""
     return json.loads(os.environ.get(SETTINGS, "{}"))
 
 
 def open_inbox() -> None:
+    """Start to receive the findings of the child processes that start from now on."""
     if _inbox.descriptor is None and SETTINGS in os.environ:
         _inbox.descriptor = os.memfd_create("findings")
         os.environ[INBOX] = f"/proc/{os.getpid()}/fd/{_inbox.descriptor}"
 
 
 def read_inbox() -> list[Any]:
+    """The findings that child processes have sent since the last call."""
     if _inbox.descriptor is None:
         return []
     with _inbox.lock:
@@ -54,7 +60,7 @@ def read_inbox() -> list[Any]:
 
 
 def tell_parent(finding: object) -> bool:
-    """Return whether an ancestor is there to hear it."""
+    """Send a finding to the ancestor that watches, and return whether there is one."""
     try:
         # If the ancestor has gone, its number may be another process's by now.
         if not (_inbox.parent and os.readlink(_inbox.parent).startswith("/memfd:findings")):

@@ -8,14 +8,14 @@ CANNOT_EMULATE = "cannot emulate"
 
 
 class NotEmulatedError(RuntimeError):
-    """A real GPU could do this, but the virtual one cannot. Its argument names the thing."""
+    """The virtual GPU cannot do something that a real one could. The argument names the thing."""
 
     def __str__(self) -> str:
         return f"{CANNOT_EMULATE} {self.args[0]}"
 
 
 class InternalError(RuntimeError):
-    """The fault is the virtual GPU's own, and says nothing of the program."""
+    """A bug in the virtual GPU itself, which says nothing of the program."""
 
     def __str__(self) -> str:
         return f"a fault in rotadj's virtual GPU, {self.args[0]}"
@@ -81,7 +81,7 @@ class Status(IntEnum):
 
 
 class CudaError(RuntimeError):
-    """A real GPU would refuse this too. The library gets the status, and raises its own error."""
+    """A call that a real GPU would refuse too. A library gets the status, and raises its own."""
 
     def __init__(self, status: Status) -> None:
         super().__init__(f"CUDA error: {status.name.lower().replace('_', ' ')}")

@@ -15,14 +15,16 @@ class Hazard(NamedTuple):
     """A fault of a kernel that the sanitizer has seen."""
 
     kind: str
+    """The kind of fault, such as "race", "out of bounds" or "barrier"."""
     kernel: str
     place: str
     """The source line, with its text."""
     story: str
     """Which threads did what."""
     file: str | None = None
+    """The source file, or None for an instruction that has no line in the source."""
     line: int | None = None
-    """Both are None for an instruction that has no line in the source."""
+    """The line's number, or None for such an instruction."""
     likely_cause: str | None = None
 
     def __str__(self) -> str:
@@ -48,7 +50,7 @@ class Seen:
 
     @property
     def refusals(self) -> list[NotEmulatedError]:
-        """The calls that the driver has refused. A library raises its own error for those."""
+        """The calls that the driver could not emulate. A library raises its own error for those."""
         collect()
         return [each for each in self._findings if isinstance(each, NotEmulatedError)]
 
@@ -60,6 +62,7 @@ class Seen:
 
 
 watchers: list[Seen] = []
+"""The records of the open `watching` blocks, with the innermost last."""
 _shown: set[object] = set()
 
 
@@ -92,12 +95,13 @@ def watching(
 
 
 def setting(name: str, default: Any) -> Any:
-    """What the innermost block that chose one has chosen."""
+    """An option of `watching`, from the innermost block that sets it, or else the default."""
     chosen = (each._settings[name] for each in reversed(watchers))
     return next((each for each in chosen if each is not None), default)
 
 
 def report(finding: Finding) -> None:
+    """Give a finding to the innermost watcher, or else to an ancestor process, or else print it."""
     if watchers:
         watchers[-1]._findings.append(finding)
     is_heard = not watchers[-1]._settings["show"] if watchers else _children.tell_parent(finding)
@@ -110,7 +114,7 @@ def report(finding: Finding) -> None:
 
 
 def refused(status: Status, reason: str) -> CudaError:
-    """The error of a real card. Only its status crosses C, so the reason is printed."""
+    """Make the error that a real card would give, and print the reason: only a status crosses C."""
     if reason not in _shown:
         _shown.add(reason)
         print(f"rotadj: {reason}", file=sys.stderr, flush=True)
@@ -120,11 +124,12 @@ def refused(status: Status, reason: str) -> CudaError:
 
 
 def identity(finding: Finding) -> object:
+    """A key that is equal for repeats of one finding."""
     return finding[:3] if isinstance(finding, Hazard) else str(finding)
 
 
 def collect() -> None:
-    """Hear what the child processes have found."""
+    """Report the findings that child processes have sent."""
     for finding in _children.read_inbox():
         report(finding)
 

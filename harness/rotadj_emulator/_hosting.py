@@ -21,14 +21,18 @@ if TYPE_CHECKING:
 
 
 class Library(NamedTuple):
+    """A GPU library that can run on the virtual GPU, with its adapter and the versions that fit."""
+
     module: str
-    """Its adapter runs as soon as this has been imported."""
+    """The module whose import sets off the adapter."""
     adapter: str
+    """The adapter's module in `_adapters`."""
     distribution: str
     oldest: tuple[int, int]
     newest: tuple[int, int]
-    """The adapter uses private parts of the library. A version past this one is probed first."""
+    """The newest version known to work. Adapters use private parts, so a later one is probed."""
     extra: str = "cuda13"
+    """The extra of rotadj that installs the library."""
 
 
 LIBRARIES = {
@@ -40,14 +44,15 @@ LIBRARIES = {
 MACHINE_CODE = {
     f"cupy_backends.cuda.libs.{name.lower()}": name for name in ("cuSOLVER", "cuSPARSE", "cuTENSOR")
 }
+"""CuPy's modules whose import is refused, with the name of NVIDIA's library behind each."""
 ONLY_PROBING = "torch cupy cupy_backends cupyx cuda numba_cuda triton jaxlib jax_plugins nvidia"
-"""These packages carry NVIDIA's runtime, and go on when it finds no GPU."""
+"""The packages that carry NVIDIA's runtime, and go on when it finds no GPU."""
 
 _host: "_Host | None" = None
 
 
 class LibraryNotEmulatedError(NotEmulatedError, ImportError):
-    """A program that can do without the library catches this, as it would if that were missing."""
+    """A refused import. A program that can do without the library takes it for a missing one."""
 
 
 def install(
@@ -96,7 +101,10 @@ def run_program(source: str | Path, arguments: Sequence[str] = (), nvcc: Sequenc
 
 
 def inherit() -> None:
-    """Start as a child process. A refusal that ends it is one that the whole program needed."""
+    """Install the virtual GPU in a child process, if its parent has it.
+
+    An uncaught refusal is reported, since the whole program needed what was refused.
+    """
     explain = sys.excepthook
 
     def explain_and_report(kind: Any, error: BaseException, frames: Any) -> None:
@@ -110,6 +118,7 @@ def inherit() -> None:
 
 
 def active() -> "VirtualGpu | None":
+    """This process's virtual GPU, or None before `install`."""
     return _host.gpu if _host else None
 
 
@@ -154,6 +163,7 @@ def _version(library: Library) -> str | None:
 
 
 def _numbers(version: str) -> tuple[int, ...]:
+    """A version's major and minor numbers."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
@@ -176,6 +186,7 @@ class _Host:
         atexit.register(_findings.collect)
 
     def configure(self, settings: dict[str, Any]) -> None:
+        """Apply the settings, and adapt each library now or else when it is imported."""
         gpu, card = self.gpu, CARDS[settings["card"]]
         if gpu.contexts and card != gpu.card:
             raise ValueError(f"this process has used the card {gpu.card.name} already")
@@ -189,6 +200,7 @@ class _Host:
                 self._adapt(name)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        """The import hook: refuse a library of machine code, and adapt a known one as it loads."""
         if name in MACHINE_CODE:
             raise LibraryNotEmulatedError(f"{MACHINE_CODE[name]}, whose kernels are machine code")
         if name not in self._pending:
@@ -210,7 +222,10 @@ class _Host:
         return spec
 
     def _adapt(self, name: str) -> None:
-        """A library that cannot be adapted is left out, since the program may not need it."""
+        """Run a library's adapter, once.
+
+        A library that cannot be adapted is left out, since the program may not need it.
+        """
         if name in self._adapted:
             return
         self._adapted.add(name)
@@ -236,6 +251,7 @@ class _Host:
 
     @staticmethod
     def _probe(probe: Callable[[], object]) -> None:
+        """Run an adapter's small test, and raise unless it gives [1, 2] with no finding."""
         with _findings.watching() as seen:
             if (result := probe()) != [1, 2] or seen.take():
                 raise ArithmeticError(f"a probe gave {result} or a hazard, in place of [1, 2]")

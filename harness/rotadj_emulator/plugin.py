@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A conftest may import a GPU library, or ask whether there is a GPU."""
+    """Install the virtual GPU before any conftest imports a GPU library or looks for a GPU."""
     if choice := early_config.known_args_namespace.virtual_gpu:
         try:
             install(None if choice is True else choice)
@@ -39,7 +39,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 class _Judge:
-    """It gives each finding to the test, or the collection of a file, that is under way."""
+    """The plugin that charges each finding to the test, or the collection of a file, under way."""
 
     def __init__(self) -> None:
         self._stack = ExitStack()
@@ -48,7 +48,7 @@ class _Judge:
         self._refused: Counter[str] = Counter()
 
     def close(self) -> None:
-        """`rotadj emulate`, or the controller of xdist, hears of what is left."""
+        """Stop watching, and pass what is left to `rotadj emulate` or the controller of xdist."""
         late = self._seen.take()
         self._stack.close()
         for finding in late:
@@ -70,6 +70,7 @@ class _Judge:
         return self._judged(report, raised and raised.value, collector)
 
     def _judged(self, report: Any, error: BaseException | None, node: Any) -> Any:
+        """Turn a report into a failure after a fault, or into a skip after a refusal."""
         findings = self._seen.take()
         refusals = [each for each in findings if isinstance(each, NotEmulatedError)]
         refusals += filter(None, [refusal_behind(error)])
@@ -108,5 +109,6 @@ class _Judge:
 
 
 def _faults(findings: list[Finding]) -> list[str]:
+    """The messages of the hazards and internal errors among some findings, without repeats."""
     distinct = {identity(each): each for each in reversed(findings)}
     return [str(each) for each in distinct.values() if not isinstance(each, NotEmulatedError)][::-1]

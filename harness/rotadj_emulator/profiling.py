@@ -30,7 +30,10 @@ __all__ = [
 
 MOST_WARPS, MOST_BLOCKS = _cards.THREADS_PER_MULTIPROCESSOR // WARP, 32
 SCHEDULERS = 4
-"""Each issues one instruction a clock, and has its own quarter of the registers."""
+"""A multiprocessor's warp schedulers.
+
+Each issues one instruction a clock, and has its own quarter of the registers.
+"""
 
 
 class Rates(NamedTuple):
@@ -39,13 +42,14 @@ class Rates(NamedTuple):
     memory_bytes: float
     l2_bytes: float
     tensor_flops: int
-    """On 16-bit factors."""
+    """The tensor cores' operations on 16-bit factors."""
     instructions: int = SCHEDULERS
 
     @classmethod
     def of(cls, card: _cards.Card) -> "Rates":
-        """An H100 copies 3.0 TB/s, which is 89.5% of what its bus can carry, and reads 4.9 from L2.
+        """Estimate a card's rates from those measured on an H100.
 
+        An H100 copies 3.0 TB/s, which is 89.5% of what its bus can carry, and reads 4.9 from L2.
         Another card is taken to reach that share of its bus, and as much from L2 in a clock.
         """
         copied = 0.895 * 2 * card.memory_clock_khz * 5120 / 8
@@ -54,7 +58,7 @@ class Rates(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """Each is by warp."""
+    """Totals of what was executed. An instruction or a request counts once for each warp."""
 
     instructions: int
     global_lines: int
@@ -62,7 +66,7 @@ class Counts(NamedTuple):
     shared_passes: int
 
     def clocks(self, least_bytes: int, rates: Rates | None = None) -> dict[str, float]:
-        """What each resource would need alone. They are for comparing, and are no time."""
+        """The clocks that each resource would need alone. They are for comparing, not a time."""
         rates = rates or Rates.of(_cards.CARDS[_cards.CARD_NAMES[0]])
         return {
             "memory": least_bytes / rates.memory_bytes,
@@ -72,7 +76,7 @@ class Counts(NamedTuple):
 
 
 class Executed(NamedTuple):
-    """One PTX instruction. The fields from `executions` on are those of `counters.Tally`."""
+    """One PTX instruction and its counts. `counters.Tally` explains those from `executions` on."""
 
     place: str
     name: str
@@ -95,14 +99,20 @@ class Executed(NamedTuple):
 
     @property
     def tensor_flops(self) -> int:
-        """A multiplication and an addition are two. Four warps share a `wgmma`."""
+        """The instruction's operations on the tensor cores.
+
+        A multiplication and an addition are two. Four warps share a `wgmma`.
+        """
         if not (found := re.match(r"(wg)?mma\..*\bm(\d+)n(\d+)k(\d+)", self.name)):
             return 0
         flops = 2 * math.prod(map(int, found.groups()[1:]))
         return self.executions * flops // (4 if found[1] else 1)
 
     def tensor_clocks(self, rates: Rates) -> float:
-        """The first type in the name is the result's, and the second is a factor's."""
+        """The clocks that the tensor cores would need, by the width of the factors.
+
+        The first type in the instruction's name is the result's, and the second is a factor's.
+        """
         if not self.tensor_flops:
             return 0
         factor = re.findall(r"\.(?:[bt]?f|[sub])(\d+)\b|\.e\dm\d", self.name)[1]
@@ -115,10 +125,11 @@ class Occupancy(NamedTuple):
     blocks: int
     warps: int
     limit: str
-    """It is "warps" if it is full, or else "registers", "shared memory" or "blocks"."""
+    """What sets the limit: "warps" at full occupancy, "registers", "shared memory" or "blocks"."""
 
     @property
     def share(self) -> float:
+        """The resident warps, as a fraction of the most that a multiprocessor can hold."""
         return self.warps / MOST_WARPS
 
 
@@ -131,13 +142,14 @@ class Run(NamedTuple):
     card: _cards.Card
     blocks: int
     threads: int
+    """The threads of one block."""
     shared_bytes: int
-    """The threads and the shared memory are those of one block."""
+    """The shared memory of one block, static and dynamic."""
     instructions: list[Executed]
-    """Those that were executed, in the order of the PTX."""
+    """The instructions that were executed, in the order of the PTX."""
 
     def occupancy(self, registers: int | None) -> Occupancy:
-        """As CUDA's calculator has it. Registers that are not known limit nothing."""
+        """The occupancy, as CUDA's calculator has it. Unknown registers limit nothing."""
         warps = -(-self.threads // WARP)
         reserved = self.card.shared_per_multiprocessor - self.card.shared_by_request
         shared = _rounded_up(self.shared_bytes + reserved, 128)
@@ -208,7 +220,7 @@ def _rounded_up(size: int, unit: int) -> int:
 
 @contextmanager
 def profiling() -> Iterator[Profile]:
-    """Count what the launches of this block execute."""
+    """Count what the launches inside this `with` block execute."""
     if not (gpu := active()):
         raise RuntimeError("there is nothing to count until `rotadj_emulator.install` is called")
     profile, before = Profile(), gpu.options
@@ -220,7 +232,7 @@ def profiling() -> Iterator[Profile]:
 
 
 def unrun_lines() -> list[str]:
-    """The source lines, with their text, that this process's kernels have and have never run."""
+    """The source lines of this process's kernels that no thread has run, with their text."""
     return gpu.engine.coverage.unrun_lines() if (gpu := active()) else []
 
 

@@ -42,13 +42,17 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
 
 def probe() -> object:
+    """Run a small kernel, which gives [1, 2] if the adapter fits this version."""
     source = 'extern "C" __global__ void probe(int* x) { x[threadIdx.x] = threadIdx.x + 1; }'
     cupy.RawKernel(source, "probe")((1,), (2,), (x := cupy.empty(2, "int32"),))
     return x.tolist()
 
 
 def _excuse_own_kernels(gpu: VirtualGpu) -> None:
-    """Some race, or read blank shared memory, by design. A user's kernel may be named like them."""
+    """Exempt CuPy's own kernels, some of which race or read blank shared memory by design.
+
+    A user's kernel may be named like them, so the sources and names that users give are noted.
+    """
     given: list[str] = []
 
     def note(*values: object) -> None:
@@ -56,6 +60,8 @@ def _excuse_own_kernels(gpu: VirtualGpu) -> None:
             given.extend(each for each in values if isinstance(each, str) and "cupy" in each)
 
     def noting(base: type) -> type:
+        """A stand-in for a class of kernels, which notes the strings that it is called with."""
+
         class Kind(type):
             def __instancecheck__(cls, value: object) -> bool:
                 return isinstance(value, base) if cls is own else super().__instancecheck__(value)
@@ -84,7 +90,10 @@ def _excuse_own_kernels(gpu: VirtualGpu) -> None:
 
 
 def _redirect_runtime(exports: Exports) -> None:
-    """CuPy has its own copy of NVIDIA's runtime, which works with NVIDIA's driver alone."""
+    """Make each function of CuPy's own copy of NVIDIA's runtime jump to the virtual GPU's.
+
+    That copy works with NVIDIA's driver alone.
+    """
     offsets = dict(elf.functions_in(Path(runtime.__file__)))
     if "cudaMalloc" not in offsets:
         raise NotEmulatedError("this build of CuPy: it needs the symbols that PyPI's wheel has")
@@ -119,7 +128,7 @@ def _compile_to_ptx() -> None:
 
 
 def _watch_arguments(gpu: VirtualGpu) -> None:
-    """The driver sees only pointers, so a view's extent must be taken from the call."""
+    """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
     function, call = cupy.cuda.Function, cupy.cuda.Function.__call__
 
     def watched(self: Any, grid: Any, block: Any, args: Any, *others: Any, **keywords: Any) -> Any:
@@ -136,7 +145,7 @@ def _watch_arguments(gpu: VirtualGpu) -> None:
 
 
 class _Pools(cupy.cuda.MemoryHook):
-    """Tells the sanitizer of each array's own extent within a block of a memory pool."""
+    """A hook that tells the sanitizer of each array's own extent within a memory pool's block."""
 
     name = "rotadj's virtual GPU"
 

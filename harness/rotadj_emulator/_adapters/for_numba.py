@@ -19,7 +19,7 @@ from rotadj_emulator._errors import NotEmulatedError
 
 
 def adapt(gpu: VirtualGpu, exports: Exports) -> None:
-    # Every compile looks this up, and NumPy 2.5 has none.
+    # Every compile looks `row_stack` up, and NumPy 2.5 has none.
     vars(np).setdefault("row_stack", np.vstack)
     if driver.driver.initialization_error:
         raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
@@ -29,18 +29,23 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
 
 def probe() -> object:
+    """Run a small kernel, which gives [1, 2] if the adapter fits this version."""
+
     def count(x: Any) -> None:
         x[cuda.threadIdx.x] = cuda.threadIdx.x + 1
 
-    with warnings.catch_warnings(action="ignore"):  # It would say that the grid is small.
+    with warnings.catch_warnings(action="ignore"):  # Numba would say that the grid is small.
         cuda.jit(count)[1, 2](x := np.zeros(2, "int32"))
     return x.tolist()
 
 
 def _compile_with_lines() -> None:
-    """Device functions get source lines too, since their options are those of the dispatcher."""
+    """Make Numba compile with source lines.
+
+    Device functions get them too, since their options are those of the dispatcher.
+    """
     find_line = lowering.get_func_def_lineno
-    # For a lambda it would warn of lines that the user did not ask for.
+    # For a lambda Numba would warn of lines that the user did not ask for.
     lowering.get_func_def_lineno = lambda f: find_line(f) or f.__code__.co_firstlineno
     initialise = dispatcher.CUDADispatcher.__init__
 
@@ -57,7 +62,7 @@ def _compile_with_lines() -> None:
 
 
 def _link_to_ptx() -> None:
-    """Where Numba would link machine code, it gets the PTX. Its cache keeps the two apart."""
+    """Make Numba's linker give PTX in the place of machine code. Its cache keeps the two apart."""
     describe = codegen.JITCUDACodegen.magic_tuple
 
     def get_ptx(library: Any, cc: Any = None) -> Any:
@@ -78,7 +83,10 @@ def _link_to_ptx() -> None:
 
 
 def _views(arguments: Iterable[Any]) -> Iterator[View]:
-    """Numba's own arrays cannot always give their `__cuda_array_interface__`."""
+    """The views among a kernel's arguments.
+
+    Numba's own arrays cannot always give their `__cuda_array_interface__`.
+    """
     for each in arguments:
         if isinstance(each, tuple):
             yield from _views(each)
@@ -90,7 +98,7 @@ def _views(arguments: Iterable[Any]) -> Iterator[View]:
 
 
 def _watch_arguments(gpu: VirtualGpu) -> None:
-    """The driver sees only pointers, so a view's extent must be taken from the call."""
+    """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
     launch = dispatcher._Kernel.launch
 
     def watched(kernel: Any, arguments: Any, *others: Any) -> None:

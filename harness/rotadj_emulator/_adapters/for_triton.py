@@ -33,7 +33,7 @@ from rotadj_emulator._ptx.module import Module
 from rotadj_emulator._runtime.state import MOST_THREADS, WARP
 
 CONVENTIONS = Conventions(keeps_in_step=True, races_in_shared=True)
-"""Triton's compiler places the threads, and shared memory is its own."""
+"""What Triton's kernels count on. Its compiler places the threads, and shared memory is its own."""
 
 _FLOAT_CODES = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 
@@ -65,6 +65,8 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
 
 def probe() -> object:
+    """Run a small kernel, which gives [1, 2] if the adapter fits this version."""
+
     @triton.jit
     def count(x):  # type: ignore[no-untyped-def]
         tl.store(x + tl.arange(0, 2), tl.arange(0, 2) + 1)
@@ -74,12 +76,13 @@ def probe() -> object:
 
 
 def _with_true_lines(ptx: str) -> str:
-    """LLVM counts each line of inline assembly as one more line of the Python source."""
+    """Drop the line numbers within inline assembly, where LLVM counts on past the Python line."""
     inline = r"(?s)// begin inline asm.*?// end inline asm"
     return re.sub(inline, lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
 
 
 def _checked(ptx: str) -> str:
+    """Return the PTX, or raise Triton's error if NVIDIA's assembler refuses it."""
     if found := assembler.complaint(ptx):
         raise PTXASError(f"{found[0]}, at {Module(ptx).quoted(found[1])}")
     return ptx
@@ -89,12 +92,17 @@ def _tensor_map(
     address: int, swizzle: int, size: int, element: int,
     box: list[int], shape: list[int], strides: list[int], padding: int,
 ) -> bytes:  # fmt: skip
-    """Triton lists the outermost axis first, and counts strides in elements."""
+    """Encode a tensor map.
+
+    Triton lists the outermost axis first, and counts strides in elements.
+    """
     layout = shape[::-1], [size * stride for stride in strides[-2::-1]], box[::-1], [1] * len(box)
     return tensor_maps.encoded(element, address, *layout, swizzle, padding)
 
 
 def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
+    """The stand-in for the C module by which Triton's driver loads kernels and queries a card."""
+
     def load_binary(name: str, ptx: bytes, shared: int, device: int) -> tuple[object, ...]:
         kernel = Library(ptx.decode(), gpu.memory, device).kernel(name)
         kernel.dynamic_shared_limit, kernel.conventions = shared, CONVENTIONS
@@ -119,11 +127,13 @@ def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
 
 
 class _Launcher:
+    """The stand-in for the C launcher that Triton would compile for a kernel."""
+
     def __init__(self, gpu: VirtualGpu, source: Any, metadata: Any) -> None:
         self._gpu, self._types, self._metadata = gpu, list(source.signature.values()), metadata
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: Any) -> None:
-        """The first four of the others are Triton's metadata and hooks."""
+        """Launch a kernel. Its arguments follow four `others` for Triton's metadata and hooks."""
         gpu, metadata = self._gpu, self._metadata
         maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
         arguments = list(_flattened(self._types, others[4:], maps))
@@ -150,6 +160,7 @@ class _Launcher:
 def _flattened(
     types: Iterable[Any], values: Iterable[Any], maps: Iterator[Any]
 ) -> Iterator[tuple[str, Any]]:
+    """Each run-time argument with its type, after tuples and tensor descriptors are taken apart."""
     for type, value in zip(types, values, strict=True):
         if isinstance(type, tuple):
             yield from _flattened(type, value, maps)
@@ -163,6 +174,7 @@ def _flattened(
 
 
 def _packed(type: str, value: Any, size: int) -> bytes:
+    """The bytes of one argument."""
     if isinstance(value, bytes):
         return value
     if type in _FLOAT_CODES:
@@ -192,7 +204,7 @@ class _CublasLt:
 
 
 def _tune_without_timing(gpu: VirtualGpu) -> None:
-    """Each configuration runs once under the sanitizer, and one of them then wins by lot.
+    """Make the autotuner run each configuration once under the sanitizer, and pick one by lot.
 
     The lot depends on the sizes, so the laws see the results of all, and a failure repeats.
     """

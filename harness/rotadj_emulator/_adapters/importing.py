@@ -15,6 +15,8 @@ def when_imported(name: str, adapt: Callable[[], object]) -> None:
 
 
 class _Finder:
+    """An import hook that calls `adapt` once one module has been executed."""
+
     def __init__(self, name: str, adapt: Callable[[], object]) -> None:
         self._name, self._adapt = name, adapt
 

@@ -42,7 +42,10 @@ def _path(key: str) -> Path:
 
 @contextlib.contextmanager
 def _locked(key: str) -> Iterator[BinaryIO | None]:
-    """A second process waits for the first one's result. None if the file cannot be opened."""
+    """Open and lock a key's file, or give None if it cannot be opened.
+
+    A second process thus waits for the first one's result.
+    """
     path, file = _path(key), None
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):

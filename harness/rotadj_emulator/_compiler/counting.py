@@ -15,6 +15,8 @@ from rotadj_emulator._runtime.state import ATOMIC, MIXER, WRITES
 
 
 class Counter:
+    """The profiler's part in translating one function: each instruction's number and context."""
+
     def __init__(self, body: Body, code: Code, program: Program, called_in: Value) -> None:
         flow = Flow(body)
         self._body, self._program, self._starts, self._loops = (
@@ -28,7 +30,7 @@ class Counter:
         self._live_words = live_words(body)
         self._skips_l1, self._accessed_bytes = False, 0
         self.number = self._block = 0
-        """That of the instruction in hand, among all of the kernel's."""
+        """The number of the instruction in hand, among all of the kernel's."""
 
     def reach(self, position: int) -> bool:
         """Go on to an instruction, and return whether it starts a block, which must be counted."""
@@ -50,17 +52,18 @@ class Counter:
         return True
 
     def of_a_call(self) -> Value:
+        """The context that the call in hand passes to its callee."""
         return (self.context * MIXER + self.number) * MIXER
 
     def of_access(self, kind: int, size: int) -> tuple[int, Value, int, int]:
-        """What `count_access` is told. Each matrix of an `ldmatrix` is a request of its own."""
+        """The arguments of `count_access`. Each matrix of an `ldmatrix` is a request of its own."""
         request, self._accessed_bytes = self._accessed_bytes // 4, self._accessed_bytes + size
         skips_l1 = self._skips_l1 or bool(kind & (WRITES | ATOMIC))
         return self.number, self.context + request, size, int(skips_l1)
 
 
 def live_words(body: Body) -> list[int]:
-    """The registers in use at each position: each from its first mention to its last."""
+    """How many 32-bit registers are live at each position, from first mention to last."""
     spans: dict[Variable, list[int]] = {}
     for position, instruction in enumerate(body.instructions):
         for leaf in instruction.leaves:

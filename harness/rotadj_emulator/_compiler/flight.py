@@ -14,10 +14,15 @@ from rotadj_emulator._runtime.state import Actor, Groups, Request
 _FINISHED = Actor.PRODUCT // 2 * Groups.dtype.itemsize + offset_of(Groups.dtype, "finished")
 
 NEEDS_A_FENCE, HAS_WAITED, IS_FENCED = range(3)
-"""A fence is due before the first product, and after a write to its registers since a wait."""
+"""The values of a thread's `register_fence`.
+
+A fence is due before the first product, and after a write to its registers since a wait.
+"""
 
 
 class Flight:
+    """The checks on one function's `wgmma` registers."""
+
     def __init__(self, body: Body) -> None:
         products = [each for each in body.instructions if "mma_async" in each.modifiers]
         self._sums = {leaf for each in products for leaf in leaves(each.operands[0])}
@@ -75,7 +80,7 @@ class Flight:
 
 
 def _registers(product: Instruction) -> list[Operand]:
-    """Its sums, and its A if that is in registers."""
+    """The registers of a `wgmma`: its sums, and its A if that is in registers."""
     vectors = leaves([each for each in product.operands[:2] if isinstance(each, list)])
     return [leaf for leaf in vectors if isinstance(leaf, Variable)]
 

@@ -22,7 +22,7 @@ MOST_SITES = 2**SITE_BITS
 
 
 class Unit:
-    """What a kernel and the functions that it calls have in common."""
+    """The state of one translation, which a kernel and the functions that it calls share."""
 
     def __init__(self, kernel: Function, module: Module, variant: Variant) -> None:
         self.variant = variant
@@ -49,6 +49,8 @@ def function_address(function: Function, module: Module) -> int:
 
 
 class Frame:
+    """The state of one function's translation."""
+
     def __init__(self, unit: Unit, body: Body) -> None:
         self.unit, self.body, self.code = unit, body, Code(unit.declarations)
         self.machine = Value(self.code, "i64", "%machine")
@@ -83,7 +85,7 @@ class Frame:
         return self._cells[variable]
 
     def address(self, variable: Variable) -> Value:
-        """Its address in its own state space."""
+        """A variable's address in its own state space."""
         if variable in self.locals:
             return self.locals[variable]
         if variable.space == "shared":
@@ -101,9 +103,11 @@ class Frame:
         return f"label %{self.labels[label]}"
 
     def in_machine(self, *path: str) -> Value:
+        """A pointer to a field of the `Machine`."""
         return self.machine.advanced(offset_of(Machine.dtype, *path))
 
     def in_thread(self, *path: str) -> Value:
+        """A pointer to a field of the running `Thread`."""
         return self.thread.advanced(offset_of(Thread.dtype, *path))
 
     def machine_field(self, name: str) -> Value:
@@ -122,7 +126,7 @@ class Frame:
         return self._buffers[record]
 
     def runtime(self, function: str, *arguments: Value | int) -> Value:
-        """Call one of the functions in `runtime/entries.py`."""
+        """Call one of the functions in `_runtime/entries.py`."""
         self.unit.program.parts.add(PART_OF[function])
         words = map(self.code.word, arguments)
         return self.code.call(runtime_symbol(function), "i64", self.machine, *words)

@@ -7,14 +7,15 @@ from rotadj_emulator._ptx.module import Module
 from rotadj_emulator._runtime.state import SHARED_SLOT, SHARED_SLOTS
 
 RESERVED = 1024
-"""The system keeps the start of a block's shared memory."""
+"""The bytes that the system keeps at the start of a block's shared memory."""
 
 
 class SharedLayout:
-    """NVIDIA's assembler packs the variables in use in the order of their declarations.
+    """The address of each shared variable that a kernel uses.
 
-    Each keeps its offset there, and so its alignment, within a slot of its own. A descriptor of
-    `wgmma` has no room for a slot's number, so with one of those there are no slots.
+    NVIDIA's assembler packs the variables in the order of their declarations. Each keeps its offset
+    there, and so its alignment, within a slot of its own. A descriptor of `wgmma` has no room for a
+    slot's number, so with one of those there are no slots.
     """
 
     def __init__(self, bodies: list[Body], module: Module) -> None:

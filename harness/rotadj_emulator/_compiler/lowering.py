@@ -76,6 +76,8 @@ def _type_of(annotation: Any) -> str:
 
 
 class _Body:
+    """The LLVM code of one Python function. Each function that it calls is added to `functions`."""
+
     def __init__(
         self, function: Any, functions: list[Callable[..., Any]], symbol: Callable[[str], str]
     ) -> None:
@@ -138,7 +140,7 @@ class _Body:
         self.code.place(self._exits.pop())
 
     def _count(self, name: str, limits: list[Value], body: list[ast.stmt]) -> None:
-        """A loop over a `range`, whose step is positive."""
+        """Emit a loop over a `range`, whose step is positive."""
         zero, counter = self.code.word(0), self.code.variable("i64")
         start, stop, step = [*[zero] * (len(limits) == 1), *limits, zero.like(1)][:3]
         counter.store(start)
@@ -181,7 +183,7 @@ class _Body:
         return word if record is None else _Place(word, record)
 
     def _number(self, node: ast.expr) -> Value:
-        """A record stands for its address."""
+        """Evaluate an expression to a number. A record stands for its address."""
         value = self._value(node)
         return value.address if isinstance(value, _Place) else value
 
@@ -243,7 +245,7 @@ class _Body:
         raise SyntaxError(f"the runtime cannot use `{ast.unparse(node)}`")
 
     def _unless(self, is_settled: Value, value: Value, other: ast.expr) -> Value:
-        """The value, or else the other expression, which is evaluated only then."""
+        """Give `value` if `is_settled`, and else evaluate the other expression."""
         cell = self.code.variable("i64")
         cell.store(value)
         with self.code.when(~is_settled):

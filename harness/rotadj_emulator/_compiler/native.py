@@ -18,7 +18,7 @@ from rotadj_emulator._runtime.state import STACK_RESERVE
 
 
 class Loaded:
-    """Object code in memory, for as long as this lives."""
+    """Object code that is loaded into memory, for as long as this object lives."""
 
     def __init__(self, object_code: bytes) -> None:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(0))
@@ -30,7 +30,10 @@ class Loaded:
 
 
 def program_of(kernel: Function, module: Module, variant: Variant, optimised: bool) -> Program:
-    """Code that is not `optimised` is made much sooner, and most launches are too small to tell."""
+    """Compile a kernel, or fetch it from the cache, and load the parts of the runtime it calls.
+
+    Code that is not `optimised` is made much sooner, and most launches are too small to tell.
+    """
     source = hashlib.sha256(f"{variant}{kernel.name}{module.text}".encode()).hexdigest()
     quick_key, best_key = (f"{_fingerprint()} {source} {tier}" for tier in ("quick", "best"))
     optimised = optimised or is_cached(best_key)
@@ -102,7 +105,7 @@ def _host() -> tuple[str, str]:
 
 @cache
 def _fingerprint() -> str:
-    """All that shapes the native code, apart from the PTX."""
+    """A hash of all that shapes the native code, apart from the PTX."""
     home = Path(__file__).parents[1]
     files = [
         file for part in ("_compiler", "_ptx", "_runtime") for file in (home / part).rglob("*.py")

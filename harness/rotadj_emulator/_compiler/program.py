@@ -12,7 +12,7 @@ ENTRY = "kernel"
 
 @dataclass
 class Site:
-    """An instruction that the runtime may have to name. See `state.SITE`."""
+    """An instruction that the runtime may have to name. `state.Site` explains the fields."""
 
     instruction: str
     lines: tuple[Line, ...]
@@ -53,23 +53,25 @@ class Variant(NamedTuple):
 
 @dataclass
 class Program:
+    """A compiled kernel: its object code, and all that a launch must know of it."""
+
     sites: list[Site] = field(default_factory=list)
     shared: list[SharedVariable] = field(default_factory=list)
-    """The first stands for all dynamic shared memory."""
+    """The kernel's shared variables. The first stands for all dynamic shared memory."""
     static_shared: int = 0
     parts: set[str] = field(default_factory=set)
-    """The parts of the runtime that it calls."""
+    """The parts of the runtime that the kernel calls."""
     stack_bytes: int = 0
-    """As much as a thread can need."""
+    """The most stack that a thread can need."""
     counted: list[Counted] = field(default_factory=list)
     marks: list[set[Line]] = field(default_factory=list)
     """The source lines of each straight run of instructions, and of each access under a guard."""
     constants: set[float] = field(default_factory=set)
-    """The numbers that it compares with."""
+    """The numbers that the kernel compares with."""
     length: int = 0
-    """In instructions."""
+    """The number of PTX instructions."""
     local_bytes: int = 0
     registers: int = 0
-    """An estimate, since only the assembler knows."""
+    """An estimate of each thread's registers, since only the assembler knows."""
     object_code: bytes = b""
     is_optimised: bool = False

@@ -15,6 +15,7 @@ def lane(frame: Frame) -> Value:
 
 
 def _below(frame: Frame, further: int) -> Value:
+    """The mask of the lanes below the running one, or up to it if `further` is 1."""
     return (frame.code.word(1) << lane(frame) + further) - 1
 
 
@@ -45,7 +46,7 @@ def _fixed(number: int) -> Reader:
 
 
 def _clock(frame: Frame) -> Value:
-    """A count that only grows. It says nothing of how long a GPU would take."""
+    """The value of `%clock`: a count that only grows, and says nothing of a GPU's time."""
     return (frame.machine_field("time") << 10) - frame.thread_field("fuel")
 
 

@@ -39,12 +39,12 @@ _HALF_TO_SINGLE = 2.0**112  # Their exponents' biases differ by 112.
 
 
 def flushed(x: Value, element: Type) -> Value:
-    """A subnormal becomes a zero of the same sign."""
+    """Flush a subnormal to a zero of the same sign."""
     return where(abs(x) < FORMATS[element.name].least_normal, x * 0.0, x)
 
 
 def saturated(x: Value) -> Value:
-    """Within [0, 1]. A NaN becomes 0."""
+    """Clamp to [0, 1]. A NaN becomes 0."""
     return where(x > 0.0, x.at_most(1.0), 0.0)
 
 
@@ -55,7 +55,7 @@ def directed(mode: str, function: Callable[..., Value], *operands: Value) -> Val
     code = operands[0].code
 
     def pinned(value: Value) -> Value:
-        """LLVM may not move a volatile access across the change of mode."""
+        """Pass a value through volatile memory, so LLVM cannot move it across a mode change."""
         cell = code.variable(value.type)
         cell.store(value, volatile=True)
         return cell.load(value.type, volatile=True).with_sign(value.signed)
@@ -67,7 +67,7 @@ def directed(mode: str, function: Callable[..., Value], *operands: Value) -> Val
 
 
 def rounded_to_odd(function: Callable[..., Value], *operands: Value) -> Value:
-    """A double that can be rounded again, to a narrow format, as if for the first time."""
+    """Apply an operation, rounding to odd, so that rounding again to a narrow format is right."""
     down, up = (directed(mode, function, *operands) for mode in ("rm", "rp"))
     return where(down.differs(up) & down.as_bits().resized(1), down, up)
 

@@ -16,7 +16,7 @@ from rotadj_emulator._ptx.types import TYPES, Type
 Handler = Callable[["Step"], None]
 
 OPCODES: dict[tuple[str, str], Handler] = {}
-"""By the opcode and the kind of its last type. An instruction with no type has the kind "-"."""
+"""The handlers, by opcode and the kind of the last type. With no type, the kind is "-"."""
 
 ANY_KIND, INTEGERS, FLOATS = "busfp-", "bus", "f"
 
@@ -32,7 +32,10 @@ def opcode(names: str, kinds: str = ANY_KIND) -> Callable[[Handler], Handler]:
 
 
 class Step:
-    """A handler must ask about every modifier. One that it leaves is refused, never ignored."""
+    """One instruction, with the means for its handler to read operands and write results.
+
+    A handler must ask about every modifier. One that it leaves is refused, never ignored.
+    """
 
     def __init__(self, frame: Frame, instruction: Instruction, position: int) -> None:
         self.frame, self.code, self.instruction = frame, frame.code, instruction
@@ -61,17 +64,20 @@ class Step:
 
     @property
     def site(self) -> int:
+        """The instruction's number as a site, by which the runtime names it."""
         return self.frame.unit.site(self.instruction)[0]
 
     def has(self, modifier: str) -> bool:
+        """Whether the instruction has a modifier, which now counts as handled."""
         self._unasked.discard(modifier)
         return modifier in self.instruction.modifiers
 
     def choice(self, *modifiers: str) -> str | None:
-        """The first of these that the instruction has."""
+        """The first of these modifiers that the instruction has."""
         return next(filter(self.has, modifiers), None)
 
     def required(self, *modifiers: str) -> str:
+        """The first of these modifiers that the instruction has. With none, it is refused."""
         return self.choice(*modifiers) or self.refuse()
 
     def ignore(self, *prefixes: str) -> None:
@@ -88,7 +94,7 @@ class Step:
         return self.read(self.operands[index], type or self.type)
 
     def number(self, index: int) -> int:
-        """An operand that must be a constant."""
+        """The value of an operand that must be a constant."""
         operand = self.operands[index]
         return int(operand.value) if isinstance(operand, Immediate) else self.refuse()
 
@@ -108,7 +114,7 @@ class Step:
         return [flushed(value, type.lane) for value in values]
 
     def write(self, operand: Operand, value: Value) -> None:
-        """A wider register gets the value extended, by its sign if it is signed."""
+        """Write a value to an operand. A wider register gets it extended, by its sign if signed."""
         if isinstance(operand, list):
             for part, piece in zip(operand, value.as_bits().split(len(operand)), strict=True):
                 self.write(part, piece)

@@ -20,12 +20,13 @@ from rotadj_emulator._runtime.state import STACK_BYTES
 
 FRAME_ALIGNMENT = 64
 RUNTIME_STACK = 2**15 + 576
-"""What the runtime and a signal's handler may need on top of a kernel's own frame."""
+"""The stack that the runtime and a signal's handler may need on top of a kernel's own frame."""
 
 _ACCESSES, _BRANCHES = ("ld", "st", "atom", "red"), ("bra", "brx", "ret", "exit")
 
 
 def translate(kernel: Function, module: Module, variant: Variant) -> tuple[str, Program]:
+    """A kernel's LLVM text, and its `Program`, which has no object code yet."""
     unit = Unit(kernel, module, variant)
     definitions = [_definition(unit, body) for body in unit.bodies]
     _relate_to_barriers(unit)
@@ -38,6 +39,7 @@ def translate(kernel: Function, module: Module, variant: Variant) -> tuple[str, 
 
 
 def _definition(unit: Unit, body: Body) -> str:
+    """The LLVM definition of one PTX function."""
     frame, function = Frame(unit, body), body.function
     code, labels = frame.code, defaultdict(list)
     for label, name in frame.labels.items():
@@ -85,7 +87,7 @@ def _definition(unit: Unit, body: Body) -> str:
 
 
 def _mark(frame: Frame) -> set[Line]:
-    """Note that a thread has come here. The set is for the lines that this stands for."""
+    """Emit a coverage mark, and return the set for the source lines that it stands for."""
     marks = frame.unit.program.marks
     frame.machine_field("marks").advanced(len(marks)).store(frame.code.constant("i8", 1))
     marks.append(set())

@@ -16,6 +16,8 @@ Number = int | float
 def _operator(
     unsigned: str, signed: str = "", floating: str = "", swapped: bool = False
 ) -> Callable[["Value", "Value | Number"], "Value"]:
+    """A binary method of `Value`, from LLVM's instruction for each kind of operand."""
+
     def apply(self: "Value", other: "Value | Number") -> "Value":
         name = floating if self.is_float else signed if self.signed and signed else unsigned
         left, right = (self.like(other), self) if swapped else (self, self.like(other))
@@ -26,7 +28,7 @@ def _operator(
 
 
 class Value:
-    """A register or a constant. `signed` decides how an integer compares, shifts and widens."""
+    """An LLVM register or constant. `signed` decides how an integer compares, shifts and widens."""
 
     __slots__ = ("code", "name", "signed", "type")
 
@@ -74,6 +76,7 @@ class Value:
         return self.is_unordered(self)
 
     def like(self, other: "Value | Number") -> "Value":
+        """A number as a constant of this value's type. A `Value` passes unchanged."""
         if isinstance(other, Value):
             return other
         return self.code.constant(self.type, other).with_sign(self.signed)
@@ -144,7 +147,7 @@ def where(condition: Value, yes: Value | Number, no: Value | Number) -> Value:
 
 
 def joined(parts: list[Value]) -> Value:
-    """The inverse of `split`."""
+    """One integer from equal parts, the lowest first. This is the inverse of `Value.split`."""
     bits = parts[0].bits
     whole, *others = (part.as_bits().with_sign(False).resized(bits * len(parts)) for part in parts)
     for n, part in enumerate(others, start=1):
@@ -165,9 +168,11 @@ class Code:
         return "\n".join(self._prologue + self._lines)
 
     def do(self, text: str) -> None:
+        """Add an instruction that has no result."""
         self._lines.append(text)
 
     def emit(self, type: str, text: str, signed: bool = False) -> Value:
+        """Add an instruction, and return its result."""
         name = f"%{self.new_name()}"
         self._lines.append(f"{name} = {text}")
         return Value(self, type, name, signed)
@@ -206,10 +211,12 @@ class Code:
         self._lines += [f"br label %{label}", f"{label}:"]
 
     def leave(self, terminator: str) -> None:
+        """End the block with a branch or a return, and start a new one."""
         self._lines += [terminator, f"{self.new_name()}:"]
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
+        """Make the code that is added inside the `with` block run only under a condition."""
         inside, after = self.new_name(), self.new_name()
         self._lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
         yield

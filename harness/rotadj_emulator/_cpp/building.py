@@ -12,7 +12,7 @@ from rotadj_emulator._driver import elf
 from rotadj_emulator._driver.exports import Exports
 
 WRAPPED = "__wrap_"
-"""The linker gives this prefix to CUDA's functions, so no other copy of CUDA can answer them."""
+"""The prefix that the linker gives CUDA's functions, so that no other copy of CUDA answers them."""
 
 _CUDAS = re.compile(
     r"(?:(?:__)?cuda|cu|cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|rotadj)[A-Z]\w*"
@@ -41,7 +41,7 @@ def compile_to(
     folder: Path | None = None,
     say: Callable[[str], object] = len,
 ) -> list[Path]:
-    """Run such a command, and return the files that it has read outside the system's folders."""
+    """Run a `compile_command`, and return the files that it read outside the system's folders."""
     rule = target.with_suffix(".d")
     say(toolchain.run([*command, "-MMD", "-MF", rule, "-o", target], folder))
     words = re.findall(r"(?:\\.|[^\s\\])+", rule.read_text().partition(":")[2].replace("\\\n", " "))
@@ -55,7 +55,10 @@ def link(
     flags: Sequence[str],
     assembly: Callable[[set[str]], str] = lambda _: "",
 ) -> Path:
-    """`assembly` gets the symbols that the objects need, and may define `WRAPPED` forms of some."""
+    """Link objects into a cached shared library, with their calls of CUDA wrapped.
+
+    `assembly` gets the symbols that the objects need, and may define `WRAPPED` forms of some.
+    """
     flags = toolchain.without_nvidias_libraries(flags)
 
     def build(target: Path) -> Iterable[Path]:

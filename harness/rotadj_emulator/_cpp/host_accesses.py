@@ -38,7 +38,7 @@ _libraries: dict[str, Callable[[Place], Place]] = {}
 
 
 class HostHazard(_findings.Hazard):
-    """Its `kernel` is the name of a function of the host."""
+    """A hazard in host code. Its `kernel` is the name of a function of the host."""
 
     def __str__(self) -> str:
         return f"{self.kind} in the host's `{self.kernel}`, {self.place}: {self.story}"
@@ -47,18 +47,26 @@ class HostHazard(_findings.Hazard):
 def watch(
     gpu: VirtualGpu, library: Path, relocate: Callable[[Place], Place] = lambda at: at
 ) -> None:
-    """Call this before the library is loaded. `relocate` gives the user's name for a line."""
+    """Watch a library's host code.
+
+    Call this before it is loaded. `relocate` gives the user's name for a line.
+    """
     _libraries[str(library)] = relocate
     _watcher(gpu)
 
 
 def forget_reports(gpu: VirtualGpu) -> None:
-    """A line that has been reported will be reported again."""
+    """Forget which lines have been reported, so that they can be reported again."""
     _watcher(gpu)[0].rotadj_mark(0, 0, 0)
 
 
 @cache
 def _watcher(gpu: VirtualGpu) -> tuple[ctypes.CDLL, object]:
+    """Load `host_accesses.c`, and keep it told of device memory.
+
+    The result also holds its callback, which must stay alive.
+    """
+
     def build(target: Path) -> Iterable[Path]:
         toolchain.run(
             [toolchain.host_compiler(), "-xc", "-O2", "-shared", "-fPIC", _SOURCE, "-o", target]
@@ -77,7 +85,10 @@ def _watcher(gpu: VirtualGpu) -> tuple[ctypes.CDLL, object]:
             (shared.add if is_live else shared.discard)(allocation)
 
     def calling_line() -> Line | None:
-        """Looking costs time, and a race needs a second stream or memory that the host shares."""
+        """The user's line of C++ that is calling, if a race is possible.
+
+        Looking costs time, and a race needs a second stream or memory that the host shares.
+        """
         found = _users_frame() if shared or gpu.streams.created else None
         return Line(*found[1:]) if found else None
 

@@ -31,6 +31,7 @@ _PR_SET_PDEATHSIG = 1
 def run(
     gpu: VirtualGpu, exports: Exports, source: Path, arguments: Sequence[str], flags: Sequence[str]
 ) -> int:
+    """Build and run a program, and return its exit status, or minus the signal that ended it."""
     library = _build(gpu, source, flags)
     building.bind(library, exports)
     host_accesses.watch(gpu, library)
@@ -80,6 +81,7 @@ def _build(gpu: VirtualGpu, source: Path, given: Sequence[str]) -> Path:
 
 
 def _be_the_program(library: Path, words: Sequence[str]) -> NoReturn:
+    """Call the library's `main` in the forked child, and exit with its status."""
     libc = ctypes.CDLL(None)
     try:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

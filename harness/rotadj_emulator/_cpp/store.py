@@ -15,7 +15,7 @@ from pathlib import Path
 MOST_BYTES = 200 * 2**20
 
 Build = Callable[[Path], Iterable[Path]]
-"""It writes the file at the path that it gets, and returns the user's files that it has read."""
+"""A function that writes a file at the given path, and returns the user's files that it read."""
 
 
 def digest(path: Path) -> str | None:

@@ -12,11 +12,11 @@ from rotadj_emulator._cards import Card
 from rotadj_emulator._errors import CompileError, NotEmulatedError
 
 OLDEST_ARCHITECTURE = 75
-"""The oldest that CUDA 13 compiles for."""
+"""The oldest architecture that CUDA 13 compiles for."""
 SPARE_HEADERS = Path(__file__).with_name("include")
-"""They declare the little that is emulated of libraries whose own headers may be missing."""
+"""The folder of headers for the emulated parts of libraries whose own headers may be missing."""
 ENVIRONMENT = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH"
-"""The variables that change what a compiler does."""
+"""The environment variables that change what a compiler does."""
 
 _TARGET = re.compile(r"--?(?:arch|code|gencode|gpu-architecture|gpu-code|generate-code)(=.*)?")
 _REPLACED = re.compile(
@@ -33,7 +33,10 @@ _UNDECLARED = re.compile(
 
 
 def find_nvcc() -> Path | None:
-    """Only that of the extra `cuda13` is used, since the runtime's stand-in is for its version."""
+    """The nvcc of the extra `cuda13`, if installed.
+
+    The runtime's stand-in fits only that version.
+    """
     places = (Path(folder, "nvidia/cu13/bin/nvcc").absolute() for folder in sys.path)
     return next(filter(os.path.isfile, places), None)
 

@@ -15,7 +15,7 @@ from rotadj_emulator._ptx.body import Line
 
 _IN_WHEELS = "nvidia/cu13/bin", "triton/backends/nvidia/bin", "nvidia/cuda_nvcc/bin"
 _NOT_THE_CODES = re.compile(r"Unsupported \.version|is not defined for option|Unresolved extern")
-"""An assembler that is older than the PTX says nothing of it, nor does one that must link."""
+"""The messages that are no fault of the code: the assembler is older than the PTX, or must link."""
 
 
 @cache
@@ -35,7 +35,7 @@ def complaint(ptx: str) -> tuple[str, Line | None] | None:
 
 
 def registers(ptx: str, entry: str, architecture: int) -> int | None:
-    """How many each thread of a kernel needs. None if the assembler cannot say."""
+    """How many registers each thread of a kernel needs. None if the assembler cannot say."""
     target = _target(ptx) if _target(ptx).startswith(str(architecture)) else architecture
     found = re.search(r"Used (\d+) registers", _run(ptx, "-v", f"-arch=sm_{target}", "-e", entry))
     return int(found[1]) if found else None
@@ -47,7 +47,7 @@ def _target(ptx: str) -> str:
 
 
 def _source_of(ptx: str, number: int) -> Line | None:
-    """Inline assembly stands under the last `.loc` before it."""
+    """The source line of a line of PTX. Inline assembly stands under the last `.loc` before it."""
     before = "\n".join(ptx.split("\n")[:number])
     places = re.findall(r"\.loc\s+(\d+)\s+(\d+)", before)
     file = places and re.search(rf'\.file\s+{places[-1][0]}\s+"([^"]*)"', ptx)
@@ -55,6 +55,7 @@ def _source_of(ptx: str, number: int) -> Line | None:
 
 
 def _run(ptx: str, *options: str) -> str:
+    """Run the assembler, through the cache, and return its messages. Without one there are none."""
     if not (program := path()):
         return ""
 

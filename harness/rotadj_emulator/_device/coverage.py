@@ -11,13 +11,16 @@ from rotadj_emulator._ptx.body import Line
 
 
 class Coverage:
-    """A line has run if any thread has executed any of its instructions, in any specialisation."""
+    """Line coverage of all kernels.
+
+    A line has run if any thread has executed any of its instructions, in any specialisation.
+    """
 
     def __init__(self) -> None:
         self._flags: dict[tuple[Kernel, int], tuple[Program, np.ndarray]] = {}
 
     def flags_of(self, kernel: Kernel) -> np.ndarray:
-        """The kernel sets one for each of its marks that it passes."""
+        """The array in which a kernel sets a flag for each of its marks that it passes."""
         program = kernel.program
         fresh = program, np.zeros(len(program.marks), np.uint8)
         if kernel.conventions.is_the_librarys:

@@ -20,7 +20,7 @@ from rotadj_emulator._runtime.records import Words, offset_of
 from rotadj_emulator._runtime.state import Machine, Request
 
 LATEST_START = 2**33
-"""A stamp holds times up to four times this. Before a later launch, the time starts anew."""
+"""The latest time at which a launch starts without resetting it. A stamp holds four times this."""
 
 _GEOMETRY = [f"{name}_{axis}" for name in ("grid", "block_dim", "cluster") for axis in "xyz"]
 _ARENAS = {
@@ -31,16 +31,21 @@ _ARENAS = {
     "clocks.memo": clocks.MEMOS * clocks.Memo.dtype.itemsize,
     "clocks.flags": (ordering.FLAGS + 1) * ordering.Flag.dtype.itemsize,
 }
+"""The sizes of the runtime's large buffers, by the field of `Machine` that points to each."""
 
 
 class Engine:
-    """It runs one launch at a time, and passes each hazard to `report`."""
+    """The runner of native kernels.
+
+    It runs one launch at a time, and passes hazards to `report`.
+    """
 
     def __init__(self, memory: Memory, report: Callable[[Hazard], None]) -> None:
         self._memory, self._report, self.coverage = memory, report, Coverage()
         self._start_the_time()
 
     def _start_the_time(self) -> None:
+        """Make a fresh `Machine`, at time 0, with all the memory that launches work in."""
         from rotadj_emulator._compiler import native
 
         runtime, self._record = native.runtime(entries.CORE), np.zeros(1, Machine.dtype)
@@ -68,6 +73,7 @@ class Engine:
         self._first_frame[[0, 2, -1]] = run_grid, address, self._machine["start_fiber"]
 
     def run(self, launch: Launch) -> list[Touch]:
+        """Run a launch to its end, and return what it has touched."""
         if self._machine["time"] > LATEST_START:
             self._start_the_time()
         kernel, tallied = launch.kernel, launch.options.tallied
@@ -97,6 +103,7 @@ class Engine:
             self._machine[name] = value
 
     def _prepare(self, launch: Launch, run: Run) -> None:
+        """Describe a launch in the `Machine`, and reset the scheduler's fiber."""
         kernel, configuration, options = launch.kernel, launch.configuration, launch.options
         sides = configuration.grid + configuration.block + configuration.cluster
         blocks, size = math.prod(configuration.grid), configuration.cluster_size

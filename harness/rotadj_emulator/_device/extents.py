@@ -26,7 +26,7 @@ class Reach(NamedTuple):
 
 
 class Bounds:
-    """A `use` is an index into the kernel's."""
+    """Which arrays each pointer of one launch may reach. A `use` is an index into `Kernel.uses`."""
 
     def __init__(
         self,
@@ -97,7 +97,10 @@ class Bounds:
         return [Reach(array, array) for array in (*nearby, *shared, *own)]
 
     def _reaches_of(self, use: int) -> list[Reach] | None:
-        """None if the origins are unknown, so that any array is allowed."""
+        """What a use's pointers may reach.
+
+        None if its origins are unknown, which allows any array.
+        """
         if use not in self._reaches:
             origins = self._kernel.uses[use].origins
             found = [reach for origin in origins for reach in self._from_origin(origin)]

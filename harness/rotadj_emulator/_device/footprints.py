@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 READ, WRITTEN, POLLED, UPDATED = 1, 2, 4, 8
-"""What was done to a byte. The last two are an atomic read and an atomic write."""
+"""The deeds, which say what was done to a byte. The last two are an atomic read and write."""
 
 _CLASHES = np.array(
     [
@@ -19,36 +19,41 @@ _CLASHES = np.array(
     ],
     np.uint8,
 )
+"""For each set of deeds, the deeds that race with it."""
 _PIECE = 2**22
 
 
 class Footprint(NamedTuple):
-    """A range of bytes, counted from the start of their allocation."""
+    """The bytes that an operation has touched, counted from the start of their allocation."""
 
     start: int
     stop: int
     deeds: int
-    """All that may have been done to any of them."""
+    """All the deeds that may have been done to any of the bytes."""
     detail: Callable[[int, int], np.ndarray] | None = None
-    """It gives the deeds for each byte of a part. Without it, all bytes are alike."""
+    """A function that gives the deeds for each byte of a part. Without it, all bytes are alike."""
     weight: int = 0
-    """The memory that the detail holds."""
+    """How many bytes of memory the detail holds."""
 
     def of_part(self, start: int, stop: int) -> np.ndarray:
+        """The deeds for each byte from `start` to `stop`."""
         if self.detail:
             return self.detail(start - self.start, stop - self.start)
         return np.full(stop - start, self.deeds, np.uint8)
 
 
 class Clash(NamedTuple):
+    """The byte at which two operations race."""
+
     offset: int
     first: int
+    """The deeds of the first operation at that byte."""
     second: int
-    """The deeds of each operation at that byte."""
+    """The deeds of the second operation at that byte."""
 
 
 def clash(first: Footprint, second: Footprint) -> Clash | None:
-    """The first byte that one of them writes and the other touches, unless both are atomic."""
+    """The first byte that one footprint writes and the other touches, unless both are atomic."""
     start, stop = max(first.start, second.start), min(first.stop, second.stop)
     for at in range(start, stop, _PIECE) if _CLASHES[first.deeds] & second.deeds else ():
         a, b = (each.of_part(at, min(at + _PIECE, stop)) for each in (first, second))

@@ -38,6 +38,8 @@ class _Caller(threading.local):
 
 
 class VirtualGpu:
+    """All the devices of one process, as the driver and the adapters see them."""
+
     def __init__(self) -> None:
         self.memory, self.caller = Memory(), _Caller()
         self.streams = Streams(self.memory, lambda: self.sanitizes)
@@ -47,7 +49,10 @@ class VirtualGpu:
         self.contexts: set[int] = set()
         """The devices on which a context has been made."""
         self.conventions_of: Callable[[str], Conventions] = lambda name: Conventions()
-        """For the kernels that the driver loads. An adapter may know better."""
+        """The conventions of a kernel that the driver loads, by name.
+
+        An adapter may replace this.
+        """
         self._lock, self._handles = threading.RLock(), count(0x10000, 16)
         self._resources: dict[int, Any] = {}
 
@@ -57,7 +62,7 @@ class VirtualGpu:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """The collector is held off too, since it may free device memory at any moment."""
+        """Lock the GPU, and hold off the garbage collector, which may free device memory."""
         with self._lock:
             collects = gc.isenabled()
             gc.disable()
@@ -68,11 +73,13 @@ class VirtualGpu:
                     gc.enable()
 
     def handle_for(self, resource: Any) -> int:
+        """A new handle by which C code can name an object."""
         handle = next(self._handles)
         self._resources[handle] = resource
         return handle
 
     def resource(self, handle: int, kind: type[Resource], remove: bool = False) -> Resource:
+        """The object behind a handle, which must be of the given kind."""
         if not isinstance(resource := self._resources.get(handle), kind):
             raise CudaError(Status.INVALID_HANDLE)
         if remove:
@@ -84,6 +91,7 @@ class VirtualGpu:
         return _findings.setting("sanitize", self.options.sanitizes)
 
     def checked(self, device: int) -> int:
+        """Return a device's number, or raise CUDA's error if there is no such device."""
         if not 0 <= device < len(self.names):
             raise CudaError(Status.INVALID_DEVICE)
         return device
@@ -93,7 +101,7 @@ class VirtualGpu:
         return self.caller.contexts[-1] if self.caller.contexts else 0
 
     def set_device(self, device: int) -> int:
-        """Make its context current, which creates that, as the runtime does."""
+        """Make a device's context current, and create it if need be, as the runtime does."""
         self.contexts.add(self.checked(device))
         self.caller.contexts[-1:] = [device]
         return device
@@ -130,6 +138,7 @@ class VirtualGpu:
     def launch(
         self, kernel: Kernel, configuration: Configuration, parameters: np.ndarray, stream: Stream
     ) -> None:
+        """Check a launch as a card would, and submit it to a stream."""
         if kernel.library.device not in (None, stream.device):
             raise CudaError(Status.INVALID_HANDLE)
         if kernel.required_cluster and configuration.cluster_size == 1:
@@ -148,6 +157,7 @@ class VirtualGpu:
 
 
 def view_of(interface: dict[str, Any]) -> View:
+    """The pointer and the span of an array, from its array interface."""
     pointer, shape = interface["data"][0], interface["shape"]
     itemsize = np.dtype(interface["typestr"]).itemsize
     if not interface.get("strides") or 0 in shape:
@@ -158,7 +168,11 @@ def view_of(interface: dict[str, Any]) -> View:
 
 
 def _visible_devices() -> list[str]:
-    """CUDA_VISIBLE_DEVICES is obeyed if it chooses among ours. It may be meant for real ones."""
+    """The numbers of the devices that this process sees.
+
+    CUDA_VISIBLE_DEVICES is obeyed only if it chooses among ours, since it may be meant for real
+    ones.
+    """
     every = list(map(str, range(_cards.DEVICES)))
     chosen = list(dict.fromkeys(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
     return chosen if set(chosen) <= set(every) else every

@@ -120,7 +120,7 @@ _PACKAGES = sysconfig.get_path("purelib")
 
 
 class Witness:
-    """The machine at the moment of a request."""
+    """A reader of the machine at the moment of a request, which words the hazard."""
 
     def __init__(self, kernel: Kernel, configuration: Configuration, machine: Words) -> None:
         self._kernel, self._configuration, self._machine = kernel, configuration, machine
@@ -133,6 +133,7 @@ class Witness:
             self._actor = self._name(machine["signature.actor"], machine["signature.block"])
 
     def hazard(self, kind: str, story: str, cause: str | None = None) -> Hazard:
+        """A hazard at the request's site. With no `cause`, it gets the usual one for its kind."""
         is_shared = "shared array" in story or "shared memory" in story
         cause = cause or _CAUSES.get((kind, is_shared)) or _CAUSES.get((kind, False))
         file, number = _authors_line(self.site.lines) or (None, None)
@@ -165,7 +166,10 @@ class Witness:
         return self.hazard(kind, story.format(**fields), *cause)
 
     def of_a_stall(self, resident: int) -> Hazard:
-        """The request's address says whether any block has yet to start."""
+        """The hazard of a wait that nothing can end.
+
+        The request's address says whether any block has yet to start.
+        """
         if self.site.instruction.startswith(("mbarrier", "bar")):
             story = "for a phase that never ends"
             cause = "an arrival is missing, or a count, a number of bytes or a parity is wrong"
@@ -177,7 +181,10 @@ class Witness:
         return self.hazard(BARRIER, f"deadlock: {self.who} waits, {story}", cause)
 
     def _may_have_returned(self) -> bool:
-        """PTX is the same for a branch round a last barrier and for an early return."""
+        """Whether the source allows that a thread which skipped this barrier had returned.
+
+        PTX is the same for a branch round a last barrier and for an early return.
+        """
         module, first, lines = self._kernel.library.module, self._kernel.first_line, self.site.lines
         if self._kernel.conventions.is_the_librarys or not (
             first and lines and first.file == lines[-1].file
@@ -229,12 +236,13 @@ def source_line(kernel: Kernel, lines: tuple[Line, ...]) -> str | None:
 
 
 def _authors_line(lines: tuple[Line, ...]) -> Line | None:
+    """The innermost of an instruction's lines that the user wrote, or else the outermost."""
     known = [line for line in lines if line.number]
     return next(filter(is_the_authors, known), known[-1]) if known else None
 
 
 def is_the_authors(line: Line) -> bool:
-    """A line in a toolkit's header or in a library is of less use than the one that calls it."""
+    """Whether a line is the user's own, and not in a header or an installed library."""
     return not (line.file.endswith(_HEADERS) or line.file.startswith(_PACKAGES))
 
 

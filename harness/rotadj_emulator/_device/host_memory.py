@@ -16,7 +16,10 @@ from rotadj_emulator._device.operations import History
 PAGE, OPEN = mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE
 
 SMALL = 2**16
-"""In a larger allocation a page that is partly free stays open, since `read` would fail on it."""
+"""The largest allocation whose partly used pages are guarded too.
+
+In a larger one such a page stays open, since `read` would fail on it.
+"""
 
 _SA_SIGINFO, _SA_NODEFER = 4, 0x40000000
 _FAULT_ADDRESS, _ERROR_CODE, _IS_A_WRITE = 16, 192, 2  # In `siginfo_t` and `ucontext_t`.
@@ -25,6 +28,8 @@ _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64
 
 
 class _Action(ctypes.Structure):
+    """C's `struct sigaction`."""
+
     _fields_ = (
         ("handler", ctypes.c_void_p),
         ("mask", ctypes.c_uint64 * 16),
@@ -39,18 +44,23 @@ def _protect(start: int, stop: int, protection: int) -> None:
 
 
 def _whole_pages(history: History) -> tuple[int, int]:
-    """Memory that was only registered shares its first and last pages with Python's heap."""
+    """The start and stop of the pages that lie wholly within an allocation.
+
+    Memory that was only registered shares its first and last pages with Python's heap.
+    """
     start, stop = history.host_pages.start, history.host_pages.stop
     return start + -start % PAGE, stop - stop % PAGE
 
 
 def unguard(history: History) -> None:
-    """Call this when an allocation goes, since its pages may be used for anything next."""
+    """Open the pages of an allocation that is freed, since they may be used for anything next."""
     _protect(*_whole_pages(history), OPEN)
     history.host_pages = range(0)
 
 
 class HostMemory:
+    """The guard on pinned and managed pages. `touch` judges an access, and says if it raced."""
+
     def __init__(self, touch: Callable[[History, Footprint], bool]) -> None:
         self._touch, self._guarded = touch, set[History]()
         self._handler, self._before = _Handler(self._on_fault), _Action()
@@ -75,7 +85,7 @@ class HostMemory:
 
     @contextmanager
     def unguarded(self) -> Iterator[None]:
-        """For the work of the device, which the host does here."""
+        """Open all pages for a while, for the device's work, which the host does here."""
         guarded, self._guarded = self._open(), set()
         try:
             yield
@@ -89,7 +99,7 @@ class HostMemory:
         return self._guarded
 
     def _take_over(self) -> None:
-        """Python's `faulthandler`, for one, may have put its own handler in since the last time."""
+        """Install the handler of SIGSEGV, which `faulthandler`, for one, may have replaced."""
         own, before = ctypes.cast(self._handler, ctypes.c_void_p).value, _Action()
         action = _Action(handler=own, flags=_SA_SIGINFO | _SA_NODEFER)
         ctypes.pythonapi.sigaction(signal.SIGSEGV, ctypes.byref(action), ctypes.byref(before))

@@ -26,11 +26,14 @@ Triple = tuple[int, int, int]
 VARIABLE_GAP = 4096  # Between a module's variables, so that an overrun lands in no other.
 
 THREADS_TO_OPTIMISE = 2**18
+"""The number of threads from which a launch is worth optimised code."""
 SECONDS_TO_OPTIMISE = 1e-3
-"""Optimising pays for a launch of so many threads, or after so long for each instruction."""
+"""The running time, for each of its instructions, after which a kernel is worth optimising."""
 
 
 class Configuration(NamedTuple):
+    """The shape of a launch, as `<<<>>>` or a launch's attributes give it."""
+
     grid: Triple
     block: Triple
     dynamic_shared: int = 0
@@ -51,16 +54,18 @@ class Use(NamedTuple):
 
     origins: Origins
     accesses: frozenset[int]
+    """The distinct values of `access` among its sites."""
     smallest: int
+    """The size of its smallest access, in bytes."""
 
 
 class Library:
-    """A module, with a copy of its variables on each device that has used it."""
+    """A loaded PTX module, with a copy of its variables on each device that has used it."""
 
     def __init__(self, ptx: str, memory: Memory, device: int | None = None) -> None:
         self.module, self._memory = Module(ptx), memory
         self.device = device
-        """The only one that it runs on, if it was loaded into a context."""
+        """The only device that the module runs on, if it was loaded into a context."""
         self._kernels: dict[str, Kernel] = {}
         self._variables: dict[int, dict[str, Array]] = {}
         self._tables: dict[int, np.ndarray] = {}
@@ -161,13 +166,16 @@ class Conventions(NamedTuple):
     keeps_in_step: bool = False
     """Whether idle threads repeat a block's loads, beside a later store to the same place."""
     races_in_shared: bool = False
-    """Whether it races in shared memory, and reads it blank, only where that does no harm."""
+    """Whether the kernel races in shared memory, and reads it blank, only where that is safe."""
     is_the_librarys: bool = False
-    """Whether the library wrote it, and so answers for its races and its untried lines."""
+    """Whether a library wrote the kernel, and so answers for its races and its untried lines."""
 
 
 class Kernel:
-    """A module's entry. It is compiled quickly when it is first needed, and well once that pays."""
+    """A kernel of a loaded module.
+
+    It is compiled quickly at first, and optimised once that pays.
+    """
 
     def __init__(self, library: Library, function: Function) -> None:
         self.library, self.function, self.name = library, function, plain_name(function.name)
@@ -177,7 +185,7 @@ class Kernel:
         self.required_cluster: Any = function.dimensions("reqnctapercluster")
         self.conventions = Conventions()
         self.seconds = 0.0
-        """How long its launches have run."""
+        """How long the kernel's launches have run."""
         self._required_block = function.dimensions("reqntid")
         self._counts = self._optimises = False
         self._programs: dict[bool, Program] = {}
@@ -195,6 +203,7 @@ class Kernel:
 
     @property
     def program(self) -> Program:
+        """The compiled code that `prepare` has chosen."""
         if self._counts not in self._programs:
             keeps_in_step, is_trusted, _ = self.conventions
             variant = Variant(self._counts, keeps_in_step, watches_registers=not is_trusted)
@@ -213,6 +222,7 @@ class Kernel:
             raise InternalError(f"in translating `{self.name}`: {error!r}") from error
 
     def address_of(self, program: Program) -> int:
+        """The address of a program's entry, which is loaded on first use."""
         from rotadj_emulator._compiler.native import Loaded
 
         if program.object_code not in self._code:
@@ -222,7 +232,7 @@ class Kernel:
 
     @cached_property
     def uses(self) -> list[Use]:
-        """A site's `origin` is an index into these."""
+        """The kernel's accesses, grouped by their origins. A site's `origin` is an index here."""
         groups: dict[Origins, list[Site]] = {}
         for site in self.program.sites:
             if site.access:
@@ -234,7 +244,7 @@ class Kernel:
 
     @cached_property
     def sites(self) -> np.ndarray:
-        """As they are at the start of a launch."""
+        """The `state.Site` records, as they are at the start of a launch."""
         numbers = {use.origins: n for n, use in enumerate(self.uses)}
         rows = [
             (s.access, s.size, s.needed, origin, deed_of(s.access), s.bit, s.beyond, s.is_aligned)
@@ -248,7 +258,7 @@ class Kernel:
         return self.program.static_shared
 
     def shared_arrays(self, window: int, dynamic: int, tracked: bool) -> list[Array]:
-        """Those of one block. Only `tracked` ones have flags for what has been written."""
+        """One block's shared arrays. Only `tracked` ones have flags for what has been written."""
         arrays = []
         for name, size, address in self.program.shared:
             # Numba does not pass on the name that the source gives to an array.
@@ -261,7 +271,7 @@ class Kernel:
         return arrays
 
     def registers(self, card: _cards.Card) -> int:
-        """Each thread's, as the assembler counts them. Without that, an estimate that fits."""
+        """Each thread's registers, as the assembler counts them, or else an estimate that fits."""
         if self._registers is None:
             with _findings.setting("on_compile", nullcontext)(self.name):
                 text, name = self.library.module.text, self.function.name
@@ -270,7 +280,7 @@ class Kernel:
         return self._registers or min(max(self.program.registers, 1), most)
 
     def occupancy(self, threads: int, dynamic: int, card: _cards.Card) -> int:
-        """How many of its blocks one multiprocessor holds."""
+        """How many of the kernel's blocks one multiprocessor holds."""
         if not 0 < threads <= self.most_threads or dynamic > self.most_dynamic_shared:
             return 0
         shared = self.static_shared + dynamic
@@ -282,7 +292,7 @@ class Kernel:
         return blocks * card.multiprocessors // configuration.cluster_size
 
     def largest_block(self, card: _cards.Card) -> int:
-        """The most threads that its bounds and its registers allow."""
+        """The most threads in a block that the kernel's bounds and its registers allow."""
         sizes, registers = range(self.most_threads, 0, -32), self.registers(card)
         return next(n for n in sizes if card.blocks_by_limit(n, registers, 0)["registers"])
 
@@ -329,7 +339,7 @@ class Kernel:
 
     @cached_property
     def first_line(self) -> Line | None:
-        """Where its source begins, as far as its instructions show."""
+        """Where the kernel's source begins, as far as its instructions show."""
         found = re.search(r"\.loc\s+(\d+)\s+([1-9]\d*)", self.function.body)
         return Line(self.function.files.get(int(found[1]), ""), int(found[2])) if found else None
 

@@ -26,34 +26,45 @@ _FATAL = {
     Request.TRAP: Status.LAUNCH_FAILED,
     Request.OVERFLOW: Status.LAUNCH_FAILED,
 }
+"""The requests that trap, with the status that all later work fails with."""
 _HOPELESS = Request.STALLED, Request.BAD_TENSOR_MAP
-"""The launch cannot go on after these. Like an illegal access, they spoil no later call."""
+"""The requests after which a launch cannot go on.
+
+Like an illegal access, they spoil no later call.
+"""
 
 
 class Options(NamedTuple):
+    """How launches are run and watched."""
+
     sanitizes: bool = True
-    """Without this, races and uninitialised memory are not looked for."""
+    """Whether races and uninitialised memory are looked for."""
     last_blocks: int | None = None
-    """If set, only so many of the grid's last blocks are run."""
+    """How many of the grid's last blocks are run, or None for all."""
     tallied: Callable[["Launch", np.ndarray], None] | None = None
-    """It gets the `counters.Tally` of each instruction after each launch."""
+    """A function that gets the `counters.Tally` of each instruction after each launch."""
 
 
 class Launch(NamedTuple):
+    """A kernel with all that is needed to run it, now or in a graph."""
+
     kernel: Kernel
     configuration: Configuration
     parameters: np.ndarray
-    """Their bytes, laid out as the kernel declares them."""
+    """The bytes of the arguments, laid out as the kernel declares them."""
     device: int = 0
     views: Sequence[View] = ()
     options: Options = Options()
     card: Card = CARDS[CARD_NAMES[0]]
     captured: Sequence[Array] = ()
-    """The arrays that it was given, if it is in a graph. Temporaries are freed before that runs."""
+    """The arrays that a launch in a graph was given.
+
+    Temporaries are freed before the graph runs.
+    """
 
 
 class Equipment(NamedTuple):
-    """What one launch after another works with."""
+    """The memory and the records that the engine keeps from one launch to the next."""
 
     machine: Any
     """The words of the `state.Machine`, by name."""
@@ -64,13 +75,15 @@ class Equipment(NamedTuple):
 
 
 class Run:
+    """A launch in progress. It answers the native code's requests, and gathers the hazards."""
+
     def __init__(self, launch: Launch, equipment: Equipment) -> None:
         self._launch, self._equipment, self._machine = launch, equipment, equipment.machine
         self.sites, memory = launch.kernel.sites.copy(), equipment.memory
         arguments = launch.kernel, launch.parameters, launch.views
         self.bounds = Bounds(*arguments, memory, launch.device, memory.retired(launch.captured))
         self._shared: list[list[Array]] = []
-        """For each room."""
+        """The shared arrays of each room."""
         self._shadows: dict[Array, Shadow] = {}
         self._hazards: list[Hazard] = []
         self._races: set[frozenset[object]] = set()
@@ -99,7 +112,7 @@ class Run:
         return request != Request.DONE and request not in _HOPELESS
 
     def distinct_hazards(self) -> list[Hazard]:
-        """A read that races with the first write is one fault, not two."""
+        """The launch's hazards. A read that races with the first write is one fault, not two."""
         races = " ".join(str(each) for each in self._hazards if each.kind == RACE)
         return [h for h in self._hazards if not (h.kind == UNINITIALISED and h.place in races)]
 
@@ -134,6 +147,7 @@ class Run:
         return (self._machine["block"] - self._machine["blocks"]) // blocks.itemsize
 
     def _enter_the_room(self) -> None:
+        """Point the bounds at the shared arrays of the running block's cluster."""
         room = self._place_of_the_block() // self._launch.configuration.cluster_size
         self.bounds.shared = self._shared[room]
 
@@ -142,7 +156,7 @@ class Run:
         return self._launch.options.sanitizes and not is_excused
 
     def _is_mirrored(self, request: Request) -> bool:
-        """A race shows from both of its sides, and one is enough."""
+        """Whether a request is a race between two lines that has been seen, from either side."""
         if request != Request.RACE:
             return False
         sites, names = self._launch.kernel.program.sites, ("report.site", "report.other_site")

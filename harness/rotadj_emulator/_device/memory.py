@@ -30,11 +30,14 @@ def reserve(size: int, huge_pages: bool = True) -> np.ndarray:
 
 
 def bytes_at(address: int, size: int) -> np.ndarray:
+    """A NumPy view of the bytes at an address."""
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 @dataclass(eq=False)
 class Span:
+    """A range of addresses."""
+
     start: int
     size: int
 
@@ -48,12 +51,12 @@ class Span:
 
 @dataclass(eq=False)
 class Allocation(Span):
-    """What the driver handed out. A library's pool may cut it into many arrays."""
+    """Memory that the driver has handed out. A library's pool may cut it into many arrays."""
 
     kind: Kind
     device: int
     pages: np.ndarray | None = None
-    """None if the memory belongs to someone else."""
+    """The mapping that holds the memory, or None if it belongs to someone else."""
     lent: set[tuple[int, int]] = field(default_factory=set)
     """The start and stop of each view whose address C++ has asked for."""
     history: History = field(default_factory=History)
@@ -69,9 +72,9 @@ class Array(Span):
     """Memory that a kernel may touch."""
 
     device: int | None = None
-    """None if every device can reach it."""
+    """The device that holds the array, or None if every device can reach it."""
     written: np.ndarray | None = None
-    """A flag for each byte, or None if all count as initialised."""
+    """A flag for each byte that has been written, or None if all count as initialised."""
     name: str = "an array"
     is_shared: bool = False
     is_constant: bool = False
@@ -88,7 +91,7 @@ class Spans(Generic[Member]):
         self._members: dict[int, Member] = {}
 
     def add(self, member: Member) -> Member:
-        """Whatever it overlaps is gone."""
+        """Add a span, and remove any that it overlaps."""
         self.remove(member.start, member.size)
         self._members[member.start] = member
         self._starts.insert(bisect_left(self._starts, member.start), member.start)
@@ -109,11 +112,13 @@ class Spans(Generic[Member]):
 
 
 class Memory:
+    """The allocations of all devices, and the arrays within them."""
+
     def __init__(self) -> None:
         self.allocations, self.arrays = Spans[Allocation](), Spans[Array]()
         self.used = [0] * _cards.DEVICES
         self.listeners: list[Callable[[Allocation, bool], None]] = []
-        """Each hears of an allocation as it comes, with True, and as it goes."""
+        """Functions that hear of each allocation as it comes, with True, and as it goes."""
 
     def allocate(self, size: int, kind: Kind, device: int) -> int:
         if size > _cards.memory_bytes() - self.used[device]:
@@ -127,6 +132,7 @@ class Memory:
         return start
 
     def register(self, allocation: Allocation, is_blank: bool = False) -> None:
+        """Record an allocation, in the place of any that it overlaps, as one array."""
         for stale in self.allocations.overlapping(allocation.start, allocation.size):
             self.free(stale.start)
         self.allocations.add(allocation)
@@ -156,16 +162,16 @@ class Memory:
             self.arrays.add(Array(start, size))
 
     def poison(self, start: int, size: int) -> None:
-        """New device memory holds NaN, so that what no kernel writes shows on the host."""
+        """Fill new device memory with NaN, so that what no kernel writes shows on the host."""
         if size <= MOST_POISONED_BYTES and self.kind_at(start) == "device":
             ctypes.memset(start, 0xFF, size)
 
     def array_passed_as(self, pointer: int) -> Array | None:
-        """A pointer to an array's end is a fair way to pass that array."""
+        """The array that a pointer argument stands for. A pointer to its end counts too."""
         return self.arrays.at(pointer) or self.arrays.at(pointer - 1)
 
     def retired(self, arrays: Iterable[Array]) -> list[Array]:
-        """Those that have gone back to a pool which still holds their memory."""
+        """Stand-ins for the arrays that have gone back to a pool which still holds their memory."""
         return [
             Array(array.start, array.size, array.device)
             for array in arrays
@@ -177,13 +183,16 @@ class Memory:
         return allocation.kind if allocation else None
 
     def require(self, address: int, size: int, on_device: bool) -> None:
-        """A copy may not run past an allocation. Ordinary host memory cannot be checked."""
+        """Refuse a range that runs past its allocation, or has none but must be `on_device`.
+
+        Ordinary host memory cannot be checked.
+        """
         allocation = self.allocations.at(address)
         if size and not (allocation.holds(address, size) if allocation else not on_device):
             raise CudaError(Status.INVALID_VALUE)
 
     def copy(self, target: int, source: int, size: int) -> None:
-        """What was uninitialised stays so in its copy."""
+        """Copy bytes with their flags, so that what was uninitialised stays so in its copy."""
         ctypes.memmove(target, source, size)
         origin = self.arrays.at(source)
         if origin and origin.written is not None and origin.holds(source, size):
@@ -192,6 +201,7 @@ class Memory:
             self.mark_written(target, size)
 
     def mark_written(self, start: int, size: int, flags: np.ndarray | None = None) -> None:
+        """Mark a range as initialised, or give each of its bytes the flag in `flags`."""
         for array in self.arrays.overlapping(start, size):
             first, last = max(start, array.start), min(start + size, array.stop)
             if flags is None and last - first == array.size:

@@ -15,7 +15,7 @@ from rotadj_emulator._findings import Hazard
 from rotadj_emulator._ptx.body import Line
 
 MOST_REMEMBERED, MOST_WEIGHT = 64, 2**22
-"""For each allocation and stream, only so many footprints are kept, and so much of their detail."""
+"""The most footprints, and bytes of their detail, that are kept for each allocation and stream."""
 
 _NOT_THE_AUTHORS = (
     *(sysconfig.get_path(name) for name in ("purelib", "stdlib")),
@@ -23,7 +23,7 @@ _NOT_THE_AUTHORS = (
     "<frozen",
 )
 NATIVE_CALLERS: list[Callable[[], Line | None]] = []
-"""Each gives the line of C++ that is calling, if one is. That is closer than any of Python."""
+"""Functions that give the line of C++ which is calling, if any. That is closer than Python's."""
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Queue:
 
     device: int
     handle: int = 0
-    """It is 0 for a device's null stream."""
+    """The stream's handle, which is 0 for a device's null stream."""
 
     def __str__(self) -> str:
         return f"stream {self.handle:#x}" if self.handle else "the null stream"
@@ -43,14 +43,17 @@ Clock = dict[Queue, int]
 
 
 class Operation(NamedTuple):
+    """A launch, a copy or other work on a stream, with the clock of all that comes before it."""
+
     name: str
-    """A kernel's, or one such as "copy" or "torch.add"."""
+    """A kernel's name, or one such as "copy" or "torch.add"."""
     stream: Queue
     clock: Clock
     line: Line | None = None
-    """The line of Python that queued it."""
+    """The source line that queued the operation."""
 
     def is_known_to(self, clock: Clock) -> bool:
+        """Whether the operation has finished, as far as a clock knows."""
         return clock.get(self.stream, 0) >= self.clock[self.stream]
 
     def precedes(self, other: "Operation") -> bool:
@@ -69,7 +72,7 @@ class History:
     is_reused: bool = False
     """Whether an allocator has handed the memory out again while it had entries."""
     host_pages: range = range(0)
-    """Its addresses, if the host may touch them too."""
+    """The allocation's addresses, if the host may touch them too."""
 
     def races(self, footprint: Footprint, clock: Clock) -> list[tuple[Operation, Clash]]:
         """For each stream, the latest operation that clashes and is not known to be done."""
@@ -90,6 +93,7 @@ class History:
             entries.popleft()
 
     def forget(self, known: Clock) -> None:
+        """Drop the operations that a clock knows to have finished."""
         for stream, entries in list(self.entries.items()):
             while entries and entries[0][0].is_known_to(known):
                 entries.popleft()
@@ -99,6 +103,8 @@ class History:
 
 
 class Touch(NamedTuple):
+    """What an operation has done to one allocation."""
+
     history: History
     footprint: Footprint
 
@@ -106,7 +112,7 @@ class Touch(NamedTuple):
 def race(
     earlier: Operation, later: Operation | Line | None, place: Clash, is_reused: bool = False
 ) -> Hazard:
-    """The hazard in words. Where the later access is the host's own, only its line is given."""
+    """Word a race between operations. If the later access is the host's, only its line is given."""
     if isinstance(later, Operation):
         name, line, who = later.name, later.line, f"`{later.name}` on {later.stream}"
         cause = "a stream does not wait for another, or a kernel is launched on the wrong one"

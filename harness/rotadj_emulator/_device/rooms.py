@@ -15,11 +15,11 @@ from rotadj_emulator._runtime.state import (
 )
 
 MOST_BLOCKS = 2**13
-"""More than any card holds at once."""
+"""The length of the table of resident blocks, which is more than any card holds at once."""
 
 
 class Rooms:
-    """A room holds one cluster. Little of it is ever touched.
+    """The memory of the resident clusters, with a room for each. Little of it is ever touched.
 
     A launch with no clusters starts in a lasting room, whose pages are there already.
     """

@@ -40,6 +40,7 @@ class ShadowPool:
         self._others: list[np.ndarray] = []
 
     def take(self, array: Array, uses: list[Use], has_stamps: bool) -> Shadow:
+        """Make an array's shadow, with stamps only for the kinds of access that could race."""
         accesses = frozenset().union(*(use.accesses for use in uses))
         shift = min(use.smallest for use in uses).bit_length() - 1
         cells = (array.size >> shift) + 2

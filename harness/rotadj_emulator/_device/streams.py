@@ -36,38 +36,44 @@ PATIENCE = 1000
 NO_TIMES = "times from CUDA events, and so from `do_bench`, mean nothing on the virtual GPU"
 
 Work = Callable[[], Iterable[Touch] | None]
-"""It may return what it has touched."""
+"""The body of an operation. It may return what it has touched."""
 
 
 @dataclass(eq=False)
 class Graph:
+    """A CUDA graph: the operations that were captured, by name and in order."""
+
     nodes: list[tuple[str, Work]] = field(default_factory=list)
     is_invalid: bool = False
     origin: Queue | None = None
-    """The stream on which its capture began."""
+    """The stream on which the capture began, or None once it has ended."""
     clocks: dict[Queue, Clock] = field(default_factory=dict)
     """The order among the captured operations, for each stream that has joined the capture."""
 
 
 @dataclass(eq=False)
 class Stream(Queue):
+    """A CUDA stream, with the clock of all that its next operation comes after."""
+
     blocks: bool = True
-    """Whether it takes turns with the null stream."""
+    """Whether the stream takes turns with the null stream."""
     priority: int = 0
     clock: Clock = field(default_factory=dict)
     capture: Graph | None = None
     long_work: int = 0
-    """The number of its latest operation that stands for long work, or 0."""
+    """The number of the stream's latest operation that stands for long work, or 0."""
     polls: int = 0
     is_destroyed: bool = False
 
     def stay_busy(self) -> None:
-        """Its last operation counts as running until the host waits for it."""
+        """Let the last operation count as running until the host waits for it."""
         self.long_work, self.polls = self.clock[self], 0
 
 
 @dataclass(eq=False)
 class Event:
+    """A CUDA event, with the clock of its stream at the moment when it was recorded."""
+
     is_timed: bool = True
     clock: Clock = field(default_factory=dict)
     seconds: float | None = None
@@ -75,7 +81,7 @@ class Event:
     has_warned: ClassVar[bool] = False
 
     def milliseconds_until(self, other: "Event") -> float:
-        """By the host's clock, so this is the time that emulating took."""
+        """The time between two events by the host's clock, so the time that emulating took."""
         if self.seconds is None or other.seconds is None or not (self.is_timed and other.is_timed):
             raise CudaError(Status.INVALID_HANDLE)
         if not Event.has_warned:
@@ -86,13 +92,15 @@ class Event:
 
 
 class Streams:
+    """The streams of all devices, and the order among them and the host."""
+
     def __init__(self, memory: Memory, sanitizes: Callable[[], bool]) -> None:
         self.null = [Stream(device) for device in range(_cards.DEVICES)]
         self.created: list[Stream] = []
         self.log: deque[Operation] = deque(maxlen=LOG_LENGTH)
         self.traces = False
         self.fault: Status | None = None
-        """After a trap, all work and all waiting fail with this, as on a real card."""
+        """The status of a trap. All later work and waiting fail with it, as on a real card."""
         self._memory, self._sanitizes = memory, sanitizes
         self._host: Clock = {}
         self._busy = WeakSet[History]()
@@ -137,6 +145,7 @@ class Streams:
                 yield Touch(allocation.history, Footprint(start, start + span.size, deeds))
 
     def _watch(self, operation: Operation, touches: list[Touch]) -> None:
+        """Report an operation's races, and add it to the history of each allocation it touched."""
         hazards = {
             id(earlier): race(earlier, operation, place, history.is_reused)
             for history, footprint in touches
@@ -165,7 +174,7 @@ class Streams:
             event.clock, event.seconds = dict(stream.clock), time.perf_counter()
 
     def wait(self, stream: Stream, event: Event) -> None:
-        """Waiting for an event that was captured brings a stream into that capture."""
+        """Make a stream wait for an event. A captured event brings the stream into that capture."""
         graph = event.capture
         if graph and graph.origin and stream.capture in (None, graph):
             stream.capture = graph
@@ -182,11 +191,12 @@ class Streams:
             self._observe(stream.clock)
 
     def wait_for(self, event: Event) -> None:
+        """Make the host wait for an event."""
         self._forbid_if_captured(event)
         self._observe(event.clock)
 
     def _observe(self, clock: Clock) -> None:
-        """The host learns that work has finished, so all later work comes after it."""
+        """Let the host learn that a clock's work has finished, so all later work comes after it."""
         self.raise_fault()
         if not _merge(self._host, clock):
             return
@@ -208,7 +218,7 @@ class Streams:
             raise CudaError(Status.CAPTURED_EVENT)
 
     def is_done(self, subject: Stream | Event) -> bool:
-        """Ask without waiting."""
+        """Whether a stream or an event has finished. A yes counts as a wait by the host."""
         if isinstance(subject, Stream):
             self.forbid_during_capture(subject)
             self._order(subject)
@@ -235,7 +245,7 @@ class Streams:
         return [self.null[device], *(each for each in self.created if each.device == device)]
 
     def destroy(self, stream: Stream) -> None:
-        """Its work goes on, so it is kept until the host has seen that finish."""
+        """Destroy a stream. Its work goes on, so it is kept until the host has seen that finish."""
         stream.is_destroyed = True
         if stream.clock.get(stream, 0) <= self._host.get(stream, 0):
             self.created.remove(stream)
@@ -267,6 +277,7 @@ class Streams:
     def forbid_during_capture(
         self, *streams: Stream, status: Status = Status.STREAM_CAPTURE_UNSUPPORTED
     ) -> None:
+        """Raise if any of the streams is capturing, and spoil that capture, as CUDA does."""
         for graph in filter(None, (stream.capture for stream in streams)):
             graph.is_invalid = True
             raise CudaError(status)

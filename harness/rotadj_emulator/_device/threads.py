@@ -18,7 +18,7 @@ _entered = _Entered()
 
 
 def on_every_thread(hook: Callable[[], AbstractContextManager[Any]]) -> None:
-    """A new thread enters the hook when it starts, and one that runs already when it next asks."""
+    """Enter a context on each thread: a new one as it starts, and an old one at its `catch_up`."""
     if not _hooks:
         _wrap_threads()
     _hooks.append(hook)
@@ -26,6 +26,7 @@ def on_every_thread(hook: Callable[[], AbstractContextManager[Any]]) -> None:
 
 
 def catch_up() -> None:
+    """Enter the hooks that this thread has not entered yet."""
     while _entered.count < len(_hooks):
         _entered.count += 1
         _entered.stack.enter_context(_hooks[_entered.count - 1]())

@@ -19,12 +19,13 @@ from rotadj_emulator._errors import NotEmulatedError
 
 AS_IT_IS, TRANSPOSED, ADJOINT = range(3)
 BFLOAT16 = np.dtype("u2")
-"""NumPy has no such float, so its bits stand for it."""
+"""The dtype that holds the bits of a bfloat16, since NumPy has no such float."""
 DATA_TYPES = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 4: "c8", 5: "c16", 10: "i4", 14: BFLOAT16}
-"""By the values of `cudaDataType`."""
+"""NumPy's dtype for each value of `cudaDataType`."""
 COMPUTE_TYPES = {64: "f2", 65: "f2", 70: "f8", 71: "f8", 72: "i4", 73: "i4"}
-"""By the values of `cublasComputeType_t`. The others are kinds of float32."""
+"""NumPy's dtype for values of `cublasComputeType_t`. The others are kinds of float32."""
 LETTERS = {"H": "f2", "S": "f4", "D": "f8", "C": "c8", "Z": "c16"}
+"""NumPy's dtype for the letter in the name of a BLAS routine."""
 
 
 class BlasStatus(IntEnum):
@@ -42,9 +43,11 @@ _NAMES = {
 
 @dataclass
 class Handle:
+    """The settings behind a `cublasHandle_t`."""
+
     stream: int = 0
     pointer_mode: int = 0
-    """It is 1 if alpha and beta are in device memory."""
+    """Where alpha and beta are: 0 for the host's memory, and 1 for the device's."""
     math_mode: int = 0
 
 
@@ -66,7 +69,10 @@ class Matrix(NamedTuple):
         return Span(self.start, size if all(self.shape) else 0)
 
     def cells(self, raw: np.ndarray, dtype: Any) -> np.ndarray:
-        """Its elements within the bytes of its span. A negative step starts at the far end."""
+        """View the matrix's elements in the bytes of its span.
+
+        A negative step starts at the end.
+        """
         size = self.dtype.itemsize
         first = -sum(min((n - 1) * step, 0) for n, step in zip(self.shape, self.steps, strict=True))
         strides = [step * size for step in self.steps]
@@ -133,7 +139,7 @@ def _multiply(
 
 
 def _columns(matrix: Matrix) -> list[Span]:
-    """Two streams may each write a block of one matrix, so the gaps must not count."""
+    """The spans of a matrix without its gaps, since two streams may each write a block of it."""
     (rows, columns), (down, across), size = matrix.shape, matrix.steps, matrix.dtype.itemsize
     if down != 1 or across == rows:
         return [matrix.span]
@@ -144,7 +150,7 @@ def gemm(
     gpu: VirtualGpu, name: str, handle: int, hows: tuple[int, int], sizes: tuple[int, int, int],
     factors: tuple[int, int, Any], *operands: tuple[Sequence[int], Any, int],
 ) -> int:  # fmt: skip
-    """Each of the operands A, B and C is its addresses, its dtype and its leading dimension."""
+    """Check the arguments of a batch of products, and queue it. The operands are A, B and C."""
     m, n, k = sizes
     layouts = list(zip((*hows, AS_IT_IS), ((m, k), (k, n), (m, n)), operands, strict=True))
     if min(sizes) < 0 or any(

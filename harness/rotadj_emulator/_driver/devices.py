@@ -26,7 +26,6 @@ _PROPERTIES = {
 _LIMITS = {0: 1024, 1: 2**20, 2: 2**23}  # The stack, the buffer of printf, and the heap.
 
 _RUNTIME_NAMES = {
-    # Those that do not follow from the driver's.
     0: "cudaSuccess",
     2: "cudaErrorMemoryAllocation",
     201: "cudaErrorDeviceUninitialized",
@@ -34,6 +33,7 @@ _RUNTIME_NAMES = {
     500: "cudaErrorSymbolNotFound",
     719: "cudaErrorLaunchFailure",
 }
+"""The runtime's names for errors, where they do not follow from the driver's."""
 _WORDS = {
     # NVIDIA's wording, where it is not the name's.
     0: "no error",
@@ -107,7 +107,7 @@ def take_last_error(gpu: VirtualGpu) -> int:
     *("cuProfilerStart", "cuProfilerStop", "cudaProfilerStart", "cudaProfilerStop"),
 )
 def without_effect(gpu: VirtualGpu) -> None:
-    """These only tune, or manage, what the virtual GPU does not have."""
+    """Accept a call that only tunes, or manages, what the virtual GPU does not have."""
 
 
 @export("cuDriverGetVersion", "cudaDriverGetVersion")
@@ -132,7 +132,7 @@ def device_at(gpu: VirtualGpu, device: Ints, ordinal: Int) -> None:
 
 @export("cuDeviceGetAttribute")
 def driver_attribute(gpu: VirtualGpu, value: Ints, number: Int, device: Int) -> None:
-    """Only the runtime's memory pools are here, so a user of the driver must not ask for its."""
+    """Give a device attribute, but deny memory pools, since only the runtime's are emulated."""
     attribute(gpu, value, number, device)
     value[0] *= number != HAS_MEMORY_POOLS
 
@@ -178,7 +178,7 @@ def properties(gpu: VirtualGpu, address: int, device: Int) -> None:
 
 @export("cudaDeviceSetLimit", "cuCtxSetLimit")
 def set_limit(gpu: VirtualGpu, which: Int, value: int) -> None:
-    """It is only remembered."""
+    """Remember a limit, which has no other effect."""
     _LIMITS[which] = value
 
 
@@ -189,7 +189,7 @@ def limit(gpu: VirtualGpu, value: Words, which: Int) -> None:
 
 @export("cudaDeviceCanAccessPeer", "cuDeviceCanAccessPeer", "cudaDeviceGetP2PAttribute")
 def can_access_peer(gpu: VirtualGpu, answer: Ints) -> None:
-    """Neither device reaches the other's memory, so that work on the wrong one shows."""
+    """Deny that a device reaches the other's memory, so that work on the wrong one shows."""
     answer[0] = 0
 
 

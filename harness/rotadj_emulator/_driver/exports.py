@@ -32,10 +32,15 @@ Floats = Annotated[Any, ctypes.POINTER(ctypes.c_float)]
 MOST_FUNCTIONS = 4096
 
 HANDLERS: dict[str, Callable[..., int | None]] = {}
-"""Each takes the GPU and then the C arguments. Returning nothing means success."""
+"""The Python function behind each C function, by name.
+
+Each takes the GPU and then the C arguments. Returning nothing means success.
+"""
 
 
 def export(*names: str) -> Callable[[Handler], Handler]:
+    """Enter a function in `HANDLERS` under each of these C names."""
+
     def add(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(names, handler))
         return handler
@@ -51,7 +56,10 @@ class _HostThread(threading.local):
         self.is_kept = False
 
     def keep(self) -> None:
-        """Python forgets a thread of C++, and so its current device, after each callback."""
+        """Keep this thread's Python state for good.
+
+        Python would forget a thread of C++, and so its current device, after each callback.
+        """
         if not self.is_kept:
             self.is_kept = True
             ctypes.pythonapi.PyGILState_Ensure()
@@ -71,7 +79,7 @@ class _Interruption:
 
 
 def _keep_interruptions() -> None:
-    """Ctrl-C may also strike as a callback begins, where Python would print it and go on."""
+    """Raise again a Ctrl-C that strikes as a callback begins, which Python would only print."""
     ignore = sys.unraisablehook
 
     def interrupt_later(about: Any) -> None:
@@ -84,7 +92,10 @@ def _keep_interruptions() -> None:
 
 
 class Exports:
-    """Each C function is a jump to its callback, so that it can be disarmed when Python ends."""
+    """The C entry points of the handlers.
+
+    Each is a jump to its callback, so that it can be disarmed when Python ends.
+    """
 
     def __init__(self, gpu: VirtualGpu) -> None:
         self._gpu, self._jumps = gpu, reserve(MOST_FUNCTIONS * elf.JUMP_BYTES)
@@ -96,7 +107,7 @@ class Exports:
         _keep_interruptions()
 
     def address(self, name: str) -> int:
-        """A function that has no handler refuses, by name."""
+        """The address of a C function. If it has no handler, a call is refused by name."""
         if name not in self._addresses:
             self._callbacks.append(self._callback(name, HANDLERS.get(name) or _refusal(name)))
             self._addresses[name] = self._jumps.ctypes.data + len(self._addresses) * elf.JUMP_BYTES
@@ -105,6 +116,7 @@ class Exports:
         return self._addresses[name]
 
     def _callback(self, name: str, handler: Callable[..., int | None]) -> Any:
+        """Wrap a handler as a C function that turns each exception into a status."""
         gpu, is_runtime = self._gpu, name.startswith(("cuda", "__cudaLaunch"))
         needs_a_context = name.startswith("cublas") or (is_runtime and name not in _WITHOUT_CONTEXT)
 

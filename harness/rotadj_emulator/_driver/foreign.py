@@ -14,12 +14,17 @@ _ON_THE_WAY = "_ctypes", "libffi", "libc.", "libpthread", "libcudart"
 """The libraries that lie between a callback and the code that has called the runtime."""
 
 only_probing: set[str] = set()
-"""The packages that ask their own runtime for a GPU, and carry on without. Hosting names them."""
+"""The packages that ask their own runtime for a GPU, and carry on without.
+
+`_hosting` names them.
+"""
 
 _libc = ctypes.CDLL(None)
 
 
 class Frame(NamedTuple):
+    """A place in machine code: a library's path, and an offset into it."""
+
     library: str
     offset: int
 
@@ -40,7 +45,7 @@ def native_stack() -> list[Frame]:
 
 @export("cuGetExportTable")
 def export_table(gpu: VirtualGpu) -> int:
-    """Each copy of NVIDIA's runtime starts here. Refused, it fails every call."""
+    """Refuse the call that each copy of NVIDIA's runtime starts with, so all its calls fail."""
     stack = native_stack()
     # Python's own executable may go by the name of any script.
     python = _library_of(ctypes.cast(ctypes.pythonapi.Py_IncRef, ctypes.c_void_p).value or 0)

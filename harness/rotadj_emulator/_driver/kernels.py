@@ -18,7 +18,7 @@ from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 8, 14
 """The numbers of those attributes of a function."""
 COOPERATIVE, CLUSTER = 2, 4
-"""The numbers of those attributes of a launch."""
+"""The numbers of two attributes of a launch, in `CUlaunchAttributeID`."""
 
 _LAUNCH_CONFIG = struct.Struct("7I4xQQI")
 _LAUNCH_ATTRIBUTE = struct.Struct("i4x3I52x")

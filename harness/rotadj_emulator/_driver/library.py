@@ -44,6 +44,7 @@ _ONLY_REFUSED = (
 
 
 def load_driver(gpu: VirtualGpu) -> Exports:
+    """Load the stand-in, so that whoever opens the driver gets the virtual GPU."""
     if _is_loaded():
         raise NotEmulatedError("a process that has loaded NVIDIA's driver already")
     exports = Exports(gpu)
@@ -51,7 +52,7 @@ def load_driver(gpu: VirtualGpu) -> Exports:
     def look_up(
         _: VirtualGpu, name: Text, place: Words, version: Int, __: int, found: Ints
     ) -> None:
-        """A function whose signature has changed is entered as "name@version" too."""
+        """Serve `cuGetProcAddress`. A changed signature is entered as "name@version" too."""
         versioned = f"{name.decode()}@{version}"
         place[0] = exports.address(versioned if versioned in HANDLERS else name.decode())
         if found:

@@ -51,7 +51,10 @@ def free(gpu: VirtualGpu, address: int) -> None:
 
 @export("cuMemFreeAsync", "cudaFreeAsync")
 def free_in_order(gpu: VirtualGpu, address: int, handle: int) -> None:
-    """The memory may be handed out again from here on, so this counts as writing it."""
+    """Free memory on a stream.
+
+    It may be handed out again from here on, so this counts as a write.
+    """
     if allocation := gpu.memory.allocations.at(address):
         gpu.streams.submit(gpu.stream(handle), "free", writes=[allocation])
     free(gpu, address)
@@ -59,7 +62,7 @@ def free_in_order(gpu: VirtualGpu, address: int, handle: int) -> None:
 
 @export("cuMemFree", "cudaFree")
 def free_when_idle(gpu: VirtualGpu, address: int) -> None:
-    """CUDA waits for the device's work first, and programs count on that."""
+    """Free memory after waiting for the device's work, as CUDA does and programs count on."""
     if allocation := gpu.memory.allocations.at(address):
         streams = gpu.streams.of_device(allocation.device)
         if not (gpu.streams.fault or any(each.capture for each in streams)):

@@ -44,14 +44,15 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _kernels: dict[int, tuple[Library, str] | int] = {}
-"""By the address of a kernel's stub: where to find it, and after its first use its handle."""
+"""Each kernel by the address of its stub: its module and name, or its handle once it is used."""
 _variables: dict[int, tuple[Library, str]] = {}
+"""Each device variable's module and name, by the host address that stands for it."""
 _libc = ctypes.CDLL(None)
 
 
 @contextmanager
 def rewriting(rewrite: Callable[[str], str]) -> Iterator[None]:
-    """The PTX that this thread registers meanwhile goes through a function first."""
+    """Pass the PTX that this thread registers inside the `with` block through a function."""
     _thread.rewrite = rewrite
     try:
         yield
@@ -70,7 +71,7 @@ def register_module(gpu: VirtualGpu, wrapper: Words) -> int:
 
 @export("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule")
 def mark_module(gpu: VirtualGpu) -> None:
-    """A module is ready once it is registered, and stays for the life of the process."""
+    """Do nothing: a module is ready once it is registered, and stays for the process's life."""
 
 
 @export("__cudaRegisterFunction")
@@ -85,7 +86,7 @@ def register_variable(gpu: VirtualGpu, module: int, shadow: int, _: int, name: T
 
 @export("__cudaRegisterManagedVar")
 def register_managed(gpu: VirtualGpu, module: int, pointer: Words, _: int, name: Text) -> None:
-    """Every device and the host share one copy of a `__managed__` variable."""
+    """Register a `__managed__` variable, of which every device and the host share one copy."""
     library = gpu.resource(module, Library)
     variable = library.variables(0)[name.decode()]
     variable.device, pointer[0] = None, variable.start
@@ -95,7 +96,7 @@ def register_managed(gpu: VirtualGpu, module: int, pointer: Words, _: int, name:
 
 
 def _handle_of(gpu: VirtualGpu, function: int) -> int:
-    """The runtime's functions take either a kernel's stub or its handle."""
+    """The driver's handle for a kernel, from its stub or its handle. The runtime takes either."""
     if isinstance(found := _kernels.get(function), tuple):
         found = _kernels[function] = gpu.handle_for(found[0].kernel(found[1]))
         _kernels[found] = found
@@ -122,7 +123,10 @@ def pop(gpu: VirtualGpu, grid: int, block: int, shared: Words, stream: Words) ->
 
 
 def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Any) -> Iterator[View]:
-    """A pointer into tensors that C++ has asked the address of may reach only those."""
+    """The bounds of the arguments that point into tensors whose address C++ has asked for.
+
+    Such a pointer may reach only those tensors.
+    """
     for n, parameter in enumerate(kernel.offsets):
         for word in (ctypes.c_uint64 * (parameter.size // 8)).from_address(arguments[n]):
             allocation = gpu.memory.allocations.at(word)
@@ -133,7 +137,7 @@ def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Any) -> Iterator[View]:
 
 @contextmanager
 def _launching(gpu: VirtualGpu, function: int, sides: Any, arguments: Any) -> Iterator[int]:
-    """What every launch of the runtime does round the driver's. It gives the kernel's handle."""
+    """Check and prepare a launch of the runtime, round the driver's. Yield the kernel's handle."""
     handle = _handle_of(gpu, function)
     limits = zip(sides, _cards.LONGEST_GRID + _cards.LONGEST_BLOCK, strict=True)
     threads = sides[3] * sides[4] * sides[5]
@@ -162,7 +166,10 @@ _export_launch(kernels.launch_cooperatively, "cudaLaunchCooperativeKernel")
 
 @export("cudaLaunchKernelExC")
 def launch_with_attributes(gpu: VirtualGpu, config: int, function: int, arguments: Words) -> None:
-    """The driver's record is the same, but for the width of the shared size before its padding."""
+    """Launch from a `cudaLaunchConfig_t`, by passing that to the driver.
+
+    The driver's record is the same, but for the width of the shared size before its padding.
+    """
     sides = _LAUNCH_CONFIG.unpack(ctypes.string_at(config, _LAUNCH_CONFIG.size))[:6]
     with _launching(gpu, function, sides, arguments) as handle:
         kernels.launch_with_attributes(gpu, config, handle, arguments)

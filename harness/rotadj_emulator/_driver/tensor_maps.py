@@ -28,7 +28,10 @@ def encoded(
     element: int, address: int, sides: Sequence[int], strides: Sequence[int],
     box: Sequence[int], steps: Sequence[int], swizzle: int, fills_nan: int,
 ) -> bytes:  # fmt: skip
-    """A map's bytes. The innermost axis comes first, and has no stride. Strides are in bytes."""
+    """A tensor map's bytes.
+
+    The innermost axis comes first, and has no stride. Strides are in bytes.
+    """
     if not 0 <= element < len(ELEMENTS):
         raise CudaError(Status.INVALID_VALUE)
     type = TYPES[ELEMENTS[element := _IN_PTX.get(element, element)]]

@@ -27,9 +27,9 @@ _OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^]]*\]|[^,])+")
 @dataclass(eq=False)
 class Label:
     position: int
-    """The index of the instruction that follows it."""
+    """The index of the instruction that follows the label."""
     targets: list["Operand"] = field(default_factory=list)
-    """The labels that it lists, if it names a jump table."""
+    """The labels in the jump table, if this label names one."""
 
 
 class Negated(NamedTuple):
@@ -37,14 +37,17 @@ class Negated(NamedTuple):
 
 
 class Offset(NamedTuple):
-    """`[base+offset]` in a memory access, or `base+offset` elsewhere."""
+    """The operand `[base+offset]` in a memory access, or `base+offset` elsewhere."""
 
     base: "Operand"
     offset: int
 
 
 Operand = Variable | Function | Label | Immediate | Negated | Offset | list["Operand"] | str
-"""A list is a vector, an argument list or a pair `a|b`. A string is a name that PTX predefines."""
+"""An instruction's operand.
+
+A list is a vector, an argument list or a pair `a|b`. A string is a name that PTX predefines.
+"""
 
 Scope = ChainMap[str, Variable | Function | Label]
 
@@ -56,7 +59,7 @@ class Instruction:
     operands: list[Operand]
     guard: Operand | None
     lines: tuple[Line, ...]
-    """Its source line, followed by those of the calls that it was inlined at."""
+    """The instruction's source line, followed by those of the calls that it was inlined at."""
 
     @property
     def name(self) -> str:
@@ -68,6 +71,8 @@ class Instruction:
 
 
 class Body:
+    """A function's instructions, labels and variables, read from its text."""
+
     def __init__(self, function: Function, module: Module) -> None:
         self.function = function
         self.variables: list[Variable] = []
@@ -104,6 +109,7 @@ class Body:
                 self._statements.append((text, scope, lines))
 
     def _lines(self, directive: str) -> tuple[Line, ...]:
+        """The source line of a `.loc` directive, and those of the calls that it was inlined at."""
         own, *caller = (
             tuple(map(int, place)) for place in re.findall(r"\b(\d+)\s+(\d+)\s+(\d+)", directive)
         )
@@ -148,7 +154,7 @@ def _operand(text: str, scope: Scope) -> Operand:
 
 
 def _numbered_register(name: str, scope: Scope) -> Operand:
-    """`%r5` becomes a variable of its own, in the scope that declared `%r<8>`."""
+    """Resolve a name such as `%r5` to a variable of its own, in the scope that declared `%r<8>`."""
     key = name.rstrip("0123456789") + "<>"
     for names in scope.maps:
         if isinstance(run := names.get(key), Variable):

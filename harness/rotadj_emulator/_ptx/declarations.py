@@ -17,13 +17,13 @@ _DECLARATOR = re.compile(rf"({NAME})\s*(?:<(\d+)>)?((?:\s*\[\d*\])*)")
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """Two variables of one name, in different scopes, are not equal."""
+    """A declared register, parameter or variable. Two of one name in different scopes differ."""
 
     name: str
     space: str
     type: Type
     size: int
-    """In bytes. It is 0 for dynamic shared memory, which the launch sizes."""
+    """The size in bytes. It is 0 for dynamic shared memory, which the launch sizes."""
     alignment: int
     initial: tuple[str, ...] = ()
     """The elements of its initialiser, as they are written."""

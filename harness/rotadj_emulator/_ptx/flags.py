@@ -17,6 +17,8 @@ _STRONG = {"volatile", "relaxed", "acquire"}
 
 
 class Flags:
+    """The accesses of one kernel that signal between threads."""
+
     def __init__(self, bodies: list[Body], provenance: Provenance) -> None:
         self._provenance = provenance
         every = [each for body in bodies for each in body.instructions]
@@ -32,7 +34,7 @@ class Flags:
         spaces = set(map(self.is_shared, polls := polls | spins))
         stores = {each for each in volatile if each.opcode == "st"}
         self.volatile = polls | {each for each in stores if self.is_shared(each) in spaces}
-        """Among these, a volatile access is an atomic. A store is one if it might be polled."""
+        """The accesses for which volatile means atomic: polls, and stores that might be polled."""
         self._awaited = frozenset().union(*map(self._origins, spins))
 
     def may_end_a_wait(self, write: Instruction) -> bool:

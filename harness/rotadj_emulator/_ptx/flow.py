@@ -10,6 +10,8 @@ from rotadj_emulator._ptx.body import Body, Instruction, Label, Line
 
 
 class Flow:
+    """The control-flow graph of a function, over the positions of its instructions."""
+
     def __init__(self, body: Body) -> None:
         self._instructions = body.instructions
         self._next = [_successors(each, n) for n, each in enumerate(body.instructions)] + [[]]
@@ -76,6 +78,7 @@ def _successors(instruction: Instruction, position: int) -> list[int]:
 
 
 def _closure(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    """All positions that can be reached from `start`, itself included."""
     found, pending = set(), [start]
     while pending:
         if (position := pending.pop()) not in found:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rotadj_emulator._ptx.declarations import NAME, Variable, declared
 
 SOURCE_NOTE = "//source "
-"""Starts a comment that holds the text of a source file that is not on disk."""
+"""The start of a comment that holds the text of a source file which is not on disk."""
 
 _NOISE = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.S)
 _FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"[^\n]*')
@@ -22,13 +22,17 @@ _LINKAGE = re.compile(r"\.(visible|weak|extern|common)\b")
 
 
 class Line(NamedTuple):
+    """A line of a source file."""
+
     file: str
     number: int
-    """It is 0 for code that the compiler merged from several lines."""
+    """The line's number, which is 0 for code that the compiler merged from several lines."""
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
+    """A kernel or a device function, with its body still as text."""
+
     name: str
     is_kernel: bool
     results: list[Variable]
@@ -45,7 +49,7 @@ class Function:
 
 
 class Module:
-    """Several modules that are joined into one text are linked by name."""
+    """The functions and variables of a PTX text. Several modules in one text are linked by name."""
 
     def __init__(self, text: str) -> None:
         self.text = text

@@ -12,9 +12,10 @@ from rotadj_emulator._ptx.declarations import Variable
 from rotadj_emulator._ptx.module import Function
 
 ANYWHERE, VARIABLES, SHARED, LOCAL = -1, -2, -3, -4
+"""The origins that are no parameter: unknown, a module's variable, shared and local memory."""
 
 Origins = frozenset[int]
-"""Each member is one of the four constants, or a pointer's offset in the kernel's parameters."""
+"""Where a pointer may come from: the four constants, or offsets in the kernel's parameters."""
 
 _OF_SPACE = {"shared": SHARED, "local": LOCAL, "const": VARIABLES, "global": VARIABLES}
 _KEEP_POINTERS = (
@@ -43,6 +44,8 @@ def parameter_offsets(kernel: Function) -> tuple[dict[Variable, int], int]:
 
 
 class Provenance:
+    """The flow of pointers through a kernel and the functions that it calls."""
+
     def __init__(self, bodies: list[Body]) -> None:
         self._offsets = parameter_offsets(bodies[0].function)[0]
         self._sources: dict[Hashable, list[Hashable]] = defaultdict(list)
@@ -52,6 +55,7 @@ class Provenance:
                 self._sources[target].append(source)
 
     def of(self, address: Operand, space: str | None) -> Origins:
+        """The origins of an address in a state space."""
         if space in ("shared", "local"):
             return frozenset([_OF_SPACE[space]])
         nodes, seen = [_node(leaf) for leaf in leaves(address)], set[Hashable]()
@@ -63,6 +67,7 @@ class Provenance:
         return found if found and ANYWHERE not in found else frozenset([ANYWHERE])
 
     def _flows(self, instruction: Instruction) -> Iterator[tuple[Hashable, Hashable]]:
+        """Each pair of a target and a source between which an instruction may pass a pointer."""
         opcode, operands = instruction.opcode, instruction.operands
         if opcode == "call":
             yield from _call_flows(operands)
@@ -87,7 +92,7 @@ class Provenance:
 
 
 def _node(leaf: Operand) -> Hashable:
-    """A register stands for itself, and the address of a variable for its origin."""
+    """An operand's node in the flow of pointers: a register itself, or a variable's origin."""
     if not isinstance(leaf, Variable):
         return None
     return leaf if leaf.space == "reg" else _OF_SPACE.get(leaf.space, ANYWHERE)

@@ -6,12 +6,15 @@ _HAVE_NO_RESULT = ("st", "red", "bra", "brx", "bar", "barrier", "nanosleep", "cp
 
 
 class Purposes:
+    """The registers of one function, sorted by what their values are used for."""
+
     def __init__(self, body: Body) -> None:
         self._instructions = body.instructions
         self.computed_with = {leaf for each in body.instructions for leaf in _computes_with(each)}
         """The registers that are read by something else than a store of their value."""
         stores = (each.operands[1] for each in body.instructions if each.opcode == "st")
         self.used = self.computed_with.union(*map(leaves, stores))
+        """The registers that are read at all."""
         self.guesses = self._copied_into(
             {leaf for each in body.instructions for leaf in _expects(each)}
         )

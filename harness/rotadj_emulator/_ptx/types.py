@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 
 class Type(NamedTuple):
+    """A PTX type, such as `.f32` or `.b16`."""
+
     name: str
     kind: str
-    """"b" for plain bits, "u" for unsigned, "s" for signed, "f" for floating, or "p"."""
+    """The kind: "b" for plain bits, "u" unsigned, "s" signed, "f" floating, or "p" predicate."""
     bits: int
 
     @property

@@ -1,1 +1,1 @@
-"""The native code that kernels call: the scheduler and the sanitizer. Numba compiles it."""
+"""The scheduler and the sanitizer, which kernels call. `_compiler/lowering.py` compiles them."""

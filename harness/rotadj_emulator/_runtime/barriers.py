@@ -33,7 +33,7 @@ _ALL_LANES = 2**WARP - 1
 
 @rarely
 def release(machine: Machine, block: Block) -> None:
-    """Wake the threads whose wait is over."""
+    """Wake a block's threads whose wait is over. If none can go on, report a deadlock."""
     barriers = 0
     for index in range(machine.thread_count):
         thread = thread_of(block, index)
@@ -74,7 +74,10 @@ def release_lanes(machine: Machine, thread: Thread, by_force: bool) -> None:
 
 @rarely
 def arrive(machine: Machine, site: int, number: int, expected: int) -> int:
-    """`bar.arrive`: a warp counts once, and passes on only what it has done before."""
+    """Arrive at a block's barrier without waiting, for `bar.arrive`.
+
+    A warp counts once, and passes on only what it has done before.
+    """
     thread, block = Thread.at(machine.thread), Block.at(machine.block)
     wait(machine, State.EXCHANGE, site, _ALL_LANES, 0, 0)
     lane, barrier = thread.index % WARP, block.barriers[number]
@@ -101,7 +104,10 @@ def _lanes_in(machine: Machine, block: Block, first: int, number: int) -> int:
 
 @rarely
 def _release_barrier(machine: Machine, block: Block, number: int, by_force: bool) -> None:
-    """A barrier waits for the warps that it counts, or else for all that have not returned."""
+    """Wake the threads at one of a block's barriers, if it is complete or `by_force`.
+
+    A barrier waits for the warps that it counts, or else for all that have not returned.
+    """
     barrier, present, votes, leader = block.barriers[number], 0, 0, thread_of(block, 0)
     for index in range(machine.thread_count):
         thread = thread_of(block, index)
@@ -140,6 +146,7 @@ def _release_barrier(machine: Machine, block: Block, number: int, by_force: bool
 
 
 def _check_attendance(machine: Machine, block: Block, leader: Thread) -> None:
+    """Report threads that went round the barrier at which `leader` waits, or wait at another."""
     own = site_of(machine, leader.site)
     for index in range(machine.thread_count):
         thread = thread_of(block, index)
@@ -177,12 +184,14 @@ def _break_deadlock(machine: Machine, block: Block) -> None:
 
 @rarely
 def _report_pair(machine: Machine, kind: Request, thread: Thread, other: Thread, site: int) -> None:
+    """Report a fault between two threads of a block. `site` is where the other one is."""
     machine.thread, machine.report.other_actor = address_of(thread), other.index
     machine.report.other_block, machine.report.other_site = Block.at(thread.block).number, site
     report(machine, kind, thread.site, 0)
 
 
 def arrive_in_cluster(machine: Machine, access: int) -> int:
+    """Arrive at the cluster's barrier without waiting, for `barrier.cluster.arrive`."""
     thread = Thread.at(machine.thread)
     barrier = first_of_cluster(Block.at(thread.block)).cluster.barrier
     given = released(machine, thread, access, FENCED_IN_BLOCK)

@@ -12,23 +12,31 @@ from rotadj_emulator._runtime.records import U4, Record
 from rotadj_emulator._runtime.state import MIXER, Clocks
 
 BITS, WIDTH = 5, 32
+"""The bits in one digit of an actor's key, and so the number of a node's parts."""
 NODE = 2**31
-"""A clock from here on is a node's number."""
+"""The first clock value that stands for a node. Smaller ones are times."""
 MOST_NODES, FIRST_LIMIT, MEMOS = 2**24, 2**15, 2**12
+"""The heap's capacity, its count of nodes at the first collection, and the memo table's size."""
 
 MOST_STEPS = 2048
-"""Past so many steps, a join takes whole subtrees at their latest time, and may hide a race."""
+"""The budget of one join.
+
+Past it, whole subtrees count at their latest time, which may hide a race.
+"""
 
 
 class Node(Record):
+    """An inner node of a clock's tree."""
+
     latest: U4
+    """The latest time anywhere under the node."""
     moved: U4
-    """Its number in the new heap, during a collection."""
+    """The node's number in the new heap, during a collection."""
     parts: Annotated[list[U4], WIDTH]
 
 
 class Memo(Record):
-    """A recent join. A warp's threads make the same ones, and should get the same node."""
+    """A remembered join. A warp's threads make the same joins, and should get the same node."""
 
     operands: int
     result: int
@@ -38,6 +46,7 @@ _MEMO_BYTES = MEMOS * Memo.dtype.itemsize
 
 
 def part(heap: Clocks, clock: int, digit: int) -> int:
+    """The subtree of a clock for one value of the next digit."""
     return clock if clock < NODE else Node.of(heap.nodes, clock - NODE).parts[digit]
 
 
@@ -52,6 +61,7 @@ def time_of(heap: Clocks, clock: int, key: int) -> int:
 
 @rarely
 def with_part(heap: Clocks, clock: int, digit: int, value: int) -> int:
+    """A clock like the given one, with the subtree for one digit replaced."""
     if part(heap, clock, digit) == value:
         return clock
     node = _new_node(heap)
@@ -81,7 +91,7 @@ def of_lanes(heap: Clocks, time: int, lanes: int) -> int:
 
 
 def join(heap: Clocks, first: int, second: int) -> int:
-    """The clock that knows what either knows. It is one of the two, if that will do."""
+    """The clock that knows what either of two knows. It is one of them, if that will do."""
     if first == second or not second:
         return first
     heap.budget = MOST_STEPS

@@ -37,7 +37,9 @@ from rotadj_emulator._runtime.state import (
 )
 
 CHUNK = 16
+"""The bytes that a copy moves at a time."""
 REDUCTIONS = "", "add", "min", "max", "and", "or", "xor", "inc", "dec"
+"""The ways to combine a copy with its target. A `how` is an index here, and 0 only stores."""
 _ADD, _MIN, _MAX, _AND, _OR, _XOR, _INC = range(1, 8)
 
 
@@ -49,7 +51,7 @@ def act_as(machine: Machine, kind: int) -> None:
 
 @rarely
 def fetch(machine: Machine, site: int, source: int, size: int) -> None:
-    """Load a chunk into `value`. Its bytes past `size` are zeros."""
+    """Load a chunk into `machine.value`. Its bytes past `size` are zeros."""
     fill(address_of(machine.value), CHUNK, 0)
     if size > 0:
         copy(address_of(machine.value), access(machine, site, source, size), size)
@@ -57,7 +59,7 @@ def fetch(machine: Machine, site: int, source: int, size: int) -> None:
 
 @rarely
 def deliver(machine: Machine, site: int, target: int, size: int, how: int, format: int) -> None:
-    """Store `value`, or combine it with what is there by one of the `REDUCTIONS`."""
+    """Store `machine.value`, or combine it with what is there by one of the `REDUCTIONS`."""
     place, width = access(machine, site, target, size), (format & WIDTH) // 8
     if not how:
         copy(place, address_of(machine.value), size)
@@ -86,6 +88,7 @@ def _reduced(old: int, new: int, how: int, format: int) -> int:
 
 
 def copy_async(machine: Machine, site: int, target: int, source: int, given: int) -> int:
+    """Copy `given` bytes to shared memory and fill the rest with zeros, for `cp.async`."""
     size = site_of(machine, site).size
     act_as(machine, Actor.COPY)
     fetch(machine, site, source, min(given, size))
@@ -96,7 +99,7 @@ def copy_async(machine: Machine, site: int, target: int, source: int, given: int
 
 @rarely
 def begin_bulk(machine: Machine, site: int, barrier: int) -> int:
-    """Charge a copy to the mbarrier at an address, and return that one's record."""
+    """Charge the next accesses to the mbarrier at `barrier`. Return its record's address, or 0."""
     found = mbarrier_at(machine, site + 2, barrier)
     if found:
         machine.signature.block = owner_of(Block.at(machine.block), barrier).number
@@ -106,7 +109,7 @@ def begin_bulk(machine: Machine, site: int, barrier: int) -> int:
 
 @rarely
 def end_bulk(machine: Machine, site: int, barrier: int, found: int, size: int) -> None:
-    """Report the bytes to the mbarrier, or else add the copy to the thread's open group."""
+    """Report a copy's bytes to its mbarrier, or else add the copy to the thread's open group."""
     thread = Thread.at(machine.thread)
     act_as(machine, Actor.THREAD)
     if found:
@@ -116,14 +119,17 @@ def end_bulk(machine: Machine, site: int, barrier: int, found: int, size: int) -
 
 
 def offset_to(machine: Machine, address: int, receivers: int, rank: int) -> int:
-    """From an address in shared memory to the same place in a block that a multicast goes to."""
+    """The distance from a shared address to the same place in a block that a multicast goes to."""
     if receivers < 0:
         return 0
     return (rank - owner_of(Block.at(machine.block), address).rank) * SHARED_WINDOW
 
 
 def receives(receivers: int, rank: int) -> bool:
-    """`receivers` has a bit for each rank, or is negative for a copy that is no multicast."""
+    """Whether a copy goes to the block of this rank.
+
+    `receivers` has a bit for each rank, or is negative for a copy that is no multicast.
+    """
     return rank == 0 if receivers < 0 else receivers >> rank & 1 != 0
 
 
@@ -131,6 +137,7 @@ def copy_bulk(
     machine: Machine, site: int, target: int, source: int, size: int, barrier: int,
     receivers: int, how: int, format: int,
 ) -> int:  # fmt: skip
+    """Copy or reduce a range of bytes, for `cp.async.bulk` and `cp.reduce.async.bulk`."""
     if size % CHUNK:
         report(machine, Request.BAD_SIZE, site, size)
     for rank in range(machine.cluster_size):
@@ -151,7 +158,7 @@ def copy_bulk(
 def store_async(
     machine: Machine, site: int, target: int, barrier: int, how: int, format: int
 ) -> int:
-    """`st.async` and `red.async`, whose operands are in `value`."""
+    """Store `machine.value` and report to an mbarrier, for `st.async` and `red.async`."""
     size, found = site_of(machine, site + 1).size, begin_bulk(machine, site, barrier)
     deliver(machine, site + 1, target, size, how, format)
     end_bulk(machine, site, barrier, found, size)

@@ -1,4 +1,7 @@
-"""Counting by warp: the first lane to do a thing adds to the tally, and the others find it done."""
+"""The profiler's counters, by warp.
+
+The first lane to do a thing counts it, and the others find it done.
+"""
 
 from rotadj_emulator._runtime.pointers import rarely
 from rotadj_emulator._runtime.records import Record
@@ -18,27 +21,30 @@ SECTOR_BYTES, PASS_BYTES = 1 << SECTOR_BITS, BANKS << WORD_BITS
 
 PROBES = 8
 TABLE_BITS = 14, 18, 24
-"""The table has levels of these sizes, so that a small block's entries stay in the cache."""
+"""The sizes of the hash table's levels, in bits. The small ones keep a small block in the cache."""
 
 
 class Tally(Record):
     """What the warps have done at one instruction. A request is one warp's access."""
 
     executions: int
+    """How often a warp ran it. Only the first instruction of a straight run is counted."""
     lanes: int
-    """By warps and by threads. Only the first instruction of a straight run has these two."""
+    """How often a thread ran it, counted at the same place."""
     lines: int
+    """The distinct cache lines of global memory, summed over the requests."""
     sectors: int
-    """The distinct ones of global memory in each request."""
+    """The distinct sectors of global memory, summed over the requests."""
     least_sectors: int
-    """Those that would hold the same bytes, if they lay together."""
+    """The sectors that would hold the same bytes, if those lay together."""
     used_bytes: int
-    """The distinct ones in each request."""
+    """The distinct bytes of global memory, summed over the requests."""
     l2_sectors: int
-    """Those that go past L1, which is taken to keep all that a block has loaded."""
+    """The sectors that go past L1, which is taken to keep all that a block has loaded."""
     passes: int
+    """The passes through shared memory, with its bank conflicts."""
     least_passes: int
-    """Through shared memory, with its bank conflicts and without."""
+    """The passes through shared memory, if there were no bank conflicts."""
     local_bytes: int
 
 
@@ -53,9 +59,11 @@ class Entry(Record):
 _ENTRY_BYTES = Entry.dtype.itemsize
 _FIRST_BITS, _SECOND_BITS, _THIRD_BITS = TABLE_BITS
 _LINE, _SECTOR, _BYTES, _CACHED, _WORD, _BANK, _DEPTH = range(1, 8)
+"""The kinds of key in the hash table."""
 
 
 def count_block(machine: Machine, number: int, context: int) -> int:
+    """Count one thread's entry into a straight run of instructions."""
     if machine.tallies:
         tally = Tally.of(machine.tallies, number)
         tally.executions += _add(machine, _request(machine, number, context), 1) == 0
@@ -66,6 +74,7 @@ def count_block(machine: Machine, number: int, context: int) -> int:
 def count_access(
     machine: Machine, at: int, number: int, context: int, size: int, skips_l1: int
 ) -> int:
+    """Count one thread's access to local, shared or global memory."""
     if not machine.tallies:
         return 0
     tally, key = Tally.of(machine.tallies, number), _request(machine, number, context)
@@ -81,7 +90,7 @@ def count_access(
 
 
 def count_bulk(machine: Machine, number: int, size: int) -> int:
-    """A bulk copy goes between L2 and shared memory, past L1."""
+    """Count a bulk copy, which goes between L2 and shared memory, past L1."""
     if machine.tallies:
         tally = Tally.of(machine.tallies, number)
         tally.used_bytes += size
@@ -90,9 +99,10 @@ def count_bulk(machine: Machine, number: int, size: int) -> int:
 
 
 def _count_shared(machine: Machine, tally: Tally, request: int, at: int, size: int) -> int:
-    """Lanes are served by the half-warp for 64 bits, and by the quarter-warp for 128.
+    """Count the passes that an access to shared memory adds to its warp's request.
 
-    Those that are served together need as many passes as the most different words in one bank.
+    Lanes are served by the half-warp for 64 bits, and by the quarter-warp for 128. Those that are
+    served together need as many passes as the most different words in one bank.
     """
     lane = Thread.at(machine.thread).index % WARP
     key = _mixed(request, lane * size // PASS_BYTES)
@@ -108,7 +118,10 @@ def _count_shared(machine: Machine, tally: Tally, request: int, at: int, size: i
 def _count_global(
     machine: Machine, tally: Tally, key: int, at: int, size: int, skips_l1: int
 ) -> int:
-    """A sector's entry has a bit for each address in it that the request has asked for."""
+    """Count the bytes, sectors and lines that a global access adds to its warp's request.
+
+    A sector's entry has a bit for each address in it that the request has asked for.
+    """
     sector = at >> SECTOR_BITS
     asked, own = Entry.at(_entry(machine, _mixed(key + _SECTOR, sector))), 1 << at % SECTOR_BYTES
     if asked.count & own:
@@ -132,6 +145,7 @@ def _mixed(key: int, value: int) -> int:
 
 
 def _request(machine: Machine, number: int, context: int) -> int:
+    """The key that all lanes of the running warp share for one execution of an instruction."""
     return _mixed(_mixed(number, context), Thread.at(machine.thread).index // WARP)
 
 

@@ -53,9 +53,10 @@ PARTS: dict[str, tuple[Callable[..., int], ...]] = {
     ),
     "matrices": (matrices.multiply, matrices.move_fragment),
 }
-"""Each takes the machine's address and then other 64-bit words, and returns one.
+"""The runtime's entry points, in parts that are compiled separately.
 
-A part is compiled when a kernel first needs it, so that a plain kernel waits only for the core.
+Each function takes the machine's address and then other 64-bit words, and returns one. A part is
+compiled when a kernel first needs it, so that a plain kernel waits only for the core.
 """
 
 PART_OF = {function.__name__: part for part, functions in PARTS.items() for function in functions}

@@ -11,11 +11,11 @@ SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 """The registers that a callee must keep, in the System V convention for x86-64."""
 
 FRAME_BYTES = 8 * (len(SAVED) + 1)
-"""A suspended fiber's stack starts with those registers, the last first, and where to go on."""
+"""The size of what tops a suspended fiber's stack: `SAVED`, the last first, and where to go on."""
 
 ASSEMBLY = (
     ".globl switch_fiber, start_fiber",
-    # This saves the stack pointer at its first argument, and continues on its second.
+    # A switch saves the stack pointer at its first argument, and continues on its second.
     "switch_fiber:",
     *(f"pushq %{register}" for register in SAVED),
     "movq %rsp, (%rdi)",
@@ -45,10 +45,12 @@ def new_fiber(machine: Machine, top: int, function: int) -> int:
 
 
 def resume(machine: Machine, thread: Thread) -> None:
+    """Switch from the scheduler to a thread, until that suspends itself."""
     call(machine.switch, address_of(machine) + _SCHEDULER, thread.stack)
 
 
 def suspend(machine: Machine, thread: Thread) -> None:
+    """Switch from a thread back to the scheduler."""
     call(machine.switch, address_of(thread) + _STACK, machine.scheduler)
 
 

@@ -31,7 +31,8 @@ from rotadj_emulator._runtime.state import (
 )
 from rotadj_emulator._runtime.threads import gather
 
-A, B, C = range(3)
+A, B, C, D = range(4)
+"""The matrices of D = A B + C, as indices."""
 MOST_ROWS, MOST_COLUMNS, MOST_DEPTH = 64, 256, 64
 IN_REGISTERS, DEPTH_FIRST, TRANSPOSED = range(3)
 """Where a factor is: with the lanes, or in shared memory with one axis or the other innermost."""
@@ -41,24 +42,26 @@ class Shape(Record):
     """What an instruction's name says of its product."""
 
     rows: U2
-    """Those of one warp."""
+    """The rows that one warp holds."""
     columns: U2
     depth: U2
     width: U2
     """The number of threads that take part."""
     formats: Annotated[list[U2], 4]
-    """Those of A, B, C and the result."""
+    """The number formats of A, B, C and D."""
     places: Annotated[list[U1], 2]
+    """Where A and B are: `IN_REGISTERS`, `DEPTH_FIRST` or `TRANSPOSED`."""
     is_negated: U1
     saturates: U1
     padding: Annotated[list[U1], 4]
 
 
 class Fragments(Record):
-    """One thread's operands. The result takes the place of C."""
+    """One thread's operands of a product. The result takes the place of C."""
 
     shape: Shape
     adds: int
+    """Whether C is added to the product."""
     descriptors: Annotated[list[int], 2]
     a: Annotated[list[U1], 64]
     b: Annotated[list[U1], 64]
@@ -66,9 +69,13 @@ class Fragments(Record):
 
 
 class Scratch(Record):
+    """The two whole factors of a product, as doubles.
+
+    Each row of A and each column of B lies along the depth.
+    """
+
     a: Annotated[list[float], MOST_ROWS * MOST_DEPTH]
     b: Annotated[list[float], MOST_COLUMNS * MOST_DEPTH]
-    """Each row of A and each column of B lies along the depth."""
 
 
 def _count(shape: Shape, matrix: int) -> int:
@@ -79,7 +86,10 @@ def _count(shape: Shape, matrix: int) -> int:
 
 @rarely
 def _position(shape: Shape, matrix: int, lane: int, element: int) -> int:
-    """Where an element of a lane's fragment lies: its row, or column of B, above the other axis."""
+    """Where an element of a lane's fragment lies in its matrix.
+
+    The row, or the column of B, is in the bits from 16 up, and the other axis is below.
+    """
     group, place, tiles = lane // 4, lane % 4, shape.rows // 8
     if matrix == C:
         pair = element // 2
@@ -92,6 +102,7 @@ def _position(shape: Shape, matrix: int, lane: int, element: int) -> int:
 
 
 def _element(address: int, number: int, format: int) -> float:
+    """One element of a packed array, as a double."""
     bits = format & WIDTH
     if bits < 8:
         return decoded(read_bytes(address + number // 2, 1) >> number % 2 * 4 & 15, format)
@@ -99,7 +110,7 @@ def _element(address: int, number: int, format: int) -> float:
 
 
 def multiply(machine: Machine, site: int, own: Fragments) -> int:
-    """D = A B + C, for `mma`, `wmma.mma` and `wgmma`. Each sum is rounded once."""
+    """Compute D = A B + C, for `mma`, `wmma.mma` and `wgmma`. Each sum is rounded once."""
     shape, scratch, block = own.shape, Scratch.at(machine.scratch), Block.at(machine.block)
     if not gather(machine, site, shape.width, address_of(own)):
         return 0
@@ -124,6 +135,7 @@ class _Double(Record):
 
 
 def _lay_out(own: Fragments, matrix: int, thread: int, lines: int) -> None:
+    """Copy one thread's fragment of a factor into the scratch matrix at `lines`."""
     shape, registers = own.shape, address_of(own.a) if matrix == A else address_of(own.b)
     for n in range(_count(shape, matrix)):
         at = _position(shape, matrix, thread % WARP, n)
@@ -160,8 +172,9 @@ def _load_factor(machine: Machine, site: int, own: Fragments, matrix: int, lines
 
 
 def _sum_up(scratch: Scratch, own: Fragments, thread: int) -> None:
+    """Compute one thread's fragment of the result."""
     shape, cells = own.shape, address_of(own.c)
-    count, width = _count(shape, C), (shape.formats[3] & WIDTH) // 8
+    count, width = _count(shape, C), (shape.formats[D] & WIDTH) // 8
     for k in range(count):
         # A result that is wider than C must not overwrite what is still to be read.
         n = count - 1 - k if width * 8 > shape.formats[C] & WIDTH else k
@@ -178,14 +191,14 @@ def _sum_up(scratch: Scratch, own: Fragments, thread: int) -> None:
             total += _element(cells, n, shape.formats[C])
         if shape.saturates:
             total = float(max(min(int(total), 2**31 - 1), -(2**31)))
-        write_bytes(cells + n * width, width, encoded(total, shape.formats[3]))
+        write_bytes(cells + n * width, width, encoded(total, shape.formats[D]))
 
 
 def move_fragment(
     machine: Machine, site: int, own: Fragments, matrix: int, count: int, address: int,
     stride: int, is_transposed: int, stores: int,
 ) -> int:  # fmt: skip
-    """`wmma.load` and `wmma.store`. A fragment with room for more holds its elements twice."""
+    """Load or store a fragment, for `wmma`. One with room for more holds its elements twice."""
     shape, lane = own.shape, Thread.at(machine.thread).index % WARP
     width, cells = (shape.formats[matrix] & WIDTH) // 8, address_of(own.c)
     if (address | stride * width) % CHUNK:

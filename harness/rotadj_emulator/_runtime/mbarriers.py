@@ -34,7 +34,7 @@ def _is_shared(machine: Machine, address: int) -> bool:
 
 
 def initialise_mbarrier(machine: Machine, site: int, address: int, count: int) -> int:
-    """With a negative count, the mbarrier is invalidated."""
+    """Set up an mbarrier for `count` arrivals a phase, or invalidate it if that is negative."""
     block, number = Block.at(machine.block), 0
     Word.at(address_of(machine.value)).value = machine.time  # No two are stores of one value.
     word = Word.at(access(machine, site, address, 8))
@@ -65,6 +65,7 @@ def mbarrier_at(machine: Machine, site: int, address: int) -> int:
 
 
 def actor_of(mbarrier: Mbarrier) -> int:
+    """The actor that stands for the copies which report to an mbarrier."""
     return Actor.MBARRIER * MOST_THREADS + (Word.at(mbarrier.address).value & MOST_MBARRIERS - 1)
 
 
@@ -85,7 +86,11 @@ def update(machine: Machine, mbarrier: Mbarrier, clock: int, arrivals: int, byte
 def arrive_at_mbarrier(
     machine: Machine, site: int, address: int, order: int, count: int, bytes: int, drops: int
 ) -> int:
-    """Return the state before the arrival: the pending count, above the phase."""
+    """Arrive `count` times, and expect `bytes` more.
+
+    If it `drops`, later phases expect fewer. The result is the state before the arrival: the
+    pending count, in the bits above the phase.
+    """
     found = mbarrier_at(machine, site, address)
     if not found:
         return 0
@@ -100,7 +105,7 @@ def arrive_at_mbarrier(
 
 
 def arrive_after_copies(machine: Machine, site: int, address: int, count: int) -> int:
-    """`cp.async.mbarrier.arrive`: the running thread's copies so far belong to this phase."""
+    """Tie the running thread's copies so far to this phase, for `cp.async.mbarrier.arrive`."""
     found, thread = mbarrier_at(machine, site, address), Thread.at(machine.thread)
     if found:
         copies = Actor.COPY * MOST_THREADS + thread.index
@@ -111,7 +116,10 @@ def arrive_after_copies(machine: Machine, site: int, address: int, count: int) -
 
 
 def test_mbarrier(machine: Machine, site: int, address: int, order: int, phase: int) -> int:
-    """Whether the phase of that parity is over. If so, the thread comes after its arrivals."""
+    """Whether the phase with the parity of `phase` is over.
+
+    If so, the thread follows its arrivals.
+    """
     found, thread = mbarrier_at(machine, site, address), Thread.at(machine.thread)
     if found:
         mbarrier = Mbarrier.at(found)

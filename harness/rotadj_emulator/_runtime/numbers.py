@@ -6,8 +6,12 @@ A format is one word: its width in bits, the width of its exponent, and three ma
 from rotadj_emulator._runtime.pointers import bits_of, double_of, rarely
 
 WIDTH, EXPONENT_SHIFT = 127, 7
+"""The mask of a format's width, and the position of its exponent's width."""
 SIGNED, FINITE, TRUNCATED = 2**11, 2**12, 2**13
-"""A `FINITE` format has no infinity and one NaN. A `TRUNCATED` one ignores its last 13 bits."""
+"""A format's marks.
+
+A `FINITE` format has no infinity and one NaN. A `TRUNCATED` one ignores its last 13 bits.
+"""
 
 FORMATS = {
     **{f"{kind}{n}": n | SIGNED * (kind == "s") for kind in "bus" for n in (4, 8, 16, 32, 64)},
@@ -17,17 +21,19 @@ FORMATS = {
 
 
 def exponent_bits(format: int) -> int:
-    """It is 0 for a whole number."""
+    """The width of a format's exponent, which is 0 for an integer format."""
     return format >> EXPONENT_SHIFT & 15
 
 
 def whole(bits: int, format: int) -> int:
+    """The integer that some bits stand for in an integer format."""
     spare = 64 - (format & WIDTH)
     return bits << spare >> spare if format & SIGNED else bits
 
 
 @rarely
 def decoded(bits: int, format: int) -> float:
+    """The number that some bits stand for in a format."""
     width, exponent = format & WIDTH, exponent_bits(format)
     if not exponent:
         return float(whole(bits, format))
@@ -43,7 +49,7 @@ def decoded(bits: int, format: int) -> float:
 
 @rarely
 def encoded(number: float, format: int) -> int:
-    """The nearest value's bits, with ties to even. A whole number wraps."""
+    """The bits of a format's nearest value to a number, with ties to even. An integer wraps."""
     width, exponent, bits = format & WIDTH, exponent_bits(format), bits_of(number)
     if not exponent:
         return int(number)

@@ -45,9 +45,13 @@ from rotadj_emulator._runtime.state import (
 )
 
 KNOWN, FENCED_IN_BLOCK, FENCED, PROXIED_GLOBAL, PROXIED_SHARED = range(5)
+"""The views of a thread's clock: all that it knows, and what each kind of fence has covered."""
 
 FLAGS, PROBES = 2**16, 8
-"""Locations that find no place in the table share one more record, which may hide a race."""
+"""The size of the table of `Flag`s, and how many places a look-up tries.
+
+Locations that find no place share one more record, which may hide a race.
+"""
 
 
 class Flag(Record):
@@ -58,10 +62,11 @@ class Flag(Record):
     clock: int
     """What any block may acquire here."""
     clock_in_block: int
+    """What only the threads of `block` may acquire here."""
     block: int
-    """What one block may acquire, and which."""
+    """The number of the block that released here last."""
     reader: Stamp
-    """The last read. The writes that it saw are ordered before whatever follows it."""
+    """The location's last read. The writes that it saw come before whatever follows it."""
 
 
 def time_in(stamp: Stamp) -> int:
@@ -79,27 +84,31 @@ def is_ordered(machine: Machine, thread: Thread, stamp: Stamp) -> bool:
 
 @rarely
 def is_in_view(machine: Machine, thread: Thread, stamp: Stamp, view: int) -> bool:
+    """Whether one view of a thread's clock covers a stamped access."""
     known = part(machine.clocks, thread.knows.clock, view)
     time = time_of(machine.clocks, known, _key(stamp.block, stamp.actor))
     return _relative(machine, time_in(stamp)) <= time
 
 
 def _key(block: int, actor: int) -> int:
+    """An actor's key in a clock, unique in the grid."""
     return block * ACTORS * MOST_THREADS + actor
 
 
 def _relative(machine: Machine, time: int) -> int:
+    """A time as clocks hold it, counted from the start of the launch."""
     return min(time - machine.launched + 1, NODE - 1)
 
 
 def _tick(machine: Machine) -> int:
-    """The time so far. Every later access has a later one."""
+    """Return the clock time so far, and advance it so that every later access has a later one."""
     machine.time += 1
     return _relative(machine, machine.time - 1)
 
 
 @rarely
 def _knowing(machine: Machine, clock: int, view: int) -> int:
+    """A clock with `view` joined into its `KNOWN` view."""
     heap = machine.clocks
     return with_part(heap, clock, KNOWN, join(heap, part(heap, clock, KNOWN), view))
 
@@ -140,7 +149,7 @@ def snapshot(machine: Machine, thread: Thread) -> int:
 
 @rarely
 def released(machine: Machine, thread: Thread, access: int, view: int) -> int:
-    """What a write passes on: everything if it releases, and else what a fence has covered."""
+    """The clock that a write passes on: all if it releases, and else what a fence has covered."""
     heap = machine.clocks
     clock = snapshot(machine, thread) if access & RELEASES else thread.knows.clock
     known = part(heap, clock, KNOWN if access & RELEASES else view)
@@ -150,7 +159,7 @@ def released(machine: Machine, thread: Thread, access: int, view: int) -> int:
 
 
 def learn(machine: Machine, thread: Thread, clock: int, access: int) -> None:
-    """Take over a clock at once, or at the next fence if the read does not acquire."""
+    """Join a clock into a thread's: at once if the access acquires, and else at the next fence."""
     knows = thread.knows
     if access & ACQUIRES:
         knows.clock = join(machine.clocks, knows.clock, clock)
@@ -160,6 +169,7 @@ def learn(machine: Machine, thread: Thread, clock: int, access: int) -> None:
 
 @rarely
 def fence(machine: Machine, access: int) -> int:
+    """Acquire what the thread's relaxed reads have seen, and make later atomic writes release."""
     thread, heap = Thread.at(machine.thread), machine.clocks
     knows = thread.knows
     if access & ACQUIRES:
@@ -183,7 +193,7 @@ def cover(machine: Machine, first: int, last: int) -> int:
 
 @rarely
 def flag_at(machine: Machine, address: int, since: int, creates: bool) -> int:
-    """The address of a location's record, or 0 if it has none from after a time."""
+    """The address of a location's `Flag`, or 0 if it has none from `since` on and gets none."""
     heap = machine.clocks
     if not (heap.has_flags or creates):
         return 0
@@ -203,7 +213,7 @@ def flag_at(machine: Machine, address: int, since: int, creates: bool) -> int:
 
 @rarely
 def observe(machine: Machine, thread: Thread, flag: Flag, access: int) -> None:
-    """An atomic read finds what has been released to its location, as far as its scope goes.
+    """Let an atomic read learn what has been released to its location, as far as its scope goes.
 
     Beyond the model, the first count after a fence acquires too. NVIDIA's samples find the last
     block to finish in that way, and read the others' results with no second fence.
@@ -222,7 +232,10 @@ def observe(machine: Machine, thread: Thread, flag: Flag, access: int) -> None:
 
 @rarely
 def publish(machine: Machine, thread: Thread, address: int, access: int, since: int) -> None:
-    """An atomic store replaces what its location carries, and an update adds to that."""
+    """Release to a location.
+
+    An atomic store replaces what that carries, and an update adds to it.
+    """
     heap, block = machine.clocks, Block.at(thread.block)
     thread.knows.published = part(heap, thread.knows.clock, FENCED)
     near = released(machine, thread, access, FENCED_IN_BLOCK)
@@ -237,6 +250,7 @@ def publish(machine: Machine, thread: Thread, address: int, access: int, since: 
 
 
 def groups_of(thread: Thread, kind: int) -> Groups:
+    """A thread's groups for one kind of `Actor`. The two sides of a bulk copy share theirs."""
     return thread.groups[kind // 2]
 
 

@@ -10,7 +10,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def rarely(function: Function) -> Function:
-    """Keep a function apart. Any other is compiled into its callers."""
+    """Mark a function as never inlined. Any other is compiled into its callers."""
     function.is_rare = True  # type: ignore[attr-defined]
     return function
 

@@ -44,6 +44,7 @@ _PAIR_BYTES = 2 * Stamp.dtype.itemsize
 def watch(
     machine: Machine, thread: Thread, index: int, extent: Extent, address: int, size: int
 ) -> None:
+    """Check an access by site `index` against the stamps of each cell, and leave its own stamp."""
     access = site_of(machine, index).access
     # Stamps from before this time belong to another launch, or to another block's shared memory.
     since = Block.at(thread.block).started if extent.is_shared else machine.launched
@@ -79,6 +80,7 @@ def watch(
 
 @rarely
 def _read_flag(machine: Machine, thread: Thread, index: int, address: int, since: int) -> None:
+    """Let an atomic read observe its location's `Flag`, if there is one."""
     found = flag_at(machine, address, since, False)
     if found:
         observe(machine, thread, Flag.at(found), site_of(machine, index).access)
@@ -86,6 +88,7 @@ def _read_flag(machine: Machine, thread: Thread, index: int, address: int, since
 
 
 def _is_past(machine: Machine, thread: Thread, stamp: Stamp, since: int) -> bool:
+    """Whether a stamp cannot race with the thread's next access: it is too old, or ordered."""
     return time_in(stamp) < since or is_ordered(machine, thread, stamp)
 
 
@@ -103,7 +106,10 @@ def _check(
 def _check_atomics(
     machine: Machine, thread: Thread, index: int, pair: int, since: int, address: int
 ) -> None:
-    """A write to a flag is done, for whoever comes after a read of it or of a later one."""
+    """Report each of a pair of atomic writes that the access races with.
+
+    A write to a flag is done, for whoever comes after a read of it or of a later one.
+    """
     for slot in range(2):
         stamp = Stamp.of(pair, slot)
         if not (_are_atomic(machine, stamp) or _is_past(machine, thread, stamp, since)):
@@ -118,7 +124,10 @@ def _check_atomics(
 def _check_path(
     machine: Machine, thread: Thread, index: int, extent: Extent, pair: int, since: int, at: int
 ) -> None:
-    """Order is not enough for a load that does not go the way that the store went."""
+    """Report a load that is ordered after a store, but takes a path that may not see it.
+
+    Those paths are the read-only cache, and the async proxy with no proxy fence.
+    """
     stamp = Stamp.at(pair)
     if not pair or time_in(stamp) < since or not is_ordered(machine, thread, stamp):
         return
@@ -131,13 +140,17 @@ def _check_path(
 
 
 def _are_atomic(machine: Machine, stamp: Stamp) -> bool:
+    """Whether the access in hand and a stamped one are both atomic, in scopes that hold both."""
     own, other = machine.signature.access, site_of(machine, stamp.when & _SITES).access
     in_scope = stamp.block == machine.signature.block or not (own | other) & IN_BLOCK
     return own & other & ATOMIC != 0 and in_scope
 
 
 def _are_in_step(machine: Machine, thread: Thread, stamp: Stamp) -> bool:
-    """Where a block keeps in step, a load does not race with a store of a later phase."""
+    """Whether two accesses are a load and a later phase's store, in a block that keeps in step.
+
+    Those do not race.
+    """
     own, other = machine.signature.access, site_of(machine, stamp.when & _SITES).access
     theirs = stamp.when >> SITE_BITS
     lead = (thread.phase - theirs if own & WRITES else theirs - thread.phase) & _PHASES
@@ -147,29 +160,33 @@ def _are_in_step(machine: Machine, thread: Thread, stamp: Stamp) -> bool:
 
 @rarely
 def _conflict(machine: Machine, thread: Thread, index: int, stamp: Stamp, address: int) -> None:
+    """Report a race with an unordered stamp, unless atomics or keeping in step excuse it."""
     if not (_are_atomic(machine, stamp) or _are_in_step(machine, thread, stamp)):
         report_with(machine, Request.RACE, index, stamp, address)
 
 
 @rarely
 def report_with(machine: Machine, kind: Request, index: int, stamp: Stamp, address: int) -> None:
+    """Report a hazard between the access by site `index` and a stamped one."""
     machine.report.other_actor, machine.report.other_block = stamp.actor, stamp.block
     machine.report.other_site = stamp.when & _SITES
     report(machine, kind, index, address)
 
 
 def sign(machine: Machine, thread: Thread, index: int, stamp: Stamp) -> None:
+    """Overwrite a stamp with the access in hand."""
     stamp.when = (machine.time << PHASE_BITS | thread.phase & _PHASES) << SITE_BITS | index
     stamp.block, stamp.actor = machine.signature.block, machine.signature.actor
 
 
 def _remember(machine: Machine, thread: Thread, index: int, pair: int, since: int) -> None:
+    """Stamp a pair with the access in hand. The oldest stamp stays while it is still unordered."""
     keeps_oldest = not _is_past(machine, thread, Stamp.at(pair), since)
     sign(machine, thread, index, Stamp.of(pair, keeps_oldest))
 
 
 def _follows_a_repeat(machine: Machine, thread: Thread, stores: int, since: int) -> bool:
-    """Of two plain stores of one value, a reader needs to come after only one."""
+    """Whether the thread comes after one of two plain stores of the same value, which is enough."""
     if not stores or time_in(Stamp.of(stores, 1)) < since:
         return False
     return _is_after_either(machine, thread, stores, since)

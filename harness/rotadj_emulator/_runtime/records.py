@@ -7,13 +7,21 @@ from typing import Annotated, ClassVar, Self, get_args
 import numpy as np
 
 U1 = Annotated[int, "u1"]
+"""An unsigned field of one byte.
+
+A plain `int` is a signed word of 64 bits, and may be an address.
+"""
 U2 = Annotated[int, "u2"]
+"""An unsigned field of two bytes."""
 U4 = Annotated[int, "u4"]
-"""Narrow fields. A plain `int` is a signed word of 64 bits, and may be an address."""
+"""An unsigned field of four bytes."""
 
 
 class Record:
-    """Its fields lie in order, with no padding. An array is `Annotated[list[type], length]`."""
+    """The base of a struct in raw memory, whose annotations are its fields.
+
+    The fields lie in order, with no padding. An array is `Annotated[list[type], length]`.
+    """
 
     dtype: ClassVar[np.dtype]
 
@@ -50,6 +58,7 @@ class Words:
 
 @cache
 def _words_of(record: np.dtype) -> dict[str, int]:
+    """The index of each field's word, by its dotted name."""
     places = {}
     for name, (inner, offset, *_) in (record.fields or {}).items():
         places[name] = offset // 8

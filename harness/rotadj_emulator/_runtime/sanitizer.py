@@ -70,7 +70,10 @@ def access(machine: Machine, index: int, address: int, size: int) -> int:
 
 
 def _suspect_an_update(machine: Machine, thread: Thread, address: int) -> None:
-    """A volatile store straight after a poll of the same place stands in for an atomic."""
+    """Count a volatile store as plain if it comes straight after a poll of the same place.
+
+    Such a pair stands in for an atomic, and loses updates.
+    """
     if thread.polling.address == address and thread.last_access >= 0:
         before = site_of(machine, thread.last_access).access
         if before & VOLATILE and before & READS:
@@ -85,7 +88,10 @@ def owner_of(block: Block, address: int) -> Block:
 
 @rarely
 def _visit(machine: Machine, thread: Thread, index: int, extent: Extent, address: int) -> None:
-    """Another block's shared memory exists only from a cluster barrier until that block ends."""
+    """Check and record an access to the shared memory of another block of the cluster.
+
+    That memory exists only from a cluster barrier until its block ends.
+    """
     block = Block.at(thread.block)
     owner = owner_of(block, address)
     if owner.rank != block.rank and extent.written:
@@ -98,7 +104,10 @@ def _visit(machine: Machine, thread: Thread, index: int, extent: Extent, address
 
 @rarely
 def _changes_outside(machine: Machine, index: int, first: int, count: int) -> bool:
-    """A compare-and-swap leaves the bits that it would change in `value`."""
+    """Whether a compare-and-swap would change a byte outside the `count` bytes from `first`.
+
+    The swap leaves the bits that it would change in `machine.value`.
+    """
     site, changes = site_of(machine, index), 0
     for offset in range(site.size if site.access & WRITES else 0):
         changes |= machine.value[offset] * (not first <= offset < first + count)
@@ -110,7 +119,10 @@ def _holds(extent: Extent, address: int, size: int) -> bool:
 
 
 def _is_blank(flags: int, size: int, needed: int) -> bool:
-    """A vector that is only copied may hold a struct's padding, so part of it is enough."""
+    """Whether a load finds no byte written, or one of its `needed` bytes unwritten.
+
+    A vector that is only copied may hold a struct's padding, so part of it is enough.
+    """
     written = 0
     for offset in range(size):
         written |= Byte.at(flags + offset).value << offset
@@ -145,6 +157,7 @@ def _locate(machine: Machine, index: int, address: int, size: int) -> bool:
 
 
 def _search(machine: Machine, index: int, first: int, address: int, size: int) -> int:
+    """The address of the extent that allows an access, in the list from `first`, or 0."""
     site = site_of(machine, index)
     while first:
         extent = Extent.at(first)
@@ -156,6 +169,6 @@ def _search(machine: Machine, index: int, first: int, address: int, size: int) -
 
 
 def _refuse(machine: Machine) -> int:
-    """A refused load reads zeros, and a refused store is lost."""
+    """The address for an illegal access to use, where a load reads zeros and a store is lost."""
     fill(address_of(machine.void), 32, 0)
     return address_of(machine.void)

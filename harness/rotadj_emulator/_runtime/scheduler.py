@@ -1,9 +1,10 @@
 """Running a grid: each thread until it has to wait, and each block until it waits for another.
 
-So the blocks of an ordinary launch run one after another, in one room. A block that spins on
-global memory keeps its room, and the next one gets a new room, up to what the card can hold. In a
-small grid a block also steps back before it writes a flag, and the waiting blocks poll after each
-such write. So each wait ends as early as it can.
+A room is the memory for one resident cluster, which is usually one block. The blocks of an ordinary
+launch run one after another, in one room. A block that spins on global memory keeps its room, and
+the next one gets a new room, up to what the card can hold. In a small grid a block also steps back
+before it writes a flag, and the waiting blocks poll after each such write. So each wait ends as
+early as it can.
 """
 
 from rotadj_emulator._runtime.barriers import release, release_lanes
@@ -36,15 +37,17 @@ MOST_STEPS = 256
 """How often a warp that keeps in step may go on before the next warp has its turn."""
 
 PATIENCE, LEAST_ROUNDS = 2**21, 16
-"""After so many turns with no progress, and so many rounds of each block, a wait is for ever."""
+"""The turns with no progress, and the rounds of each block, after which a wait is a deadlock."""
 
 SMALL_GRID, DEFERRALS = 64, 256
-"""Only in a grid of so few blocks do they step back, and only so often."""
+"""The largest grid whose blocks step back before they write a flag, and how often they may."""
 
 SWITCHES_PER_PAUSE = 2**15
+"""The threads' turns between two chances for Python to see a Ctrl-C."""
 
 
 def run_grid(machine: Machine) -> int:
+    """Run all blocks of a launch. This is the scheduler's fiber."""
     machine.launched, machine.idle_turns = machine.time + 1, 0
     start_afresh(machine.clocks)
     is_small = machine.grid_x * machine.grid_y * machine.grid_z <= SMALL_GRID
@@ -68,11 +71,13 @@ def _first_in(machine: Machine, room: int) -> Block:
 
 
 def _has_more(machine: Machine) -> bool:
+    """Whether any cluster has yet to start."""
     blocks = machine.grid_x * machine.grid_y * machine.grid_z
     return machine.next_cluster * machine.cluster_size < blocks
 
 
 def _open_a_room(machine: Machine) -> bool:
+    """Ask Python for a room for one more cluster, and return whether there is one."""
     if machine.is_full or not _has_more(machine):
         return False
     ask(machine, Request.ROOM, 0, 0)
@@ -132,7 +137,7 @@ def _run_room(machine: Machine, first: Block) -> bool:
 
 @rarely
 def _check_farewell(machine: Machine, block: Block) -> None:
-    """A block may end only after the other blocks' accesses to its shared memory."""
+    """Report a block whose end is not ordered after another block's use of its shared memory."""
     for index in range(machine.thread_count):
         if is_ordered(machine, thread_of(block, index), block.visitor):
             return
@@ -186,7 +191,7 @@ def _start_block(machine: Machine, block: Block) -> None:
 
 
 def _take_turns(machine: Machine, block: Block) -> None:
-    """Run each thread that is ready.
+    """Give a turn to each thread of a block that is ready.
 
     A warp goes on as far as it can alone. So if a later warp uses what it loads from a place that
     this one stores to, the result is wrong, as it may be on a GPU.
@@ -204,7 +209,10 @@ def _take_turns(machine: Machine, block: Block) -> None:
 
 
 def _take_turn(machine: Machine, thread: Thread) -> bool:
-    """Return whether it did more than follow other warps from one barrier to the next."""
+    """Run a thread, if it is ready, until it next waits.
+
+    The result says whether it did more than follow other warps from one barrier to the next.
+    """
     if thread.state != State.READY:
         return False
     machine.thread, machine.signature.actor, thread.fuel = address_of(thread), thread.index, FUEL

@@ -11,11 +11,12 @@ from rotadj_emulator._runtime.state import MIXER, WARP, Block, Machine, State, T
 from rotadj_emulator._runtime.threads import wait
 
 GRACE = 64
-"""For so many rounds after a lane has spun, its warp's turns may all belong to that loop."""
+"""The rounds after a lane has spun in which its warp's turns are no sign of progress."""
 
 
 @rarely
 def poll(machine: Machine, index: int, address: int, value: int, is_global: bool) -> None:
+    """Record an atomic read of a value, and decide whether the running thread spins."""
     thread = Thread.at(machine.thread)
     polling = thread.polling
     polling.trail += value * MIXER
@@ -34,7 +35,7 @@ def poll(machine: Machine, index: int, address: int, value: int, is_global: bool
 
 
 def spin(machine: Machine, thread: Thread, index: int, is_global: bool) -> None:
-    """The thread has waited in vain at a site. It will yield at the end of its loop."""
+    """Note that a thread has waited in vain at a site. It will yield at the end of its loop."""
     block = Block.at(thread.block)
     block.spins_until[thread.index // WARP] = block.rounds + GRACE
     thread.fuel = 1
@@ -52,7 +53,10 @@ def hesitate(machine: Machine, is_global: bool) -> int:
 
 
 def fence_in_a_loop(machine: Machine, index: int, access: int) -> int:
-    """A fence makes plain loads repeat too, so a loop round one may be a wait."""
+    """Execute a fence, and count it as a poll unless there was one since the last fence.
+
+    A fence makes plain loads repeat too, so a loop round one may be a wait.
+    """
     thread = Thread.at(machine.thread)
     if not thread.polling.address:
         poll(machine, index, -1 - index, 0, True)

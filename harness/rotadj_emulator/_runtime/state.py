@@ -9,12 +9,19 @@ WARP, WARP_GROUP, MOST_THREADS = 32, 128, 1024
 MOST_BARRIERS, MOST_MBARRIERS = 16, 1024
 STACK_BYTES = 2**22 + 576  # The odd part spreads the threads' stacks over the cache's sets.
 STACK_RESERVE = STACK_BYTES // 2
-"""A function is entered only while so much of the stack is left."""
+"""How much of a thread's stack must be left for a function to be entered."""
 LOCAL_BYTES = 2**19 + 576
+"""The address space of one thread's local memory."""
 SHARED_SLOT, SHARED_SLOTS = 2**19, 256
-"""Each shared variable has a slot to itself, so that an overrun lands in no other."""
+"""The size and number of the slots in a block's shared memory.
+
+Each shared variable has a slot to itself, so that an overrun lands in no other.
+"""
 SHARED_WINDOW = SHARED_SLOT * SHARED_SLOTS
-"""A cluster's windows lie side by side, so a signed offset from a block's own reaches them all."""
+"""The address space of one block's shared memory.
+
+A cluster's windows lie side by side, so a signed offset from a block's own reaches them all.
+"""
 
 READS, WRITES, ATOMIC, IN_BLOCK, OVERHANGS = 1, 2, 4, 8, 16
 """The bits of a site's `access`. With `IN_BLOCK`, it is atomic only among one block's threads.
@@ -23,19 +30,25 @@ An atomic on one or two bytes is made by a compare-and-swap of the word round th
 `OVERHANGS` an array which ends within it, and does no harm while the bytes outside stay the same.
 """
 OBSERVES, ACQUIRES, RELEASES, UPDATES, COUNTS = 32, 64, 128, 256, 512
-"""How an atomic access synchronises.
+"""The bits of a site's `access` that say how an atomic synchronises.
 
-It `OBSERVES` if the kernel uses the value that it reads. One that `UPDATES` reads and writes in
-one step, and it `COUNTS` if that adds.
+It `OBSERVES` if the kernel uses the value that it reads. One that `UPDATES` reads and writes in one
+step, and it `COUNTS` if that adds.
 """
 VOLATILE, READ_ONLY, ASYNC_PROXY = 1024, 2048, 4096
-"""Its path to memory. The read-only cache and the async proxy do not see ordinary stores."""
+"""The bits of a site's `access` for its path to memory.
+
+The read-only cache and the async proxy do not see ordinary stores.
+"""
 
 SHUFFLES = "up", "down", "bfly", "idx"
 
 PHASE_BITS, SITE_BITS = 12, 16
+"""The bits that a `Stamp` has for the thread's phase, and for the site."""
 MIXER = 0x2545F4914F6CDD1D
+"""An odd multiplier for hashing."""
 GROUPS_KEPT = 16
+"""How many of a thread's latest groups of asynchronous operations are remembered."""
 
 
 class State(IntEnum):
@@ -44,13 +57,13 @@ class State(IntEnum):
     READY = 0
     FINISHED = 1
     GATHERING = 2
-    """The last thread of a warp or a warp group, which will do the work of all."""
+    """Waiting for the last thread of a warp or a warp group, which will do the work of all."""
     BLOCK_BARRIER = 3
     WARP_BARRIER = 4
     EXCHANGE = 5
-    """The other lanes of a shuffle or a vote."""
+    """Waiting for the other lanes of a shuffle or a vote."""
     CONVERGENCE = 6
-    """Whichever lanes reach the same instruction."""
+    """Waiting for whichever lanes reach the same instruction."""
 
 
 class Actor(IntEnum):
@@ -60,8 +73,9 @@ class Actor(IntEnum):
     COPY = 1
     """A thread's `cp.async`."""
     BULK_READ = 2
+    """The reading side of a thread's bulk copies out of shared memory."""
     BULK_WRITE = 3
-    """The two sides of a thread's bulk copies out of shared memory, which finish apart."""
+    """The writing side of those bulk copies, which is waited for separately."""
     PRODUCT = 4
     """A warp group's `wgmma`."""
     MBARRIER = 5
@@ -69,17 +83,19 @@ class Actor(IntEnum):
 
 
 ACTORS = 8
+"""The room that a clock's keys leave for kinds of `Actor`."""
 
 
 class Request(IntEnum):
-    """Why native code hands control to Python."""
+    """Why native code hands control to Python. `_device/hazards.py` words those that are faults."""
 
     DONE = 0
     PAUSE = 1
-    """Nothing is needed, but Python must get the chance to see a Ctrl-C."""
+    """A chance for Python to see a Ctrl-C. Nothing else is needed."""
     LOCATE = 2
+    """An access lies in no known extent, so Python must add one or report it."""
     ROOM = 3
-    """Memory for one more resident cluster."""
+    """The scheduler needs memory for one more resident cluster."""
     PRINT = 4
     TRAP = 5
     ASSERT = 6
@@ -112,58 +128,64 @@ class Request(IntEnum):
 
 
 class Stamp(Record):
-    """Who last touched a piece of memory."""
+    """The race detector's record of one access to a cell of memory."""
 
     when: int
-    """The time, above the low bits of the thread's phase, above the site."""
+    """From the high bits down: the time, the low bits of the thread's phase, and the site."""
     block: U4
     actor: U2
     """The kind of actor, times `MOST_THREADS`, plus its number in the block."""
 
 
 class Extent(Record):
-    """Memory that accesses of one origin may touch."""
+    """A range of memory that accesses of one origin may touch, with the detectors' records."""
 
     start: int
     stop: int
     origin: int
+    """The index, in the kernel's `uses`, of the pointers that may touch it."""
     written: int
     """The address of a flag for each byte, or 0 if all are initialised."""
     is_shared: int
     is_constant: int
     shift: int
-    """A cell has `2**shift` bytes."""
+    """The size of the race detectors' cells, which have `2**shift` bytes."""
     stores: int
+    """The address of two stamps for each cell's plain stores, or 0 if those are not watched."""
     atomics: int
+    """The address of the stamps for atomic writes, or 0."""
     loads: int
-    """Each is the address of two stamps for each cell, or 0 if no such access is watched."""
+    """The address of the stamps for loads, or 0."""
     has_flags: int
     """Whether the kernel might observe an atomic write here."""
     touched: int
     """The address of a byte for each cell, counted from address 0, for races between streams."""
     following: int
+    """The address of the next extent in its list, or 0."""
 
 
 class Site(Record):
     """An instruction that the sanitizer watches."""
 
     access: int
+    """What the instruction does to memory, in bits such as `READS` and `ATOMIC`."""
     size: int
     needed: int
     """A bit for each byte of a load that the kernel computes with."""
     origin: int
+    """The index, in the kernel's `uses`, of where its pointer may come from."""
     deed: int
-    """What it adds to an extent's `touched`."""
+    """The bit that the access sets in an extent's `touched`."""
     bit: int
-    """A barrier for the whole block has one of its own."""
+    """The bit that stands for this site, if it is a barrier for the whole block."""
     beyond: int
     """The bits of the barriers that the site comes after."""
     is_aligned: int
     """Whether all threads must wait at this very barrier."""
     extent: int
-    """The one that it last touched."""
+    """The address of the extent that the site last touched, or 0."""
     reported: int
-    """A bit for each `Request`."""
+    """A bit for each `Request` that the site has reported in this launch."""
 
 
 class Knowledge(Record):
@@ -171,10 +193,11 @@ class Knowledge(Record):
 
     clock: int
     seen_in_block: int
+    """What its relaxed reads have found from its own block. Any fence will acquire that."""
     seen: int
-    """What its relaxed reads have found, and its next fence of each scope will acquire."""
+    """What its relaxed reads have found from any block. A wider fence will acquire that."""
     published: int
-    """What it had fenced at its last atomic write."""
+    """The `FENCED` view of the clock at the thread's last atomic write."""
 
 
 class Polling(Record):
@@ -183,12 +206,15 @@ class Polling(Record):
     trail: int
     """A sum over the addresses and polled values since the thread was last at the anchor."""
     lap: int
-    """That sum, the time before."""
+    """The `trail` of the lap before this one."""
     anchor: int
+    """The polled address at which a lap begins."""
     misses: int
+    """The polls of other addresses since the last one of the anchor."""
     span: int
+    """How many misses there may be before the anchor moves."""
     address: int
-    """What it last polled, if no fence has come since."""
+    """The address that the thread last polled, or 0 if a fence has come since."""
 
 
 class Groups(Record):
@@ -196,51 +222,64 @@ class Groups(Record):
 
     committed: int
     finished: int
-    """Those that began up to this time have been waited for."""
+    """The time up to which the operations have been waited for."""
     times: Annotated[list[int], GROUPS_KEPT]
     """When each of the latest groups was committed."""
 
 
 class Thread(Record):
+    """One GPU thread of a resident block."""
+
     x: int
     y: int
     z: int
     index: int
     block: int
+    """The address of the thread's `Block`."""
     state: int
     stack: int
     stack_limit: int
     fuel: int
+    """The loop iterations that are left in the thread's turn."""
     site: int
-    """Where it waits."""
+    """The site at which the thread waits."""
     mask: int
-    """The lanes or the barrier that it waits for. It wakes with the lanes that took part."""
+    """The lanes or the barrier that the thread waits for.
+
+    It wakes with the lanes that took part.
+    """
     expected: int
+    """The threads that its barrier counts, or 0 for all. It wakes with the number that came."""
     offer: int
-    """Its value for the others. After a barrier, it holds the count of true offers."""
+    """The thread's value for the others. After a barrier, it is the count of true offers."""
     given: int
-    """Its offer, once the lanes have met."""
+    """A copy of `offer` for the other lanes to read, made once they have met."""
     last_access: int
+    """The site of the thread's latest access since a block's barrier, or -1."""
     phase: int
-    """In a launch that keeps in step, this counts its changes between loading and storing."""
+    """The thread's changes between loading and storing, in a launch that keeps in step."""
     context: int
+    """A hash of the calls and loop turns that led here. See `_compiler/counting.py`."""
     cluster_phase: int
-    """How often it has arrived at the cluster's barrier."""
+    """How often the thread has arrived at the cluster's barrier."""
     bulk_site: int
+    """The site of the thread's latest bulk copy out of shared memory."""
     bulk_time: int
-    """Its latest bulk copy out of shared memory."""
+    """The time of that bulk copy, or 0 if there was none."""
     register_fence: int
     """Whether `wgmma` needs a fence. See `_compiler/flight.py`."""
     knows: Knowledge
     polling: Polling
     local: Extent
     groups: Annotated[list[Groups], 3]
-    """For its copies, its bulk copies and its products."""
+    """The groups of the thread's copies, of its bulk copies and of its products."""
 
 
 class Barrier(Record):
+    """A barrier of a block or a cluster, with the clock that its arrivals pass on."""
+
     arrived: int
-    """How many threads have come and gone on."""
+    """How many threads have arrived without waiting."""
     clock: int
 
 
@@ -248,11 +287,11 @@ class Cluster(Record):
     """What the blocks of a cluster share. An ordinary launch has one block in each."""
 
     running: int
-    """How many of its threads have not finished."""
+    """How many of the cluster's threads have not finished."""
     spins: int
-    """Whether it last stopped to wait for another block."""
+    """Whether the cluster last stopped to wait for another block."""
     extents: int
-    """The first of a list of those in shared memory."""
+    """The address of the first in the list of extents in shared memory, or 0."""
     phase: int
     barrier: Barrier
     completed: int
@@ -275,18 +314,20 @@ class Block(Record):
     y: int
     z: int
     started: int
+    """The time at which the block started."""
     running: int
+    """How many of the block's threads have not finished."""
     barrier_time: int
-    """All that its threads did up to this time is ordered before all that they do later."""
+    """The time of the last full barrier, which orders all of the block's earlier accesses."""
     mbarrier_count: int
     rounds: int
     cluster: Cluster
-    """Only the block of rank 0 uses this."""
+    """The state of the block's cluster. Only the block of rank 0 uses this."""
     barriers: Annotated[list[Barrier], MOST_BARRIERS]
     spins_until: Annotated[list[int], MOST_THREADS // WARP]
     """For each warp, the round up to which its turns are no sign of progress."""
     visitor: Stamp
-    """The last access to its shared memory by another block."""
+    """The last access to this block's shared memory by another block."""
 
 
 class Mbarrier(Record):
@@ -294,8 +335,11 @@ class Mbarrier(Record):
 
     address: int
     count: int
+    """The arrivals that each phase expects."""
     pending: int
+    """The arrivals that this phase still expects."""
     bytes: int
+    """The bytes that this phase still expects."""
     phase: int
     clock: int
     completed: int
@@ -307,11 +351,15 @@ class Clocks(Record):
 
     is_on: int
     depth: int
+    """The number of digits in an actor's key."""
     nodes: int
     spare: int
+    """The address of the second heap, which a collection swaps with `nodes`."""
     count: int
     limit: int
+    """The `count` of nodes past which garbage is collected."""
     budget: int
+    """The steps that the join in hand may still take."""
     memo: int
     flags: int
     """The address of the table of locations that carry a release."""
@@ -339,13 +387,15 @@ class Report(Record):
 
 
 class Machine(Record):
-    """One launch. Time counts the turns that threads take, and goes on from launch to launch."""
+    """The state of one launch. Time counts the threads' turns, and goes on between launches."""
 
     thread: int
+    """The address of the running `Thread`."""
     block: int
-    """The two that are running."""
+    """The address of the running `Block`."""
     time: int
     launched: int
+    """The time at which this launch began."""
     kernel: int
     parameters: int
     variables: int
@@ -353,7 +403,7 @@ class Machine(Record):
     extents: int
     extent_count: int
     global_extents: int
-    """The first of a list."""
+    """The address of the first in the list of extents outside shared memory, or 0."""
     thread_count: int
     block_dim_x: int
     block_dim_y: int
@@ -370,38 +420,48 @@ class Machine(Record):
     rooms: int
     """How many clusters have a place in `blocks`."""
     is_full: int
+    """Whether the card can hold no more clusters."""
     dynamic_shared: int
     multiprocessors: int
     workspace: int
     """What a cooperative launch gives its kernel for `grid.sync()`."""
     in_step: int
+    """Whether a warp's lanes all finish a run of global loads before any of them stores."""
     progress: int
     """Whether anything has happened in this round that could end a wait."""
     idle_turns: int
     spinner: int
+    """The address of the last thread that polled in vain, or 0."""
     spin_site: int
-    """The last thread that polled in vain, and where."""
+    """The site at which the spinner polled."""
     waits_for_others: int
-    """Whether one did so in this round in global memory, which another block might change."""
+    """Whether a thread of this round spun on global memory, which another block might change."""
     defers: int
     """Whether a thread of this round is about to write a flag, and the other blocks go first."""
     deferrals: int
-    """How often that may still happen."""
+    """How many more times a block may let the others go first."""
     marks: int
+    """The address of a byte for each of the program's `marks`, which coverage reads."""
     tallies: int
+    """The address of a `counters.Tally` for each instruction, or 0 if nothing is counted."""
     table: int
+    """The address of the counters' hash table."""
     scratch: int
+    """The address of the tensor cores' `matrices.Scratch`."""
     switch: int
     start_fiber: int
     finish: int
     host: int
+    """Python's stack pointer, while native code runs."""
     scheduler: int
+    """The scheduler's stack pointer, while a thread runs."""
     suspended: int
+    """The stack pointer of the fiber that waits for Python's answer."""
     switches: int
     signature: Signature
     clocks: Clocks
     report: Report
     value: Annotated[list[U1], 32]
-    """A store leaves its bytes here first."""
+    """The bytes that a store is about to write, for the race detector to compare."""
     void: Annotated[list[U1], 32]
-    """An access that is refused goes here instead."""
+    """The bytes that an illegal access reads or writes in place of its target."""

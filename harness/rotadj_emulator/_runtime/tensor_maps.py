@@ -22,16 +22,20 @@ from rotadj_emulator._runtime.state import Actor, Machine, Request
 MOST_AXES, LONGEST_BOX, LONGEST_STEP = 5, 256, 8
 
 ELEMENTS = "u8 u16 u32 s32 u64 s64 f16 f32 f32 f64 bf16 tf32 tf32".split()  # noqa: SIM905
-"""As `tensormap.replace` numbers them."""
+"""The element types of a tensor map, as `tensormap.replace` numbers them."""
 
 _FORMATS_0, _FORMATS_1, _FORMATS_2, _FORMATS_3 = (
     sum(FORMATS[name] << 14 * n for n, name in enumerate(ELEMENTS[first : first + 4]))
     for first in range(0, 16, 4)
 )
+"""The formats of the `ELEMENTS`, packed four to a word, since compiled code has no tables."""
 
 
 class TensorMap(Record):
-    """The start of the 128 opaque bytes. The fields are named as in PTX, innermost axis first."""
+    """The start of a tensor map's 128 opaque bytes.
+
+    Fields have PTX's names, innermost axis first.
+    """
 
     global_address: int
     global_stride: Annotated[list[int], MOST_AXES - 1]
@@ -43,7 +47,7 @@ class TensorMap(Record):
     elemtype: U1
     interleave_layout: U1
     swizzle_mode: U1
-    """The pattern spans `16 << swizzle_mode` bytes."""
+    """The swizzle, whose pattern spans `16 << swizzle_mode` bytes. It is 0 for none."""
     swizzle_atomicity: U1
     fill_mode: U1
 
@@ -55,7 +59,7 @@ class Corner(Record):
 
 
 def swizzled(address: int, mode: int) -> int:
-    """Shared memory's chunks of 16 bytes change places within each row of 128."""
+    """A shared address after a swizzle, which permutes the 16-byte chunks in each row of 128."""
     return address ^ (address >> 7 & (1 << mode) - 1) << 4
 
 
@@ -66,7 +70,7 @@ def _format_of(map: TensorMap) -> int:
 
 
 def _is_valid(map: TensorMap, axes: int) -> bool:
-    """The driver checks the same of a map that the host makes."""
+    """Whether a tensor map passes the checks that the driver makes of one from the host."""
     row = map.box_dim[0] * (_format_of(map) & WIDTH) // 8
     is_valid = map.rank == axes - 1 and map.global_address != 0 and row > 0
     is_valid &= (map.global_address | row) % CHUNK == 0
@@ -137,11 +141,12 @@ def _copy_box(
 
 
 def _count_along(map: TensorMap, axis: int) -> int:
+    """How many elements a box has along an axis, given its element stride."""
     return (map.box_dim[axis] + map.element_stride[axis] - 1) // map.element_stride[axis]
 
 
 def _finish_chunk(machine: Machine, map: TensorMap, format: int, size: int) -> None:
-    """What lies past an edge may be filled with NaN, and a tf32 is rounded as it is loaded."""
+    """Finish a loaded chunk: fill NaN past the edge if the map asks for it, and round any tf32."""
     width, value = (format & WIDTH) // 8, address_of(machine.value)
     for offset in range(size, CHUNK if map.fill_mode else 0, width):
         write_bytes(value + offset, width, (1 << 8 * width - 1) - 1)

@@ -37,7 +37,10 @@ def wait(machine: Machine, state: int, site: int, mask: int, expected: int, offe
 def shuffle(
     machine: Machine, site: int, mode: int, offer: int, distance: int, control: int, mask: int
 ) -> int:
-    """Another lane's 32 bits, and above them whether that lane is in range."""
+    """Exchange values in a warp, for `shfl`.
+
+    The result has another lane's 32 bits, and above them whether that lane is in range.
+    """
     thread = Thread.at(machine.thread)
     own, segment, distance = thread.index % WARP, control >> 8 & 31, distance & 31
     limit = own & segment | control & 31 & ~segment
@@ -83,6 +86,7 @@ def keep_step(machine: Machine, site: int, is_store: int) -> int:
 
 
 def finish(machine: Machine) -> int:
+    """End the running thread."""
     thread, block = Thread.at(machine.thread), Block.at(machine.block)
     if thread.bulk_time > groups_of(thread, Actor.BULK_READ).finished:
         report(machine, Request.LEFT_IN_FLIGHT, thread.bulk_site, 0)
@@ -96,11 +100,13 @@ def finish(machine: Machine) -> int:
 
 
 def request(machine: Machine, kind: int, site: int, argument: int) -> int:
+    """Hand a request to Python from a kernel, as for `printf` or a trap."""
     ask(machine, kind, site, argument)
     return 0
 
 
 def complain(machine: Machine, kind: Request, site: int, argument: int) -> int:
+    """Report a hazard that a kernel's own compiled checks have found."""
     report(machine, kind, site, argument)
     return 0
 

@@ -1,4 +1,7 @@
-"""Python imports this as it starts, in a child of a process that has the virtual GPU."""
+"""Installs the virtual GPU in a child of a process that has it.
+
+Python imports this as it starts.
+"""
 
 import importlib.util
 import os

@@ -29,6 +29,7 @@ def _adapt_extensions(exports: Exports) -> None:
 
 
 def probe() -> object:
+    """Take a small gradient on the device, which gives [1, 2] if the adapter fits this version."""
     with torch.enable_grad():
         x = torch.tensor([0.5, 1.0], device="cuda", requires_grad=True)
         (x * x).sum().backward()

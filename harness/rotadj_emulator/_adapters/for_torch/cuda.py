@@ -17,13 +17,13 @@ from rotadj_emulator._device import streams
 from rotadj_emulator._errors import refusing
 
 POOL = 32
-"""torch has so many streams of each priority on a device, and hands them out in turn."""
+"""How many streams of each priority torch has on a device. It hands them out in turn."""
 
 _pools: dict[tuple[int, bool], Iterator[streams.Stream]] = {}
 
 
 def index_of(device: Any = None) -> int:
-    """From a device, its name or its number. With no number, it is the current one."""
+    """A device's number, from a device, a name or a number. With no number, the current one's."""
     gpu = placement.ledger.gpu
     index = device if device is None or isinstance(device, int) else torch.device(device).index
     return gpu.current_device if index is None else gpu.checked(index)
@@ -119,7 +119,7 @@ def set_stream(stream: Stream) -> None:
 
 
 class Device:
-    """As in torch, going back to a device does not make a context there."""
+    """The stand-in for `torch.cuda.device`. As in torch, going back makes no context."""
 
     def __init__(self, device: Any) -> None:
         self.idx = index_of(device)
@@ -139,7 +139,7 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 
 
 class Generator(torch.Generator, metaclass=_AnyGenerator):
-    """Random numbers are drawn on the CPU, whatever the device."""
+    """The stand-in for `torch.Generator`, which draws on the CPU whatever the device."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
         return torch._C.Generator()
@@ -158,7 +158,7 @@ def use_stream(stream: Stream | None) -> Iterator[None]:
 
 
 def copy(source: Any, target: Any, is_async: bool) -> None:
-    """Record a copy. One between two devices waits for, and holds up, the stream of each."""
+    """Record a copy. A copy between two devices waits for, and holds up, the stream of each."""
     ends = placement_of(source), placement_of(target)
     first, *others = (stream_on(each.device) for each in ends if each.device is not None)
     for other in set(others) - {first}:

@@ -18,6 +18,7 @@ def _devices(values: Any) -> set[int | None]:
 
 
 def _choosing(function: Callable[..., Any], compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that calls `compiled` if its tensors are all on the host, and else `function`."""
     owner = getattr(function, "__self__", function)
 
     @wraps(compiled)

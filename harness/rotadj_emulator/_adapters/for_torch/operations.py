@@ -15,14 +15,16 @@ from rotadj_emulator._device import threads
 
 _ACROSS_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "set_")
 _BY_INDEX = ("index", "_index", "gather", "scatter", "embedding", "take", "put", "masked_")
-"""These touch only a part of their first argument, so that counts as untouched."""
+"""The prefixes of operations that touch only part of their first argument, which is not counted."""
 _SEEN_BY_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _ONLY_RESHAPE = ("resize_", "as_strided_", "squeeze_", "unsqueeze_", "transpose_", "t_", "detach_")
 
 
 class _Latest(threading.local):
+    """What each thread remembers from one operation to the next."""
+
     device: int | None = None
-    """That of this thread's last operation."""
+    """The device of this thread's last operation."""
     is_moving: bool = False
     """Whether the operation in hand is part of a move, which is recorded as one copy."""
 
@@ -31,14 +33,18 @@ latest = _Latest()
 
 
 class _Traits(NamedTuple):
+    """What an operator's schema and name say of how it touches memory."""
+
     name: str
     written: list[tuple[int, str]]
-    """The position and name of each argument that it writes."""
+    """The position and name of each argument that the operator writes."""
     is_view: bool
     is_blank: bool
+    """Whether the operator leaves its result uninitialised."""
     skips_first: bool
-    """Whether it leaves the values of its first argument alone, or most of them."""
+    """Whether the operator leaves the values of its first argument alone, or most of them."""
     synchronises: bool
+    """Whether the host must wait for the operator, to learn a value or a shape."""
 
 
 @cache
@@ -64,6 +70,7 @@ def _tensors_in(values: Any) -> Iterator[Any]:
 
 
 def _common_placement(name: str, inputs: list[Any]) -> Placement:
+    """Where an operation's results go. Inputs on different devices raise, as in torch."""
     placements = list(map(placement_of, inputs))
     devices = {
         each.device
@@ -82,13 +89,17 @@ def _common_placement(name: str, inputs: list[Any]) -> Placement:
 
 
 def _of_an_unused_output(zeros: Any) -> Placement | None:
-    """Autograd knows only the shape and dtype of the output that it makes these for."""
+    """The placement of the zeros that autograd makes as the gradient of an unused output.
+
+    Autograd knows only the shape and dtype of that output.
+    """
     devices = getattr(torch._C._current_autograd_node(), "virtual_devices", {})
     key = isinstance(zeros, torch.Tensor) and devices and (zeros.shape, zeros.dtype)
     return Placement(devices[key], is_certain=False) if key and key in devices else None
 
 
 def _note_outputs() -> None:
+    """Make each custom autograd function note its outputs' devices, for `_of_an_unused_output`."""
     plain = vars(torch.autograd.Function)["apply"]
 
     def apply(function: type, *args: Any, **kwargs: Any) -> Any:
@@ -102,6 +113,8 @@ def _note_outputs() -> None:
 
 
 class _OnTheCpu(TorchDispatchMode):
+    """The dispatch mode that runs each operation, places its results and records it on a stream."""
+
     supports_higher_order_operators = True
 
     @classmethod
@@ -173,6 +186,7 @@ def _entered() -> Iterator[None]:
 
 
 def watch() -> None:
+    """Put every thread under the dispatch mode, and hide that from torch's count of modes."""
     depth = torch._C._len_torch_dispatch_stack
 
     def visible_depth() -> int:

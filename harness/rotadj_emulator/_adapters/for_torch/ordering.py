@@ -26,20 +26,24 @@ def submit(device: int, name: str, reads: Iterable[Any] = (), writes: Iterable[A
 
 
 def touch_from_the_host(reads: Iterable[Any], writes: Iterable[Any] = ()) -> None:
-    """An operation on the CPU may race with a copy to or from a pinned tensor."""
+    """Check an operation on the CPU for a race with a copy to or from a pinned tensor."""
     if placement.ledger.has_pinned:
         with (gpu := placement.ledger.gpu).exclusive():
             any(gpu.streams.touch_from_the_host(*each) for each in _touches(reads, writes))
 
 
 def wait(stream: Stream, other: Stream) -> None:
+    """Make `stream` wait for all that is queued on `other`."""
     streams = placement.ledger.gpu.streams
     streams.record(event := Event(), other)
     streams.wait(stream, event)
 
 
 def follow_autograd(device: int, inputs: list[Any]) -> None:
-    """torch goes back over an operation on its own stream. Here the current one waits for that."""
+    """Order a backward pass after the streams that ran its forward operations.
+
+    torch goes back over an operation on its own stream. Here the current one waits for that.
+    """
     stream = placement.stream_on(device)
     if torch._C._current_autograd_node():
         while _in_the_graph:

@@ -17,25 +17,30 @@ from rotadj_emulator._device.streams import Stream
 address_of = torch._C.TensorBase.data_ptr
 
 BLOCK_BYTES = 512
-"""The allocator rounds each size up to a multiple of this."""
+"""The unit to which torch's allocator rounds up each size."""
 
 
 @dataclass
 class Placement:
+    """The mark on a storage: which device it is on, and how it has been used."""
+
     device: int | None = None
-    """None for the host."""
+    """The device's number, or None for the host."""
     is_certain: bool = True
-    """torch's C++ makes its temporaries on the CPU. Those join the first device that they meet."""
+    """Whether the device is settled.
+
+    torch's C++ makes its temporaries on the CPU, and those join the first device that they meet.
+    """
     is_blank: bool = False
-    """Whether nothing had been written to it when it was made, or since."""
+    """Whether the storage was made uninitialised."""
     allocation: Allocation | None = None
-    """It is made when a kernel first might get the address."""
+    """The GPU's record of the memory, made when a kernel first might get the address."""
     is_borrowed: bool = False
     """Whether the memory is another library's."""
     is_pinned: bool = False
     history: History = field(default_factory=History, compare=False)
     stream: Stream | None = None
-    """The one that was current when it was allocated. It is that stream's to use again."""
+    """The stream that was current at the allocation, and that may use the memory again."""
     recorded: frozenset[Stream] = frozenset()
     """The streams for which `record_stream` makes the allocator wait."""
 
@@ -60,7 +65,7 @@ def stream_on(device: int) -> Stream:
 
 
 def storage_of(tensor: Any) -> Any:
-    """None for a tensor that has none, such as a sparse one."""
+    """A tensor's storage, or None for a tensor that has none, such as a sparse one."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return torch._C.TensorBase.untyped_storage(tensor) if torch._C._has_storage(tensor) else None
@@ -75,18 +80,19 @@ def device_of(tensor: Any) -> int | None:
 
 
 class Ledger:
-    """It stands for torch's allocator."""
+    """The stand-in for torch's allocator, which keeps track of the storages on each device."""
 
     def __init__(self, gpu: VirtualGpu) -> None:
         self.gpu = gpu
         self.allocated, self.peak = [0] * _cards.DEVICES, [0] * _cards.DEVICES
         self.divert: Callable[..., Callable[[], Any] | None] | None = None
-        """Once an extension is loaded, this may take an operation over."""
+        """A hook that may take an operation over, once an extension is loaded."""
         self.has_pinned = False
         self._still_in_use: dict[tuple[Stream | None, int], History] = {}
         """Freed memory that other streams may be working on, by its own stream and its size."""
 
     def place(self, tensor: Any, placement: Placement) -> None:
+        """Mark a tensor's storage with a placement, and count it as allocated there."""
         if (storage := storage_of(tensor)) is None:
             return
         if on_release := getattr(storage, "virtual_release", None):
@@ -106,11 +112,12 @@ class Ledger:
             storage.virtual_release, release.atexit = release, False
 
     def expose(self, tensor: Any) -> None:
-        """Let kernels at the tensor's memory."""
+        """Let kernels reach a tensor's memory."""
         if device_of(tensor) is not None and not tensor._is_zerotensor():
             self.expose_storage(storage_of(tensor))
 
     def expose_storage(self, storage: Any) -> Allocation | None:
+        """Register a storage as device memory, unless it is the host's or another library's."""
         placement = getattr(storage, "virtual_placement", HOST)
         if placement.device is None or placement.is_borrowed:
             return None
@@ -124,7 +131,7 @@ class Ledger:
         return placement.allocation
 
     def note_write(self, tensor: Any) -> None:
-        """One of torch's own operations has written all of this view."""
+        """Mark a view as initialised, after one of torch's own operations has written all of it."""
         placement = placement_of(tensor)
         if tensor.numel() and (placement.is_blank or placement.is_borrowed):
             self.expose(tensor)
@@ -148,8 +155,9 @@ class Ledger:
 
 
 def _kind(placement: Placement, size: int) -> tuple[Stream | None, int]:
+    """The key under which freed memory is handed out again: its stream and its rounded size."""
     return placement.stream, -(-size // BLOCK_BYTES)
 
 
 ledger: Ledger = None  # type: ignore[assignment]
-"""The adapter makes it."""
+"""The one ledger of this process, which the adapter makes."""

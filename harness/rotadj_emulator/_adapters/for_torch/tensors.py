@@ -20,7 +20,7 @@ from rotadj_emulator._device import threads
 from rotadj_emulator._device.gpu import view_of
 
 Base = torch._C.TensorBase
-"""It keeps the methods that `torch.Tensor` had."""
+"""The base class of `torch.Tensor`, which keeps the methods that are replaced here."""
 
 _plain_deepcopy, _plain_dlpack = torch.Tensor.__deepcopy__, torch.Tensor.__dlpack__
 _DLPACK_CUDA = 2
@@ -139,7 +139,7 @@ def _deepcopy(tensor: Any, memo: dict[Any, Any]) -> Any:
 
 
 def _dlpack(tensor: Any, *, stream: int | None = None, **options: Any) -> Any:
-    """The capsule is a CPU tensor's, with its device corrected."""
+    """Export a tensor by DLPack. The capsule is a CPU tensor's, with its device corrected."""
     if (device := device_of(tensor)) is None or options.get("dl_device") == (1, 0):
         return _plain_dlpack(tensor.cpu(), stream=stream, **options)
     if tensor.requires_grad:
@@ -153,6 +153,7 @@ def _dlpack(tensor: Any, *, stream: int | None = None, **options: Any) -> Any:
 
 
 def _property(name: str, on_device: Callable[[int], Any]) -> property:
+    """A tensor property that answers with `on_device` for a tensor on a virtual device."""
     plain = getattr(Base, name).__get__
 
     def get(tensor: Any) -> Any:
@@ -186,6 +187,7 @@ def replace_methods() -> None:
 
 
 def _default_device(args: tuple[Any, ...]) -> Any:
+    """The device of a new tensor: that of the first argument, or else torch's default."""
     if args and isinstance(args[0], torch.Tensor):
         return args[0].device
     modes = reversed(torch.overrides._get_current_function_mode_stack())
@@ -193,6 +195,7 @@ def _default_device(args: tuple[Any, ...]) -> Any:
 
 
 def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function such as `torch.zeros`, so that it makes a CPU tensor and marks its device."""
     name = make.__name__
     takes_a_model = name.endswith("_like") or name.startswith("new_") or name == "tensor"
 
@@ -217,7 +220,7 @@ def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _converter(convert: Callable[..., Any]) -> Callable[..., Any]:
-    """For `as_tensor` and `asarray`, which copy only if they must."""
+    """Wrap `as_tensor` or `asarray`, which copy to a device only if they must."""
 
     @wraps(convert)
     def converter(data: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:

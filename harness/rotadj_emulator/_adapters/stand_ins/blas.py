@@ -12,11 +12,14 @@ LOWER, LEFT = 0, 0
 """The first values of `cublasFillMode_t` and `cublasSideMode_t`."""
 
 Step = tuple[Matrix, Callable[..., Any], *tuple[Matrix, ...]]
-"""What is written, the function that gives its values, and what that function reads."""
+"""A routine's work: the matrix to write, the function that gives its values, and its inputs."""
 
 
 class _Routines:
-    """Those of one dtype. Each takes the C arguments after the handle, and returns its `Step`."""
+    """The BLAS routines of one dtype.
+
+    Each takes the C arguments after the handle, and returns its `Step`.
+    """
 
     def __init__(self, dtype: str) -> None:
         self._dtype = np.dtype(dtype)
@@ -125,11 +128,12 @@ class _Routines:
 
 
 def _sizes(values: np.ndarray) -> np.ndarray:
+    """Each element's size as BLAS measures it: |re| + |im|."""
     return abs(values.real) + abs(values.imag)
 
 
 def routines(host: Host) -> dict[str, Callable[..., None]]:
-    """By the names that CuPy's binding has for them."""
+    """The routines of every dtype, by the names that CuPy's binding has for them."""
 
     def queued(name: str, plan: Callable[..., Step]) -> Callable[..., None]:
         def call(handle: int, *arguments: int) -> None:

@@ -17,10 +17,12 @@ FORWARD, INVERSE = -1, 1
 _DTYPES = {"R": "float32", "D": "float64", "C": "complex64", "Z": "complex128"}
 
 _entered = threading.local()
-"""Its `plan` is the one whose `with` block this thread is in."""
+"""Each thread's `plan`, which is the one whose `with` block the thread is in."""
 
 
 class _Plan:
+    """What the stand-ins for CuPy's `Plan1d` and `PlanNd` share."""
+
     host: ClassVar[Host]
     gpus: list[int] | None = None
 
@@ -63,13 +65,14 @@ class _Plan:
             self.host.queue("cuFFT", work, [source], [target])
 
     def _by_batch(self, array: Any) -> np.ndarray:
+        """A NumPy view of an array's memory, with the batch as its first axis."""
         cells, sides = array_at(array.data.ptr, [array.size], array.dtype), (*self.shape[:-1], -1)
         if self._is_interleaved:
             return np.moveaxis(cells.reshape(*sides, self.batch), -1, 0)
         return cells.reshape(self.batch, *sides)
 
     def _transform(self, values: np.ndarray, direction: int) -> np.ndarray:
-        """cuFFT scales neither direction."""
+        """Transform each item of a batch. Like cuFFT, this scales neither direction."""
         axes = range(1, values.ndim)
         if self._source.kind == "f":
             return np.fft.rfftn(values, axes=axes)
@@ -98,7 +101,7 @@ class Plan1d(_Plan):
 
 
 class PlanNd(_Plan):
-    """It has only the two dense layouts that CuPy asks for."""
+    """A plan over several axes. It has only the two dense layouts that CuPy asks for."""
 
     def __init__(
         self, shape: Sequence[int], inembed: Any, istride: int, idist: int, onembed: Any,

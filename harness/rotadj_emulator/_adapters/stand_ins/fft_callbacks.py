@@ -12,7 +12,7 @@ import cupy
 from rotadj_emulator._errors import NotEmulatedError
 
 KINDS = "COMPLEX", "COMPLEX_DOUBLE", "REAL", "REAL_DOUBLE"
-"""In the order of `cufftXtCallbackType`, where the four stores follow the four loads."""
+"""The element kinds, in the order of `cufftXtCallbackType`, whose four stores follow four loads."""
 _ELEMENTS = {"C": "Complex", "Z": "DoubleComplex", "R": "Real", "D": "DoubleReal"}
 _MARK = b"source:"
 _HEADER = (
@@ -35,11 +35,11 @@ _THREADS = 256
 
 
 class Callbacks:
-    """Those of one plan."""
+    """The load and store callbacks of one plan."""
 
     def __init__(self) -> None:
         self._kernels: dict[bool, tuple[Any, int]] = {}
-        """By whether it stores: the kernel, and the caller's pointer."""
+        """Each callback's kernel and the caller's pointer, by whether it stores."""
 
     def add(self, name: str, code: bytes, kind: int, info: int) -> None:
         if not code.startswith(_MARK):
@@ -54,7 +54,7 @@ class Callbacks:
 
     @contextmanager
     def round(self, a: Any, out: Any) -> Iterator[list[Any]]:
-        """Give the arrays that the transform itself is to read and to write."""
+        """Run the callbacks round a transform, and give the arrays that it is to read and write."""
         own = [cupy.empty_like(e) if n in self._kernels else e for n, e in enumerate((a, out))]
         self._run(False, a, own[0])
         yield own
@@ -67,7 +67,7 @@ class Callbacks:
 
 
 pending: dict[int, Callbacks] = {}
-"""By the handle of a plan that is not yet made."""
+"""The callbacks of the plans that are not yet made, by their handles."""
 
 
 def stand_in() -> dict[str, Any]:

@@ -15,6 +15,8 @@ from rotadj_emulator._errors import NotEmulatedError, refusing
 
 
 class Host(NamedTuple):
+    """The means for a stand-in to run NumPy code as an operation on a stream."""
+
     gpu: VirtualGpu
 
     def queue(
@@ -36,7 +38,7 @@ class Host(NamedTuple):
             self.gpu.streams.submit(stream, f"{name}, by NumPy", work_quietly, read, written)
 
     def computed(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """What a function gives at once, with each of CuPy's arrays passed as NumPy's."""
+        """Run a function on the stream, with CuPy's arrays as NumPy's, and return its result."""
         plain = [as_numpy(e) if isinstance(e, cupy.ndarray) else e for e in arguments]
         results, reads = list[Any](), [e for e in plain if isinstance(e, np.ndarray)]
         self.queue(name, lambda: results.append(function(*plain)), reads)
@@ -51,7 +53,7 @@ def array_at(address: int, shape: Sequence[int], dtype: Any) -> np.ndarray:
 
 
 def as_numpy(array: Any) -> np.ndarray:
-    """The same memory."""
+    """A NumPy view of a CuPy array's memory."""
     if not array.size:
         return np.empty(array.shape, array.dtype)
     pointer, span = view_of(array.__cuda_array_interface__)

@@ -22,7 +22,10 @@ _MAY_BREAK_DOWN = "cholesky", "solve", "inv"
 
 
 def _or_nan(function: Callable[..., np.ndarray], a: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Where NumPy would raise for one matrix, CuPy by default gives numbers that mean nothing."""
+    """Apply a function to a stack of matrices, with NaN for each at which it breaks down.
+
+    NumPy would raise there, but CuPy by default gives numbers that mean nothing.
+    """
     try:
         return function(a, *others)
     except np.linalg.LinAlgError:
@@ -45,7 +48,7 @@ def _replacement(host: Host, name: str) -> Callable[..., Any]:
         _util._assert_stacked_2d(a)
         if name not in ("qr", "svd"):
             _util._assert_stacked_square(a)
-        _util.linalg_common_type(*arrays)  # It rejects float16.
+        _util.linalg_common_type(*arrays)  # This call rejects float16.
 
         def compute(*plain: Any) -> Any:
             if name in _MAY_BREAK_DOWN and not options:

@@ -27,7 +27,10 @@ def stand_in(host: Host) -> None:
     gpu = host.gpu
 
     def bound(name: str, unused: int = 0, *more: int) -> Callable[..., None]:
-        """The last `unused` arguments only choose an algorithm, and `more` are added."""
+        """A cuBLAS function as CuPy calls it.
+
+        The last `unused` arguments only choose an algorithm, and `more` are added.
+        """
 
         def call(handle: int, *arguments: int) -> None:
             with gpu.exclusive():
@@ -50,7 +53,7 @@ def stand_in(host: Host) -> None:
         blas.routines(host),
         CUBLASError=CUBLASError,
         create=create,
-        destroy=bool,  # It is called as Python ends, when a function of ours may be gone.
+        destroy=bool,  # CuPy calls this as Python ends, when a function of ours may be gone.
         gemmEx=bound("cublasGemmEx", 1),
         sgemmEx=bound("cublasGemmEx", 0, CONSTANTS["COMPUTE_32F"]),
         gemmStridedBatchedEx=bound("cublasGemmStridedBatchedEx", 1),

@@ -19,11 +19,11 @@ METHODS = {
 DISTRIBUTIONS = """random uniform integers beta chisquare dirichlet exponential f geometric
     hypergeometric logseries standard_exponential poisson power standard_normal gamma
     standard_gamma binomial"""
-"""Those of NumPy's that CuPy's `Generator` has."""
+"""The methods of NumPy's `Generator` that CuPy's has too."""
 
 
 class _State:
-    """It stands for a handle of cuRAND's."""
+    """The stand-in for a generator handle of cuRAND's."""
 
     def __init__(self, method: int) -> None:
         self.numbers = np.random.default_rng(0)
@@ -50,8 +50,10 @@ class Generator:
 
 
 def _distribution(host: Host, name: str) -> Callable[..., Any]:
+    """A method for CuPy's `Generator`, which draws with NumPy's method of the same name."""
+
     def draw(generator: Generator, *args: Any, out: Any = None, **options: Any) -> Any:
-        if name == "uniform":  # It alone takes a dtype in CuPy and none in NumPy.
+        if name == "uniform":  # Only this one takes a dtype in CuPy and none in NumPy.
             dtype, args = args[3] if args[3:] else options.pop("dtype", float), args[:3]
         method, count = getattr(generator.bit_generator._numbers, name), len(args)
         into = {} if out is None else {"out": np.empty_like(as_numpy(out))}

@@ -22,11 +22,16 @@ CACHE_HINTS = "L1::", "L2::", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"
 
 
 class Access(NamedTuple):
+    """One access to memory by an instruction, as the sanitizer is told of it."""
+
     kind: int
+    """The bits of the site's `access`, such as `READS`."""
     size: int
     space: str | None
     pointer: Operand = ""
+    """The operand that the address comes from, or "" if that is unknown."""
     needed: int = -1
+    """A bit for each byte that must have been written before it is read."""
 
 
 def space_of(step: Step) -> str | None:
@@ -35,6 +40,7 @@ def space_of(step: Step) -> str | None:
 
 
 def window(step: Step, space: str | None) -> Value:
+    """The host's address at which a state space begins."""
     if space == "param":
         return step.frame.machine_field("parameters")
     is_a_window = space in ("shared", "local")
@@ -72,6 +78,7 @@ def declared(step: Step, *accesses: Access) -> int:
 
 
 def count(step: Step, access: Access, address: Value) -> None:
+    """Count an access for the profiler, if the kernel is compiled with counters."""
     if (counter := step.frame.counter) and access.space not in ("const", "param"):
         step.frame.runtime("count_access", address, *counter.of_access(access.kind, access.size))
 

@@ -50,7 +50,7 @@ def lop3(step: Step) -> None:
 
 
 def _shifted(x: Value, count: Value, left: bool) -> Value:
-    """A count past the width shifts everything out, where LLVM's result would be undefined."""
+    """Shift as PTX does: a count past the width shifts all out, which LLVM leaves undefined."""
     amount = count.at_most(x.bits - 1).resized(x.bits)
     moved = x << amount if left else x >> amount
     return moved if x.signed and not left else where(count < x.bits, moved, 0)

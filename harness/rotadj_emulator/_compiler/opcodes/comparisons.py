@@ -26,7 +26,7 @@ _FLOAT_TESTS |= {"nan": Value.is_unordered, "num": lambda a, b: ~a.is_unordered(
 
 
 def _compare(step: Step) -> list[Value]:
-    """The outcome for each lane."""
+    """The outcome of a comparison, or the two outcomes for a packed pair."""
     if step.type.kind != "f":
         return [_INTEGER_TESTS[step.required(*_INTEGER_TESTS)](step.source(1), step.source(2))]
     left, right = (step.numbers(each, step.type, step.has("ftz")) for each in step.operands[1:3])
@@ -34,6 +34,7 @@ def _compare(step: Step) -> list[Value]:
 
 
 def _combined(step: Step, outcomes: list[Value]) -> list[Value]:
+    """Combine the outcomes with a third predicate, if the instruction names a way to."""
     if not (name := step.choice(*LOGIC)):
         return outcomes
     other = step.source(3, PRED)
@@ -42,7 +43,10 @@ def _combined(step: Step, outcomes: list[Value]) -> list[Value]:
 
 @opcode("setp")
 def setp(step: Step) -> None:
-    """In `p|q`, `q` gets the second lane's outcome, or else the opposite of `p`'s."""
+    """Compare into predicates.
+
+    In `p|q`, `q` gets a pair's second outcome, or else `p`'s opposite.
+    """
     outcomes, targets = _compare(step), step.operands[0]
     if not isinstance(targets, list):
         targets = [targets]

@@ -23,7 +23,10 @@ def symbol_of(function: Function) -> str:
 
 
 def _yield_now_and_then(step: Step, targets: list[Operand]) -> None:
-    """A loop may be waiting for another thread, which must get its turn."""
+    """Spend fuel at a backward branch, and yield when none is left.
+
+    The loop may be waiting for another thread, which must get its turn.
+    """
     if any(isinstance(each, Label) and each.position <= step.position for each in targets):
         fuel = step.frame.in_thread("fuel")
         fuel.store(left := fuel.load("i64") - 1)
@@ -76,7 +79,10 @@ def _cell(step: Step, operand: Operand) -> Value:
 
 
 def _fits(function: Function, results: list[Operand], arguments: list[Operand]) -> bool:
-    """Across modules, a caller may declare a result that the function lacks, or none."""
+    """Whether a call matches a function's signature.
+
+    Across modules, a caller may declare a result that the function lacks, or none.
+    """
     pairs = zip(function.results, results, strict=False)
     has_room = all(own.size <= getattr(given, "size", 0) for own, given in pairs)
     return has_room and len(function.parameters) == len(arguments)
@@ -95,7 +101,7 @@ def _invoke(
 
 
 def _dispatch(step: Step, address: Value, results: list[Operand], arguments: list[Operand]) -> None:
-    """Call through a pointer. One that is not a fitting function's ends the launch."""
+    """Call through a pointer. A pointer to no fitting function traps."""
     unit, code = step.frame.unit, step.code
     done = code.new_name()
     for function in (body.function for body in unit.bodies[1:]):

@@ -18,7 +18,7 @@ from rotadj_emulator._ptx.types import F32, Type
 
 @opcode("cvt")
 def cvt(step: Step) -> None:
-    """With two sources, the first makes the high half of a packed pair."""
+    """Convert between types. With two sources, the first makes the high half of a packed pair."""
     if len(step.types) != 2:
         step.refuse()
     target, source = step.types

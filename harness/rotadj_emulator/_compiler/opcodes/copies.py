@@ -74,7 +74,7 @@ def _copy_for_one_thread(step: Step) -> None:
 
 
 def _reduction(step: Step) -> tuple[int, int]:
-    """Its number among the `REDUCTIONS`, and the bits of its store."""
+    """A copy's index in `REDUCTIONS`, and the access bits of its store."""
     step.ignore("reduce", "noftz")
     how = REDUCTIONS.index(step.choice(*REDUCTIONS[1:]) or "")
     return how, WRITES | (ATOMIC | UPDATES) * bool(how)
@@ -117,7 +117,7 @@ def _format(step: Step) -> int:
 
 
 def store_async(step: Step) -> None:
-    """`st.async` and `red.async`, which write to another block and report to its mbarrier."""
+    """Translate `st.async` or `red.async`, which writes to a block and reports to its mbarrier."""
     step.required("mbarrier::complete_tx::bytes")
     step.ignore("v2", "v4")
     order_of(step)
@@ -152,7 +152,7 @@ def tensormap(step: Step) -> None:
 
 
 def _publish_a_map(step: Step) -> None:
-    """Each lane of the warp copies one word of the map."""
+    """Translate `tensormap.cp_fenceproxy`. Each lane of the warp copies one word of the map."""
     step.ignore("tensormap::generic", "sync", "aligned")
     order_of(step)
     (target, source, _), (to, at) = step.operands, _spaces(step)

@@ -83,7 +83,7 @@ def fma(step: Step) -> None:
 @opcode("div", FLOATS)
 def div(step: Step) -> None:
     if step.choice("approx", "full") == "approx":
-        # It multiplies by the reciprocal, which is flushed to zero for the largest divisors.
+        # An approximate division multiplies by the reciprocal, which is 0 for the largest divisors.
         _elementwise(step, lambda a, b: where(abs(b) > 2.0**126, a * (1.0 / b * 0.0), a / b), 2)
     else:
         _correctly_rounded(step, operator.truediv, 2)
@@ -124,7 +124,7 @@ def copysign(step: Step) -> None:
 
 
 def extreme_of(a: Value, b: Value, which: str) -> Value:
-    """`min` or `max`: a NaN loses to a number, and -0 is less than +0."""
+    """The `min` or `max` of two floats. A NaN loses to a number, and -0 is less than +0."""
     same = a.as_bits() | b.as_bits() if which == "min" else a.as_bits() & b.as_bits()
     wins = (a < b if which == "min" else a > b) | b.is_nan()
     return where(a.equals(b), same.as_float(), where(wins, a, b))

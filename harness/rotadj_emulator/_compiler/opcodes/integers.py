@@ -6,7 +6,7 @@ from rotadj_emulator._ptx.types import B32, TYPES, Type
 
 
 def clamped(x: Value, type: Type) -> Value:
-    """A signed value of more bits, within the range of `type`."""
+    """Clamp a signed value of more bits to the range of `type`."""
     low = -(2 ** (type.bits - 1)) if type.signed else 0
     return x.at_least(low).at_most(low + 2**type.bits - 1).resized(type.bits).with_sign(type.signed)
 
@@ -56,7 +56,10 @@ def mad(step: Step) -> None:
 
 @opcode("div rem", INTEGERS)
 def div(step: Step) -> None:
-    """The manual leaves a zero divisor unspecified. It gives all ones here, and never a signal."""
+    """Divide, or take a remainder.
+
+    The manual leaves a zero divisor unspecified. It gives all ones here, and never a signal.
+    """
     a, b = step.sources(2)
     negates = b.equals(-1) if b.signed else b.equals(1)
     divisor = where(b.equals(0) | negates, 1, b)

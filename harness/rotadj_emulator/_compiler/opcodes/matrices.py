@@ -96,7 +96,10 @@ def _multiply_fragments(step: Step, types: list[Type]) -> None:
 
 @opcode("wmma", "fsu")
 def wmma(step: Step) -> None:
-    """A fragment's layout is opaque, and here it is that of `mma` for tiles side by side."""
+    """Load, store or multiply fragments.
+
+    A fragment's layout is opaque, and here it is that of `mma` for tiles side by side.
+    """
     step.ignore("row", "col", "rn")
     action, types = step.required("load", "store", "mma"), step.types
     if action == "mma":
@@ -154,7 +157,10 @@ def _multiply_in_a_warp_group(step: Step) -> None:
 
 @opcode("ldmatrix stmatrix")
 def move_matrices(step: Step) -> None:
-    """Lanes 8n to 8n + 7 give the addresses of the rows of matrix n."""
+    """Load or store 8 x 8 matrices.
+
+    Lanes 8n to 8n + 7 give the addresses of the rows of matrix n.
+    """
     for modifier in ("aligned", "m8n8"):
         step.required(modifier)
     step.required("x1", "x2", "x4")

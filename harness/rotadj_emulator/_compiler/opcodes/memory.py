@@ -79,14 +79,14 @@ def _ordering(step: Step) -> int:
 
 
 def _hesitate(step: Step, access: int) -> None:
-    """Before a write that others may be waiting for, let them go as far as they can without it."""
+    """Before a write that others may wait for, let them go as far as they can without it."""
     flags = step.frame.unit.flags
     if access & ATOMIC and not access & OBSERVES and flags.may_end_a_wait(step.instruction):
         step.frame.runtime("hesitate", not flags.is_shared(step.instruction))
 
 
 def _note_change(step: Step, old: Value, new: Value) -> None:
-    """A flag that changes may end another thread's wait."""
+    """Count a changed flag as progress, since it may end another thread's wait."""
     progress = step.frame.in_machine("progress")
     progress.store(progress.load("i64") | old.differs(new).with_sign(False).resized(64))
 
@@ -121,7 +121,7 @@ def isspacep(step: Step) -> None:
 
 @opcode("mapa getctarank")
 def in_cluster(step: Step) -> None:
-    """The same place in another block's shared memory, or the rank of an address's block."""
+    """Map an address to the same place in another block's shared memory, or to its block's rank."""
     space, own = space_of(step), step.frame.block_field("rank")
     offset = address_of(step, step.operands[1], space) - window(step, "shared")
     rank = (offset + own * SHARED_WINDOW).with_sign(False) / SHARED_WINDOW
@@ -167,7 +167,7 @@ def st(step: Step) -> None:
 
 @opcode("atom red")
 def atom(step: Step) -> None:
-    """Only one thread runs at a time, so a plain load and store are atomic."""
+    """Update memory atomically. Only one thread runs at a time, so a load and a store will do."""
     if step.has("async"):
         return store_async(step)
     targets, (address, *others) = (

@@ -22,7 +22,10 @@ _SEMANTICS = {
 }
 
 MBARRIER = Access(READS | ATOMIC, 8, "shared", needed=0)
-"""Any use of an mbarrier races only with its initialisation, or with a plain store over it."""
+"""The access that any use of an mbarrier makes.
+
+It races only with the initialisation, or with a plain store over the mbarrier.
+"""
 
 
 def order_of(step: Step, default: int = 0) -> int:
@@ -78,5 +81,5 @@ def mbarrier(step: Step) -> None:
 
 @opcode("griddepcontrol setmaxnreg")
 def without_effect(step: Step) -> None:
-    """Launches never overlap here, and registers are not rationed."""
+    """Emit nothing, since launches never overlap here and registers are not rationed."""
     step.ignore("wait", "launch_dependents", "inc", "dec", "sync", "aligned")

@@ -54,7 +54,10 @@ def barrier(step: Step) -> None:
 
 
 class Exchange:
-    """Offer a value to the lanes that the last operand names, or to all, and wait for theirs."""
+    """A meeting of lanes, at which each offers a value and can then read the others'.
+
+    The lanes are those that the last operand names, or the whole warp.
+    """
 
     def __init__(self, step: Step, offer: Value, with_all: bool = False) -> None:
         frame, self.own = step.frame, offer
@@ -62,7 +65,7 @@ class Exchange:
         mask = 2**WARP - 1 if with_all else step.source(-1, B32)
         frame.runtime("wait", State.EXCHANGE, step.site, mask, 0, offer)
         self.lanes = frame.thread_field("mask").resized(WARP)
-        """Those that took part. A lane that has returned does not."""
+        """The mask of the lanes that took part. A lane that has returned does not."""
         first = frame.thread_field("index") & -WARP
         threads = frame.block_field("threads") + offset_of(Thread.dtype, "given")
         self._offers = threads + first * Thread.dtype.itemsize
@@ -78,7 +81,7 @@ class Exchange:
 
 
 def _write_pair(step: Step, value: Value, predicate: Value) -> None:
-    """To `d` or `d|p`."""
+    """Write to a destination of the form `d` or `d|p`."""
     targets = step.operands[0] if isinstance(step.operands[0], list) else step.operands[:1]
     for target, result in zip(targets, (value, predicate), strict=False):
         step.write(target, result)

@@ -27,7 +27,7 @@ from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import CompileError, NotEmulatedError
 
 FULL_HEADERS = "ROTADJ_FULL_TORCH_HEADERS"
-"""With this variable set to 1, torch's headers are never shortened."""
+"""The environment variable that, set to 1, keeps torch's headers from being shortened."""
 
 _GENERATED = {
     # The files that `load_inline` writes: the argument, and the lines that it may put first.
@@ -66,7 +66,7 @@ def adapt(exports: Exports) -> None:
     if toolchain.find_nvcc():
         # Two processes would share torch's own folder if their extensions shared a name.
         cpp_extension._get_build_directory = lambda *_, **__: tempfile.mkdtemp(prefix=_TEMPORARY)
-        # That would write most of a gigabyte into torch's installation.
+        # Precompiled headers would write most of a gigabyte into torch's installation.
         cpp_extension._check_and_build_extension_h_precompiler_headers = lambda *_, **__: None
 
 
@@ -94,6 +94,7 @@ def _load(
 def _built_and_opened(
     exports: Exports, recipe: compiling.Recipe, origins: list[Origin], is_module: bool
 ) -> Any:
+    """Build and load an extension. If short headers leave a symbol undefined, try the full ones."""
     try:
         if (library := compiling.build(recipe)) not in _loaded:
             _loaded[library] = _open(exports, recipe.name, library, origins, is_module)
@@ -121,6 +122,7 @@ def _origin(file: Path) -> Origin:
 def _open(
     exports: Exports, name: str, library: Path, origins: list[Origin], is_module: bool
 ) -> Any:
+    """Load a built extension, and return its module, or its path if it only registers operators."""
     threads.catch_up()
     placement.ledger.divert = bridge.divert
     building.bind(library, exports)

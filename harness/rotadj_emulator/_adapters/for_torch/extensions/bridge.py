@@ -31,7 +31,10 @@ jmp __real_{}@PLT"""
 
 
 def assembly(needed: set[str]) -> str:
-    """What C++ cannot say: each `data_ptr<T>` of libtorch's gets a prelude that lends memory."""
+    """The assembly for what C++ cannot say: a prelude that lends memory in each `data_ptr<T>`.
+
+    It also sends libtorch's look-up of a device guard to the bridge.
+    """
     typed = sorted(filter(_TYPED_POINTER.fullmatch, needed))
     functions = {WRAPPED + name: _PRELUDE.format(name) for name in typed}
     functions[_GUARD] = "jmp rotadj_guard@PLT"
@@ -46,6 +49,7 @@ def device_of_storage(gpu: VirtualGpu, storage: int, index: Ints) -> None:
 
 @export("rotadjLend")
 def lend(gpu: VirtualGpu, storage: int, start: int, size: int) -> None:
+    """Let kernels reach a part of a storage whose address C++ has asked for."""
     if allocation := placement.ledger.expose_storage(_storage_at(storage)):
         allocation.lent.add((start, start + size))
     host_accesses.forget_reports(gpu)
@@ -53,6 +57,7 @@ def lend(gpu: VirtualGpu, storage: int, start: int, size: int) -> None:
 
 @export("rotadjBorrow")
 def borrow(gpu: VirtualGpu, storage: int, device: Int) -> None:
+    """Mark a storage that C++ has made round existing device memory."""
     _storage_at(storage).virtual_placement = Placement(device, is_borrowed=True)
 
 
@@ -106,7 +111,10 @@ def _on_device(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> 
 
 
 def _by_its_kernel(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The mode is put back, since the kernel calls torch's operations in its turn."""
+    """Run an operator by the CUDA kernel that an extension has registered.
+
+    The mode is put back, since the kernel calls torch's operations in its turn.
+    """
     threads.catch_up()
     torch._C._push_on_torch_dispatch_stack(mode)
     try:

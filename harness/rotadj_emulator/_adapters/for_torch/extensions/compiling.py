@@ -30,6 +30,8 @@ _UNOPTIMISED = "-O0", "-fno-lto"
 
 
 class Recipe(NamedTuple):
+    """All that is needed to build one extension."""
+
     name: str
     sources: Sequence[Path]
     host_flags: Sequence[str]
@@ -38,12 +40,14 @@ class Recipe(NamedTuple):
     is_portable: bool
     """Whether the sources are alone in a temporary folder, so that only their text counts."""
     may_shorten: bool
+    """Whether the short forms of torch's headers may be tried."""
     card: Card
     say: Callable[[str], object]
+    """A function that gets the compiler's messages."""
 
 
 def words_of(flags: Iterable[str] | None) -> list[str]:
-    """torch joins flags with spaces for a shell, so one may hold several, or none."""
+    """Split flags into words. torch joins them for a shell, so one may hold several, or none."""
     return [word for flag in flags or () for word in shlex.split(flag)]
 
 
@@ -70,7 +74,7 @@ def _common() -> list[str]:
 
 @cache
 def _standard() -> str:
-    """The one that this version of torch compiles extensions with."""
+    """The flag for the C++ standard that this version of torch compiles extensions with."""
     return (
         "-std=c++20" if "-std=c++20" in Path(cpp_extension.__file__).read_text() else "-std=c++17"
     )
@@ -87,6 +91,7 @@ def _bridge() -> Path:
 
 
 def _object(recipe: Recipe, source: Path, is_over: threading.Event) -> Path:
+    """Compile one source, through the cache: with the short headers if it can, or else the full."""
     by_nvcc = source.suffix in (".cu", ".cuh")
     if by_nvcc:
         own = [

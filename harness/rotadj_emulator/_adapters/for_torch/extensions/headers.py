@@ -57,7 +57,7 @@ _MADE = """inline at::Tensor with_gradient(at::Tensor made, bool requires_grad) 
   return made;
 }
 """
-"""All that `autograd::make_variable` does to a new tensor. Its own header is a long one."""
+"""C++ for all that `autograd::make_variable` does to a new tensor, whose own header is long."""
 
 
 def text_of(source: Path, folders: Sequence[Path]) -> str:
@@ -130,6 +130,7 @@ def _without_includes(path: Path) -> str:
 
 
 def _headers(words: set[str], qualified: set[str]) -> Iterator[tuple[str, str]]:
+    """The name and the text of each short header, for a source that has these words."""
     # A variable that is called `tensor` is common, and the function's headers are long.
     words = words - ({"tensor"} - qualified)
     operators = sorted({"empty_like", *filter(None, map(_operator, words))})

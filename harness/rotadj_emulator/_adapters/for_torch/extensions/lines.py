@@ -48,10 +48,15 @@ class Origin:
         return max(number + self._shifts[max(bisect_right(self._starts, number) - 1, 0)], 1)
 
     def relocate(self, place: Place) -> Place:
+        """The author's file and line for a place in the generated file.
+
+        Any other stays as it is.
+        """
         file, number = place
         return (self.file, self._line(number)) if Path(file).name == self.generated else place
 
     def rewrite(self, ptx: str) -> str:
+        """Put the author's file and lines into PTX that was compiled from the generated file."""
         files = {number: name for _, number, name in _FILE.findall(ptx)}
         for number in (n for n, name in files.items() if Path(name).name == self.generated):
             ptx = _FILE.sub(lambda f, n=number: f[1] + self.file if f[2] == n else f[0], ptx)  # type: ignore[misc]
