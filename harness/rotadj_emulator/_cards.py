@@ -1,6 +1,7 @@
 """The cards that the virtual GPU can claim to be, and the limits that they share."""
 
 import os
+from enum import IntEnum
 from typing import NamedTuple
 
 DEVICES = 2
@@ -21,6 +22,49 @@ SHARED_BYTES, CONSTANT_BYTES = 48 * 1024, 2**16
 def memory_bytes() -> int:
     """The size of a device's memory: 80 GiB, or less if the host, which provides it, has less."""
     return min(80 * 2**30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+class Attribute(IntEnum):
+    """The device attributes that are served, named and numbered as in `CUdevice_attribute`."""
+
+    MAX_THREADS_PER_BLOCK = 1
+    MAX_BLOCK_DIM_X = 2
+    MAX_BLOCK_DIM_Y = 3
+    MAX_BLOCK_DIM_Z = 4
+    MAX_GRID_DIM_X = 5
+    MAX_GRID_DIM_Y = 6
+    MAX_GRID_DIM_Z = 7
+    MAX_SHARED_MEMORY_PER_BLOCK = 8
+    TOTAL_CONSTANT_MEMORY = 9
+    WARP_SIZE = 10
+    MAX_PITCH = 11
+    MAX_REGISTERS_PER_BLOCK = 12
+    CLOCK_RATE = 13
+    TEXTURE_ALIGNMENT = 14
+    MULTIPROCESSOR_COUNT = 16
+    CAN_MAP_HOST_MEMORY = 19
+    CONCURRENT_KERNELS = 31
+    MEMORY_CLOCK_RATE = 36
+    GLOBAL_MEMORY_BUS_WIDTH = 37
+    L2_CACHE_SIZE = 38
+    MAX_THREADS_PER_MULTIPROCESSOR = 39
+    ASYNC_ENGINE_COUNT = 40
+    UNIFIED_ADDRESSING = 41
+    COMPUTE_CAPABILITY_MAJOR = 75
+    COMPUTE_CAPABILITY_MINOR = 76
+    STREAM_PRIORITIES_SUPPORTED = 78
+    MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81
+    MAX_REGISTERS_PER_MULTIPROCESSOR = 82
+    MANAGED_MEMORY = 83
+    CONCURRENT_MANAGED_ACCESS = 89
+    COOPERATIVE_LAUNCH = 95
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+    HOST_REGISTER_SUPPORTED = 99
+    MAX_BLOCKS_PER_MULTIPROCESSOR = 106
+    RESERVED_SHARED_MEMORY_PER_BLOCK = 111
+    MEMORY_POOLS_SUPPORTED = 115
+    CLUSTER_LAUNCH = 120
+    TENSOR_MAP_ACCESS_SUPPORTED = 127
 
 
 class Card(NamedTuple):
@@ -65,44 +109,60 @@ class Card(NamedTuple):
     def attributes(self) -> dict[int, int]:
         """The card's device attributes. Any other is 0: the card lacks that feature."""
         return {
-            1: 1024,  # Threads in a block.
-            **dict(enumerate((*LONGEST_BLOCK, *LONGEST_GRID), start=2)),
-            8: SHARED_BYTES,
-            9: CONSTANT_BYTES,
-            10: 32,  # The warp's size.
-            11: 2**31 - 1,  # The largest pitch.
-            12: REGISTERS,  # In a block.
-            13: self.clock_khz,
-            14: 512,  # Textures' alignment.
-            16: self.multiprocessors,
-            19: 1,  # It can map host memory.
-            31: 1,  # It can run kernels side by side.
-            36: self.memory_clock_khz,
-            37: 5120,  # The memory bus's width.
-            38: self.l2_bytes,
-            39: THREADS_PER_MULTIPROCESSOR,
-            40: 3,  # Copy engines.
-            41: 1,  # It has unified addressing.
-            75: self.capability[0],
-            76: self.capability[1],
-            78: 1,  # It has stream priorities.
-            81: self.shared_per_multiprocessor,
-            82: REGISTERS,  # In a multiprocessor.
-            83: 1,  # It has managed memory.
-            89: 1,  # The host may touch that while kernels run.
-            95: 1,  # It has cooperative launches.
-            97: self.shared_by_request,
-            106: MOST_BLOCKS,
-            111: 1024,  # The shared memory that the system keeps in each block.
-            115: 1,  # It has `cudaMallocAsync`.
-            120: self.has_clusters,
-            127: self.has_clusters,  # It has tensor maps.
+            Attribute.MAX_THREADS_PER_BLOCK: 1024,
+            **dict(enumerate((*LONGEST_BLOCK, *LONGEST_GRID), start=Attribute.MAX_BLOCK_DIM_X)),
+            Attribute.MAX_SHARED_MEMORY_PER_BLOCK: SHARED_BYTES,
+            Attribute.TOTAL_CONSTANT_MEMORY: CONSTANT_BYTES,
+            Attribute.WARP_SIZE: 32,
+            Attribute.MAX_PITCH: 2**31 - 1,
+            Attribute.MAX_REGISTERS_PER_BLOCK: REGISTERS,
+            Attribute.CLOCK_RATE: self.clock_khz,
+            Attribute.TEXTURE_ALIGNMENT: 512,
+            Attribute.MULTIPROCESSOR_COUNT: self.multiprocessors,
+            Attribute.CAN_MAP_HOST_MEMORY: 1,
+            Attribute.CONCURRENT_KERNELS: 1,
+            Attribute.MEMORY_CLOCK_RATE: self.memory_clock_khz,
+            Attribute.GLOBAL_MEMORY_BUS_WIDTH: 5120,
+            Attribute.L2_CACHE_SIZE: self.l2_bytes,
+            Attribute.MAX_THREADS_PER_MULTIPROCESSOR: THREADS_PER_MULTIPROCESSOR,
+            Attribute.ASYNC_ENGINE_COUNT: 3,
+            Attribute.UNIFIED_ADDRESSING: 1,
+            Attribute.COMPUTE_CAPABILITY_MAJOR: self.capability[0],
+            Attribute.COMPUTE_CAPABILITY_MINOR: self.capability[1],
+            Attribute.STREAM_PRIORITIES_SUPPORTED: 1,
+            Attribute.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: self.shared_per_multiprocessor,
+            Attribute.MAX_REGISTERS_PER_MULTIPROCESSOR: REGISTERS,
+            Attribute.MANAGED_MEMORY: 1,
+            Attribute.CONCURRENT_MANAGED_ACCESS: 1,
+            Attribute.COOPERATIVE_LAUNCH: 1,
+            Attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: self.shared_by_request,
+            Attribute.MAX_BLOCKS_PER_MULTIPROCESSOR: MOST_BLOCKS,
+            Attribute.RESERVED_SHARED_MEMORY_PER_BLOCK: 1024,
+            Attribute.MEMORY_POOLS_SUPPORTED: 1,
+            Attribute.CLUSTER_LAUNCH: self.has_clusters,
+            Attribute.TENSOR_MAP_ACCESS_SUPPORTED: self.has_clusters,
         }
 
 
 CARDS = {
-    "h100": Card("h100", (9, 0), 132, 228 * 1024, 50 * 2**20, 1_980_000, 2_619_000),
-    "a100": Card("a100", (8, 0), 108, 164 * 1024, 40 * 2**20, 1_410_000, 1_593_000),
+    "h100": Card(
+        name="h100",
+        capability=(9, 0),
+        multiprocessors=132,
+        shared_per_multiprocessor=228 * 1024,
+        l2_bytes=50 * 2**20,
+        clock_khz=1_980_000,
+        memory_clock_khz=2_619_000,
+    ),
+    "a100": Card(
+        name="a100",
+        capability=(8, 0),
+        multiprocessors=108,
+        shared_per_multiprocessor=164 * 1024,
+        l2_bytes=40 * 2**20,
+        clock_khz=1_410_000,
+        memory_clock_khz=1_593_000,
+    ),
 }
 CARD_NAMES = tuple(CARDS)
 """The names of the cards that `install` accepts. The first is the default."""

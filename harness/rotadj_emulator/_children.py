@@ -9,12 +9,22 @@ import json
 import os
 import pickle
 import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 SETTINGS, INBOX = "ROTADJ_VIRTUAL_GPU", "ROTADJ_VIRTUAL_GPU_INBOX"
 """The environment variables that give a child its settings, and the path of the inbox."""
 STARTUP = str(Path(__file__).with_name("_startup"))
+
+
+class Settings(TypedDict, total=False):
+    """The arguments of `install`, as they are kept and passed on to child processes."""
+
+    card: str
+    sanitize: bool
+    without: Sequence[str]
+    trace: bool
 
 
 class _Inbox:
@@ -29,14 +39,14 @@ class _Inbox:
 _inbox = _Inbox()
 
 
-def bequeath(settings: dict[str, Any]) -> None:
+def bequeath(settings: Settings) -> None:
     """Make the Python processes that start from now on call `install` with these settings."""
     os.environ[SETTINGS] = json.dumps(settings)
     paths = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([STARTUP, *paths]))
 
 
-def inherited() -> dict[str, Any]:
+def inherited() -> Settings:
     """The settings that this process or an ancestor has bequeathed. Empty if there are none."""
     return json.loads(os.environ.get(SETTINGS, "{}"))
 
@@ -48,7 +58,7 @@ def open_inbox() -> None:
         os.environ[INBOX] = f"/proc/{os.getpid()}/fd/{_inbox.descriptor}"
 
 
-def read_inbox() -> list[Any]:
+def read_inbox() -> list[object]:
     """The findings that child processes have sent since the last call."""
     if _inbox.descriptor is None:
         return []

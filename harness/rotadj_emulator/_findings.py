@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from rotadj_emulator import _children
 from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
@@ -32,6 +32,7 @@ class Hazard(NamedTuple):
 
 
 Finding = Hazard | NotEmulatedError | InternalError
+Choice = TypeVar("Choice")
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ class Seen:
     launches: int = 0
     """How many kernels this process has launched."""
     _findings: list[Finding] = field(default_factory=list)
-    _settings: dict[str, Any] = field(default_factory=dict)
+    _settings: dict[str, object] = field(default_factory=dict)
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -81,7 +82,7 @@ def watching(
     """
     collect()
     _children.open_inbox()
-    settings = {"sanitize": sanitize, "show": show, "on_compile": on_compile}
+    settings: dict[str, object] = {"sanitize": sanitize, "show": show, "on_compile": on_compile}
     watchers.append(seen := Seen(_settings=settings))
     try:
         yield seen
@@ -94,10 +95,10 @@ def watching(
                 raise finding
 
 
-def setting(name: str, default: Any) -> Any:
+def setting(name: str, default: Choice) -> Choice:
     """An option of `watching`, from the innermost block that sets it, or else the default."""
     chosen = (each._settings[name] for each in reversed(watchers))
-    return next((each for each in chosen if each is not None), default)
+    return cast(Choice, next((each for each in chosen if each is not None), default))
 
 
 def report(finding: Finding) -> None:
@@ -125,13 +126,15 @@ def refused(status: Status, reason: str) -> CudaError:
 
 def identity(finding: Finding) -> object:
     """A key that is equal for repeats of one finding."""
-    return finding[:3] if isinstance(finding, Hazard) else str(finding)
+    if isinstance(finding, Hazard):
+        return finding.kind, finding.kernel, finding.place
+    return str(finding)
 
 
 def collect() -> None:
     """Report the findings that child processes have sent."""
     for finding in _children.read_inbox():
-        report(finding)
+        report(cast(Finding, finding))
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,11 +8,12 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import ModuleType, TracebackType
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rotadj_emulator import _children, _findings
 from rotadj_emulator._cards import CARD_NAMES, CARDS
+from rotadj_emulator._children import Settings
 from rotadj_emulator._errors import NotEmulatedError, refusal_behind
 
 if TYPE_CHECKING:
@@ -36,10 +37,12 @@ class Library(NamedTuple):
 
 
 LIBRARIES = {
-    "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 2)),
-    "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", (0, 30), (0, 30)),
-    "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 16), "torch"),
-    "triton": Library("triton", "for_triton", "triton", (3, 6), (3, 9), "triton"),
+    "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", oldest=(14, 0), newest=(14, 2)),
+    "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", oldest=(0, 30), newest=(0, 30)),
+    "torch": Library("torch", "for_torch", "torch", oldest=(2, 11), newest=(2, 16), extra="torch"),
+    "triton": Library(
+        "triton", "for_triton", "triton", oldest=(3, 6), newest=(3, 9), extra="triton"
+    ),
 }
 MACHINE_CODE = {
     f"cupy_backends.cuda.libs.{name.lower()}": name for name in ("cuSOLVER", "cuSPARSE", "cuTENSOR")
@@ -70,9 +73,9 @@ def install(
     """
     global _host
     given = {"card": card, "sanitize": sanitize, "without": without, "trace": trace}
-    settings = {"card": CARD_NAMES[0], "sanitize": True, "without": [], "trace": False}
+    settings: Settings = {"card": CARD_NAMES[0], "sanitize": True, "without": [], "trace": False}
     settings |= _host.settings if _host else _children.inherited()
-    settings |= {name: value for name, value in given.items() if value is not None}
+    settings |= cast(Settings, {name: value for name, value in given.items() if value is not None})
     if settings["card"] not in CARDS:
         raise ValueError(f"no card is called {card!r}; there are {', '.join(CARDS)}")
     if unknown := set(without or ()) - set(LIBRARIES):
@@ -107,7 +110,9 @@ def inherit() -> None:
     """
     explain = sys.excepthook
 
-    def explain_and_report(kind: Any, error: BaseException, frames: Any) -> None:
+    def explain_and_report(
+        kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
         explain(kind, error, frames)
         if refusal := refusal_behind(error):
             _findings.report(NotEmulatedError(*refusal.args))
@@ -178,14 +183,14 @@ class _Host:
         foreign.only_probing.update(ONLY_PROBING.split())
         self.gpu = VirtualGpu()
         self.exports: Exports = load_driver(self.gpu)
-        self.settings: dict[str, Any] = {}
+        self.settings: Settings = {}
         self.left_out: str | None = None
         self._pending: dict[str, str] = {}
         self._adapted: set[str] = set()
         sys.meta_path.insert(0, self)
         atexit.register(_findings.collect)
 
-    def configure(self, settings: dict[str, Any]) -> None:
+    def configure(self, settings: Settings) -> None:
         """Apply the settings, and adapt each library now or else when it is imported."""
         gpu, card = self.gpu, CARDS[settings["card"]]
         if gpu.contexts and card != gpu.card:
@@ -199,7 +204,9 @@ class _Host:
             if LIBRARIES[name].module in sys.modules:
                 self._adapt(name)
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         """The import hook: refuse a library of machine code, and adapt a known one as it loads."""
         if name in MACHINE_CODE:
             raise LibraryNotEmulatedError(f"{MACHINE_CODE[name]}, whose kernels are machine code")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import pytest
 
@@ -13,7 +13,11 @@ from rotadj_emulator._errors import CANNOT_EMULATE, InternalError, NotEmulatedEr
 from rotadj_emulator._findings import Finding, identity, watching
 from rotadj_emulator._hosting import install, installed_card, why_left_out
 
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter  # Public only from pytest 8.4.
+
 OPTION = "--virtual-gpu"
+Report = TypeVar("Report", pytest.TestReport, pytest.CollectReport)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -60,16 +64,22 @@ class _Judge:
         return f"virtual GPU: {installed_card()}"
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         return self._judged((yield), call.excinfo and call.excinfo.value, item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, Any]:
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         raised = getattr(getattr(report, "call", None), "excinfo", None)
         return self._judged(report, raised and raised.value, collector)
 
-    def _judged(self, report: Any, error: BaseException | None, node: Any) -> Any:
+    def _judged(
+        self, report: Report, error: BaseException | None, node: pytest.Item | pytest.Collector
+    ) -> Report:
         """Turn a report into a failure after a fault, or into a skip after a refusal."""
         findings = self._seen.take()
         refusals = [each for each in findings if isinstance(each, NotEmulatedError)]
@@ -84,7 +94,7 @@ class _Judge:
         vars(report).pop("wasxfail", None)
         return report
 
-    def pytest_runtest_logreport(self, report: Any) -> None:
+    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         if report.skipped and isinstance(report.longrepr, tuple | list):
             _, is_refused, what = report.longrepr[2].partition(f"{CANNOT_EMULATE} ")
             self._refused.update([what] * bool(is_refused))
@@ -98,7 +108,7 @@ class _Judge:
             if _faults(self._strays) and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
         lines = [f"outside any test: {fault}" for fault in _faults(self._strays)]
         if count := self._refused.total():
             lines.append(f"{count} skipped for what the virtual GPU {CANNOT_EMULATE}:")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj_emulator import _cards
+from rotadj_emulator._compiler.program import Counted
 from rotadj_emulator._device.hazards import source_line
 from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._hosting import active
@@ -170,7 +171,7 @@ class Profile:
     def __init__(self) -> None:
         self.launches: list[tuple[str, str]] = []
         """The PTX and the symbol of each launch's kernel."""
-        self._sums: dict[object, tuple[Launch, list, np.ndarray]] = {}
+        self._sums: dict[object, tuple[Launch, list[Counted], np.ndarray]] = {}
 
     def _add(self, launch: Launch, tallies: np.ndarray) -> None:
         kernel, table = launch.kernel, tallies.view(np.int64).reshape(len(tallies), -1)
@@ -195,18 +196,26 @@ class Profile:
         return _counts_of(each for run in self.runs for each in run.instructions)
 
 
-def _run_of(launch: Launch, counted: list, table: np.ndarray) -> Run:
-    kernel, (grid, block, dynamic_shared, *_) = launch.kernel, launch.configuration
+def _run_of(launch: Launch, counted: list[Counted], table: np.ndarray) -> Run:
+    kernel, configuration = launch.kernel, launch.configuration
     tallies, nowhere = table.tolist(), f"no line of `{kernel.name}`"
     places = {lines: source_line(kernel, lines) for lines in {each.lines for each in counted}}
+    # A tally opens with `executions` and `lanes`, which only the head of a straight run has.
     instructions = [
         Executed(places[lines] or nowhere, *about, *tallies[head][:2], *own[2:])
         for (lines, head, *about), own in zip(counted, tallies, strict=True)
         if tallies[head][0]
     ]
-    sizes = math.prod(grid), math.prod(block), kernel.static_shared + dynamic_shared
-    code = kernel.library.module.text, kernel.function.name
-    return Run(kernel.name, *code, launch.card, *sizes, instructions)
+    return Run(
+        kernel=kernel.name,
+        ptx=kernel.library.module.text,
+        symbol=kernel.function.name,
+        card=launch.card,
+        blocks=math.prod(configuration.grid),
+        threads=configuration.threads,
+        shared_bytes=kernel.static_shared + configuration.dynamic_shared,
+        instructions=instructions,
+    )
 
 
 def _counts_of(instructions: Iterable[Executed]) -> Counts:

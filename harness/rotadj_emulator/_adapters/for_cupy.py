@@ -2,8 +2,8 @@
 
 import ctypes
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import cupy
 from cupy._core import _accelerator
@@ -66,7 +66,7 @@ def _excuse_own_kernels(gpu: VirtualGpu) -> None:
             def __instancecheck__(cls, value: object) -> bool:
                 return isinstance(value, base) if cls is own else super().__instancecheck__(value)
 
-            def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            def __call__(cls, *args: object, **kwargs: object) -> object:
                 note(*args, *kwargs.values())
                 return base(*args, **kwargs) if cls is own else super().__call__(*args, **kwargs)
 
@@ -78,7 +78,9 @@ def _excuse_own_kernels(gpu: VirtualGpu) -> None:
         is_own = name.startswith(("cupy_", "cupyx_")) and not any(stem in text for text in given)
         return Conventions(races_in_shared=is_own, is_the_librarys=is_own)
 
-    def compile_function(kernel: Any, function: Any, *others: Any) -> None:
+    def compile_function(
+        kernel: _JitRawKernel, function: Callable[..., object], *others: object
+    ) -> None:
         if not function.__module__.startswith(("cupy.", "cupyx.")):
             given.append(function.__name__)
         initialise(kernel, function, *others)
@@ -112,12 +114,14 @@ def _compile_to_ptx() -> None:
         compiler._NVRTCProgram.compile,
     )
 
-    def with_lines(source: str, options: tuple[str, ...], *others: Any, **keywords: Any) -> Any:
+    def with_lines(
+        source: str, options: tuple[str, ...], *others: object, **keywords: object
+    ) -> object:
         if not {"-lineinfo", "--generate-line-info"} & set(options):
             options += ("-lineinfo",)
         return compile_module(source, (*options, "-DROTADJ_VIRTUAL_GPU"), *others, **keywords)
 
-    def with_text(program: Any, *arguments: Any) -> Any:
+    def with_text(program: compiler._NVRTCProgram, *arguments: object) -> tuple[bytes, object]:
         code, mapping = compile_program(program, *arguments)
         if program.method == "ptx" and program.src:
             ptx = code.decode().rstrip("\0").replace(f'"{program.name}"', f'"{SOURCE_NAME}"')
@@ -131,7 +135,14 @@ def _watch_arguments(gpu: VirtualGpu) -> None:
     """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
     function, call = cupy.cuda.Function, cupy.cuda.Function.__call__
 
-    def watched(self: Any, grid: Any, block: Any, args: Any, *others: Any, **keywords: Any) -> Any:
+    def watched(
+        self: cupy.cuda.Function,
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+        args: Iterable[object],
+        *others: object,
+        **keywords: object,
+    ) -> object:
         arrays = [each for each in args if isinstance(each, cupy.ndarray)]
         with gpu.passing(view_of(each.__cuda_array_interface__) for each in arrays):
             return call(self, grid, block, args, *others, **keywords)
@@ -152,15 +163,15 @@ class _Pools(cupy.cuda.MemoryHook):
     def __init__(self, gpu: VirtualGpu) -> None:
         self._gpu = gpu
 
-    def alloc_postprocess(self, *, mem_ptr: int, **_: Any) -> None:
+    def alloc_postprocess(self, *, mem_ptr: int, **_: object) -> None:
         self.free_preprocess(mem_ptr=mem_ptr)
 
-    def malloc_postprocess(self, *, mem_ptr: int, size: int, **_: Any) -> None:
+    def malloc_postprocess(self, *, mem_ptr: int, size: int, **_: object) -> None:
         with self._gpu.exclusive():
             if mem_ptr:
                 self._gpu.memory.declare_array(mem_ptr, size)
                 self._gpu.memory.poison(mem_ptr, size)
 
-    def free_preprocess(self, *, mem_ptr: int, **_: Any) -> None:
+    def free_preprocess(self, *, mem_ptr: int, **_: object) -> None:
         with self._gpu.exclusive():
             self._gpu.memory.arrays.remove(mem_ptr)

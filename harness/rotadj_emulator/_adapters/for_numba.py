@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from cuda.core import ObjectCode
@@ -13,7 +12,7 @@ from numba.cuda.cudadrv import driver
 from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
 from rotadj_emulator._device.extents import View
-from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._device.gpu import ArrayInterface, VirtualGpu, view_of
 from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import NotEmulatedError
 
@@ -31,7 +30,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 def probe() -> object:
     """Run a small kernel, which gives [1, 2] if the adapter fits this version."""
 
-    def count(x: Any) -> None:
+    def count(x: DeviceNDArray) -> None:
         x[cuda.threadIdx.x] = cuda.threadIdx.x + 1
 
     with warnings.catch_warnings(action="ignore"):  # Numba would say that the grid is small.
@@ -49,7 +48,7 @@ def _compile_with_lines() -> None:
     lowering.get_func_def_lineno = lambda f: find_line(f) or f.__code__.co_firstlineno
     initialise = dispatcher.CUDADispatcher.__init__
 
-    def with_lines(self: Any, *arguments: Any, **keywords: Any) -> None:
+    def with_lines(self: dispatcher.CUDADispatcher, *arguments: object, **keywords: object) -> None:
         initialise(self, *arguments, **keywords)
         self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
 
@@ -65,7 +64,7 @@ def _link_to_ptx() -> None:
     """Make Numba's linker give PTX in the place of machine code. Its cache keeps the two apart."""
     describe = codegen.JITCUDACodegen.magic_tuple
 
-    def get_ptx(library: Any, cc: Any = None) -> Any:
+    def get_ptx(library: codegen.CUDACodeLibrary, cc: tuple[int, int] | None = None) -> ObjectCode:
         cc = library._ensure_cc(cc)
         library.needs_cudadevrt = False
         # Link-time optimisation is left out, since it rejects Numba's source lines.
@@ -82,7 +81,7 @@ def _link_to_ptx() -> None:
     codegen.JITCUDACodegen.magic_tuple = lambda self: (*describe(self), "virtual GPU")
 
 
-def _views(arguments: Iterable[Any]) -> Iterator[View]:
+def _views(arguments: Iterable[object]) -> Iterator[View]:
     """The views among a kernel's arguments.
 
     Numba's own arrays cannot always give their `__cuda_array_interface__`.
@@ -91,8 +90,12 @@ def _views(arguments: Iterable[Any]) -> Iterator[View]:
         if isinstance(each, tuple):
             yield from _views(each)
         elif isinstance(each, DeviceNDArray):
-            layout = {"shape": each.shape, "strides": each.strides, "typestr": each.dtype}
-            yield view_of({"data": [driver.device_pointer(each) if each.size else 0], **layout})
+            data = [driver.device_pointer(each) if each.size else 0]
+            yield view_of(
+                ArrayInterface(
+                    data=data, shape=each.shape, strides=each.strides, typestr=each.dtype
+                )
+            )
         elif interface := getattr(each, "__cuda_array_interface__", None):
             yield view_of(interface)
 
@@ -101,7 +104,7 @@ def _watch_arguments(gpu: VirtualGpu) -> None:
     """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
     launch = dispatcher._Kernel.launch
 
-    def watched(kernel: Any, arguments: Any, *others: Any) -> None:
+    def watched(kernel: dispatcher._Kernel, arguments: Iterable[object], *others: object) -> None:
         with gpu.passing(_views(arguments)):
             launch(kernel, arguments, *others)
 

@@ -16,7 +16,7 @@ from triton._C.libtriton import nvidia
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
-from triton.compiler import CompiledKernel
+from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import PTXASError
@@ -24,7 +24,7 @@ from triton.runtime.errors import PTXASError
 from rotadj_emulator._cards import LARGEST_CLUSTER
 from rotadj_emulator._device import assembler
 from rotadj_emulator._device.extents import View
-from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._device.gpu import ArrayInterface, VirtualGpu, view_of
 from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel, Library
 from rotadj_emulator._driver import tensor_maps
 from rotadj_emulator._driver.exports import Exports
@@ -107,7 +107,8 @@ def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
         kernel = Library(ptx.decode(), gpu.memory, device).kernel(name)
         kernel.dynamic_shared_limit, kernel.conventions = shared, CONVENTIONS
         kernel.largest_cluster = LARGEST_CLUSTER
-        return kernel.library, kernel, 0, 0, MOST_THREADS
+        registers = spills = 0
+        return kernel.library, kernel, registers, spills, MOST_THREADS
 
     properties = {
         "max_shared_mem": gpu.card.shared_by_request,
@@ -129,10 +130,12 @@ def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
 class _Launcher:
     """The stand-in for the C launcher that Triton would compile for a kernel."""
 
-    def __init__(self, gpu: VirtualGpu, source: Any, metadata: Any) -> None:
+    def __init__(self, gpu: VirtualGpu, source: ASTSource, metadata: Any) -> None:
         self._gpu, self._types, self._metadata = gpu, list(source.signature.values()), metadata
 
-    def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: Any) -> None:
+    def __call__(
+        self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: object
+    ) -> None:
         """Launch a kernel. Its arguments follow four `others` for Triton's metadata and hooks."""
         gpu, metadata = self._gpu, self._metadata
         maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
@@ -145,11 +148,11 @@ class _Launcher:
             parameters[offset : offset + slot.size] = list(_packed(type, value, slot.size))
         views = [_view(value) for _, value in arguments if isinstance(value, torch.Tensor)]
         configuration = Configuration(
-            (x * metadata.num_ctas, y, z),
-            (metadata.num_warps * WARP, 1, 1),
-            metadata.shared,
-            (metadata.num_ctas, 1, 1),
-            metadata.launch_cooperative_grid,
+            grid=(x * metadata.num_ctas, y, z),
+            block=(metadata.num_warps * WARP, 1, 1),
+            dynamic_shared=metadata.shared,
+            cluster=(metadata.num_ctas, 1, 1),
+            is_cooperative=metadata.launch_cooperative_grid,
         )
         if x * y * z:  # Triton passes over an empty grid.
             with gpu.exclusive(), gpu.passing(views):
@@ -158,7 +161,7 @@ class _Launcher:
 
 
 def _flattened(
-    types: Iterable[Any], values: Iterable[Any], maps: Iterator[Any]
+    types: Iterable[str | tuple], values: Iterable[Any], maps: Iterator[object]
 ) -> Iterator[tuple[str, Any]]:
     """Each run-time argument with its type, after tuples and tensor descriptors are taken apart."""
     for type, value in zip(types, values, strict=True):
@@ -189,8 +192,8 @@ def _packed(type: str, value: Any, size: int) -> bytes:
 
 def _view(tensor: torch.Tensor) -> View:
     strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
-    layout = {"shape": tensor.shape, "strides": strides, "typestr": f"V{tensor.itemsize}"}
-    return view_of({"data": [tensor.data_ptr()], **layout})
+    data, typestr = [tensor.data_ptr()], f"V{tensor.itemsize}"
+    return view_of(ArrayInterface(data=data, shape=tensor.shape, strides=strides, typestr=typestr))
 
 
 class _CublasLt:
@@ -199,7 +202,15 @@ class _CublasLt:
     def __init__(self, workspace: torch.Tensor) -> None:
         self.matmul = lambda a, b, out: self.gemm(a, b, out, out, 1.0, 0.0)
 
-    def gemm(self, a: Any, b: Any, c: Any, out: Any, alpha: float, beta: float) -> None:
+    def gemm(
+        self,
+        a: torch.Tensor,
+        b: torch.Tensor,
+        c: torch.Tensor,
+        out: torch.Tensor,
+        alpha: float,
+        beta: float,
+    ) -> None:
         out.copy_(torch.addmm(c.float(), a.float(), b.float().T, alpha=alpha, beta=beta))
 
 
@@ -215,7 +226,9 @@ def _tune_without_timing(gpu: VirtualGpu) -> None:
             call()
         return [0.0]
 
-    def by_lot(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+    def by_lot(
+        tuner: Autotuner, *args: object, config: triton.Config, **kwargs: object
+    ) -> list[float]:
         sizes = [each for each in (*args, *kwargs.values()) if isinstance(each, int)]
         lot = random.Random(f"{sizes} {config}").random()
         return [bench(tuner, *args, config=config, **kwargs)[0] + lot] * 3

@@ -1,10 +1,9 @@
 """Adapting a module when it is imported, where importing it ahead would cost every program time."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 
 def when_imported(name: str, adapt: Callable[[], object]) -> None:
@@ -20,7 +19,9 @@ class _Finder:
     def __init__(self, name: str, adapt: Callable[[], object]) -> None:
         self._name, self._adapt = name, adapt
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name != self._name:
             return None
         others = (finder for finder in sys.meta_path if finder is not self)

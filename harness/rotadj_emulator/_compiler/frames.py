@@ -90,7 +90,7 @@ class Frame:
             return self.locals[variable]
         if variable.space == "shared":
             return self.code.word(self.unit.layout.addresses[variable])
-        if variable in self.unit.offsets:  # It must fit a register of 32 bits.
+        if variable in self.unit.offsets:  # The address must fit a register of 32 bits.
             return self.code.word(self.unit.offsets[variable])
         if variable.name not in self.unit.module.variables:
             raise NotEmulatedError(f"the .{variable.space} variable {variable.name} in a function")

@@ -44,7 +44,7 @@ class _Place(NamedTuple):
     dtype: np.dtype
 
 
-def lower(entries: Iterable[Callable[..., Any]], symbol: Callable[[str], str]) -> str:
+def lower(entries: Iterable[Callable[..., object]], symbol: Callable[[str], str]) -> str:
     """An LLVM module that exports these functions, with all that they call."""
     functions, definitions = list(entries), []
     exported = len(functions)
@@ -67,11 +67,11 @@ def _definitions_in(file: str) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
 
 
-def _record_of(annotation: Any) -> np.dtype | None:
+def _record_of(annotation: object) -> np.dtype | None:
     return getattr(annotation, "dtype", None)
 
 
-def _type_of(annotation: Any) -> str:
+def _type_of(annotation: object) -> str:
     return "double" if annotation is float else "i64"
 
 
@@ -79,7 +79,10 @@ class _Body:
     """The LLVM code of one Python function. Each function that it calls is added to `functions`."""
 
     def __init__(
-        self, function: Any, functions: list[Callable[..., Any]], symbol: Callable[[str], str]
+        self,
+        function: Callable[..., object],
+        functions: list[Callable[..., object]],
+        symbol: Callable[[str], str],
     ) -> None:
         self._function, self._functions, self._symbol = function, functions, symbol
         self.code = Code({})
@@ -252,10 +255,10 @@ class _Body:
             cell.store(self._number(other))
         return cell.load("i64").with_sign(True)
 
-    def _call(self, function: Any, words: list[Value]) -> Value | _Place:
+    def _call(self, function: Callable[..., object], words: list[Value]) -> Value | _Place:
         if function in (min, max):
             return where((words[0] < words[1]) ^ (function is max), *words)
-        record: Any = getattr(function, "__self__", object)
+        record: type = getattr(function, "__self__", object)
         if issubclass(record, Record):
             index = words[1] * record.dtype.itemsize if words[1:] else 0
             return _Place(words[0] + index, record.dtype)

@@ -3,7 +3,6 @@
 import hashlib
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -82,14 +81,14 @@ def _assemble(text: str, optimised: bool) -> bytes:
     return target.emit_object(module)
 
 
-def _parse(text: str, target: Any) -> Any:
+def _parse(text: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     return module
 
 
-def _target(level: int) -> Any:
+def _target(level: int) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()

@@ -26,7 +26,8 @@ def _ieee(fraction_bits: int, highest_exponent: int) -> Format:
 
 
 FORMATS = {
-    "e4m3": Format(8, 3, 2.0**-6, 448.0),  # It has no infinity, and uses that exponent for numbers.
+    # An e4m3 has no infinity, and uses that exponent for numbers.
+    "e4m3": Format(highest_exponent=8, fraction_bits=3, least_normal=2.0**-6, largest=448.0),
     "e5m2": _ieee(2, 15),
     "f16": _ieee(10, 15),
     "bf16": _ieee(7, 127),
@@ -93,7 +94,7 @@ def decoded(bits: Value, element: Type) -> Value:
         finite = (((wide & 0x7F) << 20).as_float() * _E4M3_TO_SINGLE).as_bits()
         magnitude = where((wide & 0x7F).equals(0x7F), 0x7FC00000, finite)
         return ((wide & 0x80) << 24 | magnitude).as_float().to_float("double")
-    if element.name == "e5m2":  # It is the upper byte of a half.
+    if element.name == "e5m2":  # An e5m2 is the upper byte of a half.
         wide <<= 8
     elif element.name != "f16":
         return (wide << 32 - element.bits).as_float().to_float("double")

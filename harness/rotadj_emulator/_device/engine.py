@@ -70,7 +70,9 @@ class Engine:
         self._start_frame = bytes_at(self._frame, fibers.FRAME_BYTES).view(np.int64)
         self._first_frame = np.zeros_like(self._start_frame)
         run_grid = runtime.address(runtime_symbol("run_grid"))
-        self._first_frame[[0, 2, -1]] = run_grid, address, self._machine["start_fiber"]
+        function, machine, return_address = 0, 2, -1
+        self._first_frame[function], self._first_frame[machine] = run_grid, address
+        self._first_frame[return_address] = self._machine["start_fiber"]
 
     def run(self, launch: Launch) -> list[Touch]:
         """Run a launch to its end, and return what it has touched."""

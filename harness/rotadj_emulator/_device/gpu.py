@@ -4,13 +4,14 @@ import gc
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj_emulator import _cards, _findings
 from rotadj_emulator._device.engine import Engine
@@ -54,7 +55,7 @@ class VirtualGpu:
         An adapter may replace this.
         """
         self._lock, self._handles = threading.RLock(), count(0x10000, 16)
-        self._resources: dict[int, Any] = {}
+        self._resources: dict[int, object] = {}
 
     @cached_property
     def engine(self) -> Engine:
@@ -72,7 +73,7 @@ class VirtualGpu:
                 if collects:
                     gc.enable()
 
-    def handle_for(self, resource: Any) -> int:
+    def handle_for(self, resource: object) -> int:
         """A new handle by which C code can name an object."""
         handle = next(self._handles)
         self._resources[handle] = resource
@@ -156,13 +157,23 @@ class VirtualGpu:
         self.streams.submit(stream, kernel.name, lambda: self.engine.run(launch))
 
 
-def view_of(interface: dict[str, Any]) -> View:
+class ArrayInterface(TypedDict):
+    """The part of `__cuda_array_interface__`, or of NumPy's, that says where an array lies."""
+
+    data: Sequence[int]
+    """The address comes first."""
+    shape: Sequence[int]
+    typestr: DTypeLike
+    strides: NotRequired[Sequence[int] | None]
+
+
+def view_of(interface: ArrayInterface) -> View:
     """The pointer and the span of an array, from its array interface."""
     pointer, shape = interface["data"][0], interface["shape"]
     itemsize = np.dtype(interface["typestr"]).itemsize
-    if not interface.get("strides") or 0 in shape:
+    if not (strides := interface.get("strides")) or 0 in shape:
         return View(pointer, Span(pointer, math.prod(shape) * itemsize))
-    steps = [(size - 1) * stride for size, stride in zip(shape, interface["strides"], strict=True)]
+    steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     start = pointer + sum(step for step in steps if step < 0)
     return View(pointer, Span(start, sum(map(abs, steps)) + itemsize))
 

@@ -88,7 +88,9 @@ _STORIES = {
     Request.PASSED_BARRIER: (
         BARRIER, "{who} waits, but {other} goes past without stopping, and {verb} memory, {there}",
     ),
-    Request.SKIPPED_BARRIER: (BARRIER, "{who} waits, but {other} parts from its warp, and never comes"),
+    Request.SKIPPED_BARRIER: (
+        BARRIER, "{who} waits, but {other} parts from its warp, and never comes",
+    ),
     Request.OTHER_BARRIER: (BARRIER, "{who} waits, but {other} waits at another, {there}"),
     Request.DEADLOCK: (BARRIER, "{who} waits, but {other} is stuck too, {there}"),
     Request.BARRIER_COUNT: (

@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -182,7 +182,7 @@ class Kernel:
         self.offsets, self.parameter_bytes = parameter_offsets(function)
         self.dynamic_shared_limit: int | None = None
         self.largest_cluster = _cards.PORTABLE_CLUSTER
-        self.required_cluster: Any = function.dimensions("reqnctapercluster")
+        self.required_cluster = function.dimensions("reqnctapercluster")
         self.conventions = Conventions()
         self.seconds = 0.0
         """How long the kernel's launches have run."""
@@ -205,8 +205,11 @@ class Kernel:
     def program(self) -> Program:
         """The compiled code that `prepare` has chosen."""
         if self._counts not in self._programs:
-            keeps_in_step, is_trusted, _ = self.conventions
-            variant = Variant(self._counts, keeps_in_step, watches_registers=not is_trusted)
+            variant = Variant(
+                counts=self._counts,
+                keeps_in_step=self.conventions.keeps_in_step,
+                watches_registers=not self.conventions.races_in_shared,
+            )
             with _findings.setting("on_compile", nullcontext)(self.name):
                 self._programs[self._counts] = self._compiled(variant)
         return self._programs[self._counts]
@@ -246,12 +249,13 @@ class Kernel:
     def sites(self) -> np.ndarray:
         """The `state.Site` records, as they are at the start of a launch."""
         numbers = {use.origins: n for n, use in enumerate(self.uses)}
-        rows = [
-            (s.access, s.size, s.needed, origin, deed_of(s.access), s.bit, s.beyond, s.is_aligned)
-            for s in self.program.sites
-            for origin in [numbers.get(s.origins, 0)]
-        ]
-        return np.array([(*row, 0, 0) for row in rows], state.Site.dtype)
+        sites = self.program.sites
+        records = np.zeros(len(sites), state.Site.dtype)
+        for name in ("access", "size", "needed", "bit", "beyond", "is_aligned"):
+            records[name] = [getattr(site, name) for site in sites]
+        records["origin"] = [numbers.get(site.origins, 0) for site in sites]
+        records["deed"] = [deed_of(site.access) for site in sites]
+        return records
 
     @cached_property
     def static_shared(self) -> int:
@@ -267,7 +271,11 @@ class Kernel:
             )
             written = np.zeros(size or dynamic, np.uint8) if tracked else None
             label = label if size else "dynamic shared memory"
-            arrays.append(Array(window + address, size or dynamic, None, written, label, True))
+            arrays.append(
+                Array(
+                    window + address, size or dynamic, written=written, name=label, is_shared=True
+                )
+            )
         return arrays
 
     def registers(self, card: _cards.Card) -> int:

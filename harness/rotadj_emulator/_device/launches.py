@@ -1,7 +1,7 @@
 """One launch, and the answers to what its native code asks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rotadj_emulator._device.shadows import Shadow, ShadowPool
 from rotadj_emulator._errors import KernelFault, NotEmulatedError, Status
 from rotadj_emulator._findings import Hazard
 from rotadj_emulator._runtime import state
+from rotadj_emulator._runtime.records import Words
 from rotadj_emulator._runtime.state import LOCAL_BYTES, MOST_THREADS, Request
 
 MOST_EXTENTS = 2**18
@@ -66,7 +67,7 @@ class Launch(NamedTuple):
 class Equipment(NamedTuple):
     """The memory and the records that the engine keeps from one launch to the next."""
 
-    machine: Any
+    machine: Words
     """The words of the `state.Machine`, by name."""
     memory: Memory
     rooms: Rooms
@@ -119,13 +120,13 @@ class Run:
     def touches(self) -> list[Touch]:
         """What the launch has done to each array, for the races between streams."""
         found = []
-        for array, (shift, _, _, touched, deeds) in self._shadows.items():
-            if touched is not None and (
+        for array, shadow in self._shadows.items():
+            if shadow.touched is not None and (
                 owner := self._equipment.memory.allocations.at(array.start)
             ):
                 offset = array.start - owner.start
                 footprint = footprints.of_cells(
-                    array.start, offset, array.size, deeds, touched, shift
+                    array.start, offset, array.size, shadow.deeds, shadow.touched, shadow.shift
                 )
                 found.append(Touch(owner.history, footprint))
         return found
@@ -180,6 +181,7 @@ class Run:
         array, span = reach
         flags = array.written
         written = 0 if flags is None else flags.ctypes.data + span.start - array.start
+        # The values are in the order of the fields of `state.Extent`.
         kind = span.start, span.stop, origin, written, array.is_shared, array.is_constant
         self._equipment.extents[count] = *kind, *self._shadow_of(array).fields(array, span), 0
         self._machine["extent_count"] = count + 1

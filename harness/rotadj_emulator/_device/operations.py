@@ -121,14 +121,15 @@ def race(
         cause = "the host does not wait for an asynchronous copy or kernel"
     if is_reused:
         cause = "a tensor is freed while another stream uses it, and `record_stream` is missing"
-    first, second = ("writes" if each & (WRITTEN | UPDATED) else "reads" for each in place[1:])
+    deeds = place.first, place.second
+    first, second = ("writes" if each & (WRITTEN | UPDATED) else "reads" for each in deeds)
     memory = "memory that the allocator has handed out again" if is_reused else "an allocation"
     story = (
         f"{who} {second} byte {place.offset} of {memory}, and `{earlier.name}` on {earlier.stream}"
         f" {first} there, queued {_at(earlier.line)}; nothing orders them"
     )
     file, number = line or (None, None)
-    return Hazard("race", name, _at(line), story, file, number, cause)
+    return Hazard("race", name, _at(line), story, file=file, line=number, likely_cause=cause)
 
 
 def calling_line() -> Line | None:

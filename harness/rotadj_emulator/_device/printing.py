@@ -3,7 +3,6 @@
 import ctypes
 import re
 import sys
-from typing import Any
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z|j|t)?([diouxXcpsfFeEgG%])")
 
@@ -42,7 +41,7 @@ def _text_in(cell: int) -> str:
     return (ctypes.c_char_p.from_address(cell).value or b"").decode(errors="replace")
 
 
-def _type_of(letter: str, length: str) -> Any:
+def _type_of(letter: str, length: str) -> type[ctypes._SimpleCData]:
     if letter in "fFeEgGs":
         return ctypes.c_char_p if letter == "s" else ctypes.c_double
     if letter == "p" or length[:1] not in "h":

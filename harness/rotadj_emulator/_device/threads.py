@@ -4,9 +4,8 @@ import atexit
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
 
-_hooks: list[Callable[[], AbstractContextManager[Any]]] = []
+_hooks: list[Callable[[], AbstractContextManager[object]]] = []
 
 
 class _Entered(threading.local):
@@ -17,7 +16,7 @@ class _Entered(threading.local):
 _entered = _Entered()
 
 
-def on_every_thread(hook: Callable[[], AbstractContextManager[Any]]) -> None:
+def on_every_thread(hook: Callable[[], AbstractContextManager[object]]) -> None:
     """Enter a context on each thread: a new one as it starts, and an old one at its `catch_up`."""
     if not _hooks:
         _wrap_threads()

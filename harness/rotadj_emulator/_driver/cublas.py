@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj_emulator import _findings
 from rotadj_emulator._device.gpu import VirtualGpu
@@ -20,7 +21,16 @@ from rotadj_emulator._errors import NotEmulatedError
 AS_IT_IS, TRANSPOSED, ADJOINT = range(3)
 BFLOAT16 = np.dtype("u2")
 """The dtype that holds the bits of a bfloat16, since NumPy has no such float."""
-DATA_TYPES = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 4: "c8", 5: "c16", 10: "i4", 14: BFLOAT16}
+DATA_TYPES: dict[int, DTypeLike] = {
+    0: "f4",
+    1: "f8",
+    2: "f2",
+    3: "i1",
+    4: "c8",
+    5: "c16",
+    10: "i4",
+    14: BFLOAT16,
+}
 """NumPy's dtype for each value of `cudaDataType`."""
 COMPUTE_TYPES = {64: "f2", 65: "f2", 70: "f8", 71: "f8", 72: "i4", 73: "i4"}
 """NumPy's dtype for values of `cublasComputeType_t`. The others are kinds of float32."""
@@ -68,7 +78,7 @@ class Matrix(NamedTuple):
         size = (sum(map(abs, reach)) + 1) * self.dtype.itemsize
         return Span(self.start, size if all(self.shape) else 0)
 
-    def cells(self, raw: np.ndarray, dtype: Any) -> np.ndarray:
+    def cells(self, raw: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         """View the matrix's elements in the bytes of its span.
 
         A negative step starts at the end.
@@ -93,13 +103,30 @@ class Matrix(NamedTuple):
             flags[...] = np.void(b"\1" * self.dtype.itemsize)
 
 
-def operand(start: int, dtype: Any, how: int, shape: tuple[int, int], leading: int) -> Matrix:
+class Factors(NamedTuple):
+    """The addresses of the scalars in C = alpha A B + beta C, and their dtype."""
+
+    alpha: int
+    beta: int
+    dtype: DTypeLike
+
+
+class Batch(NamedTuple):
+    """One operand of a batch of products, as the caller gives it."""
+
+    starts: Sequence[int]
+    dtype: DTypeLike
+    leading: int
+    """The leading dimension, in elements."""
+
+
+def operand(start: int, dtype: DTypeLike, how: int, shape: tuple[int, int], leading: int) -> Matrix:
     """The matrix of this shape that a column-major one gives, when it is taken as `how` says."""
     return Matrix(start, np.dtype(dtype), shape, (leading, 1) if how else (1, leading))
 
 
 def _multiply(
-    gpu: VirtualGpu, name: str, handle: int, factors: tuple[int, int, Any],
+    gpu: VirtualGpu, name: str, handle: int, factors: Factors,
     products: Sequence[tuple[Matrix, Matrix, Matrix]], conjugates: tuple[bool, bool],
 ) -> int:  # fmt: skip
     """Queue C = alpha A B + beta C for each of the products."""
@@ -115,8 +142,9 @@ def _multiply(
                 _findings.report(_findings.Hazard("out of bounds", name, f"at {letter}", story))
                 return BlasStatus.EXECUTION_FAILED
 
-    def read_factors() -> list[Any]:
-        return [Matrix(at, np.dtype(factors[2]), (1, 1), (1, 1)).load()[0, 0] for at in factors[:2]]
+    def read_factors() -> list[np.number]:
+        starts, dtype = (factors.alpha, factors.beta), np.dtype(factors.dtype)
+        return [Matrix(at, dtype, (1, 1), (1, 1)).load()[0, 0] for at in starts]
 
     early = None if handles[handle].pointer_mode else read_factors()
 
@@ -148,7 +176,7 @@ def _columns(matrix: Matrix) -> list[Span]:
 
 def gemm(
     gpu: VirtualGpu, name: str, handle: int, hows: tuple[int, int], sizes: tuple[int, int, int],
-    factors: tuple[int, int, Any], *operands: tuple[Sequence[int], Any, int],
+    factors: Factors, *operands: Batch,
 ) -> int:  # fmt: skip
     """Check the arguments of a batch of products, and queue it. The operands are A, B and C."""
     m, n, k = sizes
@@ -166,7 +194,7 @@ def gemm(
     return _multiply(gpu, name, handle, factors, list(zip(a, b, c, strict=True)), conjugates)
 
 
-def _strided(start: int, dtype: Any, stride: int, count: int) -> list[int]:
+def _strided(start: int, dtype: DTypeLike, stride: int, count: int) -> list[int]:
     step = ctypes.c_int64(stride).value * np.dtype(dtype).itemsize
     return [start + n * step for n in range(count)]
 
@@ -183,8 +211,8 @@ def _export_typed(letter: str, dtype: str) -> None:
         c: int, ldc: Int, step_c: int, count: Int,
     ) -> int:  # fmt: skip
         given = (a, lda, step_a), (b, ldb, step_b), (c, ldc, step_c)
-        operands = ((_strided(at, dtype, step, count), dtype, ld) for at, ld, step in given)
-        name, factors = f"cublas{letter}gemm", (alpha, beta, dtype)
+        operands = (Batch(_strided(at, dtype, step, count), dtype, ld) for at, ld, step in given)
+        name, factors = f"cublas{letter}gemm", Factors(alpha, beta, dtype)
         return gemm(gpu, name, handle, (how_a, how_b), (m, n, k), factors, *operands)
 
     @export(f"cublas{letter}gemm")
@@ -200,8 +228,9 @@ def _export_typed(letter: str, dtype: str) -> None:
         gpu: VirtualGpu, handle: int, how_a: Int, how_b: Int, m: Int, n: Int, k: Int, alpha: int,
         a: int, lda: Int, b: int, ldb: Int, beta: int, c: int, ldc: Int, count: Int,
     ) -> int:  # fmt: skip
-        operands = ((_listed(at, count), dtype, ld) for at, ld in ((a, lda), (b, ldb), (c, ldc)))
-        name, factors = f"cublas{letter}gemmBatched", (alpha, beta, dtype)
+        given = (a, lda), (b, ldb), (c, ldc)
+        operands = (Batch(_listed(at, count), dtype, ld) for at, ld in given)
+        name, factors = f"cublas{letter}gemmBatched", Factors(alpha, beta, dtype)
         return gemm(gpu, name, handle, (how_a, how_b), (m, n, k), factors, *operands)
 
     @export(f"cublas{letter}gemv")
@@ -215,14 +244,15 @@ def _export_typed(letter: str, dtype: str) -> None:
         source = Matrix(x, matrix.dtype, (matrix.shape[1], 1), (step_x, 0))
         target = Matrix(y, matrix.dtype, (matrix.shape[0], 1), (step_y, 0))
         products, name = [(matrix, source, target)] * bool(m and n), f"cublas{letter}gemv"
-        return _multiply(gpu, name, handle, (alpha, beta, dtype), products, (how == ADJOINT, False))
+        factors = Factors(alpha, beta, dtype)
+        return _multiply(gpu, name, handle, factors, products, (how == ADJOINT, False))
 
 
 for _letter in LETTERS.items():
     _export_typed(*_letter)
 
 
-def _dtype(number: int) -> Any:
+def _dtype(number: int) -> DTypeLike:
     if number not in DATA_TYPES:
         raise NotEmulatedError(f"cuBLAS on the data type {number} of `cudaDataType`")
     return DATA_TYPES[number]
@@ -235,10 +265,13 @@ def mixed_strided(
     beta: int, c: int, type_c: Int, ldc: Int, step_c: int, count: Int, compute: Int,
 ) -> int:  # fmt: skip
     given = (a, type_a, lda, step_a), (b, type_b, ldb, step_b), (c, type_c, ldc, step_c)
-    operands = [(_strided(at, _dtype(t), step, count), _dtype(t), ld) for at, t, ld, step in given]
+    operands = [
+        Batch(_strided(at, _dtype(t), step, count), _dtype(t), ld) for at, t, ld, step in given
+    ]
     # Older code gives a `cudaDataType` for the sums.
     scalar = DATA_TYPES.get(compute) or COMPUTE_TYPES.get(compute, "f4")
-    factors = alpha, beta, _dtype(type_c) if np.dtype(_dtype(type_c)).kind == "c" else scalar
+    is_complex = np.dtype(_dtype(type_c)).kind == "c"
+    factors = Factors(alpha, beta, _dtype(type_c) if is_complex else scalar)
     return gemm(gpu, "cublasGemmEx", handle, (how_a, how_b), (m, n, k), factors, *operands)
 
 
@@ -264,6 +297,8 @@ def destroy(gpu: VirtualGpu, handle: int) -> int:
 
 
 def _export_setting(name: str, field: str, value_type: Any, pointer_type: Any) -> None:
+    """Export the setter and getter of a `Handle` field. The two types become their annotations."""
+
     @export(f"cublasSet{name}")
     def set_it(gpu: VirtualGpu, handle: int, value: value_type) -> int:
         if handle not in handles:

@@ -71,8 +71,8 @@ def load_library(soname: str, functions: dict[str, int], mode: int = os.RTLD_LOC
 def _symbols_in(path: Path) -> Iterator[tuple[str, int, int, int]]:
     """The name, the binding and type, the section and the offset of each symbol."""
     data = path.read_bytes()
-    header = _HEADER.unpack_from(data)
-    sections = [_SECTION.unpack_from(data, header[6] + n * header[11]) for n in range(header[12])]
+    *_, table, _, _, _, _, entry_size, count, _ = _HEADER.unpack_from(data)
+    sections = [_SECTION.unpack_from(data, table + n * entry_size) for n in range(count)]
     for _, kind, _, _, start, size, link, *_ in sections:
         symbols = _SYMBOL.iter_unpack(data[start : start + size]) if kind == _SYMBOL_TABLE else ()
         for name, info, _, section, offset, _ in symbols:

@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, SupportsIndex, TypeVar
+from typing import Annotated, Protocol, SupportsIndex, TypeVar, overload
 
 from rotadj_emulator import _findings
 from rotadj_emulator._device import threads
@@ -20,14 +20,26 @@ from rotadj_emulator._driver import elf
 from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
 
 Handler = TypeVar("Handler", bound=Callable[..., int | None])
+Item = TypeVar("Item")
+
+
+class Pointer(Protocol[Item]):
+    """A ctypes pointer, which is false if null. One handler may give another a list instead."""
+
+    @overload
+    def __getitem__(self, index: int, /) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice, /) -> list[Item]: ...
+    def __setitem__(self, index: int, value: Item, /) -> None: ...
+
 
 # A plain `int` is a 64-bit word: a size, an address or a handle.
 Int = Annotated[int, ctypes.c_int]
 Unsigned = Annotated[int, ctypes.c_uint]
 Text = Annotated[bytes, ctypes.c_char_p]
-Ints = Annotated[Any, ctypes.POINTER(ctypes.c_int)]
-Words = Annotated[Any, ctypes.POINTER(ctypes.c_uint64)]
-Floats = Annotated[Any, ctypes.POINTER(ctypes.c_float)]
+Ints = Annotated[Pointer[int], ctypes.POINTER(ctypes.c_int)]
+Words = Annotated[Pointer[int], ctypes.POINTER(ctypes.c_uint64)]
+Floats = Annotated[Pointer[float], ctypes.POINTER(ctypes.c_float)]
 
 MOST_FUNCTIONS = 4096
 
@@ -82,7 +94,7 @@ def _keep_interruptions() -> None:
     """Raise again a Ctrl-C that strikes as a callback begins, which Python would only print."""
     ignore = sys.unraisablehook
 
-    def interrupt_later(about: Any) -> None:
+    def interrupt_later(about: "sys.UnraisableHookArgs") -> None:
         if about.exc_type is KeyboardInterrupt:
             threading.Timer(0.01, _thread.interrupt_main).start()
         else:
@@ -100,7 +112,7 @@ class Exports:
     def __init__(self, gpu: VirtualGpu) -> None:
         self._gpu, self._jumps = gpu, reserve(MOST_FUNCTIONS * elf.JUMP_BYTES)
         self._addresses: dict[str, int] = {}
-        self._callbacks: list[Any] = []
+        self._callbacks: list[ctypes._CFuncPtr] = []
         # The libraries call the driver from their destructors, which outlive this object.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._disarm)
@@ -115,7 +127,7 @@ class Exports:
             elf.overwrite(self._addresses[name], elf.jump_to(target))
         return self._addresses[name]
 
-    def _callback(self, name: str, handler: Callable[..., int | None]) -> Any:
+    def _callback(self, name: str, handler: Callable[..., int | None]) -> ctypes._CFuncPtr:
         """Wrap a handler as a C function that turns each exception into a status."""
         gpu, is_runtime = self._gpu, name.startswith(("cuda", "__cudaLaunch"))
         needs_a_context = name.startswith("cublas") or (is_runtime and name not in _WITHOUT_CONTEXT)
@@ -125,7 +137,7 @@ class Exports:
                 host_thread.last_error = status
             return status
 
-        def call(*arguments: Any) -> SupportsIndex:
+        def call(*arguments: object) -> SupportsIndex:
             try:
                 host_thread.keep()
                 threads.catch_up()

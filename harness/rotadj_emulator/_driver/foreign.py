@@ -39,7 +39,8 @@ def _library_of(address: int) -> Frame:
 def native_stack() -> list[Frame]:
     """The calls of machine code that this thread is in, from the innermost outwards."""
     addresses = (ctypes.c_void_p * MOST_FRAMES)()
-    frames = map(_library_of, addresses[: _libc.backtrace(addresses, MOST_FRAMES)])
+    count: int = _libc.backtrace(addresses, MOST_FRAMES)
+    frames = (_library_of(address or 0) for address in addresses[:count])
     return [frame for frame in frames if frame.library]
 
 

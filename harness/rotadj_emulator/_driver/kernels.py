@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 from collections.abc import Callable
+from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,26 @@ from rotadj_emulator._device.memory import bytes_at
 from rotadj_emulator._driver.exports import Int, Ints, Text, Unsigned, Words, export
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
-MAX_DYNAMIC_SHARED, LARGE_CLUSTERS = 8, 14
-"""The numbers of those attributes of a function."""
 COOPERATIVE, CLUSTER = 2, 4
 """The numbers of two attributes of a launch, in `CUlaunchAttributeID`."""
 
 _LAUNCH_CONFIG = struct.Struct("7I4xQQI")
 _LAUNCH_ATTRIBUTE = struct.Struct("i4x3I52x")
+
+
+class FunctionAttribute(IntEnum):
+    """The attributes of a kernel that are known here, as in `CUfunction_attribute`."""
+
+    MAX_THREADS_PER_BLOCK = 0
+    SHARED_SIZE_BYTES = 1
+    CONST_SIZE_BYTES = 2
+    LOCAL_SIZE_BYTES = 3
+    NUM_REGS = 4
+    PTX_VERSION = 5
+    BINARY_VERSION = 6
+    CACHE_MODE_CA = 7
+    MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+    NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 
 
 def _load(gpu: VirtualGpu, image: bytes, device: int | None) -> int:
@@ -96,13 +110,14 @@ def get_variable(gpu: VirtualGpu, start: Words, size: Words, library: int, name:
 @export("cuFuncGetAttribute", "cuKernelGetAttribute")
 def get_attribute(gpu: VirtualGpu, value: Ints, number: Int, handle: int) -> None:
     kernel, architecture = gpu.resource(handle, Kernel), gpu.card.architecture
-    known = {
-        0: lambda: kernel.largest_block(gpu.card),
-        1: lambda: kernel.static_shared,
-        3: lambda: kernel.program.local_bytes,
-        4: lambda: kernel.registers(gpu.card),
-        **dict.fromkeys((5, 6), lambda: architecture),
-        MAX_DYNAMIC_SHARED: lambda: kernel.most_dynamic_shared,
+    known: dict[int, Callable[[], int]] = {
+        FunctionAttribute.MAX_THREADS_PER_BLOCK: lambda: kernel.largest_block(gpu.card),
+        FunctionAttribute.SHARED_SIZE_BYTES: lambda: kernel.static_shared,
+        FunctionAttribute.LOCAL_SIZE_BYTES: lambda: kernel.program.local_bytes,
+        FunctionAttribute.NUM_REGS: lambda: kernel.registers(gpu.card),
+        FunctionAttribute.PTX_VERSION: lambda: architecture,
+        FunctionAttribute.BINARY_VERSION: lambda: architecture,
+        FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES: lambda: kernel.most_dynamic_shared,
     }
     value[0] = known.get(number, int)()
 
@@ -110,11 +125,11 @@ def get_attribute(gpu: VirtualGpu, value: Ints, number: Int, handle: int) -> Non
 @export("cuFuncSetAttribute")
 def set_attribute(gpu: VirtualGpu, handle: int, number: Int, value: Int) -> None:
     kernel = gpu.resource(handle, Kernel)
-    if number == MAX_DYNAMIC_SHARED:
+    if number == FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES:
         if not 0 <= value <= gpu.card.shared_by_request - kernel.static_shared:
             raise CudaError(Status.INVALID_VALUE)
         kernel.dynamic_shared_limit = value
-    elif number == LARGE_CLUSTERS:
+    elif number == FunctionAttribute.NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
         kernel.largest_cluster = _cards.LARGEST_CLUSTER if value else _cards.PORTABLE_CLUSTER
 
 

@@ -14,6 +14,9 @@ from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
 ON_HOST, TO_DEVICE, TO_HOST, ON_DEVICE, INFERRED = range(5)
 """The values of `cudaMemcpyKind`."""
+# These are values of `CUpointer_attribute`.
+_CONTEXT, _MEMORY_TYPE, _DEVICE_POINTER, _HOST_POINTER = 1, 2, 3, 4
+_IS_MANAGED, _DEVICE_ORDINAL, _RANGE_START, _RANGE_SIZE = 8, 9, 11, 12
 
 
 def _allocate(gpu: VirtualGpu, size: int, kind: Kind) -> int:
@@ -148,14 +151,14 @@ def pointer_record(gpu: VirtualGpu, record: int, address: int) -> None:
 def pointer_attribute(gpu: VirtualGpu, place: int, attribute: Int, address: int) -> None:
     found = _allocation(gpu, address)
     values = {
-        1: ctypes.c_uint64(FIRST_CONTEXT + found.device),
-        2: ctypes.c_int(1 if found.kind == "pinned" else 2),
-        3: ctypes.c_uint64(address),
-        4: ctypes.c_uint64(address * (found.kind != "device")),
-        8: ctypes.c_int(found.kind == "managed"),
-        9: ctypes.c_int(found.device),
-        11: ctypes.c_uint64(found.start),
-        12: ctypes.c_uint64(found.size),
+        _CONTEXT: ctypes.c_uint64(FIRST_CONTEXT + found.device),
+        _MEMORY_TYPE: ctypes.c_int(1 if found.kind == "pinned" else 2),
+        _DEVICE_POINTER: ctypes.c_uint64(address),
+        _HOST_POINTER: ctypes.c_uint64(address * (found.kind != "device")),
+        _IS_MANAGED: ctypes.c_int(found.kind == "managed"),
+        _DEVICE_ORDINAL: ctypes.c_int(found.device),
+        _RANGE_START: ctypes.c_uint64(found.start),
+        _RANGE_SIZE: ctypes.c_uint64(found.size),
     }
     if attribute not in values:
         raise NotEmulatedError(f"attribute {attribute} of cuPointerGetAttribute")

@@ -1,7 +1,7 @@
 """The runtime's allocations, copies and sets in two and three dimensions, and its CUDA arrays."""
 
 import ctypes
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from rotadj_emulator._device.gpu import VirtualGpu
 from rotadj_emulator._driver.exports import Int, Ints, Words, export
@@ -11,16 +11,26 @@ from rotadj_emulator._errors import CudaError, Status
 PITCH_ALIGNMENT = 512
 
 
-def _record(name: str, words: str) -> Any:
-    fields = [(each, ctypes.c_uint64) for each in words.split()]
-    return type(name, (ctypes.Structure,), {"_fields_": fields})
+class _Extent(ctypes.Structure):
+    """C's `cudaExtent`."""
+
+    _fields_ = tuple((name, ctypes.c_uint64) for name in ("width", "height", "depth"))
 
 
-_Extent = _record("cudaExtent", "width height depth")
-_Position = _record("cudaPos", "x y z")
-_Pitched = _record("cudaPitchedPtr", "start pitch width height")
-Extent = Annotated[Any, _Extent]
-Pitched = Annotated[Any, _Pitched]
+class _Position(ctypes.Structure):
+    """C's `cudaPos`."""
+
+    _fields_ = tuple((name, ctypes.c_uint64) for name in ("x", "y", "z"))
+
+
+class _Pitched(ctypes.Structure):
+    """C's `cudaPitchedPtr`."""
+
+    _fields_ = tuple((name, ctypes.c_uint64) for name in ("start", "pitch", "width", "height"))
+
+
+Extent = Annotated[_Extent, _Extent]
+Pitched = Annotated[_Pitched, _Pitched]
 
 
 class _Side(ctypes.Structure):
@@ -28,6 +38,8 @@ class _Side(ctypes.Structure):
 
 
 class _Copy3d(ctypes.Structure):
+    """C's `cudaMemcpy3DParms`."""
+
     _fields_ = (("source", _Side), ("target", _Side), ("extent", _Extent), ("kind", ctypes.c_int))
 
 
@@ -39,7 +51,7 @@ def _rows(start: int, pitch: int, width: int, height: int) -> Rows:
     return Rows(start, width, range(0, height * pitch, pitch))
 
 
-def _box(memory: Any, extent: Any, x: int = 0, y: int = 0, z: int = 0) -> Rows:
+def _box(memory: _Pitched, extent: _Extent, x: int = 0, y: int = 0, z: int = 0) -> Rows:
     if x + extent.width > memory.pitch:
         raise CudaError(Status.INVALID_PITCH_VALUE)
     rows = (k * memory.height + j for k in range(extent.depth) for j in range(extent.height))
@@ -63,8 +75,9 @@ def allocate_3d(gpu: VirtualGpu, record: Words, extent: Extent) -> None:
 class _CudaArray(NamedTuple):
     """Opaque memory for textures. It can be filled and read back, but no kernel can sample it."""
 
-    memory: Any
+    memory: _Pitched
     element: int
+    """The size of one element, in bytes."""
 
 
 @export("cudaMalloc3DArray")

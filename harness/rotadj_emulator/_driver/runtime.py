@@ -9,9 +9,9 @@ import re
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 from rotadj_emulator import _cards
 from rotadj_emulator._device.extents import View
@@ -20,12 +20,23 @@ from rotadj_emulator._device.kernels import Kernel, Library
 from rotadj_emulator._device.memory import Array, Span
 from rotadj_emulator._driver import kernels, memory, streams
 from rotadj_emulator._driver.exports import Int, Ints, Text, Words, export
+from rotadj_emulator._driver.kernels import FunctionAttribute
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
 _FATBIN = struct.Struct("<IHHQ")  # The magic number, the version, and the two parts' sizes.
 _LAUNCH_CONFIG = struct.Struct("6IQQ")
 _FUNCTION_ATTRIBUTES = struct.Struct("3Q6i88x")
-_ATTRIBUTE_NUMBERS = 1, 2, 3, 0, 4, 5, 6, 7, 8
+_ATTRIBUTE_NUMBERS = (
+    FunctionAttribute.SHARED_SIZE_BYTES,
+    FunctionAttribute.CONST_SIZE_BYTES,
+    FunctionAttribute.LOCAL_SIZE_BYTES,
+    FunctionAttribute.MAX_THREADS_PER_BLOCK,
+    FunctionAttribute.NUM_REGS,
+    FunctionAttribute.PTX_VERSION,
+    FunctionAttribute.BINARY_VERSION,
+    FunctionAttribute.CACHE_MODE_CA,
+    FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES,
+)
 """The driver's number for each field of `cudaFuncAttributes`."""
 
 
@@ -33,7 +44,7 @@ class _Dim3(ctypes.Structure):
     _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
 
 
-Dim3 = Annotated[Any, _Dim3]
+Dim3 = Annotated[_Dim3, _Dim3]
 
 
 class _Thread(threading.local):
@@ -122,7 +133,7 @@ def pop(gpu: VirtualGpu, grid: int, block: int, shared: Words, stream: Words) ->
         ctypes.memmove(place, data, len(data))
 
 
-def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Any) -> Iterator[View]:
+def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Words) -> Iterator[View]:
     """The bounds of the arguments that point into tensors whose address C++ has asked for.
 
     Such a pointer may reach only those tensors.
@@ -136,7 +147,9 @@ def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Any) -> Iterator[View]:
 
 
 @contextmanager
-def _launching(gpu: VirtualGpu, function: int, sides: Any, arguments: Any) -> Iterator[int]:
+def _launching(
+    gpu: VirtualGpu, function: int, sides: Sequence[int], arguments: Words
+) -> Iterator[int]:
     """Check and prepare a launch of the runtime, round the driver's. Yield the kernel's handle."""
     handle = _handle_of(gpu, function)
     limits = zip(sides, _cards.LONGEST_GRID + _cards.LONGEST_BLOCK, strict=True)

@@ -42,10 +42,13 @@ class Function:
     body: str
     files: dict[int, str]
 
-    def dimensions(self, directive: str) -> tuple[int, ...]:
+    def dimensions(self, directive: str) -> tuple[int, int, int] | tuple[()]:
         """The three sizes that a directive gives, or none if it is absent."""
         found = re.search(rf"\.{directive}\s+([\d,\s]+)", self.directives)
-        return (*map(int, found[1].split(",")), 1, 1)[:3] if found else ()
+        if not found:
+            return ()
+        x, y, z, *_ = *map(int, found[1].split(",")), 1, 1
+        return x, y, z
 
 
 class Module:

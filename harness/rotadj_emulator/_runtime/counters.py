@@ -28,9 +28,9 @@ class Tally(Record):
     """What the warps have done at one instruction. A request is one warp's access."""
 
     executions: int
-    """How often a warp ran it. Only the first instruction of a straight run is counted."""
+    """How often a warp ran the instruction. Only the first of a straight run is counted."""
     lanes: int
-    """How often a thread ran it, counted at the same place."""
+    """How often a thread ran the instruction, counted at the same place."""
     lines: int
     """The distinct cache lines of global memory, summed over the requests."""
     sectors: int

@@ -1,12 +1,12 @@
 """Raw memory and function pointers. `_compiler/lowering.py` gives these their meaning."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rotadj_emulator._runtime.records import U1, Record
 from rotadj_emulator._runtime.state import Block, Machine, Site, Thread
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def rarely(function: Function) -> Function:

@@ -43,7 +43,7 @@ class TensorMap(Record):
     box_dim: Annotated[list[U4], MOST_AXES]
     element_stride: Annotated[list[U4], MOST_AXES]
     rank: U1
-    """One less than the number of axes."""
+    """The number of axes, less one."""
     elemtype: U1
     interleave_layout: U1
     swizzle_mode: U1

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle
-from types import SimpleNamespace
-from typing import Any
+from types import SimpleNamespace, TracebackType
+from typing import TypeAlias
 
 import torch
 
@@ -16,13 +16,15 @@ from rotadj_emulator._adapters.for_torch.placement import placement_of, stream_o
 from rotadj_emulator._device import streams
 from rotadj_emulator._errors import refusing
 
+DeviceLike: TypeAlias = torch.device | str | int | None
+"""A device as torch's functions take it: itself, its name, its number, or None for the default."""
 POOL = 32
 """How many streams of each priority torch has on a device. It hands them out in turn."""
 
 _pools: dict[tuple[int, bool], Iterator[streams.Stream]] = {}
 
 
-def index_of(device: Any = None) -> int:
+def index_of(device: DeviceLike = None) -> int:
     """A device's number, from a device, a name or a number. With no number, the current one's."""
     gpu = placement.ledger.gpu
     index = device if device is None or isinstance(device, int) else torch.device(device).index
@@ -30,7 +32,7 @@ def index_of(device: Any = None) -> int:
 
 
 class Stream:
-    def __init__(self, device: Any = None, priority: int = 0) -> None:
+    def __init__(self, device: DeviceLike = None, priority: int = 0) -> None:
         index, gpu = index_of(device), placement.ledger.gpu
         pool = cycle(gpu.new_stream(index, False, priority) for _ in range(POOL))
         self._stream = next(_pools.setdefault((index, priority < 0), pool))
@@ -46,7 +48,7 @@ class Stream:
         return self._stream.handle
 
     @property
-    def device(self) -> Any:
+    def device(self) -> torch.device:
         return torch.device("cuda", self._stream.device)
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -63,8 +65,13 @@ class Stream:
         self._context.__enter__()
         return self
 
-    def __exit__(self, *details: Any) -> None:
-        self._context.__exit__(*details)
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        frames: TracebackType | None,
+    ) -> None:
+        self._context.__exit__(kind, error, frames)
 
     def synchronize(self) -> None:
         placement.ledger.gpu.streams.synchronize(self._stream)
@@ -85,7 +92,7 @@ class Stream:
 
 
 class ExternalStream(Stream):
-    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+    def __init__(self, stream_ptr: int, device: DeviceLike = None) -> None:
         self._stream = placement.ledger.gpu.stream(stream_ptr)
 
 
@@ -109,7 +116,7 @@ class Event:
         return self._event.milliseconds_until(other._event)
 
 
-def current_stream(device: Any = None) -> Stream:
+def current_stream(device: DeviceLike = None) -> Stream:
     return Stream.of(stream_on(index_of(device)))
 
 
@@ -121,7 +128,7 @@ def set_stream(stream: Stream) -> None:
 class Device:
     """The stand-in for `torch.cuda.device`. As in torch, going back makes no context."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: DeviceLike) -> None:
         self.idx = index_of(device)
 
     def __enter__(self) -> None:
@@ -141,7 +148,7 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 class Generator(torch.Generator, metaclass=_AnyGenerator):
     """The stand-in for `torch.Generator`, which draws on the CPU whatever the device."""
 
-    def __new__(cls, device: Any = "cpu") -> Any:
+    def __new__(cls, device: DeviceLike = "cpu") -> torch._C.Generator:
         return torch._C.Generator()
 
 
@@ -157,7 +164,7 @@ def use_stream(stream: Stream | None) -> Iterator[None]:
             set_stream(before)
 
 
-def copy(source: Any, target: Any, is_async: bool) -> None:
+def copy(source: torch.Tensor, target: torch.Tensor, is_async: bool) -> None:
     """Record a copy. A copy between two devices waits for, and holds up, the stream of each."""
     ends = placement_of(source), placement_of(target)
     first, *others = (stream_on(each.device) for each in ends if each.device is not None)
@@ -175,7 +182,7 @@ def _sleep(cycles: int) -> None:
     stream_on(index_of()).stay_busy()
 
 
-def _properties(device: Any = None) -> SimpleNamespace:
+def _properties(device: DeviceLike = None) -> SimpleNamespace:
     gpu = placement.ledger.gpu
     return SimpleNamespace(
         name=gpu.names[index_of(device)],
@@ -191,10 +198,10 @@ def replace_functions() -> None:
     ledger = placement.ledger
     gpu = ledger.gpu
 
-    def reset_peak(device: Any = None) -> None:
+    def reset_peak(device: DeviceLike = None) -> None:
         ledger.peak[index_of(device)] = ledger.allocated[index_of(device)]
 
-    def room(device: Any = None) -> tuple[int, int]:
+    def room(device: DeviceLike = None) -> tuple[int, int]:
         return _cards.memory_bytes() - gpu.memory.used[index_of(device)], _cards.memory_bytes()
 
     # The CUDA build warns, once, when its C++ finds no GPU. Autograd would make it look.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
 
 import torch
 
@@ -10,19 +9,21 @@ from rotadj_emulator._adapters.for_torch import cuda
 from rotadj_emulator._adapters.for_torch.placement import device_of
 
 
-def _devices(values: Any) -> set[int | None]:
+def _devices(values: object) -> set[int | None]:
     leaves = torch.utils._pytree.tree_leaves(values)
     modules = [each for each in leaves if isinstance(each, torch.nn.Module)]
     leaves += [each for module in modules for each in (*module.parameters(), *module.buffers())]
     return {device_of(each) for each in leaves if isinstance(each, torch.Tensor)}
 
 
-def _choosing(function: Callable[..., Any], compiled: Callable[..., Any]) -> Callable[..., Any]:
+def _choosing(
+    function: Callable[..., object], compiled: Callable[..., object]
+) -> Callable[..., object]:
     """A function that calls `compiled` if its tensors are all on the host, and else `function`."""
     owner = getattr(function, "__self__", function)
 
     @wraps(compiled)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         # With no tensor to go by, the function may make its own on a device.
         if (devices := _devices((owner, args, kwargs))) == {None}:
             return compiled(*args, **kwargs)
@@ -36,7 +37,9 @@ def replace_compile() -> None:
     plain = torch.compile
 
     @wraps(plain)
-    def compile(model: Any = None, **options: Any) -> Any:
+    def compile(
+        model: Callable[..., object] | None = None, **options: object
+    ) -> Callable[..., object]:
         if model is None:
             return partial(compile, **options)
         compiled = plain(model, **options)

@@ -1,12 +1,13 @@
 """torch's own operations: each runs on the CPU, and its results go to its inputs' device."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rotadj_emulator._adapters.for_torch import cuda, ordering, placement
@@ -48,7 +49,7 @@ class _Traits(NamedTuple):
 
 
 @cache
-def _traits(operation: Any) -> _Traits:
+def _traits(operation: OpOverload) -> _Traits:
     name = operation._schema.name.partition("::")[2]
     arguments = enumerate(operation._schema.arguments)
     written = [
@@ -61,7 +62,7 @@ def _traits(operation: Any) -> _Traits:
     return _Traits(name, written, is_view, is_blank, skips_first, synchronises)
 
 
-def _tensors_in(values: Any) -> Iterator[Any]:
+def _tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, list | tuple):
             yield from _tensors_in(value)
@@ -69,7 +70,7 @@ def _tensors_in(values: Any) -> Iterator[Any]:
             yield value
 
 
-def _common_placement(name: str, inputs: list[Any]) -> Placement:
+def _common_placement(name: str, inputs: list[torch.Tensor]) -> Placement:
     """Where an operation's results go. Inputs on different devices raise, as in torch."""
     placements = list(map(placement_of, inputs))
     devices = {
@@ -88,7 +89,7 @@ def _common_placement(name: str, inputs: list[Any]) -> Placement:
     return Placement(is_certain=bool(devices))
 
 
-def _of_an_unused_output(zeros: Any) -> Placement | None:
+def _of_an_unused_output(zeros: object) -> Placement | None:
     """The placement of the zeros that autograd makes as the gradient of an unused output.
 
     Autograd knows only the shape and dtype of that output.
@@ -102,7 +103,7 @@ def _note_outputs() -> None:
     """Make each custom autograd function note its outputs' devices, for `_of_an_unused_output`."""
     plain = vars(torch.autograd.Function)["apply"]
 
-    def apply(function: type, *args: Any, **kwargs: Any) -> Any:
+    def apply(function: type, *args: object, **kwargs: object) -> object:
         results = plain.__get__(None, function)(*args, **kwargs)
         outputs = [each for each in _tensors_in([results]) if type(each) is torch.Tensor]
         for node in {each.grad_fn for each in outputs if hasattr(each.grad_fn, "_forward_cls")}:
@@ -125,7 +126,13 @@ class _OnTheCpu(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True
 
-    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        operation: OpOverload,
+        _: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         ledger, kwargs = placement.ledger, kwargs or {}
         if ledger.divert and (diverted := ledger.divert(self, operation, args, kwargs)):
             return diverted()
@@ -133,7 +140,8 @@ class _OnTheCpu(TorchDispatchMode):
             return operation(*args, **kwargs)
         inputs = list(_tensors_in((*args, *kwargs.values())))
         common = _common_placement(traits.name, inputs)
-        if any(placement_of(each).is_borrowed for each in inputs):  # It may be managed memory.
+        # Borrowed memory may be managed, and so guarded against the host.
+        if any(placement_of(each).is_borrowed for each in inputs):
             with ledger.gpu.exclusive(), ledger.gpu.streams.host_memory.unguarded():
                 result = operation(*args, **kwargs)
         else:
@@ -157,7 +165,11 @@ class _OnTheCpu(TorchDispatchMode):
 
 
 def _record(
-    traits: _Traits, device: int | None, inputs: list[Any], outputs: list[Any], is_async: bool
+    traits: _Traits,
+    device: int | None,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    is_async: bool,
 ) -> None:
     """Put an operation on its stream. A copy `is_async` if it has `non_blocking` set."""
     reads = inputs[traits.skips_first :]

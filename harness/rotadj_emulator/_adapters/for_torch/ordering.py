@@ -1,7 +1,6 @@
 """What torch's own operations and its allocator mean for the order between streams."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import torch
 
@@ -16,7 +15,9 @@ _in_the_graph: set[Stream] = set()
 """The streams that have run an operation which autograd may go back over."""
 
 
-def submit(device: int, name: str, reads: Iterable[Any] = (), writes: Iterable[Any] = ()) -> None:
+def submit(
+    device: int, name: str, reads: Iterable[torch.Tensor] = (), writes: Iterable[torch.Tensor] = ()
+) -> None:
     """Record an operation that torch has done on the CPU as if it had been queued."""
     gpu, stream = placement.ledger.gpu, placement.stream_on(device)
     if stream.capture:
@@ -25,7 +26,7 @@ def submit(device: int, name: str, reads: Iterable[Any] = (), writes: Iterable[A
         gpu.streams.submit(stream, f"torch.{name}", lambda: _touches(reads, writes))
 
 
-def touch_from_the_host(reads: Iterable[Any], writes: Iterable[Any] = ()) -> None:
+def touch_from_the_host(reads: Iterable[torch.Tensor], writes: Iterable[torch.Tensor] = ()) -> None:
     """Check an operation on the CPU for a race with a copy to or from a pinned tensor."""
     if placement.ledger.has_pinned:
         with (gpu := placement.ledger.gpu).exclusive():
@@ -39,7 +40,7 @@ def wait(stream: Stream, other: Stream) -> None:
     streams.wait(stream, event)
 
 
-def follow_autograd(device: int, inputs: list[Any]) -> None:
+def follow_autograd(device: int, inputs: list[torch.Tensor]) -> None:
     """Order a backward pass after the streams that ran its forward operations.
 
     torch goes back over an operation on its own stream. Here the current one waits for that.
@@ -52,7 +53,7 @@ def follow_autograd(device: int, inputs: list[Any]) -> None:
         _in_the_graph.add(stream)
 
 
-def _touches(reads: Iterable[Any], writes: Iterable[Any]) -> Iterator[Touch]:
+def _touches(reads: Iterable[torch.Tensor], writes: Iterable[torch.Tensor]) -> Iterator[Touch]:
     for tensors, deeds in ((reads, footprints.READ), (writes, footprints.WRITTEN)):
         for tensor in tensors:
             own = placement_of(tensor)

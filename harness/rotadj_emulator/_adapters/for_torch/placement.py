@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 
@@ -64,18 +63,18 @@ def stream_on(device: int) -> Stream:
     return current.streams.get(device) or ledger.gpu.streams.null[device]
 
 
-def storage_of(tensor: Any) -> Any:
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """A tensor's storage, or None for a tensor that has none, such as a sparse one."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return torch._C.TensorBase.untyped_storage(tensor) if torch._C._has_storage(tensor) else None
 
 
-def placement_of(tensor: Any) -> Placement:
+def placement_of(tensor: torch.Tensor) -> Placement:
     return getattr(storage_of(tensor), "virtual_placement", HOST)
 
 
-def device_of(tensor: Any) -> int | None:
+def device_of(tensor: torch.Tensor) -> int | None:
     return placement_of(tensor).device
 
 
@@ -85,13 +84,13 @@ class Ledger:
     def __init__(self, gpu: VirtualGpu) -> None:
         self.gpu = gpu
         self.allocated, self.peak = [0] * _cards.DEVICES, [0] * _cards.DEVICES
-        self.divert: Callable[..., Callable[[], Any] | None] | None = None
+        self.divert: Callable[..., Callable[[], object] | None] | None = None
         """A hook that may take an operation over, once an extension is loaded."""
         self.has_pinned = False
         self._still_in_use: dict[tuple[Stream | None, int], History] = {}
         """Freed memory that other streams may be working on, by its own stream and its size."""
 
-    def place(self, tensor: Any, placement: Placement) -> None:
+    def place(self, tensor: torch.Tensor, placement: Placement) -> None:
         """Mark a tensor's storage with a placement, and count it as allocated there."""
         if (storage := storage_of(tensor)) is None:
             return
@@ -111,12 +110,12 @@ class Ledger:
             release = weakref.finalize(storage, self._release, placement, device, storage.nbytes())
             storage.virtual_release, release.atexit = release, False
 
-    def expose(self, tensor: Any) -> None:
+    def expose(self, tensor: torch.Tensor) -> None:
         """Let kernels reach a tensor's memory."""
         if device_of(tensor) is not None and not tensor._is_zerotensor():
             self.expose_storage(storage_of(tensor))
 
-    def expose_storage(self, storage: Any) -> Allocation | None:
+    def expose_storage(self, storage: torch.UntypedStorage) -> Allocation | None:
         """Register a storage as device memory, unless it is the host's or another library's."""
         placement = getattr(storage, "virtual_placement", HOST)
         if placement.device is None or placement.is_borrowed:
@@ -130,7 +129,7 @@ class Ledger:
                 self.gpu.memory.register(placement.allocation, placement.is_blank and not known)
         return placement.allocation
 
-    def note_write(self, tensor: Any) -> None:
+    def note_write(self, tensor: torch.Tensor) -> None:
         """Mark a view as initialised, after one of torch's own operations has written all of it."""
         placement = placement_of(tensor)
         if tensor.numel() and (placement.is_blank or placement.is_borrowed):

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd.function import FunctionCtx
 from torch.utils._device import DeviceContext
 
 from rotadj_emulator._adapters.for_torch import cuda, operations, ordering, placement
+from rotadj_emulator._adapters.for_torch.cuda import DeviceLike
 from rotadj_emulator._adapters.for_torch.placement import (
     Placement,
     address_of,
@@ -36,11 +38,11 @@ METHOD_FACTORIES = [
 ]
 
 
-def _is_cuda(device: Any) -> bool:
+def _is_cuda(device: DeviceLike) -> bool:
     return isinstance(device, int) or torch.device(device).type == "cuda"
 
 
-def _index_or_host(device: Any) -> int | None:
+def _index_or_host(device: DeviceLike) -> int | None:
     return cuda.index_of(device) if _is_cuda(device) else None
 
 
@@ -50,7 +52,7 @@ class _Move(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(tensor: Any, device: int | None, is_async: bool) -> Any:
+    def forward(tensor: torch.Tensor, device: int | None, is_async: bool) -> torch.Tensor:
         operations.latest.is_moving = True
         try:
             copy = tensor.clone()
@@ -62,24 +64,26 @@ class _Move(torch.autograd.Function):
         return copy
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+    def setup_context(
+        ctx: FunctionCtx, inputs: tuple[torch.Tensor, int | None, bool], output: torch.Tensor
+    ) -> None:
         ctx.source, ctx.target = device_of(inputs[0]), inputs[1]
 
     @staticmethod
-    def backward(ctx: Any, grad: Any) -> tuple[Any, None, None]:
+    def backward(ctx: FunctionCtx, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         return _Move.apply(grad, ctx.source, False), None, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Any, *_: None) -> Any:
+    def jvp(ctx: FunctionCtx, tangent: torch.Tensor, *_: None) -> torch.Tensor:
         return _Move.apply(tangent, ctx.target, False)
 
 
-def _moved(tensor: Any, device: int | None, is_async: bool = False) -> Any:
+def _moved(tensor: torch.Tensor, device: int | None, is_async: bool = False) -> torch.Tensor:
     threads.catch_up()
     return tensor if device_of(tensor) == device else _Move.apply(tensor, device, is_async)
 
 
-def _to(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+def _to(tensor: torch.Tensor, *args: object, **kwargs: object) -> torch.Tensor:
     first = args[0] if args else kwargs.get("other", kwargs.get("device"))
     device = first.device if isinstance(first, torch.Tensor) else kwargs.get("device", first)
     if not isinstance(device, str | int | torch.device) or isinstance(device, bool):
@@ -93,21 +97,23 @@ def _to(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return result if result.is_meta else _moved(result, _index_or_host(device), is_async)
 
 
-def _cuda(tensor: Any, device: Any = None, non_blocking: bool = False, **_: Any) -> Any:
+def _cuda(
+    tensor: torch.Tensor, device: DeviceLike = None, non_blocking: bool = False, **_: object
+) -> torch.Tensor:
     return _moved(tensor, cuda.index_of(device), non_blocking)
 
 
-def _pinned(tensor: Any) -> Any:
+def _pinned(tensor: torch.Tensor) -> torch.Tensor:
     placement.ledger.place(tensor, Placement(is_pinned=True))
     return tensor
 
 
-def _record_stream(tensor: Any, stream: Any) -> None:
+def _record_stream(tensor: torch.Tensor, stream: cuda.Stream) -> None:
     if device_of(tensor) is not None:
         placement_of(tensor).recorded |= {stream._stream}
 
 
-def _tolist(tensor: Any) -> Any:
+def _tolist(tensor: torch.Tensor) -> object:
     if (device := device_of(tensor)) is None:
         ordering.touch_from_the_host([tensor])
     else:
@@ -116,7 +122,7 @@ def _tolist(tensor: Any) -> Any:
     return Base.tolist(tensor)
 
 
-def _numpy(tensor: Any, *, force: bool = False) -> Any:
+def _numpy(tensor: torch.Tensor, *, force: bool = False) -> np.ndarray:
     if device_of(tensor) is not None and not force:
         raise TypeError(
             f"can't convert {tensor.device} device type tensor to numpy. Use Tensor.cpu() first."
@@ -126,19 +132,19 @@ def _numpy(tensor: Any, *, force: bool = False) -> Any:
     return Base.numpy(tensor if tensor.is_cpu else tensor.detach().cpu(), force=force)
 
 
-def _data_ptr(tensor: Any) -> int:
+def _data_ptr(tensor: torch.Tensor) -> int:
     placement.ledger.expose(tensor)
     return address_of(tensor)
 
 
-def _deepcopy(tensor: Any, memo: dict[Any, Any]) -> Any:
+def _deepcopy(tensor: torch.Tensor, memo: dict[int, object]) -> torch.Tensor:
     device, copy = device_of(tensor), _plain_deepcopy(tensor, memo)
     if device_of(copy) != device:
         placement.ledger.place(copy, Placement(device))
     return copy
 
 
-def _dlpack(tensor: Any, *, stream: int | None = None, **options: Any) -> Any:
+def _dlpack(tensor: torch.Tensor, *, stream: int | None = None, **options: object) -> object:
     """Export a tensor by DLPack. The capsule is a CPU tensor's, with its device corrected."""
     if (device := device_of(tensor)) is None or options.get("dl_device") == (1, 0):
         return _plain_dlpack(tensor.cpu(), stream=stream, **options)
@@ -152,11 +158,11 @@ def _dlpack(tensor: Any, *, stream: int | None = None, **options: Any) -> Any:
     return capsule
 
 
-def _property(name: str, on_device: Callable[[int], Any]) -> property:
+def _property(name: str, on_device: Callable[[int], object]) -> property:
     """A tensor property that answers with `on_device` for a tensor on a virtual device."""
     plain = getattr(Base, name).__get__
 
-    def get(tensor: Any) -> Any:
+    def get(tensor: torch.Tensor) -> object:
         return plain(tensor) if (device := device_of(tensor)) is None else on_device(device)
 
     return property(get)
@@ -186,7 +192,7 @@ def replace_methods() -> None:
         setattr(torch.Tensor, name, method)
 
 
-def _default_device(args: tuple[Any, ...]) -> Any:
+def _default_device(args: tuple[object, ...]) -> DeviceLike:
     """The device of a new tensor: that of the first argument, or else torch's default."""
     if args and isinstance(args[0], torch.Tensor):
         return args[0].device
@@ -194,13 +200,15 @@ def _default_device(args: tuple[Any, ...]) -> Any:
     return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), "cpu")
 
 
-def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
+def _factory(make: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """Wrap a function such as `torch.zeros`, so that it makes a CPU tensor and marks its device."""
     name = make.__name__
     takes_a_model = name.endswith("_like") or name.startswith("new_") or name == "tensor"
 
     @wraps(make)
-    def factory(*args: Any, device: Any = None, pin_memory: bool = False, **kwargs: Any) -> Any:
+    def factory(
+        *args: object, device: DeviceLike = None, pin_memory: bool = False, **kwargs: object
+    ) -> torch.Tensor:
         threads.catch_up()
         if device is None and ("out" in kwargs or name == "normal"):
             return make(*args, **kwargs)
@@ -219,11 +227,13 @@ def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
     return factory
 
 
-def _converter(convert: Callable[..., Any]) -> Callable[..., Any]:
+def _converter(convert: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """Wrap `as_tensor` or `asarray`, which copy to a device only if they must."""
 
     @wraps(convert)
-    def converter(data: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+    def converter(
+        data: object, *args: object, device: DeviceLike = None, **kwargs: object
+    ) -> torch.Tensor:
         if not isinstance(data, torch.Tensor) and hasattr(data, "__cuda_array_interface__"):
             data = _borrowed(data)
         device = _default_device((data,)) if device is None else device
@@ -234,7 +244,7 @@ def _converter(convert: Callable[..., Any]) -> Callable[..., Any]:
     return converter
 
 
-def _borrowed(array: Any) -> Any:
+def _borrowed(array: Any) -> torch.Tensor:
     """A tensor on another library's device memory."""
     interface, gpu = array.__cuda_array_interface__, placement.ledger.gpu
     pointer, span = view_of(interface)
@@ -256,7 +266,7 @@ def replace_factories() -> None:
     torch.fft.fftfreq, torch.fft.rfftfreq = map(_factory, (torch.fft.fftfreq, torch.fft.rfftfreq))
     from_dlpack = torch.from_dlpack
 
-    def through_the_interface(array: Any, **options: Any) -> Any:
+    def through_the_interface(array: object, **options: object) -> torch.Tensor:
         on_device = hasattr(array, "__cuda_array_interface__")
         return torch.as_tensor(array) if on_device else from_dlpack(array, **options)
 

@@ -1,9 +1,9 @@
 """The routines of `cupy.cublas` other than products. Each is BLAS's own, on pointers and steps."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from rotadj_emulator._adapters.stand_ins.host import Host
 from rotadj_emulator._driver.cublas import ADJOINT, LETTERS, Matrix, operand
@@ -11,7 +11,7 @@ from rotadj_emulator._driver.cublas import ADJOINT, LETTERS, Matrix, operand
 LOWER, LEFT = 0, 0
 """The first values of `cublasFillMode_t` and `cublasSideMode_t`."""
 
-Step = tuple[Matrix, Callable[..., Any], *tuple[Matrix, ...]]
+Step = tuple[Matrix, Callable[..., ArrayLike], *tuple[Matrix, ...]]
 """A routine's work: the matrix to write, the function that gives its values, and its inputs."""
 
 
@@ -24,13 +24,23 @@ class _Routines:
     def __init__(self, dtype: str) -> None:
         self._dtype = np.dtype(dtype)
 
-    def _vector(self, start: int, length: int = 1, step: int = 1, dtype: Any = None) -> Matrix:
+    def _vector(
+        self, start: int, length: int = 1, step: int = 1, dtype: DTypeLike | None = None
+    ) -> Matrix:
         return Matrix(start, np.dtype(dtype or self._dtype), (length, 1), (step, 0))
 
     def _matrix(self, start: int, rows: int, columns: int, leading: int, how: int = 0) -> Matrix:
         return operand(start, self._dtype, how, (rows, columns), leading)
 
-    def _reducing(self, function: Any, dtype: Any, n: int, x: int, dx: int, out: int) -> Step:
+    def _reducing(
+        self,
+        function: Callable[..., ArrayLike],
+        dtype: DTypeLike,
+        n: int,
+        x: int,
+        dx: int,
+        out: int,
+    ) -> Step:
         return self._vector(out, dtype=dtype), function, self._vector(x, n, dx)
 
     def amax(self, *arguments: int) -> Step:
@@ -77,7 +87,7 @@ class _Routines:
         self, how_a: int, how_b: int, m: int, n: int, alpha: int, a: int, lda: int, beta: int,
         b: int, ldb: int, c: int, ldc: int,
     ) -> Step:  # fmt: skip
-        def total(alpha: Any, a: Any, beta: Any, b: Any) -> Any:
+        def total(alpha: np.ndarray, a: np.ndarray, beta: np.ndarray, b: np.ndarray) -> ArrayLike:
             terms = (alpha, a, how_a), (beta, b, how_b)
             return sum(k * (x.conj() if how == ADJOINT else x) for k, x, how in terms if k)
 
@@ -103,7 +113,7 @@ class _Routines:
         self, half: int, how: int, n: int, k: int, alpha: int, a: int, lda: int, beta: int,
         c: int, ldc: int,
     ) -> Step:  # fmt: skip
-        def updated(alpha: Any, a: Any, beta: Any, c: Any) -> Any:
+        def updated(alpha: np.ndarray, a: np.ndarray, beta: np.ndarray, c: np.ndarray) -> ArrayLike:
             lower = np.tri(n, dtype=bool)
             whole = alpha * (a @ a.T) + (beta * c if beta else 0)
             return np.where(lower if half == LOWER else lower.T, whole, c)
@@ -115,7 +125,9 @@ class _Routines:
         self, half: int, n: int, k: int, alpha: int, a: int, lda: int, x: int, dx: int, beta: int,
         y: int, dy: int,
     ) -> Step:  # fmt: skip
-        def product(alpha: Any, bands: Any, x: Any, beta: Any, y: Any) -> Any:
+        def product(
+            alpha: np.ndarray, bands: np.ndarray, x: np.ndarray, beta: np.ndarray, y: np.ndarray
+        ) -> ArrayLike:
             own = (
                 bands[d, : n - d] if half == LOWER else bands[k - d, d:]
                 for d in range(min(k + 1, n))

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import cupy
 import numpy as np
@@ -43,19 +43,19 @@ class _Plan:
     def __exit__(self, *_: object) -> None:
         _entered.plan = None
 
-    def _output_shape(self, a: Any) -> tuple[int, ...]:
+    def _output_shape(self, a: cupy.ndarray) -> tuple[int, ...]:
         raise NotImplementedError
 
-    def get_output_array(self, a: Any, order: str = "C") -> Any:
+    def get_output_array(self, a: cupy.ndarray, order: str = "C") -> cupy.ndarray:
         return cupy.empty(self._output_shape(a), self._target, order)
 
-    def check_output_array(self, a: Any, out: Any) -> None:
+    def check_output_array(self, a: cupy.ndarray, out: cupy.ndarray) -> None:
         if (out.shape, out.dtype) != (self._output_shape(a), self._target):
             raise ValueError("out does not have the transform's shape and dtype")
         if out.flags.c_contiguous != a.flags.c_contiguous:
             raise ValueError("out does not have the input's order")
 
-    def fft(self, a: Any, out: Any, direction: int) -> None:
+    def fft(self, a: cupy.ndarray, out: cupy.ndarray, direction: int) -> None:
         with self._callbacks.round(a, out) as arrays:
             source, target = map(self._by_batch, arrays)
 
@@ -64,7 +64,7 @@ class _Plan:
 
             self.host.queue("cuFFT", work, [source], [target])
 
-    def _by_batch(self, array: Any) -> np.ndarray:
+    def _by_batch(self, array: cupy.ndarray) -> np.ndarray:
         """A NumPy view of an array's memory, with the batch as its first axis."""
         cells, sides = array_at(array.data.ptr, [array.size], array.dtype), (*self.shape[:-1], -1)
         if self._is_interleaved:
@@ -85,8 +85,8 @@ class _Plan:
 
 class Plan1d(_Plan):
     def __init__(
-        self, nx: int, fft_type: int, batch: int, *, devices: Any = None, out: Any = None,
-        prealloc_plan: int = 0,
+        self, nx: int, fft_type: int, batch: int, *, devices: int | Sequence[int] | None = None,
+        out: object = None, prealloc_plan: int = 0,
     ) -> None:  # fmt: skip
         super().__init__([nx], fft_type, batch, prealloc_plan)
         self.nx = nx
@@ -96,7 +96,7 @@ class Plan1d(_Plan):
             self.gpus = list(range(devices) if isinstance(devices, int) else devices)
             self.work_area = [self.work_area] * len(self.gpus)
 
-    def _output_shape(self, a: Any) -> tuple[int, ...]:
+    def _output_shape(self, a: cupy.ndarray) -> tuple[int, ...]:
         return *a.shape[:-1], self.nx // 2 + 1 if self._source.kind == "f" else self.nx
 
 
@@ -104,7 +104,7 @@ class PlanNd(_Plan):
     """A plan over several axes. It has only the two dense layouts that CuPy asks for."""
 
     def __init__(
-        self, shape: Sequence[int], inembed: Any, istride: int, idist: int, onembed: Any,
+        self, shape: Sequence[int], inembed: object, istride: int, idist: int, onembed: object,
         ostride: int, odist: int, fft_type: int, batch: int, order: str, last_axis: int,
         last_size: int | None, *, prealloc_plan: int = 0,
     ) -> None:  # fmt: skip
@@ -112,7 +112,7 @@ class PlanNd(_Plan):
         self.order, self.last_axis, self.last_size = order, last_axis, last_size
         self._is_interleaved = istride > 1
 
-    def _output_shape(self, a: Any) -> tuple[int, ...]:
+    def _output_shape(self, a: cupy.ndarray) -> tuple[int, ...]:
         shape = list(a.shape)
         if self._source != self._target:
             shape[self.last_axis] = self.last_size
@@ -121,7 +121,7 @@ class PlanNd(_Plan):
 
 def stand_in(host: Host) -> None:
     _Plan.host = host
-    contents: dict[str, Any] = {f"CUFFT_{name}": number for name, number in TYPES.items()}
+    contents: dict[str, object] = {f"CUFFT_{name}": number for name, number in TYPES.items()}
     contents.update(
         fft_callbacks.stand_in(),
         CUFFT_FORWARD=FORWARD,

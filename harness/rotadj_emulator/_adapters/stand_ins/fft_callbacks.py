@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
 
 import cupy
 
@@ -38,7 +37,7 @@ class Callbacks:
     """The load and store callbacks of one plan."""
 
     def __init__(self) -> None:
-        self._kernels: dict[bool, tuple[Any, int]] = {}
+        self._kernels: dict[bool, tuple[cupy.RawKernel, int]] = {}
         """Each callback's kernel and the caller's pointer, by whether it stores."""
 
     def add(self, name: str, code: bytes, kind: int, info: int) -> None:
@@ -53,14 +52,14 @@ class Callbacks:
         self._kernels[stores] = cupy.RawKernel(text, "cufft_callback", tuple(options)), info
 
     @contextmanager
-    def round(self, a: Any, out: Any) -> Iterator[list[Any]]:
+    def round(self, a: cupy.ndarray, out: cupy.ndarray) -> Iterator[list[cupy.ndarray]]:
         """Run the callbacks round a transform, and give the arrays that it is to read and write."""
         own = [cupy.empty_like(e) if n in self._kernels else e for n, e in enumerate((a, out))]
         self._run(False, a, own[0])
         yield own
         self._run(True, out, own[1])
 
-    def _run(self, stores: bool, data: Any, own: Any) -> None:
+    def _run(self, stores: bool, data: cupy.ndarray, own: cupy.ndarray) -> None:
         if stores in self._kernels:
             (kernel, info), blocks = self._kernels[stores], -(-own.size // _THREADS)
             kernel((blocks,), (_THREADS,), (data, own, info, own.size))
@@ -70,7 +69,7 @@ pending: dict[int, Callbacks] = {}
 """The callbacks of the plans that are not yet made, by their handles."""
 
 
-def stand_in() -> dict[str, Any]:
+def stand_in() -> dict[str, object]:
     """Keep each callback's source from being compiled, and return what cuFFT's module needs."""
     handles = count(1)
     cupy.fft._callback._compile_with_cache_cuda = lambda source, options, *_, **__: (

@@ -2,16 +2,19 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn, TypeVar
 
 import cupy
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj_emulator._device.gpu import VirtualGpu, view_of
 from rotadj_emulator._device.memory import bytes_at
 from rotadj_emulator._errors import NotEmulatedError, refusing
+
+Result = TypeVar("Result")
 
 
 class Host(NamedTuple):
@@ -37,22 +40,22 @@ class Host(NamedTuple):
             stream = self.gpu.stream(cupy.cuda.get_current_stream().ptr)
             self.gpu.streams.submit(stream, f"{name}, by NumPy", work_quietly, read, written)
 
-    def computed(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def computed(self, name: str, function: Callable[..., Result], *arguments: object) -> Result:
         """Run a function on the stream, with CuPy's arrays as NumPy's, and return its result."""
         plain = [as_numpy(e) if isinstance(e, cupy.ndarray) else e for e in arguments]
-        results, reads = list[Any](), [e for e in plain if isinstance(e, np.ndarray)]
+        results, reads = list[Result](), [e for e in plain if isinstance(e, np.ndarray)]
         self.queue(name, lambda: results.append(function(*plain)), reads)
         if not results:
             raise NotEmulatedError(f"capturing {name} in a graph")
         return results[0]
 
 
-def array_at(address: int, shape: Sequence[int], dtype: Any) -> np.ndarray:
+def array_at(address: int, shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return bytes_at(address or 1, size).view(dtype).reshape(shape)
 
 
-def as_numpy(array: Any) -> np.ndarray:
+def as_numpy(array: cupy.ndarray) -> np.ndarray:
     """A NumPy view of a CuPy array's memory."""
     if not array.size:
         return np.empty(array.shape, array.dtype)
@@ -61,10 +64,10 @@ def as_numpy(array: Any) -> np.ndarray:
     return np.ndarray(array.shape, array.dtype, memory, pointer - span.start, array.strides)
 
 
-def provide(name: str, library: str, contents: dict[str, Any]) -> None:
+def provide(name: str, library: str, contents: Mapping[str, object]) -> None:
     """Put a module in the place of one of CuPy's. A function that it lacks is refused by name."""
 
-    def lacking(attribute: str) -> Any:
+    def lacking(attribute: str) -> Callable[..., NoReturn]:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         return refusing(f"{attribute} of {library}, whose kernels are machine code")

@@ -6,7 +6,6 @@ The others, such as `lstsq`, `pinv`, `det` and `norm`, are CuPy's own and run on
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
 
 import cupy
 import cupyx
@@ -37,11 +36,13 @@ def _or_nan(function: Callable[..., np.ndarray], a: np.ndarray, *others: np.ndar
     return np.stack([_or_nan(function, *each) for each in zip(a, *parts, strict=True)])
 
 
-def _replacement(host: Host, name: str) -> Callable[..., Any]:
+def _replacement(host: Host, name: str) -> Callable[..., object]:
     by_numpy = getattr(np.linalg, name)
 
     @wraps(getattr(cupy.linalg, name))
-    def replacement(a: Any, *others: Any, **options: Any) -> Any:
+    def replacement(
+        a: cupy.ndarray, *others: object, **options: object
+    ) -> cupy.ndarray | tuple[cupy.ndarray, ...]:
         others += (options.pop("b"),) if name == "solve" and "b" in options else ()
         arrays = [a, *others] if name == "solve" else [a]
         _util._assert_cupy_array(*arrays)
@@ -50,7 +51,7 @@ def _replacement(host: Host, name: str) -> Callable[..., Any]:
             _util._assert_stacked_square(a)
         _util.linalg_common_type(*arrays)  # This call rejects float16.
 
-        def compute(*plain: Any) -> Any:
+        def compute(*plain: np.ndarray) -> object:
             if name in _MAY_BREAK_DOWN and not options:
                 return _or_nan(by_numpy, *plain)
             return by_numpy(*plain, **options)
@@ -74,7 +75,7 @@ def stand_in(host: Host) -> None:
 
 
 def _replace_batched_solve() -> None:
-    def batched_gesv(a: Any, b: Any) -> Any:
+    def batched_gesv(a: cupy.ndarray, b: cupy.ndarray) -> cupy.ndarray:
         is_of_vectors = b.ndim == a.ndim - 1
         x = cupy.linalg.solve(a, b[..., None] if is_of_vectors else b)
         return x[..., 0] if is_of_vectors else x

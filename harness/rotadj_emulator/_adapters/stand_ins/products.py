@@ -1,7 +1,6 @@
 """CuPy's binding of cuBLAS, on the stand-in that C++ gets. It serves `@`, `dot` and `einsum`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import cupy
 
@@ -46,7 +45,7 @@ def stand_in(host: Host) -> None:
         cublas.create(gpu, handle := [0])
         return handle[0]
 
-    contents: dict[str, Any] = {f"CUBLAS_{name}": value for name, value in CONSTANTS.items()}
+    contents: dict[str, object] = {f"CUBLAS_{name}": value for name, value in CONSTANTS.items()}
     for routine in ("gemm", "gemmBatched", "gemmStridedBatched", "gemv"):
         contents |= {each + routine: bound(f"cublas{each.upper()}{routine}") for each in "sdcz"}
     contents.update(

@@ -1,10 +1,10 @@
 """NumPy's generators in the place of cuRAND. A seed repeats a run, but not a GPU's numbers."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import cupy
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rotadj_emulator._adapters.stand_ins.host import Host, array_at, as_numpy, provide
 
@@ -36,10 +36,12 @@ class _State:
 
 
 class BitGenerator:
-    def __init__(self, seed: Any = None, *, size: int = -1) -> None:
+    def __init__(self, seed: int | Sequence[int] | None = None, *, size: int = -1) -> None:
         self._numbers = np.random.default_rng(seed)
 
-    def random_raw(self, size: Any = None, output: bool = True) -> Any:
+    def random_raw(
+        self, size: int | Sequence[int] | None = None, output: bool = True
+    ) -> cupy.ndarray | None:
         raw = self._numbers.integers(-(2**31), 2**31, size or (), np.int32)
         return cupy.asarray(raw) if output else None
 
@@ -49,16 +51,18 @@ class Generator:
         self.bit_generator = bit_generator
 
 
-def _distribution(host: Host, name: str) -> Callable[..., Any]:
+def _distribution(host: Host, name: str) -> Callable[..., cupy.ndarray]:
     """A method for CuPy's `Generator`, which draws with NumPy's method of the same name."""
 
-    def draw(generator: Generator, *args: Any, out: Any = None, **options: Any) -> Any:
+    def draw(
+        generator: Generator, *args: object, out: cupy.ndarray | None = None, **options: object
+    ) -> cupy.ndarray:
         if name == "uniform":  # Only this one takes a dtype in CuPy and none in NumPy.
             dtype, args = args[3] if args[3:] else options.pop("dtype", float), args[:3]
         method, count = getattr(generator.bit_generator._numbers, name), len(args)
         into = {} if out is None else {"out": np.empty_like(as_numpy(out))}
 
-        def by_numpy(*values: Any) -> Any:
+        def by_numpy(*values: object) -> ArrayLike:
             return method(
                 *values[:count], **dict(zip(options, values[count:], strict=True)), **into
             )
@@ -87,7 +91,7 @@ def stand_in(host: Host) -> None:
         "Normal": lambda numbers, cells, mean, spread: numbers.normal(mean, spread, cells.size),
         "LogNormal": lambda numbers, cells, *shape: numbers.lognormal(*shape, cells.size),
     }
-    contents: dict[str, Any] = {f"CURAND_RNG_PSEUDO_{n}": value for n, value in METHODS.items()}
+    contents: dict[str, object] = {f"CURAND_RNG_PSEUDO_{n}": value for n, value in METHODS.items()}
     for name, draw in draws.items():
         contents[f"generate{name}"] = filling("f4", draw)
         contents[f"generate{name}Double"] = filling("f8", draw)

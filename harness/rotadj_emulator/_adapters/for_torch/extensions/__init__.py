@@ -7,11 +7,12 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import reduce
 from itertools import count
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import torch
 from torch.utils import cpp_extension
@@ -40,14 +41,14 @@ _GENERATED = {
 _TEMPORARY = "rotadj-extension-"
 _MISSING = re.compile(r"undefined symbol: (_ZNK?(?:2at|3c10|5torch)\w+)")
 
-_loaded: dict[Path, Any] = {}
+_loaded: dict[Path, ModuleType | str] = {}
 _names: set[str] = set()
 
 
 def adapt(exports: Exports) -> None:
     plain = cpp_extension._jit_compile
 
-    def jit_compile(*args: Any, **kwargs: Any) -> Any:
+    def jit_compile(*args: object, **kwargs: object) -> ModuleType | str:
         given = inspect.signature(plain).bind(*args, **kwargs).arguments
         is_unusual = given.get("with_sycl") or given.get("is_standalone")
         has_cuda = given["with_cuda"] or any(map(cpp_extension._is_cuda_file, given["sources"]))
@@ -71,9 +72,9 @@ def adapt(exports: Exports) -> None:
 
 
 def _load(
-    exports: Exports, name: str, sources: Any, build_directory: str, verbose: bool,
-    is_python_module: bool, **extra: Any,
-) -> Any:  # fmt: skip
+    exports: Exports, name: str, sources: Iterable[str], build_directory: str, verbose: bool,
+    is_python_module: bool, **extra: Iterable[str] | None,
+) -> ModuleType | str:  # fmt: skip
     files, folder = [Path(each).absolute() for each in sources], Path(build_directory).absolute()
     generated = [each for each in files if each.parent == folder and each.name in _GENERATED]
     includes = [f"-I{os.path.abspath(each)}" for each in extra["extra_include_paths"] or ()]
@@ -93,7 +94,7 @@ def _load(
 
 def _built_and_opened(
     exports: Exports, recipe: compiling.Recipe, origins: list[Origin], is_module: bool
-) -> Any:
+) -> ModuleType | str:
     """Build and load an extension. If short headers leave a symbol undefined, try the full ones."""
     try:
         if (library := compiling.build(recipe)) not in _loaded:
@@ -121,7 +122,7 @@ def _origin(file: Path) -> Origin:
 
 def _open(
     exports: Exports, name: str, library: Path, origins: list[Origin], is_module: bool
-) -> Any:
+) -> ModuleType | str:
     """Load a built extension, and return its module, or its path if it only registers operators."""
     threads.catch_up()
     placement.ledger.divert = bridge.divert
@@ -129,6 +130,7 @@ def _open(
     relocate = lambda place: reduce(lambda at, each: each.relocate(at), origins, place)  # noqa: E731
     host_accesses.watch(placement.ledger.gpu, library, relocate)
     before = bridge.kernels_now()
+    result: ModuleType | str
     with runtime.rewriting(lambda ptx: reduce(lambda text, each: each.rewrite(text), origins, ptx)):
         if is_module:
             # pybind11 would answer a name that it has seen with the earlier module.
@@ -136,8 +138,9 @@ def _open(
             _names.add(name := next(each for each in names if each not in _names))
             spec = importlib.util.spec_from_file_location(name, library)
             assert spec and spec.loader
-            spec.loader.exec_module(result := importlib.util.module_from_spec(spec))
+            result = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(result)
         else:
-            torch.ops.load_library(result := str(library))  # type: ignore[assignment]
+            torch.ops.load_library(result := str(library))
     bridge.registered |= bridge.kernels_now() - before
     return result

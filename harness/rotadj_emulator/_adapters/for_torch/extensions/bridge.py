@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rotadj_emulator._adapters.for_torch import cuda, placement
 from rotadj_emulator._adapters.for_torch.placement import HOST, Placement, device_of, placement_of
@@ -79,8 +81,8 @@ def refuse(gpu: VirtualGpu, what: Text) -> None:
 
 
 def divert(
-    mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]
-) -> Callable[[], Any] | None:
+    mode: TorchDispatchMode, operation: OpOverload, args: tuple[object, ...], kwargs: dict[str, Any]
+) -> Callable[[], object] | None:
     """How to run an operation that only an extension asks for, or None for any other."""
     device = kwargs.get("device")
     if device is not None and (device.type == "cuda" or device == torch.device("cpu", 0)):
@@ -94,7 +96,9 @@ def divert(
     return None
 
 
-def _on_device(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_device(
+    mode: TorchDispatchMode, operation: OpOverload, args: tuple[object, ...], kwargs: dict[str, Any]
+) -> torch.Tensor:
     """Make the result on the CPU, and mark it with the device that was asked for."""
     index = cuda.index_of(kwargs["device"]) if kwargs["device"].type == "cuda" else None
     result = mode.__torch_dispatch__(operation, (), args, kwargs | {"device": torch.device("cpu")})
@@ -110,7 +114,12 @@ def _on_device(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> 
     return result
 
 
-def _by_its_kernel(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _by_its_kernel(
+    mode: TorchDispatchMode,
+    operation: OpOverload,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> object:
     """Run an operator by the CUDA kernel that an extension has registered.
 
     The mode is put back, since the kernel calls torch's operations in its turn.

@@ -48,10 +48,7 @@ class Origin:
         return max(number + self._shifts[max(bisect_right(self._starts, number) - 1, 0)], 1)
 
     def relocate(self, place: Place) -> Place:
-        """The author's file and line for a place in the generated file.
-
-        Any other stays as it is.
-        """
+        """The author's file and line for a place, if that lies in the generated file."""
         file, number = place
         return (self.file, self._line(number)) if Path(file).name == self.generated else place
 
