@@ -232,9 +232,10 @@ def observe(machine: Machine, thread: Thread, flag: Flag, access: int) -> None:
 
 @rarely
 def publish(machine: Machine, thread: Thread, address: int, access: int, since: int) -> None:
-    """Release to a location.
+    """Record what an atomic write releases in its location's `Flag`.
 
-    An atomic store replaces what that carries, and an update adds to it.
+    A store replaces what the location carries, and an update adds to that. An atomic store replaces
+    what that carries, and an update adds to it.
     """
     heap, block = machine.clocks, Block.at(thread.block)
     thread.knows.published = part(heap, thread.knows.clock, FENCED)

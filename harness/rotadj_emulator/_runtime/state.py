@@ -32,8 +32,8 @@ An atomic on one or two bytes is made by a compare-and-swap of the word round th
 OBSERVES, ACQUIRES, RELEASES, UPDATES, COUNTS = 32, 64, 128, 256, 512
 """The bits of a site's `access` that say how an atomic synchronises.
 
-It `OBSERVES` if the kernel uses the value that it reads. One that `UPDATES` reads and writes in one
-step, and it `COUNTS` if that adds.
+An access `OBSERVES` if the kernel uses the value that it reads. It `UPDATES` if it reads and writes
+in one step, and `COUNTS` if that update adds.
 """
 VOLATILE, READ_ONLY, ASYNC_PROXY = 1024, 2048, 4096
 """The bits of a site's `access` for its path to memory.
