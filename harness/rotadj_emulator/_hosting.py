@@ -8,11 +8,12 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import ModuleType, TracebackType
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rotadj_emulator import _children, _findings
 from rotadj_emulator._cards import CARD_NAMES, CARDS
+from rotadj_emulator._children import Settings
 from rotadj_emulator._errors import NotEmulatedError, refusal_behind
 
 if TYPE_CHECKING:
@@ -21,33 +22,40 @@ if TYPE_CHECKING:
 
 
 class Library(NamedTuple):
+    """A GPU library that can run on the virtual GPU, with its adapter and the versions that fit."""
+
     module: str
-    """Its adapter runs as soon as this has been imported."""
+    """The module whose import sets off the adapter."""
     adapter: str
+    """The adapter's module in `_adapters`."""
     distribution: str
     oldest: tuple[int, int]
     newest: tuple[int, int]
-    """The adapter uses private parts of the library. A version past this one is probed first."""
+    """The newest version known to work. Adapters use private parts, so a later one is probed."""
     extra: str = "cuda13"
+    """The extra of rotadj that installs the library."""
 
 
 LIBRARIES = {
-    "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 2)),
-    "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", (0, 30), (0, 30)),
-    "torch": Library("torch", "for_torch", "torch", (2, 11), (2, 16), "torch"),
-    "triton": Library("triton", "for_triton", "triton", (3, 6), (3, 9), "triton"),
+    "cupy": Library("cupy", "for_cupy", "cupy-cuda13x", oldest=(14, 0), newest=(14, 2)),
+    "numba-cuda": Library("numba.cuda", "for_numba", "numba-cuda", oldest=(0, 30), newest=(0, 30)),
+    "torch": Library("torch", "for_torch", "torch", oldest=(2, 11), newest=(2, 16), extra="torch"),
+    "triton": Library(
+        "triton", "for_triton", "triton", oldest=(3, 6), newest=(3, 9), extra="triton"
+    ),
 }
 MACHINE_CODE = {
     f"cupy_backends.cuda.libs.{name.lower()}": name for name in ("cuSOLVER", "cuSPARSE", "cuTENSOR")
 }
+"""CuPy's modules whose import is refused, with the name of NVIDIA's library behind each."""
 ONLY_PROBING = "torch cupy cupy_backends cupyx cuda numba_cuda triton jaxlib jax_plugins nvidia"
-"""These packages carry NVIDIA's runtime, and go on when it finds no GPU."""
+"""The packages that carry NVIDIA's runtime, and go on when it finds no GPU."""
 
 _host: "_Host | None" = None
 
 
 class LibraryNotEmulatedError(NotEmulatedError, ImportError):
-    """A program that can do without the library catches this, as it would if that were missing."""
+    """A refused import. A program that can do without the library takes it for a missing one."""
 
 
 def install(
@@ -65,9 +73,9 @@ def install(
     """
     global _host
     given = {"card": card, "sanitize": sanitize, "without": without, "trace": trace}
-    settings = {"card": CARD_NAMES[0], "sanitize": True, "without": [], "trace": False}
+    settings: Settings = {"card": CARD_NAMES[0], "sanitize": True, "without": [], "trace": False}
     settings |= _host.settings if _host else _children.inherited()
-    settings |= {name: value for name, value in given.items() if value is not None}
+    settings |= cast(Settings, {name: value for name, value in given.items() if value is not None})
     if settings["card"] not in CARDS:
         raise ValueError(f"no card is called {card!r}; there are {', '.join(CARDS)}")
     if unknown := set(without or ()) - set(LIBRARIES):
@@ -96,10 +104,15 @@ def run_program(source: str | Path, arguments: Sequence[str] = (), nvcc: Sequenc
 
 
 def inherit() -> None:
-    """Start as a child process. A refusal that ends it is one that the whole program needed."""
+    """Install the virtual GPU in a child process, if its parent has it.
+
+    An uncaught refusal is reported, since the whole program needed what was refused.
+    """
     explain = sys.excepthook
 
-    def explain_and_report(kind: Any, error: BaseException, frames: Any) -> None:
+    def explain_and_report(
+        kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
         explain(kind, error, frames)
         if refusal := refusal_behind(error):
             _findings.report(NotEmulatedError(*refusal.args))
@@ -110,6 +123,7 @@ def inherit() -> None:
 
 
 def active() -> "VirtualGpu | None":
+    """This process's virtual GPU, or None before `install`."""
     return _host.gpu if _host else None
 
 
@@ -154,6 +168,7 @@ def _version(library: Library) -> str | None:
 
 
 def _numbers(version: str) -> tuple[int, ...]:
+    """A version's major and minor numbers."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
@@ -168,14 +183,15 @@ class _Host:
         foreign.only_probing.update(ONLY_PROBING.split())
         self.gpu = VirtualGpu()
         self.exports: Exports = load_driver(self.gpu)
-        self.settings: dict[str, Any] = {}
+        self.settings: Settings = {}
         self.left_out: str | None = None
         self._pending: dict[str, str] = {}
         self._adapted: set[str] = set()
         sys.meta_path.insert(0, self)
         atexit.register(_findings.collect)
 
-    def configure(self, settings: dict[str, Any]) -> None:
+    def configure(self, settings: Settings) -> None:
+        """Apply the settings, and adapt each library now or else when it is imported."""
         gpu, card = self.gpu, CARDS[settings["card"]]
         if gpu.contexts and card != gpu.card:
             raise ValueError(f"this process has used the card {gpu.card.name} already")
@@ -188,7 +204,10 @@ class _Host:
             if LIBRARIES[name].module in sys.modules:
                 self._adapt(name)
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """The import hook: refuse a library of machine code, and adapt a known one as it loads."""
         if name in MACHINE_CODE:
             raise LibraryNotEmulatedError(f"{MACHINE_CODE[name]}, whose kernels are machine code")
         if name not in self._pending:
@@ -210,7 +229,10 @@ class _Host:
         return spec
 
     def _adapt(self, name: str) -> None:
-        """A library that cannot be adapted is left out, since the program may not need it."""
+        """Run a library's adapter, once.
+
+        A library that cannot be adapted is left out, since the program may not need it.
+        """
         if name in self._adapted:
             return
         self._adapted.add(name)
@@ -236,6 +258,7 @@ class _Host:
 
     @staticmethod
     def _probe(probe: Callable[[], object]) -> None:
+        """Run an adapter's small test, and raise unless it gives [1, 2] with no finding."""
         with _findings.watching() as seen:
             if (result := probe()) != [1, 2] or seen.take():
                 raise ArithmeticError(f"a probe gave {result} or a hazard, in place of [1, 2]")

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from cuda.core import ObjectCode
@@ -13,13 +12,13 @@ from numba.cuda.cudadrv import driver
 from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
 from rotadj_emulator._device.extents import View
-from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._device.gpu import ArrayInterface, VirtualGpu, view_of
 from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import NotEmulatedError
 
 
 def adapt(gpu: VirtualGpu, exports: Exports) -> None:
-    # Every compile looks this up, and NumPy 2.5 has none.
+    # Every compile looks `row_stack` up, and NumPy 2.5 has none.
     vars(np).setdefault("row_stack", np.vstack)
     if driver.driver.initialization_error:
         raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
@@ -29,22 +28,27 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
 
 def probe() -> object:
-    def count(x: Any) -> None:
+    """Run a small kernel, which gives [1, 2] if the adapter fits this version."""
+
+    def count(x: DeviceNDArray) -> None:
         x[cuda.threadIdx.x] = cuda.threadIdx.x + 1
 
-    with warnings.catch_warnings(action="ignore"):  # It would say that the grid is small.
+    with warnings.catch_warnings(action="ignore"):  # Numba would say that the grid is small.
         cuda.jit(count)[1, 2](x := np.zeros(2, "int32"))
     return x.tolist()
 
 
 def _compile_with_lines() -> None:
-    """Device functions get source lines too, since their options are those of the dispatcher."""
+    """Make Numba compile with source lines.
+
+    Device functions get them too, since their options are those of the dispatcher.
+    """
     find_line = lowering.get_func_def_lineno
-    # For a lambda it would warn of lines that the user did not ask for.
+    # For a lambda Numba would warn of lines that the user did not ask for.
     lowering.get_func_def_lineno = lambda f: find_line(f) or f.__code__.co_firstlineno
     initialise = dispatcher.CUDADispatcher.__init__
 
-    def with_lines(self: Any, *arguments: Any, **keywords: Any) -> None:
+    def with_lines(self: dispatcher.CUDADispatcher, *arguments: object, **keywords: object) -> None:
         initialise(self, *arguments, **keywords)
         self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
 
@@ -57,10 +61,10 @@ def _compile_with_lines() -> None:
 
 
 def _link_to_ptx() -> None:
-    """Where Numba would link machine code, it gets the PTX. Its cache keeps the two apart."""
+    """Make Numba's linker give PTX in the place of machine code. Its cache keeps the two apart."""
     describe = codegen.JITCUDACodegen.magic_tuple
 
-    def get_ptx(library: Any, cc: Any = None) -> Any:
+    def get_ptx(library: codegen.CUDACodeLibrary, cc: tuple[int, int] | None = None) -> ObjectCode:
         cc = library._ensure_cc(cc)
         library.needs_cudadevrt = False
         # Link-time optimisation is left out, since it rejects Numba's source lines.
@@ -77,23 +81,30 @@ def _link_to_ptx() -> None:
     codegen.JITCUDACodegen.magic_tuple = lambda self: (*describe(self), "virtual GPU")
 
 
-def _views(arguments: Iterable[Any]) -> Iterator[View]:
-    """Numba's own arrays cannot always give their `__cuda_array_interface__`."""
+def _views(arguments: Iterable[object]) -> Iterator[View]:
+    """The views among a kernel's arguments.
+
+    Numba's own arrays cannot always give their `__cuda_array_interface__`.
+    """
     for each in arguments:
         if isinstance(each, tuple):
             yield from _views(each)
         elif isinstance(each, DeviceNDArray):
-            layout = {"shape": each.shape, "strides": each.strides, "typestr": each.dtype}
-            yield view_of({"data": [driver.device_pointer(each) if each.size else 0], **layout})
+            data = [driver.device_pointer(each) if each.size else 0]
+            yield view_of(
+                ArrayInterface(
+                    data=data, shape=each.shape, strides=each.strides, typestr=each.dtype
+                )
+            )
         elif interface := getattr(each, "__cuda_array_interface__", None):
             yield view_of(interface)
 
 
 def _watch_arguments(gpu: VirtualGpu) -> None:
-    """The driver sees only pointers, so a view's extent must be taken from the call."""
+    """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
     launch = dispatcher._Kernel.launch
 
-    def watched(kernel: Any, arguments: Any, *others: Any) -> None:
+    def watched(kernel: dispatcher._Kernel, arguments: Iterable[object], *others: object) -> None:
         with gpu.passing(_views(arguments)):
             launch(kernel, arguments, *others)
 

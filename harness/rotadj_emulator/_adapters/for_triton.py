@@ -16,7 +16,7 @@ from triton._C.libtriton import nvidia
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
-from triton.compiler import CompiledKernel
+from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import PTXASError
@@ -24,7 +24,7 @@ from triton.runtime.errors import PTXASError
 from rotadj_emulator._cards import LARGEST_CLUSTER
 from rotadj_emulator._device import assembler
 from rotadj_emulator._device.extents import View
-from rotadj_emulator._device.gpu import VirtualGpu, view_of
+from rotadj_emulator._device.gpu import ArrayInterface, VirtualGpu, view_of
 from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel, Library
 from rotadj_emulator._driver import tensor_maps
 from rotadj_emulator._driver.exports import Exports
@@ -33,7 +33,7 @@ from rotadj_emulator._ptx.module import Module
 from rotadj_emulator._runtime.state import MOST_THREADS, WARP
 
 CONVENTIONS = Conventions(keeps_in_step=True, races_in_shared=True)
-"""Triton's compiler places the threads, and shared memory is its own."""
+"""What Triton's kernels count on. Its compiler places the threads, and shared memory is its own."""
 
 _FLOAT_CODES = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 
@@ -65,6 +65,8 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
 
 def probe() -> object:
+    """Run a small kernel, which gives [1, 2] if the adapter fits this version."""
+
     @triton.jit
     def count(x):  # type: ignore[no-untyped-def]
         tl.store(x + tl.arange(0, 2), tl.arange(0, 2) + 1)
@@ -74,12 +76,13 @@ def probe() -> object:
 
 
 def _with_true_lines(ptx: str) -> str:
-    """LLVM counts each line of inline assembly as one more line of the Python source."""
+    """Drop the line numbers within inline assembly, where LLVM counts on past the Python line."""
     inline = r"(?s)// begin inline asm.*?// end inline asm"
     return re.sub(inline, lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
 
 
 def _checked(ptx: str) -> str:
+    """Return the PTX, or raise Triton's error if NVIDIA's assembler refuses it."""
     if found := assembler.complaint(ptx):
         raise PTXASError(f"{found[0]}, at {Module(ptx).quoted(found[1])}")
     return ptx
@@ -89,17 +92,23 @@ def _tensor_map(
     address: int, swizzle: int, size: int, element: int,
     box: list[int], shape: list[int], strides: list[int], padding: int,
 ) -> bytes:  # fmt: skip
-    """Triton lists the outermost axis first, and counts strides in elements."""
+    """Encode a tensor map.
+
+    Triton lists the outermost axis first, and counts strides in elements.
+    """
     layout = shape[::-1], [size * stride for stride in strides[-2::-1]], box[::-1], [1] * len(box)
     return tensor_maps.encoded(element, address, *layout, swizzle, padding)
 
 
 def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
+    """The stand-in for the C module by which Triton's driver loads kernels and queries a card."""
+
     def load_binary(name: str, ptx: bytes, shared: int, device: int) -> tuple[object, ...]:
         kernel = Library(ptx.decode(), gpu.memory, device).kernel(name)
         kernel.dynamic_shared_limit, kernel.conventions = shared, CONVENTIONS
         kernel.largest_cluster = LARGEST_CLUSTER
-        return kernel.library, kernel, 0, 0, MOST_THREADS
+        registers = spills = 0
+        return kernel.library, kernel, registers, spills, MOST_THREADS
 
     properties = {
         "max_shared_mem": gpu.card.shared_by_request,
@@ -119,11 +128,15 @@ def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
 
 
 class _Launcher:
-    def __init__(self, gpu: VirtualGpu, source: Any, metadata: Any) -> None:
+    """The stand-in for the C launcher that Triton would compile for a kernel."""
+
+    def __init__(self, gpu: VirtualGpu, source: ASTSource, metadata: Any) -> None:
         self._gpu, self._types, self._metadata = gpu, list(source.signature.values()), metadata
 
-    def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: Any) -> None:
-        """The first four of the others are Triton's metadata and hooks."""
+    def __call__(
+        self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: object
+    ) -> None:
+        """Launch a kernel. Its arguments follow four `others` for Triton's metadata and hooks."""
         gpu, metadata = self._gpu, self._metadata
         maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
         arguments = list(_flattened(self._types, others[4:], maps))
@@ -135,11 +148,11 @@ class _Launcher:
             parameters[offset : offset + slot.size] = list(_packed(type, value, slot.size))
         views = [_view(value) for _, value in arguments if isinstance(value, torch.Tensor)]
         configuration = Configuration(
-            (x * metadata.num_ctas, y, z),
-            (metadata.num_warps * WARP, 1, 1),
-            metadata.shared,
-            (metadata.num_ctas, 1, 1),
-            metadata.launch_cooperative_grid,
+            grid=(x * metadata.num_ctas, y, z),
+            block=(metadata.num_warps * WARP, 1, 1),
+            dynamic_shared=metadata.shared,
+            cluster=(metadata.num_ctas, 1, 1),
+            is_cooperative=metadata.launch_cooperative_grid,
         )
         if x * y * z:  # Triton passes over an empty grid.
             with gpu.exclusive(), gpu.passing(views):
@@ -148,8 +161,9 @@ class _Launcher:
 
 
 def _flattened(
-    types: Iterable[Any], values: Iterable[Any], maps: Iterator[Any]
+    types: Iterable[str | tuple], values: Iterable[Any], maps: Iterator[object]
 ) -> Iterator[tuple[str, Any]]:
+    """Each run-time argument with its type, after tuples and tensor descriptors are taken apart."""
     for type, value in zip(types, values, strict=True):
         if isinstance(type, tuple):
             yield from _flattened(type, value, maps)
@@ -163,6 +177,7 @@ def _flattened(
 
 
 def _packed(type: str, value: Any, size: int) -> bytes:
+    """The bytes of one argument."""
     if isinstance(value, bytes):
         return value
     if type in _FLOAT_CODES:
@@ -177,8 +192,8 @@ def _packed(type: str, value: Any, size: int) -> bytes:
 
 def _view(tensor: torch.Tensor) -> View:
     strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
-    layout = {"shape": tensor.shape, "strides": strides, "typestr": f"V{tensor.itemsize}"}
-    return view_of({"data": [tensor.data_ptr()], **layout})
+    data, typestr = [tensor.data_ptr()], f"V{tensor.itemsize}"
+    return view_of(ArrayInterface(data=data, shape=tensor.shape, strides=strides, typestr=typestr))
 
 
 class _CublasLt:
@@ -187,12 +202,20 @@ class _CublasLt:
     def __init__(self, workspace: torch.Tensor) -> None:
         self.matmul = lambda a, b, out: self.gemm(a, b, out, out, 1.0, 0.0)
 
-    def gemm(self, a: Any, b: Any, c: Any, out: Any, alpha: float, beta: float) -> None:
+    def gemm(
+        self,
+        a: torch.Tensor,
+        b: torch.Tensor,
+        c: torch.Tensor,
+        out: torch.Tensor,
+        alpha: float,
+        beta: float,
+    ) -> None:
         out.copy_(torch.addmm(c.float(), a.float(), b.float().T, alpha=alpha, beta=beta))
 
 
 def _tune_without_timing(gpu: VirtualGpu) -> None:
-    """Each configuration runs once under the sanitizer, and one of them then wins by lot.
+    """Make the autotuner run each configuration once under the sanitizer, and pick one by lot.
 
     The lot depends on the sizes, so the laws see the results of all, and a failure repeats.
     """
@@ -203,7 +226,9 @@ def _tune_without_timing(gpu: VirtualGpu) -> None:
             call()
         return [0.0]
 
-    def by_lot(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+    def by_lot(
+        tuner: Autotuner, *args: object, config: triton.Config, **kwargs: object
+    ) -> list[float]:
         sizes = [each for each in (*args, *kwargs.values()) if isinstance(each, int)]
         lot = random.Random(f"{sizes} {config}").random()
         return [bench(tuner, *args, config=config, **kwargs)[0] + lot] * 3

@@ -3,7 +3,6 @@
 import hashlib
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -18,7 +17,7 @@ from rotadj_emulator._runtime.state import STACK_RESERVE
 
 
 class Loaded:
-    """Object code in memory, for as long as this lives."""
+    """Object code that is loaded into memory, for as long as this object lives."""
 
     def __init__(self, object_code: bytes) -> None:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(0))
@@ -30,7 +29,10 @@ class Loaded:
 
 
 def program_of(kernel: Function, module: Module, variant: Variant, optimised: bool) -> Program:
-    """Code that is not `optimised` is made much sooner, and most launches are too small to tell."""
+    """Compile a kernel, or fetch it from the cache, and load the parts of the runtime it calls.
+
+    Code that is not `optimised` is made much sooner, and most launches are too small to tell.
+    """
     source = hashlib.sha256(f"{variant}{kernel.name}{module.text}".encode()).hexdigest()
     quick_key, best_key = (f"{_fingerprint()} {source} {tier}" for tier in ("quick", "best"))
     optimised = optimised or is_cached(best_key)
@@ -79,14 +81,14 @@ def _assemble(text: str, optimised: bool) -> bytes:
     return target.emit_object(module)
 
 
-def _parse(text: str, target: Any) -> Any:
+def _parse(text: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     return module
 
 
-def _target(level: int) -> Any:
+def _target(level: int) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
@@ -102,7 +104,7 @@ def _host() -> tuple[str, str]:
 
 @cache
 def _fingerprint() -> str:
-    """All that shapes the native code, apart from the PTX."""
+    """A hash of all that shapes the native code, apart from the PTX."""
     home = Path(__file__).parents[1]
     files = [
         file for part in ("_compiler", "_ptx", "_runtime") for file in (home / part).rglob("*.py")

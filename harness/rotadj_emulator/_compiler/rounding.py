@@ -26,7 +26,8 @@ def _ieee(fraction_bits: int, highest_exponent: int) -> Format:
 
 
 FORMATS = {
-    "e4m3": Format(8, 3, 2.0**-6, 448.0),  # It has no infinity, and uses that exponent for numbers.
+    # An e4m3 has no infinity, and uses that exponent for numbers.
+    "e4m3": Format(highest_exponent=8, fraction_bits=3, least_normal=2.0**-6, largest=448.0),
     "e5m2": _ieee(2, 15),
     "f16": _ieee(10, 15),
     "bf16": _ieee(7, 127),
@@ -39,12 +40,12 @@ _HALF_TO_SINGLE = 2.0**112  # Their exponents' biases differ by 112.
 
 
 def flushed(x: Value, element: Type) -> Value:
-    """A subnormal becomes a zero of the same sign."""
+    """Flush a subnormal to a zero of the same sign."""
     return where(abs(x) < FORMATS[element.name].least_normal, x * 0.0, x)
 
 
 def saturated(x: Value) -> Value:
-    """Within [0, 1]. A NaN becomes 0."""
+    """Clamp to [0, 1]. A NaN becomes 0."""
     return where(x > 0.0, x.at_most(1.0), 0.0)
 
 
@@ -55,7 +56,7 @@ def directed(mode: str, function: Callable[..., Value], *operands: Value) -> Val
     code = operands[0].code
 
     def pinned(value: Value) -> Value:
-        """LLVM may not move a volatile access across the change of mode."""
+        """Pass a value through volatile memory, so LLVM cannot move it across a mode change."""
         cell = code.variable(value.type)
         cell.store(value, volatile=True)
         return cell.load(value.type, volatile=True).with_sign(value.signed)
@@ -67,7 +68,7 @@ def directed(mode: str, function: Callable[..., Value], *operands: Value) -> Val
 
 
 def rounded_to_odd(function: Callable[..., Value], *operands: Value) -> Value:
-    """A double that can be rounded again, to a narrow format, as if for the first time."""
+    """Apply an operation, rounding to odd, so that rounding again to a narrow format is right."""
     down, up = (directed(mode, function, *operands) for mode in ("rm", "rp"))
     return where(down.differs(up) & down.as_bits().resized(1), down, up)
 
@@ -93,7 +94,7 @@ def decoded(bits: Value, element: Type) -> Value:
         finite = (((wide & 0x7F) << 20).as_float() * _E4M3_TO_SINGLE).as_bits()
         magnitude = where((wide & 0x7F).equals(0x7F), 0x7FC00000, finite)
         return ((wide & 0x80) << 24 | magnitude).as_float().to_float("double")
-    if element.name == "e5m2":  # It is the upper byte of a half.
+    if element.name == "e5m2":  # An e5m2 is the upper byte of a half.
         wide <<= 8
     elif element.name != "f16":
         return (wide << 32 - element.bits).as_float().to_float("double")

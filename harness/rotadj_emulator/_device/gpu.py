@@ -4,13 +4,14 @@ import gc
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj_emulator import _cards, _findings
 from rotadj_emulator._device.engine import Engine
@@ -38,6 +39,8 @@ class _Caller(threading.local):
 
 
 class VirtualGpu:
+    """All the devices of one process, as the driver and the adapters see them."""
+
     def __init__(self) -> None:
         self.memory, self.caller = Memory(), _Caller()
         self.streams = Streams(self.memory, lambda: self.sanitizes)
@@ -47,9 +50,12 @@ class VirtualGpu:
         self.contexts: set[int] = set()
         """The devices on which a context has been made."""
         self.conventions_of: Callable[[str], Conventions] = lambda name: Conventions()
-        """For the kernels that the driver loads. An adapter may know better."""
+        """The conventions of a kernel that the driver loads, by name.
+
+        An adapter may replace this.
+        """
         self._lock, self._handles = threading.RLock(), count(0x10000, 16)
-        self._resources: dict[int, Any] = {}
+        self._resources: dict[int, object] = {}
 
     @cached_property
     def engine(self) -> Engine:
@@ -57,7 +63,7 @@ class VirtualGpu:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """The collector is held off too, since it may free device memory at any moment."""
+        """Lock the GPU, and hold off the garbage collector, which may free device memory."""
         with self._lock:
             collects = gc.isenabled()
             gc.disable()
@@ -67,12 +73,14 @@ class VirtualGpu:
                 if collects:
                     gc.enable()
 
-    def handle_for(self, resource: Any) -> int:
+    def handle_for(self, resource: object) -> int:
+        """A new handle by which C code can name an object."""
         handle = next(self._handles)
         self._resources[handle] = resource
         return handle
 
     def resource(self, handle: int, kind: type[Resource], remove: bool = False) -> Resource:
+        """The object behind a handle, which must be of the given kind."""
         if not isinstance(resource := self._resources.get(handle), kind):
             raise CudaError(Status.INVALID_HANDLE)
         if remove:
@@ -84,6 +92,7 @@ class VirtualGpu:
         return _findings.setting("sanitize", self.options.sanitizes)
 
     def checked(self, device: int) -> int:
+        """Return a device's number, or raise CUDA's error if there is no such device."""
         if not 0 <= device < len(self.names):
             raise CudaError(Status.INVALID_DEVICE)
         return device
@@ -93,7 +102,7 @@ class VirtualGpu:
         return self.caller.contexts[-1] if self.caller.contexts else 0
 
     def set_device(self, device: int) -> int:
-        """Make its context current, which creates that, as the runtime does."""
+        """Make a device's context current, and create it if need be, as the runtime does."""
         self.contexts.add(self.checked(device))
         self.caller.contexts[-1:] = [device]
         return device
@@ -130,6 +139,7 @@ class VirtualGpu:
     def launch(
         self, kernel: Kernel, configuration: Configuration, parameters: np.ndarray, stream: Stream
     ) -> None:
+        """Check a launch as a card would, and submit it to a stream."""
         if kernel.library.device not in (None, stream.device):
             raise CudaError(Status.INVALID_HANDLE)
         if kernel.required_cluster and configuration.cluster_size == 1:
@@ -147,18 +157,33 @@ class VirtualGpu:
         self.streams.submit(stream, kernel.name, lambda: self.engine.run(launch))
 
 
-def view_of(interface: dict[str, Any]) -> View:
+class ArrayInterface(TypedDict):
+    """The part of `__cuda_array_interface__`, or of NumPy's, that says where an array lies."""
+
+    data: Sequence[int]
+    """The address comes first."""
+    shape: Sequence[int]
+    typestr: DTypeLike
+    strides: NotRequired[Sequence[int] | None]
+
+
+def view_of(interface: ArrayInterface) -> View:
+    """The pointer and the span of an array, from its array interface."""
     pointer, shape = interface["data"][0], interface["shape"]
     itemsize = np.dtype(interface["typestr"]).itemsize
-    if not interface.get("strides") or 0 in shape:
+    if not (strides := interface.get("strides")) or 0 in shape:
         return View(pointer, Span(pointer, math.prod(shape) * itemsize))
-    steps = [(size - 1) * stride for size, stride in zip(shape, interface["strides"], strict=True)]
+    steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     start = pointer + sum(step for step in steps if step < 0)
     return View(pointer, Span(start, sum(map(abs, steps)) + itemsize))
 
 
 def _visible_devices() -> list[str]:
-    """CUDA_VISIBLE_DEVICES is obeyed if it chooses among ours. It may be meant for real ones."""
+    """The numbers of the devices that this process sees.
+
+    CUDA_VISIBLE_DEVICES is obeyed only if it chooses among ours, since it may be meant for real
+    ones.
+    """
     every = list(map(str, range(_cards.DEVICES)))
     chosen = list(dict.fromkeys(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
     return chosen if set(chosen) <= set(every) else every

@@ -1,7 +1,7 @@
 """One launch, and the answers to what its native code asks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rotadj_emulator._device.shadows import Shadow, ShadowPool
 from rotadj_emulator._errors import KernelFault, NotEmulatedError, Status
 from rotadj_emulator._findings import Hazard
 from rotadj_emulator._runtime import state
+from rotadj_emulator._runtime.records import Words
 from rotadj_emulator._runtime.state import LOCAL_BYTES, MOST_THREADS, Request
 
 MOST_EXTENTS = 2**18
@@ -26,36 +27,47 @@ _FATAL = {
     Request.TRAP: Status.LAUNCH_FAILED,
     Request.OVERFLOW: Status.LAUNCH_FAILED,
 }
+"""The requests that trap, with the status that all later work fails with."""
 _HOPELESS = Request.STALLED, Request.BAD_TENSOR_MAP
-"""The launch cannot go on after these. Like an illegal access, they spoil no later call."""
+"""The requests after which a launch cannot go on.
+
+Like an illegal access, they spoil no later call.
+"""
 
 
 class Options(NamedTuple):
+    """How launches are run and watched."""
+
     sanitizes: bool = True
-    """Without this, races and uninitialised memory are not looked for."""
+    """Whether races and uninitialised memory are looked for."""
     last_blocks: int | None = None
-    """If set, only so many of the grid's last blocks are run."""
+    """How many of the grid's last blocks are run, or None for all."""
     tallied: Callable[["Launch", np.ndarray], None] | None = None
-    """It gets the `counters.Tally` of each instruction after each launch."""
+    """A function that gets the `counters.Tally` of each instruction after each launch."""
 
 
 class Launch(NamedTuple):
+    """A kernel with all that is needed to run it, now or in a graph."""
+
     kernel: Kernel
     configuration: Configuration
     parameters: np.ndarray
-    """Their bytes, laid out as the kernel declares them."""
+    """The bytes of the arguments, laid out as the kernel declares them."""
     device: int = 0
     views: Sequence[View] = ()
     options: Options = Options()
     card: Card = CARDS[CARD_NAMES[0]]
     captured: Sequence[Array] = ()
-    """The arrays that it was given, if it is in a graph. Temporaries are freed before that runs."""
+    """The arrays that a launch in a graph was given.
+
+    Temporaries are freed before the graph runs.
+    """
 
 
 class Equipment(NamedTuple):
-    """What one launch after another works with."""
+    """The memory and the records that the engine keeps from one launch to the next."""
 
-    machine: Any
+    machine: Words
     """The words of the `state.Machine`, by name."""
     memory: Memory
     rooms: Rooms
@@ -64,13 +76,15 @@ class Equipment(NamedTuple):
 
 
 class Run:
+    """A launch in progress. It answers the native code's requests, and gathers the hazards."""
+
     def __init__(self, launch: Launch, equipment: Equipment) -> None:
         self._launch, self._equipment, self._machine = launch, equipment, equipment.machine
         self.sites, memory = launch.kernel.sites.copy(), equipment.memory
         arguments = launch.kernel, launch.parameters, launch.views
         self.bounds = Bounds(*arguments, memory, launch.device, memory.retired(launch.captured))
         self._shared: list[list[Array]] = []
-        """For each room."""
+        """The shared arrays of each room."""
         self._shadows: dict[Array, Shadow] = {}
         self._hazards: list[Hazard] = []
         self._races: set[frozenset[object]] = set()
@@ -99,20 +113,20 @@ class Run:
         return request != Request.DONE and request not in _HOPELESS
 
     def distinct_hazards(self) -> list[Hazard]:
-        """A read that races with the first write is one fault, not two."""
+        """The launch's hazards. A read that races with the first write is one fault, not two."""
         races = " ".join(str(each) for each in self._hazards if each.kind == RACE)
         return [h for h in self._hazards if not (h.kind == UNINITIALISED and h.place in races)]
 
     def touches(self) -> list[Touch]:
         """What the launch has done to each array, for the races between streams."""
         found = []
-        for array, (shift, _, _, touched, deeds) in self._shadows.items():
-            if touched is not None and (
+        for array, shadow in self._shadows.items():
+            if shadow.touched is not None and (
                 owner := self._equipment.memory.allocations.at(array.start)
             ):
                 offset = array.start - owner.start
                 footprint = footprints.of_cells(
-                    array.start, offset, array.size, deeds, touched, shift
+                    array.start, offset, array.size, shadow.deeds, shadow.touched, shadow.shift
                 )
                 found.append(Touch(owner.history, footprint))
         return found
@@ -134,6 +148,7 @@ class Run:
         return (self._machine["block"] - self._machine["blocks"]) // blocks.itemsize
 
     def _enter_the_room(self) -> None:
+        """Point the bounds at the shared arrays of the running block's cluster."""
         room = self._place_of_the_block() // self._launch.configuration.cluster_size
         self.bounds.shared = self._shared[room]
 
@@ -142,7 +157,7 @@ class Run:
         return self._launch.options.sanitizes and not is_excused
 
     def _is_mirrored(self, request: Request) -> bool:
-        """A race shows from both of its sides, and one is enough."""
+        """Whether a request is a race between two lines that has been seen, from either side."""
         if request != Request.RACE:
             return False
         sites, names = self._launch.kernel.program.sites, ("report.site", "report.other_site")
@@ -166,6 +181,7 @@ class Run:
         array, span = reach
         flags = array.written
         written = 0 if flags is None else flags.ctypes.data + span.start - array.start
+        # The values are in the order of the fields of `state.Extent`.
         kind = span.start, span.stop, origin, written, array.is_shared, array.is_constant
         self._equipment.extents[count] = *kind, *self._shadow_of(array).fields(array, span), 0
         self._machine["extent_count"] = count + 1

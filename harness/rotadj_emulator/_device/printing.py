@@ -3,13 +3,15 @@
 import ctypes
 import re
 import sys
-from typing import Any
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z|j|t)?([diouxXcpsfFeEgG%])")
 
 
 def printf(cells: int) -> None:
-    """`cells` points to the addresses of `vprintf`'s result, its format and its packed values."""
+    """Print for a kernel.
+
+    `cells` points to the addresses of `vprintf`'s result, its format and its packed values.
+    """
     result, format, values = (ctypes.c_uint64 * 3).from_address(cells)
     position, count = ctypes.c_uint64.from_address(values).value, 0
 
@@ -39,7 +41,7 @@ def _text_in(cell: int) -> str:
     return (ctypes.c_char_p.from_address(cell).value or b"").decode(errors="replace")
 
 
-def _type_of(letter: str, length: str) -> Any:
+def _type_of(letter: str, length: str) -> type[ctypes._SimpleCData]:
     if letter in "fFeEgGs":
         return ctypes.c_char_p if letter == "s" else ctypes.c_double
     if letter == "p" or length[:1] not in "h":

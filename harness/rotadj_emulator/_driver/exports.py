@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, SupportsIndex, TypeVar
+from typing import Annotated, Protocol, SupportsIndex, TypeVar, overload
 
 from rotadj_emulator import _findings
 from rotadj_emulator._device import threads
@@ -20,22 +20,39 @@ from rotadj_emulator._driver import elf
 from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
 
 Handler = TypeVar("Handler", bound=Callable[..., int | None])
+Item = TypeVar("Item")
+
+
+class Pointer(Protocol[Item]):
+    """A ctypes pointer, which is false if null. One handler may give another a list instead."""
+
+    @overload
+    def __getitem__(self, index: int, /) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice, /) -> list[Item]: ...
+    def __setitem__(self, index: int, value: Item, /) -> None: ...
+
 
 # A plain `int` is a 64-bit word: a size, an address or a handle.
 Int = Annotated[int, ctypes.c_int]
 Unsigned = Annotated[int, ctypes.c_uint]
 Text = Annotated[bytes, ctypes.c_char_p]
-Ints = Annotated[Any, ctypes.POINTER(ctypes.c_int)]
-Words = Annotated[Any, ctypes.POINTER(ctypes.c_uint64)]
-Floats = Annotated[Any, ctypes.POINTER(ctypes.c_float)]
+Ints = Annotated[Pointer[int], ctypes.POINTER(ctypes.c_int)]
+Words = Annotated[Pointer[int], ctypes.POINTER(ctypes.c_uint64)]
+Floats = Annotated[Pointer[float], ctypes.POINTER(ctypes.c_float)]
 
 MOST_FUNCTIONS = 4096
 
 HANDLERS: dict[str, Callable[..., int | None]] = {}
-"""Each takes the GPU and then the C arguments. Returning nothing means success."""
+"""The Python function behind each C function, by name.
+
+Each takes the GPU and then the C arguments. Returning nothing means success.
+"""
 
 
 def export(*names: str) -> Callable[[Handler], Handler]:
+    """Enter a function in `HANDLERS` under each of these C names."""
+
     def add(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(names, handler))
         return handler
@@ -51,7 +68,10 @@ class _HostThread(threading.local):
         self.is_kept = False
 
     def keep(self) -> None:
-        """Python forgets a thread of C++, and so its current device, after each callback."""
+        """Keep this thread's Python state for good.
+
+        Python would forget a thread of C++, and so its current device, after each callback.
+        """
         if not self.is_kept:
             self.is_kept = True
             ctypes.pythonapi.PyGILState_Ensure()
@@ -71,10 +91,10 @@ class _Interruption:
 
 
 def _keep_interruptions() -> None:
-    """Ctrl-C may also strike as a callback begins, where Python would print it and go on."""
+    """Raise again a Ctrl-C that strikes as a callback begins, which Python would only print."""
     ignore = sys.unraisablehook
 
-    def interrupt_later(about: Any) -> None:
+    def interrupt_later(about: "sys.UnraisableHookArgs") -> None:
         if about.exc_type is KeyboardInterrupt:
             threading.Timer(0.01, _thread.interrupt_main).start()
         else:
@@ -84,19 +104,22 @@ def _keep_interruptions() -> None:
 
 
 class Exports:
-    """Each C function is a jump to its callback, so that it can be disarmed when Python ends."""
+    """The C entry points of the handlers.
+
+    Each is a jump to its callback, so that it can be disarmed when Python ends.
+    """
 
     def __init__(self, gpu: VirtualGpu) -> None:
         self._gpu, self._jumps = gpu, reserve(MOST_FUNCTIONS * elf.JUMP_BYTES)
         self._addresses: dict[str, int] = {}
-        self._callbacks: list[Any] = []
+        self._callbacks: list[ctypes._CFuncPtr] = []
         # The libraries call the driver from their destructors, which outlive this object.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._disarm)
         _keep_interruptions()
 
     def address(self, name: str) -> int:
-        """A function that has no handler refuses, by name."""
+        """The address of a C function. If it has no handler, a call is refused by name."""
         if name not in self._addresses:
             self._callbacks.append(self._callback(name, HANDLERS.get(name) or _refusal(name)))
             self._addresses[name] = self._jumps.ctypes.data + len(self._addresses) * elf.JUMP_BYTES
@@ -104,7 +127,8 @@ class Exports:
             elf.overwrite(self._addresses[name], elf.jump_to(target))
         return self._addresses[name]
 
-    def _callback(self, name: str, handler: Callable[..., int | None]) -> Any:
+    def _callback(self, name: str, handler: Callable[..., int | None]) -> ctypes._CFuncPtr:
+        """Wrap a handler as a C function that turns each exception into a status."""
         gpu, is_runtime = self._gpu, name.startswith(("cuda", "__cudaLaunch"))
         needs_a_context = name.startswith("cublas") or (is_runtime and name not in _WITHOUT_CONTEXT)
 
@@ -113,7 +137,7 @@ class Exports:
                 host_thread.last_error = status
             return status
 
-        def call(*arguments: Any) -> SupportsIndex:
+        def call(*arguments: object) -> SupportsIndex:
             try:
                 host_thread.keep()
                 threads.catch_up()

@@ -9,9 +9,9 @@ import re
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 from rotadj_emulator import _cards
 from rotadj_emulator._device.extents import View
@@ -20,12 +20,23 @@ from rotadj_emulator._device.kernels import Kernel, Library
 from rotadj_emulator._device.memory import Array, Span
 from rotadj_emulator._driver import kernels, memory, streams
 from rotadj_emulator._driver.exports import Int, Ints, Text, Words, export
+from rotadj_emulator._driver.kernels import FunctionAttribute
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
 _FATBIN = struct.Struct("<IHHQ")  # The magic number, the version, and the two parts' sizes.
 _LAUNCH_CONFIG = struct.Struct("6IQQ")
 _FUNCTION_ATTRIBUTES = struct.Struct("3Q6i88x")
-_ATTRIBUTE_NUMBERS = 1, 2, 3, 0, 4, 5, 6, 7, 8
+_ATTRIBUTE_NUMBERS = (
+    FunctionAttribute.SHARED_SIZE_BYTES,
+    FunctionAttribute.CONST_SIZE_BYTES,
+    FunctionAttribute.LOCAL_SIZE_BYTES,
+    FunctionAttribute.MAX_THREADS_PER_BLOCK,
+    FunctionAttribute.NUM_REGS,
+    FunctionAttribute.PTX_VERSION,
+    FunctionAttribute.BINARY_VERSION,
+    FunctionAttribute.CACHE_MODE_CA,
+    FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES,
+)
 """The driver's number for each field of `cudaFuncAttributes`."""
 
 
@@ -33,7 +44,7 @@ class _Dim3(ctypes.Structure):
     _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
 
 
-Dim3 = Annotated[Any, _Dim3]
+Dim3 = Annotated[_Dim3, _Dim3]
 
 
 class _Thread(threading.local):
@@ -44,14 +55,15 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _kernels: dict[int, tuple[Library, str] | int] = {}
-"""By the address of a kernel's stub: where to find it, and after its first use its handle."""
+"""Each kernel by the address of its stub: its module and name, or its handle once it is used."""
 _variables: dict[int, tuple[Library, str]] = {}
+"""Each device variable's module and name, by the host address that stands for it."""
 _libc = ctypes.CDLL(None)
 
 
 @contextmanager
 def rewriting(rewrite: Callable[[str], str]) -> Iterator[None]:
-    """The PTX that this thread registers meanwhile goes through a function first."""
+    """Pass the PTX that this thread registers inside the `with` block through a function."""
     _thread.rewrite = rewrite
     try:
         yield
@@ -70,7 +82,7 @@ def register_module(gpu: VirtualGpu, wrapper: Words) -> int:
 
 @export("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule")
 def mark_module(gpu: VirtualGpu) -> None:
-    """A module is ready once it is registered, and stays for the life of the process."""
+    """Do nothing: a module is ready once it is registered, and stays for the process's life."""
 
 
 @export("__cudaRegisterFunction")
@@ -85,7 +97,7 @@ def register_variable(gpu: VirtualGpu, module: int, shadow: int, _: int, name: T
 
 @export("__cudaRegisterManagedVar")
 def register_managed(gpu: VirtualGpu, module: int, pointer: Words, _: int, name: Text) -> None:
-    """Every device and the host share one copy of a `__managed__` variable."""
+    """Register a `__managed__` variable, of which every device and the host share one copy."""
     library = gpu.resource(module, Library)
     variable = library.variables(0)[name.decode()]
     variable.device, pointer[0] = None, variable.start
@@ -95,7 +107,7 @@ def register_managed(gpu: VirtualGpu, module: int, pointer: Words, _: int, name:
 
 
 def _handle_of(gpu: VirtualGpu, function: int) -> int:
-    """The runtime's functions take either a kernel's stub or its handle."""
+    """The driver's handle for a kernel, from its stub or its handle. The runtime takes either."""
     if isinstance(found := _kernels.get(function), tuple):
         found = _kernels[function] = gpu.handle_for(found[0].kernel(found[1]))
         _kernels[found] = found
@@ -121,8 +133,11 @@ def pop(gpu: VirtualGpu, grid: int, block: int, shared: Words, stream: Words) ->
         ctypes.memmove(place, data, len(data))
 
 
-def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Any) -> Iterator[View]:
-    """A pointer into tensors that C++ has asked the address of may reach only those."""
+def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Words) -> Iterator[View]:
+    """The bounds of the arguments that point into tensors whose address C++ has asked for.
+
+    Such a pointer may reach only those tensors.
+    """
     for n, parameter in enumerate(kernel.offsets):
         for word in (ctypes.c_uint64 * (parameter.size // 8)).from_address(arguments[n]):
             allocation = gpu.memory.allocations.at(word)
@@ -132,8 +147,10 @@ def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Any) -> Iterator[View]:
 
 
 @contextmanager
-def _launching(gpu: VirtualGpu, function: int, sides: Any, arguments: Any) -> Iterator[int]:
-    """What every launch of the runtime does round the driver's. It gives the kernel's handle."""
+def _launching(
+    gpu: VirtualGpu, function: int, sides: Sequence[int], arguments: Words
+) -> Iterator[int]:
+    """Check and prepare a launch of the runtime, round the driver's. Yield the kernel's handle."""
     handle = _handle_of(gpu, function)
     limits = zip(sides, _cards.LONGEST_GRID + _cards.LONGEST_BLOCK, strict=True)
     threads = sides[3] * sides[4] * sides[5]
@@ -162,7 +179,10 @@ _export_launch(kernels.launch_cooperatively, "cudaLaunchCooperativeKernel")
 
 @export("cudaLaunchKernelExC")
 def launch_with_attributes(gpu: VirtualGpu, config: int, function: int, arguments: Words) -> None:
-    """The driver's record is the same, but for the width of the shared size before its padding."""
+    """Launch from a `cudaLaunchConfig_t`, by passing that to the driver.
+
+    The driver's record is the same, but for the width of the shared size before its padding.
+    """
     sides = _LAUNCH_CONFIG.unpack(ctypes.string_at(config, _LAUNCH_CONFIG.size))[:6]
     with _launching(gpu, function, sides, arguments) as handle:
         kernels.launch_with_attributes(gpu, config, handle, arguments)

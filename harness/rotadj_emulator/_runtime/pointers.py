@@ -1,16 +1,16 @@
 """Raw memory and function pointers. `_compiler/lowering.py` gives these their meaning."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rotadj_emulator._runtime.records import U1, Record
 from rotadj_emulator._runtime.state import Block, Machine, Site, Thread
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def rarely(function: Function) -> Function:
-    """Keep a function apart. Any other is compiled into its callers."""
+    """Mark a function as never inlined. Any other is compiled into its callers."""
     function.is_rare = True  # type: ignore[attr-defined]
     return function
 

@@ -1,12 +1,13 @@
 """torch's own operations: each runs on the CPU, and its results go to its inputs' device."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rotadj_emulator._adapters.for_torch import cuda, ordering, placement
@@ -15,14 +16,16 @@ from rotadj_emulator._device import threads
 
 _ACROSS_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "set_")
 _BY_INDEX = ("index", "_index", "gather", "scatter", "embedding", "take", "put", "masked_")
-"""These touch only a part of their first argument, so that counts as untouched."""
+"""The prefixes of operations that touch only part of their first argument, which is not counted."""
 _SEEN_BY_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _ONLY_RESHAPE = ("resize_", "as_strided_", "squeeze_", "unsqueeze_", "transpose_", "t_", "detach_")
 
 
 class _Latest(threading.local):
+    """What each thread remembers from one operation to the next."""
+
     device: int | None = None
-    """That of this thread's last operation."""
+    """The device of this thread's last operation."""
     is_moving: bool = False
     """Whether the operation in hand is part of a move, which is recorded as one copy."""
 
@@ -31,18 +34,22 @@ latest = _Latest()
 
 
 class _Traits(NamedTuple):
+    """What an operator's schema and name say of how it touches memory."""
+
     name: str
     written: list[tuple[int, str]]
-    """The position and name of each argument that it writes."""
+    """The position and name of each argument that the operator writes."""
     is_view: bool
     is_blank: bool
+    """Whether the operator leaves its result uninitialised."""
     skips_first: bool
-    """Whether it leaves the values of its first argument alone, or most of them."""
+    """Whether the operator leaves the values of its first argument alone, or most of them."""
     synchronises: bool
+    """Whether the host must wait for the operator, to learn a value or a shape."""
 
 
 @cache
-def _traits(operation: Any) -> _Traits:
+def _traits(operation: OpOverload) -> _Traits:
     name = operation._schema.name.partition("::")[2]
     arguments = enumerate(operation._schema.arguments)
     written = [
@@ -55,7 +62,7 @@ def _traits(operation: Any) -> _Traits:
     return _Traits(name, written, is_view, is_blank, skips_first, synchronises)
 
 
-def _tensors_in(values: Any) -> Iterator[Any]:
+def _tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, list | tuple):
             yield from _tensors_in(value)
@@ -63,7 +70,8 @@ def _tensors_in(values: Any) -> Iterator[Any]:
             yield value
 
 
-def _common_placement(name: str, inputs: list[Any]) -> Placement:
+def _common_placement(name: str, inputs: list[torch.Tensor]) -> Placement:
+    """Where an operation's results go. Inputs on different devices raise, as in torch."""
     placements = list(map(placement_of, inputs))
     devices = {
         each.device
@@ -81,17 +89,21 @@ def _common_placement(name: str, inputs: list[Any]) -> Placement:
     return Placement(is_certain=bool(devices))
 
 
-def _of_an_unused_output(zeros: Any) -> Placement | None:
-    """Autograd knows only the shape and dtype of the output that it makes these for."""
+def _of_an_unused_output(zeros: object) -> Placement | None:
+    """The placement of the zeros that autograd makes as the gradient of an unused output.
+
+    Autograd knows only the shape and dtype of that output.
+    """
     devices = getattr(torch._C._current_autograd_node(), "virtual_devices", {})
     key = isinstance(zeros, torch.Tensor) and devices and (zeros.shape, zeros.dtype)
     return Placement(devices[key], is_certain=False) if key and key in devices else None
 
 
 def _note_outputs() -> None:
+    """Make each custom autograd function note its outputs' devices, for `_of_an_unused_output`."""
     plain = vars(torch.autograd.Function)["apply"]
 
-    def apply(function: type, *args: Any, **kwargs: Any) -> Any:
+    def apply(function: type, *args: object, **kwargs: object) -> object:
         results = plain.__get__(None, function)(*args, **kwargs)
         outputs = [each for each in _tensors_in([results]) if type(each) is torch.Tensor]
         for node in {each.grad_fn for each in outputs if hasattr(each.grad_fn, "_forward_cls")}:
@@ -102,6 +114,8 @@ def _note_outputs() -> None:
 
 
 class _OnTheCpu(TorchDispatchMode):
+    """The dispatch mode that runs each operation, places its results and records it on a stream."""
+
     supports_higher_order_operators = True
 
     @classmethod
@@ -112,7 +126,13 @@ class _OnTheCpu(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True
 
-    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        operation: OpOverload,
+        _: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         ledger, kwargs = placement.ledger, kwargs or {}
         if ledger.divert and (diverted := ledger.divert(self, operation, args, kwargs)):
             return diverted()
@@ -120,7 +140,8 @@ class _OnTheCpu(TorchDispatchMode):
             return operation(*args, **kwargs)
         inputs = list(_tensors_in((*args, *kwargs.values())))
         common = _common_placement(traits.name, inputs)
-        if any(placement_of(each).is_borrowed for each in inputs):  # It may be managed memory.
+        # Borrowed memory may be managed, and so guarded against the host.
+        if any(placement_of(each).is_borrowed for each in inputs):
             with ledger.gpu.exclusive(), ledger.gpu.streams.host_memory.unguarded():
                 result = operation(*args, **kwargs)
         else:
@@ -144,7 +165,11 @@ class _OnTheCpu(TorchDispatchMode):
 
 
 def _record(
-    traits: _Traits, device: int | None, inputs: list[Any], outputs: list[Any], is_async: bool
+    traits: _Traits,
+    device: int | None,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    is_async: bool,
 ) -> None:
     """Put an operation on its stream. A copy `is_async` if it has `non_blocking` set."""
     reads = inputs[traits.skips_first :]
@@ -173,6 +198,7 @@ def _entered() -> Iterator[None]:
 
 
 def watch() -> None:
+    """Put every thread under the dispatch mode, and hide that from torch's count of modes."""
     depth = torch._C._len_torch_dispatch_stack
 
     def visible_depth() -> int:

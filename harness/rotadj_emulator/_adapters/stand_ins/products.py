@@ -1,7 +1,6 @@
 """CuPy's binding of cuBLAS, on the stand-in that C++ gets. It serves `@`, `dot` and `einsum`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import cupy
 
@@ -27,7 +26,10 @@ def stand_in(host: Host) -> None:
     gpu = host.gpu
 
     def bound(name: str, unused: int = 0, *more: int) -> Callable[..., None]:
-        """The last `unused` arguments only choose an algorithm, and `more` are added."""
+        """A cuBLAS function as CuPy calls it.
+
+        The last `unused` arguments only choose an algorithm, and `more` are added.
+        """
 
         def call(handle: int, *arguments: int) -> None:
             with gpu.exclusive():
@@ -43,14 +45,14 @@ def stand_in(host: Host) -> None:
         cublas.create(gpu, handle := [0])
         return handle[0]
 
-    contents: dict[str, Any] = {f"CUBLAS_{name}": value for name, value in CONSTANTS.items()}
+    contents: dict[str, object] = {f"CUBLAS_{name}": value for name, value in CONSTANTS.items()}
     for routine in ("gemm", "gemmBatched", "gemmStridedBatched", "gemv"):
         contents |= {each + routine: bound(f"cublas{each.upper()}{routine}") for each in "sdcz"}
     contents.update(
         blas.routines(host),
         CUBLASError=CUBLASError,
         create=create,
-        destroy=bool,  # It is called as Python ends, when a function of ours may be gone.
+        destroy=bool,  # CuPy calls this as Python ends, when a function of ours may be gone.
         gemmEx=bound("cublasGemmEx", 1),
         sgemmEx=bound("cublasGemmEx", 0, CONSTANTS["COMPUTE_32F"]),
         gemmStridedBatchedEx=bound("cublasGemmStridedBatchedEx", 1),

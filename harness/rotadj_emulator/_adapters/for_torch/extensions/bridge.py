@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rotadj_emulator._adapters.for_torch import cuda, placement
 from rotadj_emulator._adapters.for_torch.placement import HOST, Placement, device_of, placement_of
@@ -31,7 +33,10 @@ jmp __real_{}@PLT"""
 
 
 def assembly(needed: set[str]) -> str:
-    """What C++ cannot say: each `data_ptr<T>` of libtorch's gets a prelude that lends memory."""
+    """The assembly for what C++ cannot say: a prelude that lends memory in each `data_ptr<T>`.
+
+    It also sends libtorch's look-up of a device guard to the bridge.
+    """
     typed = sorted(filter(_TYPED_POINTER.fullmatch, needed))
     functions = {WRAPPED + name: _PRELUDE.format(name) for name in typed}
     functions[_GUARD] = "jmp rotadj_guard@PLT"
@@ -46,6 +51,7 @@ def device_of_storage(gpu: VirtualGpu, storage: int, index: Ints) -> None:
 
 @export("rotadjLend")
 def lend(gpu: VirtualGpu, storage: int, start: int, size: int) -> None:
+    """Let kernels reach a part of a storage whose address C++ has asked for."""
     if allocation := placement.ledger.expose_storage(_storage_at(storage)):
         allocation.lent.add((start, start + size))
     host_accesses.forget_reports(gpu)
@@ -53,6 +59,7 @@ def lend(gpu: VirtualGpu, storage: int, start: int, size: int) -> None:
 
 @export("rotadjBorrow")
 def borrow(gpu: VirtualGpu, storage: int, device: Int) -> None:
+    """Mark a storage that C++ has made round existing device memory."""
     _storage_at(storage).virtual_placement = Placement(device, is_borrowed=True)
 
 
@@ -74,8 +81,8 @@ def refuse(gpu: VirtualGpu, what: Text) -> None:
 
 
 def divert(
-    mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]
-) -> Callable[[], Any] | None:
+    mode: TorchDispatchMode, operation: OpOverload, args: tuple[object, ...], kwargs: dict[str, Any]
+) -> Callable[[], object] | None:
     """How to run an operation that only an extension asks for, or None for any other."""
     device = kwargs.get("device")
     if device is not None and (device.type == "cuda" or device == torch.device("cpu", 0)):
@@ -89,7 +96,9 @@ def divert(
     return None
 
 
-def _on_device(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_device(
+    mode: TorchDispatchMode, operation: OpOverload, args: tuple[object, ...], kwargs: dict[str, Any]
+) -> torch.Tensor:
     """Make the result on the CPU, and mark it with the device that was asked for."""
     index = cuda.index_of(kwargs["device"]) if kwargs["device"].type == "cuda" else None
     result = mode.__torch_dispatch__(operation, (), args, kwargs | {"device": torch.device("cpu")})
@@ -105,8 +114,16 @@ def _on_device(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> 
     return result
 
 
-def _by_its_kernel(mode: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The mode is put back, since the kernel calls torch's operations in its turn."""
+def _by_its_kernel(
+    mode: TorchDispatchMode,
+    operation: OpOverload,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> object:
+    """Run an operator by the CUDA kernel that an extension has registered.
+
+    The mode is put back, since the kernel calls torch's operations in its turn.
+    """
     threads.catch_up()
     torch._C._push_on_torch_dispatch_stack(mode)
     try:
