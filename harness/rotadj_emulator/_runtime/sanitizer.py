@@ -11,6 +11,7 @@ from rotadj_emulator._runtime.pointers import (
     site_of,
 )
 from rotadj_emulator._runtime.races import sign, watch
+from rotadj_emulator._runtime.records import U4, Record
 from rotadj_emulator._runtime.spinning import poll
 from rotadj_emulator._runtime.state import (
     ATOMIC,
@@ -26,6 +27,14 @@ from rotadj_emulator._runtime.state import (
     Request,
     Thread,
 )
+
+_ALL_WRITTEN = 0x01010101
+
+
+class _FourFlags(Record):
+    """The flags of a 32-bit word. Most accesses find them all set, and then need no loop."""
+
+    value: U4
 
 
 @rarely
@@ -53,10 +62,8 @@ def access(machine: Machine, index: int, address: int, size: int) -> int:
         report(machine, Request.MISALIGNED, index, address)
     if extent.written:
         flags = extent.written + start - extent.start
-        if site.access & READS and _is_blank(flags, size, site.needed):
-            report(machine, Request.UNINITIALISED, index, address)
-        if site.access & WRITES:
-            fill(flags, size, 1)
+        if size != 4 or _FourFlags.at(flags).value != _ALL_WRITTEN:
+            _track_written(machine, index, address, flags, size)
     if extent.touched:
         for cell in range(start >> extent.shift, (start + size - 1 >> extent.shift) + 1):
             Byte.at(extent.touched + cell).value |= site.deed
@@ -116,6 +123,17 @@ def _changes_outside(machine: Machine, index: int, first: int, count: int) -> bo
 
 def _holds(extent: Extent, address: int, size: int) -> bool:
     return extent.start <= address <= extent.stop - size
+
+
+def _track_written(machine: Machine, index: int, address: int, flags: int, size: int) -> None:
+    """Report a read of memory that nothing has written, and mark what a write covers."""
+    site = site_of(machine, index)
+    if site.access & READS and _is_blank(flags, size, site.needed):
+        report(machine, Request.UNINITIALISED, index, address)
+    if site.access & WRITES and size == 4:
+        _FourFlags.at(flags).value = _ALL_WRITTEN
+    elif site.access & WRITES:
+        fill(flags, size, 1)
 
 
 def _is_blank(flags: int, size: int, needed: int) -> bool:
