@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _with_nvcc_joined(arguments: Sequence[str]) -> list[str]:
-    """argparse would take the flag in `--nvcc -O2` for one of ours."""
+    """Rewrite `--nvcc -O2` as `--nvcc=-O2`, or argparse would take the flag for one of ours."""
     joined, words = list[str](), iter(arguments)
     for word in words:
         value = next(words, None) if word == "--nvcc" else None
@@ -62,7 +62,7 @@ def _with_nvcc_joined(arguments: Sequence[str]) -> list[str]:
 
 @contextmanager
 def _stopping_at_sigterm() -> Iterator[None]:
-    """It then cleans up as it does after Ctrl-C."""
+    """A context in which SIGTERM acts like Ctrl-C, so that the command cleans up."""
 
     def interrupt(number: int, _: object) -> None:
         raise KeyboardInterrupt(number)
@@ -209,6 +209,8 @@ def parser() -> argparse.ArgumentParser:
 def _checked(
     convert: Callable[[str], Value], fits: Callable[[Value], bool], wanted: str
 ) -> Callable[[str], Value]:
+    """An argparse type that converts a word, and refuses it unless it `fits`."""
+
     def parse(text: str) -> Value:
         try:
             if fits(value := convert(text)):

@@ -15,14 +15,16 @@ WARP, SECTOR_BYTES = 32, 32
 SLIGHT = 0.05
 """A finding that wastes less than this share of the call is left out."""
 WASTEFUL = 1.5
-"""An access is named if it takes so many times the sectors or the passes that it needs."""
+"""An access is reported if it takes so many times the sectors or the passes that it needs."""
 FEW_WARPS, ENOUGH_WARPS = 24, 32
-"""A multiprocessor with fewer than the first is named. The second hides memory's latency."""
+"""The warps on a multiprocessor below which occupancy is reported, and that hide memory latency."""
 LAUNCH_CLOCKS = 4000
-"""About what the shortest launch takes, so no more blocks could make a kernel faster than this."""
+"""About the clocks of the shortest launch. More blocks cannot make a kernel faster than this."""
 
 
 class Finding(NamedTuple):
+    """One inefficiency: its description, its source line, and the clocks that it wastes."""
+
     words: str
     place: str
     clocks: float
@@ -38,7 +40,7 @@ class Kernel:
         self.run, self.assembly, self.rates = run, assembly, Rates.of(run.card)
         self.occupancy: Occupancy = run.occupancy(assembly.registers if assembly else None)
         self.busy = min(run.blocks, run.card.multiprocessors)
-        """The multiprocessors that get a block."""
+        """How many multiprocessors get a block."""
         self.least_bytes = min(least_bytes, self.sum(lambda each: each.used_bytes))
         self.least_clocks = max(
             self.least_bytes / self.rates.memory_bytes,
@@ -46,7 +48,7 @@ class Kernel:
             self.sum(lambda each: each.least_sectors / 4 + each.least_passes),
             self.tensor_clocks,
         )
-        """What its tightest resource would need with no waste, on all multiprocessors together."""
+        """The clocks that the tightest resource needs with no waste, over all multiprocessors."""
 
     @property
     def tensor_clocks(self) -> float:
@@ -56,7 +58,7 @@ class Kernel:
         return sum(map(count, self.run.instructions))
 
     def most(self, count: Callable[[Executed], float]) -> str:
-        """The source line that has most of something."""
+        """The source line whose instructions have the largest total `count`."""
         lines = grouped(self.run.instructions, lambda each: each.place)
         return max(lines, key=lambda place: (_is_known(place), sum(map(count, lines[place]))))
 
@@ -87,7 +89,7 @@ def _scattered_accesses(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _repeated_traffic(kernel: Kernel) -> Iterator[Finding]:
-    """Blocks that load the same bytes, or a sector that is stored in parts."""
+    """Find needless L2 traffic: blocks that load the same bytes, or sectors stored in parts."""
 
     def own_bytes(each: Executed) -> int:
         return each.l2_bytes - _spare_l2_bytes(each) * _is_scattered(each)
@@ -110,8 +112,11 @@ def _bank_conflicts(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _spills(kernel: Kernel) -> Iterator[Finding]:
-    """Local memory is written through to L2. The assembler's spills are not in the PTX, so they are
-    taken to happen as often as the instruction that needs most registers."""
+    """Find registers and arrays that spill to local memory, which is written through to L2.
+
+    The assembler's spills are not in the PTX, so they are taken to happen as often as the
+    instruction that needs most registers.
+    """
     if kernel.assembly and (spilled := kernel.assembly.spilled_bytes):
         fullest = kernel.fullest
         clocks = spilled * WARP * fullest.executions / kernel.rates.l2_bytes
@@ -127,7 +132,10 @@ def _spills(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _low_occupancy(kernel: Kernel) -> Iterator[Finding]:
-    """A kernel that keeps the tensor cores busy has few warps by design."""
+    """Find too few warps on a multiprocessor, unless the kernel keeps the tensor cores busy.
+
+    Such a kernel has few warps by design.
+    """
     (blocks, warps, limit), run = kernel.occupancy, kernel.run
     if not 0 < warps < FEW_WARPS or kernel.tensor_clocks >= kernel.least_clocks:
         return
@@ -142,7 +150,7 @@ def _low_occupancy(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _divergence(kernel: Kernel) -> Iterator[Finding]:
-    """Idle lanes are put down to the last branch that more lanes came to."""
+    """Find idle lanes, and put them down to the last branch that more lanes came to."""
     branches, after = list[Executed](), dict[str | None, list[Executed]]()
     for each in kernel.run.instructions:
         lanes = each.lanes / each.executions
@@ -176,7 +184,7 @@ RULES = (
     _low_occupancy,
     _divergence,
 )
-"""Each prices its findings in the clocks of all multiprocessors together."""
+"""The rules that find waste. Each prices it in the clocks of all multiprocessors together."""
 
 
 def _is_scattered(each: Executed) -> bool:
@@ -192,5 +200,5 @@ def _is_known(place: str) -> bool:
 
 
 def _by_line(accesses: Iterable[Executed]) -> Iterable[tuple[tuple[str, bool], list[Executed]]]:
-    """A line's loads are kept apart from its stores."""
+    """Group accesses by source line, and by whether they are loads."""
     return grouped(accesses, lambda e: (e.place, e.name.startswith(("ld", "cp")))).items()

@@ -1,4 +1,4 @@
-"""The steps of a run, as `rotadj bench` and the pytest-benchmark suite both take them."""
+"""`rotadj bench`: the steps of a run, which the pytest-benchmark suite takes too."""
 
 import argparse
 

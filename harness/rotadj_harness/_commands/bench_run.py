@@ -34,12 +34,17 @@ LEAST_PACE = 0.6  # The messages take time too, and more of it on a busy machine
 
 
 class Measured(NamedTuple):
+    """A contender's row for one case, with its samples in seconds."""
+
     row: BenchRow
     samples: list[float]
 
 
 class Run(ExitStack):
-    """Everything that can be refused is refused on construction, before any work."""
+    """A benchmark run, which measures one workload at a time and saves the rows.
+
+    Everything that can be refused is refused on construction, before any work.
+    """
 
     def __init__(self, options: argparse.Namespace) -> None:
         super().__init__()
@@ -96,6 +101,7 @@ class Run(ExitStack):
         return dict(zip(present, map(Measured, rows, samples), strict=True))
 
     def _line_up(self) -> tuple[list[Contender], bool]:
+        """The contenders, peers included, and whether a name or a file was wrong."""
         options = self.options
         found = survey(
             options.backends, self.folder, options.timeout, Emulation.NEVER, Choices.of(options)
@@ -132,6 +138,7 @@ class Run(ExitStack):
         return [*map(Contender, targets), *peers], found.wrong
 
     def _with_takers(self, rotations: list[Workload]) -> list[AnyWorkload]:
+        """The workloads of all subjects in which at least one contender takes part."""
         subjects = {each.target.subject.outline: each.target.subject for each in self.contenders}
         ordered = sorted(subjects.values(), key=lambda subject: subject.outline is not None)
         cores = get_num_threads()
@@ -139,6 +146,7 @@ class Run(ExitStack):
         return [w for w in found if any(each.takes_part(w) for each in self.contenders)]
 
     def _enter(self, contender: Contender, case: object, threads: int) -> Verdict:
+        """Set a contender up for a case in its worker, and return the verdict on its first call."""
         target = contender.target
         if target.status:
             return Verdict(target.status, target.reason)
@@ -155,7 +163,10 @@ class Run(ExitStack):
         return self._ask(contender, "enter", contender, case, threads)
 
     def _ask(self, contender: Contender, *request: Any) -> Any:
-        """A worker that has failed is replaced, but one that hung would only cost more time."""
+        """Call a method of a contender's worker, and turn a crash or a timeout into a `Verdict`.
+
+        A worker that has crashed is replaced, but one that hung would only cost more time.
+        """
         try:
             return self._workers[contender].call(*request)
         except WorkerError as error:
@@ -204,7 +215,10 @@ class Run(ExitStack):
 
 
 def _slow_clock(paces: list[float]) -> Verdict | None:
-    """Each pace is a burst's time by the worker's clock, over its time by this process's."""
+    """A failure if a worker's clock runs slow, which would fake its times, and otherwise None.
+
+    Each pace is a burst's time by the worker's clock, over its time by this process's.
+    """
     if max(paces) >= LEAST_PACE:
         return None
     return Verdict("fail", f"its process's clock runs at {max(paces):.0%} of the true speed")
@@ -219,6 +233,7 @@ def _kind_of(target: Target) -> str:
 
 
 def _with_ratios(row: BenchRow, case: list[BenchRow]) -> BenchRow:
+    """A row with its speed relative to the best peer and to the copy, among its case's rows."""
     if not row.median_s:
         return row
     others = [other for other in case if other.device == row.device and other.is_yardstick]
@@ -234,7 +249,10 @@ def _with_ratios(row: BenchRow, case: list[BenchRow]) -> BenchRow:
 
 
 def _copy_share(row: BenchRow, copy: BenchRow) -> float | None:
-    """On a GPU the host's time is left out of the copy's, or it would raise every share."""
+    """A row's speed as a share of the copy's.
+
+    On a GPU the host's time is left out of the copy's, or it would raise every share.
+    """
     limit = copy.median_s if copy.host_s is None else copy.kernel_s
     return limit and _figures(limit / (row.kernel_s or row.median_s or 1))
 

@@ -21,9 +21,12 @@ from rotadj_harness._timing.sampler import Burst
 
 
 class Contender(NamedTuple):
+    """One entrant in a benchmark: a target, or a peer that is timed beside it."""
+
     target: Target
     peer: str = ""
-    """A peer's name. That of a kernel is its reference, which the kernel's target has."""
+    """The peer's name, or empty for the target itself. A kernel's peer is its target's reference.
+    """
 
     @property
     def title(self) -> str:
@@ -84,7 +87,10 @@ def _limit_threads(count: int) -> None:
 
 
 def _clock_for(target: Target, kind: ArrayKind) -> Clock:
-    """A call on NumPy's arrays is over when it returns, wherever it did its work."""
+    """The clock that times a target.
+
+    A call on NumPy's arrays gets the CPU's: it is over when it returns, wherever it did its work.
+    """
     if kind.name == "numpy" or not target.is_on_a_gpu:
         return Clock()
     if target.device == EMULATED:  # Its times are dropped, so there is no cache worth flushing.

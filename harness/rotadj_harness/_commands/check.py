@@ -1,4 +1,4 @@
-"""The parent's side of a check."""
+"""`rotadj check`, on the parent's side: examine each target, and print and save its rows."""
 
 import argparse
 from collections import Counter, defaultdict
@@ -86,7 +86,7 @@ def _check_once(options: argparse.Namespace, folder: Path, memory: _Memory) -> i
 def _check_each(
     options: argparse.Namespace, folder: Path, table: Table[CheckRow], memory: _Memory
 ) -> bool:
-    """Return whether a name or a file was wrong."""
+    """Examine each target in turn, and return whether a name or a file was wrong."""
     filters = options.law, options.method, options.dtype, options.shape
     scope, seed = Scope(*filters, options.quick, options.huge), options.seed
     emulation = Emulation.NEVER if options.no_emulation else Emulation.WITHOUT_A_GPU
@@ -124,7 +124,7 @@ def _until_a_failure(rows: Iterator[CheckRow]) -> Iterator[CheckRow]:
 
 
 def _by_law(rows: Iterator[CheckRow], table: Table[CheckRow]) -> Iterator[list[CheckRow]]:
-    """Each row is saved as it comes, and shown with the others of its law."""
+    """Save each row as it comes, and yield the rows in groups of one law."""
     for _, group in groupby(rows, lambda row: row.law):
         start = len(table.rows)
         for row in group:
@@ -133,6 +133,7 @@ def _by_law(rows: Iterator[CheckRow], table: Table[CheckRow]) -> Iterator[list[C
 
 
 def _show(rows: list[CheckRow]) -> None:
+    """Print one line for the rows of one law."""
     failures = [row for row in rows if row.status in FAILURES]
     passes = [row for row in rows if row.status == "pass"]
     closest = max(passes, key=lambda row: (row.error or 0) / (row.bound or 1), default=rows[0])
@@ -147,7 +148,7 @@ def _show(rows: list[CheckRow]) -> None:
 
 
 def _explain(failures: Sequence[CheckRow], folder: Path) -> None:
-    """Each fault is told once, and the one that most laws share comes first."""
+    """Print each distinct fault once, starting with the one that most laws share."""
     faults = grouped(failures, lambda row: gist(row.detail)).values()
     for rows in sorted(faults, key=lambda rows: -len({row.law for row in rows})):
         first, laws = rows[0], ", ".join(dict.fromkeys(row.law for row in rows))

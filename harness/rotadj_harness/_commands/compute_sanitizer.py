@@ -20,7 +20,10 @@ def why_unavailable() -> str | None:
 
 
 def command(tool: str) -> list[str]:
-    """What goes before a program's own command. It exits with 1 if the tool finds anything."""
+    """The words to put before a program's command to run it under a tool.
+
+    The whole command exits with 1 if the tool finds anything.
+    """
     return [
         *("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--launch-timeout=0"),
         "--report-api-errors=no",  # The CUDA bindings provoke some on purpose, and handle them.

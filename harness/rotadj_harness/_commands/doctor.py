@@ -45,11 +45,13 @@ def doctor() -> int:
 
 
 def add_to_parts(cell: np.ndarray, value: complex) -> None:
+    """A Numba CUDA kernel that adds a complex number atomically, to probe the toolchain."""
     cuda.atomic.add(cell.real, 0, value.real)
     cuda.atomic.add(cell.imag, 0, value.imag)
 
 
 def numba_verdict(kernel: Callable[..., None] = add_to_parts) -> str:
+    """Say whether numba-cuda compiles a complex atomic add to native atomics."""
     global cuda
     cuda = import_numba_cuda()
     arguments = np.zeros(1, np.complex128), 1j

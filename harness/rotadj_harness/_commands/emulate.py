@@ -17,7 +17,7 @@ from rotadj_harness._core.terminal import FAILED, INTERRUPTED, OK, WRONG_CALL, U
 
 PROGRAMS = ".cu", ".cpp"
 PLUGIN = "rotadj_emulator.plugin"
-"""pytest finds it by an entry point too, but only where the package is installed."""
+"""The virtual GPU's pytest plugin. Its entry point works only where the package is installed."""
 
 
 def emulate(options: argparse.Namespace) -> int:
@@ -70,7 +70,7 @@ def emulate(options: argparse.Namespace) -> int:
 
 
 def _run_program(source: str, arguments: list[str], flags: list[str]) -> BaseException | None:
-    """Build and run it, and return what made it fail."""
+    """Build and run a CUDA C++ program, and return what made it fail, if anything."""
     try:
         status = rotadj_emulator.run_program(source, arguments, flags)
     except CompileError as error:
@@ -86,7 +86,7 @@ def _run_program(source: str, arguments: list[str], flags: list[str]) -> BaseExc
 
 
 def _run(script: str, arguments: list[str], is_module: bool) -> BaseException | None:
-    """Run it as Python would, and return what made it fail."""
+    """Run a script or a module as Python would, and return what made it fail, if anything."""
     sys.argv[:] = [script, *arguments]
     sys.path.insert(0, str(Path.cwd() if is_module else Path(script).resolve().parent))
     try:
@@ -104,7 +104,10 @@ def _run(script: str, arguments: list[str], is_module: bool) -> BaseException | 
 
 
 def _explain(error: Exception, is_refused: bool) -> None:
-    """A refusal has been named already, and the library's traceback would only bury it."""
+    """Print a script's traceback, or after a refusal to emulate only where the script stopped.
+
+    The refusal has been named already, and the library's traceback would only bury it.
+    """
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
         frames = frames.tb_next

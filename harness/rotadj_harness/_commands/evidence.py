@@ -25,7 +25,7 @@ reproduce(
 
 
 def gist(detail: str) -> str:
-    """What the details of failures with one cause have in common."""
+    """Reduce a failure's detail to a key that failures with the same cause share."""
     cause = re.search(f"{CAUSE}([^;]*)", detail)
     if detail.startswith(ERRATIC) or cause:
         return cause[1] + "".join(re.findall(r" line \d+", detail)[:1]) if cause else ERRATIC
@@ -45,7 +45,7 @@ def write_script(
 
 
 def write_picture(path: Path, comparison: Comparison) -> None:
-    """Of the image with the worst error: what came, what was expected, and the excess in red."""
+    """Draw the image with the worst error: the result, the expected one, and the excess in red."""
     excess = comparison.excess()
     stacks = [
         np.broadcast_to(a, excess.shape) for a in (comparison.got, comparison.expected, excess)
@@ -76,7 +76,7 @@ def write_picture(path: Path, comparison: Comparison) -> None:
 
 
 def _pooled(values: np.ndarray) -> np.ndarray:
-    """Maxima of blocks, so that one wrong pixel of a large image is not lost in the picture."""
+    """Shrink an image to a panel by the maxima of blocks, so that one wrong pixel is not lost."""
     for axis, size in enumerate(values.shape):
         values = np.maximum.reduceat(values, np.arange(0, size, -(-size // PANEL)), axis)
     return values

@@ -17,13 +17,15 @@ HUGE_PATIENCE, EMULATED_PATIENCE = 40, 2
 """How many times the time limit a large case may be expected to take."""
 
 MOST_RESTARTS = 24
-"""For shrinking one failure that spoils its worker each time."""
+"""The most new workers for shrinking one failure that spoils its worker each time."""
 
 Suspects = dict[Step, Shrinkable | None]
 """The steps that have failed, each with its case."""
 
 
 class Examination:
+    """The check of one target, which runs each step in a worker and survives the worker's death."""
+
     def __init__(
         self, target: Target, folder: Path, seed: int, timeout: float, scope: Scope = EVERYTHING
     ) -> None:
@@ -36,14 +38,15 @@ class Examination:
         )
         self._worker: Worker | None = None
         self.unrun_lines: list[str] = []
-        """Those of the user's kernel, once all rows have come from the virtual GPU."""
+        """The kernel's lines that no case ran on the virtual GPU, set after the last row."""
         self.is_only_torch = False
-        """Whether it is an answer that has been judged, and has launched no kernel."""
+        """Whether the target is a KernelBench answer that was judged, and launched no kernel."""
 
     def rows(self, suspects: Suspects | None = None) -> Generator[CheckRow, None, None]:
-        """After a worker dies, the rest is skipped: each further try might cost another time-out.
+        """Run each step, and yield its row.
 
-        The `suspects` are tried first, and are then brought up to date.
+        After a worker dies, the rest is skipped: each further try might cost another time-out. The
+        `suspects` are tried first, and are then brought up to date.
         """
         target, suspects = self._target, {} if suspects is None else suspects
         if target.status:
@@ -93,6 +96,7 @@ class Examination:
     def _examine(
         self, step: Step, suspect: Shrinkable | None
     ) -> tuple[CheckRow, Shrinkable | None]:
+        """Run one step, and return its row and its last case. A spoilt worker is replaced."""
         self.worker.last_note = None
         try:
             row, restarts = self.worker.call("examine", step, suspect), 0

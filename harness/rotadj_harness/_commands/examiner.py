@@ -20,7 +20,7 @@ from rotadj_harness._kernels.trial import KernelTrial
 from rotadj_harness._results.rows import EMULATED, CheckRow
 
 UNUSABLE, SELDOM = "it cannot be judged: ", "too little was judged: only "
-"""The details of rows that the end of a run must mention start so."""
+"""The prefixes of the details that the end of a run must mention."""
 
 
 def row_for(
@@ -35,6 +35,8 @@ def script_path(folder: Path, target: Target, step: Step) -> Path:
 
 
 class Examiner:
+    """The object in a check's worker, whose methods `Examination` calls."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
 
@@ -66,12 +68,16 @@ class Examiner:
         return profiling.unrun_lines()
 
     def is_only_torch(self) -> bool:
-        """Whether an answer has launched nothing so far. A real GPU's launches are not seen."""
+        """Whether the target is a KernelBench answer that has launched no kernel so far.
+
+        A real GPU's launches are not seen, so there this is False.
+        """
         is_an_answer = isinstance(self._trial, KernelTrial) and self._trial.kernel.is_a_task
         with sanitized() as seen:
             return is_an_answer and self._target.label != "cuda" and not seen.launches
 
     def _row(self, step: Step, outcome: Search[Any]) -> CheckRow:
+        """The row for a search's outcome. This also writes a failure's script and picture."""
         target, seed = self._target, self._seed
         counts = {"examples": outcome.examples, "discarded": outcome.discarded}
         case, problem, worst = outcome.case, outcome.problem, outcome.worst

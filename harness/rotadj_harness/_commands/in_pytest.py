@@ -24,7 +24,7 @@ from rotadj_harness._results.rows import EMULATED
 
 
 def targets_for(subject: str | Callable[..., object]) -> list[Target]:
-    """Those of a backend's name, or of a function under `@kernel` or its name."""
+    """The targets for a backend's name, or for a function under `@kernel` or its name."""
     kernels = [
         each for each in DECLARED if subject in (each.original, each.title, each.family, each.name)
     ]
@@ -43,7 +43,10 @@ def targets_for(subject: str | Callable[..., object]) -> list[Target]:
 
 
 def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
-    """It takes over a whole process, so a target that needs it is loaded in another."""
+    """Move to the virtual GPU those of a file's targets that need it.
+
+    The virtual GPU takes over a whole process, so the file is tried in a worker.
+    """
     if (
         rotadj_emulator.installed_card()
         or is_a_worker()
@@ -57,7 +60,7 @@ def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
 
 
 def steps_of(target: Target, dtypes: Sequence[str], methods: Sequence[str]) -> list[Step]:
-    """Those that apply. Nothing is run, so no device is needed."""
+    """The steps that apply to a target. Nothing is run, so no device is needed."""
     trial = target.subject.trial(target.home, unwatched, runs=False)
     steps = trial.steps(Scope(methods=methods, dtypes=dtypes)) if methods and dtypes else []
     steps = [step for step in steps if step.law != BRANCHES or target.device == EMULATED]
@@ -65,9 +68,10 @@ def steps_of(target: Target, dtypes: Sequence[str], methods: Sequence[str]) -> l
 
 
 def verdict_of(target: Target, step: Step, seed: int, quick: bool = False) -> tuple[str, str]:
-    """The status and its reason. It raises `AssertionError` if the backend raised.
+    """Run one step, and return its status and the reason.
 
-    The virtual GPU takes over a whole process, so it is given another one than the caller's.
+    This raises `AssertionError` if the backend raised. The virtual GPU takes over a whole process,
+    so an emulated target runs in a worker.
     """
     if target.device != EMULATED or rotadj_emulator.installed_card():
         return _verdict(target, step, seed, quick)

@@ -65,14 +65,17 @@ def opening_imports(path: Path) -> set[str]:
 
 
 def _is_compile_error(error: BaseException) -> bool:
-    """A kernel that is compiled on import has failed, rather than the file being wrong."""
+    """Whether an error is a compiler's. A kernel has then failed, and the file is not wrong."""
     kinds = [kind.__name__ for kind in type(error).__mro__]
     return any("Compil" in kind or kind == "NumbaError" for kind in kinds)
 
 
 @contextmanager
 def noting_sources(paths: Sequence[Path], hashes: dict[str, str]) -> Iterator[None]:
-    """Hash the files, and the modules and other files that are read from the first one's folder."""
+    """Put in `hashes` the SHA-256 of the files that a block loads.
+
+    Those are `paths`, and the modules and other files that are read from the first one's folder.
+    """
     path, opened, known = paths[0], list[object](), set(sys.modules)
     sys.addaudithook(lambda event, about: opened.append(about[0]) if event == "open" else None)
     yield

@@ -39,7 +39,7 @@ class Counted(NamedTuple):
     numbers: dict[str, Any] = {}  # noqa: RUF012 - Nothing changes it.
     by_line: dict[str, Counts] = {}  # noqa: RUF012
     clocks: dict[str, float] = {}  # noqa: RUF012
-    """What each resource of the card would need alone."""
+    """The clocks that each resource of the card would need alone."""
     card: str = ""
     findings: Sequence[str] = ()
 
@@ -100,6 +100,7 @@ def _rows(
 
 
 def _story(row: ProfileRow, counted: Counted, elements: int) -> Iterator[str]:
+    """The lines that are printed for one profiled case."""
     total, warps = Counts(*map(sum, zip(*counted.by_line.values(), strict=True))), elements / WARP
     instructions, lines, sectors, passes = (count / warps for count in total)
     unit = "pixels" if row.method else "elements"
@@ -136,7 +137,7 @@ class _Profiler:
         self._link = link
 
     def count(self, target: Target, case: object) -> Counted:
-        """A count is given only for a right result."""
+        """Profile one call in the worker. Counts are given only if its result is right."""
         with self._link.watch(), sanitized(sanitize=False):
             if isinstance(
                 call := target.settle().timed(case, target.home, "", nullcontext()), Verdict
@@ -164,7 +165,10 @@ class _Profiler:
 
 
 def _summary(verdict: Verdict, profile: Profile, least_bytes: int, configuration: str) -> Counted:
-    """The registers are those of the kernel that needs most, and the occupancy the costliest's."""
+    """Sum up the launches of one call.
+
+    The registers are those of the kernel that needs most, and the occupancy is the costliest's.
+    """
     assemblies = {code: toolchains.assemble(*code) for code in set(profile.launches)}
     kernels = [Kernel(run, assemblies[run.ptx, run.symbol], least_bytes) for run in profile.runs]
     worst = max(filter(None, assemblies.values()), default=None)

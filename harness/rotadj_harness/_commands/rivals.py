@@ -19,7 +19,10 @@ CASE = Case((1, SIDE, SIDE), ((0.6, (SIDE - 1) / 2, (SIDE - 1) / 2),))
 
 
 class Rivals:
-    """Each check returns whether it objects, or None if it cannot run."""
+    """The usual checkers, as an object in a worker.
+
+    Each returns whether it objects to a kernel, or None if it cannot run.
+    """
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -40,7 +43,7 @@ class Rivals:
         )
 
     def dot_test(self) -> bool:
-        """With PyLops' default tolerance."""
+        """Whether a dot test objects, at PyLops' default tolerance."""
         x, y = self._case.images(0), self._case.images(1)
         left, right = (
             np.vdot(self._apply(Operation.FORWARD, x), y),
@@ -49,7 +52,7 @@ class Rivals:
         return not np.isclose(left, right, rtol=1e-6, atol=1e-21)
 
     def gradcheck(self) -> bool | None:
-        """By the image, in double precision as its documentation asks."""
+        """Whether `gradcheck` by the image objects, in double precision as its documentation asks."""
         if not find_spec("torch"):
             return None
         import torch

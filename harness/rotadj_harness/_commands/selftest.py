@@ -55,7 +55,7 @@ def selftest(seed: int) -> int:
 
 
 def kernels(file: str, folder: Path) -> list[Target]:
-    """The kernels that are no rotations are written in torch."""
+    """The targets in the planted files of this name. Those that are no rotations need torch."""
     folders = [HERE, OTHERS] if find_spec("torch") else [HERE]
     return survey(
         [str(each / file) for each in folders], folder, TIMEOUT, Emulation.WITHOUT_A_GPU
@@ -69,7 +69,10 @@ def first_failure(target: Target, folder: Path, seed: int) -> CheckRow | None:
 
 
 def _rivals(faults: Sequence[Target], folder: Path) -> Iterator[list[bool | None]]:
-    """A checker that dies with the kernel counts as having caught it."""
+    """For each fault, whether each of the usual checkers catches it.
+
+    A checker that dies with the kernel counts as having caught it.
+    """
     worker = None
     try:
         for target in faults:

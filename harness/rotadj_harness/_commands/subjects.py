@@ -49,7 +49,10 @@ Limit = AbstractContextManager[object]
 
 
 class Subject(Protocol):
-    """Its workloads, and the cases that it makes of them, are of a type of its own."""
+    """A picklable name for code under test, from which a command loads, checks and times it.
+
+    Its workloads, and the cases that it makes of them, are of a type of its own.
+    """
 
     @property
     def name(self) -> str: ...
@@ -59,17 +62,24 @@ class Subject(Protocol):
 
     @property
     def outline(self) -> bench.Outline | None:
-        """Subjects with the same one are timed side by side. All rotations have None."""
+        """What a benchmark needs to know of a kernel, or None for a rotation.
+
+        Subjects with the same outline are timed side by side.
+        """
 
     def load(self) -> Backend | Kernel: ...
 
     def trial(self, device: str, watch: Watch, runs: bool = True) -> Trial[Any]:
-        """One that never `runs` can list its steps on a machine that lacks the device."""
+        """The laws, applied to this subject.
+
+        Without `runs` the trial can only list its steps, which works on a machine that lacks the
+        device.
+        """
 
     def workloads(
         self, rotations: Sequence["Workload"], options: argparse.Namespace, cores: int
     ) -> Sequence[Any]:
-        """What to time. `rotations` are those that the options ask for."""
+        """The workloads to time. `rotations` are those that the options ask of a rotation."""
 
     def case(self, workload: Any, scratch: Path) -> Any:
         """What a worker needs to run a workload."""
@@ -81,12 +91,12 @@ class Subject(Protocol):
         """
 
     def keywords(self) -> dict[str, object]:
-        """The arguments with which `reproduce` finds it again."""
+        """The arguments with which `reproduce` finds the subject again."""
 
 
 @dataclass(frozen=True)
 class Rotation:
-    """A backend, or a peer of one."""
+    """A subject that is a backend of rotadj, or a peer of one."""
 
     name: str
     file: Path | None = None
@@ -127,7 +137,7 @@ class Rotation:
 
 @dataclass(frozen=True)
 class AnyKernel:
-    """A function under `@kernel`, or the answer to a task."""
+    """A subject that is a function under `@kernel`, or the answer to a KernelBench task."""
 
     name: str
     file: Path
@@ -156,7 +166,10 @@ class AnyKernel:
     def timed(
         self, case: bench.KernelWorkload, device: str, peer: str, limit: Limit
     ) -> TimedCall | Verdict:
-        """There is no limit, since the work is the reference's, several times at the full size."""
+        """The kernel's call, or its peer's.
+
+        `limit` is not applied, since the set-up runs the reference several times at the full size.
+        """
         return bench.TimedKernel(self.load(), peer, device, case)
 
     def keywords(self) -> dict[str, object]:
@@ -166,7 +179,7 @@ class AnyKernel:
 
 
 def kernels_of(path: Path, choices: Choices) -> Sequence[Kernel]:
-    """Those that this process has once the file is imported."""
+    """Import a file, and return all kernels that this process then has, or its answer to a task."""
     if not choices.against:
         with collecting_errors():  # The survey has named them.
             import_file(path)

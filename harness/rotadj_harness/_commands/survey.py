@@ -40,6 +40,8 @@ GPU_WORDS = re.compile(rb"cuda|cupy|triton")
 
 
 class Emulation(Enum):
+    """When targets are put on the virtual GPU."""
+
     NEVER = auto()
     WITHOUT_A_GPU = auto()
     ALWAYS = auto()
@@ -47,6 +49,8 @@ class Emulation(Enum):
 
 @dataclass
 class Survey:
+    """The targets that a command line's names and files stand for."""
+
     targets: list[Target] = field(default_factory=list)
     hashes: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each of the user's files that were loaded, by its path."""
@@ -55,7 +59,7 @@ class Survey:
 
     @property
     def card(self) -> str | None:
-        """The virtual GPU's, if any target runs there."""
+        """The card of the virtual GPU, if any target runs there."""
         return next((t.preparation.card for t in self.targets if t.device == EMULATED), None)
 
 
@@ -77,7 +81,7 @@ def survey(
     choices: Choices = NO_CHOICES,
     card: str | None = None,
 ) -> Survey:
-    """No `specs` means every backend."""
+    """Find the targets for backends' names and files. No `specs` means every backend."""
     if choices != NO_CHOICES and not (specs and all(map(is_a_file, specs))):
         raise UsageError(
             "--against and --size go with files of kernels, and with no backend's name"
@@ -108,7 +112,10 @@ def is_a_file(spec: str) -> bool:
 
 
 def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
-    """Two files may register one name, as a kernel does before and after an edit."""
+    """Give an `origin` to the targets that share a name.
+
+    Two files may register one name, as a kernel does before and after an edit.
+    """
     shorts = [Path(spec).name for spec in specs]
     names = Counter((target.name, target.label) for target in targets)
     places = Counter((t.name, t.label, short) for t, short in zip(targets, shorts, strict=True))
@@ -121,6 +128,8 @@ def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
 
 
 class _Surveyor(ExitStack):
+    """Loads each name or file in workers, to learn its targets and where they can run."""
+
     def __init__(
         self, log: Path, timeout: float, emulation: Emulation, choices: Choices, card: str | None
     ) -> None:
@@ -154,11 +163,12 @@ class _Surveyor(ExitStack):
         return self._for_built_ins.call("look", name, NO_CHOICES, hosts, False, emulates)
 
     def _ask(self, spec: str, hosts: bool, tries: bool) -> _Look:
-        """Each file gets a new process, so that none sees another's names or modules."""
+        """Look at a name or a file in a new process, so that it sees no other's names or modules."""
         with self._looker(spec, hosts) as worker:
             return worker.call("look", spec, self._choices, hosts, tries, False)
 
     def _outside(self, spec: str) -> _Look:
+        """Look at code that is not built in: with the virtual GPU, without it, or both ways."""
         is_forced = self._emulation is Emulation.ALWAYS
         if not is_forced and (machine.gpu_name() or rotadj_emulator.why_unavailable()):
             return self._ask(spec, hosts=False, tries=False)
@@ -174,7 +184,10 @@ class _Surveyor(ExitStack):
         return virtual._replace(targets=[self._placed(t, virtual, plain) for t in virtual.targets])
 
     def _without_a_gpu(self, spec: str, tries: bool) -> _Look | None:
-        """None if it does not load. The virtual GPU then shows whether that is why."""
+        """Look at a name or a file without the virtual GPU, or return None if it does not load.
+
+        The virtual GPU then shows whether that is why.
+        """
         try:
             return self._ask(spec, False, tries)
         except (UsageError, WorkerError) as error:
@@ -183,6 +196,7 @@ class _Surveyor(ExitStack):
             return None
 
     def _placed(self, target: Target, virtual: _Look, plain: _Look | None) -> Target:
+        """Choose where a target runs, from how it fared with the virtual GPU and without."""
         uses_it, emulates = target.device == EMULATED, self._emulation is not Emulation.NEVER
         if uses_it and emulates:
             return target
@@ -203,7 +217,11 @@ class _Looker:
         self._link = link
 
     def look(self, spec: str, choices: Choices, hosts: bool, tries: bool, emulates: bool) -> _Look:
-        """With `hosts` it looks on the virtual GPU, and with `tries` it calls each target once."""
+        """Load a name or a file in this worker, and list its targets.
+
+        With `hosts` this process has the virtual GPU, and with `tries` each target is called once.
+        With `emulates`, a built-in GPU backend that cannot run here is marked as emulated.
+        """
         hashes, failing = dict[str, str](), set[str]()
         with self._link.watch(IMPORT_SECONDS * (10 if hosts else 1)):
             if is_a_file(spec):
@@ -255,7 +273,10 @@ def _imports_a_gpu() -> bool:
 
 
 def _tried(target: Target, failing: set[str]) -> Target:
-    """On the virtual GPU, the target stays emulated only if it is seen to use that."""
+    """Call a target once, and return it with its device. If it raises, its name joins `failing`.
+
+    On the virtual GPU, the target stays emulated only if it is seen to use that.
+    """
     loaded = target.subject.load()
     if target.device == EMULATED and (loaded.devices or loaded.arrays == "cupy"):
         return target

@@ -43,16 +43,18 @@ BUILT_IN_IMPORTS = {
 
 @dataclass(frozen=True)
 class Target:
+    """A subject on one device, or with the reason that it cannot run."""
+
     subject: Subject
     device: str = "cpu"
-    """Where it works, or "emulated"."""
+    """The device that the subject works on, or "emulated" for the virtual GPU."""
     status: str | None = None
-    """If it cannot run, the status of its row: "skip", "crash" or "timeout"."""
+    """The status of a target that cannot run: "skip", "crash" or "timeout". Otherwise None."""
     reason: str = ""
     origin: str = ""
-    """It tells this target apart from another with the same name."""
+    """The file that the target comes from, if another target has the same name."""
     card: str | None = None
-    """The virtual GPU's, if one was chosen."""
+    """The card of the virtual GPU, if one was chosen."""
 
     @property
     def name(self) -> str:
@@ -82,11 +84,11 @@ class Target:
 
     @property
     def preparation(self) -> Preparation:
-        """What its worker can do ahead."""
+        """The imports, and any virtual GPU, that the target's worker can set up ahead."""
         return preparation_for(self.subject.file or self.name, self.device == EMULATED, self.card)
 
     def settle(self) -> Subject:
-        """If it is emulated, this process is switched over to the virtual GPU."""
+        """Return the subject, after switching this process to the virtual GPU if it is emulated."""
         if self.device == EMULATED:
             rotadj_emulator.install(self.card)
         return self.subject
@@ -96,7 +98,7 @@ class Target:
 
 
 def preparation_for(source: Path | str, emulates: bool, card: str | None = None) -> Preparation:
-    """For a file, or for the name of a backend or a peer."""
+    """The set-up of a worker for a file, or for the name of a backend or a peer."""
     if isinstance(source, Path):
         modules = opening_imports(source)
     else:
@@ -112,6 +114,7 @@ def preparation_for(source: Path | str, emulates: bool, card: str | None = None)
 
 
 def locate_kernel(kernel: Kernel, file: Path, choices: Choices = NO_CHOICES) -> Target:
+    """The target for a kernel that is no rotation, on the device that it asks for."""
     kind, subject = KINDS[kernel.arrays], AnyKernel(kernel.name, file, choices)
     target = Target(subject)
     if reason := kind.why_unavailable(kernel.devices):
@@ -123,7 +126,7 @@ def locate_kernel(kernel: Kernel, file: Path, choices: Choices = NO_CHOICES) -> 
 
 
 def locate(name: str, file: Path | None = None, emulates: bool = True) -> list[Target]:
-    """Where a registered backend can run, judging by what it declares."""
+    """The targets of a registered backend: one for each device that it declares and can run on."""
     subject = Rotation(name, file)
     try:
         devices = _devices_of(get_backend(name))
@@ -146,7 +149,10 @@ def locate(name: str, file: Path | None = None, emulates: bool = True) -> list[T
 
 
 def _devices_of(backend: Backend) -> list[str]:
-    """A torch backend that can use a GPU does; the built-in one runs on the CPU as well."""
+    """The devices to run a backend on.
+
+    A torch backend that can use a GPU does, and the built-in one runs on the CPU as well.
+    """
     kind = KINDS[backend.arrays]
     home = kind.home("cpu", backend.devices)
     if backend.arrays == "torch" and kind.xp.cuda.is_available():

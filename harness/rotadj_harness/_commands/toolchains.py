@@ -50,7 +50,7 @@ class Assembly(NamedTuple):
 
 
 def assemble(ptx: str, entry: str | None = None) -> Assembly | None:
-    """What NVIDIA's assembler makes of a kernel. None if that is not installed, or refuses."""
+    """A kernel's registers and spills, from ptxas. None if that is not installed, or refuses."""
     if not (ptxas := _find_ptxas()):
         return None
     with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +81,7 @@ def _find_ptxas() -> str | None:
 
 
 def atomics_in(ptx: str) -> set[str]:
-    """The atomic operations, such as "add.f32". A "cas" is a loop in place of a native one."""
+    """The atomic operations in PTX, such as "add.f32". A "cas" is a loop in place of a native one."""
     return set(
         re.findall(r"\b(?:atom|red)\.(?:\w+\.)*?((?:add|cas|exch)\.(?:\w+\.)?[bfsu]\d+)", ptx)
     )

@@ -8,7 +8,10 @@ POLL_SECONDS = 0.03
 
 
 def states(paths: Iterable[Path]) -> dict[Path, bytes | None]:
-    """What each file holds. Its time would miss a save that follows another at once."""
+    """The bytes in each file, or None if it cannot be read.
+
+    A file's time would miss a save that follows another at once.
+    """
     found: dict[Path, bytes | None] = {}
     for path in paths:
         try:
@@ -19,7 +22,10 @@ def states(paths: Iterable[Path]) -> dict[Path, bytes | None]:
 
 
 def wait_for_a_save(known: dict[Path, bytes | None]) -> None:
-    """An editor may remove a file, or empty it, before it writes. So a change must stay."""
+    """Return once the files differ from `known`, and have stayed the same for one poll.
+
+    An editor may remove a file, or empty it, before it writes.
+    """
     before = known
     while (now := states(known)) == known or now != before:
         before = now

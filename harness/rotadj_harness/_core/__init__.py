@@ -1,1 +1,1 @@
-"""What any check needs. Nothing here knows of rotation."""
+"""The parts that every check needs, whatever the kernel. Nothing here knows of rotation."""

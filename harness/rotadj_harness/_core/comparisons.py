@@ -1,4 +1,4 @@
-"""What a law yields, and how it is judged."""
+"""The claims that a law yields, each an error against a bound, and how they are judged."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
@@ -20,10 +20,11 @@ class Comparison(NamedTuple):
     bound: Bound
 
     def excess(self) -> np.ndarray:
-        """Error over bound. A NaN is never within a bound."""
+        """Each element's error over its bound. The claim is false above 1, and for a NaN."""
         return self._excess(self._error())
 
     def worst(self) -> "Measure":
+        """The error and the bound at the element whose `excess` is largest."""
         error = self._error()
         excess = self._excess(error)
         if not excess.size:
@@ -33,7 +34,7 @@ class Comparison(NamedTuple):
         return Measure(float(excess[at]), float(error[at]), float(bound))
 
     def located(self) -> str:
-        """The claim's words, with the place where it is furthest from true."""
+        """The claim's description, with the index of its worst element."""
         excess = self.excess()
         place = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
         return f"{self.what} at {place}" if excess.size > 1 else self.what
@@ -61,7 +62,7 @@ class Measure(NamedTuple):
 
 
 class Violation(Exception):
-    """A claim is false."""
+    """A law's claim is false. `comparison` is that claim."""
 
     def __init__(self, comparison: Comparison) -> None:
         super().__init__(comparison.what)
@@ -80,6 +81,7 @@ class NoAnswer(Exception):
 
 
 def require(comparison: Comparison) -> Measure:
+    """Raise `Violation` if a claim is false, and otherwise return its worst element."""
     measure = comparison.worst()
     if measure.excess > 1:
         raise Violation(comparison)
@@ -87,18 +89,23 @@ def require(comparison: Comparison) -> Measure:
 
 
 def require_all(claims: Iterable[Comparison]) -> Measure:
+    """Raise `Violation` at the first false claim, or return the worst element of them all."""
     with np.errstate(all="ignore"):
         return max(map(require, claims), default=Measure())
 
 
 def same_bits(what: str, got: np.ndarray, expected: np.ndarray) -> Comparison:
-    """Any NaN equals any other. The error is 1 at each element that differs."""
+    """The claim that two arrays are equal bit for bit, except that any NaN equals any other.
+
+    The error is 1 at each element that differs.
+    """
     got, expected = (np.stack([np.real(array), np.imag(array)]) for array in (got, expected))
     equal = (got == expected) & (np.signbit(got) == np.signbit(expected))
     return nowhere(what, ~(equal | (np.isnan(got) & np.isnan(expected))).all(0))
 
 
 def nowhere(what: str, wrong: ArrayLike) -> Comparison:
+    """The claim that `wrong` is false everywhere. `what` describes the failure."""
     return Comparison(what, np.asarray(wrong, float), 0.0, 0.0)
 
 

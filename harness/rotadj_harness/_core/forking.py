@@ -32,12 +32,12 @@ _SERVE = (
 
 
 class Preparation(NamedTuple):
-    """What a process has done before it gets its work."""
+    """The set-up that a new process does before it gets its work."""
 
     modules: tuple[str, ...] = ()
-    """Those to import. With "module:function", that is called too."""
+    """The modules to import. For "module:function", the function is called too."""
     card: str | None = None
-    """That of the virtual GPU, if it is to have one."""
+    """The card that the virtual GPU emulates, or None for no virtual GPU."""
 
     def apply(self) -> None:
         if self.card:
@@ -50,6 +50,8 @@ class Preparation(NamedTuple):
 
 
 class Process(Protocol):
+    """The part of `multiprocessing.Process` that a worker's parent uses."""
+
     @property
     def pid(self) -> int | None: ...
     @property
@@ -61,7 +63,7 @@ class Process(Protocol):
 def start(
     preparation: Preparation, function: Callable[..., None], *arguments: Any
 ) -> tuple[Process, Connection]:
-    """Call `function(pipe, *arguments)` in a new process. Return that, and the pipe's other end."""
+    """Call `function(pipe, *arguments)` in a new process, and return it with our end of the pipe."""
     ours, theirs = multiprocessing.Pipe()
     with theirs:
         if not CAN_FORK:
@@ -87,7 +89,10 @@ _starting = threading.Lock()
 
 
 def warm_up(preparation: Preparation) -> "_Server":
-    """The server for these imports. A library may read the environment as it is imported."""
+    """The fork server for a preparation, which is started if none is running.
+
+    Each environment has its own server, since a library may read it while being imported.
+    """
     environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
     key = (
         preparation,
@@ -102,6 +107,8 @@ def warm_up(preparation: Preparation) -> "_Server":
 
 
 class _Server:
+    """The parent's handle on a process that has done the imports, and forks on request."""
+
     def __init__(self, preparation: Preparation, environment: dict[str, str]) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         self._lock = threading.Lock()
@@ -135,6 +142,7 @@ class _Server:
         return _Fork(self, self.ask(work, pipe))
 
     def ask(self, request: object, pipe: Connection | None = None) -> Any:
+        """Ask the server to fork for some work, or for a pid's exit code, and return its reply."""
         with self._lock:
             try:
                 self._pipe.send(request)
@@ -153,7 +161,10 @@ class _Server:
 
 
 class _Fork:
-    """Its server reaps it only when asked, so until then its number is no other process's."""
+    """A process that a server has forked.
+
+    The server reaps it only when asked, so until then no other process can get its pid.
+    """
 
     def __init__(self, server: _Server, pid: int) -> None:
         self._server, self.pid, self._code = server, pid, None
@@ -178,6 +189,7 @@ class _Fork:
 
 
 def serve(descriptor: int) -> None:
+    """The fork server's main loop: do the imports, then fork and reap on request."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     os.set_inheritable(descriptor, False)
     pipe = Connection(descriptor)
@@ -201,6 +213,7 @@ def serve(descriptor: int) -> None:
 
 
 def _work(pipe: Connection, folder: str, path: list[str], work: bytes) -> None:
+    """Run the pickled call in a new fork, with the parent's folder and path, and then exit."""
     status = 1
     try:
         os.set_inheritable(pipe.fileno(), False)

@@ -16,13 +16,17 @@ from rotadj_harness._core.side_stream import write_late
 Result = TypeVar("Result")
 
 Watch = Callable[..., AbstractContextManager[object]]
-"""It surrounds a call. It takes the seconds to allow beyond the limit, and perhaps a name."""
+"""A function that makes the context which puts a time limit on one call.
+
+It takes the seconds to allow beyond the limit, and optionally the callee's name.
+"""
 
 SENTINEL = 1.2345e-30  # It lies round an output, and is so tiny that adding anything to it shows.
 OUTPUT = "output"
 
 
 def unwatched(*_: object) -> AbstractContextManager[object]:
+    """A `Watch` with no time limit."""
     return nullcontext()
 
 
@@ -47,7 +51,10 @@ _watchers: list[rotadj_emulator.Seen] = []
 
 @contextmanager
 def sanitized(**options: Any) -> Iterator[rotadj_emulator.Seen]:
-    """Keep what the virtual GPU finds for `raise_findings`. The options are `watching`'s."""
+    """Collect the virtual GPU's findings in this context, for `raise_findings`.
+
+    The options are those of `rotadj_emulator.watching`.
+    """
     if _watchers and not options:
         yield _watchers[-1]
         return
@@ -60,25 +67,28 @@ def sanitized(**options: Any) -> Iterator[rotadj_emulator.Seen]:
 
 
 def raise_findings() -> None:
-    """Raise the first of the virtual GPU's findings since the last time. A refusal comes last."""
+    """Raise the first of the virtual GPU's new findings, if any. A refusal to emulate ranks last."""
     findings = [finding for seen in _watchers for finding in seen.take()]
     for finding in sorted(findings, key=lambda each: isinstance(each, NotEmulatedError)):
         raise finding if isinstance(finding, Exception) else HazardSeen(finding)
 
 
 def _require_joined_streams() -> None:
-    """The virtual GPU works at once, so the values would not show that a stream is still busy."""
+    """Fail if a call has left work on a stream that nothing waits for.
+
+    The virtual GPU does all work at once, so the values alone would not show this.
+    """
     if operation := rotadj_emulator.join_streams():
         require(nowhere(f"the call leaves {operation} on a stream that nothing waits for", True))
 
 
 class Conditions(NamedTuple):
-    """How the calls are made."""
+    """The settings under which a `Caller` makes its calls."""
 
     grace: float = 0.0
     """The seconds that a call may take on top of the time limit."""
     poison: float = np.nan
-    """What an output holds before the call. With 0, it need not be written."""
+    """The value that fills an output before the call. With 0, the call need not write it all."""
     input_offset: int = 0
     output_offset: int = 0
     """How many elements past an aligned address the arrays start."""
@@ -97,6 +107,7 @@ class _Guarded:
         self._whole = None
 
     def put(self, values: np.ndarray) -> object:
+        """Write the values and the guard bands, and return the array that the tested code gets."""
         self._values, host = values, np.empty(self._length, values.dtype)
         host[: self._inside.start] = host[self._inside.stop :] = self._guard
         host[self._inside].reshape(values.shape)[...] = values
@@ -107,6 +118,7 @@ class _Guarded:
         return self._whole[self._inside].reshape(values.shape)
 
     def take(self, function: str, role: str, may_change: bool = False) -> np.ndarray:
+        """Read the array back. Fail if a guard band has changed, or the array has and may not."""
         whole = self._kind.to_numpy(self._whole)
         inside = whole[self._inside].reshape(self._values.shape)
         if not may_change and not np.array_equal(inside, self._values):
@@ -123,7 +135,10 @@ class _Guarded:
 
 
 class Caller:
-    """It takes and gives NumPy arrays, whatever kind and device the tested code works on."""
+    """Makes guarded calls of the code under test: with guard bands, time limit and sanitizer.
+
+    It takes and returns NumPy arrays, whatever kind and device the tested code works on.
+    """
 
     def __init__(self, kind: ArrayKind, device: str = "cpu", watch: Watch = unwatched) -> None:
         self.kind, self.device, self.watch = kind, device, watch
@@ -133,7 +148,7 @@ class Caller:
 
     @contextmanager
     def under(self, **changes: float) -> Iterator[None]:
-        """A context with other `Conditions`."""
+        """A context in which some fields of `conditions` have other values."""
         before = self.conditions
         self.conditions = before._replace(**changes)  # type: ignore[arg-type]
         try:
@@ -143,7 +158,7 @@ class Caller:
 
     @contextmanager
     def reusing_buffers(self) -> Iterator[None]:
-        """In this context, an argument keeps its address from one call to the next."""
+        """A context in which each argument keeps its address from one call to the next."""
         self._buffers = {}
         try:
             yield
@@ -160,7 +175,7 @@ class Caller:
             self._interleaver = None
 
     def call(self, function: Callable[[], Result]) -> Result:
-        """Call under the time limit and the sanitizer."""
+        """Call a function under the time limit and the sanitizer. Its errors become `CallError`."""
         others = self._interleaver
         with sanitized():
             try:
@@ -180,7 +195,7 @@ class Caller:
         return result
 
     def is_spoilt(self) -> bool:
-        """After an illegal access a real GPU fails every call of the process."""
+        """Whether the device is unusable, as a real GPU is for a process after an illegal access."""
         try:
             self.kind.to_numpy(self.kind.adopt(np.zeros(1, "float32"), self.device))
         except Exception:
@@ -208,7 +223,10 @@ class Caller:
         like: np.ndarray,
         inputs: dict[str, np.ndarray],
     ) -> np.ndarray:
-        """Like `updating`, for a function that must overwrite all of an array such as `like`."""
+        """Call a function that must overwrite all of its first argument, and return the result.
+
+        That argument has the shape and the dtype of `like`, and starts out poisoned.
+        """
         poison = self.conditions.poison
         cell = like.dtype.type(complex(poison, poison) if np.iscomplexobj(like) else poison)
         result = self.updating(name, function, np.broadcast_to(cell, like.shape), inputs)
@@ -227,7 +245,10 @@ class Caller:
         inputs: dict[str, np.ndarray],
         changing: Container[str] = (),
     ) -> Result:
-        """Call a function on guarded copies. NaN round them makes a read past their ends show."""
+        """Call a function on guarded copies of `inputs`, of which it may write those in `changing`.
+
+        The guard bands of floats hold NaN, so a read past either end shows in the result.
+        """
         offset = self.conditions.input_offset
         held = {
             role: self._buffer(role, array, np.nan if array.dtype.kind in "fc" else 0, offset)

@@ -15,13 +15,16 @@ from rotadj_harness._core.comparisons import LeftOut
 Result = TypeVar("Result")
 
 MOST_PAUSES = 200
-"""In one call. A kernel that loops in Python has shown its shared state by then."""
+"""The most pauses in one call. A kernel that loops in Python has shown its shared state by then."""
 
 _LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 def _require_safe_threads() -> None:
-    """Numba's last-resort thread pool ends the process when two parallel kernels overlap."""
+    """Leave the case out if Numba uses its last-resort thread pool, "workqueue".
+
+    That pool ends the process when two parallel kernels overlap.
+    """
     with suppress(ValueError):  # No parallel kernel has run.
         if "numba" in sys.modules and sys.modules["numba"].threading_layer() == "workqueue":
             raise LeftOut(
@@ -30,7 +33,7 @@ def _require_safe_threads() -> None:
 
 
 class Interleaver:
-    """The threads start their calls together, and each pauses at each line of the tested code."""
+    """Makes calls overlap: threads start together, and pause at each line of the tested code."""
 
     def __init__(self, count: int) -> None:
         self._start = threading.Barrier(count)
@@ -42,6 +45,7 @@ class Interleaver:
 
     @contextmanager
     def taking_turns(self) -> Iterator[None]:
+        """Wait for the other threads, then pause at each line that is not an installed library's."""
         pauses = iter(range(MOST_PAUSES))
 
         def pause(frame: FrameType, event: str, _: object) -> object:

@@ -13,7 +13,7 @@ from rotadj_harness._core.side_stream import side_stream
 
 
 def reference(f: Problem[Input]) -> Claims:
-    """The result is the reference's."""
+    """The result matches the reference's, within the problem's bound."""
     for x in map(f.draw, range(f.trials)):
         yield f.against_reference(x, f(x))
 
@@ -55,8 +55,10 @@ def adjoint(pair: AdjointPair) -> Claims:
 
 
 class Change(NamedTuple, Generic[Input]):
+    """One call in the sequence that the law `history` makes."""
+
     what: str
-    """What differs from the call before. It is empty for the first."""
+    """What differs from the call before, in words. Empty for the first call."""
     problem: Problem[Input]
     x: Input
 
@@ -71,7 +73,7 @@ def history(changes: Iterable[Change[Input]]) -> Claims:
 
 
 def staleness(f: Problem[Input], calls: int) -> Claims:
-    """A result is not kept for arrays that have held the same values many times."""
+    """No cached result is returned for new values, even after many calls with equal ones."""
     x, z = f.draw(0), f.draw(1)
     fresh, what = f(z), f"{f.name} goes stale after {calls} equal calls"
     with f.caller.reusing_buffers():
@@ -82,7 +84,7 @@ def staleness(f: Problem[Input], calls: int) -> Claims:
 
 
 def rescaling(f: Linear, edits: Iterable[np.ndarray]) -> Claims:
-    """A result is not rescaled for an input that is a multiple of the last, but for an edit."""
+    """An input that is a multiple of the last, but for a small edit, gets no rescaled old result."""
     x, what = f.draw(0), f"{f.name} rescales its last result for an input that is no multiple"
     with f.caller.reusing_buffers():
         for edit in edits:
@@ -125,7 +127,10 @@ def streams(f: Problem[Input]) -> Claims:
 
 
 def memory(f: Problem[Input]) -> Claims:
-    """The result does not depend on what its array held. Every guarded call checks the rest."""
+    """The result does not depend on what the output array held before the call.
+
+    Other faults of memory are caught by every guarded call.
+    """
     x = f.draw(0)
     first = f(x)
     with f.caller.under(poison=-(2.0**40)):

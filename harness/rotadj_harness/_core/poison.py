@@ -17,7 +17,7 @@ _BLOCKS = 4
 
 @contextmanager
 def poisoning_new_memory() -> Iterator[None]:
-    """This covers the host's memory, under glibc."""
+    """A context in which newly allocated host memory holds NaN. This works only under glibc."""
     _MALLOPT(_M_PERTURB, _ALL_ONES)
     try:
         yield
@@ -26,6 +26,9 @@ def poisoning_new_memory() -> Iterator[None]:
 
 
 def poison_the_pool(kind: ArrayKind, device: str, sizes: Sequence[int], dtype: str) -> None:
-    """A library hands out next the blocks that it was given back last."""
+    """Fill blocks of these sizes with NaN and free them, so that a kernel's new arrays hold NaN.
+
+    A library's memory pool hands out next the blocks that it was given back last.
+    """
     blocks = [kind.full([size], np.nan, dtype, device) for size in sizes for _ in range(_BLOCKS)]
     blocks.clear()

@@ -14,18 +14,23 @@ _WITH_SINGLE_RANGE = {"bfloat16": 2.0**-7, "tf32": 2.0**-10}
 
 
 class Precision(NamedTuple):
+    """The rounding and the range of a dtype, from which error bounds are built."""
+
     epsilon: float
     """The gap between 1 and the next number."""
     of_sums: float
     """The epsilon in which sums are kept. For half precision it is that of float32."""
     max_exponent: int
-    """The first power of two that overflows."""
+    """The exponent of the first power of two that overflows."""
     tiny: float
-    """A smaller number may become zero."""
+    """The size below which a number may become zero."""
 
     @classmethod
     def of(cls, dtype: str, coarser: str | float | None = None) -> "Precision":
-        """`coarser` is the name or the epsilon of a precision that the code rounds to by design."""
+        """The precision of a dtype, or of `coarser` wherever that is worse.
+
+        `coarser` is the name or the epsilon of a precision that the code rounds to by design.
+        """
         if dtype in EIGHTHS:
             is_fine = dtype == EIGHTHS[0]
             return cls(2.0**-3, SINGLE, 8, 2.0**-9) if is_fine else cls(0.25, SINGLE, 15, 2.0**-16)
@@ -64,7 +69,7 @@ class Precision(NamedTuple):
 
 
 def dtype_name(dtype: object) -> str:
-    """From NumPy's dtype, torch's, or a name."""
+    """The name of a dtype that is given as NumPy's, as torch's or as a string."""
     name = str(dtype).removeprefix("torch.")
     if name in ("bfloat16", *EIGHTHS):
         return name

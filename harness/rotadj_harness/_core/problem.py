@@ -13,7 +13,7 @@ Input = TypeVar("Input")
 
 
 class Problem(ABC, Generic[Input]):
-    """One function, on inputs of one shape and dtype."""
+    """One function under test, on inputs of one shape and dtype, with its reference and bounds."""
 
     name: str
     caller: Caller
@@ -26,7 +26,7 @@ class Problem(ABC, Generic[Input]):
 
     @abstractmethod
     def draw(self, number: int) -> Input:
-        """An input. The same number gives the same one."""
+        """A random input. The same number gives the same input."""
 
     @abstractmethod
     def against_reference(self, x: Input, got: np.ndarray) -> Comparison:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Step(NamedTuple):
-    """What one row of a check is about."""
+    """One law with one method and dtype. Each step gives one row of a check."""
 
     law: str
     method: str = ""
@@ -13,7 +13,7 @@ class Step(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """An empty list means all."""
+    """The laws, methods, dtypes and shapes that a check tries. An empty list sets no restriction."""
 
     laws: Sequence[str] = ()
     methods: Sequence[str] = ()

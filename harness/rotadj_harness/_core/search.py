@@ -23,6 +23,8 @@ RETRIES = 6
 
 
 class Shrinkable(Protocol):
+    """A test case that can offer smaller versions of itself."""
+
     @property
     def size(self) -> int: ...
 
@@ -38,25 +40,29 @@ Case = TypeVar("Case", bound=Shrinkable)
 
 @dataclass
 class Search(Generic[Case]):
-    """It stops trying cases at the first failure, and keeps the outcome in its fields."""
+    """The search for a case on which one law fails.
+
+    It stops trying cases at the first failure, and keeps the outcome in its fields.
+    """
 
     statement: Callable[[Case], Claims]
     announce: Callable[[Case], None]
-    """It hears of each case before the call, which might end the process."""
+    """A callback that is told of each case before its calls, which might end the process."""
     examples: int = 0
     discarded: int = 0
-    """The cases that could not be judged. They are not among the examples."""
+    """The number of cases that could not be judged. They do not count as examples."""
     worst: Measure = Measure()  # noqa: RUF009 - It is immutable.
     skipped: str | None = None
     case: Case | None = None
-    """The smallest case found that fails, with `problem`."""
+    """The smallest failing case found. `problem` says how it fails."""
     problem: Violation | CallError | None = None
     is_erratic: bool = False
-    """Whether that case gives different results when it is repeated."""
+    """Whether the failing case gives different results when it is repeated."""
     is_spoilt: Callable[[], bool] = lambda: False
     """Whether the process can run nothing more, so that every further case would seem to fail."""
 
     def visit(self, cases: Iterable[Case]) -> None:
+        """Try these cases in order, up to the first failure."""
         for case in cases:
             if self.problem is None:
                 self.examples += 1
@@ -65,7 +71,7 @@ class Search(Generic[Case]):
     def draw(
         self, cases: hypothesis.strategies.SearchStrategy[Case | None], count: int, seed: int
     ) -> None:
-        """A draw of None stands for a case that does not apply."""
+        """Try cases that Hypothesis draws. A draw of None stands for a case that does not apply."""
         # Shrinking is done here instead, since Hypothesis does not shrink the corners.
         settings = hypothesis.settings(
             max_examples=count + 1,  # Its first example is always the simplest one.
@@ -91,6 +97,7 @@ class Search(Generic[Case]):
         (self.case, self.problem), self.is_erratic = found, True
 
     def _varies(self, case: Case) -> bool:
+        """Whether a failing case passes, or gives another result, when it is repeated."""
         if not isinstance(first := self.problem, Violation) or isinstance(first, HazardSeen):
             return False
         self.announce(case)
@@ -117,6 +124,7 @@ class Search(Generic[Case]):
                     return
 
     def _holds(self, case: Case) -> bool:
+        """Try one case and record the outcome. Return False if it is now the failing case."""
         self.announce(case)
         try:
             self.worst = max(self.worst, require_all(self.statement(case)))
@@ -135,12 +143,15 @@ class Search(Generic[Case]):
 
 
 def spread(cases: Sequence[Case], count: int) -> Sequence[Case]:
-    """Evenly spaced ones, up to the last."""
+    """Up to `count` evenly spaced cases, ending with the last."""
     return cases[:: -max(len(cases) // count, 1)][:count][::-1]
 
 
 def _are_alike(first: Violation, second: Violation) -> bool:
-    """The order of atomic sums may change a result, but only within its bound."""
+    """Whether two failures have the same result, to within the bound.
+
+    The order of atomic sums may change a result, but by no more than that.
+    """
     _, one, _, bound = first.comparison
     other = second.comparison.got
     with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ import rotadj_emulator
 from rotadj.extend import ArrayKind, SameKind
 
 BALLAST_BYTES, BALLAST_ROUNDS = 2**27, 200
-"""Clearing so much keeps a real GPU busy for several milliseconds."""
+"""The size of a buffer, and how often it is cleared, to keep a real GPU busy for milliseconds."""
 
 NOT_ON_A_GPU = "its arrays are not on a GPU"
 

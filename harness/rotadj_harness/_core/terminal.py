@@ -9,7 +9,7 @@ LONGEST_CAUSE = 300
 
 
 class UsageError(Exception):
-    """The call or a file is wrong."""
+    """The user's command line or file is wrong. The message is shown with no traceback."""
 
 
 def exit_status(failed: bool, wrong: bool) -> int:
@@ -17,7 +17,7 @@ def exit_status(failed: bool, wrong: bool) -> int:
 
 
 def plain(text: object) -> str:
-    """On one line, and with no control characters, which a terminal would obey."""
+    """The text on one line, and with no control characters, which a terminal would obey."""
     if str(text).isprintable():
         return str(text)
     line = re.sub(r"\x1b\[[0-9;]*m", "", str(text))

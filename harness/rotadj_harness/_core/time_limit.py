@@ -27,10 +27,13 @@ _NAME, _CALLEE = slice(24, 128), slice(128, 192)
 
 
 class TimeLimit:
-    """A page that the worker writes and its parent reads, which works while the worker is stuck."""
+    """The deadline of a worker's current call, shared with its parent through a mapped file.
+
+    The worker writes it and the parent reads it, which works even while the worker is stuck.
+    """
 
     def __init__(self, seconds: float, path: str | None = None) -> None:
-        """The parent gives no path, and the worker that of the parent's."""
+        """Create the shared file, in the parent, or open the one at `path`, in the worker."""
         descriptor, self.path = (os.open(path, os.O_RDWR), path) if path else tempfile.mkstemp()
         with open(descriptor, "r+b") as file:
             file.truncate(_CALLEE.stop)
@@ -55,7 +58,7 @@ class TimeLimit:
 
     @contextmanager
     def watch(self, grace: float = 0.0, callee: str = "a call") -> Iterator[None]:
-        """The parent kills the worker if this block outlasts the limit."""
+        """Put a block under the time limit. The parent kills the worker if the block outlasts it."""
         for module in COMPILERS.keys() - self._wrapped:
             if module in sys.modules:
                 self._wrap(module)
@@ -69,6 +72,7 @@ class TimeLimit:
 
     @contextmanager
     def compiling(self, name: str) -> Iterator[None]:
+        """Stop the clock during a block that compiles the kernel `name`."""
         with self._lock:
             self._depth += 1
             if self._depth == 1:
@@ -93,6 +97,7 @@ class TimeLimit:
         return self._page[place].rstrip(b"\0").decode(errors="replace")
 
     def _wrap(self, module: str) -> None:
+        """Patch a library's compiler, so that it runs inside `compiling`."""
         self._wrapped.add(module)
         holder, name = COMPILERS[module]
         owner = getattr(sys.modules[module], holder, None) if holder else sys.modules[module]

@@ -15,10 +15,13 @@ ERRATIC = "the same input gives different results, as a data race or leftover st
 
 
 class Trial(ABC, Generic[Case]):
+    """The laws applied to one piece of code under test, as a command drives them."""
+
     caller: Caller
 
     @abstractmethod
-    def steps(self, scope: Scope) -> list[Step]: ...
+    def steps(self, scope: Scope) -> list[Step]:
+        """The laws, methods and dtypes to try within a scope."""
 
     @abstractmethod
     def why_skipped(self, step: Step) -> str | None: ...
@@ -30,7 +33,8 @@ class Trial(ABC, Generic[Case]):
         """Try the step's cases, up to the first that fails."""
 
     @abstractmethod
-    def claims(self, law: str, case: Case) -> Claims: ...
+    def claims(self, law: str, case: Case) -> Claims:
+        """What one law claims about one case."""
 
     @abstractmethod
     def call_once(self) -> None:
@@ -41,11 +45,12 @@ class Trial(ABC, Generic[Case]):
         """Whether the code, as it is declared now, must be right on this case."""
 
     @abstractmethod
-    def case_of(self, **keywords: Any) -> Case: ...
+    def case_of(self, **keywords: Any) -> Case:
+        """Rebuild a case from its `keywords`."""
 
     @abstractmethod
     def likely_cause(self, case: Case, violation: Violation, law: str) -> str | None:
-        """It never decides a verdict."""
+        """A guess at the mistake behind a failure. The guess never decides a verdict."""
 
     def attempt(
         self,
@@ -55,7 +60,10 @@ class Trial(ABC, Generic[Case]):
         announce: Callable[[Case], None] = lambda _: None,
         suspect: Case | None = None,
     ) -> Search[Case]:
-        """A `suspect` is a case that failed before an edit. It is tried first."""
+        """Run one step: search for a failure and shrink it, or say why nothing was tried.
+
+        A `suspect` is a case that failed before an edit. It is tried first.
+        """
         if reason := self.why_skipped(step):
             return Search(lambda _: iter(()), announce, skipped=reason)
         search = Search(partial(self.claims, step.law), announce)
@@ -88,7 +96,10 @@ class Trial(ABC, Generic[Case]):
     def explanation(
         self, law: str, case: Case, violation: Violation, is_erratic: bool = False
     ) -> str:
-        """A result that comes by chance has no pattern to name."""
+        """Describe a failure, with its likely cause.
+
+        A result that comes by chance gets no cause, since it has no pattern to name.
+        """
         sentence = f"{violation.comparison.located()}, on {case}"
         if is_erratic:
             return f"{ERRATIC}: {sentence}"

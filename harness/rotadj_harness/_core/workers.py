@@ -33,7 +33,7 @@ _is_a_worker = False
 
 
 class WorkerError(Exception):
-    """A call did not return. `status` is "crash" or "timeout"."""
+    """A call to a worker did not return. `status` is "crash" or "timeout"."""
 
     def __init__(self, status: str, cause: str) -> None:
         super().__init__(cause)
@@ -41,17 +41,21 @@ class WorkerError(Exception):
 
 
 class Link:
-    """The worker's end: it tells the parent what is going on."""
+    """The worker's end of its connection, through which it tells the parent what is going on."""
 
     def __init__(self, pipe: Any, limit: TimeLimit) -> None:
         self._pipe, self.watch = pipe, limit.watch
 
     def note(self, value: Any) -> None:
+        """Set the parent's `Worker.last_note`, which outlives a crash of the worker."""
         self._pipe.send(("note", value))
 
 
 class Worker:
-    """`factory(link)` in a new process. All that it prints goes to `log`."""
+    """The parent's handle on the object `factory(link)`, which lives in a new process.
+
+    All that the process prints goes to `log`.
+    """
 
     def __init__(
         self,
@@ -80,6 +84,7 @@ class Worker:
         return not self._pipe.closed
 
     def call(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the worker's object, within the limits on time, memory and output."""
         try:
             self._pipe.send((method, arguments))
             while True:
@@ -157,13 +162,16 @@ class Worker:
 
 
 def with_the_harness(preparation: forking.Preparation) -> forking.Preparation:
-    """Every worker needs the laws. One whose parent has the virtual GPU inherits that anyway."""
+    """A preparation that also imports the laws, which every worker needs.
+
+    The card is dropped if the parent has that virtual GPU, since the worker inherits it anyway.
+    """
     card = None if preparation.card == rotadj_emulator.installed_card() else preparation.card
     return forking.Preparation(("rotadj_harness._commands.survey", *preparation.modules), card)
 
 
 def free_memory() -> int:
-    """In bytes. A container may allow less than the machine has."""
+    """The bytes of memory that are available. A container may allow less than the machine has."""
     free = psutil.virtual_memory().available
     with contextlib.suppress(OSError, ValueError):
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -175,7 +183,7 @@ def is_a_worker() -> bool:
 
 
 def file_name(*parts: str) -> str:
-    """Backend names can hold anything."""
+    """Join parts into a safe file name. A backend's name can hold any character."""
     return re.sub(r"[^\w-]+", "_", "-".join(filter(None, parts)), flags=re.ASCII)[:120]
 
 
@@ -186,6 +194,7 @@ def _cause_of_death(code: int | None) -> str:
 
 
 def _serve(pipe: Any, factory: Callable[[Link], Any], timeout: float, page: str, log: Path) -> None:
+    """The worker's main function: redirect its output, build its object, and answer calls."""
     global _is_a_worker
     _is_a_worker, limit = True, TimeLimit(timeout, page)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
@@ -222,7 +231,10 @@ def _answer(pipe: Any, served: Any) -> None:
 
 
 def _die_with_parent() -> None:
-    """A kernel that never lets go of the interpreter stops a thread, but not Linux's signal."""
+    """Make this process end when its parent does.
+
+    Linux's signal is used where there is one, since a kernel that holds the GIL blocks a thread.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     elif parent := multiprocessing.parent_process():

@@ -18,7 +18,7 @@ ONLY_IN_TORCH = ("bfloat16", *EIGHTHS)
 
 
 class Value(NamedTuple):
-    """An argument or a result."""
+    """An argument or a result of a kernel, held on the host with its name and its true dtype."""
 
     name: str
     numbers: np.ndarray
@@ -26,7 +26,7 @@ class Value(NamedTuple):
 
     @classmethod
     def of(cls, name: str, numbers: np.ndarray, dtype: str) -> "Value":
-        """The numbers are rounded to the dtype."""
+        """Make a value by rounding numbers to a dtype."""
         with np.errstate(over="ignore"):
             rounded = np.asarray(numbers, "float32" if dtype in ONLY_IN_TORCH else dtype, order="C")
         if dtype == "bfloat16":
@@ -38,7 +38,7 @@ class Value(NamedTuple):
 
     @classmethod
     def fetched(cls, name: str, array: SameKind) -> "Value":
-        """A copy of an array of any library, or of a number."""
+        """Copy an array of any library, or a number, to the host."""
         kind = kind_of(array)
         if hasattr(array, "copy_to_host"):  # It is Numba's.
             array = array.copy_to_host()
@@ -61,7 +61,7 @@ class Value(NamedTuple):
         return np.asarray(self.numbers.view(np.uint32) >> 16, np.uint16).view(np.float16)
 
     def typed(self, array: SameKind) -> SameKind:
-        """From the tested code's copy of `stored` to an array of the right dtype."""
+        """View the tested code's copy of `stored` as an array of the true dtype."""
         return (
             array.view(getattr(kind_of(array).xp, self.dtype))
             if self.dtype in ONLY_IN_TORCH
@@ -69,10 +69,11 @@ class Value(NamedTuple):
         )
 
     def placed(self, kind: ArrayKind, device: str = "cpu") -> SameKind:
+        """A copy as an array of one library on one device."""
         return self.typed(kind.adopt(self.stored.copy(), device))
 
     def widened(self, bits: int) -> "Value":
-        """With at least so many bits in a real number. Integers stay as they are."""
+        """This value with at least so many bits in a real number. Integers stay as they are."""
         if not (self.is_float and bits):
             return self
         return Value.of(self.name, self.numbers, np.result_type(self.numbers, f"f{bits // 8}").name)
@@ -83,13 +84,14 @@ class Number(Value):
 
 
 def _in_eighths(numbers: np.ndarray, dtype: str) -> SameKind:
+    """The numbers as a torch tensor of a float8 dtype, clipped to its range."""
     torch = KINDS["torch"].xp
     largest = torch.finfo(getattr(torch, dtype)).max
     return torch.from_numpy(np.asarray(numbers.clip(-largest, largest))).to(getattr(torch, dtype))
 
 
 def fetched_all(result: object, mutated: Sequence[str] = ()) -> list[Value]:
-    """The inputs that were `mutated` come last."""
+    """Copy all of a call's results to the host, and name them. The `mutated` inputs come last."""
     results = result if isinstance(result, tuple | list) else [result]
     count = len(results) - len(mutated)
     names = ["the output"] if count == 1 else [f"output {n}" for n in range(count)]

@@ -21,7 +21,7 @@ from rotadj_harness._results.rows import COMPILED, Setting
 from rotadj_harness._timing.measurement import TimedCall, Verdict
 
 HOST_ELEMENTS, DEVICE_ELEMENTS = 2**22, 2**24
-"""Unless they are fixed, the sizes are the greatest that keep the inputs within these."""
+"""The most input elements that are timed on a CPU and on a GPU, unless the sizes are fixed."""
 
 
 class Outline(NamedTuple):
@@ -33,7 +33,7 @@ class Outline(NamedTuple):
     has_gradients: bool
     sizes: tuple[tuple[str, int], ...]
     shape: tuple[int, ...]
-    """That of the first input."""
+    """The shape of the first input."""
 
     @classmethod
     def of(cls, kernel: Kernel, device: str) -> "Outline":
@@ -46,6 +46,8 @@ class Outline(NamedTuple):
 
 
 class KernelWorkload(NamedTuple):
+    """One case of a benchmark of a kernel that is no rotation."""
+
     outline: Outline
     op: str
     dtype: str
@@ -80,10 +82,13 @@ def workloads(
 
 
 class TimedKernel(TimedCall):
-    """Each timed call gets newly drawn inputs, and is compared with the reference as a whole."""
+    """A kernel, or its reference as a peer, as a call that can be timed and checked.
+
+    Each timed call gets newly drawn inputs, and is compared with the reference as a whole.
+    """
 
     def __init__(self, kernel: Kernel, role: str, device: str, workload: KernelWorkload) -> None:
-        """`role` is empty for the kernel itself, and else the name of a peer."""
+        """Set up the call. `role` is a peer's name, or empty for the kernel itself."""
         self.kind = KINDS["numpy" if role and kernel.arrays == "cupy" else kernel.arrays]
         self._device = self.kind.home(kernel.home(device))
         self._is_peer, self._count = bool(role), secrets.randbits(40)
@@ -123,7 +128,10 @@ class TimedKernel(TimedCall):
         return self._problem.fetched(result)
 
     def is_right(self, seen: list[Value]) -> bool:
-        """The bound was measured on other values of the same kind, so only its norm is used."""
+        """Compare a timed call's results with the reference's. A peer is trusted.
+
+        The bound was measured on other values of the same kind, so only its norm is used.
+        """
         self._draw_ahead()
         if self._is_peer:
             return True
@@ -152,7 +160,10 @@ class TimedKernel(TimedCall):
         return [each.placed(self.kind, self._device) for each in x]
 
     def _draw_ahead(self) -> None:
-        """Then `scramble` is a copy within the device, which does not drain its queue."""
+        """Draw the next inputs and put them on the device now.
+
+        Then `scramble` is a copy within the device, which does not drain its queue.
+        """
         self._count += 1
         x = self._problem.draw(self._count)
         self._next = x, self._placed(x)
@@ -164,7 +175,10 @@ class TimedKernel(TimedCall):
 
 
 def _is_near(got: Value, exact: Value, bound: np.ndarray) -> bool:
-    """A few elements may sit on a jump of the function, or have no answer."""
+    """Whether a result is near the exact one on average, leaving out its worst hundredth.
+
+    A few elements may sit on a jump of the function, or have no answer.
+    """
     if got.numbers.shape != exact.numbers.shape:
         return False
     known, room = np.isfinite(exact.numbers), bound[np.isfinite(bound)]

@@ -19,30 +19,35 @@ from rotadj_harness._kernels.shaking import Reference, Shaker, Steps, difference
 FINEST_SHAKE = 2.0**-40  # A finer one would drown in the reference's own rounding.
 
 ROUNDINGS = 16
-"""Those that a short formula makes in the precision of its sums, fast mathematics included."""
+"""How many roundings a short formula may make in the precision of its sums, fast math included."""
 
 COARSE_ROUNDINGS = 4
-"""Those that it makes in half precision, or in whichever is coarser than its sums."""
+"""How many roundings a short formula may make in a half dtype, or in the declared `precision`."""
 
 PEER_BITS = 6
-"""An element's bound owes nothing to those that are over 2^6 times as large, such as a fill."""
+"""An element's bound ignores the elements over 2^PEER_BITS times as large, such as a mask's fill.
+"""
 
 
 class Expected(NamedTuple):
-    """One result of the reference."""
+    """One result of the reference, with the error that a kernel may have at each element."""
 
     exact: Value
     values: np.ndarray
-    """The same in doubles, with 0 for a NaN, or for integers that a double cannot hold."""
+    """`exact` in doubles, with 0 for a NaN, and for integers that a double cannot hold."""
     bound: np.ndarray
     scale: np.ndarray
     """The size of what is rounded on the way to each element."""
     limit: float
-    """The working precision may hold nothing beyond this."""
+    """The magnitude beyond which the working precision may overflow."""
     explains: Callable[[np.ndarray], np.ndarray]
+    """Given a kernel's errors, marks those that are the right answer to a nearby input."""
 
     def judged(self, got: Value) -> np.ndarray:
-        """What a kernel gave, in the terms of `values`. Another right answer becomes this one."""
+        """A kernel's result in a form to compare with `values`.
+
+        An element that is another right answer is replaced by the expected one.
+        """
         exact = self.exact.numbers
         errors = difference(got, self.exact)
         if self.exact.is_float and not (abs(exact) < self.limit).all():
@@ -60,22 +65,25 @@ class Expected(NamedTuple):
 
 
 class Plain(NamedTuple):
-    """What one result is like on inputs of about 1."""
+    """What one result of the reference is like on inputs of about 1."""
 
     levels: np.ndarray
     """Each element's usual size."""
     has_a_constant: bool
-    """A function that does not scale with its inputs has one, against which a kernel may cancel."""
+    """Whether the result fails to scale with the inputs, so a kernel may cancel against a constant.
+    """
     is_finite: bool
 
 
 class Setting(NamedTuple):
+    """What the bounds depend on, apart from the reference and its inputs."""
+
     precision: Precision
     native_bits: int
-    """The reference also runs this narrow, and the rounding of its own formula is allowed."""
+    """The width of a second run of the reference, whose rounding error a kernel may have too."""
     plain: Sequence[Plain] | None
     peak: float
-    """The largest input, or 1."""
+    """The largest magnitude among the inputs, and at least 1."""
     is_nearly_constant: bool
     is_a_gradient: bool
 
@@ -87,7 +95,10 @@ def expectations(
     setting: Setting,
     random: np.random.Generator,
 ) -> list[Expected]:
-    """It raises `NoAnswer` where the reference gives none that the dtype holds."""
+    """Measure a bound for each of the reference's `exact` results.
+
+    Raises `NoAnswer` if the reference gives no result that the dtype holds.
+    """
     precision, native = setting.precision, reference(inputs, setting.native_bits)
     shaker, shake = Shaker(reference, inputs, random), max(precision.epsilon, FINEST_SHAKE)
     reach = 2 * shake if precision.epsilon > precision.of_sums else 8 * shake
@@ -136,7 +147,10 @@ def expectations(
 def _ordinary(
     values: np.ndarray, own: Value, moved: np.ndarray, limit: float, plain: Plain | None
 ) -> np.ndarray:
-    """The elements that are numbers in range. The others must be a fill, and no overflow."""
+    """Mark the elements that are numbers within the dtype's range.
+
+    The others must be a fill. If one is an overflow, this raises `NoAnswer`.
+    """
     is_ordinary = abs(values) < limit
     is_a_fill = np.where(np.isfinite(values), moved == 0, bool(plain and not plain.is_finite))
     fits = abs(widened(own.numbers)) < limit if own.numbers.shape == values.shape else True
@@ -146,7 +160,7 @@ def _ordinary(
 
 
 def _among_peers(levels: np.ndarray, *quantities: np.ndarray) -> list[np.ndarray]:
-    """For each element, the rms of each quantity over the elements of no much higher level."""
+    """For each element, the rms of each quantity over the elements whose level is not far higher."""
     if not levels.any():
         return [np.zeros(levels.shape)] * len(quantities)
     bits, is_zero = np.frexp(levels.ravel())[1], levels.ravel() == 0
@@ -160,7 +174,10 @@ def _among_peers(levels: np.ndarray, *quantities: np.ndarray) -> list[np.ndarray
 
 
 def plain_results(reference: Reference, draws: Sequence[Sequence[Value]]) -> list[Plain] | None:
-    """None if the reference has no answer for these inputs."""
+    """Describe each result of the reference from a few draws of inputs of about 1.
+
+    Returns None if the number of results varies, and raises `NoAnswer` if there are none.
+    """
     runs = [[widened(each.numbers) for each in reference(inputs, 64)] for inputs in draws]
     doubled = [e._replace(numbers=e.numbers * 2) if e.is_float else e for e in draws[0]]
     try:

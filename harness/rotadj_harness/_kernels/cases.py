@@ -11,15 +11,17 @@ from rotadj_harness._kernels.layouts import FAR, LAYOUTS, MOST_FAR_ROWS, STRIDED
 from rotadj_harness._kernels.sizes import Sizes, at_least, at_most
 
 FEW, SOME, MANY, MOST = 2**12, 2**15, 2**18, 2**21
-"""Numbers of elements in a case's inputs."""
+"""Limits on the number of elements in a case's inputs."""
 
 FEW_CHOICES = 16
-"""A size with no more values than this gets them all."""
+"""A size with at most so many allowed values is tried at all of them."""
 
 PRIMES = 3, 5, 7, 37, 101, 769, 3001, 12_007, 100_003
 
 
 class Cases:
+    """The lists of cases that the laws try on one kernel."""
+
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._allowed = kernel, kernel.allowed
         self._plain = values.OWN if kernel.is_a_task else "signed"
@@ -32,16 +34,20 @@ class Cases:
         self._even = kernel.fitted(self._clipped(dict.fromkeys(self._allowed, 2**9)), SOME)
 
     def typical(self) -> list[KernelCase]:
+        """A small case and a middling one."""
         return self._of(self._small, self._middle)
 
     def whole(self) -> list[KernelCase]:
-        """The last has all sizes large at once: a task's own, or as near the ends as is cheap."""
+        """The typical cases, and one with all sizes large at once.
+
+        Those sizes are a task's own, or as near the greatest as is cheap.
+        """
         kernel = self._kernel
         largest = kernel.greatest if kernel.is_a_task else kernel.fitted(kernel.greatest, MOST)
         return self._of(self._small, self._middle, largest)
 
     def sizes(self) -> list[KernelCase]:
-        """One size at a time goes round its corners, while the others stay small."""
+        """Cases in which one size at a time takes its corner values, while the others stay small."""
         least = {name: values[0] for name, values in self._allowed.items()}
         varied = (
             self._small | {name: size} for name in self._allowed for size in self._corners(name)
@@ -49,7 +55,7 @@ class Cases:
         return sorted(self._of(least, self._even, *varied), key=lambda case: case.size)
 
     def values(self) -> list[KernelCase]:
-        """Each kind comes in the first input alone and in all, and in each size's longest sums."""
+        """Cases for each kind of value: in the first input alone, in all, and with each size long."""
         ends = (self._small | {name: high} for name, high in self._kernel.greatest.items())
         long = [] if self._kernel.is_a_task else [self._kernel.fitted(each, SOME) for each in ends]
         bases = self._of(self._middle, *long)
@@ -61,7 +67,7 @@ class Cases:
         return [case.but(layout=layout) for case in self.typical() for layout in STRIDED]
 
     def far(self) -> list[KernelCase]:
-        """Each input in turn has its rows far apart."""
+        """Cases in which each input in turn has its rows so far apart that a 32-bit offset wraps."""
         return [
             case.but(layout=f"{FAR} in input {n}", allowed=None)
             for case in self._of(self._small)
@@ -70,6 +76,7 @@ class Cases:
         ]
 
     def statistics(self) -> list[KernelCase]:
+        """A case with enough elements to judge the rounding errors together."""
         odd = {name: size * 3 // 4 | 1 for name, size in self._kernel.greatest.items()}
         sizes = (
             self._small if self._kernel.is_a_task else self._kernel.fitted(self._clipped(odd), SOME)
@@ -92,10 +99,11 @@ class Cases:
         return found
 
     def packed(self) -> list[KernelCase]:
-        """A kernel may take its vector path only if its rows are whole vectors."""
+        """Cases for the law `alignment`. A kernel may vectorise only if its rows are whole vectors."""
         return self._of(self._small, self._small if self._kernel.is_a_task else self._even)
 
     def collisions(self) -> list[KernelCase]:
+        """Cases for the law `races`. Sparse values make indices collide."""
         return [
             case.but(values=kind)
             for case in self.typical()[-1:]
@@ -121,6 +129,7 @@ class Cases:
         return st.builds(case, sizes, st.sampled_from(list(values.KINDS)), st.integers(0, 2**16))
 
     def _corners(self, name: str) -> Iterator[int]:
+        """The values of a size where kernels break: its ends, primes, and near powers of two."""
         allowed = self._allowed[name]
         if self._kernel.is_a_task:  # It names no range, so only its own neighbourhood is tried.
             own = self._small[name]
@@ -141,7 +150,10 @@ class Cases:
         return {name: at_most(values, sizes[name]) for name, values in self._allowed.items()}
 
     def _of(self, *choices: Sizes) -> list[KernelCase]:
-        """A task's sizes do not shrink, since a failure at other sizes would tell another story."""
+        """A case for each distinct choice of sizes at which the kernel runs.
+
+        A task's sizes do not shrink, since a failure at other sizes could be another fault.
+        """
         kernel = self._kernel
         allowed = None if kernel.is_a_task else self._allowed
         distinct = {tuple(sizes.values()): sizes for sizes in choices}.values()

@@ -12,11 +12,14 @@ from rotadj_harness._kernels.kernel import KernelCase
 from rotadj_harness._kernels.problems import Forward
 
 NUDGE, NUDGES = 2.0**-6, 5
-"""A change of the inputs that draws all rounding errors anew, and leaves a wrong formula's."""
+"""The relative size of a nudge to the inputs, and how many are tried.
+
+A nudge changes all rounding errors, and leaves the error of a wrong formula as it is.
+"""
 
 
 def likely_cause(f: Forward, claim: Comparison, holds: Callable[[KernelCase], bool]) -> str | None:
-    """`holds` tries the law on another case."""
+    """Name the likely cause of a false claim, or return None. `holds` tries the law on a case."""
     case = f.case
     if "the reference" not in claim.what or np.shape(claim.got) != np.shape(claim.expected):
         return None

@@ -34,15 +34,16 @@ class Input:
     """One input of a kernel. Its values keep to `low <= value < high`."""
 
     axes: str
-    """Sizes, numbers or expressions such as `2*D+1`, with spaces between them."""
+    """The input's shape: sizes, numbers or expressions such as `2*D+1`, with spaces between."""
     _: KW_ONLY
     dtype: DTypeLike | None = None
-    """By default it is the dtype that is being tried."""
+    """The input's dtype. By default it is the dtype that is being tried."""
     low: float | str | None = None
     high: float | str | None = None
-    """Each is a number or an expression in sizes."""
+    """The limits of the values. Each is a number or an expression in sizes."""
     make: Callable[..., np.ndarray] | None = None
-    """`make(rng, **sizes)` gives its values, such as offsets that must be sorted."""
+    """A function `make(rng, **sizes)` that gives the values, such as offsets that must be sorted.
+    """
 
 
 def kernel(
@@ -117,9 +118,9 @@ _errors: list[list[tuple[str, str]]] = []
 
 @contextmanager
 def collecting_errors() -> Iterator[list[tuple[str, str]]]:
-    """A wrong declaration does not raise, so the others in its file are still made.
+    """A context that lists wrong declarations, each as its name and its error.
 
-    The list gets each one's name and its error.
+    They then do not raise, so the other kernels in their file are still declared.
     """
     _errors.append(_errors[-1] if _errors else [])
     try:
@@ -143,8 +144,10 @@ def _combinations(name: str, choices: Mapping[str, Sequence[object]] | None) -> 
 
 
 class Declared(Kernel):
+    """A function under `@kernel`, with one combination of its options and parameters."""
+
     file: Path
-    """Where it was declared."""
+    """The file that declares the kernel."""
     title: str
     """The function's name alone."""
     original: Function
@@ -190,6 +193,7 @@ class Declared(Kernel):
             raise ValueError(f"input {name!r} has no values from {given.low} to below {given.high}")
 
     def bound(self, function: Function, options: Keywords, parameters: Keywords) -> "Declared":
+        """A copy of this declaration for one function, with one choice of options and parameters."""
         variant = copy.copy(self)
         variant.original, variant.title = function, _name_of(function)
         variant._function = self._with_mutated(partial(function, **options, **parameters))
@@ -202,6 +206,7 @@ class Declared(Kernel):
         return variant
 
     def _with_mutated(self, function: Function) -> Function:
+        """Wrap a function so that it returns the inputs that it mutates after its results."""
         places = [list(self.inputs).index(name) for name in self.mutates]
 
         def call(*arrays: object) -> object:
@@ -214,6 +219,7 @@ class Declared(Kernel):
         return call if places else function
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Declared":
+        """A copy in which these sizes are fixed, as --size asks."""
         variant = copy.copy(self)
         variant.allowed = {n: (sizes[n],) if n in sizes else own for n, own in self.allowed.items()}
         return variant

@@ -1,4 +1,4 @@
-"""Central differences that know how far they can be trusted."""
+"""Central differences with an estimate of their own error."""
 
 import math
 from typing import NamedTuple
@@ -12,20 +12,22 @@ from rotadj_harness._kernels.report import Broken, UserFunction
 
 MOST_STEPS = 40
 SHORT_STEP = 2.0**-8
-"""Steps shrink at least to this share of x, and of 1. Longer ones can agree by chance."""
+"""The share of x, and of 1, to which steps must shrink. Longer ones can agree by chance."""
 
 NOISE_SAMPLES = 12
 
 
 class Slope(NamedTuple):
+    """An estimate of a directional derivative. `doubt` is how far off it may be."""
+
     value: float = 0.0
     doubt: float = math.inf
     bend: float = 0.0
-    """How much it changes over a step as large as x."""
+    """How much the slope changes over a step as large as x."""
 
 
 class Differences:
-    """They are taken in double precision, if the function accepts that."""
+    """Central differences of a scalar function at `x`, in double precision if it accepts that."""
 
     def __init__(self, function: UserFunction, x: Value, random: np.random.Generator) -> None:
         self._function, self._x = function, widened(x.numbers)
@@ -38,10 +40,11 @@ class Differences:
         self._noise = self._measured_noise(random)
 
     def slope(self, direction: np.ndarray, enough: float) -> Slope:
-        """Steps shrink until neighbouring extrapolations agree to within `enough`.
+        """Estimate the derivative along a direction.
 
-        Long steps suffer from curvature and jumps, and short ones from rounding, so no one step
-        suits every function. Where two estimates contradict each other, the shorter step is right.
+        Steps shrink until neighbouring extrapolations agree to within `enough`. Long steps suffer
+        from curvature and jumps, and short ones from rounding, so no one step suits every function.
+        Where two estimates contradict each other, the shorter step is right.
         """
         own, typical = float(abs(self._x[direction != 0]).mean()), float(abs(self._x).mean()) or 1.0
         scale, short = own or typical, SHORT_STEP * min(own or typical, 1)
@@ -64,14 +67,17 @@ class Differences:
         return best
 
     def _rounding(self, values: np.ndarray, step: float, slope: float, scale: float) -> float:
-        """That of the function's values, and of the points themselves."""
+        """The rounding error in one difference, from the function's values and from the points."""
         is_single = (values == values.astype(np.float32)).all()
         of_values = max(self._epsilon, SINGLE * is_single) * abs(values).max()
         of_points = Precision.of(self._dtype).epsilon * (scale + step) * abs(slope)
         return max(of_values + of_points, 4 * self._noise) / 4
 
     def _measured_noise(self, random: np.random.Generator) -> float:
-        """A function may round to float32 on the way. Then it is a staircase at that scale."""
+        """Measure how far the function's values scatter about a smooth curve near x.
+
+        A function may round to float32 on the way. Then it is a staircase at that scale.
+        """
         offsets = random.uniform(-1, 1, NOISE_SAMPLES)
         along = 16 * SINGLE * self._x * random.uniform(0.5, 1.5, self._x.shape)
         values = (
@@ -84,7 +90,7 @@ class Differences:
         return min(1.5 * float(residue.std()), 64 * SINGLE * (abs(self._middle) + 1))
 
     def _value(self, point: np.ndarray) -> float:
-        """NaN outside the function's domain, which a long step may leave."""
+        """The function's value, or NaN outside its domain, which a long step may leave."""
         try:
             return float(self._function(point, self._dtype).numbers.real.item())
         except Broken:

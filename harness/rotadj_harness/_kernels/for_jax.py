@@ -14,7 +14,7 @@ def is_jax_array(value: object) -> bool:
 
 
 def require_dtype(dtype: str) -> None:
-    """JAX would narrow a dtype that it does not have, and a right function would then fail."""
+    """Raise if JAX lacks a dtype. It would narrow the values, and a right function would fail."""
     import jax
 
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
@@ -29,7 +29,7 @@ def fetched(name: str, array: Any) -> Value:
 
 
 class JaxFunction(UserFunction):
-    """A JAX array never changes, so the function gets a copy of the guarded input."""
+    """A user's JAX function. It gets a copy of the guarded input, as a JAX array never changes."""
 
     def _called(self, value: Value, array: Any) -> Value:
         import jax.numpy as jnp
@@ -39,7 +39,7 @@ class JaxFunction(UserFunction):
 
 
 class JaxGradient(JaxFunction):
-    """JAX's gradient by a complex input is the conjugate of the one that the checks expect."""
+    """A user's JAX gradient, conjugated to the convention that the checks use for complex inputs."""
 
     def _called(self, value: Value, array: Any) -> Value:
         result = super()._called(value, array)

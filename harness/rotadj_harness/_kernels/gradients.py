@@ -17,7 +17,7 @@ from rotadj_harness._kernels.report import Broken, Function, Report, UserFunctio
 
 MOST_COORDINATES, MIXED_DIRECTIONS = 48, 6
 VAGUE = 0.05
-"""Differences that are less sure than this share of the gradient's size prove nothing."""
+"""Differences prove nothing if their doubt is over this share of the gradient's size."""
 
 
 def check_gradient(
@@ -56,6 +56,8 @@ def check_gradient(
 
 
 class _Check:
+    """The laws of `check_gradient` at one point. `calls` must run first."""
+
     def __init__(
         self,
         function: UserFunction,

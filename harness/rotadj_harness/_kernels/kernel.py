@@ -16,20 +16,22 @@ Function = Callable[..., object]
 
 @dataclass(frozen=True)
 class KernelCase:
+    """One test case for a kernel: the sizes, dtype, kind of values and layout of its inputs."""
+
     sizes: Sizes
     dtype: str = "float32"
     values: str = "signed"
     only_the_first: bool = False
-    """Whether the other inputs are signed, whatever `values` says."""
+    """Whether `values` applies only to the first input. The others are then "signed"."""
     layout: str = "dense"
-    """That of the inputs, or of the upstream gradients in a case of the law `gradient`."""
+    """The memory layout of the inputs, or of the upstream gradients in the law `gradient`."""
     seed: int = 0
     size: int = 0
     """The number of elements in the inputs."""
     allowed: Allowed | None = None
-    """What the sizes may shrink to, if they may."""
+    """The values that the sizes may shrink to, or None if they must not shrink."""
     edits: bool = False
-    """Whether a few elements are changed for further calls."""
+    """Whether the law `reference` makes further calls with a few elements changed."""
 
     def but(self, **changes: Any) -> "KernelCase":
         return replace(self, **changes)
@@ -61,10 +63,12 @@ class KernelCase:
 
 
 class Kernel(ABC):
+    """A function under test with its reference and its inputs, from `@kernel` or KernelBench."""
+
     name: str
     """The `backend` column: the function's name, and its parameters."""
     family: str
-    """The function's name and its options. Those of one family have one reference."""
+    """The function's name and its options. Kernels of one family share a reference."""
     allowed: Allowed
     arrays: str = "torch"
     devices: Sequence[str] = ()
@@ -73,21 +77,24 @@ class Kernel(ABC):
     accepts: Sequence[str] = ()
     precision: str | float | None = None
     mutates: Sequence[str] = ()
-    """The inputs that it writes. Its function and its reference return them after their results."""
+    """The inputs that the kernel writes. It and its reference return them after their results."""
     returns: Sequence[str] = ()
     """The dtypes that a result may have, beside the reference's."""
     made: Container[str] = ()
     """The inputs whose values the user's function makes, and which must not be changed."""
     is_a_task: bool = False
-    """A task was written for its greatest sizes and its own values. It may refuse any others."""
+    """Whether this is a KernelBench task.
+
+    A task was written for its greatest sizes and its own values, and may refuse any others.
+    """
 
     @abstractmethod
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
-        """Those of the inputs."""
+        """The shapes of the inputs at these sizes."""
 
     @abstractmethod
     def draw(self, case: KernelCase, number: int = 0) -> list[Value]:
-        """The inputs. The same number gives the same ones."""
+        """Random inputs for a case. The same number gives the same inputs."""
 
     @abstractmethod
     def function(self, case: KernelCase, device: str) -> Function: ...
@@ -97,7 +104,7 @@ class Kernel(ABC):
         """The reference, for inputs that have been widened to so many bits. 0 means not at all."""
 
     def home(self, device: str) -> str:
-        """Where its inputs live, given the GPU that there is, or "cpu"."""
+        """The device of the kernel's inputs, given the available GPU or "cpu"."""
         takes_a_gpu = self.arrays == "cupy" or "cuda" in self.devices or self.is_a_task
         return device if takes_a_gpu and self.arrays != "numpy" else "cpu"
 
@@ -112,7 +119,7 @@ class Kernel(ABC):
         return sum(map(math.prod, self.shapes(sizes)))
 
     def fitted(self, sizes: Sizes, elements: float) -> Sizes:
-        """Halve the largest size until the inputs have so few elements."""
+        """Halve the largest size, again and again, until the inputs have at most so many elements."""
         free = list(sizes)
         while free and self.elements(sizes) > elements:
             name = max(free, key=sizes.__getitem__)

@@ -21,7 +21,10 @@ DTYPES = {0: None, 16: None, 32: torch.float32, 64: torch.float64}
 
 
 class Task(Kernel):
-    """Its sizes are the task's whole-number globals that shape the inputs."""
+    """A KernelBench task with an answer to it: `Model` is the reference, `ModelNew` the kernel.
+
+    Its sizes are the task's whole-number globals that shape the inputs.
+    """
 
     is_a_task = True
 
@@ -67,11 +70,15 @@ class Task(Kernel):
             return False
 
     def _globals(self, sizes: Sizes) -> dict[str, Any]:
-        """A size that is left as it is follows the globals that it is computed from."""
+        """The task's globals with some sizes changed.
+
+        A size that is left as it is follows the globals that it is computed from.
+        """
         changed = {name: size for name, size in sizes.items() if size != self._numbers[name]}
         return self._globals_for(tuple((self._chosen | changed).items()))
 
     def _execute(self, sizes: tuple[tuple[str, int], ...]) -> dict[str, Any]:
+        """Run the task's file, overriding these sizes after each statement."""
         names: dict[str, Any] = {"__name__": "task", "__file__": str(self._path)}
         for statement in self._code:
             exec(statement, names)
@@ -80,12 +87,15 @@ class Task(Kernel):
         return names
 
     def _inputs(self, sizes: Sizes, device: str = "meta") -> list[Any]:
-        """On torch's meta device they take no memory."""
+        """The task's own inputs at these sizes. On torch's meta device they take no memory."""
         with torch.device(device):
             return list(self._globals(sizes)["get_inputs"]())
 
     def _build(self, sizes: tuple[tuple[str, int], ...], bits: int | None, device: str) -> Any:
-        """The two models have the same weights only because each is built after the same seed."""
+        """Build the answer's model if `bits` is None, and otherwise the reference at that width.
+
+        The two have the same weights only because each is built after the same seed.
+        """
         names = self._globals(dict(sizes))
 
         def built(build: Callable[..., Any]) -> Any:
@@ -103,7 +113,10 @@ class Task(Kernel):
         return [tuple(each.shape) for each in _tensors(self._inputs(sizes))]
 
     def runs_at(self, sizes: Sizes) -> bool:
-        """A model that cannot run without values is given the benefit of the doubt."""
+        """Whether the task's model accepts these sizes, as tried on torch's meta device.
+
+        A model that cannot run there at all is given the benefit of the doubt.
+        """
 
         def runs(sizes: Sizes) -> bool:
             try:
@@ -137,7 +150,7 @@ class Task(Kernel):
         return self._calling(case, bits, device)
 
     def _calling(self, case: KernelCase, bits: int | None, device: str) -> Function:
-        """What is no tensor among the inputs is passed as the task gives it."""
+        """A model as a function of its tensor inputs. The others are passed as the task gives them."""
         key, template = tuple(case.sizes.items()), self._inputs(case.sizes)
 
         built: list[Any] = []
@@ -155,7 +168,10 @@ class Task(Kernel):
 
 
 def refuse_extensions() -> None:
-    """With no GPU of either kind, a build could only waste minutes. An answer may never ask."""
+    """Make torch refuse to build C++ extensions, which with no GPU of either kind wastes minutes.
+
+    Only a build raises, since an answer may never ask for one.
+    """
     from torch.utils import cpp_extension
 
     def refuse(*_: object, **__: object) -> None:
@@ -169,7 +185,7 @@ def _tensors(inputs: list[Any]) -> list[Any]:
 
 
 def _numbers_in(names: dict[str, Any]) -> Sizes:
-    """Each item of a global such as `shape = (64, 64)` goes by a name such as "shape[0]"."""
+    """The whole numbers among a task's globals. An item of `shape = (64, 64)` is "shape[0]"."""
     numbers: Sizes = {}
     for name, value in names.items():
         items = enumerate(value) if isinstance(value, tuple | list) else [(None, value)]
@@ -180,7 +196,7 @@ def _numbers_in(names: dict[str, Any]) -> Sizes:
 
 
 def _override(names: dict[str, Any], name: str, size: int) -> None:
-    """The bare name of a tuple sets all its items."""
+    """Set a size among a task's globals. The bare name of a tuple sets all its items."""
     name, _, index = name.removesuffix("]").partition("[")
     if isinstance(old := names.get(name), tuple | list):
         names[name] = tuple(size if index in ("", str(n)) else item for n, item in enumerate(old))

@@ -10,15 +10,21 @@ from rotadj.extend import SameKind, kind_of
 
 
 class Layout(NamedTuple):
+    """One way for an array to lie in memory, as a view of a dense store."""
+
     store: Callable[[np.ndarray], np.ndarray]
+    """Makes the dense store from the array's values."""
     view: Callable[[SameKind, tuple[int, ...]], SameKind]
-    """It takes the tested code's copy of the store, and the array's shape."""
+    """Makes the array from the tested code's copy of the store, and the array's shape."""
     fit: Callable[[np.ndarray], np.ndarray] = lambda values: values
-    """It makes values that the layout can hold."""
+    """Changes values into ones that the layout can hold."""
 
 
 def _spaced(step: int, padding: int) -> Layout:
-    """The gaps repeat the first value, which is a legal one."""
+    """The layout with a step along the last axis, and padding after each row.
+
+    The gaps repeat the first value, which is a legal one.
+    """
 
     def store(values: np.ndarray) -> np.ndarray:
         if not values.ndim or not values.size:
@@ -37,7 +43,7 @@ def _swapped(array: SameKind) -> SameKind:
 
 
 def _expanded(axes: int | None) -> Layout:
-    """The first `axes`, or all, have a stride of 0. It is what a sum hands back in torch."""
+    """The layout whose first `axes`, or all, have a stride of 0, as a sum's gradient has in torch."""
 
     def store(values: np.ndarray) -> np.ndarray:
         return np.asarray(values[(slice(1),) * len(values.shape[:axes])])
@@ -49,12 +55,15 @@ def _expanded(axes: int | None) -> Layout:
 
 
 FAR = "far rows"
-"""One input's last row starts 2^31 elements after its first. Nothing between them is touched."""
+"""The layout in which one input's last row starts 2^31 elements after its first.
+
+Nothing between the rows is touched.
+"""
 MOST_FAR_ROWS = 256
 
 
 def far_apart(array: SameKind) -> SameKind:
-    """A copy with such rows. The stride itself fits 32 bits, if there are three rows or more."""
+    """A copy of an array in the layout `FAR`. With three rows or more, the stride fits 32 bits."""
     kind, shape = kind_of(array), tuple(array.shape)
     inner = [math.prod(shape[n + 1 :]) for n in range(1, len(shape))]
     strides = -(-(2**31) // (16 * (shape[0] - 1))) * 16, *inner

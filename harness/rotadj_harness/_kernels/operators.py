@@ -68,7 +68,10 @@ def check_operator(
 
 
 class _Side(Linear):
-    """One of the two functions. Nothing is known of its terms, so errors are judged by norm."""
+    """The forward or the adjoint, as a problem for the general laws.
+
+    Nothing is known of its terms, so errors are judged by norm.
+    """
 
     weights, trials = (0.7, -1.3), PROBES
 
@@ -86,7 +89,7 @@ class _Side(Linear):
         self.ceiling = 0.0
         """The largest norm that the rounding error in one result can have."""
         self.noise = 0.0
-        """The norm that it has, as measured."""
+        """The measured norm of the rounding error in one result."""
         self._in_new_memory: dict[int, np.ndarray] = {}
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -104,13 +107,16 @@ class _Side(Linear):
         return 1.0
 
     def alike(self, what: str, got: np.ndarray, expected: np.ndarray, size: Bound) -> Comparison:
-        """All its inputs are of about one size, which the ceiling allows for."""
+        """The claim that two results differ by at most `ceiling`, in norm.
+
+        `size` is not used, since all inputs are of about one size, which the ceiling allows for.
+        """
         return Comparison(
             f"{what} in the input's precision", _rms([got - expected]), 0, self.ceiling
         )
 
     def against_reference(self, x: np.ndarray, got: np.ndarray) -> Comparison:
-        """The reference is the function itself, on memory that it had not seen."""
+        """The claim that a result is what the function itself gave on memory that it had not seen."""
         change = _rms([got - self._in_new_memory[id(x)]])
         return Comparison(f"{self.name} depends on an earlier call", change, 0, self.ceiling)
 
@@ -120,7 +126,7 @@ class _Side(Linear):
         return laws.history(laws.Change("the values", self, x) for x in inputs)
 
     def matrix(self, other: "_Side") -> np.ndarray:
-        """A real matrix, in which each complex number has two places."""
+        """The function's results for impulses, as real rows. A complex number takes two places."""
         units = (1, 1j) if self.is_complex else (1,)
         impulses = np.concatenate([np.eye(math.prod(self.shape)) * unit for unit in units])
         rows = np.array([self(impulse.reshape(self.shape)).ravel() for impulse in impulses])
@@ -128,6 +134,8 @@ class _Side(Linear):
 
 
 class _Pair(AdjointPair):
+    """The two functions of `check_operator`, with its laws. `calls` must run first."""
+
     forward: _Side
     adjoint: _Side
     is_real = True
@@ -164,16 +172,16 @@ class _Pair(AdjointPair):
             side.ceiling = forward.precision.roundings(roundings, 4) * self._norm
 
     def linearity(self) -> Claims:
-        """What that law leaves over is rounding, and shows how much of it there is."""
+        """Both functions are linear. What is left over is rounding, and is kept as their `noise`."""
         for side in self.sides:
             claims = list(laws.linearity(side))
             side.noise = min(_rms(claim.got for claim in claims[:PROBES]), side.ceiling)
             yield from claims
 
     def product_bound(self, x: np.ndarray, y: np.ndarray) -> float:
-        """No input has a small element, so one wrong entry shifts a product by its whole size.
+        """The bound of the dot test, which grows only with the root of the number of entries.
 
-        This bound grows only with the root of the number of entries.
+        No input has a small element, so one wrong entry shifts a product by its whole size.
         """
         noise = self.forward.noise + self.adjoint.noise
         return 8 * noise + self.forward.precision.roundings(32, 2) * self._norm
@@ -188,7 +196,10 @@ class _Pair(AdjointPair):
         return matrix, self.adjoint.matrix(self.forward), room
 
     def locate(self, x: np.ndarray, y: np.ndarray) -> str:
-        """The mismatch is bilinear, so halving each input in turn follows it to one entry."""
+        """Name one matrix entry in which the two functions disagree.
+
+        The mismatch is bilinear, so halving each input in turn follows it to one entry.
+        """
         probes = [x, y]
 
         def mismatch(which: int, part: slice) -> float:

@@ -29,11 +29,11 @@ from rotadj_harness._kernels.layouts import FAR, LAYOUTS, far_apart
 Inputs = Sequence[Value]
 
 FEWEST_SAMPLES = 64
-"""A result's typical size is taken from about so many inputs, at the least."""
+"""About how many elements of results are wanted, at the least, to estimate their usual size."""
 
 
 class Forward(Problem[Inputs]):
-    """Its result is all the outputs, flat and end to end."""
+    """A kernel's forward pass on one case. Its result is all the outputs, flat and end to end."""
 
     name, is_a_gradient = "the kernel", False
 
@@ -46,7 +46,7 @@ class Forward(Problem[Inputs]):
         self._draws: dict[int, Inputs] = {}
 
     def draw(self, number: int) -> Inputs:
-        """The first few are kept, and their bounds with them, for each configuration in turn."""
+        """Random inputs. The first two are kept with their bounds, for every configuration."""
         if number > 1:
             return self._drawn(self.case, number)
         if number not in self._draws:
@@ -57,6 +57,7 @@ class Forward(Problem[Inputs]):
         return self.flat(x, self.outputs(x))
 
     def flat(self, x: Inputs, outputs: list[Value]) -> np.ndarray:
+        """Check the outputs' number, shapes and dtypes, and join them into one array to compare."""
         expected = self.expected(x)
         what = f"{self.name} gives {len(outputs)} outputs, but the reference {len(expected)}"
         require(nowhere(what, len(outputs) != len(expected)))
@@ -73,7 +74,10 @@ class Forward(Problem[Inputs]):
         return np.concatenate(judged)
 
     def _require_dtypes(self, x: Inputs, outputs: list[Value]) -> None:
-        """A reference that cannot run in the case's own dtype says nothing of that."""
+        """Fail if an output's dtype is neither the reference's nor declared in `returns`.
+
+        A reference that cannot run in the case's own dtype sets no requirement.
+        """
         if self._own_dtypes is None:
             self._own_dtypes = []
             with suppress(NoAnswer):
@@ -101,11 +105,15 @@ class Forward(Problem[Inputs]):
         return Comparison(what, got, expected, 2 * size)
 
     def precision(self, x: Inputs) -> Precision:
-        """An input in 8 bits is exact as it is, and nothing is computed in so few."""
+        """The coarsest precision among the inputs and the kernel's declared one.
+
+        An input in 8 bits does not count: it is exact as it is, and nothing is computed in so few.
+        """
         dtypes = [each.dtype for each in x if each.dtype in FLOATS] or [self.case.dtype]
         return max(Precision.of(dtype, self.kernel.precision) for dtype in dtypes)
 
     def expected(self, x: Inputs) -> list[Expected]:
+        """The reference's results for these inputs, with their bounds, cached until `forget`."""
         if id(x) not in self._expected:
             drawn = [e.numbers for e in x if e.is_float and e.name not in self.kernel.made]
             peak = max((float(abs(each).max(initial=1)) for each in drawn), default=1)
@@ -132,7 +140,11 @@ class Forward(Problem[Inputs]):
         self._expected.pop(id(x), None)
 
     def reference(self, x: Inputs, bits: int) -> list[Value]:
-        """One that raises on a shaken input has no answer there. Otherwise its file is at fault."""
+        """Run the reference on inputs that are widened to so many bits.
+
+        If it raises or returns no numbers, this raises `NoAnswer`. A shaken input then gives no
+        bound, and for any other the reference's file may be at fault.
+        """
         kind, inputs = (
             KINDS["torch" if self.kernel.arrays == "torch" else "numpy"],
             [each.widened(bits) for each in x],
@@ -148,7 +160,10 @@ class Forward(Problem[Inputs]):
         return outputs
 
     def _plain_results(self, x: Inputs, exact: list[Value]) -> list[bounds.Plain] | None:
-        """Indices and masks stay as they are, since they decide which elements are a fill."""
+        """Describe the reference's results on inputs like `x`, but with values of about 1.
+
+        Indices and masks stay as they are, since they decide which elements are a fill.
+        """
         stays = [not each.is_float or each.name in self.kernel.made for each in x]
         if self._plain and not any(stays):
             return self._plain
@@ -174,7 +189,11 @@ class Forward(Problem[Inputs]):
         return self._plain
 
     def _answer_to(self, x: Inputs) -> list[Value]:
-        """A task may refuse what it was not written for, and a kernel's reference may not."""
+        """The reference's results in float64.
+
+        A reference that fails, or is random, is a `UsageError`. Only a task may refuse inputs, and
+        only those that it was not written for.
+        """
         try:
             first = self.reference(x, 64)
             again = first if self._is_steady else self.reference(x, 64)
@@ -202,7 +221,7 @@ class Forward(Problem[Inputs]):
         return self.fetched(self.run(function, x, arrays))
 
     def run(self, function: Function, x: Inputs, arrays: list[SameKind]) -> object:
-        """The part of a call that is timed."""
+        """Call the function on the device's arrays. This is the part of a call that is timed."""
         return function(*arrays)
 
     def fetched(self, result: object) -> list[Value]:
@@ -212,10 +231,12 @@ class Forward(Problem[Inputs]):
         return ["dense" if self.case.layout.startswith(FAR) else self.case.layout] * len(x)
 
     def outputs(self, x: Inputs) -> list[Value]:
+        """The kernel's outputs. Raises `NoAnswer` first if the reference has none for these inputs."""
         self.expected(x)  # The kernel is spared an input that does not count.
         return self.unjudged(x)
 
     def unjudged(self, x: Inputs) -> list[Value]:
+        """The kernel's outputs from a guarded call in the case's layout, without the reference."""
         layouts = [LAYOUTS[name] for name in self._layouts(x)]
         function = self.kernel.function(self.case, self.caller.device)
 
@@ -249,7 +270,10 @@ def _role(value: Value) -> str:
 
 
 class Backward(Forward):
-    """Its inputs end with the upstream gradients, and its outputs are the inputs' gradients."""
+    """A kernel's backward pass on one case.
+
+    Its inputs end with the upstream gradients, and its outputs are the inputs' gradients.
+    """
 
     name, is_a_gradient = "the backward pass", True
 
@@ -273,7 +297,7 @@ class Backward(Forward):
         return [self.case.layout if each.name.startswith(UPSTREAM) else "dense" for each in x]
 
     def _evaluated(self, function: Function, x: Inputs, arrays: list[SameKind]) -> list[Value]:
-        """A kernel may reuse an upstream gradient's memory, so it gets a copy."""
+        """Run both passes on copies of the upstream gradients, whose memory a kernel may reuse."""
         pairs = zip(x, arrays, strict=True)
         copies = [
             _copied(array) if each.name.startswith(UPSTREAM) else array for each, array in pairs
@@ -289,7 +313,7 @@ class Backward(Forward):
 
 
 def _upstream_dtype(of_the_output: str, of_the_case: str) -> str:
-    """It has the case's precision, and is complex if the output is."""
+    """The dtype of an upstream gradient: of the case's precision, and complex if the output is."""
     is_double = of_the_case in ("float64", "complex128")
     if of_the_output.startswith("complex"):
         return "complex128" if is_double else "complex64"
@@ -303,7 +327,10 @@ def backward(
     wanted: Sequence[str],
     mutated: Sequence[str],
 ) -> list[SameKind]:
-    """Forward and backward. A missing gradient is zero, as it is to an optimiser."""
+    """Run a function forward and backward, and return the gradients by the `wanted` inputs.
+
+    A missing gradient is zero, as it is to an optimiser.
+    """
     import torch
 
     count = sum(not each.name.startswith(UPSTREAM) for each in x)
@@ -325,7 +352,7 @@ def backward(
 
 
 def _copied(tensor: SameKind) -> SameKind:
-    """With the same strides."""
+    """A copy of a tensor with the same strides."""
     span = 1 + sum(
         (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
     )

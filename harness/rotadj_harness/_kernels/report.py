@@ -13,11 +13,13 @@ from rotadj_harness._core.terminal import one_line, table
 from rotadj_harness._kernels.arrays import Value
 
 Function = Callable[[Any], object]
-"""It takes an array of whichever kind the user has chosen."""
+"""A user's function of one array, of whichever library the user has chosen."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one law: whether it holds, and its worst error beside the bound."""
+
     law: str
     ok: bool
     error: float | None = None
@@ -27,6 +29,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """The findings of `check_operator` or `check_gradient`. It is true if all laws hold."""
+
     findings: tuple[Finding, ...]
 
     @property
@@ -38,7 +42,7 @@ class Report:
             raise AssertionError(str(self))
 
     def __bool__(self) -> bool:
-        """So that `assert check_operator(...)` can fail."""
+        """Whether all laws hold, so that `assert check_operator(...)` can fail."""
         return self.ok
 
     def __str__(self) -> str:
@@ -59,6 +63,7 @@ class Broken(Exception):
 
 
 def finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
+    """Try one law, and turn its outcome into a `Finding`."""
     try:
         _, error, bound = require_all(claims())
     except Violation as violation:
@@ -69,7 +74,7 @@ def finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
 
 
 class UserFunction:
-    """It is called with NumPy arrays, whatever kind it takes."""
+    """A user's function behind a guarded call that takes NumPy arrays, whatever kind it needs."""
 
     def __init__(self, name: str, function: Function, caller: Caller) -> None:
         if not callable(function):

@@ -11,20 +11,23 @@ from rotadj_harness._kernels.bounds import Expected
 from rotadj_harness._kernels.problems import Forward
 
 ONE_ROUNDING = 0.21**2
-"""The variance of rounding to nearest, over that of the value, in squared epsilons."""
+"""The variance of the relative error of rounding to nearest, in squared epsilons."""
 
 MOST_VARIANCE = 2.0
-"""In roundings of the result and of every input. Sums in a tree of four levels make 2.5."""
+"""The errors' largest allowed variance, in roundings of the result and of every input.
+
+Sums in a tree of four levels make 2.5.
+"""
 
 MOST_BIAS = 0.27
-"""In epsilons. Truncation makes 0.36."""
+"""The errors' largest allowed bias, in epsilons. Truncation makes 0.36."""
 
 FEWEST_DRAWS, MOST_DRAWS, ENOUGH_ELEMENTS = 16, 256, 2048
 DECLARE = "; if that is by design, declare `precision`"
 
 
 class _Errors:
-    """Sums over the elements of one result, each weighted by its own scale."""
+    """Running statistics of the errors in one result, with each element weighted by its scale."""
 
     def __init__(self) -> None:
         self.count, self._sums = 0, np.zeros(4)
@@ -75,7 +78,7 @@ def has_a_narrow_result(f: Forward) -> bool:
 def rounding(f: Forward) -> Claims:
     """The errors have no bias, and no more variance than a few roundings or the reference make.
 
-    More inputs are drawn only while it is in doubt.
+    More inputs are drawn only while the verdict is in doubt.
     """
     totals: dict[str, tuple[_Errors, _Errors]] = {}
     for number in count():
@@ -111,7 +114,10 @@ def _excess(errors: _Errors, own: _Errors, doubts: float) -> float:
 
 
 def _claims(name: str, errors: _Errors, own: _Errors, doubts: float) -> Claims:
-    """The kernel gets the benefit of so many standard errors."""
+    """The claims on bias and variance, giving the kernel the benefit of `doubts` standard errors.
+
+    `own` holds the errors of the reference in the kernel's dtype.
+    """
     bias = max(abs(errors.bias) - doubts * errors.doubt_of_bias, 0)
     way = "towards zero, as truncating is" if errors.bias < 0 else "away from zero"
     what = f"{name} is biased {way}, by {abs(errors.bias):.2f} epsilons{DECLARE}"

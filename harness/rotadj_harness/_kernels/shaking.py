@@ -1,4 +1,4 @@
-"""What the reference gives for inputs that are shaken as rounding would shake them."""
+"""Shaking a reference's inputs, by random changes the size of rounding, to see its results move."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,27 +11,30 @@ from rotadj_harness._core.comparisons import NoAnswer, widened
 from rotadj_harness._kernels.arrays import Value
 
 Reference = Callable[[Sequence[Value], int], list[Value]]
-"""It widens the inputs to so many bits, and gives the results."""
+"""A function that widens the inputs to so many bits, and returns the reference's results."""
 
 SHAKES, MOST_SHAKES = 12, 96
 PATIENCE, PATIENCE_IF_LARGE, LARGE = 48, 12, 2**18
-"""A search for an answer ends after so many shakes that explain nothing more."""
+"""How many shakes in a row may explain nothing before a search ends: fewer from `LARGE` elements.
+"""
 
 SEVERAL_ANSWERS = 5
-"""An element with so many is taken to have more, such as the index of one of many equal values."""
+"""An element seen with so many answers is taken to have more, as the index of a tie does."""
 
 _HASH = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Movement(NamedTuple):
-    """How far each element of one result moves."""
+    """How far each element of one result moves when the inputs are shaken."""
 
     rms: np.ndarray
     jumps: np.ndarray
-    """Whether it moves by one step or not at all, as at a threshold."""
+    """Whether each element moves by one step or not at all, as at a threshold."""
 
 
 class Shaker:
+    """Runs a reference on randomly perturbed copies of one set of inputs."""
+
     def __init__(
         self, reference: Reference, inputs: Sequence[Value], random: np.random.Generator
     ) -> None:
@@ -39,7 +42,7 @@ class Shaker:
         self._floats = [each.numbers.shape for each in inputs if each.is_float]
 
     def movements(self, exact: list[Value], shake: float) -> list[Movement]:
-        """When each input changes by about `shake` of itself."""
+        """How far each result moves when each input changes by about `shake` of itself."""
         sums = [np.zeros((3, *each.numbers.shape)) for each in exact]
         for _ in range(SHAKES if self._floats else 0):
             results = self._results(self._noise(), shake)
@@ -57,7 +60,7 @@ class Shaker:
     def explains(
         self, number: int, exact: Value, errors: np.ndarray, room: np.ndarray, steps: "Steps"
     ) -> np.ndarray:
-        """Which errors in result `number` are past their room, but a nearby input's answer."""
+        """Mark the errors in result `number` that exceed `room`, yet are right for a nearby input."""
         places = np.flatnonzero(~(abs(errors) <= room))
         error, room, is_known = (each.ravel()[places] for each in (errors, room, steps.known))
         low, high = np.zeros((2, len(places)))
@@ -93,7 +96,10 @@ class Shaker:
         return explained.reshape(errors.shape)
 
     def _nearby(self, shake: float) -> Iterator[list[Value]]:
-        """Ramps make the first or last of equal values win. Each shake comes with its opposite."""
+        """The reference's results for nearby inputs, each shake followed by its opposite.
+
+        The first shakes are ramps, which make the first or the last of equal values win.
+        """
         if not self._floats:
             return
         yield self._results(None, 0)
@@ -104,11 +110,14 @@ class Shaker:
             yield self._results([-each for each in noise], shake)
 
     def _noise(self) -> list[np.ndarray]:
-        """It is uniform, with a variance of 1."""
+        """Uniform noise with a variance of 1, for each float input."""
         return [(self._random.random(shape) - 0.5) * math.sqrt(12) for shape in self._floats]
 
     def _results(self, noise: list[np.ndarray] | None, shake: float) -> list[Value]:
-        """No noise stands for the inputs as they are, in the working precision."""
+        """The reference's results for inputs shaken by `noise`, or an empty list if it has none.
+
+        With no noise, the inputs are used as they are, in the working precision.
+        """
         noises = iter(noise or ())
 
         def shaken(value: Value) -> Value:
@@ -127,14 +136,15 @@ class Steps(NamedTuple):
     """How a result may differ where the function steps, so that rounding decides it."""
 
     shake: float
-    """The most that rounding could amount to."""
+    """The largest relative change of an input that rounding could amount to."""
     known: np.ndarray
     """The elements that are known to lie at a step."""
     allows_between: bool
+    """Whether any value between the answers on the two sides of a step is right too."""
 
 
 def difference(got: Value, exact: Value) -> np.ndarray:
-    """In doubles. That of two integers is taken first, so it is 0 only if they are equal."""
+    """`got - exact` in doubles. Integers are subtracted first, so only equal ones give 0."""
     a, b = got.numbers, exact.numbers
     if a.dtype.kind in "fc" or b.dtype.kind in "fc":
         return np.asarray(widened(a) - widened(b))

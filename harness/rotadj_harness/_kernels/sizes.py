@@ -21,6 +21,7 @@ _ARITHMETIC = (
 
 
 def allowed(name: str, size: Size) -> Sequence[int]:
+    """The values that a declared size may take, from the least to the greatest."""
     values: Sequence[int]
     try:
         if isinstance(size, range):
@@ -51,7 +52,7 @@ def at_least(values: Sequence[int], size: int) -> int:
 
 @cache
 def compiled(expression: str) -> CodeType:
-    """Its `co_names` are the sizes that it uses."""
+    """Compile an arithmetic expression in sizes. The code's `co_names` are the sizes that it uses."""
     try:
         nodes = list(ast.walk(tree := ast.parse(expression, mode="eval")))
     except SyntaxError:

@@ -45,7 +45,7 @@ EQUAL_CALLS, REPEATS, THREADS, ROUNDS = 40, 10, 3, 3
 
 
 def _memory(f: Forward) -> Claims:
-    """No output is left as a pool of memory had it."""
+    """Every element of an output is written, even if its memory comes from a pool."""
     x = f.draw(0)
     poison_the_pool(
         f.caller.kind, f.caller.device, [each.values.size for each in f.expected(x)], f.case.dtype
@@ -54,7 +54,7 @@ def _memory(f: Forward) -> Claims:
 
 
 def _history(f: Forward) -> Claims:
-    """Each input changes alone, and then one element does."""
+    """No result depends on an earlier call: each input changes alone, and then one element does."""
     x, other = list(f.draw(0)), f.draw(1)
     changes = [laws.Change("", f, x)]
     for n, value in enumerate(other):
@@ -69,7 +69,7 @@ def _history(f: Forward) -> Claims:
 
 
 def _reference(f: Forward) -> Claims:
-    """On a large case, a change of a few elements must also change the result."""
+    """The result is the reference's, and on a large case it follows a change of a few elements."""
     with f.caller.reusing_buffers():
         x = f.draw(0)
         outputs = f.outputs(x)
@@ -95,10 +95,12 @@ def _reference(f: Forward) -> Claims:
 
 
 class Law(NamedTuple):
+    """A law for any kernel: its claims about one problem, and the cases to try them on."""
+
     statement: Callable[[Forward], Claims]
     cases: Callable[[Cases], list[KernelCase]]
     tries_each_configuration: bool = True
-    """If not, an autotuned kernel takes another one in each case."""
+    """Whether each case runs in every configuration of an autotuned kernel, or in just one."""
 
 
 BRANCHES = "branches"
@@ -121,6 +123,8 @@ LAWS = {
 
 
 class KernelTrial(Trial[KernelCase]):
+    """The laws in `LAWS`, applied to one kernel that is no rotation."""
+
     def __init__(self, kernel: Kernel, device: str = "cpu", watch: Watch = unwatched) -> None:
         self.kernel, kind = kernel, KINDS[kernel.arrays]
         self.caller = Caller(kind, kernel.home(device), watch)
@@ -197,7 +201,10 @@ class KernelTrial(Trial[KernelCase]):
         return search
 
     def call_once(self) -> None:
-        """The reference is left alone, since a fault of its own would spoil the whole file."""
+        """Make one small call of the kernel.
+
+        The reference is not called, since a fault of its own would spoil the whole file.
+        """
         for case in self._cases.typical()[:1]:
             problem = Forward(self.kernel, self.caller, case.but(dtype=self.kernel.dtypes[0]))
             with suppress(UsageError), triton_control.choosing(0):
@@ -250,7 +257,7 @@ class KernelTrial(Trial[KernelCase]):
 
 
 def _configured(law: str, problem: Forward, number: int | None) -> Generator[Comparison, None, int]:
-    """The law with one configuration of each autotuned kernel. Return how many there are."""
+    """Try a law with one configuration of each autotuned kernel, and return how many there are."""
 
     def named(claim: Comparison) -> Comparison:
         how = f", with {tuning}" if tuning.chosen else ", in the call that tunes" * (number is None)
@@ -274,6 +281,6 @@ def _configured(law: str, problem: Forward, number: int | None) -> Generator[Com
 
 
 def _worst(claims: Claims) -> Comparison:
-    """It raises at the first that is false."""
+    """The claim that comes closest to its bound. Raises `Violation` at the first false one."""
     with closing(claims):  # type: ignore[type-var]
         return max(claims, key=require, default=nowhere("", False))

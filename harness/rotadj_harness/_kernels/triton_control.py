@@ -12,7 +12,7 @@ class Tuning:
 
     def __init__(self) -> None:
         self.count = 1
-        """The most configurations that any of them has."""
+        """The most configurations that any of the kernels has."""
         self.chosen: dict[str, None] = {}
         self.is_refused = False
         """Whether a configuration needs more than the card has, so the tuner would pass it over."""
@@ -28,7 +28,10 @@ class Tuning:
 
 @contextmanager
 def choosing(number: int | None) -> Iterator[Tuning]:
-    """Each autotuned kernel takes its configuration of that number. With None, it tunes anew."""
+    """A context in which each autotuned kernel takes its configuration of that number.
+
+    With None, it tunes anew.
+    """
     tuning, autotuner = Tuning(), sys.modules.get("triton.runtime.autotuner")
     if not autotuner:
         yield tuning
@@ -57,7 +60,7 @@ def choosing(number: int | None) -> Iterator[Tuning]:
 
 @contextmanager
 def noting_choices() -> Iterator[Tuning]:
-    """Each autotuned kernel chooses for itself, and its choice is noted."""
+    """A context that notes the configuration which each autotuned kernel chooses for itself."""
     tuning, autotuner = Tuning(), sys.modules.get("triton.runtime.autotuner")
     if not autotuner:
         yield tuning
@@ -75,7 +78,7 @@ def noting_choices() -> Iterator[Tuning]:
 
 @contextmanager
 def without_fusion() -> Iterator[list[object]]:
-    """Triton rounds every product. The list gets the kernels that were launched so."""
+    """A context in which Triton rounds every product. It lists the kernels that are launched."""
     launched, jit = list[object](), sys.modules.get("triton.runtime.jit")
     if not jit:
         yield launched
@@ -95,6 +98,7 @@ _PASSED_OVER = "OutOfResources", "CompileTimeAssertionFailure", "PTXASError"
 
 @contextmanager
 def _replaced(owner: Any, run: object) -> Iterator[None]:
+    """A context in which a class has another method `run`."""
     before, owner.run = owner.run, run
     try:
         yield

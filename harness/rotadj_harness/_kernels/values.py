@@ -9,17 +9,24 @@ from rotadj_harness._core.precision import EIGHTHS, Precision
 from rotadj_harness._kernels.arrays import FLOATS, Value
 
 OWN = "the task's own"
-"""A KernelBench task makes these values itself."""
+"""The kind of value that a KernelBench task makes itself."""
 
 Shaper = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
-"""It takes normal noise, uniform noise in [0, 1) and the dtype's epsilon."""
+"""A function that makes one kind of value from normal noise, uniform noise and the epsilon.
+
+The uniform noise lies in [0, 1), and the epsilon is the dtype's.
+"""
 
 NEAR = "near "
-"""With a number after it, it is a kind that has that number and its neighbours among others."""
+"""The prefix of a kind such as "near 0.5", which mixes that number and its neighbours into noise.
+"""
 
 
 def _blocks(uniform: np.ndarray) -> np.ndarray:
-    """Every fourth row, the last column, and the first quarter. A lone row may be all zeros."""
+    """Mark the zeros of "zero blocks": every fourth row, the last column, and the first quarter.
+
+    A lone row may be all zeros.
+    """
     height, width = (1, 1, *uniform.shape)[-2:]
     rows, columns = np.ogrid[:height, :width]
     corner = (rows < (height + 1) // 2) & (columns < (width + 1) // 2)
@@ -53,7 +60,7 @@ KINDS: dict[str, Shaper] = {
 }
 
 NEARLY_CONSTANT = ("constant", "small", "sparse", "offset", "far negative", "zero blocks", "ties")
-"""On these, the terms of a sum may all round the same way."""
+"""The kinds of value on which the terms of a sum may all round the same way."""
 
 Bounds = tuple[float | None, float | None]
 
@@ -66,6 +73,7 @@ def drawn(
     random: np.random.Generator,
     bounds: Bounds = (None, None),
 ) -> Value:
+    """A random input of one kind, shape and dtype. Real values keep within `bounds`."""
     if dtype not in FLOATS + EIGHTHS:
         return Value.of(name, _whole_numbers(kind, shape, dtype, random, bounds), dtype)
 
@@ -89,7 +97,7 @@ def made(name: str, numbers: np.ndarray, dtype: str | None, of_the_case: str) ->
 
 
 def _within(value: Value, bounds: Bounds, random: np.random.Generator) -> Value:
-    """The numbers that lie outside are replaced, before rounding and after it."""
+    """Replace the numbers that lie outside the bounds, also where rounding puts them there."""
     if bounds == (None, None):
         return value
     name, numbers, dtype = value
@@ -112,7 +120,10 @@ def _within(value: Value, bounds: Bounds, random: np.random.Generator) -> Value:
 def _whole_numbers(
     kind: str, shape: tuple[int, ...], dtype: str, random: np.random.Generator, bounds: Bounds
 ) -> np.ndarray:
-    """As indices, they reach both ends of their range, and collide in one place or in a few."""
+    """Random integers within bounds.
+
+    As indices, they reach both ends of their range, or collide in one place or in a few.
+    """
     low, high = bounds
     if low is None:
         is_signed = dtype.startswith("int") and (high is None or high <= 0)

@@ -5,11 +5,11 @@ from torch import nn
 
 
 def redraw(model: nn.Module, original: nn.Module) -> None:
-    """`original` is the task's own model as it was built, and decides the new values.
+    """Give new random values to a model's weights that start as one number, such as ones or zeros.
 
-    An answer may call a tensor otherwise, so one is also known by its values. Those that start as
-    one number are always drawn anew. The others differ already, and an answer may have rearranged
-    them, so they are left.
+    `original` is the task's own model as it was built, and decides the new values. An answer may
+    give a tensor another name, so a tensor is also recognised by its values. The other weights
+    differ already, and an answer may have rearranged them, so they are left.
     """
     own, random = _tensors(model), torch.Generator().manual_seed(1)
     with torch.no_grad():

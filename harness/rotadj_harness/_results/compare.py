@@ -28,12 +28,14 @@ Row = TypeVar("Row", BenchRow, CheckRow)
 BAD = {"slower", "new failure"}
 IN_DOUBT = {"still failing", "too noisy"}
 LOST = {"only in old", "no longer timed", "no longer checked"}
-"""With --strict, a row that is in doubt or lost fails too."""
+"""The verdicts of rows that no longer have a result. With --strict these and `IN_DOUBT` fail."""
 
 JUDGED = BAD | IN_DOUBT | {"same", "faster", "mended"}
 
 
 class Change(NamedTuple, Generic[Row]):
+    """A row of the old table, its match in the new one, and the verdict on the difference."""
+
     old: Row | None
     new: Row | None
     verdict: str
@@ -77,7 +79,11 @@ def compare(options: argparse.Namespace) -> int:
 
 
 def _status(changes: Sequence[Change[Row]], is_strict: bool) -> int:
-    """A peer that is missing or noisy is no fault of the code's, and a skip cannot be lost."""
+    """The exit status of a comparison.
+
+    Peers do not count, since a missing or noisy one is no fault of the code's. Nor does a skipped
+    row that is gone.
+    """
     own = {
         change.verdict
         for change in changes
@@ -94,7 +100,10 @@ def _status(changes: Sequence[Change[Row]], is_strict: bool) -> int:
 def _paired(
     old: list[Row], new: list[Row], pairs: Sequence[tuple[str, str]], is_one_table: bool
 ) -> tuple[list[Row], list[Row]]:
-    """The paired backends under one name, with the yardsticks if the machine can have drifted."""
+    """The old and the new rows for --pair, with each pair of backends under one name.
+
+    The yardsticks are kept if there are two tables, since the machine can then have drifted.
+    """
     sides: tuple[list[Row], list[Row]] = [], []
     for which, (rows, kept) in enumerate(zip((old, new), sides, strict=True)):
         for pair in pairs:
@@ -120,7 +129,10 @@ def _matched(old: Sequence[Row], new: Sequence[Row]) -> list[tuple[Row | None, R
 
 
 def _by_status(old: Row | None, new: Row | None, doing: str) -> str | None:
-    """None if both rows have a result. `doing` is what a row with a result has been."""
+    """The verdict that follows from two rows' statuses alone, or None if both have a result.
+
+    `doing` is the verdict's verb: "timed" or "checked".
+    """
     had, has = (_has_a_result(row) for row in (old, new))
     failed, fails = (bool(row and row.status in FAILURES) for row in (old, new))
     if fails:
@@ -143,6 +155,7 @@ def judge_checks(old: Sequence[CheckRow], new: Sequence[CheckRow]) -> list[Chang
 def judge(
     old: Sequence[BenchRow], new: Sequence[BenchRow], threshold: float
 ) -> list[Change[BenchRow]]:
+    """Judge each benchmark row against its old time, with the machine's drift divided out."""
     pairs, changes = _matched(old, new), []
     both = ((a, b) for a, b in pairs if a and b and b.is_yardstick)
     yardsticks = grouped(both, lambda pair: pair[0].key[1:])
@@ -183,7 +196,7 @@ def _bench_grid(changes: Sequence[Change[BenchRow]], as_numbers: bool) -> Grid:
 
 
 def _check_grid(changes: Sequence[Change[CheckRow]]) -> Grid:
-    """Rows that pass, or skip, in both tables are only counted."""
+    """The table of changes between two checks. Rows that pass, or skip, in both are left out."""
 
     def line(change: Change[CheckRow]) -> list[object]:
         row, statuses = change.row, (r.status if r else "" for r in (change.old, change.new))

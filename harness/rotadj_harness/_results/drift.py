@@ -9,16 +9,16 @@ import numpy as np
 from rotadj_harness._results.rows import COPY, BenchRow
 
 LEAST_DOUBT = 0.06
-"""However tight its interval, a yardstick differs by about this much between processes."""
+"""The share by which a yardstick's time differs between processes, however tight its interval."""
 
 JITTER_SECONDS = 2e-6
-"""So much of any call depends on where the process's code and arrays happen to lie."""
+"""The part of any call's time that depends on where its code and arrays happen to lie."""
 
 STEADY = 0.25
-"""Yardsticks that together are less sure than this count only in part."""
+"""The doubt beyond which the yardsticks' joint shift counts only in part."""
 
 ALIKE, UNLIKE = 10, 40
-"""A copy that is this many times as fast as a kernel counts in full, and not at all."""
+"""How many times as fast as a kernel the copy may be to count in full, and to count at all."""
 
 
 class Shift(NamedTuple):
@@ -29,9 +29,10 @@ class Shift(NamedTuple):
 
 
 def shift_between(old: BenchRow, new: BenchRow) -> Shift | None:
-    """Noise only adds time, so a row's level is halfway from its median to its interval's low end.
+    """How a row's time has changed between two runs, or None if either has no time.
 
-    The median alone jumps about on a machine that flips between two speeds.
+    Noise only adds time, so a row's level is halfway from its median to its interval's low end. The
+    median alone jumps about on a machine that flips between two speeds.
     """
     if not (old.median_s and new.median_s):
         return None
@@ -44,7 +45,10 @@ def shift_between(old: BenchRow, new: BenchRow) -> Shift | None:
 
 
 def drift_of(kernel: BenchRow, yardsticks: Iterable[tuple[BenchRow, BenchRow]]) -> Shift:
-    """The yardsticks' mean shift. Each counts as far as it is steady, and like the kernel."""
+    """The machine's drift: the weighted mean shift of the yardsticks of a kernel's case.
+
+    Each counts as far as it is steady, and like the kernel.
+    """
     total = moment = 0.0
     for old, new in yardsticks:
         if (shift := shift_between(old, new)) and old.median_s and kernel.median_s:

@@ -25,6 +25,7 @@ ALIASES = {"cupy": ("-cuda12x", "-cuda13x"), "opencv-python": ("-headless",)}
 
 
 def describe(card: str | None = None) -> dict[str, Any]:
+    """The facts about this machine and its packages that run.json records."""
     query = "--query-gpu=driver_version", "--format=csv,noheader"
     gpu, driver = gpu_name(), _output("nvidia-smi", *query).partition("\n")[0]
     cpu, cores = _cpu(), rotadj.get_num_threads()
@@ -53,7 +54,7 @@ def record_run(folder: Path, facts: dict[str, Any], hashes: dict[str, str]) -> N
 
 
 def _cpu() -> str:
-    """A virtual machine may give only the make, so LLVM's name for the design is added."""
+    """The CPU's name, with LLVM's name for its design: a virtual machine may give only the make."""
     from llvmlite.binding import get_host_cpu_name
 
     name = platform.processor() or platform.machine()
@@ -74,7 +75,7 @@ def gpu_name() -> str:
 
 
 def _commit() -> str:
-    """Of the checkout that rotadj runs from, if it does. A + marks changes to its code."""
+    """The commit of the checkout that rotadj runs from, if any. A + marks changes to its code."""
     git = "git", "-C", str(Path(rotadj.__file__).parent)
     if not _output(*git, "ls-files", "__init__.py"):
         return ""

@@ -55,6 +55,7 @@ def write_page(folder: Path) -> Path:
 
 
 def _machine(path: Path) -> list[str]:
+    """The facts in run.json, as lines of text."""
     if not path.is_file():
         return []
     try:
@@ -66,7 +67,7 @@ def _machine(path: Path) -> list[str]:
 
 
 def _picture(folder: Path, row: CheckRow) -> str:
-    """That of a failure, in base 64, if its file is there."""
+    """The picture of a failed row in base 64, or "" if it has no such file."""
     found = re.search(r"(failures/[\w-]+)\.py and \.png(?:, in ([\w-]+)/)?", row.detail)
     path = folder / (found[2] or "") / f"{found[1]}.png" if found else folder
     return base64.b64encode(path.read_bytes()).decode() if path.is_file() else ""

@@ -20,7 +20,7 @@ RATE = "million pixels per second"
 
 
 class Plots:
-    """Of rows that all have a time."""
+    """The report's figures for benchmark rows, all of which must have a time."""
 
     def __init__(self, rows: Sequence[BenchRow]) -> None:
         self._rows = rows
@@ -38,7 +38,7 @@ class Plots:
         }
 
     def speed(self) -> Figure:
-        """A line for each case, with a mark for each contender and the 95% interval."""
+        """Plot a line for each case, with each contender's speed and its 95% interval."""
         cases = by_case(self._rows)
         varying = [len(set(column)) > 1 for column in zip(*cases, strict=True)]
         figure = Figure((10, 1.6 + 0.3 * len(cases)), layout="constrained")
@@ -59,7 +59,7 @@ class Plots:
         return self._finished(figure, self._rows)
 
     def accuracy(self) -> Figure | None:
-        """The largest case of each kind."""
+        """Plot error against speed, for the largest case of each op, method and dtype."""
         rows = [row for row in self._rows if row.backend != COPY and row.error is not None]
 
         def draw(axes: Any, group: list[BenchRow]) -> str:
@@ -75,6 +75,8 @@ class Plots:
         return self._panels(rows, draw)
 
     def scaling(self) -> Figure | None:
+        """Plot speed against size, for the cases that were timed at several sizes."""
+
         def same_but_size(row: BenchRow) -> Any:
             return _name(row), row.setting.rounded()._replace(shape="")
 
@@ -92,6 +94,7 @@ class Plots:
     def _panels(
         self, rows: list[BenchRow], draw: Callable[[Any, list[BenchRow]], str]
     ) -> Figure | None:
+        """A figure with a panel for each op, method and dtype. `draw` returns the end of its title."""
         kinds = grouped(rows, lambda row: f"{row.op} {row.method} {row.dtype}")
         if not kinds:
             return None
@@ -136,5 +139,5 @@ def _rate(row: BenchRow, seconds: float | None = None) -> float:
 
 
 def _literal(text: str) -> str:
-    """Matplotlib reads text between dollar signs as mathematics."""
+    """Escape a label, since Matplotlib reads text between dollar signs as mathematics."""
     return plain(text)[:80].replace("$", r"\$")

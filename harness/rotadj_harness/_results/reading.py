@@ -32,12 +32,12 @@ VERSION_1_WORDS = {
     "method": ("nearest", "bilinear", "bicubic", "fft"),
     "dtype": ("float32", "float64", "complex64", "complex128"),
 }
-"""From version 2 on, these columns may hold any plain word."""
+"""The values that version 1 allows in these columns. Later versions allow any plain word."""
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf|nan", re.IGNORECASE)
 
 
 def read_table(path: Path, kind: type[Row]) -> list[Row]:
-    """`path` is the file, or the folder that holds it."""
+    """Read and validate a table's rows. `path` is the file, or the folder that holds it."""
     path = path / kind.FILE if path.is_dir() else path  # type: ignore[attr-defined]
     columns = fields(kind)  # type: ignore[arg-type]
     required = ["format_version", *(field.name for field in columns if field.default is MISSING)]
@@ -96,7 +96,10 @@ def _text(path: Path) -> str:
 def _records(
     path: Path, text: str, required: list[str]
 ) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header is the line with the most of the required names, under any delimiter."""
+    """Parse a table into its column names and its records, each with its line number.
+
+    The header is the line with the most of the required names, under any delimiter.
+    """
     lines = io.StringIO(text, newline="").readlines()
     guesses = [
         ([_column_name(cell) for cell in line.split(delimiter)], start, delimiter)
@@ -148,6 +151,7 @@ def _row(kind: type[Row], columns: tuple[Field[Any], ...], cells: dict[str, str]
 
 
 def _check_bench(values: dict[str, Any], version: float) -> None:
+    """Validate a benchmark row's values, and blank the times of a row that should have none."""
     for name, choices in VERSION_1_WORDS.items():
         if version == 1 and values[name] not in choices:
             raise ValueError(f"{name} is {values[name]!r}, not one of {', '.join(choices)}")
@@ -189,7 +193,10 @@ def _value(field: Field[Any], cell: str) -> Any:
 
 
 def _number(name: str, cell: str) -> float:
-    """A lone comma is a decimal comma. Grouped thousands could be misread, so they are refused."""
+    """Parse a number, taking a lone comma for a decimal comma.
+
+    Grouped thousands could be misread, so they are refused.
+    """
     if not NUMBER.fullmatch(cell):
         raise ValueError(f"{name} is {cell!r}, not a plain number")
     return float(cell.replace(",", "."))

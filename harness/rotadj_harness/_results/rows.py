@@ -13,7 +13,7 @@ ROTATION_OPS = ("forward", "adjoint", "gradient")
 PROJECTION_OPS = ("project", "project_adjoint")
 BENCH_OPS = ROTATION_OPS + PROJECTION_OPS
 STORAGES = {"planes": (0, 1, 2), "interleaved": (1, 2, 0), "rows": (1, 0, 2), "fortran": (2, 1, 0)}
-"""Each lists the axes of `(B, H, W)` from the slowest in memory to the fastest."""
+"""For each storage order, the axes of `(B, H, W)` from the slowest in memory to the fastest."""
 NDIMAGE = "ndimage"
 """The mode of a call of `rotadj.ndimage.rotate` in SciPy's default one, which has a hard border."""
 BENCH_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", NDIMAGE)
@@ -26,7 +26,7 @@ EMULATED = "emulated"
 """The `device` of rows from the virtual GPU. They hold no times."""
 
 UNEVEN = 2.0
-"""A mean of so many medians is more than a busy machine explains."""
+"""A row is uneven if its mean is over so many medians, which a busy machine does not explain."""
 
 COPY, BARE_FFTS = "copy", "bare-ffts"
 EAGER, COMPILED = "reference (eager)", "reference (torch.compile)"
@@ -46,11 +46,13 @@ PEER_NAMES = (
     COMPILED,
 )
 YARDSTICKS = (COPY, *PEER_NAMES)
-"""Code that is not ours, so a change in its time is a change in the machine."""
+"""The contenders that are not our code, so a change in their time is a change in the machine."""
 
 
 @dataclass(frozen=True)
 class CheckRow:
+    """The outcome of one law for one backend, method and dtype."""
+
     FILE: ClassVar[str] = "check.csv"
 
     backend: str
@@ -100,7 +102,7 @@ class Setting(NamedTuple):
         return ", ".join(filter(None, (*parts, threads, self.input, mode)))
 
     def rounded(self) -> "Setting":
-        """The same after a spreadsheet has dropped the angle's last digits, or changed case."""
+        """A form for matching that survives a spreadsheet's rounding and changes of case."""
         return self._replace(
             angle=float(f"{self.angle:.6g}"), input=self.input.lower(), sizes=self.sizes.lower()
         )
@@ -108,6 +110,8 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class BenchRow:
+    """The verdict and the times of one contender in one case."""
+
     FILE: ClassVar[str] = "bench.csv"
 
     machine: str
@@ -162,6 +166,8 @@ class BenchRow:
 
 @dataclass(frozen=True)
 class ProfileRow:
+    """What one call executes on the virtual GPU."""
+
     FILE: ClassVar[str] = "profile.csv"
 
     backend: str
@@ -193,6 +199,8 @@ class ProfileRow:
 
 @dataclass(frozen=True)
 class QualityRow:
+    """How much of a picture survives a full turn with one backend and method."""
+
     FILE: ClassVar[str] = "quality.csv"
 
     backend: str

@@ -1,4 +1,4 @@
-"""The answer of a run: one table of its timings, and sentences on its laws and its doubts."""
+"""The summary of a run: one table of its timings, and sentences on its laws and its doubts."""
 
 import math
 from collections import Counter
@@ -17,6 +17,8 @@ HEADER = ["case", "our best", "time", "best peer", "time", "ratio"]
 
 
 class Answer(NamedTuple):
+    """The table that ends a benchmark, with its notes."""
+
     grid: Grid
     notes: list[str]
     """What the cases share, and how to read the table."""
@@ -60,7 +62,7 @@ def of_timings(rows: Sequence[BenchRow]) -> Answer | None:
 
 
 def doubts(rows: Sequence[BenchRow]) -> Iterator[str]:
-    """What failed, and which figures are in doubt."""
+    """Sentences on which contenders failed, and which figures are too noisy to trust."""
     for name, failed in grouped((r for r in rows if r.status in FAILURES), _name).items():
         yield f"FAILED: {name}, in {_cases(failed)}: {failed[0].detail}."
     if noisy := grouped(filter(_is_noisy, rows), _name):
@@ -69,6 +71,7 @@ def doubts(rows: Sequence[BenchRow]) -> Iterator[str]:
 
 
 def of_laws(rows: Sequence[CheckRow]) -> Iterator[str]:
+    """A sentence for each backend on the laws that it passes or fails."""
     for name, own in grouped(rows, _name).items():
         passed, failed = (
             list(dict.fromkeys(row.law for row in own if row.status in statuses))
@@ -89,7 +92,10 @@ def _case_of(row: BenchRow) -> Hashable:
 
 
 def _frame(row: BenchRow) -> str:
-    """The output's sides in words. Those that hold the whole image differ from angle to angle."""
+    """A row's output shape in words.
+
+    Sides that hold the whole image are called "expanded", since they differ from angle to angle.
+    """
     if not row.output_shape:
         return ""
     height, width = map(int, f"1x{row.shape}".split("x")[-2:])

@@ -1,4 +1,4 @@
-"""Benchmark rows as tables of text."""
+"""Result rows as tables of text."""
 
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -16,6 +16,7 @@ from rotadj_harness._results.rows import (
 )
 
 Grid = tuple[list[str], list[list[object]]]
+"""A table's header and its rows."""
 
 COLUMNS = [
     "backend",
@@ -58,14 +59,14 @@ def cells(row: BenchRow) -> list[str]:
 
 
 def _speed(per_second: float | None) -> str:
-    """In millions. A slow kernel keeps two figures."""
+    """Format a rate in millions per second. A slow kernel keeps two figures."""
     return (
         "" if not per_second else format(per_second / 1e6, ",.0f" if per_second >= 1e7 else ".2g")
     )
 
 
 def remarks(rows: Iterable[BenchRow]) -> list[str]:
-    """Each reason once, however many cases it holds for."""
+    """The rows' details that are worth showing, each once, however many cases it holds for."""
     telling = (row for row in rows if row.detail and (row.status != "inexact" or ";" in row.detail))
     return list(
         dict.fromkeys(f"{label(r.backend, r.device)}, {r.status}: {r.detail}" for r in telling)
@@ -73,7 +74,7 @@ def remarks(rows: Iterable[BenchRow]) -> list[str]:
 
 
 def bench_grid(rows: Sequence[BenchRow]) -> Grid:
-    """A column that is blank in every row is left out."""
+    """Benchmark rows as a table, without the columns that are blank in every row."""
     frame = pd.DataFrame(list(map(cells, rows)), columns=COLUMNS)
     frame = frame.loc[:, frame.any()]
     return list(frame.columns), frame.to_numpy().tolist()
@@ -96,7 +97,7 @@ def bench_table(rows: Sequence[BenchRow]) -> str:
 
 
 def pivot(cells: Iterable[tuple[Hashable, str, object]]) -> pd.DataFrame:
-    """From (row, column, value) to a grid, in the order of first mention and with blank gaps."""
+    """Make a grid of (row, column, value) triples, in order of first mention and with blank gaps."""
     frame = pd.DataFrame(list(cells), columns=["row", "column", "value"], dtype=object)
     numbers, rows = pd.factorize(frame["row"])
     grid = frame.assign(row=numbers).drop_duplicates(["row", "column"])
@@ -109,7 +110,7 @@ def as_grid(title: str, frame: pd.DataFrame) -> Grid:
 
 
 def laws_grid(rows: Sequence[CheckRow]) -> Grid:
-    """A cell is the worst status over the methods and dtypes."""
+    """A table of laws by backends, in which a cell is the worst status over methods and dtypes."""
     worst_first = (*FAILURES, "pass", "inexact", "skip")
     groups = grouped(rows, lambda row: (row.law, label(row.backend, row.device)))
     worst = (
@@ -130,7 +131,10 @@ def quality_table(rows: Sequence[QualityRow]) -> str:
 
 
 def side_by_side(rows: Sequence[BenchRow], as_numbers: bool) -> Grid:
-    """A case to a row and a backend to a column. A cell with no time holds the status."""
+    """A table of times, with a row for each case and a column for each backend.
+
+    A cell with no time holds the status.
+    """
 
     def cell(row: BenchRow) -> object:
         if as_numbers or not row.median_s:

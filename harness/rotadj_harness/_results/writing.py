@@ -22,7 +22,7 @@ FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
 def run_folder(chosen: Path | None) -> Path:
-    """`chosen`, or a new folder that is named for the time."""
+    """Create the folder for a run's files: `chosen`, or a new one that is named for the time."""
     try:
         if chosen:
             chosen.mkdir(parents=True, exist_ok=True)
@@ -64,13 +64,14 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _defused(cell: Any) -> Any:
+    """A cell as it is written, so that no spreadsheet takes it for a formula."""
     if not isinstance(cell, str):
         return None if cell != cell else cell  # A NaN is left blank.
     return f"'{plain(cell)}" if FORMULA.match(plain(cell)) else plain(cell)
 
 
 class Table(Generic[Row]):
-    """A new table in `folder`. The file is whole after every `add`; with no rows, it is removed."""
+    """A new CSV table in `folder`. The file is whole after every `add`, and removed if left empty."""
 
     def __init__(self, folder: Path, kind: Any) -> None:
         self.path: Path = folder / kind.FILE

@@ -24,22 +24,27 @@ BLOB_WIDTH = 4.5  # Even the product of two blobs is sampled to double precision
 
 @dataclass(frozen=True)
 class Case:
+    """One test case for a rotation: its images, poses, method and dtype."""
+
     shape: tuple[int, int, int]
     """The shape of the rotation's input."""
     poses: tuple[Pose, ...]
-    """The images take these in turn."""
+    """The poses, which the images take in turn."""
     data: str = "noise"
-    """One of "noise", "impulses", "smooth", "blob" and "periodic"."""
+    """The kind of image: "noise", "impulses", "smooth", "blob" or "periodic"."""
     seed: int = 0
     method: str = "bilinear"
     dtype: str = "float64"
     rates: tuple[float, ...] | None = None
-    """The direction for every pose, if it is not to be random."""
+    """The direction of the derivative, the same for every pose, or None for random ones."""
     shifts: tuple[tuple[float, float], ...] = ()
-    """The poses take these in turn. They are as a backend gets them, frames' offset included."""
+    """The shifts, which the poses take in turn.
+
+    They are as a backend gets them, with the offset between the two frames included.
+    """
     output_sides: tuple[int, int] | None = None
     precision: str | float | None = None
-    """The backend's, if it rounds more coarsely than the dtype."""
+    """The backend's declared precision, if it rounds more coarsely than the dtype."""
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -63,7 +68,7 @@ class Case:
 
     @property
     def all_shifts(self) -> np.ndarray:
-        """One for each pose."""
+        """The shift of each pose, of shape `(poses, 2)`."""
         return np.resize(np.array(self.shifts or (0, 0), float), (len(self.poses), 2))
 
     def shape_for(self, operation: Operation) -> tuple[int, int, int]:
@@ -71,14 +76,17 @@ class Case:
         return self.output_shape if operation.is_adjoint else self.shape
 
     def per_image(self, rows: Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
-        """From a row for each pose to a row for each image."""
+        """Repeat a table with a row for each pose into one with a row for each image."""
         return np.asarray(rows, float)[np.arange(self.shape[0]) % len(self.poses)]
 
     def random(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream])
 
     def direction(self) -> np.ndarray:
-        """For each pose, the rates of angle, centre and any shift. Some have only one of them."""
+        """The direction of the derivative: for each pose, the rates of angle, centre and any shift.
+
+        Some random directions have only one rate that is not zero.
+        """
         size, count = 5 if self.is_shifted else 3, len(self.poses)
         if self.rates:
             return np.tile((*self.rates, 0, 0)[:size], (count, 1))
@@ -88,6 +96,7 @@ class Case:
         return rates * axes[random.integers(2 * size, size=count)]
 
     def images(self, stream: int = 0, operation: Operation = Operation.FORWARD) -> np.ndarray:
+        """Random images for an operation to read. The same `stream` gives the same ones."""
         random, shape = self.random(stream), self.shape_for(operation)
         if self.data == "periodic":
             return self._periodic(shape, stream)
@@ -96,13 +105,16 @@ class Case:
         return (values + 1j * make(random, shape) if self.is_complex else values).astype(self.dtype)
 
     def _periodic(self, shape: tuple[int, int, int], stream: int) -> np.ndarray:
-        """Each row is a stretch of one line of noise, so the images take next to no memory."""
+        """Images whose rows are all views of one line of noise, so they take next to no memory."""
         steps, length = np.array(PERIODIC_STEPS), int(np.dot(PERIODIC_STEPS, shape))
         line = self.but(shape=(1, 1, length), data="noise").images(stream)
         return as_strided(line, shape, steps * line.itemsize, writeable=False)
 
     def resized(self, shape: tuple[int, int, int]) -> "Case":
-        """The centres move by whole steps, since ties and kinks depend on their fractions."""
+        """This case with another shape.
+
+        The centres move by whole pixels, since ties and kinks depend on their fractions.
+        """
         down, across = ((old - new) // 2 for old, new in zip(self.sides, shape[1:], strict=True))
         moved = tuple((angle, row - down, column - across) for angle, row, column in self.poses)
         return self.but(shape=shape, poses=moved[: shape[0]])
@@ -157,7 +169,7 @@ def _impulses(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray
 
 
 def _smooth(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Positive and slow, so that errors of position vanish and errors of gain add up."""
+    """Positive images that vary slowly, so errors of position vanish and errors of gain add up."""
     count, height, width = shape
     phases = random.uniform(0, 6, (2, count, 1, 1))
     down, across = np.linspace(0, 2, height)[:, None], np.linspace(0, 3, width)

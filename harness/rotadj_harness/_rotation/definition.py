@@ -61,7 +61,7 @@ class Definition(NamedTuple):
         return across * by_row - down * by_column
 
     def project(self, x: np.ndarray) -> np.ndarray:
-        """The detectors are the output's columns. Its rows do not count."""
+        """The projection of `x`, with a detector for each output column. Rows do not count."""
         return self._rays().rotate(x).sum(0)
 
     def project_adjoint(self, y: np.ndarray) -> np.ndarray:
@@ -93,7 +93,10 @@ class Definition(NamedTuple):
         ) + self.shift
 
     def _rays(self) -> "Definition":
-        """The rotation into all the rows, of a frame as high as the input, that see the image."""
+        """The rotation whose columns are the rays: a frame with all the rows that see the image.
+
+        The rows lie on the grid of a frame as high as the input.
+        """
         (height, width), detectors = self.input_sides, self.output_sides[1]
         frame, reach = self._replace(output_sides=(height, detectors)), 3 + _rim(self.method)
         corners = np.array([[-reach, -reach], [height + reach, width + reach]]) - self._center()
@@ -132,6 +135,7 @@ def _shown(places: np.ndarray, side: int, mode: str) -> np.ndarray:
 
 
 def _rim(method: str) -> int:
+    """How many more pixels on each side a method's prefilter reads."""
     return PREFILTER_REACH if method.startswith("spline") else 0
 
 
@@ -148,7 +152,10 @@ def _weights(method: str, offsets: np.ndarray, derivative: int) -> np.ndarray:
 
 @cache
 def _kernel(method: str) -> Callable[[np.ndarray, int], np.ndarray]:
-    """A function of the offset and the derivative's order, which is NaN beyond its support."""
+    """A method's interpolation kernel, as a function of the offset and the derivative's order.
+
+    It is NaN beyond its support.
+    """
     if method == "bicubic":  # Keys' cubic takes its slopes from central differences.
         values, slopes = [0, 0, 1, 0, 0], [0, 0.5, 0, -0.5, 0]
         return scipy.interpolate.CubicHermiteSpline(range(-2, 3), values, slopes, extrapolate=False)

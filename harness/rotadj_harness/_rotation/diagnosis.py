@@ -13,10 +13,10 @@ from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.subject import Subject
 
 PROBE = Case((1, 11, 14), ((0.6, 4.3, 7.1),))
-"""It is big and lopsided enough to tell the mistakes apart, which a shrunk case is not."""
+"""A case big and lopsided enough to tell the known mistakes apart, which a shrunk case is not."""
 
 LEAST_INTERIOR = 0.25
-"""If less than this share of an image is interior, a fault anywhere would lie on its border."""
+"""The share of an image that must be interior before a fault is put down to the border."""
 
 
 def likely_cause(subject: Subject, case: Case, violation: Violation) -> str | None:
@@ -54,6 +54,7 @@ def _why_unwritten(subject: Subject, op: Operation, probe: Case) -> str | None:
 def _mistakes(
     op: Operation, x: np.ndarray, got: np.ndarray, case: Case
 ) -> Iterator[tuple[str, np.ndarray]]:
+    """Each common mistake in words, with the result that it would give."""
     angle, row, column = case.poses[0]
     right = oracle.exact(op, x, case)
 
@@ -83,7 +84,10 @@ def _mistakes(
 
 
 def _lost_terms(subject: Subject, probe: Case) -> str | None:
-    """With no negative term, such an adjoint is never too large, and is right in places."""
+    """Recognise an adjoint that loses additions where outputs share a tap.
+
+    With no negative term, such an adjoint is never too large, and is right in places.
+    """
     ones = np.ones(probe.shape, probe.dtype)
     right = oracle.exact(Operation.ADJOINT, ones, probe).real
     with suppress(Violation, CallError):
@@ -101,6 +105,7 @@ def _precision(claim: Comparison, case: Case) -> str | None:
 
 
 def _pattern(claim: Comparison, case: Case, reads_border: bool) -> str | None:
+    """Describe where the wrong pixels lie, if in one row or column, the border or later images."""
     wrong = claim.excess() > 1
     if wrong.shape != case.shape or case.output_sides or wrong.all():
         return None

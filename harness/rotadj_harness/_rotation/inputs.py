@@ -36,15 +36,18 @@ BLOB_SIDES = ((120, 120), (117, 124), (125, 119))
 
 
 class Inputs(NamedTuple):
+    """The cases that a law tries."""
+
     corners: Sequence[Case]
-    """They are in order of size."""
+    """The fixed cases that every run visits, in order of size."""
     others: Callable[[int], st.SearchStrategy[Case]] | None = None
-    """It makes a strategy, given the longest side."""
+    """Makes a Hypothesis strategy for further cases, given the longest side."""
     examples: int = 2
+    """How many cases are drawn from `others`."""
     shifted: Sequence[Case] = ()
     """More corners, for a backend that accepts "shift"."""
     huge: Sequence[Case] = ()
-    """More corners, for a run that asks for them."""
+    """More corners, for a run with --huge."""
 
 
 def middle(height: int, width: int) -> tuple[float, float]:
@@ -52,7 +55,10 @@ def middle(height: int, width: int) -> tuple[float, float]:
 
 
 def centers(height: int, width: int) -> list[tuple[float, float]]:
-    """Their count shares no factor with that of `ANGLES`, so cycling through both mixes them."""
+    """Centres to try for an image: on and between pixels, at its corners, and outside it.
+
+    Their count shares no factor with that of `ANGLES`, so cycling through both mixes them.
+    """
     return [
         middle(height, width),
         (0.37 * height, 0.58 * width - 0.3),
@@ -110,7 +116,10 @@ def _narrow() -> Iterator[Case]:
 def _framed(
     shape: tuple[int, int, int], sides: tuple[int, int], angles: Sequence[float], *shifts: Shift
 ) -> Case:
-    """The frames share their middle, as they do in `rotate`, and the `shifts` come on top."""
+    """A case whose output has other sides than its input.
+
+    The two frames share their middle, as they do in `rotate`, and the `shifts` come on top.
+    """
     down, across = (sides[0] - shape[1]) / 2, (sides[1] - shape[2]) / 2
     moved = tuple((down + row, across + column) for row, column in shifts or [(0, 0)])
     turns = tuple((angle, *middle(*shape[1:])) for angle in angles)
@@ -118,7 +127,7 @@ def _framed(
 
 
 def _shifted() -> Iterator[Case]:
-    """The first is the one that a quick run takes, so it has all the ways to differ."""
+    """Cases with shifts and output sides. A quick run takes only the first, so that one has both."""
     yield _framed((2, 5, 7), (8, 4), (0.6, -2.6), (0.3, -1.2), (-2.0, 0.5))
     yield _framed((3, 4, 3), (4, 3), (0.0,), (0.25, -0.5))
     yield _framed((1, 1, 1), (4, 5), (2.2,))
@@ -130,7 +139,7 @@ def _shifted() -> Iterator[Case]:
 
 
 def _on_grid() -> Iterator[Case]:
-    """Every position is a pixel."""
+    """Cases of quarter turns in which every position falls on a pixel."""
     for n, sides in enumerate(((1, 1), (2, 2), (3, 3), (1, 4), (3, 5), (8, 8), (7, 10), (65, 131))):
         height, width = sides
         choices = [(float(height // 2), float(width // 2)), (height // 3 - 0.5, width // 2 - 0.5)]
@@ -146,7 +155,7 @@ def _on_kinks() -> Iterator[Case]:
 
 
 def _far_reaching() -> Iterator[Case]:
-    """Where the rounding of a float32 position, or angle, shows."""
+    """Cases in which the rounding of a float32 position, or angle, shows."""
     yield Case((2, 4, 5), ((1000.6, 1.7, 2.2), (1e-5, 1e5, -2e5)))
     yield Case((4, 4, 5), poses((4, 5), 4, 23))
     yield Case((2, 6, 6), ((PI / 2, 2.5, 2.0), (PI / 6, 3.0, 3.0)))

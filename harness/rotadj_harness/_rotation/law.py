@@ -16,24 +16,34 @@ Statement = Callable[[Subject, Case], Claims]
 
 @dataclass(frozen=True)
 class Law:
+    """A law of rotation: its claims about one case, its cases, and the backends that it binds."""
+
     name: str
     statement: Statement
     inputs: Inputs
     needs: tuple[str, ...] = ()
-    """Optional functions of the backend's."""
+    """The optional functions that a backend must have for the law to apply."""
     promise: bool = False
-    """Whether it binds only a backend that lists the law's name in `promises`."""
+    """Whether the law binds only a backend that lists its name in `promises`."""
     against_reference: bool = False
-    """If so, an outside `fft`, whose padding is its own affair, gets smooth images only."""
+    """Whether the law compares with the reference.
+
+    An outside `fft`, whose padding is its own affair, then gets smooth images only.
+    """
     methods: tuple[str, ...] = METHOD_NAMES
-    """Empty if the law has nothing to do with a method."""
+    """The methods that the law applies to. Empty if it has nothing to do with a method."""
     is_costly: bool = False
-    """If so, not every method is tried with every dtype."""
+    """Whether the law is too slow to try every method with every dtype."""
     is_about_caches: bool = False
-    """If so, a built-in backend gets one method and dtype, since all share what it keeps."""
+    """Whether the law tests caches.
+
+    A built-in backend then gets one method and dtype, since all of them share its caches.
+    """
     needs_opt_ins: bool = False
+    """Whether the law applies only to a backend that `accepts` more than "shift"."""
     is_for_built_ins: bool = False
-    """If so, it is about what the library builds, which another backend does not answer for."""
+    """Whether the law tests what the library builds, which an outside backend does not answer for.
+    """
 
     def variants(
         self, backend: Backend, methods: Sequence[str] = (), dtypes: Sequence[str] = ()
@@ -65,7 +75,7 @@ LAWS: dict[str, Law] = {}
 
 
 def law(name: str, inputs: Inputs, **options: object) -> Callable[[Statement], Statement]:
-    """Add a law. Its function yields claims about one case."""
+    """Add a law to `LAWS`. The decorated function yields claims about one case."""
 
     def add(statement: Statement) -> Statement:
         LAWS[name] = Law(name, statement, inputs, **options)  # type: ignore[arg-type]

@@ -12,11 +12,17 @@ from rotadj_harness._rotation.cases import SPLINES, Case
 
 TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4, "fft": 4}
 TAPS |= {"spline2": 4, "spline3": 6, "spline4": 8, "spline5": 12}
-"""The taps along one axis. For `fft` this stands for six transforms of a few roundings each, and
-for a spline it includes the prefilter's gain."""
+"""The taps of each method along one axis, which scale its rounding error.
+
+For `fft` this stands for six transforms of a few roundings each, and for a spline it includes the
+prefilter's gain.
+"""
 
 STEEPNESS = {"nearest": 0, "bilinear": 8, "bicubic": 24, "fft": 24} | dict.fromkeys(SPLINES, 32)
-"""The sum of a row's or a column's absolute changes, per pixel that both coordinates move."""
+"""How fast each method's weights change with the position.
+
+It is the sum of a matrix row's or column's absolute changes, per pixel that both coordinates move.
+"""
 
 DOUBLE = float(np.finfo(float).eps)
 
@@ -49,6 +55,7 @@ def speed(case: Case) -> np.ndarray:
 
 
 def peak(images: np.ndarray) -> np.ndarray:
+    """max|x| for each image."""
     return abs(widened(images)).max((1, 2), keepdims=True)
 
 
@@ -86,17 +93,17 @@ def positions(pose: np.ndarray, shift: np.ndarray, case: Case) -> np.ndarray:
 
 
 def matrix(angle: float) -> np.ndarray:
-    """From the output's frame to the input's."""
+    """The 2 x 2 rotation matrix from the output's frame to the input's."""
     return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
 
 
 def sensitivity(
     op: Operation, source: np.ndarray, case: Case, centre: np.ndarray, epsilon: float | None = None
 ) -> np.ndarray:
-    """At each pixel of `centre`, the exact result, how much its position's slack can change it.
+    """How much the slack of its position can change each pixel of `centre`, the exact result.
 
-    On a smooth image that is next to nothing, so a small error of gain shows at any size. On a
-    kink it spans the two one-sided derivatives.
+    On a smooth image that is next to nothing, so a small error of gain shows at any size. On a kink
+    it spans the two one-sided derivatives.
     """
     delta = slack(case, epsilon)
     if case.method == "fft":
@@ -133,13 +140,13 @@ def agreement(
 def alternatives(
     op: Operation, source: np.ndarray, case: Case, epsilon: float | None = None
 ) -> np.ndarray:
-    """Four results, with the positions at the four corners of their slack."""
+    """The reference's four results with the positions at the four corners of their slack."""
     corners = [(1, 1), (1, -1), (-1, 1), (-1, -1)]
     return np.stack(_nudged(op, source, case, slack(case, epsilon) + 2 * SNAP, corners))
 
 
 def decided(op: Operation, case: Case, margin: np.ndarray | None = None) -> np.ndarray:
-    """The outputs that are not so near a tie, or a tangent's kink, that either side is right."""
+    """Mark the outputs with one right answer: those clear of any tie, and of a tangent's kinks."""
     clear = np.ones(case.output_shape, bool)
     if case.method == "nearest" or (case.method == "bilinear" and op.is_derivative):
         margin = slack(case) + 2 * SNAP if margin is None else margin

@@ -13,14 +13,16 @@ from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.subject import Subject
 
 LARGEST_MATRIX = 48
-"""Up to so many pixels, two matrices are compared entry by entry."""
+"""The most pixels for which two matrices are compared entry by entry."""
 
 
 class Rotating(Linear):
+    """One operation of a backend on one case, as a problem for the general laws."""
+
     def __init__(
         self, subject: Subject, operation: Operation, case: Case, epsilon: float | None = None
     ) -> None:
-        """`epsilon` is that of the positions, if they are to be better than the dtype's."""
+        """Set up the problem. `epsilon` is the positions' precision, if finer than the dtype's."""
         self.subject, self.operation, self.case, self._epsilon = subject, operation, case, epsilon
         self.name, self.caller = operation.value, subject.caller
         self.precision = Precision.of(case.dtype, case.precision)
@@ -39,13 +41,19 @@ class Rotating(Linear):
         return oracle.peak(x)
 
     def alike(self, what: str, got: np.ndarray, expected: np.ndarray, size: Bound) -> Comparison:
-        """Each side is a rounded sum. A derivative's terms grow with the positions' speed."""
+        """The claim that two results differ only as two rounded sums do.
+
+        A derivative's terms grow with the positions' speed.
+        """
         gain = 4 * oracle.speed(self.case) if self.operation.is_derivative else 1.0
         return Comparison(what, got, expected, 4 * oracle.rounding(self.case) * size * gain)
 
 
 class Decided(Rotating):
-    """An adjoint's input is zero where a tie or a kink is in doubt, so the reference is sure."""
+    """A `Rotating` whose inputs have one right result.
+
+    An adjoint's input is zero wherever a tie or a kink is in doubt.
+    """
 
     def draw(self, number: int) -> np.ndarray:
         if not self.operation.is_adjoint:
@@ -58,6 +66,8 @@ def each_operation(subject: Subject, case: Case) -> list[Rotating]:
 
 
 class Transposes(AdjointPair):
+    """An operation of a backend and its transpose, as a pair for the law `adjoint`."""
+
     forward: Rotating
 
     def __init__(self, subject: Subject, operation: Operation, case: Case) -> None:
@@ -65,7 +75,10 @@ class Transposes(AdjointPair):
         self.adjoint = Rotating(subject, operation.transposed, case)
 
     def product_bound(self, x: np.ndarray, y: np.ndarray) -> float:
-        """The two sides may round a position differently, but must settle a tie or a kink alike."""
+        """The bound of the dot test.
+
+        The two sides may round a position differently, but must settle a tie or a kink alike.
+        """
         operation, case = self.forward.operation, self.forward.case
         room = oracle.tolerance(operation, case) * oracle.peak(x)
         if operation is Operation.FORWARD and case.data == "smooth" and case.method != "nearest":

@@ -13,11 +13,13 @@ COMPILE_SECONDS = 120.0  # A built-in backend may need this on top of the time l
 
 
 class Subject:
+    """A backend under test, whose operations take NumPy arrays and run as guarded calls."""
+
     patience = math.inf
     """The seconds that a call may be expected to take. A slower case is left out."""
 
     def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = unwatched) -> None:
-        """`device` is where the backend works."""
+        """Wrap a backend that works on `device`."""
         self.backend, self.built_in = backend, is_built_in(backend.name)
         kind = KINDS[backend.arrays]
         self.caller = Caller(kind, "cpu" if kind.name == "numpy" else device, watch)
@@ -27,6 +29,7 @@ class Subject:
         """The forward, and the adjoint if there is one."""
 
     def apply(self, operation: Operation, source: np.ndarray, case: Case) -> np.ndarray:
+        """Run an operation on `source`, with the poses of a case."""
         poses = case.per_image(case.poses)
         geometry = Geometry(case.method, poses[:, 0], poses[:, 1:], len(case.poses) == 1)
         direction = case.per_image(case.direction()) if operation.is_derivative else None
@@ -43,7 +46,7 @@ class Subject:
         direction: np.ndarray | None,
         shift: np.ndarray | None,
     ) -> np.ndarray:
-        """The result has the shape and the dtype of `like`."""
+        """Run an operation in a guarded call. The result has the shape and the dtype of `like`."""
         inputs = {"input": source, "angle": geometry.angle, "centre": geometry.center}
         optional = {"direction": direction, "shift": shift}
         inputs |= {role: array for role, array in optional.items() if array is not None}

@@ -28,6 +28,8 @@ RESIZED_CASES, WHOLE_PIXELS = 4, 2**21
 
 
 class RotationTrial(Trial[Case]):
+    """The laws of rotation, applied to one backend."""
+
     def __init__(self, subject: Subject) -> None:
         self.subject, self._backend = subject, subject.backend
         self.caller = subject.caller
@@ -90,6 +92,7 @@ class RotationTrial(Trial[Case]):
 
 
 def _inputs(subject: Subject, law: Law, method: str) -> inputs.Inputs:
+    """The cases of a law for one backend and method."""
     if method == "fft" and law.against_reference and not subject.built_in:
         blobs = inputs.BLOBS
         return blobs if law.name == "reference" else blobs._replace(corners=blobs.corners[:2])
@@ -101,6 +104,7 @@ def _inputs(subject: Subject, law: Law, method: str) -> inputs.Inputs:
 
 
 def _within(scope: Scope, law: Law, chosen: inputs.Inputs) -> inputs.Inputs:
+    """Narrow or widen a law's cases as --shape, --quick and --huge ask."""
     if scope.shapes and law.methods and not law.is_for_built_ins:
         shapes = [s for s in scope.shapes if (math.prod(s) > WHOLE_PIXELS) == (law.name == "large")]
         movable = [case for case in chosen.corners if case.data != "blob"]
@@ -114,6 +118,7 @@ def _within(scope: Scope, law: Law, chosen: inputs.Inputs) -> inputs.Inputs:
 
 
 def _suits(law: Law, case: Case) -> bool:
+    """Whether a law can judge a case, and at a bearable cost."""
     if not law.methods:
         return True
     longest = max(case.sides + case.output_shape[1:])

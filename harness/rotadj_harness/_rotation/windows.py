@@ -13,7 +13,7 @@ from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import SPLINES, Case
 
 Window = tuple[slice, slice, slice]
-"""Images, rows and columns. The images must have one pose."""
+"""A part of a stack, as slices of its images, rows and columns. The images must have one pose."""
 
 MARGIN = 4  # The farthest tap, with room for a position's slack.
 SPLINE_MARGIN = 64  # A prefilter's weights are below rounding from here on, at any angle.
@@ -26,9 +26,9 @@ class Crop(NamedTuple):
 
     case: Case
     source: Window
-    """The part of the source that it depends on."""
+    """The part of the source that the window depends on."""
     epsilon: float
-    """With this, its positions get the slack of the whole case."""
+    """The epsilon that gives the small case's positions the slack of the whole case."""
 
 
 def crop(op: Operation, case: Case, window: Window) -> Crop:
@@ -75,7 +75,7 @@ def agreement(
 
 
 def samples(shape: tuple[int, int, int], random: np.random.Generator) -> Iterator[Window]:
-    """The first and the last row, the last column, and tiles at the corners and at random."""
+    """Windows to check: the first and last row, the last column, and corner and random tiles."""
     count, height, width = shape
     for image, row in ((0, 0), (count - 1, height - 1)):
         for left in range(0, width, max(STRIP, width // 32)):
@@ -88,7 +88,10 @@ def samples(shape: tuple[int, int, int], random: np.random.Generator) -> Iterato
 
 
 def suspects(op: Operation, source: np.ndarray, got: np.ndarray, case: Case) -> list[Window]:
-    """Where the result is most unlike that of the fast backend, which never gives a verdict."""
+    """The windows in which a result differs most from the fast CPU backend's.
+
+    That backend only says where to look, and never gives a verdict.
+    """
     limit = 2 * oracle.tolerance(op, case.resized((1, *case.sides))).max()
     block = max(BLOCK**2 // got[0].size, 1), BLOCK, BLOCK
     found = []

@@ -20,8 +20,12 @@ LONGEST_SETTLE_SECONDS = 0.5
 
 
 class Timing(NamedTuple):
+    """The times of one call, in seconds."""
+
     seconds: float
+    """The time that is reported. On a GPU, CUDA events measure it."""
     wall: float
+    """The time by the host's clock, until all work was done."""
     host: float | None = None
     """On a GPU, the time until the call returned."""
     kernel: float | None = None
@@ -29,6 +33,8 @@ class Timing(NamedTuple):
 
 
 class Clock:
+    """Times calls, and measures their memory, on the CPU."""
+
     def now(self) -> float:
         return perf_counter()
 
@@ -41,12 +47,15 @@ class Clock:
     def time_kernels(
         self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
     ) -> tuple[float, Seen] | None:
-        """Only a GPU has a time apart from its host's."""
+        """Time the device's work apart from the host's. Only a GPU has that, so here it is None."""
         return None
 
     @contextlib.contextmanager
     def peak_memory(self, report: Callable[[int], None]) -> Iterator[None]:
-        """The growth of resident memory. Only Linux can restart its high-water mark."""
+        """Report the peak growth of resident memory in a block, in bytes.
+
+        Only Linux can restart its high-water mark, so elsewhere nothing is reported.
+        """
         try:
             ctypes.CDLL(None).malloc_trim(0)  # Or memory that was freed before would hide it.
             Path("/proc/self/clear_refs").write_text("5")
@@ -68,13 +77,15 @@ class Clock:
 
 
 class CudaClock(Clock):
+    """Times calls with CUDA events, and measures their memory, through torch or CuPy."""
+
     def __init__(self, kind: ArrayKind, device: str, flush_bytes: int = FLUSH_BYTES) -> None:
         self._cuda, self._is_torch, self._xp = kind.xp.cuda, kind.name == "torch", kind.xp
         self._flushes = 8
         self._flush = kind.full((flush_bytes,), 0, "uint8", device)
 
     def time(self, call: Callable[[], Result]) -> tuple[Timing, Result]:
-        """From an idle device with a cold L2 cache, until every stream is idle again.
+        """Time a call from an idle device with a cold L2 cache, until every stream is idle again.
 
         So the host's time counts whether or not the call synchronises, and no stream can hide work.
         """
@@ -93,10 +104,13 @@ class CudaClock(Clock):
     def time_kernels(
         self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
     ) -> tuple[float, Seen] | None:
-        """The call is queued behind flushes, which hide the host. None if they did not.
+        """Time the device's work alone, and return that with what `look` saw of the result.
 
-        The new input is written behind them too, and the result is read straight after the call.
-        So work on another stream, which the events would miss, gives `look` a wrong result.
+        The call is queued behind cache flushes, which hide the host's time. If they ran out too
+        soon, this returns None.
+
+        `renew` writes the new input behind them too, and the result is read straight after the
+        call. So work on another stream, which the events would miss, gives `look` a wrong result.
         """
         start, stop = self._events()
         for _ in range(self._flushes):
@@ -125,7 +139,7 @@ class CudaClock(Clock):
 
     @contextlib.contextmanager
     def peak_memory(self, report: Callable[[int], None]) -> Iterator[None]:
-        """The growth of the array library's pool."""
+        """Report the peak growth of the array library's memory pool in a block, in bytes."""
         if self._is_torch:
             self._cuda.reset_peak_memory_stats()
             measure = self._cuda.max_memory_allocated

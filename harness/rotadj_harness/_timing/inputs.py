@@ -14,7 +14,10 @@ OFFSETS = 2**18
 
 
 class ChangingInput:
-    """Only factors are applied, so zeros stay zeros and the picture stays recognisable."""
+    """A timed call's input, whose values change between calls while its address stays.
+
+    The values are only multiplied, so zeros stay zeros and the picture stays recognisable.
+    """
 
     def __init__(self, values: np.ndarray, kind: ArrayKind, device: str) -> None:
         self.array = kind.adopt(np.array(values), device)
@@ -30,13 +33,13 @@ class ChangingInput:
             self._base, self._grain = (kind.adopt(np.array(each), device) for each in parts)
 
     def rescale(self) -> float:
-        """Make it a multiple of the original values, and return the factor."""
+        """Make the input a multiple of the original values, and return the factor."""
         factor = 1 if self._is_whole else self._factor()
         self._xp.multiply(self._base, factor, out=self._target)
         return factor
 
     def scramble(self) -> None:
-        """Make it no multiple, and no mixture, of what it has held before."""
+        """Give the input values that are no multiple, and no mixture, of any that it has held."""
         start = int(self._random.integers(OFFSETS))
         grain = self._grain[start : start + math.prod(self._plane)].reshape(self._plane)
         if self._is_whole:

@@ -33,7 +33,7 @@ class TimedCall(ABC):
 
     kind: ArrayKind
     least_bytes: int
-    """What it moves if it reads each input and writes each output once."""
+    """The bytes that the call moves if it reads each input and writes each output once."""
 
     @abstractmethod
     def __call__(self) -> object: ...
@@ -44,11 +44,11 @@ class TimedCall(ABC):
 
     @abstractmethod
     def observe(self, result: Any) -> object:
-        """Read what `is_right` needs, on the current stream."""
+        """Read from a result what `is_right` needs, on the current stream."""
 
     @abstractmethod
     def is_right(self, seen: Any) -> bool:
-        """The quick check, for scrambled inputs."""
+        """Check quickly what `observe` has read of a result for scrambled inputs."""
 
     @abstractmethod
     def restore(self) -> None:
@@ -56,12 +56,14 @@ class TimedCall(ABC):
 
     @abstractmethod
     def judge(self, result: Any) -> Verdict:
-        """The full check, for restored inputs."""
+        """Check in full a result for restored inputs."""
 
 
 class Measurement:
+    """The timing of one contender on one case, in which every call's result is checked."""
+
     def __init__(self, call: TimedCall, clock: Clock, watch: Watch, grace: float) -> None:
-        """The first call, which compiles, is made and checked now."""
+        """Make and check the first call, which compiles."""
         self._call, self._clock, self._watch, self._grace = call, clock, watch, grace
         self._peak: list[int] = []
         self._is_sampled = False
@@ -69,7 +71,7 @@ class Measurement:
         clock.settle()
 
     def verdict(self) -> Verdict:
-        """Once there are samples, one more call is checked in full."""
+        """The verdict so far. Once there are samples, one more call is checked in full for it."""
         after = self._checked() if self._is_sampled else self._before
         if self._is_sampled and not after.is_timed:
             return after._replace(detail=f"after timing: {after.detail}")
@@ -78,7 +80,7 @@ class Measurement:
         return worse._replace(first_call=self._before.first_call, peak_extra_bytes=peak)
 
     def sample(self) -> Burst | Verdict:
-        """A short burst of calls, or the failure that one of them showed."""
+        """Time a short burst of calls, or return the failure that one of them showed."""
         call, clock, timings = self._call, self._clock, list[Timing]()
         began = clock.now()
         while not timings or self._has_room(timings, began):

@@ -1,4 +1,4 @@
-"""When to take samples and when to stop, and what they say."""
+"""Taking timing samples in turns, deciding when to stop, and estimating the median."""
 
 import math
 import statistics
@@ -13,7 +13,7 @@ Name = TypeVar("Name", bound=Hashable)
 FEWEST_ROUNDS = 6  # The range of six samples is the first that holds the median 95% of the time.
 MOST_ROUNDS = 60
 TIGHT = 0.02
-"""An interval this narrow, as a share of the median on each side, is good enough."""
+"""Sampling may stop once the interval is within this share of the median on each side."""
 
 
 class Burst(NamedTuple):
@@ -21,7 +21,7 @@ class Burst(NamedTuple):
 
     calls: list[Timing]
     span: float
-    """The seconds that all of it took, by the contender's own clock."""
+    """The seconds that the whole burst took, checks included, by the contender's own clock."""
 
     @property
     def sample(self) -> Timing:
@@ -37,6 +37,8 @@ def median_of_known(values: Iterable[float | None]) -> float | None:
 
 
 class Estimate(NamedTuple):
+    """A median with its 95% confidence interval."""
+
     median: float
     low: float
     high: float
@@ -59,10 +61,10 @@ def interleave(
     budget: float,
     clock: Callable[[], float] = time.monotonic,
 ) -> dict[Name, list[Timing]]:
-    """Sample each in turn, round after round, so that drift hits all alike.
+    """Sample each contender in turn, round after round, so that drift hits all alike.
 
-    One that returns None is out. One whose calls are too slow for `budget`, the seconds for the
-    rounds beyond the fewest, sits those out.
+    A contender that returns None drops out. `budget` is the seconds for the rounds after
+    `FEWEST_ROUNDS`, and a contender whose calls are too slow for it sits those out.
     """
     samples: dict[Name, list[Timing]] = {name: [] for name in contenders}
     playing, deadline = list(contenders), math.inf

@@ -43,7 +43,7 @@ lookup = partial(
 
 
 def softmax_with(x: Tensor, backward: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """`backward` takes the result and the upstream gradient."""
+    """Softmax with a custom backward pass, which takes the result and the upstream gradient."""
 
     class Softmax(torch.autograd.Function):
         @staticmethod

@@ -102,7 +102,7 @@ def sum_kept_in_half(x: Tensor) -> Tensor:
 
 @row_sum()
 def unmasked_load(x: Tensor) -> Tensor:
-    """Its last vector of four runs on into the next row."""
+    """A row sum whose last vector of four runs on into the next row."""
     width = x.shape[1] + -x.shape[1] % 4
     return (
         torch.nn.functional.pad(x.flatten(), (0, 3))

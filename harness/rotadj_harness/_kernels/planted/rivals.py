@@ -10,7 +10,10 @@ SIDE = 4  # A full gradcheck is slow on anything larger.
 
 
 def allclose(kernel: Kernel) -> bool:
-    """On the greatest sizes, with values from 0 to 1, at 1e-4 or in half precision 1e-2."""
+    """Whether KernelBench's check objects to a kernel.
+
+    It runs at the greatest sizes, on values from 0 to 1, to 1e-4 or in half precision 1e-2.
+    """
     case = KernelCase(kernel.greatest, kernel.dtypes[0], "positive")
     tolerance = 1e-2 if case.dtype.endswith("16") else 1e-4
     for number in range(TRIALS):
@@ -22,7 +25,7 @@ def allclose(kernel: Kernel) -> bool:
 
 
 def gradcheck(kernel: Kernel) -> bool | None:
-    """In double precision. None if the kernel has no gradient."""
+    """Whether torch's `gradcheck` objects, in double precision. None if there is no gradient."""
     if not kernel.gradients:
         return None
     case = KernelCase(dict.fromkeys(kernel.allowed, SIDE), "float64")

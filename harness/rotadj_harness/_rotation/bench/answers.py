@@ -20,27 +20,36 @@ from rotadj_harness._rotation.bench.workloads import Workload
 CHUNK = 2**20
 FAINTEST = 1e-20  # In float32, the squares of fainter values vanish.
 ACCURATE = {32: 2e-6, 64: 1e-11}
-"""What the built-in backends keep to, over max|x|, by the bits of a real number."""
+"""The error over max|x| that the built-in backends keep within, by the bits of a real number."""
 
 GAIN = 3e-4
-"""Errors of position average out of a fitted gain, so it can be held this tightly at any size."""
+"""How far a result's fitted gain may be from 1.
+
+Errors of position average out of it, so it can be held this tightly at any size.
+"""
 
 UNRELATED = 0.3
-"""An rms error past this share of the answer's spread is another operator, not a rough one."""
+"""The rms error, as a share of the answer's spread, past which a result is wrong, not rough."""
 
 
 class Misfit(NamedTuple):
+    """How far a contender's result is from the right answer."""
+
     error: float
-    """The largest, over max|x|."""
+    """The largest error, over max|x|."""
     relative_rms: float
     gain: float
+    """The result's fitted gain, less 1."""
     angle_error: float
-    """Over the sum of its terms' magnitudes."""
+    """The error of the gradient by the angle, over the sum of its terms' magnitudes."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The arrays are in files, which the workers map and so share."""
+    """A workload's input and right result, against which each contender is judged.
+
+    The arrays are in files, which the workers map and so share.
+    """
 
     workload: Workload
     folder: Path
@@ -49,7 +58,7 @@ class Answer:
     angle_terms: float
     probes: Probes
     promises: tuple[str, ...] | None = None
-    """None for a peer."""
+    """The promises of the backend that is judged, or None for a peer."""
     precision: str | float | None = None
 
     @classmethod
@@ -98,7 +107,7 @@ class Answer:
 
     @property
     def terms(self) -> int:
-        """How many images are summed into one of the result."""
+        """How many values of rotated images are summed into one value of the result."""
         if self.workload.op == "project":
             return math.ceil(math.hypot(*self.workload.shape[-2:]))
         sums = self.workload.layout == "fan" and self.workload.op != "forward"
@@ -116,7 +125,7 @@ class Answer:
 
     @property
     def bound(self) -> float:
-        """That of a backend's error, over max|x|."""
+        """The largest error that a backend may have, over max|x|."""
         case = self.workload.case.but(precision=self.precision)
         epsilon = oracle.DOUBLE if "accurate-positions" in (self.promises or ()) else None
         return self.step + self.terms * (
@@ -127,7 +136,7 @@ class Answer:
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
 
     def misfit(self, got: np.ndarray, by_angle: np.ndarray | None, factor: float) -> Misfit:
-        """Of a result for the input times `factor`."""
+        """Measure the errors of a result that was computed from the input times `factor`."""
         expected = self.load("expected")
         step = max(1, CHUNK // expected[0, 0].size)
         worst, sums = 0.0, np.zeros(5)
@@ -151,7 +160,7 @@ class Answer:
         )
 
     def verdict(self, misfit: Misfit, own_fft: bool) -> tuple[str, str]:
-        """The status and its reason."""
+        """The status that a misfit earns, and its reason. `own_fft` is true unless it is built in."""
         promises, gain = (
             self.promises,
             max(GAIN, 2 * Precision.of("float64", self.precision).epsilon),

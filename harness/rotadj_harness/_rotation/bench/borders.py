@@ -15,7 +15,7 @@ from rotadj_harness._rotation.definition import Definition
 
 
 def expected(workload: Workload, x: np.ndarray) -> np.ndarray:
-    """SciPy defines its own mode, and the reference backend the others."""
+    """The right result: SciPy's for the mode "ndimage", and the reference backend's for the rest."""
     x, method = widened(x), workload.method
     if workload.mode == NDIMAGE:
         degrees, reshape = math.degrees(workload.angle), bool(workload.output_shape)

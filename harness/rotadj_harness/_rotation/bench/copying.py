@@ -20,7 +20,7 @@ from rotadj_harness._rotation.bench.workloads import Workload
 
 
 def copy_of(x: Array, workload: Workload) -> Runner:
-    """The physical limit: read each pixel and write it, on as many threads as the others have."""
+    """A plain copy of the images, on as many threads as the others have: the limit on speed."""
     out, xp = result_like(x, workload), kind_of(x).xp
     if workload.storage == "fortran":
         out = xp.empty_like(x) if x.shape == out.shape else out
@@ -47,7 +47,10 @@ def copy_of(x: Array, workload: Workload) -> Runner:
 
 
 def _device_copy(x: Array, out: Array) -> Callable[[], Array]:
-    """The driver's own copy, if both arrays lie alike. An elementwise kernel would be slower."""
+    """A call that copies on a GPU, through the driver's own copy if both arrays lie alike.
+
+    An elementwise kernel would be slower.
+    """
     if kind_of(x).name == "torch":
         return partial(out.copy_, x)
     slowest_first = np.argsort(out.strides)[::-1].tolist()

@@ -39,7 +39,7 @@ def why_unfit(backend: Backend, workload: Workload) -> str | None:
 
 
 def through_rotadj(name: str, x: Array, workload: Workload) -> Runner:
-    """The public call, with `out=`."""
+    """A runner that calls a backend through rotadj's public function, with `out=` where it can."""
     if workload.mode == NDIMAGE:
         return like_ndimage(rotadj.ndimage.rotate, x, workload)
     options: dict[str, Any] = {"method": workload.method, "backend": name}

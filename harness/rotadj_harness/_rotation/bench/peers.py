@@ -44,6 +44,8 @@ MOST_COLOURS = 4
 
 
 class Peer(NamedTuple):
+    """An outside library's rotation, with the workloads that it can do."""
+
     prepare: Prepare
     package: str
     arrays: str
@@ -51,9 +53,9 @@ class Peer(NamedTuple):
     ops: tuple[str, ...]
     methods: tuple[str, ...]
     frames: str
-    """The output shapes that it can make: "same", "expand" or "any"."""
+    """The output shapes that the peer can make: "same", "expand" or "any"."""
     takes_photos: bool
-    """Whether it takes uint8, and a few interleaved channels."""
+    """Whether the peer takes uint8, and a few interleaved channels."""
     modes: tuple[str, ...]
 
     def takes(self, workload: Workload) -> bool:
@@ -87,6 +89,8 @@ def peer(
     takes_photos: bool = False,
     modes: tuple[str, ...] = ("constant",),
 ) -> Callable[[Prepare], Prepare]:
+    """Add a peer to `PEERS`. The decorated function sets up its call for one workload."""
+
     def add(prepare: Prepare) -> Prepare:
         PEERS[name] = Peer(
             prepare, package, arrays, devices, ops, methods, frames, takes_photos, modes
@@ -194,7 +198,7 @@ def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
 
 @peer("grid_sample", "torch", "torch", ("cpu", "cuda"), ROTATION_OPS)
 def _grid_sample(x: Array, workload: Workload) -> Runner:
-    """Images that share a grid may go as channels, so each such split is tried for speed."""
+    """torch's `grid_sample`. Images that share a grid may go as channels, if that proves faster."""
     import torch
 
     count, height, width = workload.stack
@@ -258,7 +262,7 @@ def _kornia(x: Array, workload: Workload) -> Runner:
 
 @peer(BARE_FFTS, "scipy", ops=("forward", "adjoint"), methods=("fft",))
 def _bare_ffts(x: np.ndarray, workload: Workload) -> Runner:
-    """The six transforms of the three shears, at their lengths and on dense lines, and no more."""
+    """Only the six FFTs of a rotation by three shears, at their lengths and on dense lines."""
     from scipy import fft
 
     count, height, width = workload.stack
@@ -279,7 +283,7 @@ def _bare_ffts(x: np.ndarray, workload: Workload) -> Runner:
 
 @peer("astra", "astra", ops=PROJECTION_OPS, methods=("bilinear",))
 def _astra(x: np.ndarray, workload: Workload) -> Runner:
-    """Its CPU projector "linear", which works in float32."""
+    """ASTRA's CPU projector "linear", which works in float32."""
     import astra
 
     (count, height, width), is_forward = workload.stack, workload.op == "project"
@@ -303,7 +307,7 @@ def _astra(x: np.ndarray, workload: Workload) -> Runner:
 
 @peer("radon", "skimage", ops=("project",), methods=("bilinear",))
 def _radon(x: np.ndarray, workload: Workload) -> Runner:
-    """It pads the image to its diagonal, so its middle detectors are ours."""
+    """scikit-image's `radon`. It pads the image to its diagonal, so its middle detectors are ours."""
     from skimage.transform import radon
 
     def read(sinogram: np.ndarray) -> Result:

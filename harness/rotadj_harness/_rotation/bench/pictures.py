@@ -12,6 +12,7 @@ from rotadj_harness._core.terminal import UsageError, one_line
 
 @cache
 def default_image() -> tuple[str, np.ndarray]:
+    """The name and the pixels of the picture that is timed unless --input gives one."""
     if find_spec("skimage"):
         from skimage.data import camera
 
@@ -25,7 +26,7 @@ def default_image() -> tuple[str, np.ndarray]:
 
 @cache
 def load_image(path: Path) -> np.ndarray:
-    """As a stack of grey pictures, with a largest magnitude of 1."""
+    """Read a file as a stack of grey pictures, scaled to a largest magnitude of 1."""
     try:
         values = (
             np.load(path, allow_pickle=False) if path.suffix.lower() == ".npy" else _pages(path)

@@ -24,15 +24,16 @@ SWEPT_ANGLES = list(map(math.radians, (35, 100, 200, 290)))
 SHAPES, PHOTO = [SMALL, LARGE, STACK], (3, 1080, 1920)
 
 SLOW_RIVALS = "numba-cpu-atomic", "torch", "scipy", "scikit-image", "kornia", "radon"
-"""A run with no choices times these only where they have a chance, or where the case is small."""
+"""The contenders that a default run times only where they have a chance, or the case is small."""
 
 USUAL_SHARE, SWEPT_SHARE = 1 / 4, 1 / 16
-"""Of `--budget`, what that run gives to a case, and to each of a case's four angles."""
+"""The share of `--budget` that a default run gives to a case, and to each angle of a swept case."""
 
 COPIES_PER_CONTENDER, COPIES_FOR_REFERENCE = 3, 16
 
 
 def plan(options: argparse.Namespace) -> list[Workload]:
+    """The workloads that the command line's options ask for."""
     cores, sweeps = get_num_threads(), options.sweep
     counts = [2**n for n in range(cores.bit_length())] + [cores]
     shapes = options.shape + SWEPT_SHAPES * ("size" in sweeps)
@@ -59,7 +60,7 @@ def plan(options: argparse.Namespace) -> list[Workload]:
 
 
 def _layouts(workload: Workload, asked: list[str]) -> list[str]:
-    """A projection is always a fan, and SciPy's call has one angle."""
+    """The layouts to time a workload in. A projection is a fan, and SciPy's call has one angle."""
     if workload.projects:
         return ["fan"]
     return asked if asked and workload.mode != NDIMAGE else ["shared"]
@@ -147,6 +148,7 @@ def _usual(cores: int, named: list[str]) -> Iterator[Workload]:
 
 
 def require_room(workloads: list[Workload], contenders: int) -> None:
+    """Raise `UsageError` if a workload is too large for the free memory, or for the library."""
     available = free_memory()
     for workload in workloads:
         copies = COPIES_PER_CONTENDER * contenders + COPIES_FOR_REFERENCE

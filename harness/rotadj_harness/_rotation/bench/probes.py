@@ -12,10 +12,15 @@ from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import TAPPED, Case
 
 PROBES, DENSE_PROBES = 64, 2
-"""A row of `fft` or of a spline has few zeros, and costs a whole transform."""
+"""How many outputs are probed for a method with taps, and for `fft` or a spline.
+
+A row of the latter has few zeros, and costs a whole transform.
+"""
 
 
 class Probes(NamedTuple):
+    """A few outputs of a workload, each with the inputs that it reads and their weights."""
+
     outputs: np.ndarray
     """The image, the row and the column of each probe, of shape `(3, probes)`."""
     inputs: np.ndarray
@@ -30,7 +35,7 @@ class Probes(NamedTuple):
 
     @classmethod
     def of(cls, workload: Workload, decided: np.ndarray) -> "Probes":
-        """`decided` marks the rotation's outputs that are near no tie."""
+        """Choose random probes for a rotation. `decided` marks its outputs that are near no tie."""
         case, op, is_fan = workload.case, workload.operation, workload.layout == "fan"
         count, *sides = case.shape_for(op.transposed)
         terms = count if is_fan and op.is_adjoint else 1
@@ -58,7 +63,7 @@ class Probes(NamedTuple):
         return cls(outputs.T, table[:, 0].astype(np.int64) % size, table[:, 1])
 
     def error(self, read: np.ndarray, seen: np.ndarray) -> float:
-        """`read` holds the values at `inputs`, and `seen` the lanes at `outputs`."""
+        """The largest error, given the values `read` at `inputs` and lanes `seen` at `outputs`."""
         expected = np.einsum("pk,pk...->p...", self.weights, read)
         expected = expected.clip(0, 255) if seen.dtype == np.uint8 else expected
         return float(abs(seen - expected).max(initial=0))

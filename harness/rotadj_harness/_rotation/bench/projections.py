@@ -12,7 +12,10 @@ VIEWS, WINDOW = 6, 12
 
 
 def expected(workload: Workload, x: np.ndarray) -> np.ndarray:
-    """Some views of a sinogram, or the middle of a back-projection. The rest is NaN."""
+    """The right result on a few views of a sinogram, or on the middle of a back-projection.
+
+    The rest is NaN.
+    """
     (count, *sides), angles, x = workload.stack, workload.angles, widened(x)
     options = _options(workload)
     if workload.op == "project":

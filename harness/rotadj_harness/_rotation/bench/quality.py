@@ -19,7 +19,10 @@ TURNS, RADIUS = 16, 200
 
 
 def quality_rows(with_peers: bool) -> Iterator[QualityRow]:
-    """The built-in backends agree to rounding, so one of them stands for all."""
+    """The PSNR after a full turn, for each of our methods and of the peers'.
+
+    The built-in backends agree to rounding, so one of them stands for all.
+    """
     for method in METHOD_NAMES:
         yield _row("numba-cpu", method, "numpy", partial(through_rotadj, "numba-cpu"))
     for name, peer in PEERS.items() if with_peers else ():

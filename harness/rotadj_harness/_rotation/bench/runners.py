@@ -20,21 +20,26 @@ ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for 
 
 
 class Result(NamedTuple):
+    """What a contender has made, in the one form that is checked."""
+
     images: Array
-    """`(B, H, W, lanes)`, a view of what the contender made."""
+    """A view of the result, of shape `(B, H, W, lanes)`."""
     by_angle: Array = None
 
 
 class Runner(NamedTuple):
+    """A contender that is set up for one workload. Only `call` is timed."""
+
     call: Callable[[], Array]
     read: Callable[[Array], Result]
-    """From what `call` returned, outside the timing."""
+    """Turns what `call` returned into a `Result`, outside the timing."""
 
 
 Prepare = Callable[[Array, Workload], Runner]
 
 
 def lanes(images: Array) -> Array:
+    """A real view with one more axis: the real and imaginary parts, or the one real value."""
     kind = kind_of(images)
     if not kind.dtype(images).startswith("complex"):
         return images[..., None]
@@ -50,14 +55,17 @@ def axes_of(workload: Workload) -> tuple[int, ...]:
 
 
 def as_held(images: Array, workload: Workload) -> Array:
-    """`(B, H, W)` with its axes as a user would have them."""
+    """A view of `(B, H, W)` with its axes in the order that a user of this storage would have."""
     if workload.storage in ("planes", "fortran"):
         return images
     return kind_of(images).xp.moveaxis(images, STORAGES[workload.storage], (0, 1, 2))
 
 
 def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> Runner:
-    """SciPy's call as people write it, with no output given. Its angle is never the same twice."""
+    """A runner for SciPy's call as people write it, with no output given.
+
+    Its angle changes very slightly from call to call.
+    """
     degrees, is_alone = math.degrees(workload.angle), len(x) == 1
     axes = (0, 1) if is_alone else axes_of(workload)
     source = x[0] if is_alone else as_held(x, workload)
@@ -78,7 +86,7 @@ def differentiating(
     rotate: Callable[..., Array],
     cotangent: Callable[..., Array] = lambda x: x,
 ) -> Runner:
-    """Forward, then backward by image and angle, with the image itself as the cotangent."""
+    """A runner for a forward and a backward pass, by image and angle. The image is the cotangent."""
     import torch
 
     leaves = (
@@ -93,6 +101,8 @@ def differentiating(
 
 
 def trial_seconds(runner: Runner, x: Array) -> float:
+    """The faster of two calls, for choosing between ways to run a peer."""
+
     def seconds() -> float:
         start = time.perf_counter()
         runner.call()
@@ -103,7 +113,7 @@ def trial_seconds(runner: Runner, x: Array) -> float:
 
 
 def result_like(x: Array, workload: Workload) -> Array:
-    """An array for the result, which the library would make in C order."""
+    """A poisoned array for a workload's result, laid out as the library would make it: in C order."""
     kind, shape = kind_of(x), workload.case.shape_for(workload.operation.transposed)
     order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
     if workload.op == "project_adjoint":
@@ -114,10 +124,12 @@ def result_like(x: Array, workload: Workload) -> Array:
 
 
 def image_by_image(x: Array, out: Array, workload: Workload) -> list[tuple[Array, float, Array]]:
+    """For each image of the result, its source, its angle in degrees, and its part of `out`."""
     degrees = np.degrees(workload.angles).tolist()
     return [(x[n % len(x)], degrees[n % len(degrees)], target) for n, target in enumerate(out)]
 
 
 def filling(out: Array, call: Callable[[], Array]) -> Runner:
+    """A runner for a call that writes its result into `out`."""
     result = Result(lanes(out))
     return Runner(call, lambda _: result)

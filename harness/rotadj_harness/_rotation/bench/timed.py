@@ -23,8 +23,10 @@ ROUGH = 0.15  # How far two Fourier rotations may differ on a grainy image, over
 
 
 class TimedRotation(TimedCall):
+    """A backend or a peer on one workload. Each timed call of a backend is checked at the probes."""
+
     def __init__(self, name: str, backend: Backend | None, device: str, answer: Answer) -> None:
-        """With no backend, `name` is a peer's."""
+        """Set up the call. With no backend, `name` is a peer's."""
         workload, self.kind = answer.workload, kind_for(name, backend, device, answer.workload)
         self._name, self._backend, self._answer = name, backend, answer.for_backend(backend)
         device = self.kind.home(device)
@@ -52,7 +54,11 @@ class TimedRotation(TimedCall):
         self._input.scramble()
 
     def observe(self, result: object) -> SameKind:
-        """A peer is another operator at the level of single pixels, and is trusted."""
+        """Read a backend's result at the probes.
+
+        A peer gives None and is trusted, since it is another operator at the level of single
+        pixels.
+        """
         return self._runner.read(result).images[self._outputs] if self._backend else None
 
     def is_right(self, seen: SameKind) -> bool:
@@ -104,6 +110,7 @@ def _why_absent(name: str, device: str) -> str | None:
 
 
 def kind_for(name: str, backend: Backend | None, device: str, workload: Workload) -> ArrayKind:
+    """The array library in which a contender gets its input."""
     if not backend and name == COPY:
         return NUMPY if device == "cpu" else TORCH if CUPY.why_unavailable() else CUPY
     return TORCH if workload.op == "gradient" else KINDS[(backend or PEERS[name]).arrays]

@@ -16,6 +16,8 @@ from rotadj_harness._rotation.cases import Case
 
 @dataclass(frozen=True)
 class Workload:
+    """One case of a benchmark of rotation or projection."""
+
     op: str
     method: str
     dtype: str
@@ -24,9 +26,12 @@ class Workload:
     threads: int
     file: Path | None = None
     layout: str = "shared"
-    """With "per-image" and "fan", the angles go once round the circle from `angle`."""
+    """How images and angles pair up: "shared", "per-image", or "fan" for one image at many angles.
+
+    With the last two, the angles go once round the circle from `angle`.
+    """
     output_shape: str = ""
-    """It is "expand", or sides such as "300x400", or empty for the input's."""
+    """The result's sides: "expand", or such as "300x400", or empty for the input's."""
     storage: str = "planes"
     mode: str = "constant"
     left_out: tuple[str, ...] = ()
@@ -39,7 +44,7 @@ class Workload:
 
     @property
     def is_special(self) -> bool:
-        """Whether its arrays are other than dense planes of floats."""
+        """Whether the workload's arrays are other than dense planes of floats."""
         return self.storage != "planes" or self.dtype == "uint8"
 
     @property
@@ -67,7 +72,7 @@ class Workload:
 
     @property
     def operation(self) -> Operation:
-        """The one that makes the images of the result."""
+        """The operation that makes the images of the result: the forward or the adjoint."""
         return Operation.FORWARD if self.op in ("forward", "project") else Operation.ADJOINT
 
     @property
@@ -104,7 +109,7 @@ class Workload:
         )
 
     def images(self) -> np.ndarray:
-        """The picture, mirrored or cut to size, and shifted a little more in each image."""
+        """The input: the picture, mirrored or cut to size, and shifted a little more in each image."""
         pictures = load_image(self.file) if self.file else default_image()[1]
         count, height, width = self.case.shape_for(self.operation)
         count = 1 if self.layout == "fan" and not self.op.endswith("adjoint") else count

@@ -24,7 +24,7 @@ def adjoint(subject: Subject, case: Case) -> Claims:
 
 @law("linearity", inputs.NARROW)
 def linearity(subject: Subject, case: Case) -> Claims:
-    """The two parts of a complex image rotate alike, too."""
+    """Each operation is linear, and the two parts of a complex image rotate alike."""
     for problem in each_operation(subject, case):
         yield from laws.linearity(problem)
     if case.is_complex:

@@ -80,7 +80,10 @@ def _transposes(
     outputs: tuple[np.ndarray, np.ndarray],
     bound: np.ndarray,
 ) -> Comparison:
-    """Against random signs, errors add in squares."""
+    """The claim that a compound and its adjoint pass the dot test.
+
+    The bound is a norm, since against random signs errors add in squares.
+    """
     room = 8 * float(np.linalg.norm(bound * widened(outputs[1])))
     return Comparison(
         f"the adjoint of {name} fails the dot test", inner(*inputs), inner(*outputs), room

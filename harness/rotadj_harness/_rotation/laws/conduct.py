@@ -62,7 +62,7 @@ def history(subject: Subject, case: Case) -> Claims:
 
 
 def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
-    """Each step keeps the changes before it."""
+    """Cases for the law `history`, each with the name of the one thing that differs from the last."""
     yield "", case
     yield "the values", (case := case.but(seed=case.seed + 1))
     slight = 100 * float(oracle.slack(case).max()) / sum(case.sides)
@@ -81,6 +81,7 @@ def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
 
 @law("replay", inputs.REPEATED, is_about_caches=True)
 def replay(subject: Subject, case: Case) -> Claims:
+    """No cached result is returned for new values, or rescaled for nearly proportional ones."""
     # A built-in backend's operations all take one path to their kernels.
     for f in list(each_operation(subject, case))[: 1 if subject.built_in else None]:
         yield from laws.staleness(f, EQUAL_CALLS) if case.size < 2**12 else ()
@@ -88,7 +89,7 @@ def replay(subject: Subject, case: Case) -> Claims:
 
 
 def _impulses(like: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """Each lights one pixel near the middle, where it stays in view."""
+    """Stacks that each light one pixel near the middle, where it stays in view."""
     _, height, width = like.shape
     for _ in range(EDITS):
         row, column = (random.integers(side // 3, 2 * side // 3 + 1) for side in (height, width))
@@ -99,7 +100,10 @@ def _impulses(like: np.ndarray, random: np.random.Generator) -> Iterator[np.ndar
 
 @law("threads", inputs.SHARED)
 def threads(subject: Subject, case: Case) -> Claims:
-    """Each thread has the same shape, but values and angles of its own."""
+    """Calls from several threads do not disturb each other.
+
+    Each thread has the same shape, but values and angles of its own.
+    """
     cases = [case.but(poses=tuple((a + n, *c) for a, *c in case.poses)) for n in range(THREADS)]
     for operation in subject.operations:
         yield from laws.threads([Rotating(subject, operation, each) for each in cases], ROUNDS)
@@ -113,7 +117,7 @@ def streams(subject: Subject, case: Case) -> Claims:
 
 @law("races", inputs.CROWDED, needs=("adjoint",), methods=("bilinear", "bicubic"))
 def races(subject: Subject, case: Case) -> Claims:
-    """Its cases are those on which the threads of an adjoint are likely to collide."""
+    """The adjoint gives the same result each time, on cases where its threads tend to collide."""
     return laws.repeatability(Rotating(subject, Operation.ADJOINT, case), REPEATS)
 
 

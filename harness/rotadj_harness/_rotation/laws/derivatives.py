@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 FORWARD, ADJOINT, TANGENT, TANGENT_ADJOINT = Operation
 
 STEP = 1e-7
-"""The central differences' step. Their error is the loss's rounding over it, not curvature."""
+"""The step of the central differences. Their error comes from rounding, not from curvature."""
 
 Loss = Callable[[Any, Any], Any]
-"""The same formula serves arrays and tensors."""
+"""An elementwise function of the rotated image and a constant, as NumPy arrays or as tensors."""
 
 Gradients = tuple[np.ndarray, np.ndarray]
-"""By the images, and by each one's angle, centre and any shift."""
+"""The gradients by the images, and by each image's angle, centre and any shift."""
 
 LOSSES: dict[str, tuple[Loss, Loss]] = {
     # Each is a real function of the rotated image `z`, and its gradient, df/dRe + i df/dIm.
@@ -87,7 +87,7 @@ def gradient(subject: Subject, case: Case) -> Claims:
 
 
 def _table(case: Case) -> np.ndarray:
-    """A row for each pose, with the columns of its direction."""
+    """A row for each pose with its angle, centre and any shift: the columns of its direction."""
     return np.hstack([case.poses, case.all_shifts])[:, : 5 if case.is_shifted else 3]
 
 
@@ -97,7 +97,10 @@ def _with_table(case: Case, rows: np.ndarray) -> Case:
 
 
 def _off_the_jump(angle: float) -> float:
-    """`fft` jumps at 45 degrees, and torch cannot see through the snap to a quarter turn."""
+    """Move an angle off the multiples of 45 degrees.
+
+    `fft` jumps at 45 degrees, and torch cannot see through the snap to a quarter turn.
+    """
     eighths = angle / (np.pi / 4)
     return angle + 0.05 * (abs(eighths - round(eighths)) < 1e-3)
 

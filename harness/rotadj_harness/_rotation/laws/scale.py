@@ -19,7 +19,7 @@ from rotadj_harness._rotation.problems import Decided
 from rotadj_harness._rotation.subject import Subject
 
 METHODS = tuple(sorted(TAPPED, key=lambda method: method == "nearest"))
-"""A law that takes only one method takes the first."""
+"""The methods with taps, "nearest" last, since a law that tries only one takes the first."""
 
 SAMPLE_SHARE = 64
 
@@ -34,7 +34,7 @@ def sizes(subject: Subject, case: Case) -> Claims:
 
 @law("large", inputs.LARGE, methods=METHODS, is_costly=True)
 def large(subject: Subject, case: Case) -> Claims:
-    """It holds past 2^24 pixels, on sampled windows and wherever the result looks wrong."""
+    """The reference law holds past 2^24 pixels, on sampled windows and wherever it looks wrong."""
     with _if_affordable(subject, case), sanitized(sanitize=False):
         for operation in subject.operations if case.shape[0] == 1 else subject.rotations:
             yield from _on_windows(subject, operation, case)
@@ -50,6 +50,7 @@ def _on_windows(subject: Subject, operation: Operation, case: Case) -> Claims:
 
 @contextmanager
 def _if_affordable(subject: Subject, case: Case) -> Iterator[None]:
+    """A context for a large case, which raises `LeftOut` if there is too little memory or time."""
     name = "x".join(map(str, case.shape))
     copies = (
         4.5 if rotadj_emulator.installed_card() else 2.5
@@ -69,7 +70,10 @@ def _if_affordable(subject: Subject, case: Case) -> Iterator[None]:
 
 
 def _expected_seconds(subject: Subject, case: Case) -> float:
-    """From a sample of the same proportions. Its first call may compile."""
+    """Estimate a call's time from a small sample of the same proportions.
+
+    The sample is timed twice, since its first call may compile.
+    """
     shape = list(case.shape)
     while np.prod(shape) > min(case.size / SAMPLE_SHARE, 2**20) and max(shape) > 1:
         shape[shape.index(max(shape))] = -(-max(shape) // 2)

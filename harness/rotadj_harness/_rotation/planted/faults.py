@@ -122,7 +122,7 @@ class BatchPast65535(Plain):
 
 @register("capped-grid")
 class CappedGrid(Swift):
-    """It has at most 65,535 blocks of 256 threads, and no stride loop."""
+    """A launch with at most 65,535 blocks of 256 threads, and no stride loop."""
 
     def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
         super().forward(x, out, geometry)
@@ -138,7 +138,7 @@ class Float32Index(Swift):
 
 @register("dropped-last-tile")
 class DroppedLastTile(Swift):
-    """Only images past 2^22 pixels take the tiled path."""
+    """An adjoint that drops its last partial tile, on a path only for images past 2^22 pixels."""
 
     def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
         super().adjoint(y, out, geometry)
@@ -148,7 +148,7 @@ class DroppedLastTile(Swift):
 
 @register("aligned-loads")
 class AlignedLoads(Plain):
-    """A vector load ignores the low bits of its address."""
+    """A forward whose vector loads ignore the low bits of their address."""
 
     def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
         super().forward(np.roll(x, x.ctypes.data % 16 // x.itemsize), out, geometry)
@@ -163,7 +163,7 @@ class AlignedStores(Plain):
 
 @register("leaking-nan")
 class LeakingNan(Plain):
-    """The plain kernel clamps a tap that is outside, and multiplies it by zero."""
+    """A false promise of "non-finite": a tap outside the image is clamped and multiplied by zero."""
 
     promises = ("non-finite",)
 
@@ -195,7 +195,7 @@ class ChangedInput(Plain):
 
 @register("stale-cache")
 class StaleCache(Plain):
-    """The key leaves out the centre."""
+    """A cache of positions whose key leaves out the centre."""
 
     _key: Any = None
 
@@ -208,7 +208,7 @@ class StaleCache(Plain):
 
 @register("tiring-cache")
 class TiringCache(Plain):
-    """After a dozen calls on the same arrays, it takes their values for fixed too."""
+    """A cache that takes the values for fixed after a dozen calls on the same arrays."""
 
     _key: Any = None
     _calls = 0
@@ -224,7 +224,7 @@ class TiringCache(Plain):
 
 @register("rescaled-replay")
 class RescaledReplay(Plain):
-    """It takes an input for a multiple of the last one if 16 samples are."""
+    """A cache that takes an input for a multiple of the last one if 16 samples are."""
 
     _key: Any = None
     _samples: Any = None
@@ -244,7 +244,7 @@ class RescaledReplay(Plain):
 
 @register("shared-scratch")
 class SharedScratch(Plain):
-    """All threads that call it use one array for each shape."""
+    """A forward with one scratch array for each shape, which all calling threads share."""
 
     def __init__(self) -> None:
         self._scratch: dict[object, np.ndarray] = {}
@@ -263,7 +263,7 @@ class LostAdditions(Plain):
 
 @register("data-race")
 class DataRace(Plain):
-    """Real threads read a cell, and write it back a moment later."""
+    """A `scatter_add` whose real threads read a cell, and write it back a moment later."""
 
     def scatter_add(self, out: Any, index: Any, values: Any) -> None:
         def add(part: np.ndarray) -> None:

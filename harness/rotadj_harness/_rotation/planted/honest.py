@@ -58,7 +58,7 @@ class AnyOrder(Plain):
 
 @register("masked-taps")
 class MaskedTaps(Float32Positions):
-    """It reads no tap outside the image, but multiplies by a zero weight inside it."""
+    """A kernel that reads no tap outside the image, but multiplies by a zero weight inside it."""
 
     dtypes, promises = ("float32",), ("non-finite",)
 

@@ -31,7 +31,7 @@ class Plain(Backend):
         )
 
     def pose(self, images: Any, geometry: Geometry) -> list[Any]:
-        """Angle, centre row and centre column, each `(B, 1, 1)`."""
+        """The angle, the centre's row and the centre's column, each of shape `(B, 1, 1)`."""
         return [values[:, None, None] for values in (geometry.angle, *geometry.center.T)]
 
     def positions(self, images: Any, geometry: Geometry) -> tuple[Any, Any]:
@@ -53,6 +53,7 @@ class Plain(Backend):
         return self.products(images, rows, columns)
 
     def products(self, images: Any, rows: Any, columns: Any) -> Iterator[Tap]:
+        """The taps in two dimensions, from those along each axis. One outside the image weighs 0."""
         count, height, width = images.shape
         image = np.arange(count)[:, None, None]
         for i, down in rows:
@@ -74,7 +75,7 @@ class Swift(Backend):
 
 
 class Differentiable(Plain):
-    """With the derivative from one side on a kink."""
+    """The plain kernel with derivatives, which on a kink are taken from one side."""
 
     def tangent(self, x: Any, out: Any, geometry: Geometry, direction: Any) -> None:
         out[...] = sum(weight * x[index] for index, weight in self.slopes(x, geometry, direction))
