@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import rotadj
 from rotadj.extend import METHOD_NAMES
@@ -114,7 +114,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"rotadj {rotadj.__version__}")
     commands = top.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str) -> Callable[..., Any]:
+    def command(name: str, summary: str) -> Callable[..., argparse.Action]:
         own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Without this, argparse takes -35deg and -1e-3 for options.
         own._negative_number_matcher = re.compile(r"-\.?\d")
@@ -149,7 +149,7 @@ def parser() -> argparse.ArgumentParser:
     check("--fail-fast", action="store_true", help="stop at the first failure")
     check("--junit", type=Path, metavar="FILE", help="also write the rows as JUnit XML")
 
-    repeated: dict[str, Any] = {"action": "append", "default": []}
+    repeated: dict[str, object] = {"action": "append", "default": []}
     for add in (check, bench, profile):
         add("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
         add("--against", type=Path, metavar="REFERENCE.py", help="the KernelBench task of FILE.py")

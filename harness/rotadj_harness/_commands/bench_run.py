@@ -162,13 +162,13 @@ class Run(ExitStack):
             self._workers[contender] = self.enter_context(worker)
         return self._ask(contender, "enter", contender, case, threads)
 
-    def _ask(self, contender: Contender, *request: Any) -> Any:
+    def _ask(self, contender: Contender, method: str, *arguments: object) -> Any:
         """Call a method of a contender's worker, and turn a crash or a timeout into a `Verdict`.
 
         A worker that has crashed is replaced, but one that hung would only cost more time.
         """
         try:
-            return self._workers[contender].call(*request)
+            return self._workers[contender].call(method, *arguments)
         except WorkerError as error:
             self._workers.pop(contender).close()
             if error.status == "timeout":

@@ -76,7 +76,7 @@ class Examiner:
         with sanitized() as seen:
             return is_an_answer and self._target.label != "cuda" and not seen.launches
 
-    def _row(self, step: Step, outcome: Search[Any]) -> CheckRow:
+    def _row(self, step: Step, outcome: Search[Shrinkable]) -> CheckRow:
         """The row for a search's outcome. This also writes a failure's script and picture."""
         target, seed = self._target, self._seed
         counts = {"examples": outcome.examples, "discarded": outcome.discarded}

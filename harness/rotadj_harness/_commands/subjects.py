@@ -78,10 +78,10 @@ class Subject(Protocol):
 
     def workloads(
         self, rotations: Sequence["Workload"], options: argparse.Namespace, cores: int
-    ) -> Sequence[Any]:
+    ) -> Sequence["Workload | bench.KernelWorkload"]:
         """The workloads to time. `rotations` are those that the options ask of a rotation."""
 
-    def case(self, workload: Any, scratch: Path) -> Any:
+    def case(self, workload: Any, scratch: Path) -> "Answer | bench.KernelWorkload":
         """What a worker needs to run a workload."""
 
     def timed(self, case: Any, device: str, peer: str, limit: Limit) -> TimedCall | Verdict:

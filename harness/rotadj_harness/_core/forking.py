@@ -61,7 +61,7 @@ class Process(Protocol):
 
 
 def start(
-    preparation: Preparation, function: Callable[..., None], *arguments: Any
+    preparation: Preparation, function: Callable[..., None], *arguments: object
 ) -> tuple[Process, Connection]:
     """Call `function(pipe, *arguments)` in a new process, and return it with our end of the pipe."""
     ours, theirs = multiprocessing.Pipe()
@@ -78,7 +78,10 @@ def start(
 
 
 def _prepared(
-    preparation: Preparation, function: Callable[..., None], pipe: Connection, arguments: Any
+    preparation: Preparation,
+    function: Callable[..., None],
+    pipe: Connection,
+    arguments: tuple[object, ...],
 ) -> None:
     preparation._replace(modules=()).apply()
     function(pipe, *arguments)
@@ -136,7 +139,9 @@ class _Server:
     def has_died(self) -> bool:
         return bool(self._is_ready) and self._process.poll() is not None
 
-    def fork(self, pipe: Connection, function: Callable[..., None], arguments: Any) -> "_Fork":
+    def fork(
+        self, pipe: Connection, function: Callable[..., None], arguments: tuple[object, ...]
+    ) -> "_Fork":
         self.is_ready()
         work = os.getcwd(), sys.path, pickle.dumps((function, arguments))
         return _Fork(self, self.ask(work, pipe))

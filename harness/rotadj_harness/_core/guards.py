@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
@@ -46,15 +46,20 @@ class Unwritten(Violation):
     """Part of an output still holds what it held before the call."""
 
 
+class _SanitizerOptions(TypedDict, total=False):
+    """The keywords of `rotadj_emulator.watching`."""
+
+    sanitize: bool
+    show: bool
+    on_compile: Callable[[str], AbstractContextManager[object]]
+
+
 _watchers: list[rotadj_emulator.Seen] = []
 
 
 @contextmanager
-def sanitized(**options: Any) -> Iterator[rotadj_emulator.Seen]:
-    """Collect the virtual GPU's findings in this context, for `raise_findings`.
-
-    The options are those of `rotadj_emulator.watching`.
-    """
+def sanitized(**options: Unpack[_SanitizerOptions]) -> Iterator[rotadj_emulator.Seen]:
+    """Collect the virtual GPU's findings in this context, for `raise_findings`."""
     if _watchers and not options:
         yield _watchers[-1]
         return

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any
 
 COMPILERS = {
     # By module: the class, if any, and the function through which each kernel is compiled.
@@ -101,12 +100,12 @@ class TimeLimit:
         self._wrapped.add(module)
         holder, name = COMPILERS[module]
         owner = getattr(sys.modules[module], holder, None) if holder else sys.modules[module]
-        plain: Callable[..., Any] | None = getattr(owner, name, None)
+        plain: Callable[..., object] | None = getattr(owner, name, None)
         if plain is None:  # Another version's compiling then counts, which is all that is lost.
             return
 
         @wraps(plain)
-        def compile_off_the_clock(*args: Any, **kwargs: Any) -> Any:
+        def compile_off_the_clock(*args: object, **kwargs: object) -> object:
             kernel = getattr(args[0], "__name__", None) if args else None
             with self.compiling(f"`{kernel}`" if kernel else "a kernel"):
                 return plain(*args, **kwargs)

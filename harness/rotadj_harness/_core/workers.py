@@ -13,6 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -43,10 +44,10 @@ class WorkerError(Exception):
 class Link:
     """The worker's end of its connection, through which it tells the parent what is going on."""
 
-    def __init__(self, pipe: Any, limit: TimeLimit) -> None:
+    def __init__(self, pipe: Connection, limit: TimeLimit) -> None:
         self._pipe, self.watch = pipe, limit.watch
 
-    def note(self, value: Any) -> None:
+    def note(self, value: object) -> None:
         """Set the parent's `Worker.last_note`, which outlives a crash of the worker."""
         self._pipe.send(("note", value))
 
@@ -59,7 +60,7 @@ class Worker:
 
     def __init__(
         self,
-        factory: Callable[[Link], Any],
+        factory: Callable[[Link], object],
         log: Path,
         timeout: float,
         preparation: forking.Preparation = forking.Preparation(),  # noqa: B008 - It is immutable.
@@ -83,7 +84,7 @@ class Worker:
     def alive(self) -> bool:
         return not self._pipe.closed
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: object) -> Any:
         """Call a method of the worker's object, within the limits on time, memory and output."""
         try:
             self._pipe.send((method, arguments))
@@ -193,7 +194,9 @@ def _cause_of_death(code: int | None) -> str:
     return f"the worker exited with status {code}"
 
 
-def _serve(pipe: Any, factory: Callable[[Link], Any], timeout: float, page: str, log: Path) -> None:
+def _serve(
+    pipe: Connection, factory: Callable[[Link], object], timeout: float, page: str, log: Path
+) -> None:
     """The worker's main function: redirect its output, build its object, and answer calls."""
     global _is_a_worker
     _is_a_worker, limit = True, TimeLimit(timeout, page)
@@ -213,7 +216,7 @@ def _serve(pipe: Any, factory: Callable[[Link], Any], timeout: float, page: str,
         _answer(pipe, factory(Link(pipe, limit)))
 
 
-def _answer(pipe: Any, served: Any) -> None:
+def _answer(pipe: Connection, served: object) -> None:
     while True:
         method, arguments = pipe.recv()
         try:

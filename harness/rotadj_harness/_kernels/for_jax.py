@@ -1,12 +1,16 @@
 """JAX functions for `check_operator` and `check_gradient`, which call them with NumPy arrays."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rotadj.extend import SameKind
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.report import UserFunction
+
+if TYPE_CHECKING:
+    import jax
 
 
 def is_jax_array(value: object) -> bool:
@@ -21,7 +25,7 @@ def require_dtype(dtype: str) -> None:
         raise TypeError(f"JAX has no {dtype} unless jax_enable_x64 is set")
 
 
-def fetched(name: str, array: Any) -> Value:
+def fetched(name: str, array: "jax.Array") -> Value:
     numbers = np.array(array)
     if numbers.dtype.name == "bfloat16":
         return Value(name, numbers.astype("float32"), "bfloat16")
@@ -31,7 +35,7 @@ def fetched(name: str, array: Any) -> Value:
 class JaxFunction(UserFunction):
     """A user's JAX function. It gets a copy of the guarded input, as a JAX array never changes."""
 
-    def _called(self, value: Value, array: Any) -> Value:
+    def _called(self, value: Value, array: SameKind) -> Value:
         import jax.numpy as jnp
 
         require_dtype(value.dtype)
@@ -41,6 +45,6 @@ class JaxFunction(UserFunction):
 class JaxGradient(JaxFunction):
     """A user's JAX gradient, conjugated to the convention that the checks use for complex inputs."""
 
-    def _called(self, value: Value, array: Any) -> Value:
+    def _called(self, value: Value, array: SameKind) -> Value:
         result = super()._called(value, array)
         return result._replace(numbers=np.asarray(result.numbers.conj()))

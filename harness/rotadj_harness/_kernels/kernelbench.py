@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from rotadj_emulator import NotEmulatedError
 from rotadj_harness._core.terminal import UsageError, one_line
@@ -29,7 +30,7 @@ class Task(Kernel):
     is_a_task = True
 
     def __init__(
-        self, path: Path, answer: Callable[..., Any], name: str, chosen: Mapping[str, int]
+        self, path: Path, answer: Callable[..., nn.Module], name: str, chosen: Mapping[str, int]
     ) -> None:
         self.name = self.family = name
         self._path, self._answer, self._chosen = path, answer, dict(chosen)
@@ -77,28 +78,30 @@ class Task(Kernel):
         changed = {name: size for name, size in sizes.items() if size != self._numbers[name]}
         return self._globals_for(tuple((self._chosen | changed).items()))
 
-    def _execute(self, sizes: tuple[tuple[str, int], ...]) -> dict[str, Any]:
+    def _execute(self, sizes: tuple[tuple[str, int], ...]) -> dict[str, object]:
         """Run the task's file, overriding these sizes after each statement."""
-        names: dict[str, Any] = {"__name__": "task", "__file__": str(self._path)}
+        names: dict[str, object] = {"__name__": "task", "__file__": str(self._path)}
         for statement in self._code:
             exec(statement, names)
             for name, size in sizes:
                 _override(names, name, size)
         return names
 
-    def _inputs(self, sizes: Sizes, device: str = "meta") -> list[Any]:
+    def _inputs(self, sizes: Sizes, device: str = "meta") -> list[object]:
         """The task's own inputs at these sizes. On torch's meta device they take no memory."""
         with torch.device(device):
             return list(self._globals(sizes)["get_inputs"]())
 
-    def _build(self, sizes: tuple[tuple[str, int], ...], bits: int | None, device: str) -> Any:
+    def _build(
+        self, sizes: tuple[tuple[str, int], ...], bits: int | None, device: str
+    ) -> nn.Module:
         """Build the answer's model if `bits` is None, and otherwise the reference at that width.
 
         The two have the same weights only because each is built after the same seed.
         """
         names = self._globals(dict(sizes))
 
-        def built(build: Callable[..., Any]) -> Any:
+        def built(build: Callable[..., nn.Module]) -> nn.Module:
             torch.manual_seed(0)
             arguments = names["get_init_inputs"]()
             torch.manual_seed(0)
@@ -153,7 +156,7 @@ class Task(Kernel):
         """A model as a function of its tensor inputs. The others are passed as the task gives them."""
         key, template = tuple(case.sizes.items()), self._inputs(case.sizes)
 
-        built: list[Any] = []
+        built: list[nn.Module] = []
 
         def call(*tensors: torch.Tensor) -> object:
             if not built:  # A constructor may raise or hang, as the call itself may.
@@ -180,11 +183,11 @@ def refuse_extensions() -> None:
     cpp_extension.load = cpp_extension.load_inline = refuse
 
 
-def _tensors(inputs: list[Any]) -> list[Any]:
+def _tensors(inputs: list[object]) -> list[torch.Tensor]:
     return [each for each in inputs if isinstance(each, torch.Tensor)]
 
 
-def _numbers_in(names: dict[str, Any]) -> Sizes:
+def _numbers_in(names: dict[str, object]) -> Sizes:
     """The whole numbers among a task's globals. An item of `shape = (64, 64)` is "shape[0]"."""
     numbers: Sizes = {}
     for name, value in names.items():
@@ -195,7 +198,7 @@ def _numbers_in(names: dict[str, Any]) -> Sizes:
     return numbers
 
 
-def _override(names: dict[str, Any], name: str, size: int) -> None:
+def _override(names: dict[str, object], name: str, size: int) -> None:
     """Set a size among a task's globals. The bare name of a tuple sets all its items."""
     name, _, index = name.removesuffix("]").partition("[")
     if isinstance(old := names.get(name), tuple | list):

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from rotadj.extend import SameKind
 from rotadj_harness._core.comparisons import Comparison, Violation, require_all
 from rotadj_harness._core.guards import Caller, CallError
 from rotadj_harness._core.terminal import one_line, table
 from rotadj_harness._kernels.arrays import Value
 
-Function = Callable[[Any], object]
+Function = Callable[[SameKind], object]
 """A user's function of one array, of whichever library the user has chosen."""
 
 
@@ -92,6 +92,6 @@ class UserFunction:
             raise Broken(f"{self.name} returned {result.dtype}, not numbers")
         return result
 
-    def _called(self, value: Value, array: Any) -> Value:
+    def _called(self, value: Value, array: SameKind) -> Value:
         """Call the function on `array`, which holds the bits of `value`."""
         return Value.fetched(self.name, self._function(value.typed(array)))

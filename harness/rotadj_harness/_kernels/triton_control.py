@@ -4,7 +4,11 @@ import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from triton.runtime.autotuner import Autotuner, Config
+    from triton.runtime.jit import JITFunction
 
 
 class Tuning:
@@ -17,7 +21,7 @@ class Tuning:
         self.is_refused = False
         """Whether a configuration needs more than the card has, so the tuner would pass it over."""
 
-    def note(self, tuner: Any, config: Any) -> None:
+    def note(self, tuner: "Autotuner", config: "Config") -> None:
         settings = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
         words = " ".join(f"{key}={value}" for key, value in settings.items())
         self.chosen[f"`{tuner.base_fn.__name__}` in the configuration {words}"] = None
@@ -38,7 +42,7 @@ def choosing(number: int | None) -> Iterator[Tuning]:
         return
     run = autotuner.Autotuner.run
 
-    def run_one(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_one(tuner: "Autotuner", *args: object, **kwargs: object) -> object:
         own = copy.copy(tuner)
         own.cache, own.nargs = {}, dict(zip(tuner.arg_names, args, strict=False))
         if number is not None and len(tuner.configs) > 1:
@@ -67,7 +71,7 @@ def noting_choices() -> Iterator[Tuning]:
         return
     run = autotuner.Autotuner.run
 
-    def run_and_note(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_and_note(tuner: "Autotuner", *args: object, **kwargs: object) -> object:
         result = run(tuner, *args, **kwargs)
         tuning.note(tuner, tuner.best_config)
         return result
@@ -85,7 +89,7 @@ def without_fusion() -> Iterator[list[object]]:
         return
     run = jit.JITFunction.run
 
-    def run_unfused(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_unfused(kernel: "JITFunction", *args: object, **kwargs: object) -> object:
         launched.append(kernel)
         return run(kernel, *args, **kwargs | {"enable_fp_fusion": False})
 
@@ -97,7 +101,7 @@ _PASSED_OVER = "OutOfResources", "CompileTimeAssertionFailure", "PTXASError"
 
 
 @contextmanager
-def _replaced(owner: Any, run: object) -> Iterator[None]:
+def _replaced(owner: "type[Autotuner | JITFunction]", run: object) -> Iterator[None]:
     """A context in which a class has another method `run`."""
     before, owner.run = owner.run, run
     try:

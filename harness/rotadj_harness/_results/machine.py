@@ -45,7 +45,7 @@ def describe(card: str | None = None) -> dict[str, Any]:
     }
 
 
-def record_run(folder: Path, facts: dict[str, Any], hashes: dict[str, str]) -> None:
+def record_run(folder: Path, facts: dict[str, object], hashes: dict[str, str]) -> None:
     """Write run.json. A check and a benchmark may share a folder, and both keep their files."""
     path, files = folder / "run.json", {}
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

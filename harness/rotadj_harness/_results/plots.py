@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypedDict
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from rotadj_harness._core.terminal import plain
-from rotadj_harness._results.rows import COPY, BenchRow, grouped, label
+from rotadj_harness._results.rows import COPY, BenchRow, Setting, grouped, label
 from rotadj_harness._results.text import by_case
 
 OURS = ("#0b62d6", "#0f9d8a", "#7b4fd0", "#2b9fd8", "#3d8b2f", "#283a86", "#c23f9c")
@@ -19,12 +20,20 @@ ERROR_FLOOR = 1e-17  # Where an exact result is drawn on a logarithmic axis.
 RATE = "million pixels per second"
 
 
+class _Style(TypedDict, total=False):
+    """How Matplotlib draws one contender."""
+
+    color: str
+    marker: str
+    zorder: float
+
+
 class Plots:
     """The report's figures for benchmark rows, all of which must have a time."""
 
     def __init__(self, rows: Sequence[BenchRow]) -> None:
         self._rows = rows
-        self._styles: dict[str, dict[str, Any]] = {}
+        self._styles: dict[str, _Style] = {}
         for is_peer, group in grouped(rows, lambda row: row.is_yardstick).items():
             colours = PEERS if is_peer else OURS
             for n, name in enumerate(grouped([row for row in group if row.backend != COPY], _name)):
@@ -62,7 +71,7 @@ class Plots:
         """Plot error against speed, for the largest case of each op, method and dtype."""
         rows = [row for row in self._rows if row.backend != COPY and row.error is not None]
 
-        def draw(axes: Any, group: list[BenchRow]) -> str:
+        def draw(axes: Axes, group: list[BenchRow]) -> str:
             case = max(by_case(group).values(), key=lambda case: _pixels(case[0]))
             for row in case:
                 axes.plot(_rate(row), max(row.error or 0, ERROR_FLOOR), **self._styles[_name(row)])
@@ -77,10 +86,10 @@ class Plots:
     def scaling(self) -> Figure | None:
         """Plot speed against size, for the cases that were timed at several sizes."""
 
-        def same_but_size(row: BenchRow) -> Any:
+        def same_but_size(row: BenchRow) -> tuple[str, Setting]:
             return _name(row), row.setting.rounded()._replace(shape="")
 
-        def draw(axes: Any, group: list[BenchRow]) -> str:
+        def draw(axes: Axes, group: list[BenchRow]) -> str:
             for line in grouped(sorted(group, key=_pixels), same_but_size).values():
                 axes.plot(
                     list(map(_pixels, line)), list(map(_rate, line)), **self._styles[_name(line[0])]
@@ -92,7 +101,7 @@ class Plots:
         return self._panels([row for line in lines if len(line) > 1 for row in line], draw)
 
     def _panels(
-        self, rows: list[BenchRow], draw: Callable[[Any, list[BenchRow]], str]
+        self, rows: list[BenchRow], draw: Callable[[Axes, list[BenchRow]], str]
     ) -> Figure | None:
         """A figure with a panel for each op, method and dtype. `draw` returns the end of its title."""
         kinds = grouped(rows, lambda row: f"{row.op} {row.method} {row.dtype}")

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from charset_normalizer import from_bytes
 
@@ -19,10 +19,9 @@ from rotadj_harness._results.rows import (
     TIMED,
     BenchRow,
     CheckRow,
+    TableRow,
 )
 from rotadj_harness._results.writing import FORMULA
-
-Row = TypeVar("Row")
 
 DELIMITERS = ",;\t|"
 LOWER_CASE = ("device", "law", "op", "method", "dtype", "shape", "status", "output_shape", "mode")
@@ -36,10 +35,10 @@ VERSION_1_WORDS = {
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf|nan", re.IGNORECASE)
 
 
-def read_table(path: Path, kind: type[Row]) -> list[Row]:
+def read_table(path: Path, kind: type[TableRow]) -> list[TableRow]:
     """Read and validate a table's rows. `path` is the file, or the folder that holds it."""
-    path = path / kind.FILE if path.is_dir() else path  # type: ignore[attr-defined]
-    columns = fields(kind)  # type: ignore[arg-type]
+    path = path / kind.FILE if path.is_dir() else path
+    columns = fields(kind)
     required = ["format_version", *(field.name for field in columns if field.default is MISSING)]
     header, records = _records(path, _text(path), required)
     for name in ("format_version", *(field.name for field in columns)):
@@ -133,7 +132,9 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip(" \t\r\n\xa0\ufeff\"'").lower())
 
 
-def _row(kind: type[Row], columns: tuple[Field[Any], ...], cells: dict[str, str]) -> Row:
+def _row(
+    kind: type[TableRow], columns: tuple[Field[object], ...], cells: dict[str, str]
+) -> TableRow:
     version = _number("format_version", cells["format_version"])
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
@@ -142,7 +143,7 @@ def _row(kind: type[Row], columns: tuple[Field[Any], ...], cells: dict[str, str]
         )
     # A row of version 1 may have been pasted under a later header.
     given = [f for f in columns if f.name in cells and (cells[f.name] or f.default is MISSING)]
-    values = {field.name: _value(field, cells[field.name]) for field in given}
+    values: dict[str, Any] = {field.name: _value(field, cells[field.name]) for field in given}
     if values.get("status", "pass") not in STATUSES:
         raise ValueError(f"status is {cells['status']!r}, not one of {', '.join(STATUSES)}")
     if kind is BenchRow:
@@ -177,7 +178,7 @@ def _check_bench(values: dict[str, Any], version: float) -> None:
         raise ValueError("ci_low_s is above ci_high_s")
 
 
-def _value(field: Field[Any], cell: str) -> Any:
+def _value(field: Field[object], cell: str) -> str | float | None:
     name, types = field.name, get_args(field.type) or (field.type,)
     if not cell and not (type(None) in types or name in MAY_BE_BLANK):
         raise ValueError(f"{name} is blank")

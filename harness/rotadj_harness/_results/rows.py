@@ -209,6 +209,10 @@ class QualityRow:
     psnr_db: float
 
 
+TableRow = TypeVar("TableRow", CheckRow, BenchRow, ProfileRow, QualityRow)
+"""The type of the rows of one CSV table."""
+
+
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
     groups: dict[Key, list[Row]] = {}
     for row in rows:

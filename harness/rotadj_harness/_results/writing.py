@@ -9,12 +9,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields
 from itertools import count
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic
 
 from rotadj_harness._core.terminal import UsageError, plain
-from rotadj_harness._results.rows import FORMAT_VERSION
-
-Row = TypeVar("Row")
+from rotadj_harness._results.rows import FORMAT_VERSION, TableRow
 
 RUNS = Path("results", "runs")
 FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -57,25 +55,25 @@ def write_atomically(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_defused, row) for row in (header, *rows))
     return text.getvalue()
 
 
-def _defused(cell: Any) -> Any:
+def _defused(cell: object) -> object:
     """A cell as it is written, so that no spreadsheet takes it for a formula."""
     if not isinstance(cell, str):
         return None if cell != cell else cell  # A NaN is left blank.
     return f"'{plain(cell)}" if FORMULA.match(plain(cell)) else plain(cell)
 
 
-class Table(Generic[Row]):
+class Table(Generic[TableRow]):
     """A new CSV table in `folder`. The file is whole after every `add`, and removed if left empty."""
 
-    def __init__(self, folder: Path, kind: Any) -> None:
+    def __init__(self, folder: Path, kind: type[TableRow]) -> None:
         self.path: Path = folder / kind.FILE
-        self.rows: list[Row] = []
+        self.rows: list[TableRow] = []
         self._header = ["format_version", *(field.name for field in fields(kind))]
         self._text = as_csv(self._header, [])
         try:
@@ -86,13 +84,13 @@ class Table(Generic[Row]):
         except OSError as error:
             raise UsageError(f"cannot write {self.path}: {error.strerror}") from error
 
-    def add(self, *rows: Any) -> None:
+    def add(self, *rows: TableRow) -> None:
         self.rows += rows
         added = as_csv(self._header, [(FORMAT_VERSION, *astuple(row)) for row in rows])
         self._text += added.partition("\n")[2]
         write_atomically(self.path, self._text)
 
-    def __enter__(self) -> "Table[Row]":
+    def __enter__(self) -> "Table[TableRow]":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,9 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import perf_counter  # It is bound before a contender's file could replace it.
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from rotadj.extend import ArrayKind
+
+if TYPE_CHECKING:
+    import cupy
+    import torch
+
+    Event: TypeAlias = torch.cuda.Event | cupy.cuda.Event
 
 Result = TypeVar("Result")
 Seen = TypeVar("Seen")
@@ -128,11 +134,11 @@ class CudaClock(Clock):
             return None
         return self._between(start, stop), seen
 
-    def _events(self) -> list[Any]:
+    def _events(self) -> list["Event"]:
         options = {"enable_timing": True} if self._is_torch else {}
         return [self._cuda.Event(**options) for _ in range(2)]
 
-    def _between(self, start: Any, stop: Any) -> float:
+    def _between(self, start: "Event", stop: "Event") -> float:
         stop.synchronize()
         elapsed = type(start).elapsed_time if self._is_torch else self._cuda.get_elapsed_time
         return elapsed(start, stop) / 1000

@@ -43,7 +43,7 @@ class TimedCall(ABC):
         """Give the inputs values that no cache can follow."""
 
     @abstractmethod
-    def observe(self, result: Any) -> object:
+    def observe(self, result: object) -> object:
         """Read from a result what `is_right` needs, on the current stream."""
 
     @abstractmethod
@@ -55,7 +55,7 @@ class TimedCall(ABC):
         """Give the inputs values whose whole result is known."""
 
     @abstractmethod
-    def judge(self, result: Any) -> Verdict:
+    def judge(self, result: object) -> Verdict:
         """Check in full a result for restored inputs."""
 
 

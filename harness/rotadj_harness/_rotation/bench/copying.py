@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from rotadj.extend import kind_of
+from rotadj.extend import SameKind, kind_of
 from rotadj_harness._results.rows import STORAGES
 from rotadj_harness._rotation.bench.runners import (
-    Array,
     Runner,
     filling,
     lanes,
@@ -19,7 +18,7 @@ from rotadj_harness._rotation.bench.runners import (
 from rotadj_harness._rotation.bench.workloads import Workload
 
 
-def copy_of(x: Array, workload: Workload) -> Runner:
+def copy_of(x: SameKind, workload: Workload) -> Runner:
     """A plain copy of the images, on as many threads as the others have: the limit on speed."""
     out, xp = result_like(x, workload), kind_of(x).xp
     if workload.storage == "fortran":
@@ -32,7 +31,7 @@ def copy_of(x: Array, workload: Workload) -> Runner:
     pieces = list(zip(*(np.array_split(array, threads, axis) for array in pair), strict=True))
     pool = ThreadPoolExecutor(threads)
 
-    def runner(copy: Callable[[Array, Array], Array]) -> Runner:
+    def runner(copy: Callable[[np.ndarray, np.ndarray], object]) -> Runner:
         def call() -> None:
             others = [pool.submit(copy, *piece) for piece in pieces[1:]]
             copy(*pieces[0])
@@ -46,7 +45,7 @@ def copy_of(x: Array, workload: Workload) -> Runner:
     return min(map(runner, ways), key=lambda each: trial_seconds(each, x))
 
 
-def _device_copy(x: Array, out: Array) -> Callable[[], Array]:
+def _device_copy(x: SameKind, out: SameKind) -> Callable[[], object]:
     """A call that copies on a GPU, through the driver's own copy if both arrays lie alike.
 
     An elementwise kernel would be slower.

@@ -5,10 +5,9 @@ from typing import Any
 
 import rotadj
 from rotadj import Backend
-from rotadj.extend import implements, kind_of
+from rotadj.extend import SameKind, implements, kind_of
 from rotadj_harness._results.rows import NDIMAGE
 from rotadj_harness._rotation.bench.runners import (
-    Array,
     Runner,
     as_held,
     axes_of,
@@ -38,7 +37,7 @@ def why_unfit(backend: Backend, workload: Workload) -> str | None:
     return None
 
 
-def through_rotadj(name: str, x: Array, workload: Workload) -> Runner:
+def through_rotadj(name: str, x: SameKind, workload: Workload) -> Runner:
     """A runner that calls a backend through rotadj's public function, with `out=` where it can."""
     if workload.mode == NDIMAGE:
         return like_ndimage(rotadj.ndimage.rotate, x, workload)

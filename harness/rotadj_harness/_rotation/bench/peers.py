@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rotadj.extend import METHOD_NAMES
+from rotadj.extend import METHOD_NAMES, SameKind
 from rotadj_harness._results.rows import (
     BARE_FFTS,
     BENCH_MODES,
@@ -21,7 +21,6 @@ from rotadj_harness._results.rows import (
 from rotadj_harness._rotation.bench.copying import copy_of
 from rotadj_harness._rotation.bench.runners import (
     ORDERS,
-    Array,
     Prepare,
     Result,
     Runner,
@@ -36,6 +35,10 @@ from rotadj_harness._rotation.bench.runners import (
 )
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import SPLINES, TAPPED
+
+if TYPE_CHECKING:
+    import cupy
+    from torch import Tensor
 
 SCIPY_MODES = {"edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "grid-wrap"}
 OPENCV_BORDERS = {"constant": "CONSTANT", "edge": "REPLICATE", "reflect": "REFLECT_101"}
@@ -153,13 +156,13 @@ def _scipy(x: np.ndarray, workload: Workload) -> Runner:
     takes_photos=True,
     modes=("constant", *SCIPY_MODES),
 )
-def _cupyx(x: Array, workload: Workload) -> Runner:
+def _cupyx(x: "cupy.ndarray", workload: Workload) -> Runner:
     from cupyx.scipy import ndimage
 
     return _through_ndimage(ndimage, x, workload)
 
 
-def _through_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
+def _through_ndimage(ndimage: ModuleType, x: SameKind, workload: Workload) -> Runner:
     out = result_like(x, workload)
     # A spline gets SciPy's default mode, which is also its fastest.
     mode = "constant" if workload.method in SPLINES else "grid-constant"
@@ -197,7 +200,7 @@ def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
 
 
 @peer("grid_sample", "torch", "torch", ("cpu", "cuda"), ROTATION_OPS)
-def _grid_sample(x: Array, workload: Workload) -> Runner:
+def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
     """torch's `grid_sample`. Images that share a grid may go as channels, if that proves faster."""
     import torch
 
@@ -205,7 +208,7 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
     mode = {"bilinear": 0, "nearest": 1, "bicubic": 2}[workload.method]
     sums = workload.op == "adjoint" and workload.layout == "fan"
 
-    def grid_of(angle: Array, groups: int) -> Array:
+    def grid_of(angle: "Tensor", groups: int) -> "Tensor":
         cos, sin, zero = angle.cos(), angle.sin(), 0 * angle
         rows = [cos, -sin * height / width, zero, sin * width / height, cos, zero]
         matrices = torch.stack(rows, -1).reshape(-1, 2, 3).to(lanes(x))
@@ -213,7 +216,7 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
         return grid.expand(groups, -1, -1, -1)
 
     def runner(groups: int) -> Runner:
-        def planes(images: Array) -> Array:
+        def planes(images: "Tensor") -> "Tensor":
             return (
                 lanes(images)
                 .expand(count, -1, -1, -1)
@@ -221,17 +224,17 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
                 .reshape(groups, -1, height, width)
             )
 
-        def back(result: Array) -> Array:
+        def back(result: "Tensor") -> "Tensor":
             return result.reshape(1 if sums else count, -1, height, width).movedim(1, -1)
 
-        def sample(images: Array, angle: Array) -> Array:
+        def sample(images: "Tensor", angle: "Tensor") -> "Tensor":
             return back(torch.grid_sampler(planes(images), grid_of(angle, groups), mode, 0, False))
 
         if workload.op == "gradient":
             return differentiating(x, workload, sample, lanes)
         source, grid = planes(x), grid_of(torch.tensor(workload.angles), groups)
 
-        def transpose() -> Array:
+        def transpose() -> "Tensor":
             only_image = [True, False]
             result = torch.ops.aten.grid_sampler_2d_backward(
                 source, source, grid, mode, 0, False, only_image
@@ -249,7 +252,7 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
 
 
 @peer("kornia", "kornia", "torch", ("cpu", "cuda"))
-def _kornia(x: Array, workload: Workload) -> Runner:
+def _kornia(x: "Tensor", workload: Workload) -> Runner:
     import torch
     from kornia.geometry.transform import rotate
 

@@ -134,13 +134,17 @@ def _usual(cores: int, named: list[str]) -> Iterator[Workload]:
     yield case("forward", "bilinear", "float32", (128, 128, 128), storage="interleaved")
     for shape, method in product([(28, 28), SMALL], ("bilinear", "spline3")):
         yield from swept(method, "float32", shape, threads=1, mode=NDIMAGE)
-    photo: dict[str, Any] = {"storage": "interleaved"}
     yield from swept(
-        "spline3", "uint8", (3, 300, 512), output_shape="expand", mode=NDIMAGE, **photo
+        "spline3",
+        "uint8",
+        (3, 300, 512),
+        output_shape="expand",
+        mode=NDIMAGE,
+        storage="interleaved",
     )
     for mode in ("edge", "reflect"):
         yield from swept("bilinear", "float32", MEDIUM, threads=1, mode=mode)
-    yield from swept("bilinear", "uint8", PHOTO, **photo)
+    yield from swept("bilinear", "uint8", PHOTO, storage="interleaved")
     yield from swept("fft", "float32", (512, 512), threads=1)
     for op in PROJECTION_OPS:
         yield case(op, "bilinear", "float32", (60, *SMALL))

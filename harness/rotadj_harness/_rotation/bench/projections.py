@@ -1,6 +1,6 @@
 """The reference on part of a projection. All of it would take minutes."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -46,5 +46,10 @@ def matrix_row(workload: Workload) -> tuple[tuple[int, int, int], np.ndarray]:
     return (0, height // 2, width // 2), project(impulse, angles, detectors=width, **options)
 
 
-def _options(workload: Workload) -> dict[str, Any]:
+class _Options(TypedDict):
+    method: str
+    backend: str
+
+
+def _options(workload: Workload) -> _Options:
     return {"method": workload.method, "backend": "reference"}

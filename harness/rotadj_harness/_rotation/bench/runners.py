@@ -4,17 +4,14 @@ import itertools
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rotadj.extend import kind_of
+from rotadj.extend import SameKind, kind_of
 from rotadj_harness._results.rows import STORAGES
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import SPLINES
-
-Array: TypeAlias = Any
-"""An array of whichever library a contender works in."""
 
 ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
 
@@ -22,23 +19,23 @@ ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for 
 class Result(NamedTuple):
     """What a contender has made, in the one form that is checked."""
 
-    images: Array
+    images: SameKind
     """A view of the result, of shape `(B, H, W, lanes)`."""
-    by_angle: Array = None
+    by_angle: SameKind | None = None
 
 
 class Runner(NamedTuple):
     """A contender that is set up for one workload. Only `call` is timed."""
 
-    call: Callable[[], Array]
-    read: Callable[[Array], Result]
+    call: Callable[[], object]
+    read: Callable[[Any], Result]
     """Turns what `call` returned into a `Result`, outside the timing."""
 
 
-Prepare = Callable[[Array, Workload], Runner]
+Prepare = Callable[[SameKind, Workload], Runner]
 
 
-def lanes(images: Array) -> Array:
+def lanes(images: SameKind) -> SameKind:
     """A real view with one more axis: the real and imaginary parts, or the one real value."""
     kind = kind_of(images)
     if not kind.dtype(images).startswith("complex"):
@@ -54,14 +51,14 @@ def axes_of(workload: Workload) -> tuple[int, ...]:
     return order.index(1), order.index(2)
 
 
-def as_held(images: Array, workload: Workload) -> Array:
+def as_held(images: SameKind, workload: Workload) -> SameKind:
     """A view of `(B, H, W)` with its axes in the order that a user of this storage would have."""
     if workload.storage in ("planes", "fortran"):
         return images
     return kind_of(images).xp.moveaxis(images, STORAGES[workload.storage], (0, 1, 2))
 
 
-def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> Runner:
+def like_ndimage(rotate: Callable[..., SameKind], x: SameKind, workload: Workload) -> Runner:
     """A runner for SciPy's call as people write it, with no output given.
 
     Its angle changes very slightly from call to call.
@@ -73,7 +70,7 @@ def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> 
     # The change is far below any bound, but off a quarter turn SciPy would lose the border.
     angles = itertools.cycle((degrees + 1e-13 * bool(degrees % 90) * np.arange(4096)).tolist())
 
-    def read(result: Array) -> Result:
+    def read(result: SameKind) -> Result:
         moved = result[None] if is_alone else kind_of(x).xp.moveaxis(result, axes, (1, 2))
         return Result(lanes(moved))
 
@@ -81,10 +78,10 @@ def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> 
 
 
 def differentiating(
-    x: Array,
+    x: SameKind,
     workload: Workload,
-    rotate: Callable[..., Array],
-    cotangent: Callable[..., Array] = lambda x: x,
+    rotate: Callable[..., SameKind],
+    cotangent: Callable[..., SameKind] = lambda x: x,
 ) -> Runner:
     """A runner for a forward and a backward pass, by image and angle. The image is the cotangent."""
     import torch
@@ -100,7 +97,7 @@ def differentiating(
     )
 
 
-def trial_seconds(runner: Runner, x: Array) -> float:
+def trial_seconds(runner: Runner, x: SameKind) -> float:
     """The faster of two calls, for choosing between ways to run a peer."""
 
     def seconds() -> float:
@@ -112,7 +109,7 @@ def trial_seconds(runner: Runner, x: Array) -> float:
     return min(seconds(), seconds())
 
 
-def result_like(x: Array, workload: Workload) -> Array:
+def result_like(x: SameKind, workload: Workload) -> SameKind:
     """A poisoned array for a workload's result, laid out as the library would make it: in C order."""
     kind, shape = kind_of(x), workload.case.shape_for(workload.operation.transposed)
     order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
@@ -123,13 +120,15 @@ def result_like(x: Array, workload: Workload) -> Array:
     return kind.xp.moveaxis(out, (0, 1, 2), order)
 
 
-def image_by_image(x: Array, out: Array, workload: Workload) -> list[tuple[Array, float, Array]]:
+def image_by_image(
+    x: SameKind, out: SameKind, workload: Workload
+) -> list[tuple[SameKind, float, SameKind]]:
     """For each image of the result, its source, its angle in degrees, and its part of `out`."""
     degrees = np.degrees(workload.angles).tolist()
     return [(x[n % len(x)], degrees[n % len(degrees)], target) for n, target in enumerate(out)]
 
 
-def filling(out: Array, call: Callable[[], Array]) -> Runner:
+def filling(out: SameKind, call: Callable[[], object]) -> Runner:
     """A runner for a call that writes its result into `out`."""
     result = Result(lanes(out))
     return Runner(call, lambda _: result)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import rotadj
 from rotadj import Geometry
-from rotadj.extend import Operation, rotate_in_plain_torch, standing_in
+from rotadj.extend import Operation, SameKind, rotate_in_plain_torch, standing_in
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, Comparison, inner, widened
 from rotadj_harness._rotation import inputs, oracle
@@ -26,7 +26,7 @@ FORWARD, ADJOINT, TANGENT, TANGENT_ADJOINT = Operation
 STEP = 1e-7
 """The step of the central differences. Their error comes from rounding, not from curvature."""
 
-Loss = Callable[[Any, Any], Any]
+Loss = Callable[[SameKind, SameKind], SameKind]
 """An elementwise function of the rotated image and a constant, as NumPy arrays or as tensors."""
 
 Gradients = tuple[np.ndarray, np.ndarray]

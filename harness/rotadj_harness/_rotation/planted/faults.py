@@ -2,52 +2,59 @@
 
 import ctypes
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numba
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from rotadj import Geometry, register
-from rotadj_harness._rotation.planted.plain import Differentiable, Plain, Swift
+from rotadj_harness._rotation.planted.plain import (
+    AxisTaps,
+    Differentiable,
+    Index,
+    Plain,
+    Swift,
+    Tap,
+)
 
 # Faults of the mathematics.
 
 
 @register("inverse-as-adjoint")
 class InverseAsAdjoint(Plain):
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         self.forward(y, out, geometry._replace(angle=-geometry.angle))
 
 
 @register("dropped-imaginary")
 class DroppedImaginary(Plain):
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().adjoint(y.real, out, geometry)
 
 
 @register("stray-conjugate")
 class StrayConjugate(Plain):
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().adjoint(y.conj(), out, geometry)
 
 
 @register("half-pixel-centre")
 class HalfPixelCentre(Plain):
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         return super().pose(images, geometry._replace(center=geometry.center + 0.5))
 
 
 @register("swapped-axes")
 class SwappedAxes(Plain):
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         return super().pose(images, geometry._replace(center=geometry.center[:, ::-1]))
 
 
 @register("clamped-border")
 class ClampedBorder(Plain):
-    def inside(self, pixel: Any, size: int) -> Any:
+    def inside(self, pixel: np.ndarray, size: int) -> np.ndarray:
         return (pixel >= -1) & (pixel <= size)
 
 
@@ -55,32 +62,34 @@ class ClampedBorder(Plain):
 class SmallGain(Plain):
     dtypes = ("float32",)
 
-    def along(self, at: Any) -> list[tuple[Any, Any]]:
+    def along(self, at: np.ndarray) -> AxisTaps:
         return [(pixel, weight * 1.0005) for pixel, weight in super().along(at)]
 
 
 @register("float32-weights")
 class Float32Weights(Plain):
-    def along(self, at: Any) -> list[tuple[Any, Any]]:
+    def along(self, at: np.ndarray) -> AxisTaps:
         return [(pixel, weight.astype(np.float32)) for pixel, weight in super().along(at)]
 
 
 @register("small-angle-shortcut")
 class SmallAngleShortcut(Plain):
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         angle = np.where(abs(geometry.angle) < 1e-3, 0, geometry.angle)
         return super().pose(images, geometry._replace(angle=angle))
 
 
 @register("flushed-small-values")
 class FlushedSmallValues(Plain):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().forward(np.where(abs(x) < 1e-20, 0, x), out, geometry)
 
 
 @register("wrong-derivative")
 class WrongDerivative(Differentiable):
-    def slopes(self, images: Any, geometry: Geometry, direction: Any) -> Any:
+    def slopes(
+        self, images: np.ndarray, geometry: Geometry, direction: np.ndarray
+    ) -> Iterator[Tap]:
         return super().slopes(images, geometry, direction * (1, 1, -1))
 
 
@@ -94,14 +103,14 @@ class BrokenPromise(Differentiable):
 
 @register("skipped-row")
 class SkippedRow(Plain):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().forward(x, out, geometry)
         out[:, 32:33] = 0
 
 
 @register("16-bit-index")
 class SixteenBitIndex(Plain):
-    def taps(self, images: Any, geometry: Geometry) -> Any:
+    def taps(self, images: np.ndarray, geometry: Geometry) -> Iterator[Tap]:
         width = images.shape[2]
         for (image, i, j), weight in super().taps(images, geometry):
             yield (image, *np.divmod((i * width + j) % 2**16, width)), weight
@@ -109,13 +118,13 @@ class SixteenBitIndex(Plain):
 
 @register("first-angle-for-all")
 class FirstAngleForAll(Plain):
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         return super().pose(images, geometry._replace(angle=geometry.angle[:1]))
 
 
 @register("batch-past-65535")
 class BatchPast65535(Plain):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().forward(x, out, geometry)
         out[65535:] = 0
 
@@ -124,14 +133,14 @@ class BatchPast65535(Plain):
 class CappedGrid(Swift):
     """A launch with at most 65,535 blocks of 256 threads, and no stride loop."""
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().forward(x, out, geometry)
         out.reshape(-1)[65_535 * 256 :] = 0
 
 
 @register("float32-index")
 class Float32Index(Swift):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         index = np.arange(x.size).astype(np.float32).astype(int).clip(max=x.size - 1)
         super().forward(x.take(index).reshape(x.shape), out, geometry)
 
@@ -140,7 +149,7 @@ class Float32Index(Swift):
 class DroppedLastTile(Swift):
     """An adjoint that drops its last partial tile, on a path only for images past 2^22 pixels."""
 
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().adjoint(y, out, geometry)
         if y[0].size > 2**22:
             out[:, :, out.shape[2] // 64 * 64 :] = 0
@@ -150,13 +159,13 @@ class DroppedLastTile(Swift):
 class AlignedLoads(Plain):
     """A forward whose vector loads ignore the low bits of their address."""
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().forward(np.roll(x, x.ctypes.data % 16 // x.itemsize), out, geometry)
 
 
 @register("aligned-stores")
 class AlignedStores(Plain):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().forward(x, out, geometry)
         out[...] = np.roll(out, -(out.ctypes.data % 16 // out.itemsize))
 
@@ -173,7 +182,7 @@ class LeakingNan(Plain):
 
 @register("unwritten-output")
 class UnwrittenOutput(Plain):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         result = np.empty_like(x)
         super().forward(x, result, geometry)
         np.copyto(out, result, where=result != 0)
@@ -181,14 +190,14 @@ class UnwrittenOutput(Plain):
 
 @register("overrun")
 class Overrun(Plain):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().forward(x, out, geometry)
         as_strided(out, (out.size + 1,), (out.itemsize,))[-1] = 0
 
 
 @register("changed-input")
 class ChangedInput(Plain):
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         super().adjoint(y, out, geometry)
         y[:, -1] = 0
 
@@ -197,9 +206,9 @@ class ChangedInput(Plain):
 class StaleCache(Plain):
     """A cache of positions whose key leaves out the centre."""
 
-    _key: Any = None
+    _key: object = None
 
-    def positions(self, images: Any, geometry: Geometry) -> Any:
+    def positions(self, images: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
         key = images.shape, geometry.angle.tobytes()
         if key != self._key:
             self._key, self._positions = key, super().positions(images, geometry)
@@ -210,10 +219,10 @@ class StaleCache(Plain):
 class TiringCache(Plain):
     """A cache that takes the values for fixed after a dozen calls on the same arrays."""
 
-    _key: Any = None
+    _key: object = None
     _calls = 0
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         key = x.ctypes.data, x.shape, x.dtype, geometry.angle.tobytes(), geometry.center.tobytes()
         self._key, self._calls = key, self._calls + 1 if key == self._key else 0
         if self._calls <= 12:
@@ -226,11 +235,11 @@ class TiringCache(Plain):
 class RescaledReplay(Plain):
     """A cache that takes an input for a multiple of the last one if 16 samples are."""
 
-    _key: Any = None
-    _samples: Any = None
-    _result: Any = None
+    _key: object = None
+    _samples: np.ndarray
+    _result: np.ndarray
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         key = x.shape, x.dtype, geometry.angle.tobytes(), geometry.center.tobytes()
         samples = x.ravel()[np.linspace(0, x.size - 1, 16).astype(int)]
         if x.size > 1000 and key == self._key and self._samples.all():
@@ -249,7 +258,7 @@ class SharedScratch(Plain):
     def __init__(self) -> None:
         self._scratch: dict[object, np.ndarray] = {}
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         scratch = self._scratch.setdefault((x.shape, x.dtype), np.empty_like(x))
         super().forward(x, scratch, geometry)
         out[...] = scratch
@@ -257,7 +266,7 @@ class SharedScratch(Plain):
 
 @register("lost-additions")
 class LostAdditions(Plain):
-    def add_at(self, out: Any, index: Any, values: Any) -> None:
+    def add_at(self, out: np.ndarray, index: Index, values: np.ndarray) -> None:
         out[index] += values
 
 
@@ -265,7 +274,7 @@ class LostAdditions(Plain):
 class DataRace(Plain):
     """A `scatter_add` whose real threads read a cell, and write it back a moment later."""
 
-    def scatter_add(self, out: Any, index: Any, values: Any) -> None:
+    def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
         def add(part: np.ndarray) -> None:
             total = out.copy()
             np.add.at(total, index[part], values[part])
@@ -281,17 +290,17 @@ class DataRace(Plain):
 
 @register("crash")
 class Crash(Plain):
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         ctypes.string_at(0)
 
 
 @register("hang")
 class Hang(Plain):
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         time.sleep(1e6)
 
 
 @register("compile-error")
 class CompileError(Plain):
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         numba.njit(lambda image: image.no_such_attribute)(x)

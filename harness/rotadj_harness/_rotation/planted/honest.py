@@ -3,17 +3,20 @@
 import threading
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rotadj import Backend, Geometry, register
-from rotadj_harness._rotation.planted.plain import Differentiable, Plain, Swift
+from rotadj_harness._rotation.planted.plain import AxisTaps, Differentiable, Index, Plain, Swift
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @register("float32-positions")
 class Float32Positions(Differentiable):
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         return [values.astype(images.real.dtype) for values in super().pose(images, geometry)]
 
 
@@ -21,10 +24,10 @@ class Float32Positions(Differentiable):
 class TiesToEven(Plain):
     methods = ("nearest",)
 
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         return [values.astype(images.real.dtype) for values in super().pose(images, geometry)]
 
-    def along(self, at: Any) -> list[tuple[Any, Any]]:
+    def along(self, at: np.ndarray) -> AxisTaps:
         return [(np.rint(at), 1)]
 
 
@@ -32,11 +35,11 @@ class TiesToEven(Plain):
 class Float32Bicubic(Plain):
     methods, dtypes = ("bicubic",), ("float32",)
 
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         return [values.astype(np.float32) for values in super().pose(images, geometry)]
 
-    def along(self, at: Any) -> list[tuple[Any, Any]]:
-        def keys(d: Any) -> Any:
+    def along(self, at: np.ndarray) -> AxisTaps:
+        def keys(d: np.ndarray) -> np.ndarray:
             return np.where(
                 d <= 1, 1.5 * d**3 - 2.5 * d**2 + 1, -0.5 * d**3 + 2.5 * d**2 - 4 * d + 2
             )
@@ -46,12 +49,12 @@ class Float32Bicubic(Plain):
 
 @register("atomics-in-any-order")
 class AnyOrder(Plain):
-    def add_at(self, out: Any, index: Any, values: Any) -> None:
+    def add_at(self, out: np.ndarray, index: Index, values: np.ndarray) -> None:
         self.scatter_add(
             out.ravel(), np.ravel_multi_index(index, out.shape).ravel(), values.ravel()
         )
 
-    def scatter_add(self, out: Any, index: Any, values: Any) -> None:
+    def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
         order = np.random.default_rng().permutation(len(index))
         np.add.at(out, index[order], values[order].astype(out.dtype))
 
@@ -62,17 +65,19 @@ class MaskedTaps(Float32Positions):
 
     dtypes, promises = ("float32",), ("non-finite",)
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         out[...] = sum(
             np.where(inside, w * x[at], 0) for at, w, inside in self._masked(x, geometry)
         )
 
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         out[...] = 0
         for index, weight, inside in self._masked(y, geometry):
             self.add_at(out, index, np.where(inside, weight * y, 0))
 
-    def _masked(self, images: Any, geometry: Geometry) -> Iterator[tuple[Any, Any, Any]]:
+    def _masked(
+        self, images: np.ndarray, geometry: Geometry
+    ) -> Iterator[tuple[Index, np.ndarray, np.ndarray]]:
         ones = (
             [(pixel, 1) for pixel, _ in self.along(at)] for at in self.positions(images, geometry)
         )
@@ -85,7 +90,7 @@ class LockedScratch(Swift):
     def __init__(self) -> None:
         self._lock, self._scratch = threading.Lock(), dict[object, np.ndarray]()
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         with self._lock:
             scratch = self._scratch.setdefault(x.shape, np.empty_like(x))
             super().forward(x, scratch, geometry)
@@ -99,15 +104,15 @@ class WrappedGridSample(Backend):
     def why_unavailable(self) -> str | None:
         return None if find_spec("torch") else "it needs torch"
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: "Tensor", out: "Tensor", geometry: Geometry) -> None:
         out.copy_(self._sample(x, geometry))
 
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: "Tensor", out: "Tensor", geometry: Geometry) -> None:
         import torch
 
         out.copy_(torch.autograd.functional.vjp(lambda x: self._sample(x, geometry), y, y)[1])
 
-    def _sample(self, x: Any, geometry: Geometry) -> Any:
+    def _sample(self, x: "Tensor", geometry: Geometry) -> "Tensor":
         import torch
 
         _, height, width = x.shape

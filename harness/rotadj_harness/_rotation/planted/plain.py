@@ -1,58 +1,61 @@
 """A right bilinear kernel in plain NumPy, in small steps that a variant can replace."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from rotadj import Backend, Geometry, rotate, rotate_adjoint
 
-Tap = tuple[tuple[np.ndarray, ...], np.ndarray]
-"""For each output, the index of one input that it reads, and the weight."""
+Index = tuple[np.ndarray, ...]
+"""For each output, the image, the row and the column of one input."""
+AxisTaps = list[tuple[np.ndarray, np.ndarray]]
+"""The taps along one axis, each as the pixel that every output reads, and its weight."""
+Tap = tuple[Index, np.ndarray]
+"""One tap of every output: the index of the input that it reads, and its weight."""
 
 
 class Plain(Backend):
     methods: tuple[str, ...] = ("bilinear",)
     dtypes: tuple[str, ...] = ("float32", "complex128")
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         out[...] = sum(weight * x[index] for index, weight in self.taps(x, geometry))
 
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         out[...] = 0
         for index, weight in self.taps(y, geometry):
             self.add_at(out, index, weight * y)
 
-    def add_at(self, out: Any, index: Any, values: Any) -> None:
+    def add_at(self, out: np.ndarray, index: Index, values: np.ndarray) -> None:
         np.add.at(
             out.ravel(),
             np.ravel_multi_index(index, out.shape).ravel(),
             values.astype(out.dtype).ravel(),
         )
 
-    def pose(self, images: Any, geometry: Geometry) -> list[Any]:
+    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         """The angle, the centre's row and the centre's column, each of shape `(B, 1, 1)`."""
         return [values[:, None, None] for values in (geometry.angle, *geometry.center.T)]
 
-    def positions(self, images: Any, geometry: Geometry) -> tuple[Any, Any]:
+    def positions(self, images: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
         angle, cy, cx = self.pose(images, geometry)
         i, j = np.indices(images.shape[1:], angle.dtype)
         cos, sin = np.cos(angle), np.sin(angle)
         return cy + cos * (i - cy) + sin * (j - cx), cx - sin * (i - cy) + cos * (j - cx)
 
-    def along(self, at: Any) -> list[tuple[Any, Any]]:
+    def along(self, at: np.ndarray) -> AxisTaps:
         """The pixels and weights along one axis."""
         whole = np.floor(at)
         return [(whole, 1 - (at - whole)), (whole + 1, at - whole)]
 
-    def inside(self, pixel: Any, size: int) -> Any:
+    def inside(self, pixel: np.ndarray, size: int) -> np.ndarray:
         return (pixel >= 0) & (pixel < size)
 
-    def taps(self, images: Any, geometry: Geometry) -> Iterator[Tap]:
+    def taps(self, images: np.ndarray, geometry: Geometry) -> Iterator[Tap]:
         rows, columns = map(self.along, self.positions(images, geometry))
         return self.products(images, rows, columns)
 
-    def products(self, images: Any, rows: Any, columns: Any) -> Iterator[Tap]:
+    def products(self, images: np.ndarray, rows: AxisTaps, columns: AxisTaps) -> Iterator[Tap]:
         """The taps in two dimensions, from those along each axis. One outside the image weighs 0."""
         count, height, width = images.shape
         image = np.arange(count)[:, None, None]
@@ -67,25 +70,31 @@ class Swift(Backend):
 
     dtypes = ("float32",)
 
-    def forward(self, x: Any, out: Any, geometry: Geometry) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         rotate(x, geometry.angle, center=geometry.center, out=out)
 
-    def adjoint(self, y: Any, out: Any, geometry: Geometry) -> None:
+    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         rotate_adjoint(y, geometry.angle, center=geometry.center, out=out)
 
 
 class Differentiable(Plain):
     """The plain kernel with derivatives, which on a kink are taken from one side."""
 
-    def tangent(self, x: Any, out: Any, geometry: Geometry, direction: Any) -> None:
+    def tangent(
+        self, x: np.ndarray, out: np.ndarray, geometry: Geometry, direction: np.ndarray
+    ) -> None:
         out[...] = sum(weight * x[index] for index, weight in self.slopes(x, geometry, direction))
 
-    def tangent_adjoint(self, y: Any, out: Any, geometry: Geometry, direction: Any) -> None:
+    def tangent_adjoint(
+        self, y: np.ndarray, out: np.ndarray, geometry: Geometry, direction: np.ndarray
+    ) -> None:
         out[...] = 0
         for index, weight in self.slopes(y, geometry, direction):
             self.add_at(out, index, weight * y)
 
-    def slopes(self, images: Any, geometry: Geometry, direction: Any) -> Iterator[Tap]:
+    def slopes(
+        self, images: np.ndarray, geometry: Geometry, direction: np.ndarray
+    ) -> Iterator[Tap]:
         (angle, cy, cx), (row, column) = (
             self.pose(images, geometry),
             self.positions(images, geometry),
