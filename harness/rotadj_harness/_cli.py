@@ -40,9 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain("interrupted; the rows that were finished are saved")
         return TERMINATED if interruption.args else INTERRUPTED
     except OSError as error:
-        if not isinstance(
-            error, BrokenPipeError
-        ):  # Then the reader, such as `head`, has had enough.
+        # A broken pipe only means that the reader, such as `head`, has had enough.
+        if not isinstance(error, BrokenPipeError):
             complain(f"cannot go on: {error}")
         with suppress(OSError):  # Or Python would fail to flush it once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

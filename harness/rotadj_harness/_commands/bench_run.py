@@ -180,13 +180,18 @@ class Run(ExitStack):
     ) -> BenchRow:
         status, detail, error, first_call, peak = verdict
         target = contender.target
-        times = dict.fromkeys(("median_s", "ci_low_s", "ci_high_s"))
-        facts: dict[str, Any] = (
-            workload.setting._asdict()
-            | times
-            | {"status": status, "error": error, "detail": detail}
+        row = BenchRow(
+            machine=self._facts["machine"],
+            backend=contender.title,
+            device=target.label,
+            **workload.setting._asdict(),
+            status=status,
+            error=error,
+            median_s=None,
+            ci_low_s=None,
+            ci_high_s=None,
+            detail=detail,
         )
-        row = BenchRow(self._facts["machine"], contender.title, target.label, **facts)
         if status not in TIMED or target.device == EMULATED:
             return row
         timings = [burst.sample for burst in bursts]

@@ -87,8 +87,15 @@ def _check_each(
     options: argparse.Namespace, folder: Path, table: Table[CheckRow], memory: _Memory
 ) -> bool:
     """Examine each target in turn, and return whether a name or a file was wrong."""
-    filters = options.law, options.method, options.dtype, options.shape
-    scope, seed = Scope(*filters, options.quick, options.huge), options.seed
+    scope = Scope(
+        laws=options.law,
+        methods=options.method,
+        dtypes=options.dtype,
+        shapes=options.shape,
+        quick=options.quick,
+        huge=options.huge,
+    )
+    seed = options.seed
     emulation = Emulation.NEVER if options.no_emulation else Emulation.WITHOUT_A_GPU
     emulation = Emulation.ALWAYS if options.sanitize else emulation
     choices = Choices.of(options)

@@ -61,7 +61,10 @@ def emulate(options: argparse.Namespace) -> int:
         findings = seen.take()
     if left_out := failure and rotadj_emulator.why_left_out():
         complain(left_out)
-    if hazards := {each[:3] for each in findings if isinstance(each, Hazard)}:
+    hazards = {
+        (each.kind, each.kernel, each.place) for each in findings if isinstance(each, Hazard)
+    }
+    if hazards:
         complain(f"{len(hazards)} hazard{'s' * (len(hazards) > 1)} seen")
     is_ours = any(isinstance(each, InternalError) for each in (failure, *findings))
     if hazards or is_ours:

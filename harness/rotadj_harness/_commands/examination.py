@@ -56,8 +56,8 @@ class Examination:
             steps, broken = self._start(), dict[tuple[str, str], str]()
             has_launched = False
             for step in sorted(steps, key=lambda step: step not in suspects):
-                if step[1:] in broken:
-                    yield self._row(step, "skip", broken[step[1:]])
+                if step.variant in broken:
+                    yield self._row(step, "skip", broken[step.variant])
                     continue
                 row, case = self._examine(step, suspects.pop(step, None))
                 if row.status in FAILURES:
@@ -65,10 +65,10 @@ class Examination:
                 if row.status in ("crash", "timeout"):
                     reason = f"not tried after a {row.status} in {row.law}"
                     broken |= {
-                        each[1:]: reason for each in ([step] if self.worker.alive else steps)
+                        each.variant: reason for each in ([step] if self.worker.alive else steps)
                     }
                 elif row.detail.startswith(UNUSABLE):
-                    broken[step[1:]] = f"not tried, since {row.law} could not be judged"
+                    broken[step.variant] = f"not tried, since {row.law} could not be judged"
                 if row.status in ("pass", "fail") and self.worker.alive:
                     self.is_only_torch = not has_launched and self.worker.call("is_only_torch")
                     has_launched = not self.is_only_torch

@@ -3,7 +3,6 @@
 import tempfile
 import traceback
 from pathlib import Path
-from typing import Any
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
@@ -24,10 +23,31 @@ UNUSABLE, SELDOM = "it cannot be judged: ", "too little was judged: only "
 
 
 def row_for(
-    target: Target, step: Step, seed: int, status: str, detail: str, **numbers: Any
+    target: Target,
+    step: Step,
+    seed: int,
+    status: str,
+    detail: str,
+    *,
+    error: float | None = None,
+    bound: float | None = None,
+    examples: int = 0,
+    discarded: int | None = None,
 ) -> CheckRow:
-    numbers = {"error": None, "bound": None, "examples": 0} | numbers
-    return CheckRow(target.title, target.label, *step, status, seed=seed, detail=detail, **numbers)
+    return CheckRow(
+        backend=target.title,
+        device=target.label,
+        law=step.law,
+        method=step.method,
+        dtype=step.dtype,
+        status=status,
+        error=error,
+        bound=bound,
+        examples=examples,
+        seed=seed,
+        detail=detail,
+        discarded=discarded,
+    )
 
 
 def script_path(folder: Path, target: Target, step: Step) -> Path:
@@ -106,5 +126,6 @@ class Examiner:
             evidence.write_picture(script.with_suffix(".png"), claim)
             detail = self._trial.explanation(step.law, case, problem, outcome.is_erratic)
             status, detail, worst = "fail", f"{detail}; see {files} and .png", claim.worst()
-        numbers = {"error": worst.error, "bound": worst.bound} | counts
-        return row_for(target, step, seed, status, detail, **numbers)
+        return row_for(
+            target, step, seed, status, detail, error=worst.error, bound=worst.bound, **counts
+        )

@@ -90,8 +90,20 @@ def _rows(
                     reason = f"{error}; see {target.log(Path(), 'profile')}"
                     counted = Counted(Verdict(error.status, reason))
             setting, (status, detail, *_) = case.setting, counted.verdict
-            what = *setting[:5], setting.input, setting.sizes
-            row = ProfileRow(target.title, target.label, *what, status, detail, **counted.numbers)
+            row = ProfileRow(
+                backend=target.title,
+                device=target.label,
+                op=setting.op,
+                method=setting.method,
+                dtype=setting.dtype,
+                shape=setting.shape,
+                angle=setting.angle,
+                input=setting.input,
+                sizes=setting.sizes,
+                status=status,
+                detail=detail,
+                **counted.numbers,
+            )
             say(f"{target.title}: {str(case).replace(', 1 thread', '')}")
             story = _story(row, counted, case.elements)
             for line in story if counted.by_line else [f"{status}: {detail}"]:
@@ -192,4 +204,11 @@ def _summary(verdict: Verdict, profile: Profile, least_bytes: int, configuration
         "L2": l2_bytes / main.rates.l2_bytes,
         "the tensor cores": sum(kernel.tensor_clocks for kernel in kernels),
     }
-    return Counted(verdict, numbers, profile.by_line, clocks, main.run.card.name.upper(), findings)
+    return Counted(
+        verdict,
+        numbers=numbers,
+        by_line=profile.by_line,
+        clocks=clocks,
+        card=main.run.card.name.upper(),
+        findings=findings,
+    )

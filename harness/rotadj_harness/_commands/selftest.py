@@ -85,7 +85,7 @@ def _rivals(faults: Sequence[Target], folder: Path) -> Iterator[list[bool | None
                         Rivals,
                         folder / "logs" / "rivals.log",
                         TIMEOUT,
-                        preparation_for("torch", False),
+                        preparation_for("torch", emulates=False),
                     )
                 )
                 try:

@@ -63,6 +63,17 @@ class Survey:
         return next((t.preparation.card for t in self.targets if t.device == EMULATED), None)
 
 
+class _How(NamedTuple):
+    """How a worker is to look at one name or file."""
+
+    hosts: bool
+    """Whether the worker has the virtual GPU."""
+    tries: bool = False
+    """Whether each target is called once."""
+    emulates: bool = False
+    """Whether a built-in GPU backend that cannot run here is marked as emulated."""
+
+
 class _Look(NamedTuple):
     """What one worker has seen of one name or file."""
 
@@ -146,9 +157,8 @@ class _Surveyor(ExitStack):
         except WorkerError as error:
             name = Path(spec).stem if is_a_file(spec) else spec
             reason = f"while loading: {error}; see logs/{self._log.name}"
-            return _Look(
-                [Target(Rotation(name), status=error.status, reason=reason)], {}, set(), False
-            )
+            target = Target(Rotation(name), status=error.status, reason=reason)
+            return _Look([target], hashes={}, failing=set(), imports_a_gpu=False)
 
     def _looker(self, spec: str, hosts: bool) -> Worker:
         source = Path(spec).absolute() if is_a_file(spec) else spec
@@ -160,12 +170,12 @@ class _Surveyor(ExitStack):
         )
         if not (self._for_built_ins and self._for_built_ins.alive):
             self._for_built_ins = self.enter_context(self._looker(name, hosts))
-        return self._for_built_ins.call("look", name, NO_CHOICES, hosts, False, emulates)
+        return self._for_built_ins.call("look", name, NO_CHOICES, _How(hosts, emulates=emulates))
 
     def _ask(self, spec: str, hosts: bool, tries: bool) -> _Look:
         """Look at a name or a file in a new process, so that it sees no other's names or modules."""
         with self._looker(spec, hosts) as worker:
-            return worker.call("look", spec, self._choices, hosts, tries, False)
+            return worker.call("look", spec, self._choices, _How(hosts, tries))
 
     def _outside(self, spec: str) -> _Look:
         """Look at code that is not built in: with the virtual GPU, without it, or both ways."""
@@ -189,7 +199,7 @@ class _Surveyor(ExitStack):
         The virtual GPU then shows whether that is why.
         """
         try:
-            return self._ask(spec, False, tries)
+            return self._ask(spec, hosts=False, tries=tries)
         except (UsageError, WorkerError) as error:
             if isinstance(error, WorkerError) and error.status == "timeout":
                 raise
@@ -216,21 +226,17 @@ class _Looker:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def look(self, spec: str, choices: Choices, hosts: bool, tries: bool, emulates: bool) -> _Look:
-        """Load a name or a file in this worker, and list its targets.
-
-        With `hosts` this process has the virtual GPU, and with `tries` each target is called once.
-        With `emulates`, a built-in GPU backend that cannot run here is marked as emulated.
-        """
+    def look(self, spec: str, choices: Choices, how: _How) -> _Look:
+        """Load a name or a file in this worker, and list its targets."""
         hashes, failing = dict[str, str](), set[str]()
-        with self._link.watch(IMPORT_SECONDS * (10 if hosts else 1)):
+        with self._link.watch(IMPORT_SECONDS * (10 if how.hosts else 1)):
             if is_a_file(spec):
                 targets = _targets_in(Path(spec).absolute(), choices, hashes)
             else:
-                targets = locate(_known(spec), None, emulates)
-            if hosts and (reason := rotadj_emulator.why_left_out()):
+                targets = locate(_known(spec), emulates=how.emulates)
+            if how.hosts and (reason := rotadj_emulator.why_left_out()):
                 targets = [replace(each, status="skip", reason=reason) for each in targets]
-            if tries:
+            if how.tries:
                 targets = [each if each.status else _tried(each, failing) for each in targets]
         return _Look(targets, hashes, failing, _imports_a_gpu())
 
@@ -255,7 +261,7 @@ def _targets_in(path: Path, choices: Choices, hashes: dict[str, str]) -> list[Ta
             'put @rotadj.register("name") on a class, or @rotadj_harness.kernel(...) on a function'
         )
         raise UsageError(f"{path} registers no backend; {hint}")
-    backends = [target for name in names for target in locate(name, path, False)]
+    backends = [target for name in names for target in locate(name, path, emulates=False)]
     wrong = [
         Target(AnyKernel(n, path), status="skip", reason=f"{path}, {n}: {why}") for n, why in errors
     ]

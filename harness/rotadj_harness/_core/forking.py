@@ -154,7 +154,7 @@ class _Server:
                 if pipe:
                     reduction.send_handle(self._pipe, pipe.fileno(), self._process.pid)
                 return self._pipe.recv()
-            except BaseException as error:  # Its reply might be taken for that to the next request.
+            except BaseException as error:  # A late reply would be taken for the next one.
                 self._stop()
                 if isinstance(error, EOFError):
                     raise OSError("the process that starts workers has died") from None

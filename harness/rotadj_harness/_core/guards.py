@@ -21,7 +21,8 @@ Watch = Callable[..., AbstractContextManager[object]]
 It takes the seconds to allow beyond the limit, and optionally the callee's name.
 """
 
-SENTINEL = 1.2345e-30  # It lies round an output, and is so tiny that adding anything to it shows.
+SENTINEL = 1.2345e-30
+"""The value in an output's guard bands. It is so tiny that adding anything to it shows."""
 OUTPUT = "output"
 
 

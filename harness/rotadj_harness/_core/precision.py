@@ -32,8 +32,9 @@ class Precision(NamedTuple):
         `coarser` is the name or the epsilon of a precision that the code rounds to by design.
         """
         if dtype in EIGHTHS:
-            is_fine = dtype == EIGHTHS[0]
-            return cls(2.0**-3, SINGLE, 8, 2.0**-9) if is_fine else cls(0.25, SINGLE, 15, 2.0**-16)
+            if dtype == "float8_e4m3fn":
+                return cls(epsilon=2.0**-3, of_sums=SINGLE, max_exponent=8, tiny=2.0**-9)
+            return cls(epsilon=0.25, of_sums=SINGLE, max_exponent=15, tiny=2.0**-16)
         limits = np.finfo("float32" if dtype in _WITH_SINGLE_RANGE else dtype)
         epsilon = _WITH_SINGLE_RANGE.get(dtype, float(limits.eps))
         tiny = limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal

@@ -11,6 +11,11 @@ class Step(NamedTuple):
     method: str = ""
     dtype: str = ""
 
+    @property
+    def variant(self) -> tuple[str, str]:
+        """The method and the dtype, which the steps of different laws share."""
+        return self.method, self.dtype
+
 
 class Scope(NamedTuple):
     """The laws, methods, dtypes and shapes that a check tries. An empty list sets no restriction."""

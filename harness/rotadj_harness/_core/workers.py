@@ -27,7 +27,7 @@ from rotadj_harness._core.time_limit import TimeLimit
 
 POLL_SECONDS, PROGRESS_SECONDS = 0.1, 5.0
 MOST_LOG_BYTES, KEPT_LOG_BYTES = 2**25, 2**20
-MEMORY_SHARE = 0.9  # Of what is free when a worker starts.
+MEMORY_SHARE = 0.9  # A worker may take this share of the memory that is free as it starts.
 PR_SET_PDEATHSIG = 1
 
 _is_a_worker = False
@@ -125,9 +125,8 @@ class Worker:
 
     def _receive(self) -> tuple[str, Any]:
         while not self._pipe.poll(POLL_SECONDS):
-            if (
-                self._process.exitcode is not None
-            ):  # A child of its own may be holding the pipe open.
+            # A child of the dead worker may be holding the pipe open.
+            if self._process.exitcode is not None:
                 raise EOFError
             self._enforce_limits()
             self._show_progress()

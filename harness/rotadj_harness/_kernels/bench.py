@@ -41,8 +41,14 @@ class Outline(NamedTuple):
             math.inf if kernel.is_a_task else HOST_ELEMENTS if device == "cpu" else DEVICE_ELEMENTS
         )
         sizes = kernel.fitted(kernel.greatest, most)
-        traits = kernel.family, kernel.arrays, tuple(kernel.dtypes), bool(kernel.gradients)
-        return cls(*traits, tuple(sizes.items()), kernel.shapes(sizes)[0] or (1,))
+        return cls(
+            family=kernel.family,
+            arrays=kernel.arrays,
+            dtypes=tuple(kernel.dtypes),
+            has_gradients=bool(kernel.gradients),
+            sizes=tuple(sizes.items()),
+            shape=kernel.shapes(sizes)[0] or (1,),
+        )
 
 
 class KernelWorkload(NamedTuple):
@@ -61,7 +67,14 @@ class KernelWorkload(NamedTuple):
     def setting(self) -> Setting:
         shape, sizes = "x".join(map(str, self.outline.shape)), described(dict(self.outline.sizes))
         return Setting(
-            self.op, "", self.dtype, shape, 0.0, self.threads, self.outline.family, sizes=sizes
+            op=self.op,
+            method="",
+            dtype=self.dtype,
+            shape=shape,
+            angle=0.0,
+            threads=self.threads,
+            input=self.outline.family,
+            sizes=sizes,
         )
 
     def __str__(self) -> str:

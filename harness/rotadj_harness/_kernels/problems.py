@@ -119,18 +119,17 @@ class Forward(Problem[Inputs]):
             peak = max((float(abs(each).max(initial=1)) for each in drawn), default=1)
             kind = self.case.values
             is_nearly_constant = kind in values.NEARLY_CONSTANT or kind.startswith(values.NEAR)
-            native_bits = (
-                16 if self.is_a_gradient else 32
-            )  # A backward pass may read a rounded result.
+            # A backward pass may read a rounded result.
+            native_bits = 16 if self.is_a_gradient else 32
             with np.errstate(all="ignore"):
                 exact = self._answer_to(x)
                 setting = bounds.Setting(
-                    self.precision(x),
-                    native_bits,
-                    self._plain_results(x, exact),
-                    peak,
-                    is_nearly_constant,
-                    self.is_a_gradient,
+                    precision=self.precision(x),
+                    native_bits=native_bits,
+                    plain=self._plain_results(x, exact),
+                    peak=peak,
+                    is_nearly_constant=is_nearly_constant,
+                    is_a_gradient=self.is_a_gradient,
                 )
                 found = bounds.expectations(self.reference, x, exact, setting, self.case.random(99))
             self._expected[id(x)] = x, found

@@ -67,7 +67,8 @@ def finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
     try:
         _, error, bound = require_all(claims())
     except Violation as violation:
-        return Finding(law, False, *violation.comparison.worst()[1:], str(violation))
+        worst = violation.comparison.worst()
+        return Finding(law, False, worst.error, worst.bound, str(violation))
     except Broken as problem:
         return Finding(law, False, detail=str(problem))
     return Finding(law, True, error, bound)

@@ -30,7 +30,9 @@ class _Errors:
     """Running statistics of the errors in one result, with each element weighted by its scale."""
 
     def __init__(self) -> None:
-        self.count, self._sums = 0, np.zeros(4)
+        self.count = 0
+        self._error_squares = self._rounding_squares = self._error_by_value = 0.0
+        self._value_squares = 0.0
 
     def add(self, expected: Expected, got: np.ndarray, epsilon: float) -> None:
         counts = (
@@ -42,20 +44,18 @@ class _Errors:
         errors = (got[counts].real - values) * weight / epsilon
         values, scale = values * weight, scale * weight
         self.count += len(errors)
-        self._sums += (
-            errors @ errors,
-            ONE_ROUNDING * scale @ scale,
-            errors @ values,
-            values @ values,
-        )
+        self._error_squares += errors @ errors
+        self._rounding_squares += ONE_ROUNDING * scale @ scale
+        self._error_by_value += errors @ values
+        self._value_squares += values @ values
 
     @property
     def variance(self) -> float:
-        return self._sums[0] / (self._sums[1] or 1)
+        return self._error_squares / (self._rounding_squares or 1)
 
     @property
     def bias(self) -> float:
-        return self._sums[2] / (self._sums[3] or 1)
+        return self._error_by_value / (self._value_squares or 1)
 
     @property
     def doubt(self) -> float:
@@ -64,7 +64,7 @@ class _Errors:
 
     @property
     def doubt_of_bias(self) -> float:
-        return math.sqrt(self._sums[0] / (self._sums[3] or 1) / max(self.count, 1))
+        return math.sqrt(self._error_squares / (self._value_squares or 1) / max(self.count, 1))
 
 
 def has_a_narrow_result(f: Forward) -> bool:

@@ -21,6 +21,7 @@ PATIENCE, PATIENCE_IF_LARGE, LARGE = 48, 12, 2**18
 SEVERAL_ANSWERS = 5
 """An element seen with so many answers is taken to have more, as the index of a tie does."""
 
+_SUM, _SQUARES, _LARGEST = range(3)
 _HASH = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -49,9 +50,9 @@ class Shaker:
             for total, result, still in zip(sums, results, exact, strict=False):
                 if result.numbers.shape == still.numbers.shape:
                     change = np.nan_to_num(abs(difference(result, still)), copy=False, posinf=0)
-                    total[0] += change
-                    total[1] += change * change
-                    total[2] = np.maximum(total[2], change)
+                    total[_SUM] += change
+                    total[_SQUARES] += change * change
+                    total[_LARGEST] = np.maximum(total[_LARGEST], change)
         return [
             Movement(np.sqrt(squares / SHAKES), squares > 0.98 * plain * largest)
             for plain, squares, largest in sums

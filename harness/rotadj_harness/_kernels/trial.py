@@ -112,11 +112,19 @@ LAWS = {
     "strides": Law(laws.reference, Cases.strides),
     "memory": Law(_memory, Cases.typical),
     "alignment": Law(laws.alignment, Cases.packed),
-    "history": Law(_history, Cases.typical, False),
-    "replay": Law(partial(laws.staleness, calls=EQUAL_CALLS), Cases.typical, False),
-    "threads": Law(lambda f: laws.threads([f] * THREADS, ROUNDS), Cases.typical, False),
-    "streams": Law(laws.streams, Cases.typical, False),
-    "races": Law(partial(laws.repeatability, repeats=REPEATS), Cases.collisions, False),
+    "history": Law(_history, Cases.typical, tries_each_configuration=False),
+    "replay": Law(
+        partial(laws.staleness, calls=EQUAL_CALLS), Cases.typical, tries_each_configuration=False
+    ),
+    "threads": Law(
+        lambda f: laws.threads([f] * THREADS, ROUNDS), Cases.typical, tries_each_configuration=False
+    ),
+    "streams": Law(laws.streams, Cases.typical, tries_each_configuration=False),
+    "races": Law(
+        partial(laws.repeatability, repeats=REPEATS),
+        Cases.collisions,
+        tries_each_configuration=False,
+    ),
     "gradient": Law(laws.reference, Cases.gradients),
     BRANCHES: Law(laws.reference, lambda cases: cases.typical()[-1:]),
 }

@@ -158,14 +158,14 @@ def judge(
     """Judge each benchmark row against its old time, with the machine's drift divided out."""
     pairs, changes = _matched(old, new), []
     both = ((a, b) for a, b in pairs if a and b and b.is_yardstick)
-    yardsticks = grouped(both, lambda pair: pair[0].key[1:])
+    yardsticks = grouped(both, lambda pair: pair[0].case_key)
     for before, after in pairs:
         if not (before and after and (shift := shift_between(before, after))):
             changes.append(Change(before, after, _by_status(before, after, "timed") or ""))
         elif after.is_yardstick:
             changes.append(Change(before, after, "yardstick", drift=math.exp(shift.size)))
         else:
-            drift = drift_of(before, yardsticks.get(after.key[1:], []))
+            drift = drift_of(before, yardsticks.get(after.case_key, []))
             own = Shift(shift.size - drift.size, math.hypot(shift.doubt, drift.doubt))
             ratios = math.exp(own.size), math.exp(drift.size)
             changes.append(Change(before, after, _verdict(own, math.log1p(threshold)), *ratios))

@@ -49,7 +49,7 @@ class Plots:
     def speed(self) -> Figure:
         """Plot a line for each case, with each contender's speed and its 95% interval."""
         cases = by_case(self._rows)
-        varying = [len(set(column)) > 1 for column in zip(*cases, strict=True)]
+        others = {case._replace(op="", method="", dtype="", shape="") for case in cases}
         figure = Figure((10, 1.6 + 0.3 * len(cases)), layout="constrained")
         axes = figure.subplots()
         for line, group in enumerate(cases.values()):
@@ -58,7 +58,7 @@ class Plots:
                 style = self._styles[_name(row)]
                 axes.plot(limits, [line] * 2, color=style["color"], linewidth=1, alpha=0.6)
                 axes.plot(_rate(row), line, markersize=12 if row.backend == COPY else 6, **style)
-        names = [case.describe() if any(varying[4:]) else " ".join(case[:4]) for case in cases]
+        names = [case.describe() if len(others) > 1 else case.headline for case in cases]
         axes.set_yticks(range(len(cases)), list(map(_literal, names)), fontsize=9)
         axes.set(
             xscale="log",

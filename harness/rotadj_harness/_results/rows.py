@@ -87,6 +87,11 @@ class Setting(NamedTuple):
     mode: str = "constant"
     sizes: str = ""
 
+    @property
+    def headline(self) -> str:
+        """The op, the method, the dtype and the shape, as the short name of a rotation's case."""
+        return f"{self.op} {self.method} {self.dtype} {self.shape}"
+
     def describe(self) -> str:
         shape = f"{self.shape} into {self.output_shape}" if self.output_shape else self.shape
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
@@ -158,6 +163,11 @@ class BenchRow:
     @property
     def key(self) -> tuple[str, str, Setting]:
         return self.backend.lower(), self.device, self.setting.rounded()
+
+    @property
+    def case_key(self) -> tuple[str, Setting]:
+        """The key without the backend, which all contenders in one case share."""
+        return self.device, self.setting.rounded()
 
     @property
     def is_yardstick(self) -> bool:

@@ -128,7 +128,7 @@ def _title(row: BenchRow) -> list[str]:
     if not row.method:
         return list(filter(None, (f"{row.input} {row.op} {row.dtype}", row.sizes)))
     mode = "" if row.mode == "constant" else row.mode
-    return list(filter(None, (" ".join(row.setting[:4]), _input(row)[1], _frame(row), mode)))
+    return list(filter(None, (row.setting.headline, _input(row)[1], _frame(row), mode)))
 
 
 def _best(case: Sequence[BenchRow], is_peer: bool) -> tuple[str, float | None]:

@@ -224,11 +224,13 @@ SHIFTED_ON_GRID = [
     _framed((1, 66, 131), (131, 66), (PI / 2,)),
 ]
 
-WIDE = Inputs(_by_size(_wide()), cases, 8, SHIFTED)
-MEDIUM = Inputs([*WIDE.corners[:-2:3], _single((67, 140), 0.5)], cases, 4, SHIFTED[:5])
+WIDE = Inputs(_by_size(_wide()), cases, examples=8, shifted=SHIFTED)
+MEDIUM = Inputs(
+    [*WIDE.corners[:-2:3], _single((67, 140), 0.5)], cases, examples=4, shifted=SHIFTED[:5]
+)
 NARROW = Inputs(_by_size(_narrow()), cases, shifted=SHIFTED[:1])
 CLEAR = NARROW._replace(others=lambda longest: cases(longest).filter(has_clear_taps))
-FEW = Inputs(NARROW.corners[1:4:2], cases, 1, SHIFTED[:1])
+FEW = Inputs(NARROW.corners[1:4:2], cases, examples=1, shifted=SHIFTED[:1])
 CONTENDED = NARROW._replace(corners=[*NARROW.corners, _single((300, 450), 0.7)])
 CROWDED = Inputs(
     # Threads that split these by rows, or by columns, add to the same pixels at the same time.

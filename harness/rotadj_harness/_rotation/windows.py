@@ -99,7 +99,7 @@ def suspects(op: Operation, source: np.ndarray, got: np.ndarray, case: Case) -> 
         window = _window(got.shape, start, block)
         small, part, _ = crop(op, case, window)
         differs = (
-            abs(got[window] - oracle.exact(op, source[part], small, None, "numba-cpu")) > limit
+            abs(got[window] - oracle.exact(op, source[part], small, backend="numba-cpu")) > limit
         )
         if differs.any():
             for axis in (1, 2):

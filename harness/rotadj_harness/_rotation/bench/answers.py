@@ -70,10 +70,10 @@ class Answer:
             return cls(
                 workload,
                 folder,
-                float(abs(x).max()) or 1.0,
-                None,
-                0.0,
-                Probes.of_projection(workload),
+                peak=float(abs(x).max()) or 1.0,
+                by_angle=None,
+                angle_terms=0.0,
+                probes=Probes.of_projection(workload),
             )
         # Either neighbour is right at a tie, so those outputs are neither judged nor fed back.
         decided = oracle.decided(Operation.FORWARD, case)
@@ -103,7 +103,14 @@ class Answer:
             )
         _save(folder, x, expected)
         probes = Probes.of(workload, decided)
-        return cls(workload, folder, float(abs(x).max()) or 1.0, by_angle, size, probes)
+        return cls(
+            workload,
+            folder,
+            peak=float(abs(x).max()) or 1.0,
+            by_angle=by_angle,
+            angle_terms=size,
+            probes=probes,
+        )
 
     @property
     def terms(self) -> int:
@@ -156,7 +163,10 @@ class Answer:
         if self.by_angle is not None and by_angle is not None:
             angle_error = abs(by_angle / factor**2 - self.by_angle).max() / (self.angle_terms or 1)
         return Misfit(
-            float(worst) / self.peak, math.sqrt(squares / spread), along / (power or 1), angle_error
+            error=float(worst) / self.peak,
+            relative_rms=math.sqrt(squares / spread),
+            gain=along / (power or 1),
+            angle_error=angle_error,
         )
 
     def verdict(self, misfit: Misfit, own_fft: bool) -> tuple[str, str]:

@@ -150,8 +150,8 @@ def _scipy(x: np.ndarray, workload: Workload) -> Runner:
 @peer(
     "cupyx",
     "cupy",
-    "cupy",
-    ("cuda",),
+    arrays="cupy",
+    devices=("cuda",),
     methods=(*TAPPED, *SPLINES),
     takes_photos=True,
     modes=("constant", *SCIPY_MODES),
@@ -199,7 +199,7 @@ def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
     )
 
 
-@peer("grid_sample", "torch", "torch", ("cpu", "cuda"), ROTATION_OPS)
+@peer("grid_sample", "torch", arrays="torch", devices=("cpu", "cuda"), ops=ROTATION_OPS)
 def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
     """torch's `grid_sample`. Images that share a grid may go as channels, if that proves faster."""
     import torch
@@ -251,7 +251,7 @@ def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
     return min(runners, key=lambda each: trial_seconds(each, x)) if len(runners) > 1 else runners[0]
 
 
-@peer("kornia", "kornia", "torch", ("cpu", "cuda"))
+@peer("kornia", "kornia", arrays="torch", devices=("cpu", "cuda"))
 def _kornia(x: "Tensor", workload: Workload) -> Runner:
     import torch
     from kornia.geometry.transform import rotate

@@ -54,6 +54,5 @@ def _pages(path: Path) -> np.ndarray:
         with tifffile.TiffFile(path) as tiff:
             values, colour = tiff.asarray(), tiff.series[0].axes.find("S")
         return values if colour < 0 else np.moveaxis(values, colour, 0)[:3].mean(0)
-    return np.stack(
-        [page for page in pages if page.shape == pages[0].shape]
-    )  # The rest are previews.
+    # Pages of another shape are previews.
+    return np.stack([page for page in pages if page.shape == pages[0].shape])

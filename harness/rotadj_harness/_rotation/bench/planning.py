@@ -98,7 +98,16 @@ def _chosen(options: argparse.Namespace, shapes: list[tuple[int, ...]]) -> Itera
             op, method, dtype, shape = kind
             if op == "forward" or (dtype != "uint8" and mode == "constant"):
                 yield Workload(
-                    op, method, dtype, shape, ANGLE, 1, file, "shared", sides, storage, mode
+                    op,
+                    method,
+                    dtype,
+                    shape,
+                    ANGLE,
+                    threads=1,
+                    file=file,
+                    output_shape=sides,
+                    storage=storage,
+                    mode=mode,
                 )
 
 

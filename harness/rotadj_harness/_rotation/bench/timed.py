@@ -98,9 +98,8 @@ def _why_absent(name: str, device: str) -> str | None:
     try:
         importlib.import_module(peer.package)
     except ImportError:
-        if (
-            name == "astra"
-        ):  # It is under the GPL and needs CUDA 12's libraries, so no extra has it.
+        # ASTRA is under the GPL and needs CUDA 12's libraries, so no extra has it.
+        if name == "astra":
             return "astra is not installed; its package is astra-toolbox"
         extra = "cuda13" if peer.package == "cupy" else "peers"
         return f"{peer.package} is not installed; {install_hint(extra)}"

@@ -97,15 +97,15 @@ class Workload:
         shape = "x".join(map(str, self.shape))
         sides = "x".join(map(str, self.output_sides)) if self.output_shape else ""
         return Setting(
-            self.op,
-            self.method,
-            self.dtype,
-            shape,
-            self.angle,
-            self.threads,
-            label,
-            sides,
-            self.mode,
+            op=self.op,
+            method=self.method,
+            dtype=self.dtype,
+            shape=shape,
+            angle=self.angle,
+            threads=self.threads,
+            input=label,
+            output_shape=sides,
+            mode=self.mode,
         )
 
     def images(self) -> np.ndarray:

@@ -52,9 +52,8 @@ def _on_windows(subject: Subject, operation: Operation, case: Case) -> Claims:
 def _if_affordable(subject: Subject, case: Case) -> Iterator[None]:
     """A context for a large case, which raises `LeftOut` if there is too little memory or time."""
     name = "x".join(map(str, case.shape))
-    copies = (
-        4.5 if rotadj_emulator.installed_card() else 2.5
-    )  # The two arrays, a GPU's copies, and some masks.
+    # Memory is needed for the two arrays, the virtual GPU's copies of them, and some masks.
+    copies = 4.5 if rotadj_emulator.installed_card() else 2.5
     needed = copies * case.size * np.dtype(case.dtype).itemsize
     if needed > free_memory():
         raise LeftOut(f"{name}, which needs {needed / 2**30:.1f} GiB of free memory")
