@@ -52,7 +52,7 @@ class Rivals:
         return not np.isclose(left, right, rtol=1e-6, atol=1e-21)
 
     def gradcheck(self) -> bool | None:
-        """Whether `gradcheck` by the image objects, in double precision as its documentation asks."""
+        """Whether `gradcheck` by the image objects, in double precision as its docs ask."""
         if not find_spec("torch"):
             return None
         import torch

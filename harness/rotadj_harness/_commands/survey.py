@@ -1,4 +1,4 @@
-"""From the names and files on a command line to targets. Workers look, since an import can crash.
+"""Turning a command line's names and files into targets, in workers, since an import can crash.
 
 A file does not say whether it needs a GPU: a Numba CUDA kernel may take NumPy arrays, and a Triton
 one may fall back to torch. So where there is no GPU, a file that may use one is tried on the
@@ -173,7 +173,7 @@ class _Surveyor(ExitStack):
         return self._for_built_ins.call("look", name, NO_CHOICES, _How(hosts, emulates=emulates))
 
     def _ask(self, spec: str, hosts: bool, tries: bool) -> _Look:
-        """Look at a name or a file in a new process, so that it sees no other's names or modules."""
+        """Look at a name or a file in a new process, which has no other's names or modules."""
         with self._looker(spec, hosts) as worker:
             return worker.call("look", spec, self._choices, _How(hosts, tries))
 

@@ -81,7 +81,7 @@ def _find_ptxas() -> str | None:
 
 
 def atomics_in(ptx: str) -> set[str]:
-    """The atomic operations in PTX, such as "add.f32". A "cas" is a loop in place of a native one."""
+    """The atomic operations in PTX, such as "add.f32". A "cas" is a loop, not a native one."""
     return set(
         re.findall(r"\b(?:atom|red)\.(?:\w+\.)*?((?:add|cas|exch)\.(?:\w+\.)?[bfsu]\d+)", ptx)
     )

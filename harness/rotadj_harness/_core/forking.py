@@ -63,7 +63,7 @@ class Process(Protocol):
 def start(
     preparation: Preparation, function: Callable[..., None], *arguments: object
 ) -> tuple[Process, Connection]:
-    """Call `function(pipe, *arguments)` in a new process, and return it with our end of the pipe."""
+    """Call `function(pipe, *arguments)` in a new process, and return it with our pipe end."""
     ours, theirs = multiprocessing.Pipe()
     with theirs:
         if not CAN_FORK:

@@ -73,7 +73,7 @@ def sanitized(**options: Unpack[_SanitizerOptions]) -> Iterator[rotadj_emulator.
 
 
 def raise_findings() -> None:
-    """Raise the first of the virtual GPU's new findings, if any. A refusal to emulate ranks last."""
+    """Raise the first of the virtual GPU's new findings. A refusal to emulate ranks last."""
     findings = [finding for seen in _watchers for finding in seen.take()]
     for finding in sorted(findings, key=lambda each: isinstance(each, NotEmulatedError)):
         raise finding if isinstance(finding, Exception) else HazardSeen(finding)
@@ -201,7 +201,7 @@ class Caller:
         return result
 
     def is_spoilt(self) -> bool:
-        """Whether the device is unusable, as a real GPU is for a process after an illegal access."""
+        """Whether the device is unusable, as a real GPU is after an illegal access."""
         try:
             self.kind.to_numpy(self.kind.adopt(np.zeros(1, "float32"), self.device))
         except Exception:

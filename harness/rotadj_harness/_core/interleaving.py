@@ -45,7 +45,7 @@ class Interleaver:
 
     @contextmanager
     def taking_turns(self) -> Iterator[None]:
-        """Wait for the other threads, then pause at each line that is not an installed library's."""
+        """Wait for the other threads, then pause at each line outside installed libraries."""
         pauses = iter(range(MOST_PAUSES))
 
         def pause(frame: FrameType, event: str, _: object) -> object:

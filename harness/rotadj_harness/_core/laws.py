@@ -84,7 +84,7 @@ def staleness(f: Problem[Input], calls: int) -> Claims:
 
 
 def rescaling(f: Linear, edits: Iterable[np.ndarray]) -> Claims:
-    """An input that is a multiple of the last, but for a small edit, gets no rescaled old result."""
+    """No old result is rescaled for an input that is a multiple of the last but for an edit."""
     x, what = f.draw(0), f"{f.name} rescales its last result for an input that is no multiple"
     with f.caller.reusing_buffers():
         for edit in edits:

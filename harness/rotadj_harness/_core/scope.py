@@ -18,7 +18,7 @@ class Step(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """The laws, methods, dtypes and shapes that a check tries. An empty list sets no restriction."""
+    """The laws, methods, dtypes and shapes that a check tries. An empty list means all."""
 
     laws: Sequence[str] = ()
     methods: Sequence[str] = ()

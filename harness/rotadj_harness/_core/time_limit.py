@@ -57,7 +57,7 @@ class TimeLimit:
 
     @contextmanager
     def watch(self, grace: float = 0.0, callee: str = "a call") -> Iterator[None]:
-        """Put a block under the time limit. The parent kills the worker if the block outlasts it."""
+        """Put a block under the time limit. The parent kills the worker if the block overruns."""
         for module in COMPILERS.keys() - self._wrapped:
             if module in sys.modules:
                 self._wrap(module)

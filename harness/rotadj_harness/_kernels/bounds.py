@@ -160,7 +160,7 @@ def _ordinary(
 
 
 def _among_peers(levels: np.ndarray, *quantities: np.ndarray) -> list[np.ndarray]:
-    """For each element, the rms of each quantity over the elements whose level is not far higher."""
+    """For each element, the rms of each quantity over the elements not far above its level."""
     if not levels.any():
         return [np.zeros(levels.shape)] * len(quantities)
     bits, is_zero = np.frexp(levels.ravel())[1], levels.ravel() == 0

@@ -47,7 +47,7 @@ class Cases:
         return self._of(self._small, self._middle, largest)
 
     def sizes(self) -> list[KernelCase]:
-        """Cases in which one size at a time takes its corner values, while the others stay small."""
+        """Cases in which each size in turn takes its corner values, while the others stay small."""
         least = {name: values[0] for name, values in self._allowed.items()}
         varied = (
             self._small | {name: size} for name in self._allowed for size in self._corners(name)
@@ -55,7 +55,7 @@ class Cases:
         return sorted(self._of(least, self._even, *varied), key=lambda case: case.size)
 
     def values(self) -> list[KernelCase]:
-        """Cases for each kind of value: in the first input alone, in all, and with each size long."""
+        """Cases for each kind of value: in the first input, in all, and with each size long."""
         ends = (self._small | {name: high} for name, high in self._kernel.greatest.items())
         long = [] if self._kernel.is_a_task else [self._kernel.fitted(each, SOME) for each in ends]
         bases = self._of(self._middle, *long)
@@ -67,7 +67,7 @@ class Cases:
         return [case.but(layout=layout) for case in self.typical() for layout in STRIDED]
 
     def far(self) -> list[KernelCase]:
-        """Cases in which each input in turn has its rows so far apart that a 32-bit offset wraps."""
+        """Cases in which each input in turn has rows so far apart that a 32-bit offset wraps."""
         return [
             case.but(layout=f"{FAR} in input {n}", allowed=None)
             for case in self._of(self._small)
@@ -99,7 +99,7 @@ class Cases:
         return found
 
     def packed(self) -> list[KernelCase]:
-        """Cases for the law `alignment`. A kernel may vectorise only if its rows are whole vectors."""
+        """Cases for the law `alignment`. A vector path may need rows of whole vectors."""
         return self._of(self._small, self._small if self._kernel.is_a_task else self._even)
 
     def collisions(self) -> list[KernelCase]:

@@ -193,7 +193,7 @@ class Declared(Kernel):
             raise ValueError(f"input {name!r} has no values from {given.low} to below {given.high}")
 
     def bound(self, function: Function, options: Keywords, parameters: Keywords) -> "Declared":
-        """A copy of this declaration for one function, with one choice of options and parameters."""
+        """A copy of this declaration for one function and one choice of options and parameters."""
         variant = copy.copy(self)
         variant.original, variant.title = function, _name_of(function)
         variant._function = self._with_mutated(partial(function, **options, **parameters))

@@ -43,7 +43,7 @@ class JaxFunction(UserFunction):
 
 
 class JaxGradient(JaxFunction):
-    """A user's JAX gradient, conjugated to the convention that the checks use for complex inputs."""
+    """A user's JAX gradient, conjugated to match the checks' convention for complex inputs."""
 
     def _called(self, value: Value, array: SameKind) -> Value:
         result = super()._called(value, array)

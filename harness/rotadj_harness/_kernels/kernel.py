@@ -119,7 +119,7 @@ class Kernel(ABC):
         return sum(map(math.prod, self.shapes(sizes)))
 
     def fitted(self, sizes: Sizes, elements: float) -> Sizes:
-        """Halve the largest size, again and again, until the inputs have at most so many elements."""
+        """Keep halving the largest size until the inputs have at most so many elements."""
         free = list(sizes)
         while free and self.elements(sizes) > elements:
             name = max(free, key=sizes.__getitem__)

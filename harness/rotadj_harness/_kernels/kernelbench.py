@@ -153,7 +153,7 @@ class Task(Kernel):
         return self._calling(case, bits, device)
 
     def _calling(self, case: KernelCase, bits: int | None, device: str) -> Function:
-        """A model as a function of its tensor inputs. The others are passed as the task gives them."""
+        """A model as a function of its tensor inputs. Other inputs are the task's own."""
         key, template = tuple(case.sizes.items()), self._inputs(case.sizes)
 
         built: list[nn.Module] = []

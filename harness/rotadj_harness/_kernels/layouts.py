@@ -43,7 +43,7 @@ def _swapped(array: SameKind) -> SameKind:
 
 
 def _expanded(axes: int | None) -> Layout:
-    """The layout whose first `axes`, or all, have a stride of 0, as a sum's gradient has in torch."""
+    """The layout whose first `axes`, or all, have a stride of 0, like torch's gradient of a sum."""
 
     def store(values: np.ndarray) -> np.ndarray:
         return np.asarray(values[(slice(1),) * len(values.shape[:axes])])

@@ -116,7 +116,7 @@ class _Side(Linear):
         )
 
     def against_reference(self, x: np.ndarray, got: np.ndarray) -> Comparison:
-        """The claim that a result is what the function itself gave on memory that it had not seen."""
+        """The claim that a result is what the function itself gave on fresh memory."""
         change = _rms([got - self._in_new_memory[id(x)]])
         return Comparison(f"{self.name} depends on an earlier call", change, 0, self.ceiling)
 
@@ -172,7 +172,7 @@ class _Pair(AdjointPair):
             side.ceiling = forward.precision.roundings(roundings, 4) * self._norm
 
     def linearity(self) -> Claims:
-        """Both functions are linear. What is left over is rounding, and is kept as their `noise`."""
+        """Both functions are linear. What is left over is rounding, kept as their `noise`."""
         for side in self.sides:
             claims = list(laws.linearity(side))
             side.noise = min(_rms(claim.got for claim in claims[:PROBES]), side.ceiling)

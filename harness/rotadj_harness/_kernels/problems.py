@@ -230,7 +230,7 @@ class Forward(Problem[Inputs]):
         return ["dense" if self.case.layout.startswith(FAR) else self.case.layout] * len(x)
 
     def outputs(self, x: Inputs) -> list[Value]:
-        """The kernel's outputs. Raises `NoAnswer` first if the reference has none for these inputs."""
+        """The kernel's outputs. Raises `NoAnswer` first if the reference has no answer."""
         self.expected(x)  # The kernel is spared an input that does not count.
         return self.unjudged(x)
 

@@ -61,7 +61,7 @@ class Shaker:
     def explains(
         self, number: int, exact: Value, errors: np.ndarray, room: np.ndarray, steps: "Steps"
     ) -> np.ndarray:
-        """Mark the errors in result `number` that exceed `room`, yet are right for a nearby input."""
+        """Mark the errors in result `number` that exceed `room` but suit a nearby input."""
         places = np.flatnonzero(~(abs(errors) <= room))
         error, room, is_known = (each.ravel()[places] for each in (errors, room, steps.known))
         low, high = np.zeros((2, len(places)))

@@ -52,7 +52,7 @@ def at_least(values: Sequence[int], size: int) -> int:
 
 @cache
 def compiled(expression: str) -> CodeType:
-    """Compile an arithmetic expression in sizes. The code's `co_names` are the sizes that it uses."""
+    """Compile an arithmetic expression in sizes. The code's `co_names` are the sizes used."""
     try:
         nodes = list(ast.walk(tree := ast.parse(expression, mode="eval")))
     except SyntaxError:

@@ -103,7 +103,7 @@ class Plots:
     def _panels(
         self, rows: list[BenchRow], draw: Callable[[Axes, list[BenchRow]], str]
     ) -> Figure | None:
-        """A figure with a panel for each op, method and dtype. `draw` returns the end of its title."""
+        """A figure with a panel for each op, method and dtype. `draw` returns a title suffix."""
         kinds = grouped(rows, lambda row: f"{row.op} {row.method} {row.dtype}")
         if not kinds:
             return None

@@ -97,7 +97,7 @@ def bench_table(rows: Sequence[BenchRow]) -> str:
 
 
 def pivot(cells: Iterable[tuple[Hashable, str, object]]) -> pd.DataFrame:
-    """Make a grid of (row, column, value) triples, in order of first mention and with blank gaps."""
+    """Make a grid of (row, column, value) triples, in order of first mention, with blank gaps."""
     frame = pd.DataFrame(list(cells), columns=["row", "column", "value"], dtype=object)
     numbers, rows = pd.factorize(frame["row"])
     grid = frame.assign(row=numbers).drop_duplicates(["row", "column"])

@@ -69,7 +69,7 @@ def _defused(cell: object) -> object:
 
 
 class Table(Generic[TableRow]):
-    """A new CSV table in `folder`. The file is whole after every `add`, and removed if left empty."""
+    """A new CSV table in `folder`. The file is whole after each `add`, and removed if empty."""
 
     def __init__(self, folder: Path, kind: type[TableRow]) -> None:
         self.path: Path = folder / kind.FILE

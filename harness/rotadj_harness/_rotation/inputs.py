@@ -127,7 +127,7 @@ def _framed(
 
 
 def _shifted() -> Iterator[Case]:
-    """Cases with shifts and output sides. A quick run takes only the first, so that one has both."""
+    """Cases with shifts and output sides. A quick run takes only the first, which has both."""
     yield _framed((2, 5, 7), (8, 4), (0.6, -2.6), (0.3, -1.2), (-2.0, 0.5))
     yield _framed((3, 4, 3), (4, 3), (0.0,), (0.25, -0.5))
     yield _framed((1, 1, 1), (4, 5), (2.2,))

@@ -170,7 +170,7 @@ class Answer:
         )
 
     def verdict(self, misfit: Misfit, own_fft: bool) -> tuple[str, str]:
-        """The status that a misfit earns, and its reason. `own_fft` is true unless it is built in."""
+        """The status that a misfit earns, and its reason. `own_fft` marks outside code."""
         promises, gain = (
             self.promises,
             max(GAIN, 2 * Precision.of("float64", self.precision).epsilon),

@@ -15,7 +15,7 @@ from rotadj_harness._rotation.definition import Definition
 
 
 def expected(workload: Workload, x: np.ndarray) -> np.ndarray:
-    """The right result: SciPy's for the mode "ndimage", and the reference backend's for the rest."""
+    """The right result: SciPy's for the mode "ndimage", and otherwise the reference backend's."""
     x, method = widened(x), workload.method
     if workload.mode == NDIMAGE:
         degrees, reshape = math.degrees(workload.angle), bool(workload.output_shape)

@@ -310,7 +310,7 @@ def _astra(x: np.ndarray, workload: Workload) -> Runner:
 
 @peer("radon", "skimage", ops=("project",), methods=("bilinear",))
 def _radon(x: np.ndarray, workload: Workload) -> Runner:
-    """scikit-image's `radon`. It pads the image to its diagonal, so its middle detectors are ours."""
+    """scikit-image's `radon`. It pads the image to its diagonal, so ours are its middle rays."""
     from skimage.transform import radon
 
     def read(sinogram: np.ndarray) -> Result:

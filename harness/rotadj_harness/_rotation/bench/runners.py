@@ -83,7 +83,7 @@ def differentiating(
     rotate: Callable[..., SameKind],
     cotangent: Callable[..., SameKind] = lambda x: x,
 ) -> Runner:
-    """A runner for a forward and a backward pass, by image and angle. The image is the cotangent."""
+    """A runner for forward and backward, by image and angle, with the image as the cotangent."""
     import torch
 
     leaves = (
@@ -110,7 +110,7 @@ def trial_seconds(runner: Runner, x: SameKind) -> float:
 
 
 def result_like(x: SameKind, workload: Workload) -> SameKind:
-    """A poisoned array for a workload's result, laid out as the library would make it: in C order."""
+    """A poisoned array for a workload's result, in C order as the library would make it."""
     kind, shape = kind_of(x), workload.case.shape_for(workload.operation.transposed)
     order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
     if workload.op == "project_adjoint":

@@ -23,7 +23,7 @@ ROUGH = 0.15  # How far two Fourier rotations may differ on a grainy image, over
 
 
 class TimedRotation(TimedCall):
-    """A backend or a peer on one workload. Each timed call of a backend is checked at the probes."""
+    """A backend or a peer on one workload. A backend's timed calls are checked at the probes."""
 
     def __init__(self, name: str, backend: Backend | None, device: str, answer: Answer) -> None:
         """Set up the call. With no backend, `name` is a peer's."""

@@ -109,7 +109,7 @@ class Workload:
         )
 
     def images(self) -> np.ndarray:
-        """The input: the picture, mirrored or cut to size, and shifted a little more in each image."""
+        """The input: the picture, mirrored or cut to size, and shifted further in each image."""
         pictures = load_image(self.file) if self.file else default_image()[1]
         count, height, width = self.case.shape_for(self.operation)
         count = 1 if self.layout == "fan" and not self.op.endswith("adjoint") else count

@@ -62,7 +62,7 @@ def history(subject: Subject, case: Case) -> Claims:
 
 
 def _steps(subject: Subject, case: Case) -> Iterator[tuple[str, Case]]:
-    """Cases for the law `history`, each with the name of the one thing that differs from the last."""
+    """Cases for the law `history`, each with the name of what differs from the one before."""
     yield "", case
     yield "the values", (case := case.but(seed=case.seed + 1))
     slight = 100 * float(oracle.slack(case).max()) / sum(case.sides)

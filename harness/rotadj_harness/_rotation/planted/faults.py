@@ -172,7 +172,7 @@ class AlignedStores(Plain):
 
 @register("leaking-nan")
 class LeakingNan(Plain):
-    """A false promise of "non-finite": a tap outside the image is clamped and multiplied by zero."""
+    """A false promise of "non-finite": an outside tap is clamped and multiplied by zero."""
 
     promises = ("non-finite",)
 

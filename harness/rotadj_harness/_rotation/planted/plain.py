@@ -56,7 +56,7 @@ class Plain(Backend):
         return self.products(images, rows, columns)
 
     def products(self, images: np.ndarray, rows: AxisTaps, columns: AxisTaps) -> Iterator[Tap]:
-        """The taps in two dimensions, from those along each axis. One outside the image weighs 0."""
+        """The taps in two dimensions, from those along each axis. An outside tap weighs 0."""
         count, height, width = images.shape
         image = np.arange(count)[:, None, None]
         for i, down in rows:
