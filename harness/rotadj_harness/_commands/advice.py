@@ -120,7 +120,7 @@ def _spills(kernel: Kernel) -> Iterator[Finding]:
     if kernel.assembly and (spilled := kernel.assembly.spilled_bytes):
         fullest = kernel.fullest
         clocks = spilled * WARP * fullest.executions / kernel.rates.l2_bytes
-        if kernel.occupancy.limit == "registers":  # Both have one cause, and this says more.
+        if kernel.occupancy.limit == "registers":  # The spills explain the low occupancy too.
             clocks += sum(each.clocks for each in _low_occupancy(kernel))
         words = (
             f"{kernel.assembly.registers} registers are too few, and spills move {spilled} bytes"

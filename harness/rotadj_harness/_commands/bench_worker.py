@@ -93,6 +93,6 @@ def _clock_for(target: Target, kind: ArrayKind) -> Clock:
     """
     if kind.name == "numpy" or not target.is_on_a_gpu:
         return Clock()
-    if target.device == EMULATED:  # Its times are dropped, so there is no cache worth flushing.
+    if target.device == EMULATED:  # Emulated times are dropped, so no cache needs flushing.
         return CudaClock(kind, target.home, flush_bytes=256)
     return CudaClock(kind, target.home)

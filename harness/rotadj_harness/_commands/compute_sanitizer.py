@@ -36,7 +36,7 @@ def hazards_in(output: str, kernels: Iterable[str]) -> set[str]:
     """The kinds of the reports that name one of these kernels."""
     text = "\n".join(re.findall(r"^========= ?(.*)", output, re.MULTILINE))
     named = re.compile(rf"\b(?:{'|'.join(kernels)})(?:\(|\+0x|$)", re.MULTILINE)
-    reports = filter(named.search, re.split(r"\n(?=\S)", text))  # Its later lines are indented.
+    reports = filter(named.search, re.split(r"\n(?=\S)", text))  # Later lines are indented.
     return {
         next((kind for kind, words in KINDS.items() if re.search(words, report, re.I)), "other")
         for report in reports

@@ -157,7 +157,7 @@ class _Profiler:
                 return Counted(call)
             try:
                 call.restore()
-                if not is_built_in(target.name):  # It may tune itself, or fill a cache.
+                if not is_built_in(target.name):  # A first call may tune, or fill a cache.
                     call()
                     call.restore()
                 with profiling() as counted, noting_choices() as tuning:

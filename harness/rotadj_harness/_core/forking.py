@@ -179,7 +179,7 @@ class _Fork:
         if self._code is None:
             try:
                 self._code = self._server.ask(self.pid)
-            except OSError:  # It dies with its server.
+            except OSError:  # A fork dies with its server.
                 self._code = -signal.SIGKILL  # type: ignore[assignment]
         return self._code
 
@@ -198,7 +198,7 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     os.set_inheritable(descriptor, False)
     pipe = Connection(descriptor)
-    gc.disable()  # It would find nothing in the imports, and take a fifth of their time.
+    gc.disable()  # Collecting would free nothing in the imports, and take a fifth of their time.
     pipe.recv().apply()
     gc.freeze()
     gc.enable()

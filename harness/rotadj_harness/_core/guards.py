@@ -191,7 +191,7 @@ class Caller:
             except (InternalError, NoAnswer):
                 raise
             except (Exception, SystemExit) as error:
-                raise_findings()  # They say more than the library's error does.
+                raise_findings()  # A finding says more than the library's error does.
                 if isinstance(error, NotEmulatedError):
                     raise
                 raise CallError from error

@@ -74,7 +74,7 @@ class Search(Generic[Case]):
         """Try cases that Hypothesis draws. A draw of None stands for a case that does not apply."""
         # Shrinking is done here instead, since Hypothesis does not shrink the corners.
         settings = hypothesis.settings(
-            max_examples=count + 1,  # Its first example is always the simplest one.
+            max_examples=count + 1,  # The first example is always the simplest one.
             phases=[hypothesis.Phase.generate],
             database=None,
             deadline=None,

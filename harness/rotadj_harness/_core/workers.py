@@ -135,7 +135,7 @@ class Worker:
     def _enforce_limits(self) -> None:
         if self._limit.is_past():
             if hasattr(signal, "SIGUSR1") and self._process.pid:
-                os.kill(self._process.pid, signal.SIGUSR1)  # It logs where it is stuck.
+                os.kill(self._process.pid, signal.SIGUSR1)  # The worker logs where it is stuck.
                 time.sleep(POLL_SECONDS)
             self._stop("timeout", f"{self._limit.callee} did not return within {self.timeout:g} s")
         if self.log.exists() and self.log.stat().st_size > self._log_start + MOST_LOG_BYTES:

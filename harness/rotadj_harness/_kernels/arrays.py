@@ -40,7 +40,7 @@ class Value(NamedTuple):
     def fetched(cls, name: str, array: SameKind) -> "Value":
         """Copy an array of any library, or a number, to the host."""
         kind = kind_of(array)
-        if hasattr(array, "copy_to_host"):  # It is Numba's.
+        if hasattr(array, "copy_to_host"):  # This is a Numba device array.
             array = array.copy_to_host()
         dtype = str(array.dtype).removeprefix("torch.") if kind.name == "torch" else None
         numbers = np.array(kind.to_numpy(array.float() if dtype in ONLY_IN_TORCH else array))

@@ -131,7 +131,7 @@ class Cases:
     def _corners(self, name: str) -> Iterator[int]:
         """The values of a size where kernels break: its ends, primes, and near powers of two."""
         allowed = self._allowed[name]
-        if self._kernel.is_a_task:  # It names no range, so only its own neighbourhood is tried.
+        if self._kernel.is_a_task:  # A task names no range, so few other sizes are tried.
             own = self._small[name]
             yield from {1, max(own - 1, 1), own + 1, max(p for p in (1, *PRIMES) if p <= own)}
             return

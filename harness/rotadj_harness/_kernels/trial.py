@@ -184,7 +184,7 @@ class KernelTrial(Trial[KernelCase]):
             search.skipped = "no result is narrower than float32"
             return search
         if step.law == "strides" and "strides" not in self.kernel.accepts:
-            # It has promised nothing. But if it takes padded rows, it should take far ones too.
+            # No strides are promised, but a kernel that takes padded rows should take far ones.
             padded = [each.but(dtype=step.dtype) for each in cases if each.layout == "padded rows"]
             if not all(self._holds(step.law, case) for case in padded):
                 search.skipped = "the kernel takes only dense inputs"
@@ -194,7 +194,7 @@ class KernelTrial(Trial[KernelCase]):
             small = [case for case in cases if case.size <= QUICK_ELEMENTS]
             is_varied = step.law in ("values", "strides", "gradient")
             cases = small[: len(values.KINDS)] if is_varied else list(spread(small, QUICK_CASES))
-            cases = cases[:1] if step.law == "replay" else cases  # It makes the most calls.
+            cases = cases[:1] if step.law == "replay" else cases  # That law makes the most calls.
         elif step.law == "reference":
             cases[-1:] = [case.but(edits=True) for case in cases[-1:]]
         visit(cases)

@@ -99,7 +99,7 @@ class Setting(NamedTuple):
             f"{self.op} {self.method} {self.dtype} {shape}",
             f"{math.degrees(self.angle):.5g} deg",
         ]
-        if not self.method:  # It is no rotation, and `input` names the kernel.
+        if not self.method:  # For a kernel that is no rotation, `input` is its name.
             return ", ".join(
                 filter(None, (f"{self.input} {self.op} {self.dtype}", self.sizes, threads))
             )

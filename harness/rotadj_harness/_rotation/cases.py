@@ -18,7 +18,7 @@ SPLINES = tuple(method for method in METHOD_NAMES if method.startswith("spline")
 TAPPED = tuple(method for method in METHOD_NAMES if method not in ("fft", *SPLINES))
 """The methods in which an output reads a few inputs, which are its taps."""
 
-PERIODIC_STEPS = 1009, 101, 1  # They are primes, so that a wrong index finds another value.
+PERIODIC_STEPS = 1009, 101, 1  # Prime steps make a wrong index find another value.
 BLOB_WIDTH = 4.5  # Even the product of two blobs is sampled to double precision.
 
 
@@ -132,7 +132,7 @@ class Case:
         } | rows
 
     def simpler(self) -> Iterator["Case"]:
-        if self.data == "blob":  # It would no longer fit its image.
+        if self.data == "blob":  # A blob would not fit a smaller image.
             return
         count, height, width = self.shape
         if self.is_shifted:

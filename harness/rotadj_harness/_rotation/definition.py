@@ -11,7 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # Its parts are imported when they are used, which would delay every command.
+import scipy  # SciPy loads its parts on first use. Importing them here would delay every command.
 
 TIE = 1e-9
 PREFILTER_REACH = 48  # The weights of the slowest prefilter are below rounding from here on.

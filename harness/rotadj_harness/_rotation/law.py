@@ -26,7 +26,7 @@ class Law:
     promise: bool = False
     """Whether the law binds only a backend that lists its name in `promises`."""
     against_reference: bool = False
-    """Whether the law compares with the reference.
+    """Whether the law compares even `fft` with the reference.
 
     An outside `fft`, whose padding is its own affair, then gets smooth images only.
     """

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from time import perf_counter  # It is bound before a contender's file could replace it.
+from time import perf_counter  # This is bound before a contender's file could replace it.
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from rotadj.extend import ArrayKind

@@ -71,7 +71,7 @@ class TimedRotation(TimedCall):
         self._factor = self._input.rescale()
 
     def judge(self, result: object) -> Verdict:
-        if self._name == BARE_FFTS and not self._backend:  # They make no image to judge.
+        if self._name == BARE_FFTS and not self._backend:  # Bare FFTs make no image to judge.
             return Verdict("pass")
         images, by_angle = self._runner.read(result)
         got = self.kind.to_numpy(images)
