@@ -38,7 +38,7 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf|nan", re.I
 def read_table(path: Path, kind: type[TableRow]) -> list[TableRow]:
     """Read and validate a table's rows. `path` is the file, or the folder that holds it."""
     path = path / kind.FILE if path.is_dir() else path
-    columns = fields(kind)
+    columns: tuple[Field[object], ...] = fields(kind)
     required = ["format_version", *(field.name for field in columns if field.default is MISSING)]
     header, records = _records(path, _text(path), required)
     for name in ("format_version", *(field.name for field in columns)):

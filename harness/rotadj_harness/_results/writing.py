@@ -68,6 +68,10 @@ def _defused(cell: object) -> object:
     return f"'{plain(cell)}" if FORMULA.match(plain(cell)) else plain(cell)
 
 
+def _cells(row: TableRow) -> tuple[object, ...]:
+    return FORMAT_VERSION, *astuple(row)
+
+
 class Table(Generic[TableRow]):
     """A new CSV table in `folder`. The file is whole after each `add`, and removed if empty."""
 
@@ -86,7 +90,7 @@ class Table(Generic[TableRow]):
 
     def add(self, *rows: TableRow) -> None:
         self.rows += rows
-        added = as_csv(self._header, [(FORMAT_VERSION, *astuple(row)) for row in rows])
+        added = as_csv(self._header, map(_cells, rows))
         self._text += added.partition("\n")[2]
         write_atomically(self.path, self._text)
 

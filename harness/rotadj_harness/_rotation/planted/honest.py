@@ -28,7 +28,7 @@ class TiesToEven(Plain):
         return [values.astype(images.real.dtype) for values in super().pose(images, geometry)]
 
     def along(self, at: np.ndarray) -> AxisTaps:
-        return [(np.rint(at), 1)]
+        return [(np.rint(at), np.array(1))]
 
 
 @register("float32-bicubic")
@@ -79,7 +79,8 @@ class MaskedTaps(Float32Positions):
         self, images: np.ndarray, geometry: Geometry
     ) -> Iterator[tuple[Index, np.ndarray, np.ndarray]]:
         ones = (
-            [(pixel, 1) for pixel, _ in self.along(at)] for at in self.positions(images, geometry)
+            [(pixel, np.array(1)) for pixel, _ in self.along(at)]
+            for at in self.positions(images, geometry)
         )
         pairs = zip(self.taps(images, geometry), self.products(images, *ones), strict=True)
         return ((index, weight, inside) for (index, weight), (_, inside) in pairs)
