@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import rotadj
 from rotadj.extend import METHOD_NAMES
@@ -40,9 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain("interrupted; the rows that were finished are saved")
         return TERMINATED if interruption.args else INTERRUPTED
     except OSError as error:
-        if not isinstance(
-            error, BrokenPipeError
-        ):  # Then the reader, such as `head`, has had enough.
+        # A broken pipe only means that the reader, such as `head`, has had enough.
+        if not isinstance(error, BrokenPipeError):
             complain(f"cannot go on: {error}")
         with suppress(OSError):  # Or Python would fail to flush it once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -50,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _with_nvcc_joined(arguments: Sequence[str]) -> list[str]:
-    """argparse would take the flag in `--nvcc -O2` for one of ours."""
+    """Rewrite `--nvcc -O2` as `--nvcc=-O2`, or argparse would take the flag for one of ours."""
     joined, words = list[str](), iter(arguments)
     for word in words:
         value = next(words, None) if word == "--nvcc" else None
@@ -62,7 +61,7 @@ def _with_nvcc_joined(arguments: Sequence[str]) -> list[str]:
 
 @contextmanager
 def _stopping_at_sigterm() -> Iterator[None]:
-    """It then cleans up as it does after Ctrl-C."""
+    """A context in which SIGTERM acts like Ctrl-C, so that the command cleans up."""
 
     def interrupt(number: int, _: object) -> None:
         raise KeyboardInterrupt(number)
@@ -114,7 +113,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"rotadj {rotadj.__version__}")
     commands = top.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str) -> Callable[..., Any]:
+    def command(name: str, summary: str) -> Callable[..., argparse.Action]:
         own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Without this, argparse takes -35deg and -1e-3 for options.
         own._negative_number_matcher = re.compile(r"-\.?\d")
@@ -149,7 +148,7 @@ def parser() -> argparse.ArgumentParser:
     check("--fail-fast", action="store_true", help="stop at the first failure")
     check("--junit", type=Path, metavar="FILE", help="also write the rows as JUnit XML")
 
-    repeated: dict[str, Any] = {"action": "append", "default": []}
+    repeated: dict[str, object] = {"action": "append", "default": []}
     for add in (check, bench, profile):
         add("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
         add("--against", type=Path, metavar="REFERENCE.py", help="the KernelBench task of FILE.py")
@@ -209,6 +208,8 @@ def parser() -> argparse.ArgumentParser:
 def _checked(
     convert: Callable[[str], Value], fits: Callable[[Value], bool], wanted: str
 ) -> Callable[[str], Value]:
+    """An argparse type that converts a word, and refuses it unless it `fits`."""
+
     def parse(text: str) -> Value:
         try:
             if fits(value := convert(text)):

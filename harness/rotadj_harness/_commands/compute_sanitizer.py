@@ -20,7 +20,10 @@ def why_unavailable() -> str | None:
 
 
 def command(tool: str) -> list[str]:
-    """What goes before a program's own command. It exits with 1 if the tool finds anything."""
+    """The words to put before a program's command to run it under a tool.
+
+    The whole command exits with 1 if the tool finds anything.
+    """
     return [
         *("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--launch-timeout=0"),
         "--report-api-errors=no",  # The CUDA bindings provoke some on purpose, and handle them.
@@ -33,7 +36,7 @@ def hazards_in(output: str, kernels: Iterable[str]) -> set[str]:
     """The kinds of the reports that name one of these kernels."""
     text = "\n".join(re.findall(r"^========= ?(.*)", output, re.MULTILINE))
     named = re.compile(rf"\b(?:{'|'.join(kernels)})(?:\(|\+0x|$)", re.MULTILINE)
-    reports = filter(named.search, re.split(r"\n(?=\S)", text))  # Its later lines are indented.
+    reports = filter(named.search, re.split(r"\n(?=\S)", text))  # Later lines are indented.
     return {
         next((kind for kind, words in KINDS.items() if re.search(words, report, re.I)), "other")
         for report in reports

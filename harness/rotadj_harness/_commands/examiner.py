@@ -3,7 +3,6 @@
 import tempfile
 import traceback
 from pathlib import Path
-from typing import Any
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
@@ -20,14 +19,35 @@ from rotadj_harness._kernels.trial import KernelTrial
 from rotadj_harness._results.rows import EMULATED, CheckRow
 
 UNUSABLE, SELDOM = "it cannot be judged: ", "too little was judged: only "
-"""The details of rows that the end of a run must mention start so."""
+"""The prefixes of the details that the end of a run must mention."""
 
 
 def row_for(
-    target: Target, step: Step, seed: int, status: str, detail: str, **numbers: Any
+    target: Target,
+    step: Step,
+    seed: int,
+    status: str,
+    detail: str,
+    *,
+    error: float | None = None,
+    bound: float | None = None,
+    examples: int = 0,
+    discarded: int | None = None,
 ) -> CheckRow:
-    numbers = {"error": None, "bound": None, "examples": 0} | numbers
-    return CheckRow(target.title, target.label, *step, status, seed=seed, detail=detail, **numbers)
+    return CheckRow(
+        backend=target.title,
+        device=target.label,
+        law=step.law,
+        method=step.method,
+        dtype=step.dtype,
+        status=status,
+        error=error,
+        bound=bound,
+        examples=examples,
+        seed=seed,
+        detail=detail,
+        discarded=discarded,
+    )
 
 
 def script_path(folder: Path, target: Target, step: Step) -> Path:
@@ -35,6 +55,8 @@ def script_path(folder: Path, target: Target, step: Step) -> Path:
 
 
 class Examiner:
+    """The object in a check's worker, whose methods `Examination` calls."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
 
@@ -66,12 +88,16 @@ class Examiner:
         return profiling.unrun_lines()
 
     def is_only_torch(self) -> bool:
-        """Whether an answer has launched nothing so far. A real GPU's launches are not seen."""
+        """Whether the target is a KernelBench answer that has launched no kernel so far.
+
+        A real GPU's launches are not seen, so there this is False.
+        """
         is_an_answer = isinstance(self._trial, KernelTrial) and self._trial.kernel.is_a_task
         with sanitized() as seen:
             return is_an_answer and self._target.label != "cuda" and not seen.launches
 
-    def _row(self, step: Step, outcome: Search[Any]) -> CheckRow:
+    def _row(self, step: Step, outcome: Search[Shrinkable]) -> CheckRow:
+        """The row for a search's outcome. This also writes a failure's script and picture."""
         target, seed = self._target, self._seed
         counts = {"examples": outcome.examples, "discarded": outcome.discarded}
         case, problem, worst = outcome.case, outcome.problem, outcome.worst
@@ -100,5 +126,6 @@ class Examiner:
             evidence.write_picture(script.with_suffix(".png"), claim)
             detail = self._trial.explanation(step.law, case, problem, outcome.is_erratic)
             status, detail, worst = "fail", f"{detail}; see {files} and .png", claim.worst()
-        numbers = {"error": worst.error, "bound": worst.bound} | counts
-        return row_for(target, step, seed, status, detail, **numbers)
+        return row_for(
+            target, step, seed, status, detail, error=worst.error, bound=worst.bound, **counts
+        )

@@ -39,7 +39,7 @@ class Counted(NamedTuple):
     numbers: dict[str, Any] = {}  # noqa: RUF012 - Nothing changes it.
     by_line: dict[str, Counts] = {}  # noqa: RUF012
     clocks: dict[str, float] = {}  # noqa: RUF012
-    """What each resource of the card would need alone."""
+    """The clocks that each resource of the card would need alone."""
     card: str = ""
     findings: Sequence[str] = ()
 
@@ -90,8 +90,20 @@ def _rows(
                     reason = f"{error}; see {target.log(Path(), 'profile')}"
                     counted = Counted(Verdict(error.status, reason))
             setting, (status, detail, *_) = case.setting, counted.verdict
-            what = *setting[:5], setting.input, setting.sizes
-            row = ProfileRow(target.title, target.label, *what, status, detail, **counted.numbers)
+            row = ProfileRow(
+                backend=target.title,
+                device=target.label,
+                op=setting.op,
+                method=setting.method,
+                dtype=setting.dtype,
+                shape=setting.shape,
+                angle=setting.angle,
+                input=setting.input,
+                sizes=setting.sizes,
+                status=status,
+                detail=detail,
+                **counted.numbers,
+            )
             say(f"{target.title}: {str(case).replace(', 1 thread', '')}")
             story = _story(row, counted, case.elements)
             for line in story if counted.by_line else [f"{status}: {detail}"]:
@@ -100,6 +112,7 @@ def _rows(
 
 
 def _story(row: ProfileRow, counted: Counted, elements: int) -> Iterator[str]:
+    """The lines that are printed for one profiled case."""
     total, warps = Counts(*map(sum, zip(*counted.by_line.values(), strict=True))), elements / WARP
     instructions, lines, sectors, passes = (count / warps for count in total)
     unit = "pixels" if row.method else "elements"
@@ -136,7 +149,7 @@ class _Profiler:
         self._link = link
 
     def count(self, target: Target, case: object) -> Counted:
-        """A count is given only for a right result."""
+        """Profile one call in the worker. Counts are given only if its result is right."""
         with self._link.watch(), sanitized(sanitize=False):
             if isinstance(
                 call := target.settle().timed(case, target.home, "", nullcontext()), Verdict
@@ -144,7 +157,7 @@ class _Profiler:
                 return Counted(call)
             try:
                 call.restore()
-                if not is_built_in(target.name):  # It may tune itself, or fill a cache.
+                if not is_built_in(target.name):  # A first call may tune, or fill a cache.
                     call()
                     call.restore()
                 with profiling() as counted, noting_choices() as tuning:
@@ -164,7 +177,10 @@ class _Profiler:
 
 
 def _summary(verdict: Verdict, profile: Profile, least_bytes: int, configuration: str) -> Counted:
-    """The registers are those of the kernel that needs most, and the occupancy the costliest's."""
+    """Sum up the launches of one call.
+
+    The registers are those of the kernel that needs most, and the occupancy is the costliest's.
+    """
     assemblies = {code: toolchains.assemble(*code) for code in set(profile.launches)}
     kernels = [Kernel(run, assemblies[run.ptx, run.symbol], least_bytes) for run in profile.runs]
     worst = max(filter(None, assemblies.values()), default=None)
@@ -188,4 +204,11 @@ def _summary(verdict: Verdict, profile: Profile, least_bytes: int, configuration
         "L2": l2_bytes / main.rates.l2_bytes,
         "the tensor cores": sum(kernel.tensor_clocks for kernel in kernels),
     }
-    return Counted(verdict, numbers, profile.by_line, clocks, main.run.card.name.upper(), findings)
+    return Counted(
+        verdict,
+        numbers=numbers,
+        by_line=profile.by_line,
+        clocks=clocks,
+        card=main.run.card.name.upper(),
+        findings=findings,
+    )

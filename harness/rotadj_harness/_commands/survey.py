@@ -1,4 +1,4 @@
-"""From the names and files on a command line to targets. Workers look, since an import can crash.
+"""Turning a command line's names and files into targets, in workers, since an import can crash.
 
 A file does not say whether it needs a GPU: a Numba CUDA kernel may take NumPy arrays, and a Triton
 one may fall back to torch. So where there is no GPU, a file that may use one is tried on the
@@ -40,6 +40,8 @@ GPU_WORDS = re.compile(rb"cuda|cupy|triton")
 
 
 class Emulation(Enum):
+    """When targets are put on the virtual GPU."""
+
     NEVER = auto()
     WITHOUT_A_GPU = auto()
     ALWAYS = auto()
@@ -47,6 +49,8 @@ class Emulation(Enum):
 
 @dataclass
 class Survey:
+    """The targets that a command line's names and files stand for."""
+
     targets: list[Target] = field(default_factory=list)
     hashes: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each of the user's files that were loaded, by its path."""
@@ -55,8 +59,19 @@ class Survey:
 
     @property
     def card(self) -> str | None:
-        """The virtual GPU's, if any target runs there."""
+        """The card of the virtual GPU, if any target runs there."""
         return next((t.preparation.card for t in self.targets if t.device == EMULATED), None)
+
+
+class _How(NamedTuple):
+    """How a worker is to look at one name or file."""
+
+    hosts: bool
+    """Whether the worker has the virtual GPU."""
+    tries: bool = False
+    """Whether each target is called once."""
+    emulates: bool = False
+    """Whether a built-in GPU backend that cannot run here is marked as emulated."""
 
 
 class _Look(NamedTuple):
@@ -77,7 +92,7 @@ def survey(
     choices: Choices = NO_CHOICES,
     card: str | None = None,
 ) -> Survey:
-    """No `specs` means every backend."""
+    """Find the targets for backends' names and files. No `specs` means every backend."""
     if choices != NO_CHOICES and not (specs and all(map(is_a_file, specs))):
         raise UsageError(
             "--against and --size go with files of kernels, and with no backend's name"
@@ -108,7 +123,10 @@ def is_a_file(spec: str) -> bool:
 
 
 def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
-    """Two files may register one name, as a kernel does before and after an edit."""
+    """Give an `origin` to the targets that share a name.
+
+    Two files may register one name, as a kernel does before and after an edit.
+    """
     shorts = [Path(spec).name for spec in specs]
     names = Counter((target.name, target.label) for target in targets)
     places = Counter((t.name, t.label, short) for t, short in zip(targets, shorts, strict=True))
@@ -121,6 +139,8 @@ def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
 
 
 class _Surveyor(ExitStack):
+    """Loads each name or file in workers, to learn its targets and where they can run."""
+
     def __init__(
         self, log: Path, timeout: float, emulation: Emulation, choices: Choices, card: str | None
     ) -> None:
@@ -137,9 +157,8 @@ class _Surveyor(ExitStack):
         except WorkerError as error:
             name = Path(spec).stem if is_a_file(spec) else spec
             reason = f"while loading: {error}; see logs/{self._log.name}"
-            return _Look(
-                [Target(Rotation(name), status=error.status, reason=reason)], {}, set(), False
-            )
+            target = Target(Rotation(name), status=error.status, reason=reason)
+            return _Look([target], hashes={}, failing=set(), imports_a_gpu=False)
 
     def _looker(self, spec: str, hosts: bool) -> Worker:
         source = Path(spec).absolute() if is_a_file(spec) else spec
@@ -151,14 +170,15 @@ class _Surveyor(ExitStack):
         )
         if not (self._for_built_ins and self._for_built_ins.alive):
             self._for_built_ins = self.enter_context(self._looker(name, hosts))
-        return self._for_built_ins.call("look", name, NO_CHOICES, hosts, False, emulates)
+        return self._for_built_ins.call("look", name, NO_CHOICES, _How(hosts, emulates=emulates))
 
     def _ask(self, spec: str, hosts: bool, tries: bool) -> _Look:
-        """Each file gets a new process, so that none sees another's names or modules."""
+        """Look at a name or a file in a new process, which has no other's names or modules."""
         with self._looker(spec, hosts) as worker:
-            return worker.call("look", spec, self._choices, hosts, tries, False)
+            return worker.call("look", spec, self._choices, _How(hosts, tries))
 
     def _outside(self, spec: str) -> _Look:
+        """Look at code that is not built in: with the virtual GPU, without it, or both ways."""
         is_forced = self._emulation is Emulation.ALWAYS
         if not is_forced and (machine.gpu_name() or rotadj_emulator.why_unavailable()):
             return self._ask(spec, hosts=False, tries=False)
@@ -174,15 +194,19 @@ class _Surveyor(ExitStack):
         return virtual._replace(targets=[self._placed(t, virtual, plain) for t in virtual.targets])
 
     def _without_a_gpu(self, spec: str, tries: bool) -> _Look | None:
-        """None if it does not load. The virtual GPU then shows whether that is why."""
+        """Look at a name or a file without the virtual GPU, or return None if it does not load.
+
+        The virtual GPU then shows whether that is why.
+        """
         try:
-            return self._ask(spec, False, tries)
+            return self._ask(spec, hosts=False, tries=tries)
         except (UsageError, WorkerError) as error:
             if isinstance(error, WorkerError) and error.status == "timeout":
                 raise
             return None
 
     def _placed(self, target: Target, virtual: _Look, plain: _Look | None) -> Target:
+        """Choose where a target runs, from how it fared with the virtual GPU and without."""
         uses_it, emulates = target.device == EMULATED, self._emulation is not Emulation.NEVER
         if uses_it and emulates:
             return target
@@ -202,17 +226,17 @@ class _Looker:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def look(self, spec: str, choices: Choices, hosts: bool, tries: bool, emulates: bool) -> _Look:
-        """With `hosts` it looks on the virtual GPU, and with `tries` it calls each target once."""
+    def look(self, spec: str, choices: Choices, how: _How) -> _Look:
+        """Load a name or a file in this worker, and list its targets."""
         hashes, failing = dict[str, str](), set[str]()
-        with self._link.watch(IMPORT_SECONDS * (10 if hosts else 1)):
+        with self._link.watch(IMPORT_SECONDS * (10 if how.hosts else 1)):
             if is_a_file(spec):
                 targets = _targets_in(Path(spec).absolute(), choices, hashes)
             else:
-                targets = locate(_known(spec), None, emulates)
-            if hosts and (reason := rotadj_emulator.why_left_out()):
+                targets = locate(_known(spec), emulates=how.emulates)
+            if how.hosts and (reason := rotadj_emulator.why_left_out()):
                 targets = [replace(each, status="skip", reason=reason) for each in targets]
-            if tries:
+            if how.tries:
                 targets = [each if each.status else _tried(each, failing) for each in targets]
         return _Look(targets, hashes, failing, _imports_a_gpu())
 
@@ -237,7 +261,7 @@ def _targets_in(path: Path, choices: Choices, hashes: dict[str, str]) -> list[Ta
             'put @rotadj.register("name") on a class, or @rotadj_harness.kernel(...) on a function'
         )
         raise UsageError(f"{path} registers no backend; {hint}")
-    backends = [target for name in names for target in locate(name, path, False)]
+    backends = [target for name in names for target in locate(name, path, emulates=False)]
     wrong = [
         Target(AnyKernel(n, path), status="skip", reason=f"{path}, {n}: {why}") for n, why in errors
     ]
@@ -255,7 +279,10 @@ def _imports_a_gpu() -> bool:
 
 
 def _tried(target: Target, failing: set[str]) -> Target:
-    """On the virtual GPU, the target stays emulated only if it is seen to use that."""
+    """Call a target once, and return it with its device. If it raises, its name joins `failing`.
+
+    On the virtual GPU, the target stays emulated only if it is seen to use that.
+    """
     loaded = target.subject.load()
     if target.device == EMULATED and (loaded.devices or loaded.arrays == "cupy"):
         return target

@@ -5,15 +5,20 @@ from typing import NamedTuple
 
 
 class Step(NamedTuple):
-    """What one row of a check is about."""
+    """One law with one method and dtype. Each step gives one row of a check."""
 
     law: str
     method: str = ""
     dtype: str = ""
 
+    @property
+    def variant(self) -> tuple[str, str]:
+        """The method and the dtype, which the steps of different laws share."""
+        return self.method, self.dtype
+
 
 class Scope(NamedTuple):
-    """An empty list means all."""
+    """The laws, methods, dtypes and shapes that a check tries. An empty list means all."""
 
     laws: Sequence[str] = ()
     methods: Sequence[str] = ()

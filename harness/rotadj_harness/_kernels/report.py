@@ -3,21 +3,23 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from rotadj.extend import SameKind
 from rotadj_harness._core.comparisons import Comparison, Violation, require_all
 from rotadj_harness._core.guards import Caller, CallError
 from rotadj_harness._core.terminal import one_line, table
 from rotadj_harness._kernels.arrays import Value
 
-Function = Callable[[Any], object]
-"""It takes an array of whichever kind the user has chosen."""
+Function = Callable[[SameKind], object]
+"""A user's function of one array, of whichever library the user has chosen."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one law: whether it holds, and its worst error beside the bound."""
+
     law: str
     ok: bool
     error: float | None = None
@@ -27,6 +29,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """The findings of `check_operator` or `check_gradient`. It is true if all laws hold."""
+
     findings: tuple[Finding, ...]
 
     @property
@@ -38,7 +42,7 @@ class Report:
             raise AssertionError(str(self))
 
     def __bool__(self) -> bool:
-        """So that `assert check_operator(...)` can fail."""
+        """Whether all laws hold, so that `assert check_operator(...)` can fail."""
         return self.ok
 
     def __str__(self) -> str:
@@ -59,17 +63,19 @@ class Broken(Exception):
 
 
 def finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
+    """Try one law, and turn its outcome into a `Finding`."""
     try:
         _, error, bound = require_all(claims())
     except Violation as violation:
-        return Finding(law, False, *violation.comparison.worst()[1:], str(violation))
+        worst = violation.comparison.worst()
+        return Finding(law, False, worst.error, worst.bound, str(violation))
     except Broken as problem:
         return Finding(law, False, detail=str(problem))
     return Finding(law, True, error, bound)
 
 
 class UserFunction:
-    """It is called with NumPy arrays, whatever kind it takes."""
+    """A user's function behind a guarded call that takes NumPy arrays, whatever kind it needs."""
 
     def __init__(self, name: str, function: Function, caller: Caller) -> None:
         if not callable(function):
@@ -87,6 +93,6 @@ class UserFunction:
             raise Broken(f"{self.name} returned {result.dtype}, not numbers")
         return result
 
-    def _called(self, value: Value, array: Any) -> Value:
+    def _called(self, value: Value, array: SameKind) -> Value:
         """Call the function on `array`, which holds the bits of `value`."""
         return Value.fetched(self.name, self._function(value.typed(array)))

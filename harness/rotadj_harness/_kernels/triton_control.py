@@ -4,7 +4,11 @@ import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from triton.runtime.autotuner import Autotuner, Config
+    from triton.runtime.jit import JITFunction
 
 
 class Tuning:
@@ -12,12 +16,12 @@ class Tuning:
 
     def __init__(self) -> None:
         self.count = 1
-        """The most configurations that any of them has."""
+        """The most configurations that any of the kernels has."""
         self.chosen: dict[str, None] = {}
         self.is_refused = False
         """Whether a configuration needs more than the card has, so the tuner would pass it over."""
 
-    def note(self, tuner: Any, config: Any) -> None:
+    def note(self, tuner: "Autotuner", config: "Config") -> None:
         settings = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
         words = " ".join(f"{key}={value}" for key, value in settings.items())
         self.chosen[f"`{tuner.base_fn.__name__}` in the configuration {words}"] = None
@@ -28,14 +32,17 @@ class Tuning:
 
 @contextmanager
 def choosing(number: int | None) -> Iterator[Tuning]:
-    """Each autotuned kernel takes its configuration of that number. With None, it tunes anew."""
+    """A context in which each autotuned kernel takes its configuration of that number.
+
+    With None, it tunes anew.
+    """
     tuning, autotuner = Tuning(), sys.modules.get("triton.runtime.autotuner")
     if not autotuner:
         yield tuning
         return
     run = autotuner.Autotuner.run
 
-    def run_one(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_one(tuner: "Autotuner", *args: object, **kwargs: object) -> object:
         own = copy.copy(tuner)
         own.cache, own.nargs = {}, dict(zip(tuner.arg_names, args, strict=False))
         if number is not None and len(tuner.configs) > 1:
@@ -57,14 +64,14 @@ def choosing(number: int | None) -> Iterator[Tuning]:
 
 @contextmanager
 def noting_choices() -> Iterator[Tuning]:
-    """Each autotuned kernel chooses for itself, and its choice is noted."""
+    """A context that notes the configuration which each autotuned kernel chooses for itself."""
     tuning, autotuner = Tuning(), sys.modules.get("triton.runtime.autotuner")
     if not autotuner:
         yield tuning
         return
     run = autotuner.Autotuner.run
 
-    def run_and_note(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_and_note(tuner: "Autotuner", *args: object, **kwargs: object) -> object:
         result = run(tuner, *args, **kwargs)
         tuning.note(tuner, tuner.best_config)
         return result
@@ -75,14 +82,14 @@ def noting_choices() -> Iterator[Tuning]:
 
 @contextmanager
 def without_fusion() -> Iterator[list[object]]:
-    """Triton rounds every product. The list gets the kernels that were launched so."""
+    """A context in which Triton rounds every product. It lists the kernels that are launched."""
     launched, jit = list[object](), sys.modules.get("triton.runtime.jit")
     if not jit:
         yield launched
         return
     run = jit.JITFunction.run
 
-    def run_unfused(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_unfused(kernel: "JITFunction", *args: object, **kwargs: object) -> object:
         launched.append(kernel)
         return run(kernel, *args, **kwargs | {"enable_fp_fusion": False})
 
@@ -94,7 +101,8 @@ _PASSED_OVER = "OutOfResources", "CompileTimeAssertionFailure", "PTXASError"
 
 
 @contextmanager
-def _replaced(owner: Any, run: object) -> Iterator[None]:
+def _replaced(owner: "type[Autotuner | JITFunction]", run: object) -> Iterator[None]:
+    """A context in which a class has another method `run`."""
     before, owner.run = owner.run, run
     try:
         yield

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypedDict
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from rotadj_harness._core.terminal import plain
-from rotadj_harness._results.rows import COPY, BenchRow, grouped, label
+from rotadj_harness._results.rows import COPY, BenchRow, Setting, grouped, label
 from rotadj_harness._results.text import by_case
 
 OURS = ("#0b62d6", "#0f9d8a", "#7b4fd0", "#2b9fd8", "#3d8b2f", "#283a86", "#c23f9c")
@@ -19,12 +20,20 @@ ERROR_FLOOR = 1e-17  # Where an exact result is drawn on a logarithmic axis.
 RATE = "million pixels per second"
 
 
+class _Style(TypedDict, total=False):
+    """How Matplotlib draws one contender."""
+
+    color: str
+    marker: str
+    zorder: float
+
+
 class Plots:
-    """Of rows that all have a time."""
+    """The report's figures for benchmark rows, all of which must have a time."""
 
     def __init__(self, rows: Sequence[BenchRow]) -> None:
         self._rows = rows
-        self._styles: dict[str, dict[str, Any]] = {}
+        self._styles: dict[str, _Style] = {}
         for is_peer, group in grouped(rows, lambda row: row.is_yardstick).items():
             colours = PEERS if is_peer else OURS
             for n, name in enumerate(grouped([row for row in group if row.backend != COPY], _name)):
@@ -38,9 +47,9 @@ class Plots:
         }
 
     def speed(self) -> Figure:
-        """A line for each case, with a mark for each contender and the 95% interval."""
+        """Plot a line for each case, with each contender's speed and its 95% interval."""
         cases = by_case(self._rows)
-        varying = [len(set(column)) > 1 for column in zip(*cases, strict=True)]
+        others = {case._replace(op="", method="", dtype="", shape="") for case in cases}
         figure = Figure((10, 1.6 + 0.3 * len(cases)), layout="constrained")
         axes = figure.subplots()
         for line, group in enumerate(cases.values()):
@@ -49,7 +58,7 @@ class Plots:
                 style = self._styles[_name(row)]
                 axes.plot(limits, [line] * 2, color=style["color"], linewidth=1, alpha=0.6)
                 axes.plot(_rate(row), line, markersize=12 if row.backend == COPY else 6, **style)
-        names = [case.describe() if any(varying[4:]) else " ".join(case[:4]) for case in cases]
+        names = [case.describe() if len(others) > 1 else case.headline for case in cases]
         axes.set_yticks(range(len(cases)), list(map(_literal, names)), fontsize=9)
         axes.set(
             xscale="log",
@@ -59,10 +68,10 @@ class Plots:
         return self._finished(figure, self._rows)
 
     def accuracy(self) -> Figure | None:
-        """The largest case of each kind."""
+        """Plot error against speed, for the largest case of each op, method and dtype."""
         rows = [row for row in self._rows if row.backend != COPY and row.error is not None]
 
-        def draw(axes: Any, group: list[BenchRow]) -> str:
+        def draw(axes: Axes, group: list[BenchRow]) -> str:
             case = max(by_case(group).values(), key=lambda case: _pixels(case[0]))
             for row in case:
                 axes.plot(_rate(row), max(row.error or 0, ERROR_FLOOR), **self._styles[_name(row)])
@@ -75,10 +84,12 @@ class Plots:
         return self._panels(rows, draw)
 
     def scaling(self) -> Figure | None:
-        def same_but_size(row: BenchRow) -> Any:
+        """Plot speed against size, for the cases that were timed at several sizes."""
+
+        def same_but_size(row: BenchRow) -> tuple[str, Setting]:
             return _name(row), row.setting.rounded()._replace(shape="")
 
-        def draw(axes: Any, group: list[BenchRow]) -> str:
+        def draw(axes: Axes, group: list[BenchRow]) -> str:
             for line in grouped(sorted(group, key=_pixels), same_but_size).values():
                 axes.plot(
                     list(map(_pixels, line)), list(map(_rate, line)), **self._styles[_name(line[0])]
@@ -90,8 +101,9 @@ class Plots:
         return self._panels([row for line in lines if len(line) > 1 for row in line], draw)
 
     def _panels(
-        self, rows: list[BenchRow], draw: Callable[[Any, list[BenchRow]], str]
+        self, rows: list[BenchRow], draw: Callable[[Axes, list[BenchRow]], str]
     ) -> Figure | None:
+        """A figure with a panel for each op, method and dtype. `draw` returns a title suffix."""
         kinds = grouped(rows, lambda row: f"{row.op} {row.method} {row.dtype}")
         if not kinds:
             return None
@@ -136,5 +148,5 @@ def _rate(row: BenchRow, seconds: float | None = None) -> float:
 
 
 def _literal(text: str) -> str:
-    """Matplotlib reads text between dollar signs as mathematics."""
+    """Escape a label, since Matplotlib reads text between dollar signs as mathematics."""
     return plain(text)[:80].replace("$", r"\$")

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from charset_normalizer import from_bytes
 
@@ -19,10 +19,9 @@ from rotadj_harness._results.rows import (
     TIMED,
     BenchRow,
     CheckRow,
+    TableRow,
 )
 from rotadj_harness._results.writing import FORMULA
-
-Row = TypeVar("Row")
 
 DELIMITERS = ",;\t|"
 LOWER_CASE = ("device", "law", "op", "method", "dtype", "shape", "status", "output_shape", "mode")
@@ -32,14 +31,14 @@ VERSION_1_WORDS = {
     "method": ("nearest", "bilinear", "bicubic", "fft"),
     "dtype": ("float32", "float64", "complex64", "complex128"),
 }
-"""From version 2 on, these columns may hold any plain word."""
+"""The values that version 1 allows in these columns. Later versions allow any plain word."""
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf|nan", re.IGNORECASE)
 
 
-def read_table(path: Path, kind: type[Row]) -> list[Row]:
-    """`path` is the file, or the folder that holds it."""
-    path = path / kind.FILE if path.is_dir() else path  # type: ignore[attr-defined]
-    columns = fields(kind)  # type: ignore[arg-type]
+def read_table(path: Path, kind: type[TableRow]) -> list[TableRow]:
+    """Read and validate a table's rows. `path` is the file, or the folder that holds it."""
+    path = path / kind.FILE if path.is_dir() else path
+    columns: tuple[Field[object], ...] = fields(kind)
     required = ["format_version", *(field.name for field in columns if field.default is MISSING)]
     header, records = _records(path, _text(path), required)
     for name in ("format_version", *(field.name for field in columns)):
@@ -96,7 +95,10 @@ def _text(path: Path) -> str:
 def _records(
     path: Path, text: str, required: list[str]
 ) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header is the line with the most of the required names, under any delimiter."""
+    """Parse a table into its column names and its records, each with its line number.
+
+    The header is the line with the most of the required names, under any delimiter.
+    """
     lines = io.StringIO(text, newline="").readlines()
     guesses = [
         ([_column_name(cell) for cell in line.split(delimiter)], start, delimiter)
@@ -130,7 +132,9 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip(" \t\r\n\xa0\ufeff\"'").lower())
 
 
-def _row(kind: type[Row], columns: tuple[Field[Any], ...], cells: dict[str, str]) -> Row:
+def _row(
+    kind: type[TableRow], columns: tuple[Field[object], ...], cells: dict[str, str]
+) -> TableRow:
     version = _number("format_version", cells["format_version"])
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
@@ -139,7 +143,7 @@ def _row(kind: type[Row], columns: tuple[Field[Any], ...], cells: dict[str, str]
         )
     # A row of version 1 may have been pasted under a later header.
     given = [f for f in columns if f.name in cells and (cells[f.name] or f.default is MISSING)]
-    values = {field.name: _value(field, cells[field.name]) for field in given}
+    values: dict[str, Any] = {field.name: _value(field, cells[field.name]) for field in given}
     if values.get("status", "pass") not in STATUSES:
         raise ValueError(f"status is {cells['status']!r}, not one of {', '.join(STATUSES)}")
     if kind is BenchRow:
@@ -148,6 +152,7 @@ def _row(kind: type[Row], columns: tuple[Field[Any], ...], cells: dict[str, str]
 
 
 def _check_bench(values: dict[str, Any], version: float) -> None:
+    """Validate a benchmark row's values, and blank the times of a row that should have none."""
     for name, choices in VERSION_1_WORDS.items():
         if version == 1 and values[name] not in choices:
             raise ValueError(f"{name} is {values[name]!r}, not one of {', '.join(choices)}")
@@ -173,7 +178,7 @@ def _check_bench(values: dict[str, Any], version: float) -> None:
         raise ValueError("ci_low_s is above ci_high_s")
 
 
-def _value(field: Field[Any], cell: str) -> Any:
+def _value(field: Field[object], cell: str) -> str | float | None:
     name, types = field.name, get_args(field.type) or (field.type,)
     if not cell and not (type(None) in types or name in MAY_BE_BLANK):
         raise ValueError(f"{name} is blank")
@@ -189,7 +194,10 @@ def _value(field: Field[Any], cell: str) -> Any:
 
 
 def _number(name: str, cell: str) -> float:
-    """A lone comma is a decimal comma. Grouped thousands could be misread, so they are refused."""
+    """Parse a number, taking a lone comma for a decimal comma.
+
+    Grouped thousands could be misread, so they are refused.
+    """
     if not NUMBER.fullmatch(cell):
         raise ValueError(f"{name} is {cell!r}, not a plain number")
     return float(cell.replace(",", "."))

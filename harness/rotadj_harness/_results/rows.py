@@ -13,7 +13,7 @@ ROTATION_OPS = ("forward", "adjoint", "gradient")
 PROJECTION_OPS = ("project", "project_adjoint")
 BENCH_OPS = ROTATION_OPS + PROJECTION_OPS
 STORAGES = {"planes": (0, 1, 2), "interleaved": (1, 2, 0), "rows": (1, 0, 2), "fortran": (2, 1, 0)}
-"""Each lists the axes of `(B, H, W)` from the slowest in memory to the fastest."""
+"""For each storage order, the axes of `(B, H, W)` from the slowest in memory to the fastest."""
 NDIMAGE = "ndimage"
 """The mode of a call of `rotadj.ndimage.rotate` in SciPy's default one, which has a hard border."""
 BENCH_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", NDIMAGE)
@@ -26,7 +26,7 @@ EMULATED = "emulated"
 """The `device` of rows from the virtual GPU. They hold no times."""
 
 UNEVEN = 2.0
-"""A mean of so many medians is more than a busy machine explains."""
+"""A row is uneven if its mean is over so many medians, which a busy machine does not explain."""
 
 COPY, BARE_FFTS = "copy", "bare-ffts"
 EAGER, COMPILED = "reference (eager)", "reference (torch.compile)"
@@ -46,11 +46,13 @@ PEER_NAMES = (
     COMPILED,
 )
 YARDSTICKS = (COPY, *PEER_NAMES)
-"""Code that is not ours, so a change in its time is a change in the machine."""
+"""The contenders that are not our code, so a change in their time is a change in the machine."""
 
 
 @dataclass(frozen=True)
 class CheckRow:
+    """The outcome of one law for one backend, method and dtype."""
+
     FILE: ClassVar[str] = "check.csv"
 
     backend: str
@@ -85,6 +87,11 @@ class Setting(NamedTuple):
     mode: str = "constant"
     sizes: str = ""
 
+    @property
+    def headline(self) -> str:
+        """The op, the method, the dtype and the shape, as the short name of a rotation's case."""
+        return f"{self.op} {self.method} {self.dtype} {self.shape}"
+
     def describe(self) -> str:
         shape = f"{self.shape} into {self.output_shape}" if self.output_shape else self.shape
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
@@ -92,7 +99,7 @@ class Setting(NamedTuple):
             f"{self.op} {self.method} {self.dtype} {shape}",
             f"{math.degrees(self.angle):.5g} deg",
         ]
-        if not self.method:  # It is no rotation, and `input` names the kernel.
+        if not self.method:  # For a kernel that is no rotation, `input` is its name.
             return ", ".join(
                 filter(None, (f"{self.input} {self.op} {self.dtype}", self.sizes, threads))
             )
@@ -100,7 +107,7 @@ class Setting(NamedTuple):
         return ", ".join(filter(None, (*parts, threads, self.input, mode)))
 
     def rounded(self) -> "Setting":
-        """The same after a spreadsheet has dropped the angle's last digits, or changed case."""
+        """A form for matching that survives a spreadsheet's rounding and changes of case."""
         return self._replace(
             angle=float(f"{self.angle:.6g}"), input=self.input.lower(), sizes=self.sizes.lower()
         )
@@ -108,6 +115,8 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class BenchRow:
+    """The verdict and the times of one contender in one case."""
+
     FILE: ClassVar[str] = "bench.csv"
 
     machine: str
@@ -156,12 +165,19 @@ class BenchRow:
         return self.backend.lower(), self.device, self.setting.rounded()
 
     @property
+    def case_key(self) -> tuple[str, Setting]:
+        """The key without the backend, which all contenders in one case share."""
+        return self.device, self.setting.rounded()
+
+    @property
     def is_yardstick(self) -> bool:
         return self.backend.lower() in YARDSTICKS
 
 
 @dataclass(frozen=True)
 class ProfileRow:
+    """What one call executes on the virtual GPU."""
+
     FILE: ClassVar[str] = "profile.csv"
 
     backend: str
@@ -193,12 +209,18 @@ class ProfileRow:
 
 @dataclass(frozen=True)
 class QualityRow:
+    """How much of a picture survives a full turn with one backend and method."""
+
     FILE: ClassVar[str] = "quality.csv"
 
     backend: str
     method: str
     input: str
     psnr_db: float
+
+
+TableRow = TypeVar("TableRow", CheckRow, BenchRow, ProfileRow, QualityRow)
+"""The type of the rows of one CSV table."""
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:

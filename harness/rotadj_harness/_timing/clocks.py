@@ -6,10 +6,16 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from time import perf_counter  # It is bound before a contender's file could replace it.
-from typing import Any, NamedTuple, TypeVar
+from time import perf_counter  # This is bound before a contender's file could replace it.
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from rotadj.extend import ArrayKind
+
+if TYPE_CHECKING:
+    import cupy
+    import torch
+
+    Event: TypeAlias = torch.cuda.Event | cupy.cuda.Event
 
 Result = TypeVar("Result")
 Seen = TypeVar("Seen")
@@ -20,8 +26,12 @@ LONGEST_SETTLE_SECONDS = 0.5
 
 
 class Timing(NamedTuple):
+    """The times of one call, in seconds."""
+
     seconds: float
+    """The time that is reported. On a GPU, CUDA events measure it."""
     wall: float
+    """The time by the host's clock, until all work was done."""
     host: float | None = None
     """On a GPU, the time until the call returned."""
     kernel: float | None = None
@@ -29,6 +39,8 @@ class Timing(NamedTuple):
 
 
 class Clock:
+    """Times calls, and measures their memory, on the CPU."""
+
     def now(self) -> float:
         return perf_counter()
 
@@ -41,12 +53,15 @@ class Clock:
     def time_kernels(
         self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
     ) -> tuple[float, Seen] | None:
-        """Only a GPU has a time apart from its host's."""
+        """Time the device's work apart from the host's. Only a GPU has that, so here it is None."""
         return None
 
     @contextlib.contextmanager
     def peak_memory(self, report: Callable[[int], None]) -> Iterator[None]:
-        """The growth of resident memory. Only Linux can restart its high-water mark."""
+        """Report the peak growth of resident memory in a block, in bytes.
+
+        Only Linux can restart its high-water mark, so elsewhere nothing is reported.
+        """
         try:
             ctypes.CDLL(None).malloc_trim(0)  # Or memory that was freed before would hide it.
             Path("/proc/self/clear_refs").write_text("5")
@@ -68,13 +83,15 @@ class Clock:
 
 
 class CudaClock(Clock):
+    """Times calls with CUDA events, and measures their memory, through torch or CuPy."""
+
     def __init__(self, kind: ArrayKind, device: str, flush_bytes: int = FLUSH_BYTES) -> None:
         self._cuda, self._is_torch, self._xp = kind.xp.cuda, kind.name == "torch", kind.xp
         self._flushes = 8
         self._flush = kind.full((flush_bytes,), 0, "uint8", device)
 
     def time(self, call: Callable[[], Result]) -> tuple[Timing, Result]:
-        """From an idle device with a cold L2 cache, until every stream is idle again.
+        """Time a call from an idle device with a cold L2 cache, until every stream is idle again.
 
         So the host's time counts whether or not the call synchronises, and no stream can hide work.
         """
@@ -93,10 +110,13 @@ class CudaClock(Clock):
     def time_kernels(
         self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
     ) -> tuple[float, Seen] | None:
-        """The call is queued behind flushes, which hide the host. None if they did not.
+        """Time the device's work alone, and return that with what `look` saw of the result.
 
-        The new input is written behind them too, and the result is read straight after the call.
-        So work on another stream, which the events would miss, gives `look` a wrong result.
+        The call is queued behind cache flushes, which hide the host's time. If they ran out too
+        soon, this returns None.
+
+        `renew` writes the new input behind them too, and the result is read straight after the
+        call. So work on another stream, which the events would miss, gives `look` a wrong result.
         """
         start, stop = self._events()
         for _ in range(self._flushes):
@@ -114,18 +134,18 @@ class CudaClock(Clock):
             return None
         return self._between(start, stop), seen
 
-    def _events(self) -> list[Any]:
+    def _events(self) -> list["Event"]:
         options = {"enable_timing": True} if self._is_torch else {}
         return [self._cuda.Event(**options) for _ in range(2)]
 
-    def _between(self, start: Any, stop: Any) -> float:
+    def _between(self, start: "Event", stop: "Event") -> float:
         stop.synchronize()
         elapsed = type(start).elapsed_time if self._is_torch else self._cuda.get_elapsed_time
         return elapsed(start, stop) / 1000
 
     @contextlib.contextmanager
     def peak_memory(self, report: Callable[[int], None]) -> Iterator[None]:
-        """The growth of the array library's pool."""
+        """Report the peak growth of the array library's memory pool in a block, in bytes."""
         if self._is_torch:
             self._cuda.reset_peak_memory_stats()
             measure = self._cuda.max_memory_allocated

@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rotadj.extend import METHOD_NAMES
+from rotadj.extend import METHOD_NAMES, SameKind
 from rotadj_harness._results.rows import (
     BARE_FFTS,
     BENCH_MODES,
@@ -21,7 +21,6 @@ from rotadj_harness._results.rows import (
 from rotadj_harness._rotation.bench.copying import copy_of
 from rotadj_harness._rotation.bench.runners import (
     ORDERS,
-    Array,
     Prepare,
     Result,
     Runner,
@@ -37,6 +36,10 @@ from rotadj_harness._rotation.bench.runners import (
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import SPLINES, TAPPED
 
+if TYPE_CHECKING:
+    import cupy
+    from torch import Tensor
+
 SCIPY_MODES = {"edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "grid-wrap"}
 OPENCV_BORDERS = {"constant": "CONSTANT", "edge": "REPLICATE", "reflect": "REFLECT_101"}
 OPENCV_BORDERS |= {"symmetric": "REFLECT", "wrap": "WRAP"}
@@ -44,6 +47,8 @@ MOST_COLOURS = 4
 
 
 class Peer(NamedTuple):
+    """An outside library's rotation, with the workloads that it can do."""
+
     prepare: Prepare
     package: str
     arrays: str
@@ -51,9 +56,9 @@ class Peer(NamedTuple):
     ops: tuple[str, ...]
     methods: tuple[str, ...]
     frames: str
-    """The output shapes that it can make: "same", "expand" or "any"."""
+    """The output shapes that the peer can make: "same", "expand" or "any"."""
     takes_photos: bool
-    """Whether it takes uint8, and a few interleaved channels."""
+    """Whether the peer takes uint8, and a few interleaved channels."""
     modes: tuple[str, ...]
 
     def takes(self, workload: Workload) -> bool:
@@ -87,6 +92,8 @@ def peer(
     takes_photos: bool = False,
     modes: tuple[str, ...] = ("constant",),
 ) -> Callable[[Prepare], Prepare]:
+    """Add a peer to `PEERS`. The decorated function sets up its call for one workload."""
+
     def add(prepare: Prepare) -> Prepare:
         PEERS[name] = Peer(
             prepare, package, arrays, devices, ops, methods, frames, takes_photos, modes
@@ -143,19 +150,19 @@ def _scipy(x: np.ndarray, workload: Workload) -> Runner:
 @peer(
     "cupyx",
     "cupy",
-    "cupy",
-    ("cuda",),
+    arrays="cupy",
+    devices=("cuda",),
     methods=(*TAPPED, *SPLINES),
     takes_photos=True,
     modes=("constant", *SCIPY_MODES),
 )
-def _cupyx(x: Array, workload: Workload) -> Runner:
+def _cupyx(x: "cupy.ndarray", workload: Workload) -> Runner:
     from cupyx.scipy import ndimage
 
     return _through_ndimage(ndimage, x, workload)
 
 
-def _through_ndimage(ndimage: ModuleType, x: Array, workload: Workload) -> Runner:
+def _through_ndimage(ndimage: ModuleType, x: SameKind, workload: Workload) -> Runner:
     out = result_like(x, workload)
     # A spline gets SciPy's default mode, which is also its fastest.
     mode = "constant" if workload.method in SPLINES else "grid-constant"
@@ -192,16 +199,16 @@ def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
     )
 
 
-@peer("grid_sample", "torch", "torch", ("cpu", "cuda"), ROTATION_OPS)
-def _grid_sample(x: Array, workload: Workload) -> Runner:
-    """Images that share a grid may go as channels, so each such split is tried for speed."""
+@peer("grid_sample", "torch", arrays="torch", devices=("cpu", "cuda"), ops=ROTATION_OPS)
+def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
+    """torch's `grid_sample`. Images that share a grid may go as channels, if that proves faster."""
     import torch
 
     count, height, width = workload.stack
     mode = {"bilinear": 0, "nearest": 1, "bicubic": 2}[workload.method]
     sums = workload.op == "adjoint" and workload.layout == "fan"
 
-    def grid_of(angle: Array, groups: int) -> Array:
+    def grid_of(angle: "Tensor", groups: int) -> "Tensor":
         cos, sin, zero = angle.cos(), angle.sin(), 0 * angle
         rows = [cos, -sin * height / width, zero, sin * width / height, cos, zero]
         matrices = torch.stack(rows, -1).reshape(-1, 2, 3).to(lanes(x))
@@ -209,7 +216,7 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
         return grid.expand(groups, -1, -1, -1)
 
     def runner(groups: int) -> Runner:
-        def planes(images: Array) -> Array:
+        def planes(images: "Tensor") -> "Tensor":
             return (
                 lanes(images)
                 .expand(count, -1, -1, -1)
@@ -217,17 +224,17 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
                 .reshape(groups, -1, height, width)
             )
 
-        def back(result: Array) -> Array:
+        def back(result: "Tensor") -> "Tensor":
             return result.reshape(1 if sums else count, -1, height, width).movedim(1, -1)
 
-        def sample(images: Array, angle: Array) -> Array:
+        def sample(images: "Tensor", angle: "Tensor") -> "Tensor":
             return back(torch.grid_sampler(planes(images), grid_of(angle, groups), mode, 0, False))
 
         if workload.op == "gradient":
             return differentiating(x, workload, sample, lanes)
         source, grid = planes(x), grid_of(torch.tensor(workload.angles), groups)
 
-        def transpose() -> Array:
+        def transpose() -> "Tensor":
             only_image = [True, False]
             result = torch.ops.aten.grid_sampler_2d_backward(
                 source, source, grid, mode, 0, False, only_image
@@ -244,8 +251,8 @@ def _grid_sample(x: Array, workload: Workload) -> Runner:
     return min(runners, key=lambda each: trial_seconds(each, x)) if len(runners) > 1 else runners[0]
 
 
-@peer("kornia", "kornia", "torch", ("cpu", "cuda"))
-def _kornia(x: Array, workload: Workload) -> Runner:
+@peer("kornia", "kornia", arrays="torch", devices=("cpu", "cuda"))
+def _kornia(x: "Tensor", workload: Workload) -> Runner:
     import torch
     from kornia.geometry.transform import rotate
 
@@ -258,7 +265,7 @@ def _kornia(x: Array, workload: Workload) -> Runner:
 
 @peer(BARE_FFTS, "scipy", ops=("forward", "adjoint"), methods=("fft",))
 def _bare_ffts(x: np.ndarray, workload: Workload) -> Runner:
-    """The six transforms of the three shears, at their lengths and on dense lines, and no more."""
+    """Only the six FFTs of a rotation by three shears, at their lengths and on dense lines."""
     from scipy import fft
 
     count, height, width = workload.stack
@@ -279,7 +286,7 @@ def _bare_ffts(x: np.ndarray, workload: Workload) -> Runner:
 
 @peer("astra", "astra", ops=PROJECTION_OPS, methods=("bilinear",))
 def _astra(x: np.ndarray, workload: Workload) -> Runner:
-    """Its CPU projector "linear", which works in float32."""
+    """ASTRA's CPU projector "linear", which works in float32."""
     import astra
 
     (count, height, width), is_forward = workload.stack, workload.op == "project"
@@ -303,7 +310,7 @@ def _astra(x: np.ndarray, workload: Workload) -> Runner:
 
 @peer("radon", "skimage", ops=("project",), methods=("bilinear",))
 def _radon(x: np.ndarray, workload: Workload) -> Runner:
-    """It pads the image to its diagonal, so its middle detectors are ours."""
+    """scikit-image's `radon`. It pads the image to its diagonal, so ours are its middle rays."""
     from skimage.transform import radon
 
     def read(sinogram: np.ndarray) -> Result:

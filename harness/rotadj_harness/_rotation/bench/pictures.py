@@ -12,6 +12,7 @@ from rotadj_harness._core.terminal import UsageError, one_line
 
 @cache
 def default_image() -> tuple[str, np.ndarray]:
+    """The name and the pixels of the picture that is timed unless --input gives one."""
     if find_spec("skimage"):
         from skimage.data import camera
 
@@ -25,7 +26,7 @@ def default_image() -> tuple[str, np.ndarray]:
 
 @cache
 def load_image(path: Path) -> np.ndarray:
-    """As a stack of grey pictures, with a largest magnitude of 1."""
+    """Read a file as a stack of grey pictures, scaled to a largest magnitude of 1."""
     try:
         values = (
             np.load(path, allow_pickle=False) if path.suffix.lower() == ".npy" else _pages(path)
@@ -53,6 +54,5 @@ def _pages(path: Path) -> np.ndarray:
         with tifffile.TiffFile(path) as tiff:
             values, colour = tiff.asarray(), tiff.series[0].axes.find("S")
         return values if colour < 0 else np.moveaxis(values, colour, 0)[:3].mean(0)
-    return np.stack(
-        [page for page in pages if page.shape == pages[0].shape]
-    )  # The rest are previews.
+    # Pages of another shape are previews.
+    return np.stack([page for page in pages if page.shape == pages[0].shape])

@@ -4,37 +4,39 @@ import itertools
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rotadj.extend import kind_of
+from rotadj.extend import SameKind, kind_of
 from rotadj_harness._results.rows import STORAGES
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import SPLINES
-
-Array: TypeAlias = Any
-"""An array of whichever library a contender works in."""
 
 ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
 
 
 class Result(NamedTuple):
-    images: Array
-    """`(B, H, W, lanes)`, a view of what the contender made."""
-    by_angle: Array = None
+    """What a contender has made, in the one form that is checked."""
+
+    images: SameKind
+    """A view of the result, of shape `(B, H, W, lanes)`."""
+    by_angle: SameKind | None = None
 
 
 class Runner(NamedTuple):
-    call: Callable[[], Array]
-    read: Callable[[Array], Result]
-    """From what `call` returned, outside the timing."""
+    """A contender that is set up for one workload. Only `call` is timed."""
+
+    call: Callable[[], object]
+    read: Callable[[Any], Result]
+    """Turns what `call` returned into a `Result`, outside the timing."""
 
 
-Prepare = Callable[[Array, Workload], Runner]
+Prepare = Callable[[SameKind, Workload], Runner]
 
 
-def lanes(images: Array) -> Array:
+def lanes(images: SameKind) -> SameKind:
+    """A real view with one more axis: the real and imaginary parts, or the one real value."""
     kind = kind_of(images)
     if not kind.dtype(images).startswith("complex"):
         return images[..., None]
@@ -49,15 +51,18 @@ def axes_of(workload: Workload) -> tuple[int, ...]:
     return order.index(1), order.index(2)
 
 
-def as_held(images: Array, workload: Workload) -> Array:
-    """`(B, H, W)` with its axes as a user would have them."""
+def as_held(images: SameKind, workload: Workload) -> SameKind:
+    """A view of `(B, H, W)` with its axes in the order that a user of this storage would have."""
     if workload.storage in ("planes", "fortran"):
         return images
     return kind_of(images).xp.moveaxis(images, STORAGES[workload.storage], (0, 1, 2))
 
 
-def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> Runner:
-    """SciPy's call as people write it, with no output given. Its angle is never the same twice."""
+def like_ndimage(rotate: Callable[..., SameKind], x: SameKind, workload: Workload) -> Runner:
+    """A runner for SciPy's call as people write it, with no output given.
+
+    Its angle changes very slightly from call to call.
+    """
     degrees, is_alone = math.degrees(workload.angle), len(x) == 1
     axes = (0, 1) if is_alone else axes_of(workload)
     source = x[0] if is_alone else as_held(x, workload)
@@ -65,7 +70,7 @@ def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> 
     # The change is far below any bound, but off a quarter turn SciPy would lose the border.
     angles = itertools.cycle((degrees + 1e-13 * bool(degrees % 90) * np.arange(4096)).tolist())
 
-    def read(result: Array) -> Result:
+    def read(result: SameKind) -> Result:
         moved = result[None] if is_alone else kind_of(x).xp.moveaxis(result, axes, (1, 2))
         return Result(lanes(moved))
 
@@ -73,12 +78,12 @@ def like_ndimage(rotate: Callable[..., Array], x: Array, workload: Workload) -> 
 
 
 def differentiating(
-    x: Array,
+    x: SameKind,
     workload: Workload,
-    rotate: Callable[..., Array],
-    cotangent: Callable[..., Array] = lambda x: x,
+    rotate: Callable[..., SameKind],
+    cotangent: Callable[..., SameKind] = lambda x: x,
 ) -> Runner:
-    """Forward, then backward by image and angle, with the image itself as the cotangent."""
+    """A runner for forward and backward, by image and angle, with the image as the cotangent."""
     import torch
 
     leaves = (
@@ -92,7 +97,9 @@ def differentiating(
     )
 
 
-def trial_seconds(runner: Runner, x: Array) -> float:
+def trial_seconds(runner: Runner, x: SameKind) -> float:
+    """The faster of two calls, for choosing between ways to run a peer."""
+
     def seconds() -> float:
         start = time.perf_counter()
         runner.call()
@@ -102,8 +109,8 @@ def trial_seconds(runner: Runner, x: Array) -> float:
     return min(seconds(), seconds())
 
 
-def result_like(x: Array, workload: Workload) -> Array:
-    """An array for the result, which the library would make in C order."""
+def result_like(x: SameKind, workload: Workload) -> SameKind:
+    """A poisoned array for a workload's result, in C order as the library would make it."""
     kind, shape = kind_of(x), workload.case.shape_for(workload.operation.transposed)
     order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
     if workload.op == "project_adjoint":
@@ -113,11 +120,15 @@ def result_like(x: Array, workload: Workload) -> Array:
     return kind.xp.moveaxis(out, (0, 1, 2), order)
 
 
-def image_by_image(x: Array, out: Array, workload: Workload) -> list[tuple[Array, float, Array]]:
+def image_by_image(
+    x: SameKind, out: SameKind, workload: Workload
+) -> list[tuple[SameKind, float, SameKind]]:
+    """For each image of the result, its source, its angle in degrees, and its part of `out`."""
     degrees = np.degrees(workload.angles).tolist()
     return [(x[n % len(x)], degrees[n % len(degrees)], target) for n, target in enumerate(out)]
 
 
-def filling(out: Array, call: Callable[[], Array]) -> Runner:
+def filling(out: SameKind, call: Callable[[], object]) -> Runner:
+    """A runner for a call that writes its result into `out`."""
     result = Result(lanes(out))
     return Runner(call, lambda _: result)
