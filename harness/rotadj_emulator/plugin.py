@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter  # Public only from pytest 8.4.
 
 OPTION = "--virtual-gpu"
-Report = TypeVar("Report", pytest.TestReport, pytest.CollectReport)
+Report = TypeVar("Report", bound=pytest.TestReport | pytest.CollectReport)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -88,7 +88,9 @@ class _Judge:
             before = [report.longreprtext] * report.failed
             report.outcome, report.longrepr = "failed", "\n".join([*faults, *before])
         elif refusals:
-            report.outcome, report.longrepr = "skipped", (str(node.path), None, str(refusals[0]))
+            # pytest accepts a skip with no line number, although its annotation does not say so.
+            reason = str(node.path), None, str(refusals[0])
+            vars(report).update(outcome="skipped", longrepr=reason)
         else:
             return report
         vars(report).pop("wasxfail", None)

@@ -202,9 +202,16 @@ def _run_of(launch: Launch, counted: list[Counted], table: np.ndarray) -> Run:
     places = {lines: source_line(kernel, lines) for lines in {each.lines for each in counted}}
     # A tally opens with `executions` and `lanes`, which only the head of a straight run has.
     instructions = [
-        Executed(places[lines] or nowhere, *about, *tallies[head][:2], *own[2:])
-        for (lines, head, *about), own in zip(counted, tallies, strict=True)
-        if tallies[head][0]
+        Executed(
+            places[each.lines] or nowhere,
+            each.name,
+            each.is_guarded,
+            each.live_words,
+            *tallies[each.block][:2],
+            *own[2:],
+        )
+        for each, own in zip(counted, tallies, strict=True)
+        if tallies[each.block][0]
     ]
     return Run(
         kernel=kernel.name,

@@ -112,7 +112,7 @@ class Exports:
     def __init__(self, gpu: VirtualGpu) -> None:
         self._gpu, self._jumps = gpu, reserve(MOST_FUNCTIONS * elf.JUMP_BYTES)
         self._addresses: dict[str, int] = {}
-        self._callbacks: list[ctypes._CFuncPtr] = []
+        self._callbacks: list[ctypes._CFunctionType] = []
         # The libraries call the driver from their destructors, which outlive this object.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._disarm)
@@ -127,7 +127,7 @@ class Exports:
             elf.overwrite(self._addresses[name], elf.jump_to(target))
         return self._addresses[name]
 
-    def _callback(self, name: str, handler: Callable[..., int | None]) -> ctypes._CFuncPtr:
+    def _callback(self, name: str, handler: Callable[..., int | None]) -> "ctypes._CFunctionType":
         """Wrap a handler as a C function that turns each exception into a status."""
         gpu, is_runtime = self._gpu, name.startswith(("cuda", "__cudaLaunch"))
         needs_a_context = name.startswith("cublas") or (is_runtime and name not in _WITHOUT_CONTEXT)

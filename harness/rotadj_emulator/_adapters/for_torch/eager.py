@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
+from typing import Any
 
 import torch
 
@@ -38,7 +39,7 @@ def replace_compile() -> None:
 
     @wraps(plain)
     def compile(
-        model: Callable[..., object] | None = None, **options: object
+        model: Callable[..., object] | None = None, **options: Any
     ) -> Callable[..., object]:
         if model is None:
             return partial(compile, **options)

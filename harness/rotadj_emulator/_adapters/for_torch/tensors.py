@@ -83,7 +83,7 @@ def _moved(tensor: torch.Tensor, device: int | None, is_async: bool = False) -> 
     return tensor if device_of(tensor) == device else _Move.apply(tensor, device, is_async)
 
 
-def _to(tensor: torch.Tensor, *args: object, **kwargs: object) -> torch.Tensor:
+def _to(tensor: torch.Tensor, *args: object, **kwargs: Any) -> torch.Tensor:
     first = args[0] if args else kwargs.get("other", kwargs.get("device"))
     device = first.device if isinstance(first, torch.Tensor) else kwargs.get("device", first)
     if not isinstance(device, str | int | torch.device) or isinstance(device, bool):

@@ -163,7 +163,7 @@ def routines(host: Host) -> dict[str, Callable[..., None]]:
 
         return call
 
-    named = {}
+    named: dict[str, Callable[..., None]] = {}
     for letter, real in zip("sdcz", ("", "", "s", "d"), strict=True):
         own = _Routines(LETTERS[letter.upper()])
         plain = ("scal", "axpy", "dotu", "dotc", "geru", "gerc", "geam", "dgmm", "syrk", "sbmv")

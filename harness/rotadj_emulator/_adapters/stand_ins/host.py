@@ -4,14 +4,14 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar, cast
 
 import cupy
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rotadj_emulator._device.gpu import VirtualGpu, view_of
-from rotadj_emulator._device.memory import bytes_at
+from rotadj_emulator._device.gpu import ArrayInterface, VirtualGpu, view_of
+from rotadj_emulator._device.memory import Span, bytes_at
 from rotadj_emulator._errors import NotEmulatedError, refusing
 
 Result = TypeVar("Result")
@@ -27,7 +27,7 @@ class Host(NamedTuple):
         writes: Sequence[np.ndarray] = (),
     ) -> None:  # fmt: skip
         """Do work on CuPy's current stream. It must fill each array in `writes`."""
-        read, written = ([view_of(e.__array_interface__).span for e in x] for x in (reads, writes))
+        read, written = list(map(_span_of, reads)), list(map(_span_of, writes))
 
         def work_quietly() -> None:
             with np.errstate(all="ignore"):
@@ -48,6 +48,10 @@ class Host(NamedTuple):
         if not results:
             raise NotEmulatedError(f"capturing {name} in a graph")
         return results[0]
+
+
+def _span_of(array: np.ndarray) -> Span:
+    return view_of(cast(ArrayInterface, array.__array_interface__)).span
 
 
 def array_at(address: int, shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
