@@ -56,7 +56,7 @@ def rotate(
         mode: How the image goes on beyond its border, as in `np.pad`: "constant", "edge",
             "reflect", "symmetric" or "wrap".
         fill: The constant, or an array of them that broadcasts against the batch.
-        dtype: The result's. Into an integer, values are rounded to the nearest and saturated.
+        dtype: The result's dtype. Into an integer, values are rounded to nearest and saturated.
         out: An array to write the result into.
         backend: A name from `backends()`. By default, the fastest for the device.
     """
@@ -118,7 +118,10 @@ def as_array(x: ArrayLike, name: str, out: SameKind = None) -> SameKind:
 
 
 def front_end(x: ArrayLike) -> Callable[..., SameKind]:
-    """Each takes `compute`'s arguments, and is imported only once its library is in use."""
+    """The function that does a call on this kind of array.
+
+    Each takes `compute`'s arguments, and is imported only once its library is in use.
+    """
     if type(x) is np.ndarray:
         return compute
     if is_instance(x, "torch", "Tensor"):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class _Linear:
-    """One of a pair of functions, with its geometry fixed."""
+    """A linear operator: a function and its transpose, with their geometry fixed."""
 
     _function: Callable[..., SameKind]
     _transpose: Callable[..., SameKind]
@@ -44,6 +44,7 @@ class _Linear:
     def _fix(
         self, request: Request, angle: ArrayLike, center: str | ArrayLike, shift: ArrayLike
     ) -> Layout:
+        """Check the geometry, and keep it as the arguments of later calls."""
         example = np.broadcast_to(np.zeros((), self.dtype), self.input_shape)
         given = angle, center, shift
         if request.output_shape == "expand" and any(map(is_jax_tracer, _leaves(angle))):
@@ -70,7 +71,10 @@ class _Linear:
         return self._function(x, out=out, **self._frame, **self._arguments_for(x))
 
     def _arguments_for(self, x: ArrayLike) -> dict[str, Any]:
-        """An image that has no gradients, such as SciPy's, gets the pose's present value."""
+        """The keywords of a call on `x`.
+
+        An image that has no gradients, such as SciPy's, gets the pose's present value.
+        """
         if not self._followed or is_instance(x, "torch", "Tensor") or is_jax_array(x):
             return self._arguments
         return self._arguments | {name: _present(self._arguments[name]) for name in self._followed}
@@ -161,6 +165,8 @@ class Projection(_Linear):
 
 @dataclass(frozen=True)
 class _Adjoint:
+    """The adjoint of a `Rotation` or a `Projection`, which is its `H`."""
+
     H: _Linear
 
     @property
@@ -210,7 +216,7 @@ def _present(value: Any) -> Any:
 
 
 def _kept(given: Any, checked: SameKind) -> SameKind:
-    """What an optimiser may change is followed, and the rest is copied."""
+    """A part of the pose to keep: itself if an optimiser may change it, and else a copy."""
     if not _is_followed(given):
         # A tensor stays one, since its dtype decides quarter turns.
         return _copy(given if is_instance(given, "torch", "Tensor") else checked)

@@ -62,6 +62,7 @@ def project_adjoint(
 def projecting(
     shape: Shape, detectors: Any, method: str, axes: Shape, backend: str | None
 ) -> Request:
+    """The request for a projection of an array with this shape."""
     axes = image_axes(as_integers(axes, "axes"), tuple(shape), "x")
     if detectors is None:
         detectors = shape[axes[1]]
@@ -73,7 +74,10 @@ def projecting(
 
 
 def _with_row(array: SameKind, axis: int, name: str) -> SameKind:
-    """What is no array is left for the checks to name."""
+    """View a sinogram with a row axis of size 1.
+
+    What is no array is left for the checks to name.
+    """
     if not hasattr(array, "ndim"):
         return array
     if array.ndim < max(-axis - 1, 1):

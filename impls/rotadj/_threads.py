@@ -40,14 +40,17 @@ def get_num_threads() -> int:
 
 @cache
 def _limit() -> int:
-    """Like OpenMP, it reads the environment once. A list in a variable is for nested regions."""
+    """The most threads that the environment and the CPU quota allow.
+
+    As in OpenMP, the environment is read once. A list in a variable is for nested regions.
+    """
     words = (os.environ.get(name, "").partition(",")[0].strip() for name in VARIABLES)
     asked = [int(word) for word in words if word.isdecimal() and int(word)]
     return min([MOST_THREADS, *asked, *_quotas(CGROUPS)])
 
 
 def _quotas(root: Path) -> Iterator[int]:
-    """In cores, from the files of either version of Linux's control groups."""
+    """The process's CPU quotas in cores, from either version of Linux's control groups."""
     groups = [Path()]
     with contextlib.suppress(OSError, IndexError):
         own = Path(OWN_GROUP.read_text().split("0::/")[1].partition("\n")[0])
@@ -61,6 +64,7 @@ def _quotas(root: Path) -> Iterator[int]:
 
 @contextlib.contextmanager
 def limited_to(n: int) -> Iterator[None]:
+    """A context in which calls use at most `n` threads."""
     before = _chosen
     set_num_threads(n)
     try:

@@ -41,13 +41,13 @@ def torch_is_tracing(tensors: Iterable[SameKind]) -> bool:
 
 
 def is_zero_tensor(tensor: SameKind) -> bool:
-    """Autograd in torch 2.11 to 2.13 may pass a gradient of zeros that has no memory."""
+    """Whether a tensor is zeros with no memory, as autograd in torch 2.11 to 2.13 may pass."""
     return tensor._is_zerotensor()
 
 
 @contextmanager
 def without_occupancy_warning() -> Iterator[None]:
-    """numba-cuda 0.30 warns of a small grid, and a small image is no fault.
+    """Silence numba-cuda 0.30's warning of a small grid, since a small image is no fault.
 
     `warnings.catch_warnings` would make the caller's warnings show again that are due only once.
     """
@@ -62,7 +62,10 @@ def without_occupancy_warning() -> Iterator[None]:
 
 
 def import_numba_cuda() -> ModuleType:
-    """`numba.cuda`. In numba-cuda 0.30 every compile looks up `np.row_stack`, gone in NumPy 2.5."""
+    """Import `numba.cuda` so that it can compile.
+
+    In numba-cuda 0.30 every compile looks up `np.row_stack`, gone in NumPy 2.5.
+    """
     if not hasattr(np, "row_stack"):
         np.__dict__["row_stack"] = np.vstack
     from numba import cuda
@@ -84,6 +87,8 @@ def cache_numba_in(folder: Path, function: FunctionType) -> None:
 
 
 class _Locator:
+    """Tells Numba's cache the folder that `cache_numba_in` chose for a function."""
+
     def __init__(self, function: FunctionType, file: str) -> None:
         self._function, self._py_file = function, file
 

@@ -41,7 +41,10 @@ __all__ = [
 
 
 class ArrayKind(Protocol):
-    """NumPy, torch or CuPy. Dtypes are names, and devices are such as "cpu" and "cuda:0"."""
+    """The operations on one library's arrays: NumPy's, torch's or CuPy's.
+
+    Dtypes are names, and devices are such as "cpu" and "cuda:0".
+    """
 
     name: str
 
@@ -76,17 +79,23 @@ KINDS: Mapping[str, ArrayKind] = kinds.KINDS
 
 
 def kind_of(array: object) -> ArrayKind:
-    """Whatever is neither torch's nor CuPy's is left to NumPy."""
+    """The kind of an array. Whatever is neither torch's nor CuPy's is left to NumPy."""
     return kinds.kind_of(array)
 
 
 def backend_names(*, entry_points: bool = True) -> list[str]:
-    """The names, with no backend imported. Entry points that nobody has loaded can be left out."""
+    """The backends' names, with none imported.
+
+    Entry points that nobody has loaded can be left out.
+    """
     return registry.names() if entry_points else registry.registered()
 
 
 def get_backend(name: str, *, ready: bool = True) -> Backend:
-    """The instance that calls use. Without `ready`, a new one that need not be able to run here."""
+    """The instance of a backend that calls use.
+
+    Without `ready`, it is a new one that need not be able to run here.
+    """
     return registry.get(name) if ready else registry.build(name)
 
 

@@ -27,7 +27,7 @@ from rotadj._plan.plans import MOST_PLANS, Plan, plan_for
 __all__ = ["rotate", "rotate_adjoint"]
 
 _HEADROOM = 64
-"""A spline's coefficients may overshoot its fill, by less than this factor."""
+"""A bound on the factor by which a spline's coefficients may overshoot its fill."""
 
 _MODES = {
     "constant": CROPPED,
@@ -39,10 +39,14 @@ _MODES = {
     "grid-wrap": "wrap",
     "wrap": "reflect",  # Within each of its tiles.
 }
+"""The mode in rotadj for each of SciPy's."""
 
 _NUMBERS = {int, float, np.float64, np.float32, np.int64}
 _PLAIN = {type(None), type, str, bool, *_NUMBERS}
-"""Options of these types cannot change, and are equal only if they mean the same."""
+"""The types of option that may be in a cache key.
+
+They cannot change, and are equal only if they mean the same.
+"""
 
 _known: dict[Hashable, tuple[Plan, Any]] = {}
 """The plan and the fill of earlier calls on NumPy's arrays, whose checks are then skipped."""
@@ -66,7 +70,7 @@ def rotate(
         axes: The two axes of the plane, in either order.
         reshape: Whether the result grows to hold the whole input.
         output: The result's dtype, or an array to write it into. By default, the input's dtype.
-        order: That of the spline, from 0 to 5.
+        order: The order of the spline, from 0 to 5.
         mode: How the input goes on beyond its border, by SciPy's names.
         cval: The value beyond the border, in the modes "constant" and "grid-constant".
         prefilter: Whether the spline goes through the pixels. Without it, orders over 1 blur.
@@ -168,6 +172,7 @@ def _key(x: Any, angle: Any, axes: Any, reshape: Any, output: Any, options: Any)
 
 
 def _remember(key: Hashable, request: Request, x: Any, out: Any, fill: Any) -> None:
+    """Keep a call's plan and fill under its key, if it has one."""
     if len(_known) >= MOST_PLANS:
         _known.clear()
     if key:
@@ -176,6 +181,7 @@ def _remember(key: Hashable, request: Request, x: Any, out: Any, fill: Any) -> N
 
 
 def _repeated(plan: Plan, fill: Any, x: np.ndarray, angle: Any, output: Any) -> SameKind:
+    """Do a call again with its known plan, and no checks."""
     out = output if type(output) is np.ndarray else plan.allocate()
     pose = math.radians(float(angle) % 360), "middle", None
     plan.step(tuple.__new__(Job, (x, out, plan.table(pose, None), fill, False)))
@@ -192,7 +198,10 @@ def _apply(request: Request, x: SameKind, turn: SameKind, fill: object = 0, out:
 
 
 def _unmasked(value: Any) -> Any:
-    """SciPy ignores a mask. Here that is done only where the mask hides nothing."""
+    """A masked array's data, if its mask hides nothing.
+
+    Any other value stays. SciPy ignores every mask.
+    """
     is_clear = is_instance(value, "numpy.ma", "MaskedArray") and not value.mask.any()
     return value.data if is_clear else value
 
@@ -243,7 +252,10 @@ def _converted(result: SameKind, dtype: DType) -> SameKind:
 def _request(
     operation: Operation, shape: Shape, axes: Any, order: int, mode: str, prefilter: bool
 ) -> Request:
-    """The errors are SciPy's, in type and in words."""
+    """Check SciPy's options, and make them a `Request`.
+
+    The errors are SciPy's, in type and words.
+    """
     if len(shape) < 2:
         raise ValueError("input array should be at least 2D")
     if len(axes := list(axes)) != 2:
@@ -263,6 +275,7 @@ def _request(
 
 
 def _output(output: Any, x: SameKind, shape: Shape) -> tuple[SameKind, DType]:
+    """The array that `output` gives, or None, and the result's dtype, by SciPy's rules."""
     is_array = _is_array(output)
     if is_array and tuple(output.shape) != shape:
         raise RuntimeError("output shape not correct")
@@ -288,7 +301,10 @@ def _is_complex(dtype: object) -> bool:
 
 
 def _wrapped(request: Request, x: SameKind, turn: SameKind, shape: Shape) -> SameKind:
-    """SciPy's "wrap" lays the last pixel on the first, so each tile in view is rotated."""
+    """Do a call in SciPy's mode "wrap".
+
+    That lays the last pixel on the first, so each tile in view is rotated.
+    """
     (rows, columns), angle = request.axes, _value(turn, "mode 'wrap'")
     inputs = request.input_shape or x.shape
     sides = int(inputs[rows]), int(inputs[columns])
@@ -314,7 +330,7 @@ def _wrapped(request: Request, x: SameKind, turn: SameKind, shape: Shape) -> Sam
 
 
 def _tiles(sides: Sides, angle: float, down: SameKind, across: SameKind) -> list[SameKind]:
-    """How many periods down and across the outputs read, which lie so far from their middle."""
+    """How many periods down and across each output reads, given its offsets from the middle."""
     cos, sin = math.cos(angle), math.sin(angle)
     places = cos * down[:, None] + sin * across, cos * across - sin * down[:, None]
     return [
@@ -334,4 +350,5 @@ def _where(mask: SameKind, chosen: SameKind, other: SameKind) -> SameKind:
 
 
 def _beside(mask: np.ndarray, like: SameKind) -> SameKind:
+    """The mask as an array of the same kind as `like`, on its device."""
     return kind_of(like).adopt(mask, kind_of(like).device(like))

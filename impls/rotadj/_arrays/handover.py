@@ -8,10 +8,12 @@ from rotadj._arrays.kinds import CUPY, TORCH, Kind, device_type, kind_of
 from rotadj._model.types import Device, SameKind
 
 LARGEST_KEPT_PLAN = 2**20
-"""Bytes of scratch memory. A larger FFT plan is not kept if that memory is the caller's."""
+"""The most scratch bytes that a cached FFT plan may keep, if that memory is the caller's."""
 
 
 class Queue(NamedTuple):
+    """A CUDA stream, as its device and its raw handle."""
+
     device: Device
     stream: int
 
@@ -37,7 +39,10 @@ def following(worker: Kind, caller: Kind, device: Device) -> AbstractContextMana
 
 @contextmanager
 def cupy_stream(stream: SameKind) -> Iterator[None]:
-    """Unlike `with stream`, this also goes back to a stream that was chosen with `use()`."""
+    """Make a CuPy stream the current one for a while.
+
+    Unlike `with stream`, this also goes back to a stream that was chosen with `use()`.
+    """
     before = CUPY.xp.cuda.get_current_stream()
     stream.use()
     try:
@@ -69,6 +74,7 @@ def borrowing(arrays: Iterable[object], kind: Kind, device: Device) -> Iterator[
 
 
 def _wait(later: Queue, earlier: Queue) -> None:
+    """Make one stream wait for the work that is now queued on another."""
     cuda = CUPY.xp.cuda
     with CUPY.using(earlier.device):
         event = cuda.Event(disable_timing=True)
@@ -79,7 +85,10 @@ def _wait(later: Queue, earlier: Queue) -> None:
 
 @contextmanager
 def _memory_from_torch(device: Device) -> Iterator[None]:
-    """Scratch memory that CuPy took from its own pool would stay there, out of torch's reach."""
+    """Have CuPy allocate from torch's pool for a while.
+
+    Scratch memory that CuPy took from its own pool would stay there, out of torch's reach.
+    """
     cuda, plans = CUPY.xp.cuda, CUPY.fft.config.get_plan_cache()
     known, index = {key for key, _ in plans}, cuda.runtime.getDevice()
 

@@ -27,14 +27,14 @@ def _name_of(dtype: object) -> str:
 
 
 class Kind:
-    """NumPy's arrays, and the base of the other kinds."""
+    """The operations in which array libraries differ. This base class serves NumPy."""
 
     name = "numpy"
     fft_module = "scipy.fft"
 
     @cached_property
     def xp(self) -> ModuleType:
-        """The namespace, for the functions that all kinds spell alike."""
+        """The library's namespace, for the functions that all kinds spell alike."""
         return importlib.import_module(self.name)
 
     @cached_property
@@ -51,7 +51,7 @@ class Kind:
         return "cpu"
 
     def key(self, array: SameKind) -> Hashable:
-        """Arrays with equal keys have equal `Spec`s. This is on every call's path."""
+        """A cache key: arrays with equal keys have equal `Spec`s. This is on every call's path."""
         try:
             return array.__class__, array.shape, array.strides, array.dtype, array.flags.num
         except AttributeError:  # It is no array, which the checks will say.
@@ -65,7 +65,7 @@ class Kind:
         return self.xp.empty(shape, dtype)
 
     def allocator(self, shape: Shape, dtype: DType, device: Device) -> Callable[[], Array]:
-        """`empty` with its arguments resolved."""
+        """A function that allocates an empty array, with the arguments resolved beforehand."""
         return partial(np.empty, shape, np.dtype(dtype))
 
     def full(self, shape: Sequence[int], value: object, dtype: DType, device: Device) -> SameKind:
@@ -96,14 +96,14 @@ class Kind:
         return array.flags.c_contiguous
 
     def strides(self, array: SameKind) -> Shape:
-        """In bytes."""
+        """The array's strides, in bytes."""
         return array.strides
 
     def address(self, array: SameKind) -> int:
         return array.ctypes.data
 
     def overlap(self, a: SameKind, b: SameKind) -> bool:
-        """False only if the two share no memory."""
+        """Whether two arrays may share memory. It is false only if they do not."""
         return np.may_share_memory(a, b)
 
     def store(self, target: SameKind, values: SameKind, add: bool = False) -> None:
@@ -121,7 +121,7 @@ class Kind:
         raise NotImplementedError
 
     def wait(self, device: Device) -> None:
-        """Until the work on the current stream is done."""
+        """Wait until the work on the current stream is done."""
         if device_type(device) == "cuda":
             self.stream(device).synchronize()
 
@@ -130,11 +130,13 @@ class Kind:
         return nullcontext()
 
     def is_current(self, device: Device) -> bool:
-        """True only if `using` is sure to change nothing, and asking is much cheaper."""
+        """Whether `using(device)` is sure to change nothing. Asking is much cheaper than using."""
         return False
 
 
 class _DeviceKind(Kind):
+    """What torch and CuPy share: arrays whose overlap is judged from their addresses."""
+
     def overlap(self, a: SameKind, b: SameKind) -> bool:
         if 0 in a.shape or 0 in b.shape:
             return False
@@ -308,7 +310,10 @@ class _Cupy(_DeviceKind):
 
     @contextmanager
     def using(self, device: Device) -> Iterator[None]:
-        """Leaving CuPy's own `Device` would make a context on the device that it goes back to."""
+        """A context in which `device` is the current one.
+
+        Leaving CuPy's own `Device` would make a context on the device that it goes back to.
+        """
         cuda, index = self.xp.cuda, int(device.partition(":")[2])
         before, is_current = cuda.driver.ctxGetCurrent(), cuda.runtime.getDevice() == index
         cuda.runtime.setDevice(index)
@@ -329,12 +334,15 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 
 def is_numba_array(value: object) -> bool:
-    """One in managed or mapped memory is a NumPy array too, and is treated as that."""
+    """Whether a value is a Numba device array.
+
+    One in managed or mapped memory is a NumPy array too, and is treated as that.
+    """
     return is_instance(value, "numba.cuda.cudadrv.devicearray", "DeviceNDArray")
 
 
 def is_jax_array(value: object) -> bool:
-    """A value that JAX is tracing counts as one."""
+    """Whether a value is a JAX array, or a value that JAX is tracing."""
     return is_instance(value, "jax", "Array")
 
 
@@ -355,7 +363,7 @@ def lazy_data(value: SameKind) -> SameKind:
 
 
 def kind_of(array: object) -> Kind:
-    """Whatever is neither torch's nor CuPy's is left to NumPy."""
+    """The kind of an array. Whatever is neither torch's nor CuPy's is left to NumPy."""
     return _kind_of_class(array.__class__)  # type: ignore[arg-type]
 
 

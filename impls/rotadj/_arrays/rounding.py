@@ -9,13 +9,17 @@ from rotadj._model.types import INTEGERS, Array, DType
 
 
 def store(target: Array, values: Array, add: bool = False) -> None:
+    """Write or add `values` to `target`, rounded if that holds integers."""
     kind = kind_of(target)
     dtype = kind.dtype(target)
     kind.store(target, converted(values, dtype) if dtype in INTEGERS else values, add)
 
 
 def converted(values: Array, dtype: DType) -> Array:
-    """Into an integer, a tie rounds away from zero, the ends saturate, and a NaN becomes 0."""
+    """The values in another dtype.
+
+    Into an integer, a tie rounds away from zero, the ends saturate, and a NaN becomes 0.
+    """
     kind = kind_of(values)
     xp, own = kind.xp, kind.dtype(values)
     if dtype not in INTEGERS or (own in INTEGERS and np.can_cast(own, dtype)):

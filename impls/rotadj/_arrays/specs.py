@@ -8,11 +8,13 @@ from rotadj._model.types import Array, DType, Shape, size_of
 
 
 class Spec(NamedTuple):
+    """All that a plan may depend on of an array."""
+
     kind: Kind
     dtype: DType
     shape: Shape
     strides: Shape
-    """In bytes."""
+    """The strides, in bytes."""
     is_plain: bool = True
     """Whether the bytes in memory are the values, as a kernel would read them."""
 
@@ -22,7 +24,7 @@ class Spec(NamedTuple):
         return cls(kind, kind.dtype(array), shape, kind.strides(array), kind.is_plain(array))
 
     def dense(self, shape: Shape, dtype: DType) -> "Spec":
-        """That of a new array of the same kind."""
+        """The spec of a new C-contiguous array of the same kind."""
         strides = (size_of(dtype) * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return Spec(self.kind, dtype, shape, tuple(strides))
 
@@ -31,7 +33,7 @@ class Spec(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """An axis of size 1 may have any stride."""
+        """Whether the array is C-contiguous. An axis of size 1 may have any stride."""
         steps = zip(
             self.shape, self.strides, self.dense(self.shape, self.dtype).strides, strict=True
         )
@@ -39,6 +41,7 @@ class Spec(NamedTuple):
 
     @property
     def overlaps_itself(self) -> bool:
+        """Whether two elements may share memory, as those of a broadcast array do."""
         extent = size_of(self.dtype)
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if size > 1 and stride < extent:

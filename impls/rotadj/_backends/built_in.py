@@ -23,21 +23,24 @@ HOST_FFT_PIXELS, DEVICE_FFT_PIXELS = 2**18, 2**24
 
 
 class BuiltIn(Backend):
-    """A subclass writes `interpolate`, or `interpolator` if it has something to prepare."""
+    """The base of the built-in backends, which work on jobs.
+
+    A subclass writes `interpolate`, or `interpolator` if it has something to prepare.
+    """
 
     methods = METHOD_NAMES
     promises: tuple[str, ...] = PROMISES
     scatters = False
-    """Whether its adjoints add atomically."""
+    """Whether the backend's adjoints add atomically."""
     takes_bare_poses = False
     """Whether a job with one pose may hold a `BarePose`, if it goes straight to a kernel."""
     projects = False
-    """Whether it has kernels for variants that project."""
+    """Whether the backend has kernels for variants that project."""
     has_modes = False
-    """Whether its kernels and its prefilter apply a variant's mode."""
+    """Whether the backend's kernels and its prefilter apply a variant's mode."""
 
     def takes(self, variant: Variant, array: Spec) -> bool:
-        """Whether it reads or writes this array in place, although that is not dense `dtype`."""
+        """Whether the backend works on this array in place, although it is not dense `dtype`."""
         return False
 
     def interpolate(self, variant: Variant, job: Job) -> None:
@@ -45,6 +48,7 @@ class BuiltIn(Backend):
         raise NotImplementedError
 
     def interpolator(self, variant: Variant) -> Step:
+        """The function that does a variant's jobs, for a method that has taps."""
         return partial(self.interpolate, variant)
 
     def prefilter(self, variant: Variant) -> splines.Filter:
@@ -113,6 +117,7 @@ class BuiltIn(Backend):
 
 
 def _shear(variant: Variant, job: Job) -> None:
+    """Do a job with the `fft` method, a few images at a time."""
     from rotadj._backends import fourier  # It imports SciPy, which is slow.
 
     kind, operation = kind_of(job.target), variant.operation
@@ -126,6 +131,7 @@ def _shear(variant: Variant, job: Job) -> None:
 
 
 def store(job: Job, result: Array | int) -> None:
+    """Write a result to a job's target, or add it if the job says so."""
     kind_of(job.target).store(job.target, result, job.add)
 
 

@@ -15,7 +15,7 @@ from rotadj._backends import disk
 from rotadj._workarounds import around_numba_compiles, cache_numba_in, numba_compiler_lock
 
 _open_folders: set[tuple[int, Path]] = set()
-"""Those that a process is compiling in. A recursive function comes back to its own."""
+"""The cache folders that a process is compiling in. A recursive function comes back to its own."""
 
 
 def compile_cached(

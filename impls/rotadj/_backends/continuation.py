@@ -11,10 +11,12 @@ from rotadj._model.types import Array, Sides
 
 
 def period_of(size: int, mode: str) -> int:
+    """After how many pixels an axis repeats, in a mode that mirrors or wraps."""
     return {"wrap": size, "symmetric": 2 * size, "reflect": max(2 * size - 2, 1)}[mode]
 
 
 def take(images: Array, starts: Array, sides: Sides, mode: str) -> Array:
+    """Copy a window with these sides out of each continued image."""
     rows, columns = (_shown(starts[:, k], sides[k], images.shape[1 + k], mode) for k in (0, 1))
     return images[_numbered(images)[:, None, None], rows[:, :, None], columns[:, None]]
 
@@ -50,7 +52,10 @@ def shown(places: Array, size: int, mode: str) -> Array:
 
 
 def _fold_rows(window: Array, starts: Array, size: int, mode: str) -> Array:
-    """Each row of the image fetches its terms, since atomic adds would land in any order."""
+    """Add each row of a window to the row of the image that it shows.
+
+    Each row of the image fetches its terms, since atomic adds would land in any order.
+    """
     kind, length = kind_of(window), window.shape[1]
     xp, device = kind.xp, kind.device(window)
 

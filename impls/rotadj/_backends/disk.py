@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 CHECKSUM_BYTES = hashlib.sha256().digest_size
-PATIENCE_SECONDS = 120  # The holder of a lock may have been stopped, as by Ctrl-Z.
+PATIENCE_SECONDS = 120
+"""How long to wait for a lock, whose holder may have been stopped, as by Ctrl-Z."""
 
 
 def folder(part: str) -> Path:
@@ -71,7 +72,10 @@ def rewrite(file: BinaryIO, content: bytes) -> None:
 
 @contextlib.contextmanager
 def _lock_on(file: BinaryIO) -> Iterator[None]:
-    """The system drops the lock of a process that dies. Windows has only the checksums."""
+    """Hold an exclusive lock on a file.
+
+    The system drops the lock of a process that dies. Windows has only the checksums.
+    """
     if os.name == "nt":
         yield
         return

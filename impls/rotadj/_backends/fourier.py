@@ -19,7 +19,10 @@ from rotadj._model.methods import SNAP
 from rotadj._model.types import Array, Sides
 
 PANEL_BYTES, PANEL_IMAGES = 2**24, 4
-"""Between two shears a thin image is as large as a square. At most this much is made at once."""
+"""The size of a panel between two shears: so many bytes, or so many images if that is more.
+
+The work goes by panels, since between two shears a thin image is as large as a square.
+"""
 
 
 def transform(images: Array, mapping: Mapping, transposed: bool) -> Array:
@@ -72,12 +75,15 @@ def transform(images: Array, mapping: Mapping, transposed: bool) -> Array:
 
 
 def sheared_width(height: int, width: int) -> int:
-    """The columns that the last shear can read."""
+    """The number of columns that the last shear can read."""
     return width + 2 * (math.ceil(math.tan(math.pi / 8) * height / 2) + MARGIN)
 
 
 def _shears(mapping: Mapping, odd: Array, flipped: Array, sides: Sides) -> list[Shear]:
-    """`sides` are those of what the first shear reads."""
+    """The three shears that follow the quarter turns.
+
+    `sides` are those of what the first one reads.
+    """
     kind, (height, width) = kind_of(odd), mapping.input_sides
     output_height, output_width = mapping.output_sides
     xp, device = kind.xp, kind.device(odd)

@@ -9,11 +9,13 @@ from rotadj._model.operation import Operation
 from rotadj._model.types import Array, Sides
 
 FARTHEST = 1e300
-"""The `far` for a continued image, which is never out of sight."""
+"""The `far` that a `Mapping` of a continued image takes, since that is never out of sight."""
 
 
 class Mapping(NamedTuple):
-    """The output `down` rows and `across` columns from the output's middle reads the input at
+    """A batch of rotations as affine maps.
+
+    The output `down` rows and `across` columns from the output's middle reads the input at
 
         shift_row    + cos * down + sin * across
         shift_column - sin * down + cos * across
@@ -45,7 +47,10 @@ class Mapping(NamedTuple):
     def of(
         cls, poses: Array, input_sides: Sides, output_sides: Sides, far: float | None = None
     ) -> "Mapping":
-        """No shift is longer than `far`, which by default is well out of sight."""
+        """The maps of a table of poses.
+
+        No shift is longer than `far`, which by default is well out of sight.
+        """
         xp, (height, width), (rows, columns) = kind_of(poses).xp, input_sides, output_sides
         values = [poses[:, column, None, None] for column in range(poses.shape[1])]
         angle, cy, cx, sy, sx = values[:POSE_SIZE]

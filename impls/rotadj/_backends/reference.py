@@ -18,12 +18,16 @@ from rotadj._backends.reference_turn import Turn
 from rotadj._model.job import Job, Step, Variant
 from rotadj._model.methods import SNAP
 
-BLOCK = 2**17  # Outputs whose rows of the matrix are held at once.
-RIM = 48  # This far from the image, a spline's coefficients are the fill to 17 digits.
+BLOCK = 2**17
+"""The outputs whose rows of the matrix are held at once."""
+RIM = 48
+"""The padding for a spline. This far from the image, its coefficients are the fill to 17 digits."""
 ORDERS = {f"spline{order}": order for order in range(2, 6)}
 
 
 class Kernel(NamedTuple):
+    """An interpolation kernel: its radius, and its weight and slope at an offset."""
+
     reach: int
     weight: Callable[[np.ndarray], np.ndarray]
     slope: Callable[[np.ndarray], np.ndarray]
@@ -34,7 +38,7 @@ def _hat(t: np.ndarray) -> np.ndarray:
 
 
 def _hat_slope(t: np.ndarray) -> np.ndarray:
-    """`sign` is 0 on a kink, which makes this the mean of the two sides there."""
+    """The hat's slope. `sign` is 0 on a kink, which makes this the mean of the two sides there."""
     return (np.sign(t - 1) + np.sign(t + 1)) / 2 - np.sign(t)
 
 
@@ -60,7 +64,7 @@ def _b_spline_slope(order: int, t: np.ndarray) -> np.ndarray:
 
 
 def _coefficients(order: int, images: np.ndarray) -> np.ndarray:
-    """Those of the spline through the pixels. This map is its own transpose."""
+    """The coefficients of the spline through the pixels. This map is its own transpose."""
     reach = order // 2
     band = _b_spline(order, np.arange(-reach, reach + 1.0))[:, None]
     for _ in range(2):
@@ -129,7 +133,7 @@ class Reference(BuiltIn):
     accepts = ("broadcasts", "fill", "shift")
 
     def bind(self, variant: Variant) -> Step:
-        """It has splines and an `fft` of its own."""
+        """The function for a variant's jobs. This backend has splines and an `fft` of its own."""
         return self.interpolator(variant)
 
     def interpolate(self, variant: Variant, job: Job) -> None:
@@ -145,7 +149,10 @@ class Reference(BuiltIn):
 
 
 def _multiply(method: str, job: Job, turn: Turn, transposed: bool) -> None:
-    """The two parts of a complex image go through the real matrix as images of their own."""
+    """Do a job by products with the float64 matrix.
+
+    The two parts of a complex image go through the real matrix as images of their own.
+    """
     count, is_complex = len(job.source), np.iscomplexobj(job.source)
     lanes = np.concatenate([job.source.real, job.source.imag]) if is_complex else job.source
     fills = np.repeat([job.fill.real, job.fill.imag][: 1 + is_complex], count)

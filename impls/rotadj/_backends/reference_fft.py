@@ -52,7 +52,11 @@ def apply(images: np.ndarray, turn: Turn, transposed: bool) -> np.ndarray:
 
 
 class _Shear:
-    """Each line times `inverse DFT @ diagonal @ DFT`, cut to the samples that go in and out."""
+    """A shear as dense matrices.
+
+    Each line is multiplied by `inverse DFT @ diagonal @ DFT`, cut to the samples that go in and
+    out.
+    """
 
     def __init__(self, offsets: np.ndarray, rates: np.ndarray, lengths: tuple[int, ...]) -> None:
         before, padded, after = lengths

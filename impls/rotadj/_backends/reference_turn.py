@@ -12,7 +12,10 @@ from rotadj._model.types import Shape
 
 
 class Turn(NamedTuple):
-    """Output `p` reads the input at `matrix @ p + shift`. The rates are their derivatives."""
+    """One pose as an affine map: output `p` reads the input at `matrix @ p + shift`.
+
+    The rates are their derivatives.
+    """
 
     input_sides: Shape
     output_sides: Shape

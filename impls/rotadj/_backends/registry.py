@@ -26,9 +26,9 @@ class Entry(NamedTuple):
     """A built-in backend, which can be known without importing it."""
 
     path: str
-    """Its module in this package, and its class."""
+    """The backend's module in this package, and its class."""
     gpu_libraries: tuple[tuple[str, ...], ...] = ()
-    """If it has GPU kernels, each set of libraries that is enough to run them, the best first."""
+    """Each set of libraries that is enough to run the backend's GPU kernels, the best first."""
 
 
 _NUMBA_CUDA = ("numba-cuda", "cupy"), ("numba-cuda", "torch")
@@ -44,6 +44,7 @@ BUILT_IN = {
     "triton": Entry("cuda.with_triton:Triton", (("triton", "torch"),)),
 }
 DEFAULTS = {"cpu": ("numba-cpu",), "cuda": ("cupy", "triton", "numba-cuda", "torch")}
+"""The backends that a call without `backend` tries on each type of device, in order."""
 PARAMETERS = {
     "forward": ("x", "out", "geometry"),
     "adjoint": ("y", "out", "geometry"),
@@ -51,6 +52,7 @@ PARAMETERS = {
     "tangent_adjoint": ("y", "out", "geometry", "direction"),
     "scatter_add": ("out", "index", "values"),
 }
+"""The parameters that each of a `Backend`'s methods must take."""
 
 
 class BackendUnavailableError(RuntimeError):
@@ -108,12 +110,12 @@ def names() -> list[str]:
 
 
 def registered() -> list[str]:
-    """Like `names`, but without the entry points that nobody has loaded."""
+    """The backends' names, without the entry points that nobody has loaded."""
     return list(_loaders)
 
 
 def build(name: str) -> Backend:
-    """A new instance, whether or not it can run here."""
+    """A new instance of the named backend, whether or not it can run here."""
     if name not in _loaders and name in _entry_points():
         loaded = _entry_points()[name].load()
         if name not in _loaders:  # Its module may have registered it.
@@ -150,6 +152,7 @@ def get(name: str) -> Backend:
 
 
 def require(name: str, obstacle: str | None) -> None:
+    """Raise `BackendUnavailableError` if there is an obstacle."""
     if obstacle:
         raise BackendUnavailableError(f"backend {name!r} cannot run here: {obstacle}")
 

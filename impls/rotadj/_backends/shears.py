@@ -14,15 +14,19 @@ from rotadj._threads import get_num_threads
 MARGIN = 8
 """Pixels of padding beyond all content. A line that is shifted this far out of view has faded."""
 
-HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**24  # Elements that are transformed at once.
+HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**24
+"""The elements that are transformed at once, on the CPU and on a GPU."""
 PHASE_BLOCK = 32
 
 
 class Shear(NamedTuple):
-    """Sample `k` of each new line is the old line's value at `k + offset`."""
+    """A shift of each line by its own offset.
+
+    Sample `k` of each new line is the old line's value at `k + offset`.
+    """
 
     offset: Array
-    """Its shape is `(B, lines, 1)`."""
+    """Each line's shift in pixels, of shape `(B, lines, 1)`."""
     rate: Array | None
     """The offset's derivative."""
     before: int
@@ -43,7 +47,10 @@ class Shear(NamedTuple):
 
 
 def transform_length(before: int, after: int) -> int:
-    """Long enough that nothing wraps round, and odd, so that there is no Nyquist term."""
+    """The length of a shear's FFT.
+
+    It is long enough that nothing wraps round, and odd, so that there is no Nyquist term.
+    """
     length = next_fast_len(before + after + 2 * MARGIN)
     while length % 2 == 0:
         length = next_fast_len(length + 1)
@@ -51,7 +58,7 @@ def transform_length(before: int, after: int) -> int:
 
 
 def shifted(state: Array, shear: Shear) -> Array:
-    """`state` stacks the lines and, once there is one, their derivative."""
+    """Apply a shear. `state` stacks the lines and, once there is one, their derivative."""
     kind, length, count = (
         kind_of(state),
         transform_length(shear.before, shear.after),

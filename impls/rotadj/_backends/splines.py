@@ -35,7 +35,9 @@ Filter = Callable[[Filtering], None]
 
 
 class Prefiltered:
-    """The coefficients have a rim, beyond which they go on as the image does.
+    """A spline method: the prefilter and then the taps, or the transpose of that.
+
+    The coefficients have a rim, beyond which they go on as the image does.
 
     A periodic mode needs none. A cropped image is mirrored, and sampled only between its outer
     pixels, so its rim is as wide as the taps.
@@ -102,7 +104,10 @@ class Prefiltered:
 
 
 def with_exact_turns(variant: Variant, step: Step, move: Step, job: Job) -> None:
-    """A spline or a shear gives a permutation only to rounding, and would spread its NaNs."""
+    """Do a job with `step`, but with `move` for the images whose pose only permutes pixels.
+
+    A spline or a shear gives a permutation only to rounding, and would spread its NaNs.
+    """
     is_one = type(job.poses) is np.ndarray and len(job.poses) == 1
     angle = job.poses.item(ANGLE) if is_one else 0
     if abs(math.sin(angle) * math.cos(angle)) > 2 * QUARTER_TURN_LIMIT:
@@ -128,7 +133,7 @@ def filter_by_lines(
     weights: tuple[float, ...],
     job: Filtering,
 ) -> None:
-    """A filter from one that runs along the last axis, and keeps only what it reads whole."""
+    """Filter both axes with `along_rows`, which keeps only the outputs that it reads whole."""
     kind, reach = kind_of(job.target), len(weights) - 1
     _, height, width = job.target.shape
     sides, dtype = (height + 2 * reach, width + 2 * reach), kind.dtype(job.target)
@@ -141,6 +146,7 @@ def filter_by_lines(
 
 
 def by_slices(lines: Array, weights: tuple[float, ...]) -> Array:
+    """Filter along the last axis by sums of slices, and keep the outputs whose taps are inside."""
     reach, length = len(weights) - 1, lines.shape[-1] - 2 * len(weights) + 2
     total = 0
     for k in range(reach, 0, -1):  # The smallest terms come first.

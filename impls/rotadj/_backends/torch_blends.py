@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
 
 class Axis(NamedTuple):
+    """The weights of each tap along one axis, for a band of outputs."""
+
     weights: "list[Tensor]"
     is_on_a_pixel: "Tensor | None"
     """Where only tap 0 may be read. It is None if that is known to be nowhere."""
 
 
 class Band(NamedTuple):
-    """Some rows of the output."""
+    """Some rows of the output, with the corners of their windows and their weights."""
 
     rows: slice
     corners: "Tensor"
@@ -31,7 +33,7 @@ class Band(NamedTuple):
 
 
 def gather(method: Method, mapping: Mapping, job: Job, height: int) -> None:
-    """`height` is that of a band."""
+    """Rotate into the job's target, in bands of `height` rows."""
     torch, side, own = TORCH.xp, 2 * method.radius, method.radius - 1
     rimmed = _rimmed(job.source, side, job.fill)
     rimmed[:, side:-side, side:-side] = job.source
@@ -62,7 +64,7 @@ def gather(method: Method, mapping: Mapping, job: Job, height: int) -> None:
 
 
 def scatter(method: Method, mapping: Mapping, job: Job, height: int) -> None:
-    """The transpose, added to the target. A missing term is -0.0, which changes no bit."""
+    """Add the transpose of `gather` to the target. A missing term is -0.0, which changes no bit."""
     side, own = 2 * method.radius, method.radius - 1
     rimmed = _rimmed(job.target, side, 0)
     flat, pitch = lanes_of(rimmed).fill_(-0.0).flatten(1, 2).movedim(-1, 0), rimmed.shape[2]
@@ -85,6 +87,7 @@ def scatter(method: Method, mapping: Mapping, job: Job, height: int) -> None:
 
 
 def lanes_of(images: "Tensor") -> "Tensor":
+    """A real view of images, with a last axis for the one or two parts of a pixel."""
     return TORCH.xp.view_as_real(images) if images.is_complex() else images[..., None]
 
 

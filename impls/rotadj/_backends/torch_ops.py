@@ -17,7 +17,8 @@ from rotadj._model.types import Sides
 if TYPE_CHECKING:
     from torch import Tensor
 
-HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**22  # Pixels that are worked on at once.
+HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**22
+"""The pixels that are worked on at once, on the CPU and on a GPU."""
 SHARING_IMAGES = 8
 
 
@@ -51,7 +52,7 @@ def _blend(variant: Variant, job: Job, band: int) -> None:
 
 
 def _interpolate(variant: Variant, job: Job, step: int, band: int) -> None:
-    """The work goes in pieces of `step` images and `band` rows of the output."""
+    """Do a job tap by tap, in pieces of `step` images and `band` rows of the output."""
     mapping, is_adjoint = Mapping.of_job(variant.operation, job), variant.operation.is_adjoint
     if is_adjoint:
         _clear(job.target, mapping)
@@ -141,7 +142,10 @@ def _gather(images: "Tensor", taps: Iterable[Tap], fill: complex) -> "Tensor":
 
 
 def _clear(out: "Tensor", mapping: Mapping) -> None:
-    """Zeros, but -0.0 where a permutation will land: adding to that keeps even a zero's sign."""
+    """Zero an adjoint's target, with -0.0 where a permutation will land.
+
+    Adding to that keeps even a zero's sign.
+    """
     (height, width), (rows, columns) = mapping.input_sides, mapping.output_sides
     permutes = mapping.permutes()
     out.zero_()
@@ -170,7 +174,10 @@ def _weighted(values: "Tensor", weight: "Tensor", read: "Tensor") -> "Tensor":
 
 
 def _mark_broken(out: "Tensor", mapping: Mapping) -> None:
-    """A geometry on a GPU is not checked at the door, so a NaN in it must show in the result."""
+    """Fill with NaN each image whose pose is not finite.
+
+    A pose on a GPU is not checked beforehand, so a NaN in it must show in the result.
+    """
     if not out.is_cpu:
         is_finite = TORCH.xp.isfinite(mapping.cos + mapping.arm_row + mapping.arm_column)
         out.masked_fill_(~is_finite, math.nan)

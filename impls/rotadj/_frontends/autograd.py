@@ -25,10 +25,12 @@ Context = Any
 
 _NAMES = "image", "angle", "center", "shift", "direction"
 
-_LARGEST_NUMPY_SUM = 2**20  # Beyond so many pixels, torch's threads sum faster.
+_LARGEST_NUMPY_SUM = 2**20
+"""The most pixels that NumPy sums for a gradient. Beyond that, torch's threads are faster."""
 
 
 def is_recorded(tensor: Tensor) -> bool:
+    """Whether autograd follows a tensor, in reverse or in forward mode."""
     needs_grad = tensor.requires_grad and torch.is_grad_enabled()
     return needs_grad or unpack_dual(tensor).tangent is not None
 
@@ -40,12 +42,13 @@ def is_watched(*values: object) -> bool:
 
 
 def is_traced(*tensors: Tensor) -> bool:
+    """Whether a tracer or a transform is at work, so that these tensors' memory is off limits."""
     plain = all(type(t) in (Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors)
     return not plain or _workarounds.torch_is_tracing(tensors)
 
 
 def as_tensor(value: object) -> Tensor:
-    """Numbers become a tensor in a way that torch.compile does not specialise on their values."""
+    """A value as a tensor, made so that torch.compile does not specialise on the numbers in it."""
     if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
         return torch.ones((), dtype=torch.float64, device="cpu") * value
     if isinstance(value, (list, tuple)):
@@ -117,13 +120,16 @@ def _compute(operator: Operator, inputs: Inputs) -> Tensor:
 def _traced(
     x: Tensor, angle: Tensor, center: Tensor, shift: Tensor, direction: Tensor, *settings: Any
 ) -> Tensor:
-    """What a tracer records. The fill is text, since no type in a schema holds every number."""
+    """The custom operator that a tracer records.
+
+    The fill is text, since no type in a schema holds every number.
+    """
     *values, hidden = _untraced(x, angle, center, shift, direction, *settings)
     return _compute(hidden.operator, Inputs.of(values))
 
 
 def _untraced(x: Tensor, angle: Tensor, center: Tensor, *others: Any) -> tuple[Any, ...]:
-    """From the arguments of `_traced` to those of `_Operator`."""
+    """Convert the arguments of `_traced` to those of `_Operator`."""
     shift, direction, named_center, operation, method, backend, text, shape, *rest = others
     number = complex if x.is_complex() else float if x.is_floating_point() else int
     fill = as_numbers(np.vectorize(number, "O")(json.loads(text)).tolist())
@@ -138,20 +144,23 @@ def _(x: Tensor, *arguments: Any) -> Tensor:
 
 @dataclass
 class _Opaque:
-    """It hides a tuple from torch.func, which would take that apart."""
+    """An `Operator` in a wrapper that hides it from torch.func, which would take a tuple apart."""
 
     operator: Operator
     is_traced: bool
 
 
 def _restored(ctx: Context) -> Inputs:
-    """Under a checkpoint, the saved tensors can be read only once."""
+    """The inputs that `setup_context` saved. Under a checkpoint, they can be read only once."""
     pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
     return Inputs.of([constant if tensor is None else tensor for tensor, constant in pairs])
 
 
 class _Operator(torch.autograd.Function):
-    """Its inputs are those of `_NAMES`, and then an `_Opaque`."""
+    """Any of the four operators, for autograd.
+
+    Its inputs are those of `_NAMES`, and an `_Opaque`.
+    """
 
     @staticmethod
     def forward(*values: Any) -> Tensor:

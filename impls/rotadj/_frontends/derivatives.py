@@ -27,7 +27,7 @@ _OWN_AXES = 2, 0, 1, 1, 1
 
 
 class Operator(NamedTuple):
-    """All of a call that has no derivative."""
+    """The settings of a call: all of it that has no derivative."""
 
     operation: Operation
     method: str
@@ -39,6 +39,7 @@ class Operator(NamedTuple):
     projects: bool = False
 
     def to(self, operation: Operation, shape: Shape) -> "Operator":
+        """Another operation with these settings and no fill, whose result has this shape."""
         return Operator(operation, self.method, self.backend, 0, tuple(shape), *self[5:])
 
 
@@ -51,7 +52,10 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> "Inputs":
-        """The inverse of `flat`."""
+        """The inputs from a sequence of image, angle, centre, shift and direction.
+
+        This undoes `flat`.
+        """
         return cls(values[0], Pose(*values[1:4]), values[4])
 
     @property
@@ -65,7 +69,7 @@ class Framework(Protocol):
     def apply(self, operator: Operator, inputs: Inputs) -> Array: ...
 
     def widened(self, images: Array) -> Array:
-        """Images in half precision become float32."""
+        """The images, in float32 if they were in half precision."""
 
     def less(self, images: Array, constants: np.ndarray) -> Array:
         """Each image less a number of its own."""
@@ -99,7 +103,10 @@ def evaluate(operator: Operator, inputs: Inputs, dtype: DType | None = None) -> 
 def batched(
     xp: ModuleType, operator: Operator, inputs: Inputs, axes: Sequence[int | None], size: int
 ) -> tuple[Operator, Inputs]:
-    """One call for a `vmap` over these axes of the flat inputs. That axis leads in its result."""
+    """Rewrite a `vmap` over these axes of the flat inputs as one call.
+
+    That axis leads in its result.
+    """
     entries = list(zip(inputs.flat, axes, _OWN_AXES, strict=False))
     ranks = (getattr(value, "ndim", 0) - own - (axis is not None) for value, axis, own in entries)
     rank = max(*ranks, len(operator.shape) - 2)
@@ -177,7 +184,9 @@ def push_forward(
 
 
 def _less_fill(framework: Framework, x: Array, fill: Fill) -> Array:
-    """The weights sum to 1, so `x` continued by `fill` moves as `x - fill` continued by 0 does.
+    """`x - fill`, which has the same derivative by the pose with no fill.
+
+    The weights sum to 1, so `x` continued by `fill` moves as `x - fill` continued by 0 does.
 
     Outputs that a NaN or infinite fill reaches have no derivative, and it leaves the rest alone.
     """

@@ -19,6 +19,7 @@ from rotadj._plan.plans import compute
 def apply(
     options: Options, x: jax.Array, angle: Any, center: Any, shift: Any, fill: Any, out: Any
 ) -> Any:
+    """Do a call on a JAX array. The arguments are `compute`'s."""
     if out is not None:
         if isinstance(x, jax.core.Tracer) or not isinstance(out, np.ndarray):
             raise TypeError("out cannot be used with JAX, whose arrays never change")
@@ -65,7 +66,7 @@ def _is_concrete(value: object) -> bool:
 
 
 def _stacked(value: Any) -> Any:
-    """A sequence that holds traced values becomes one array, which keeps their derivatives."""
+    """Stack a sequence that holds traced values into one array, which keeps their derivatives."""
     is_traced = isinstance(value, list | tuple) and any(
         isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)
     )
@@ -75,6 +76,7 @@ def _stacked(value: Any) -> Any:
 
 
 def _stand_in(value: Any) -> Any:
+    """A NumPy array with a JAX array's shape and dtype, for the checks. Any other value stays."""
     if not isinstance(value, jax.Array):
         return value
     dtype = "float32" if value.dtype == jnp.bfloat16 else value.dtype
@@ -82,7 +84,10 @@ def _stand_in(value: Any) -> Any:
 
 
 def _kept(given: Any, known: Any) -> Any:
-    """Another library's array is copied, since it may change before the work is done."""
+    """A part of the pose to bind.
+
+    Another library's array is copied, since it may change before the work is done.
+    """
     if isinstance(given, jax.Array):
         return given
     return known if known is None or isinstance(known, float | str | tuple) else known.copy()

@@ -20,7 +20,7 @@ _operate = Primitive("rotadj")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Static:
-    """All of a call but its JAX arrays."""
+    """The primitive's static parameter: all of a call but its JAX arrays."""
 
     operator: Operator
     constants: tuple[Any, ...]
@@ -93,7 +93,10 @@ def _computed(*operands: jax.Array, static: _Static) -> np.ndarray:
 
 @_operate.def_impl
 def _eagerly(*operands: jax.Array, static: _Static) -> jax.Array:
-    """A callback would be compiled for each call, and would hide the type of an error."""
+    """Compute the primitive at once, outside `jit`.
+
+    A callback would be compiled for each call, and would hide the type of an error.
+    """
     image = operands[0]
     is_placed = isinstance(image, jax.Array) and image.committed and len(image.devices()) == 1
     device = next(iter(image.devices())) if is_placed else None
@@ -102,7 +105,10 @@ def _eagerly(*operands: jax.Array, static: _Static) -> jax.Array:
 
 @_operate.def_abstract_eval
 def _described(*operands: Any, static: _Static) -> Any:
-    """Inside `shard_map`, the result varies between devices as the image does."""
+    """The result's abstract value.
+
+    Inside `shard_map`, it varies between devices as the image does.
+    """
     image, shape = operands[0], static.operator.shape
     whole = image.sharding.update(spec=jax.sharding.PartitionSpec())
     return image.update(shape=shape, dtype=np.dtype(static.dtype), weak_type=False, sharding=whole)
@@ -140,7 +146,10 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, static: _Static) -
 
 
 def _transposed(cotangent: Any, *operands: Any, static: _Static) -> list[Any]:
-    """An operator is linear in its image, and a tangent is linear in its direction too."""
+    """The primitive's transpose rule.
+
+    An operator is linear in its image, and a tangent is linear in its direction too.
+    """
     results: list[Any] = [None] * len(operands)
     inputs, framework = static.inputs(operands), Jax(static.moving)
     unknown = [each for each in operands if ad.is_undefined_primal(each)]

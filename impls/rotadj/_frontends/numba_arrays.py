@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def apply(options: Options, x: "DeviceNDArray", *arguments: SameKind) -> "DeviceNDArray":
+    """Do a call on a Numba device array. The arguments are `compute`'s."""
     out = arguments[-1]
     if not (out is None or is_numba_array(out)):
         raise TypeError(

@@ -40,7 +40,10 @@ from rotadj._plan.plans import checked, compute, plan_for
 def apply(
     options: Options, x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor
 ) -> Tensor:
-    """The pose is as the caller gave it. torch.compile traces this function, but not the next."""
+    """Do a call on a tensor. The arguments are `compute`'s, with the pose as the caller gave it.
+
+    torch.compile traces this function, but not `_differentiable`.
+    """
     if torch.jit.is_tracing():
         raise NotImplementedError(
             "torch.jit.trace cannot record rotadj; use torch.export or torch.compile"
@@ -84,7 +87,7 @@ def value_of(angle: Tensor, needer: str) -> float:
 
 
 def _stacked(value: Any) -> Any:
-    """A sequence that holds tensors becomes one tensor, so that their gradients are not lost."""
+    """Stack a sequence that holds tensors into one tensor, so that their gradients are not lost."""
     if value is NO_SHIFT or not isinstance(value, (list, tuple)):
         return value
     items = [_stacked(item) for item in value]
@@ -96,7 +99,10 @@ def _stacked(value: Any) -> Any:
 
 
 def _kept(value: Any) -> Any:
-    """Another library's array is copied into a tensor, since it may change before the backward."""
+    """A part of the pose for autograd to keep.
+
+    Another library's array is copied into a tensor, since it may change before the backward.
+    """
     if value is None or isinstance(value, (int, float, str, tuple, Tensor)):
         return value
     if kind_of(value) is not CUPY:
@@ -110,6 +116,7 @@ def _kept(value: Any) -> Any:
 def _differentiable(
     x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor | None, *options: Any
 ) -> Tensor:
+    """Do a call so that autograd, a transform or a tracer sees it."""
     if isinstance(fill, Tensor) and is_traced(fill):
         raise TypeError("fill must be a number or a list of them while torch traces")
     fill = as_numbers(fill)

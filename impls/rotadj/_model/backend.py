@@ -12,8 +12,11 @@ PROMISES = (
     "symmetric-kinks",
     "non-finite",
 )
+"""The properties that a backend may list in `promises`, for the harness to check."""
 PRECISIONS = ("tf32", "float16", "bfloat16", *DTYPES)
+"""The names that a backend may give as its `precision`."""
 OPT_INS = ("broadcasts", "strides", "fill", "sums", "integers", "shift")
+"""The extensions of the interface that a backend may list in `accepts`."""
 
 
 class Geometry(NamedTuple):
@@ -46,7 +49,7 @@ class Backend:
     devices: Sequence[str] = ()
     """The device types that a torch backend runs on, such as "cuda". Empty means any."""
     precision: str | float | None = None
-    """If it rounds more coarsely than its dtypes: "tf32", a dtype's name or an epsilon."""
+    """The backend's rounding, if coarser than its dtypes': "tf32", a dtype's name or an epsilon."""
     accepts: Sequence[str] = ()
     """What the backend takes beyond dense batches of one size:
 

@@ -12,9 +12,9 @@ from rotadj._model.types import Array, DType, SameKind
 ANGLE, CENTER, SHIFT = 0, slice(1, 3), slice(3, 5)
 POSE_SIZE = 5
 RATES = slice(POSE_SIZE, 2 * POSE_SIZE)
-"""A derivative's table has five more columns, with the rate of change of each of the first five."""
+"""The columns that a derivative's table adds: the rate of change of each of the first five."""
 COLUMNS = range(1), range(1, 3), range(3, 5), range(POSE_SIZE, 2 * POSE_SIZE)
-"""Those of the four parts: the angle, the centre, the shift and the rates."""
+"""The columns of each part of a pose: the angle, the centre, the shift and the rates."""
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class BarePose:
     """One pose without its table, which a GPU would have to allocate and fill."""
 
     numbers: tuple[float, ...]
-    """A row of the table, less what `parts` holds."""
+    """The pose as a row of a table, less what `parts` holds."""
     parts: dict[int, Array]
     """The caller's own dense arrays on the device, by their places in `COLUMNS`."""
 
@@ -31,6 +31,7 @@ class BarePose:
 
 
 FEWEST_VIEWS = 16
+"""The fewest angles of one image that repay the CPU's sinogram kernels."""
 
 
 class Variant(NamedTuple):
@@ -40,7 +41,10 @@ class Variant(NamedTuple):
     method: str
     dtype: DType
     mode: str = "constant"
-    """A backend that has no modes sees only this one, and `CROPPED` for its prefilter."""
+    """How the image goes on beyond its border.
+
+    A backend that has no modes sees only "constant", and `CROPPED` for its prefilter.
+    """
     projects: bool = False
     """Whether the output's rows are one row, by a stride of 0. A forward then sums into it."""
 
@@ -51,17 +55,23 @@ class Variant(NamedTuple):
 
     @property
     def makes_sinograms(self) -> bool:
-        """Whether the CPU has kernels of their own for `FEWEST_VIEWS` or more of one image."""
+        """Whether the CPU has sinogram kernels for this, given `FEWEST_VIEWS` views of an image."""
         is_plain = (self.method, self.dtype) == ("bilinear", "float32")
         return self.projects and is_plain and not self.operation.is_derivative
 
 
 class Job(NamedTuple):
-    """The source is read and the target is written, whichever way the operation goes."""
+    """One piece of work: the arrays to read and to write, and the poses between them.
+
+    The source is read and the target is written, whichever way the operation goes.
+    """
 
     source: Array
     target: Array
-    """If it holds one image and the source holds more, it gets the sum of their results."""
+    """The array to write.
+
+    If it holds one image and the source holds more, it gets the sum of their results.
+    """
     poses: SameKind
     """A float64 table with a row for each image, or one that all share, or a `BarePose`."""
     fill: complex = 0
@@ -70,10 +80,12 @@ class Job(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
+        """Whether all images have one pose."""
         return len(self.poses) == 1
 
     @property
     def sums(self) -> bool:
+        """Whether the results of several images are summed into one."""
         return len(self.target) < len(self.source)
 
     def parts(self, count: int) -> "list[Job]":
@@ -84,6 +96,7 @@ class Job(NamedTuple):
         return [self.part(images) for images in cuts]
 
     def part(self, images: slice) -> "Job":
+        """The same work on a slice of the batch."""
         target = self.target if self.sums else self.target[images]
         poses = self.poses if self.is_shared else self.poses[images]
         add = self.add or (self.sums and images.start > 0)

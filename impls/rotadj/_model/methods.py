@@ -16,20 +16,23 @@ Where = Callable[[Number, Number, Number], Number]
 Pieces = tuple[tuple[float, ...], ...]
 
 SNAP = 1e-9
-"""A position this close to a tie or to a kink is on it."""
+"""The distance, in pixels, within which a position counts as on a tie or on a kink."""
 
 QUARTER_TURN_ROUNDING = 2.0**-51
-"""An angle is a quarter turn if it is within this share of itself (2 to 4 ulps) of one."""
+"""The relative error (2 to 4 ulps) within which a float64 angle counts as a quarter turn."""
 
 SINGLE_ROUNDING = 2.0**-23
-"""The same share for an angle in float32."""
+"""The relative error within which a float32 angle counts as a quarter turn."""
 
 QUARTER_TURN_LIMIT = 2.0**-20
-"""No wider gap counts as rounding, or every huge angle would be a quarter turn."""
+"""The widest gap to a quarter turn that counts as rounding.
+
+Without it, every huge angle would be a quarter turn.
+"""
 
 
 def polynomial(coefficients: tuple[float, ...], u: Number) -> Number:
-    """Horner's rule, lowest power first."""
+    """Evaluate a polynomial at `u` by Horner's rule. The lowest power comes first."""
     if coefficients in ((0, 1), (1, -1)):  # On tensors, each operation is a pass over memory.
         return 1 - u if coefficients[0] else u
     total: Number = coefficients[-1]
@@ -40,10 +43,10 @@ def polynomial(coefficients: tuple[float, ...], u: Number) -> Number:
 
 @dataclass(frozen=True)
 class Method:
-    """An even kernel whose weights sum to 1."""
+    """An interpolation method: an even, piecewise polynomial kernel whose weights sum to 1."""
 
     pieces: Pieces
-    """Piece `k` is the weight at distance `k * step + u`, as a polynomial in `u`."""
+    """The kernel's polynomials in `u`. Piece `k` is the weight at distance `k * step + u`."""
 
     rounds: bool = False
     """Whether a position moves to its nearest pixel first."""
@@ -133,7 +136,10 @@ def _mirrored(piece: tuple[float, ...], step: float) -> tuple[float, ...]:
 
 
 def _b_spline(order: int) -> Method:
-    """A sum of truncated powers, one for each knot. An even order has its knots between pixels."""
+    """The B-spline of an order, as a sum of truncated powers, one for each knot.
+
+    An even order has its knots between pixels.
+    """
     step, half_width = (1 if order % 2 else 0.5), (order + 1) / 2
     gains = {half_width - k: (-1) ** k * math.comb(order + 1, k) for k in range(order + 1)}
 
@@ -153,15 +159,17 @@ TAPPED = {
     # Keys' cubic convolution with a = -1/2.
     "bicubic": Method(((1.0, 0.0, -2.5, 1.5), (0.0, -0.5, 1.0, -0.5))),
 }
+"""The methods that blend a few pixels, their *taps*, and need no prefilter."""
 BASES = {f"_basis{order}": _b_spline(order) for order in range(2, 6)}
 """B-splines, which smooth. They are private: a spline is one of them after a prefilter."""
 
 METHODS = TAPPED | BASES
-"""What a kernel can be compiled for."""
+"""The methods that a kernel can be compiled for."""
 
 SPLINES = {name.replace("_basis", "spline"): name for name in BASES}
+"""The basis that each spline method samples its coefficients with."""
 METHOD_NAMES = (*TAPPED, "fft", *SPLINES)
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 CROPPED = "_cropped"
-"""SciPy's "constant", which is private: `reflect` between the outer pixels, and `fill` beyond."""
+"""The private mode for SciPy's "constant": `reflect` between the outer pixels, `fill` beyond."""

@@ -4,28 +4,30 @@ from enum import StrEnum
 
 
 class Operation(StrEnum):
-    """`A` is the rotation, and `T` is its derivative along a change of angle, centre and shift.
+    """Which operator to apply: the rotation `A`, its derivative `T`, or the transpose of either.
+
+    `T` is taken along a change of angle, centre and shift.
 
     Each value is the name of the `Backend` method that does it.
     """
 
     FORWARD = "forward"
-    """`A x`."""
+    """The rotation, `A x`."""
     ADJOINT = "adjoint"
-    """`A^T y`."""
+    """The rotation's transpose, `A^T y`."""
     TANGENT = "tangent"
-    """`T x`."""
+    """The derivative by the pose, `T x`."""
     TANGENT_ADJOINT = "tangent_adjoint"
-    """`T^T y`."""
+    """The derivative's transpose, `T^T y`."""
 
     @property
     def is_adjoint(self) -> bool:
-        """Whether it maps from the output's frame back to the input's."""
+        """Whether the operator maps from the output's frame back to the input's."""
         return self in (Operation.ADJOINT, Operation.TANGENT_ADJOINT)
 
     @property
     def is_derivative(self) -> bool:
-        """Whether it needs a direction."""
+        """Whether the operator is `T` or `T^T`, and so needs a direction."""
         return self in (Operation.TANGENT, Operation.TANGENT_ADJOINT)
 
     @property

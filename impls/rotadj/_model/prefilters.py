@@ -13,11 +13,12 @@ from rotadj._model.methods import METHODS, SPLINES
 from rotadj._model.types import DType
 
 LONGEST = 64
+"""The most weights that a prefilter can have, from its middle outwards."""
 
 
 @cache
 def prefilter_of(method: str, dtype: DType) -> tuple[float, ...]:
-    """The weights at distances 0, 1, 2, ... A method that is no spline leaves its pixels alone."""
+    """A prefilter's weights at distances 0, 1, 2, ... A method that is no spline has only a 1."""
     if method not in SPLINES:
         return (1.0,)
     basis = METHODS[SPLINES[method]]
@@ -31,5 +32,5 @@ def prefilter_of(method: str, dtype: DType) -> tuple[float, ...]:
 
 
 def reach_of(method: str, dtype: DType) -> int:
-    """No pixel further than this from a position, along either axis, is read."""
+    """How far from a position a method reads along either axis, with its prefilter."""
     return METHODS[SPLINES.get(method, method)].radius + len(prefilter_of(method, dtype)) - 1

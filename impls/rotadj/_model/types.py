@@ -18,10 +18,10 @@ Pair: TypeAlias = tuple[float, float]
 """A row and a column."""
 
 DType: TypeAlias = str
-"""A dtype goes by its name, since NumPy has no object for "bfloat16"."""
+"""A dtype's name. NumPy has no object for "bfloat16"."""
 
 Device: TypeAlias = str
-"""A device goes by torch's name for it, such as "cpu" or "cuda:0"."""
+"""A device's name as torch spells it, such as "cpu" or "cuda:0"."""
 
 Array: TypeAlias = Union[np.ndarray, "torch.Tensor", "cupy.ndarray"]
 
@@ -31,7 +31,7 @@ SameKind: TypeAlias = Any
 """An array whose class is chosen at run time, by the input's or by a backend's `arrays`."""
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
-"""Those that kernels compute in."""
+"""The dtypes that kernels compute in."""
 
 HALVES = ("float16", "bfloat16")
 INTEGERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))

@@ -1,4 +1,4 @@
-"""The door: every argument is checked here, and nothing behind it checks again."""
+"""The checks of a call's arguments. Every one is checked here, and nothing later checks again."""
 
 import math
 import operator
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     mode: str = "constant"
     dtype: DType | None = None
     projects: bool = False
-    """If so, the output is one row, which holds the sum of all."""
+    """Whether the output is one row, which holds the sum of all rows."""
     fills: Shape = ()
     """The shape of `fill`."""
 
@@ -47,7 +47,7 @@ class Pose(NamedTuple):
     angle: float | Array
     center: str | Pair | Array
     shift: Pair | Array | None = None
-    """None stands for no shift."""
+    """The pixels to move by, or None for no shift."""
 
 
 # Making a record would add a tenth to a small call, so its path passes the same fields bare.
@@ -56,7 +56,10 @@ Placement: TypeAlias = tuple[float | Array, str | Pair | Array, Pair | Array | N
 
 
 def checked_request(options: Options) -> Request:
-    """Types are checked at each call, because `True` and `1.0` would find the plan made for 1."""
+    """Check the options' types, and make them a `Request`.
+
+    Types are checked at each call, because `True` and `1.0` would find the plan made for 1.
+    """
     operation, method, axes, backend, output_shape, input_shape, accumulate, *others = options
     mode, dtype, *others = others
     if not isinstance(accumulate, bool | np.bool_):
@@ -74,7 +77,7 @@ def checked_request(options: Options) -> Request:
 
 
 def as_dtype(dtype: Any) -> DType:
-    """NumPy's, torch's or a name."""
+    """The name of a dtype that is given as NumPy's, as torch's or by name."""
     try:
         is_foreign = is_instance(dtype, "torch", "dtype") or str(dtype) == "bfloat16"
         name = str(dtype).removeprefix("torch.") if is_foreign else np.dtype(dtype).name
@@ -106,7 +109,10 @@ def as_image(x: ArrayLike, name: str) -> Array:
 def checked_pose(
     angle: ArrayLike, center: str | ArrayLike, shift: ArrayLike | None, read: bool = True
 ) -> Pose:
-    """Without `read`, no tensor's values are looked at. A GPU's never are, which would stall it."""
+    """Check a call's angle, centre and shift, and make them a `Pose`.
+
+    Without `read`, no tensor's values are looked at. A GPU's never are, which would stall it.
+    """
     if type(angle) is not float or not math.isfinite(angle):
         angle = _as_angle(angle, read)
     if not isinstance(center, str):
@@ -130,7 +136,7 @@ def _as_angle(value: ArrayLike, read: bool) -> float | Array:
 
 
 def on_quarter_turns(angle: Array) -> Array:
-    """An angle within its own dtype's rounding of a quarter turn is that quarter turn."""
+    """Snap each angle that is within its own dtype's rounding of a quarter turn onto that turn."""
     kind = kind_of(angle)
     if not (epsilon := _EPSILONS.get(kind.dtype(angle))):
         return angle
@@ -166,7 +172,7 @@ def _as_reals(value: ArrayLike, name: str, read: bool) -> Array:
 
 
 def on_the_host(values: Array, name: str) -> np.ndarray:
-    """An angle, centre or shift that has been read back and checked."""
+    """Read an angle, a centre or a shift back to the host, and check that it is finite."""
     kind = kind_of(values)
     plain = kind.cast(values, "float32") if kind.dtype(values) == "bfloat16" else values
     return _finite(kind.to_numpy(plain), name)
@@ -181,7 +187,7 @@ def _finite(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def _stacked(value: ArrayLike, name: str) -> ArrayLike:
-    """A sequence that holds arrays on a GPU becomes one array there. NumPy could not read it."""
+    """Stack a sequence that holds arrays on a GPU into one array there. NumPy could not read it."""
     if not isinstance(value, list | tuple):
         return value
     items = [item if type(item) is float else _stacked(item, name) for item in value]
@@ -224,7 +230,10 @@ def _anywhere(value: object, test: Callable[[object], bool]) -> bool:
 
 
 def _has_own(value: object, name: str) -> bool:
-    """xarray also offers its coordinates and notes as attributes, and they do not count."""
+    """Whether a value has an attribute of its own by this name.
+
+    xarray also offers its coordinates and notes as attributes, and they do not count.
+    """
     return hasattr(type(value), name) or name in getattr(value, "__dict__", ())
 
 
@@ -233,6 +242,6 @@ def _has_unit(value: object) -> bool:
 
 
 def is_masked(value: object) -> bool:
-    """In pandas, `mask` is a method."""
+    """Whether a value carries a mask. In pandas, `mask` is a method, which does not count."""
     mask = getattr(value, "mask", None) if _has_own(value, "mask") else None
     return mask is not None and not callable(mask)

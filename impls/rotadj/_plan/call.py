@@ -18,6 +18,8 @@ from rotadj._plan.layout import Layout, layout_of, without_row
 
 
 class Call(NamedTuple):
+    """A checked call, with its backend chosen: all that a plan's stages are built from."""
+
     operation: Operation
     method: str
     backend: Backend
@@ -31,7 +33,10 @@ class Call(NamedTuple):
     origin: Device
     """Where the caller's arrays are."""
     exact_dtype: DType
-    """One that holds the input and the result. It is an integer only if pixels are just moved."""
+    """A dtype that holds the input and the result.
+
+    It is an integer only if pixels are just moved.
+    """
     mode: str
     projects: bool
 

@@ -18,7 +18,7 @@ NUMBERS = int, float, complex
 
 
 def as_numbers(fill: Any) -> Fill:
-    """A number, or an array of them on the host."""
+    """Check `fill`, and return it as a number or an array of numbers on the host."""
     if type(fill) in NUMBERS:
         return fill
     for name, number in (("SymInt", int), ("SymFloat", float)):
@@ -37,7 +37,10 @@ def as_numbers(fill: Any) -> Fill:
 
 
 def fitted(fill: Fill, dtype: DType) -> Fill:
-    """A number gets the Python type that suits the result's dtype. An array is only checked."""
+    """Check that `fill` fits the result's dtype.
+
+    A number gets the Python type that suits that dtype, and an array stays as it is.
+    """
     if isinstance(fill, np.ndarray):
         for number in fill.ravel().tolist():
             fitted(number, dtype)
@@ -54,6 +57,7 @@ def fitted(fill: Fill, dtype: DType) -> Fill:
 
 
 def holds(dtype: DType, number: complex) -> bool:
+    """Whether a dtype can hold a number: exactly if it is an integer, or else without overflow."""
     if number.imag != 0 and not dtype.startswith("complex"):
         return False
     if dtype == "bool":

@@ -9,19 +9,27 @@ from rotadj._model.types import Array, Pair, Shape, Sides
 from rotadj._plan.arguments import Pose, Request, on_the_host
 
 LONGEST_SIDE = 2**28
-"""Columns are counted in 32-bit lanes, with room for positions well outside the image."""
+"""The longest side that an image may have.
+
+Columns are counted in 32-bit lanes, with room for positions well outside the image.
+"""
 
 LONGEST_FFT_SIDE = 2**14
-"""`fft` works on a square of the longer side, which takes about 10 GB at this length."""
+"""The longest side with `fft`.
+
+It works on a square of the longer side, which takes about 10 GB at this length.
+"""
 
 
 class Layout(NamedTuple):
+    """The shapes of a checked call."""
+
     axes: tuple[int, int]
     """The row axis and the column axis, counted from the end."""
     input_sides: Sides
     output_sides: Sides
     poses: Shape
-    """The batches of the angle, the centre, the shift and the direction, broadcast together."""
+    """The batch shapes of angle, centre, shift and direction, broadcast together."""
     batch: Shape
     """The poses' batch and the images', broadcast together."""
     result: Shape
@@ -35,7 +43,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(request: Request, shape: Shape, pose: Pose, direction: Array | None) -> Layout:
-    """Check that the shapes fit. `shape` is that of the array that was passed in."""
+    """Check that a call's shapes fit, and lay them out. `shape` is that of the array passed in."""
     name = "y" if request.operation.is_adjoint else "x"
     input_shape = shape if request.input_shape is None else request.input_shape
     owner = name if request.input_shape is None else "input_shape"
@@ -65,7 +73,7 @@ def layout_of(request: Request, shape: Shape, pose: Pose, direction: Array | Non
 
 
 def expanded(request: Request, shape: Shape, pose: Pose) -> Request:
-    """Put in the place of "expand" the sides that hold the whole image at each of the angles."""
+    """The request, with "expand" replaced by the sides that hold the whole image at every angle."""
     if request.output_shape != "expand":
         return request
     if not isinstance(pose.center, str):
@@ -101,6 +109,7 @@ def _holding(steps: tuple[np.ndarray, np.ndarray], sides: Sides, center: str) ->
 
 
 def image_axes(axes: Shape, shape: Shape, owner: str) -> tuple[int, int]:
+    """Check `axes`, and count them from the end. An error names the argument `owner`."""
     rank = len(shape)
     if rank < 2:
         raise ValueError(f"{owner} must have at least 2 dimensions, not shape {shape}")
@@ -142,7 +151,7 @@ def without_row(shape: Shape, axes: tuple[int, int]) -> Shape:
 
 
 def with_sides(batch: Shape, axes: tuple[int, int], sides: Sides) -> Shape:
-    """The inverse of `batch_of`."""
+    """A batch's shape with the image's sides put in at `axes`. This undoes `batch_of`."""
     shape = list(batch)
     for axis, side in sorted(zip(axes, sides, strict=True), reverse=True):
         shape.insert(len(shape) + axis + 1, side)
@@ -172,4 +181,5 @@ def broadcast(batch: Shape, other: Shape, name: str) -> Shape:
 
 
 def padded(shape: Shape, rank: int) -> Shape:
+    """A shape with leading ones, up to `rank` axes."""
     return (1,) * (rank - len(shape)) + tuple(shape)

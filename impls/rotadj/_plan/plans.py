@@ -64,7 +64,10 @@ STAGES: tuple[type[Stage], ...] = (
     filling.Filling,
     filling.Lifting,
 )
-"""In the order in which a job passes them. A plan holds only those that its call needs."""
+"""The stages, in the order in which a job passes them.
+
+A plan holds only those that its call needs.
+"""
 
 MOST_PLANS = 512
 
@@ -117,7 +120,10 @@ def compute(
 def plan_for(
     options: Options, x: Array, pose: Placement, out: Array | None, direction: Array | None = None
 ) -> "Plan":
-    """The key holds no value of an image or a pose, so calls that differ in those share a plan."""
+    """Find a call's plan in the cache, or check the call and make one.
+
+    The key holds no value of an image or a pose, so calls that differ in those share a plan.
+    """
     _, _, axes, backend, output_shape, input_shape, accumulate, _, dtype, _, _ = options
     if (
         not (axes is LAST_AXES and output_shape is input_shape is dtype is None)
@@ -146,6 +152,7 @@ def plan_for(
 
 
 def checked(options: Options, x: Array, pose: Pose) -> Request:
+    """The options as a checked `Request`, with "expand" resolved."""
     return expanded(checked_request(options), x.shape, pose)
 
 
@@ -159,7 +166,10 @@ def _key_of(value: str | Pair | Array) -> Hashable:
 
 
 class Plan:
-    """All that can be decided without a value. It serves every call that has the same key."""
+    """All that can be decided about a call without a value.
+
+    It serves every call with the same key.
+    """
 
     def __init__(
         self, call: Call, x: Array, pose: Pose, out: Array | None, direction: Array | None
@@ -182,7 +192,10 @@ class Plan:
 
     @contextmanager
     def queued(self, pose: Placement, direction: Array | None) -> Iterator[None]:
-        """Work goes to the caller's stream, if the caller has one on the backend's device."""
+        """A context in which the backend's work goes to the right device and stream.
+
+        That is the caller's stream, if the caller has one on the backend's device.
+        """
         worker, origin, device = self.call.kind, self.call.origin, self._device
         leader = self.caller if origin == device else worker
         with (
@@ -196,6 +209,7 @@ class Plan:
 def _step_for(
     call: Call, source: Spec, target: Spec, stages: Sequence[type[Stage]] = STAGES
 ) -> Step:
+    """Chain the stages that a call needs, and end them with the backend's kernel."""
     for position, kind in enumerate(stages, start=1):
         if kind.is_needed(call, source, target):
             stage = kind(call, source, target, partial(_step_for, stages=stages[position:]))

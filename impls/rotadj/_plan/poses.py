@@ -16,7 +16,7 @@ from rotadj._plan.call import Call
 
 
 class Tabulator:
-    """It makes tables of the backend's kind, on the backend's device."""
+    """Makes each call's table of poses, of the backend's kind and on the backend's device."""
 
     def __init__(self, call: Call, pose: Pose, direction: Array | None) -> None:
         layout, self._kind, self._device = call.layout, call.kind, call.device
@@ -73,7 +73,10 @@ class Tabulator:
         return BarePose(tuple(numbers), parts)
 
     def _of_one_angle(self, pose: Placement, direction: Array | None) -> np.ndarray:
-        """This is the commonest call, and `_on_the_host` would add a sixth to a small one."""
+        """The table for one angle, the commonest call.
+
+        `_on_the_host` would add a sixth to a small one.
+        """
         table = self._row.copy()
         table[0, ANGLE] = pose[0]
         return table
@@ -95,7 +98,10 @@ class Tabulator:
         return self._kind.adopt(self._on_the_host(pose, direction), self._device)
 
     def _read_back(self, pose: Placement, direction: Array | None) -> Array:
-        """A GPU's values come to the host anyway, so they can be checked."""
+        """The table for a CPU backend, from a pose that may be on a GPU.
+
+        Its values come to the host anyway, so they can be checked.
+        """
         angle, *others = (
             value if kind_of(value) is NUMPY else on_the_host(value, name)
             for name, value in zip(Pose._fields, pose, strict=True)
@@ -105,7 +111,10 @@ class Tabulator:
         return self._uploaded(Pose(angle, *others), rates)
 
     def _on_the_device(self, pose: Placement, direction: Array | None) -> Array:
-        """Numbers are written by kernels, since an upload could not be captured in a graph."""
+        """The table, built on the GPU.
+
+        Numbers are written by kernels, since an upload could not be captured in a graph.
+        """
         kind, row = self._kind, self._row[0].tolist()
         table = kind.full((self._count, len(row)), 0, "float64", self._device)
         cells = table.reshape(self._shape) if self._shape else table

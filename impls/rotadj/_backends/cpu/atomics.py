@@ -11,7 +11,8 @@ from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import Strip
 from rotadj._backends.cpu.vectors import FLOAT64, INT64, smaller
 
-ADDS_PER_TASK = 256  # Few, so that the threads interleave finely.
+ADDS_PER_TASK = 256
+"""The adds in a task of `add_at`. They are few, so that the threads interleave finely."""
 
 
 def scatter_atomically(
@@ -49,7 +50,7 @@ def scatter_atomically(
 
 
 def add_at(task: Task, out: Buffer, index: Buffer, values: Buffer) -> None:
-    """`out[index[k]] += values[k]`."""
+    """The kernel that does `out[index[k]] += values[k]` with atomic adds."""
     (count,) = index.shape
     first = task.among(count.pieces(ADDS_PER_TASK)) * ADDS_PER_TASK
     with loop(first, smaller(first + ADDS_PER_TASK, count)) as k:

@@ -23,16 +23,34 @@ from rotadj._model.types import INTEGERS
 from rotadj._threads import get_num_threads
 
 GROUPS = {Operation.FORWARD: 4, Operation.ADJOINT: 2}
-GROUPED_PIXELS = 2**22  # Less work than this does not pay for compiling another kernel.
-GROUPED_IMAGES = 16  # The last group overlaps the one before it, which is cheap only among many.
-WAKING_PIXELS = 2**12  # Waking a thread takes about as long as making this many.
-LONGEST_CALL_PIXELS = 2**25  # Python hears of a Ctrl-C only between two calls of a kernel.
-IN_PLACE_PIXELS = 2**16  # Fewer are copied sooner than a kernel for their layout is even loaded.
-MOST_PAIRED_PIXELS = 2**22  # The copy has twice the image's size, so a huge image gets none.
+"""How many images with one pose share their weights in a grouped kernel."""
+GROUPED_PIXELS = 2**22
+"""The fewest pixels for a grouped kernel.
+
+Less work than this does not pay for compiling another kernel.
+"""
+GROUPED_IMAGES = 16
+"""The fewest images for a grouped kernel.
+
+The last group overlaps the one before it, which is cheap only among many.
+"""
+WAKING_PIXELS = 2**12
+"""The pixels that can be made in about the time that waking a thread takes."""
+LONGEST_CALL_PIXELS = 2**25
+"""The most pixels in one call of a kernel. Python hears of a Ctrl-C only between two calls."""
+IN_PLACE_PIXELS = 2**16
+"""The fewest pixels that are read in any layout.
+
+Fewer are copied sooner than a kernel for their layout is even loaded.
+"""
+MOST_PAIRED_PIXELS = 2**22
+"""The largest image that the sinogram kernels copy. A paired copy has twice the image's size."""
 SHORT_INTEGERS = "uint8", "int8", "uint16", "int16"
 
 
 class NumbaCpu(BuiltIn):
+    """The default CPU backend, whose adjoint needs no atomics."""
+
     accepts, projects, has_modes = OPT_INS, True, True
 
     def takes(self, variant: Variant, array: Spec) -> bool:
@@ -56,6 +74,8 @@ class NumbaCpu(BuiltIn):
 
 
 class NumbaCpuAtomic(NumbaCpu):
+    """The CPU backend whose adjoint scatters with atomic adds."""
+
     promises, scatters, has_modes = UNORDERED, True, False
 
     def interpolator(self, variant: Variant) -> Step:
@@ -75,7 +95,7 @@ class NumbaCpuAtomic(NumbaCpu):
 
 
 class _Launcher:
-    """It picks a job's kernel and threads. Each kernel is compiled when it is first needed."""
+    """Picks each job's kernel and threads. Each kernel is compiled when it is first needed."""
 
     def __init__(self, variant: Variant, atomic: bool) -> None:
         self._variant, self._atomic, self._dtype = variant, atomic, np.dtype(variant.dtype)
@@ -112,18 +132,20 @@ class _Launcher:
             self._planar(part, pixels * len(part.source))
 
     def sum(self, job: Job) -> None:
-        """For a kernel that only adds to its target."""
+        """Run a kernel that only adds to its target, which is cleared unless the job adds."""
         if not job.add:
             job.target[:, : 1 if job.target.strides[1] == 0 else None] = 0
         self.run(job if self._atomic else job._replace(add=True))
 
     def _packed(self, job: Job, pixels: int) -> None:
+        """Rotate a photograph as one image whose pixels are words."""
         colours, fill = np.dtype(f"V{len(job.source)}"), int(job.fill.real) * 0x01010101
         kernel = self._compiled(Storage(colours, colours, True), 1)
         arguments = job.source[:1], job.target[:1], job.poses, fill, False, self._rule
         kernel(*_team_for(pixels), *arguments)
 
     def _interleaved(self, job: Job, pixels: int) -> None:
+        """Rotate interleaved channels in place, with a channel in each vector lane."""
         for part in job.parts(layouts.channels_at_once(self._variant)):
             if lanes := layouts.interleaved_lanes(self._variant, part):
                 storage = Storage.of(*part[:2])._replace(is_contiguous=False)
@@ -133,6 +155,7 @@ class _Launcher:
                 self._planar(part, pixels * len(part.source))
 
     def _woven(self, job: Job, pixels: int) -> None:
+        """Rotate a few images at a time into planes, and weave those into the target."""
         planes, weave = weaving.planes_for(job.target), kernels.weaving_kernel(job.target.dtype)
         for part in job.parts(len(planes)):
             if len(part.target) < len(planes):
@@ -144,6 +167,7 @@ class _Launcher:
             weave(*_team_for(planes.size), *arrays, part.add)
 
     def _planar(self, job: Job, pixels: int, is_large: bool = False) -> None:
+        """Rotate plane by plane, or in groups that share their weights."""
         count, group = len(job.target), 1
         is_worth_it = pixels >= GROUPED_PIXELS or is_large
         if job.is_shared and count >= GROUPED_IMAGES and is_worth_it:
@@ -163,6 +187,7 @@ class _Launcher:
 
 
 def _project(launcher: _Launcher, job: Job) -> None:
+    """Project with the sinogram kernel if that suits the job, or else with the general one."""
     image, has_many_views = job.source[0], len(job.poses) >= FEWEST_VIEWS
     is_one = job.source.strides[0] == 0 and image.size <= MOST_PAIRED_PIXELS
     if not (is_one and has_many_views and np.isfinite(image).all()):
@@ -179,6 +204,7 @@ def _project(launcher: _Launcher, job: Job) -> None:
 
 
 def _back_project(launcher: _Launcher, job: Job) -> None:
+    """Back-project with the sinogram kernel if that suits the job, or else with the general one."""
     if not (job.sums and len(job.poses) >= FEWEST_VIEWS and np.isfinite(job.source[:, 0]).all()):
         launcher.run(job)
         return
@@ -199,12 +225,14 @@ def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:
 
 
 def _team_for(pixels: int) -> tuple[int, ...]:
+    """A kernel's first three arguments, with as many helpers as so many pixels repay."""
     # Threads wake one after another, so each new one must save more than the last.
     most = max(math.isqrt(pixels // WAKING_PIXELS), pixels // (16 * WAKING_PIXELS), 1)
     return _team(min(most, get_num_threads()) if most > 1 else 1)
 
 
 def _team(threads: int) -> tuple[int, ...]:
+    """A kernel's first three arguments: its scratch, the mailboxes and the number of helpers."""
     return of_this_thread.address, MAILBOXES, helpers_for(threads)
 
 
@@ -214,7 +242,7 @@ def _launcher(variant: Variant, atomic: bool = False) -> _Launcher:
 
 
 def _move_integers(mode: str, job: Job) -> None:
-    """They are only moved, so one kernel serves each size."""
+    """Rotate integers with `nearest`. They are only moved, so one kernel serves each size."""
     bits = np.dtype(f"u{job.target.itemsize}")
     fill = np.array(job.fill, job.target.dtype).view(bits).item()
     launcher = _launcher(Variant(Operation.FORWARD, "nearest", bits.name, mode))

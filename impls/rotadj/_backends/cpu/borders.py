@@ -9,10 +9,11 @@ from rotadj._model.methods import CROPPED, MODES
 
 RULES = ("constant", CROPPED, *MODES[1:])
 FILLS, CROPS, EDGE, REFLECT, SYMMETRIC, WRAP = range(len(RULES))
-"""Those after `CROPS` continue an image by its own pixels."""
+"""The number of each rule. Those after `CROPS` continue an image by its own pixels."""
 
 
 def period_of(size: Value, rule: Value) -> Value:
+    """After how many pixels an axis repeats, under a rule that mirrors or wraps."""
     return where(rule == WRAP, size, larger(2 * size - where(rule == REFLECT, 2, 0), 1))
 
 

@@ -18,11 +18,11 @@ from rotadj._backends.cpu.vectors import INT64, Value, call
 
 WORD, DOUBLE, FLAG = np.dtype(np.int64), np.dtype(np.float64), np.dtype(bool)
 COUNT_TASKS = -1
-"""The task for which a kernel only says how many it has."""
+"""The task number that makes a kernel only return how many tasks it has."""
 
 
 class ArrayKind(NamedTuple):
-    """The kind of an argument that is an array. That of a number is its dtype."""
+    """The type of an argument that is an array. The type of a number is its dtype."""
 
     dtype: np.dtype
     rank: int
@@ -58,6 +58,7 @@ def define(module: ir.Module, name: str, words: int, body: Callable[..., Value |
 
 
 def write_routine(body: Callable[..., Any], kinds: Sequence[Any], module: ir.Module) -> None:
+    """Write the routine that unpacks its record and runs the staged `body`."""
     define(module, ENTRY, 1, lambda record: body(*unpack(record, kinds)))
 
 
@@ -71,13 +72,14 @@ def call_routine(link: str, *arguments: Any) -> None:
 
 
 def call_at(address: Value, *words: Value) -> Value:
+    """Call the function at an address, which takes words and returns one."""
     kind, builder = ir.FunctionType(INT64, [INT64] * len(words)), address.builder
     function = builder.inttoptr(address.raw, kind.as_pointer())
     return address.wrap(builder.call(function, [word.raw for word in words]))
 
 
 def pack(arguments: Sequence[Any]) -> Value:
-    """The address of a record on the stack."""
+    """Store arguments in a record on the stack, and return its address."""
     numbers = list(_numbers_in(arguments))
     builder = numbers[0].builder
     with builder.goto_entry_block():
@@ -107,6 +109,7 @@ def unpack(record: Value, kinds: Sequence[Any]) -> list[Any]:
 
 
 def peek(address: Value, element: ir.Type = INT64) -> Value:
+    """Load one number from an address."""
     builder = address.builder
     return address.wrap(builder.load(builder.inttoptr(address.raw, element.as_pointer())))
 

@@ -28,7 +28,7 @@ class Variable:
 
 
 def barrier(builder: ir.IRBuilder) -> None:
-    """An empty statement that LLVM must keep in its place."""
+    """Emit an empty statement that LLVM must keep in its place."""
     builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
 
@@ -38,6 +38,7 @@ def when(condition: Value) -> AbstractContextManager[None]:
 
 
 def anywhere(mask: Value) -> Value:
+    """Whether any lane of a mask is true."""
     return mask.wrap(mask.builder.bitcast(mask.raw, ir.IntType(mask.width))) != 0
 
 

@@ -7,19 +7,25 @@ from rotadj._model.methods import SNAP, Method
 
 
 def row_terms(frame: Any, down: Value) -> tuple[Value, Value]:
+    """What an output's row adds to the row and the column at which it reads."""
     return frame.shift_row + frame.cos.times(down), frame.shift_column - frame.sin.times(down)
 
 
 def column_terms(frame: Any, across: Value) -> tuple[Value, Value]:
+    """What an output's column adds to the row and the column at which it reads."""
     return frame.sin.times(across), frame.cos.times(across)
 
 
 def position(frame: Any, down: Value, across: Value) -> list[Value]:
-    """In float64, with the same bits wherever it is used: ties and kinks depend on that."""
+    """Where an output reads, counted from the anchor.
+
+    It is in float64, with the same bits wherever it is used: ties and kinks depend on that.
+    """
     return [a + b for a, b in zip(row_terms(frame, down), column_terms(frame, across), strict=True)]
 
 
 def velocity(frame: Any, motion: Any, down: Value, across: Value, real: Any) -> list[Value]:
+    """The derivative of `position` along the pose's direction, in the type `real`."""
     cos, sin = frame.cos * motion.spin, frame.sin * motion.spin
     row = (motion.row - sin * down) + cos * across
     column = (motion.column - cos * down) - sin * across

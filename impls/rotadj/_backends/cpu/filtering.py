@@ -42,7 +42,7 @@ def filter_tile(
     assert size * dtype.itemsize <= SCRATCH_BYTES
 
     def filtered(buffer: Buffer, first: Value, stride: int, starts: range) -> list[Value]:
-        """Neighbours along one axis. The smallest terms come first."""
+        """Filter neighbouring vectors along one axis. The smallest terms come first."""
         at = cache(lambda k: buffer.load([first + k * stride]))
         totals: list[Any] = [None] * len(starts)
         for k in range(reach, -1, -1):

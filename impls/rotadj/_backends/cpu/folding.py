@@ -54,7 +54,10 @@ def scatter_and_fold(
 
 
 def fold(task: Task, windows: Buffer, starts: Buffer, images: Buffer, rule: Value) -> None:
-    """Do `continuation.fold`. A task is a window, and the tasks must be done in their order."""
+    """The kernel of `continuation.fold`: add each window to the pixels that it shows.
+
+    A task is a window, and the tasks must be done in their order.
+    """
     n, (_, height, width) = task.among(windows.shape[0]), windows.shape
     top, first = (starts.read([n % starts.shape[0], axis])[0] for axis in (0, 1))
     with loop(first, first + width, TABLE_SIZE) as left:

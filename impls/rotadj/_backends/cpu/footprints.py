@@ -18,7 +18,8 @@ from rotadj._backends.cpu.vectors import (
 
 SPAN_LANES = 8
 SPANS_SIZE = 2 * 256
-ROUNDING = 1e-6  # More than any position is off by.
+ROUNDING = 1e-6
+"""A margin, in pixels, that is more than any position is off by."""
 
 
 class Footprint(NamedTuple):
@@ -37,7 +38,10 @@ class Footprint(NamedTuple):
 
 
 def off_zero(number: Value) -> Value:
-    """A divisor in place of `number`. A huge slant selects the same pixels as an infinite one."""
+    """`number`, moved off zero so that it can divide.
+
+    A huge slant selects the same pixels as an infinite one.
+    """
     return where(abs(number) > 2.0**-100, number, 2.0**-100)
 
 

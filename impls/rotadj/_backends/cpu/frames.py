@@ -36,13 +36,17 @@ class Motion(NamedTuple):
 
 
 def _cos_minus_one(cos: Value, sin: Value) -> Value:
-    """Without the cancellation that a tiny angle about a far centre would magnify."""
+    """`cos - 1`, without the cancellation that a tiny angle about a far centre would magnify."""
     return where(cos > 0.0, -sin * sin / (1.0 + cos), cos - 1.0)
 
 
 @unfused()
 def frame_of(poses: Buffer, image: Value, height: Value, width: Value, border: Any = ()) -> Frame:
-    """The sides hold both the input and the output. Whatever the pose, the frame is bounded."""
+    """The frame of one image's pose. Whatever the pose, the frame is bounded.
+
+    The sides hold both the input and the output. For an input that is continued, `border` has its
+    rule and its sides.
+    """
     angle, cy, cx, sy, sx = (poses.read([image, column])[0] for column in range(5))
     height, width, one = height.to(FLOAT64), width.to(FLOAT64), angle.like(1.0)
     cos, sin = angle.cos(), angle.sin()

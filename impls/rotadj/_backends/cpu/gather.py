@@ -30,7 +30,8 @@ from rotadj._backends.cpu.vectors import INT32, INT64, Value, larger, smaller, w
 from rotadj._backends.cpu.windows import read_windows
 
 TILE_ROW_BYTES = 1024
-ROWS_AHEAD = 12  # Of the one that is being copied, over all images of a group.
+ROWS_AHEAD = 12
+"""How many rows ahead of the one being copied to prefetch, over all images of a group."""
 
 
 def gather(
@@ -136,6 +137,6 @@ def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: An
 
 
 def _spread_over_the_cache(pixels: int, size: int) -> int:
-    """At least so many pixels, and an odd number of cache lines."""
+    """A row pitch of at least so many pixels that is an odd number of cache lines."""
     per_line = CACHE_LINE // size
     return (-(-pixels // per_line) | 1) * per_line

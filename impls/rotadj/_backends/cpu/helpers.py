@@ -19,7 +19,11 @@ from rotadj._backends.cpu.team import ADDRESS, FREE, LOCK, MAILBOX_SIZE, SHARE, 
 from rotadj._backends.cpu.wrappers import call_python
 from rotadj._threads import MOST_THREADS
 
-STACK_BYTES = 2**22  # A helper keeps its scratch there, and a program may have set a small default.
+STACK_BYTES = 2**22
+"""The size of a helper's stack.
+
+Its scratch is there, and a program may have set a small default.
+"""
 
 _mailboxes = np.zeros((MOST_THREADS, MAILBOX_SIZE), np.int64)
 MAILBOXES = _mailboxes.ctypes.data
@@ -28,7 +32,7 @@ _starting = threading.Lock()
 
 
 def helpers_for(threads: int) -> int:
-    """Start those that a kernel needs in order to use so many threads, and return their number."""
+    """Start the helpers that a kernel needs to use so many threads, and return their number."""
     if _started < threads - 1:
         _start(threads - 1)
     return threads - 1

@@ -28,7 +28,7 @@ from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, s
 WIDEST_PIXEL_BYTES = 2**12
 WIDEST_TILE, ROW_BYTES = 128, 2**14
 ROOM = WIDEST_TILE + 16
-"""For one tap of each pixel of a row, in whole vectors."""
+"""The entries that a table has for one tap of a row's pixels, in whole vectors."""
 
 PITCH_BITS, SPARES_SIZE = 9, 3 * WIDEST_PIXEL_BYTES
 
@@ -52,7 +52,10 @@ def _is_interleaved(images: Buffer) -> Value:
 
 
 class Tables(NamedTuple):
-    """Entry `k * ROOM + n` is for tap `k` of a row's pixel `n`."""
+    """The address and the weight of each tap in a row.
+
+    Entry `k * ROOM + n` is for tap `k` of the row's pixel `n`.
+    """
 
     addresses: Any
     weights: Any
@@ -68,9 +71,11 @@ class Spares(NamedTuple):
     """Pixels of the source's type, for taps that must not read the source."""
 
     outside: Any
+    """The pixel that lies outside the image."""
     nothing: Any
+    """Zeros, for a tap that has no weight."""
     last: Any
-    """A copy of the one at the end of the source's memory, with room to read past it."""
+    """A copy of the pixel at the end of the source's memory, with room to read past it."""
 
 
 def _address(source: Buffer, row: Value, column: Value) -> Value:
@@ -97,7 +102,7 @@ def _last_pixel(source: Buffer) -> Value:
 def _list_taps(
     operator: Operator, tables: Tables, source: Buffer, site: Site, spares: Spares
 ) -> None:
-    """The addresses of a window, and the weights of its rows and then of its columns."""
+    """List the addresses of a window, and the weights of its rows and then of its columns."""
     method, taps, block = operator.method, operator.method.taps(), site.block
     corners, _, _, fractions = operator.stencil(site)
     top = (corners >> PITCH_BITS) + block.buffer_top.to(INT32)
@@ -131,7 +136,7 @@ def _list_taps(
 def _list_readers(
     operator: Operator, tables: Tables, source: Buffer, site: Site, spares: Spares
 ) -> None:
-    """The addresses and the weights of the outputs that may read some inputs."""
+    """List the addresses and the weights of the outputs that may read some inputs."""
     method, frame, place = operator.method, site.block.frame, site.place
     side = method.readers
     rows, columns = place[0] - frame.shift_row, place[1] - frame.shift_column
@@ -255,7 +260,7 @@ def interleaved(
 
 
 def _set(spare: Buffer, source: Buffer, value: Any) -> None:
-    """Make it a pixel of the source's type, with one value in all channels."""
+    """Make `spare` a pixel of the source's type, with one value in all channels."""
     size, vector = source.pixel_size, repeated(value, source.width)
     channels = source.viewed([spare.size // size], [size], spare.address([]))
     with loop(0, source.shape[0], source.width) as step:

@@ -35,7 +35,7 @@ class Storage(NamedTuple):
     source: np.dtype
     target: np.dtype
     is_contiguous: bool
-    """Whether the target is."""
+    """Whether the target is C-contiguous."""
 
     @classmethod
     def of(cls, source: np.ndarray, target: np.ndarray) -> "Storage":
@@ -49,7 +49,7 @@ class Storage(NamedTuple):
 
 @cache
 def rotation_kernel(variant: Variant, storage: Storage, atomic: bool, group: int) -> Kernel:
-    """`run_tasks`, linked to one operator's routines for a strip."""
+    """The kernel of one operator: `run_tasks`, linked to that operator's routines for a strip."""
     operation, method, dtype = variant.operation, variant.method, np.dtype(variant.dtype)
     transposed, derivative = operation.is_adjoint, operation.is_derivative
     continues, colours = variant.continues, storage.source.itemsize * (storage.source.kind == "V")
@@ -101,6 +101,7 @@ def adding_kernel(dtype: np.dtype) -> Kernel:
 
 
 def serving_address() -> int:
+    """The address of the routine that a helper thread runs."""
     return _routine(team.serve, (WORD,))
 
 

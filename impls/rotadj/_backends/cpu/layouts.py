@@ -9,7 +9,11 @@ from rotadj._model.job import ANGLE, CENTER, SHIFT, Job, Variant
 from rotadj._model.methods import TAPPED
 from rotadj._model.operation import Operation
 
-FEWEST_ADJOINT_CHANNELS = 8  # Finding a pixel's readers costs as much as scattering a few planes.
+FEWEST_ADJOINT_CHANNELS = 8
+"""The fewest channels for an interleaved adjoint.
+
+Finding a pixel's readers costs as much as scattering a few planes.
+"""
 
 
 def interleaved_lanes(variant: Variant, job: Job) -> int:
@@ -38,7 +42,10 @@ def is_a_photograph(variant: Variant, job: Job) -> bool:
 
 
 def is_worth_weaving(job: Job) -> bool:
-    """Whether the target's batch is its fastest axis, and at least twice the planes in between."""
+    """Whether to make planes and weave them into the target.
+
+    Its batch must be its fastest axis, and at least twice as long as the planes in between.
+    """
     is_long = len(job.source) == len(job.target) >= 2 * PLANES
     return is_long and job.target.strides[0] == job.target.itemsize and job.target.strides[1] != 0
 
@@ -48,7 +55,10 @@ def channels_at_once(variant: Variant) -> int:
 
 
 def upright(variant: Variant, job: Job) -> Job:
-    """An array in Fortran order has dense rows after a quarter turn, which the pose undoes."""
+    """The same job on views with dense rows, if an array is in Fortran order.
+
+    Such an array has dense rows after a quarter turn, which the pose undoes.
+    """
     if variant.method == "nearest" or variant.projects or not _is_oblique(variant, job):
         return job
     for name, is_output in (
@@ -63,7 +73,7 @@ def upright(variant: Variant, job: Job) -> Job:
 
 
 def _turned(poses: np.ndarray, width: int, is_output: bool) -> np.ndarray:
-    """The same maps, once `np.rot90` has turned the input or the output."""
+    """The poses that give the same maps, once `np.rot90` has turned the input or the output."""
 
     def moved(places: np.ndarray) -> np.ndarray:
         return np.stack([width - 1 - places[:, 1], places[:, 0]], 1)
@@ -76,7 +86,10 @@ def _turned(poses: np.ndarray, width: int, is_output: bool) -> np.ndarray:
 
 
 def _is_oblique(variant: Variant, job: Job) -> bool:
-    """Derivatives and quarter turns, with their kinks and exact bits, go the usual way."""
+    """Whether a job may leave the usual kernel: a method with taps, well off the quarter turns.
+
+    Derivatives and quarter turns, with their kinks and exact bits, go the usual way.
+    """
     if variant.operation.is_derivative or variant.method not in TAPPED:
         return False
     return bool(abs(np.sin(2 * job.poses[:, ANGLE])).min() > 1e-4)

@@ -74,7 +74,7 @@ class Buffer:
             self.strides[-1] = Value(builder, INT64(self.pixel_size))
 
     def __getitem__(self, index: Value | int) -> Value:
-        """One number of a flat buffer."""
+        """Load one number of a flat buffer."""
         (number,) = self.read([index])
         return number
 
@@ -83,7 +83,7 @@ class Buffer:
 
     @property
     def size(self) -> Value:
-        """In bytes."""
+        """The buffer's size in bytes."""
         return math.prod(self.shape, start=self.shape[0].like(self.pixel_size))
 
     @property
@@ -108,7 +108,7 @@ class Buffer:
         return other
 
     def after(self, count: Value | int) -> "Buffer":
-        """The rest of this flat buffer."""
+        """The rest of this flat buffer, after `count` pixels."""
         other = self.viewed([self.shape[0] - count], self.strides)
         other._data = self._pointer([count], BYTE)
         return other
@@ -124,13 +124,16 @@ class Buffer:
         return other
 
     def seen_as(self, element: ir.Type) -> "Buffer":
-        """Short integers become floats as they are loaded, and are rounded as they are stored."""
+        """This buffer, with its vectors converted to and from `element`.
+
+        Short integers become floats as they are loaded, and are rounded as they are stored.
+        """
         other = copy.copy(self)
         other._seen_as = element
         return other
 
     def load(self, index: Index, width: int | None = None) -> Value:
-        """A vector of neighbouring pixels, parts interleaved."""
+        """Load a vector of neighbouring pixels, parts interleaved."""
         kind, builder = self._vector(width or self.width), self.builder
         self._check_run(index, width or self.width, None)
         if not self._has_gaps:
@@ -141,7 +144,7 @@ class Buffer:
         return self._widened(vector)
 
     def load_some(self, index: Index, mask: Value, rest: Value) -> Value:
-        """Like `load`, but `rest` where `mask` is false."""
+        """Load a vector of neighbouring pixels where `mask` is true, and take `rest` elsewhere."""
         self._check_run(index, self.width, mask)
         kind = self._vector(self.width)
         how, place = self._masked("gather" if self._has_gaps else "load", index, kind)
@@ -230,6 +233,7 @@ class Buffer:
         return f"{name}.v{kind.count}p0", self.builder.inttoptr(addresses.raw, pointers)
 
     def _widened(self, raw: ir.Value) -> Value:
+        """A loaded vector in the type that it is seen as. Packed colours become words."""
         if self._dtype.kind == "V":
             size, count = self.pixel_size, raw.type.count // self.pixel_size
             order = [n * size + min(k, size - 1) for n in range(count) for k in range(4)]
@@ -241,7 +245,7 @@ class Buffer:
         return Value(self.builder, raw)
 
     def _narrowed(self, vector: Value) -> ir.Value:
-        """It rounds as `rounding.converted` does."""
+        """A vector in the type that it is stored as. It rounds as `rounding.converted` does."""
         if self._seen_as == self.element:
             return vector.raw
         if self._dtype.kind == "V":
@@ -270,6 +274,7 @@ def as_pixel(number: Value | Pixel) -> Pixel:
 
 
 def interleave(pixel: Pixel) -> Value:
+    """One vector from a vector for each part, with each pixel's parts side by side."""
     width = pixel[0].width or 1
     return shuffle(pixel, [k + part * width for k in range(width) for part in range(len(pixel))])
 
@@ -279,6 +284,7 @@ def _stretched(mask: Value, width: Any) -> Value:
 
 
 def separate(vector: Value, parts: int) -> Pixel:
+    """Split a vector whose parts are interleaved into a vector for each part."""
     return [shuffle([vector], range(part, vector.width or 1, parts)) for part in range(parts)]
 
 

@@ -21,6 +21,7 @@ CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "") not in ("", "0")
 
 _PACKAGE = Path(__file__).parents[2]
 SOURCES = Path(__file__).parent, _PACKAGE / "_model", _PACKAGE / "_threads.py"
+"""The files whose text shapes the compiled code, and so is part of the cache's key."""
 
 _compiling = threading.RLock()
 
@@ -33,7 +34,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that 
 
 
 def _processor() -> tuple[str, str]:
-    """Its name and features. As in Numba, the environment can name another."""
+    """The processor's name and features. As in Numba, the environment can name another."""
     name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
         try:
@@ -47,7 +48,7 @@ PROCESSOR, FEATURES = _processor()
 
 
 def load(label: str, write: Callable[[ir.Module], None], links: Mapping[str, int]) -> int:
-    """The address of the function `ENTRY` that `write` defines.
+    """Compile and load the function `ENTRY` that `write` defines, and return its address.
 
     `label` must tell this code from all other that `SOURCES` can write. `links` has the addresses
     of the symbols that it uses, by their names after `LINK_PREFIX`.
@@ -80,7 +81,7 @@ def _compile(write: Callable[[ir.Module], None]) -> bytes:
 
 
 def _machine() -> Any:
-    """A new one each time, because an engine takes its own away."""
+    """A new LLVM target machine. None is reused, because an engine takes its own away."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()
@@ -93,7 +94,7 @@ def _machine() -> Any:
 
 @cache
 def _surroundings() -> str:
-    """All that shapes the code, apart from its label."""
+    """A key for all that shapes the code, apart from its label."""
     compiler = llvmlite.__version__, binding.llvm_version_info, CHECKS_BOUNDS
     host = binding.get_process_triple(), PROCESSOR, FEATURES, sys.version
     return disk.key_of(disk.digest_of(SOURCES), compiler, host)

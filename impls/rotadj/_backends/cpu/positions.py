@@ -11,7 +11,11 @@ from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.entries import column_terms, position, row_terms
 from rotadj._backends.cpu.vectors import FLOAT64, INT32, Value
 
-FRACTION_BITS = 23  # With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
+FRACTION_BITS = 23
+"""The bits of a fraction in fixed point.
+
+With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
+"""
 ONE = 2**FRACTION_BITS
 LONGEST_RUN = 256
 TERMS_SIZE = 4 * LONGEST_RUN
@@ -28,7 +32,7 @@ class Block(NamedTuple):
     """The image's row at which the buffer starts."""
     buffer_left: Any
     terms: Any
-    """What `tabulate` writes."""
+    """The table of what each row and each column adds to a position, which `tabulate` writes."""
     corners: Any
     """Room for an offset for each output in a row."""
 
@@ -45,6 +49,7 @@ class Block(NamedTuple):
 
 
 def tabulate(block: Block, rows: Value, columns: Value) -> None:
+    """Write into `block.terms` what each of its rows and columns adds to a position."""
     table, starts = block.terms, block.from_anchor(block.top, block.left)
     for side, (terms_at, count) in enumerate([(row_terms, rows), (column_terms, columns)]):
         with loop(0, count, table.width) as step:
@@ -56,7 +61,7 @@ def tabulate(block: Block, rows: Value, columns: Value) -> None:
 
 
 def _wrapped(number: Value) -> Value:
-    """In fixed point, less a multiple of 2^32 that cancels in any position within a buffer."""
+    """A number in fixed point, less a multiple of 2^32 that cancels within a buffer."""
     return number.floor().to(INT32) * ONE + ((number - number.floor()) * ONE).rint().to(INT32)
 
 
@@ -86,7 +91,7 @@ class Site(NamedTuple):
         return self._add_columns([term + shift for term in self.row_terms])
 
     def offset(self, row: Value, column: Value) -> Value:
-        """Where in the flat buffer these lie, if they are whole, or their floors if fixed point."""
+        """The offset of a position in the flat buffer. It is whole, or fixed point and floored."""
         if row.is_integer:
             return (row >> FRACTION_BITS) * self.pitch + (column >> FRACTION_BITS)
         top, left = self.block.origin

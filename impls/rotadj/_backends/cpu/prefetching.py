@@ -7,8 +7,13 @@ from rotadj._backends.cpu.footprints import span
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.vectors import Value, larger, smaller
 
-CACHED_BYTES = 2**20  # Less than this is likely in a near cache, where prefetching only costs.
-SMALL_IMAGE_BYTES = 2**22  # In a stack of these, the next ones fit a far cache too.
+CACHED_BYTES = 2**20
+"""The size above which prefetching pays. Less is likely in a near cache, where it only costs."""
+SMALL_IMAGE_BYTES = 2**22
+"""The largest image that counts as small.
+
+In a stack of these, the next ones fit a far cache too.
+"""
 
 
 def is_uncached(images: Buffer) -> Value:
@@ -23,7 +28,7 @@ def prefetch(images: Buffer, image: Value, run: Any) -> None:
 
 
 def prefetch_moved(images: Buffer, image: Value, run: Any, shift: Any) -> None:
-    """Ask for what lies on the image of a run, once that has moved down and across by `shift`."""
+    """Prefetch what lies on the image of a run, once that has moved down and across by `shift`."""
     (_, height, width), row = images.shape, run[0] + shift[0]
     start, stop = larger(run[1] + shift[1], 0), smaller(run[2] + shift[1], width)
     with when(row.below(height)):

@@ -12,15 +12,21 @@ import numpy as np
 from rotadj._backends.cpu.rays import RIM
 from rotadj._model.job import ANGLE, CENTER, SHIFT
 
-STEPS = 2**40  # Of a quarter turn. Rounding an angle to one moves no position of float32.
+STEPS = 2**40
+"""The steps into which a quarter turn is cut.
+
+Rounding an angle to one moves no position of float32.
+"""
 SHORTEST_SIDE, LARGEST_ANGLE = 64, 1e3
 
 
 class Quarters(NamedTuple):
+    """How the views of a projection map onto the fewer, shared ones."""
+
     poses: np.ndarray
-    """One for each set of views that are quarter turns apart."""
+    """A pose for each set of views that are quarter turns apart."""
     sums: np.ndarray
-    """A zero for each of those poses, each ray of the left half and each copy."""
+    """The shared sums, at first zero: for each pose, each ray of the left half and each copy."""
     rays: np.ndarray
     """The first copy's sums, as a job holds a sinogram."""
     places: np.ndarray
@@ -28,7 +34,10 @@ class Quarters(NamedTuple):
 
     @classmethod
     def of(cls, poses: np.ndarray, image: np.ndarray, views: np.ndarray) -> "Quarters | None":
-        """None unless the views turn about the middle of a square, and most have a partner."""
+        """Find the views that can share their work.
+
+        It is None unless the views turn about the middle of a square, and most have a partner.
+        """
         middle, (down, across) = (len(image) - 1) / 2, poses[:, SHIFT].T
         _, rows, detectors = views.shape
         is_centred = (poses[:, CENTER] == middle).all() and (down == down[0] // 0.5 / 2).all()
@@ -49,4 +58,5 @@ class Quarters(NamedTuple):
 
 
 def turned_copies(image: np.ndarray) -> np.ndarray:
+    """The image's four quarter turns, each with a rim, interleaved pixel by pixel."""
     return np.stack([np.rot90(np.pad(image, RIM), turns) for turns in range(4)], -1)

@@ -30,8 +30,10 @@ from rotadj._backends.cpu.vectors import (
 from rotadj._backends.cpu.windows import read_corners
 
 LANES = vector_width(np.dtype("float32"))
-RIM = LANES + 4  # A bundle that touches a box touches nothing this far outside it.
-ROWS = 128  # Of a bundle, at once.
+RIM = LANES + 4
+"""The margin round a box. A bundle that touches a box touches nothing this far outside it."""
+ROWS = 128
+"""The rows of a bundle that are walked at once."""
 
 
 class Box(NamedTuple):
@@ -45,7 +47,7 @@ class Box(NamedTuple):
 
 
 class Bundle(NamedTuple):
-    """At most `ROWS` rows of the rays from `left`."""
+    """Neighbouring rays from the column `left`, over at most `ROWS` rows."""
 
     frame: Any
     top: Any
@@ -55,7 +57,7 @@ class Bundle(NamedTuple):
 
 @unfused()
 def rows_in_view(frame: Frame, left: Value, box: Box, rows: Value) -> tuple[Value, Value]:
-    """Those of the first `rows` in which the rays from `left` may touch the box."""
+    """The range, within the first `rows`, in which the rays from `left` may touch the box."""
     half, (top, box_left, height, width) = (LANES - 1) / 2, (each.to(FLOAT64) for each in box[:4])
     across = left.to(FLOAT64) + half - frame.anchor_column
     first, last = across.like(-(2.0**40)), across.like(2.0**40)
@@ -75,7 +77,10 @@ def rows_in_view(frame: Frame, left: Value, box: Box, rows: Value) -> tuple[Valu
 def each_row(
     bundle: Bundle, box: Box, scale: int
 ) -> Iterator[tuple[Iterator[Value], Value, Value]]:
-    """The staged loop. It gives each lane's corner in the buffer, times `scale`, and fractions."""
+    """The staged loop over a bundle's rows.
+
+    It gives each lane's corner in the buffer, times `scale`, and fractions.
+    """
     (frame, top, bottom, left), pitch = bundle, box.pitch.to(INT32)
     terms, corners = (on_stack(top.builder, count * ROWS, "i4") for count in (3, LANES))
     own = _split(

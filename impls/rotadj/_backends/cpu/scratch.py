@@ -10,12 +10,14 @@ from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
 from rotadj._backends.cpu.vectors import BYTE, INT64, Value
 
 SCRATCH_BYTES = 2**20
-"""Each thread has this much for a tile's buffer, which a small stack would have no room for."""
+"""The bytes that each thread has for a tile's buffer, which a small stack has no room for."""
 WINDOW_BYTES = 64 * (2048 + CACHE_LINE)
-"""The end of it holds what an adjoint has yet to fold."""
+"""The bytes at the end of the scratch that hold what an adjoint has yet to fold."""
 
 
 class _Scratch(threading.local):
+    """Each Python thread's scratch memory, aligned to a cache line."""
+
     def __init__(self) -> None:
         self._memory = np.empty(SCRATCH_BYTES + CACHE_LINE, np.uint8)
         self.address = self._memory.ctypes.data + -self._memory.ctypes.data % CACHE_LINE

@@ -24,21 +24,28 @@ from rotadj._backends.cpu.windows import Cells, by_lane, read_windows
 from rotadj._model.methods import METHODS
 
 BILINEAR = METHODS["bilinear"]
-VIEWS = 16  # Neighbours in angle read much the same pixels, so they walk side by side.
+VIEWS = 16
+"""The views in one task.
+
+Neighbours in angle read much the same pixels, so they walk side by side.
+"""
 TILE = 128
 CELLS = Cells(2, TILE + 2 * RIM + 4)
 PITCH, CELLS_SIZE = CELLS.pitch, (TILE + 2 * RIM) * CELLS.pitch * CELLS.slots
 
 
 def paired(image: np.ndarray) -> np.ndarray:
-    """Each pixel beside the one below it."""
+    """A copy of the image with a rim, in which each pixel lies beside the one below it."""
     pairs = np.zeros((*(side + 2 * RIM for side in image.shape), 2), np.float32)
     pairs[RIM:-RIM, RIM:-RIM, 0] = pairs[RIM - 1 : -RIM - 1, RIM:-RIM, 1] = image
     return pairs
 
 
 def project(copies: int, task: Task, pairs: Buffer, target: Buffer, poses: Buffer) -> None:
-    """A task is one bundle in a few views. Each sum has the order that `gather` gives it."""
+    """The projection kernel.
+
+    A task is one bundle in a few views. Each sum has the order that `gather` gives it.
+    """
     (count, rows, columns), builder = target.shape, target.builder
     bundles, zero = columns.pieces(LANES), count.like(0)
     number = task.among(count.pieces(VIEWS) * bundles)
@@ -59,7 +66,7 @@ def project(copies: int, task: Task, pairs: Buffer, target: Buffer, poses: Buffe
 def back_project(
     copies: int, task: Task, source: Buffer, target: Buffer, poses: Buffer, add: Value
 ) -> None:
-    """A task is one tile, whose cells take all views in their order."""
+    """The back-projection kernel. A task is one tile, whose cells take all views in their order."""
     (count, rows, columns), (_, height, width), builder = source.shape, target.shape, source.builder
     width //= copies
     across, zero = width.pieces(TILE), count.like(0)

@@ -23,13 +23,16 @@ from rotadj._model.methods import METHODS, SNAP, Method
 
 
 class Stencil(NamedTuple):
+    """The weights of a vector of outputs, as functions on their windows."""
+
     corners: Value
     """Where in the flat buffer each lane's window starts."""
     gather: Callable[[Rows], Pixel]
+    """Blends the windows into the outputs."""
     scatter: Callable[[Pixel], Window]
     """The transpose of `gather`."""
     fractions: tuple[Value, ...] = ()
-    """Those of the row and the column, if the weights depend on nothing else."""
+    """The fractions of the row and of the column, if the weights depend on nothing else."""
 
 
 class Operator(NamedTuple):
@@ -43,7 +46,7 @@ class Operator(NamedTuple):
     continues: bool = False
     """Whether the rule is one that continues the image by its own pixels."""
     colours: int = 0
-    """If so many bytes are packed into each pixel, which is then a word, they share weights."""
+    """How many bytes are packed into each pixel, which is then a word, or 0. They share weights."""
 
     @property
     def method(self) -> Method:
@@ -111,7 +114,7 @@ class Operator(NamedTuple):
 def weighted_sum(
     method: Method, weights: list[Value], values: Sequence[Value]
 ) -> tuple[Value, Value]:
-    """The term of tap 0, and the sum of all. Every kernel adds them in this order."""
+    """Blend taps, and return tap 0's term and the sum of all. Every kernel adds in this order."""
     pairs = list(zip(weights, values, strict=True))
     own = Value.times(*pairs.pop(-method.taps()[0]))
     return own, sum((weight * value for weight, value in pairs), own)
@@ -129,7 +132,7 @@ def _by_colour(operator: Operator, gather: Callable[[Rows], Pixel], words: Rows)
 
 
 def _pick(_: Operator, site: Site) -> Stencil:
-    """The nearest pixel, bit for bit."""
+    """The stencil that copies the nearest pixel, bit for bit."""
     margin = 2  # Units of fixed point. Closer to a tie than this, float64 decides.
     row, column = site.fixed(ONE // 2 + margin)
     close = smaller(row & (ONE - 1), column & (ONE - 1)) <= 2 * margin
@@ -142,7 +145,10 @@ def _pick(_: Operator, site: Site) -> Stencil:
 
 
 def _interpolate(operator: Operator, site: Site) -> Stencil:
-    """One axis after the other. On a pixel the other taps weigh nothing, and no NaN may cross."""
+    """The stencil that blends one axis after the other.
+
+    On a pixel the other taps weigh nothing, and no NaN may cross.
+    """
     method, taps = operator.method, operator.method.taps()
     spares = method.interpolates and not operator.colours
     if operator.real == FLOAT64:
@@ -179,6 +185,7 @@ def _interpolate(operator: Operator, site: Site) -> Stencil:
 
 
 def _differentiate(operator: Operator, site: Site) -> Stencil:
+    """The stencil of the derivative by the pose."""
     method, taps, real = operator.method, operator.method.taps(derivative=True), operator.real
     (row, down), (column, across) = (settle(method, at, real, True) for at in site.exact())
     speeds = velocity(site.block.frame, site.block.motion, *site.place, real)

@@ -14,11 +14,12 @@ from rotadj._backends.cpu.vectors import Value, larger, smaller, where
 
 STRIP_ROWS, NARROWEST_STRIP, WIDEST_STRIP = 64, 128, 8192
 FEWEST_STRIPS = 16
-WIDEST_REACH = 4.25  # A window extends no further from its position, in any direction.
+WIDEST_REACH = 4.25
+"""The furthest that any window extends from its position, in any direction."""
 
 
 class Strip(NamedTuple):
-    """A piece of the target's `image`, and the source's image that makes one `term` of it."""
+    """A block of the target's `image`, and the source's image that makes one `term` of it."""
 
     term: Any
     image: Any
@@ -28,13 +29,20 @@ class Strip(NamedTuple):
     right: Any
     add: Any
     opens: Any
+    """Whether this is the first term, so that an adjoint's sums start from zero."""
     closes: Any
-    """A strip of one tile may keep an adjoint's sums in scratch, from term to term."""
+    """Whether this is the last term, so that the sums are written out.
+
+    A strip of one tile may keep an adjoint's sums in scratch, from term to term.
+    """
     rule: Any
 
 
 def strip_columns(bands: Value, width: Value, is_alone: Value) -> Value:
-    """Wide strips are the cheapest, but threads need enough of them to share."""
+    """The width of a strip.
+
+    Wide ones are the cheapest, but threads need enough of them to share.
+    """
     columns = (width * bands // FEWEST_STRIPS // NARROWEST_STRIP + 1) * NARROWEST_STRIP
     return where(is_alone | (bands >= FEWEST_STRIPS), WIDEST_STRIP, smaller(columns, WIDEST_STRIP))
 

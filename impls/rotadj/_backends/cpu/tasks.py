@@ -21,7 +21,7 @@ class Schedule(NamedTuple):
     group: int
     """How many images `work_on` makes at once."""
     moves: bool
-    """Whether the routine `move` stands in for it where every position is a pixel."""
+    """Whether the routine `move` stands in for `work_on` where every position is a pixel."""
     continues: bool
 
 

@@ -63,7 +63,7 @@ def share_out(
 
 
 def serve(address: Value) -> None:
-    """The whole life of the helper whose mailbox is at `address`."""
+    """Take and do the jobs offered in the mailbox at `address`. This is a helper's whole life."""
     builder, mailbox, zero = address.builder, _mailbox(address), address.like(0)
     scratch, crowded = on_stack(builder, SCRATCH_BYTES, "u1"), Variable(zero)
     with loop_while(lambda: zero == 0, builder):

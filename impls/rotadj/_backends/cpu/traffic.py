@@ -14,19 +14,21 @@ from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
 from rotadj._backends.cpu.vectors import INT32, Value, call, larger, smaller, where
 from rotadj._backends.cpu.windows import join, side_by_side
 
-STREAMED_BYTES = 2**23  # A larger result would only push its own source out of the caches.
+STREAMED_BYTES = 2**23
+"""The size above which a result bypasses the caches. It would only push its own source out."""
 ROWS_AHEAD = 2
 LONGEST_LEAD = CACHE_LINE // 4
+"""A bound on the pixels that `lead` returns."""
 
 
 def fetch(source: Buffer, index: Any, fill: Any) -> Value:
-    """A vector that starts on the image, continued by `fill`."""
+    """Load a vector that starts on the image, continued by `fill`."""
     whole = where(source.is_dense, source.shape[2] - source.width, -1)
     return either(index[2] <= whole, lambda: source.load(index), lambda: _edge(source, index, fill))
 
 
 def _edge(source: Buffer, index: Any, fill: Any) -> Value:
-    """The same, for a vector that has gaps or runs off the image."""
+    """Load a vector that has gaps or runs off the image, continued by `fill`."""
     mask = index[2].to(INT32).counted(source.width) < source.shape[2].to(INT32)
     rest = repeated(fill, source.width)
     dense, apart = (partial(each.load_some, index, mask, rest) for each in (source, source.apart()))
@@ -34,7 +36,10 @@ def _edge(source: Buffer, index: Any, fill: Any) -> Value:
 
 
 def _with_gaps(source: Buffer, index: Any, fill: Any) -> Value:
-    """It is faster than `_edge`, but would take registers from an adjoint's inner loop."""
+    """Load a vector from a row that has gaps, continued by `fill`.
+
+    It is faster than `_edge`, but would take registers from an adjoint's inner loop.
+    """
     is_whole = index[2] <= source.shape[2] - source.width
     return either(is_whole, lambda: source.apart().load(index), lambda: _edge(source, index, fill))
 
@@ -151,6 +156,7 @@ def _put(target: Buffer, index: Any, line: Buffer, run: Any, add: Value | None =
 
 
 def deliver_densely(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
+    """Do `deliver` for a target whose rows have no gaps, with streaming stores if those pay."""
     (image, row, column), zero = index, count.like(0)
 
     def ask_ahead(start: Value, stop: Value) -> None:
@@ -181,7 +187,7 @@ def deliver_densely(target: Buffer, index: Any, line: Buffer, count: Value, add:
 
 
 def streams(target: Buffer) -> Value:
-    """1 if whole cache lines of the result are to bypass the caches, or else 0."""
+    """Whether whole cache lines of the result are to bypass the caches, as 1 or 0."""
     steps = target.address([]) | target.strides[0] | target.strides[1]
     aligned = target.is_dense & ((steps & (target.pixel_size - 1)) == 0)
     worthwhile = (target.size > STREAMED_BYTES) & (target.pixel_size >= 4)
@@ -195,5 +201,6 @@ def lead(target: Buffer, index: Any) -> Value:
 
 
 def finish(target: Buffer) -> None:
+    """Let other threads see the result, if any of it was streamed."""
     with when(streams(target) == 1):
         target.fence()

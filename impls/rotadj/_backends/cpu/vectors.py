@@ -30,6 +30,7 @@ def mangled(kind: ir.Type) -> str:
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Call a function by its name, which is declared on first use."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
     return builder.call(function, arguments)
@@ -65,7 +66,10 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 
 
 class Value:
-    """A scalar or a vector. Scalars and Python numbers broadcast; types never promote."""
+    """A scalar or a vector in staged code.
+
+    Scalars and Python numbers broadcast; types never promote.
+    """
 
     def __init__(self, builder: ir.IRBuilder, raw: ir.Value) -> None:
         self.builder, self.raw = builder, raw
@@ -148,6 +152,7 @@ class Value:
         return self + self.lanes(width)
 
     def spread(self, width: int | None) -> "Value":
+        """This scalar in each of so many lanes. A vector stays as it is."""
         if self.width or not width:
             return self
         single = ir.Constant(ir.VectorType(self.element, 1), None)
@@ -156,9 +161,11 @@ class Value:
         )
 
     def like(self, other: Any) -> "Value":
+        """A Python number as a constant of this value's type. A `Value` stays as it is."""
         return other if isinstance(other, Value) else self.wrap(ir.Constant(self.element, other))
 
     def matched(self, other: Any) -> tuple[ir.Value, ir.Value]:
+        """Both operands as LLVM values of one width."""
         other = self.like(other)
         return self.spread(other.width).raw, other.spread(self.width).raw
 

@@ -13,7 +13,10 @@ PIXELS_AHEAD = 12
 
 
 def planes_for(target: np.ndarray) -> np.ndarray:
-    """A gap after each plane keeps a pixel's channels from meeting in one set of the cache."""
+    """Allocate the planes that are woven into `target`.
+
+    A gap after each plane keeps a pixel's channels from meeting in one set of the cache.
+    """
     size = target[0].size
     room = np.empty((PLANES, size + CACHE_LINE // target.itemsize), target.dtype)
     return room[:, :size].reshape(PLANES, *target.shape[1:])

@@ -13,9 +13,14 @@ from rotadj._backends.cpu.memory import Buffer, Pixel, separate
 from rotadj._backends.cpu.native import PROCESSOR
 from rotadj._backends.cpu.vectors import INT64, Value, shuffle, size_of
 
-CHUNK_BYTES = 16  # Shuffles within 128 bits are the cheap ones on every CPU.
+CHUNK_BYTES = 16
+"""The bytes that a lane moves at once. Shuffles within 128 bits are the cheap ones on every CPU."""
 CORNERS_AT_ONCE = 8
-LOADS_PAIRS = PROCESSOR == "znver1"  # It splits wide shuffles in two, so narrow loads cost less.
+LOADS_PAIRS = PROCESSOR == "znver1"
+"""Whether to load two numbers at a time.
+
+Zen 1 splits wide shuffles in two, so narrow loads cost less.
+"""
 
 Window = list[list[Pixel]]
 Rows = Iterator[list[Pixel]]
@@ -23,14 +28,21 @@ Rows = Iterator[list[Pixel]]
 
 
 def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
-    """A few at a time: early, so that no load waits for them, but no more than registers hold."""
+    """Load each lane's corner from a table.
+
+    They come a few at a time: early, so that no load waits for them, but no more than registers
+    hold.
+    """
     for first in range(0, count, CORNERS_AT_ONCE):
         lanes = range(first, min(first + CORNERS_AT_ONCE, count))
         yield from [table.read([start + lane])[0].to(INT64) for lane in lanes]
 
 
 def read_windows(patch: Buffer, corners: Iterable[Value], side: int, pitch: int) -> Rows:
-    """The `side` x `side` pixels from each corner. It loads, and drops, up to two more in a row."""
+    """Load the `side` x `side` pixels from each corner.
+
+    It loads, and drops, up to two more in a row.
+    """
     count = side * patch.parts
     pair = 2 if LOADS_PAIRS else CHUNK_BYTES // patch.part_size
     size = 1 if count == 1 else 4 if count > 2 else pair
@@ -62,10 +74,14 @@ class Cells(NamedTuple):
 
     @property
     def block(self) -> tuple[int, int]:
-        """Its rows and columns. A larger window is several blocks."""
+        """The rows and columns of the block that one cell holds.
+
+        A larger window is several blocks.
+        """
         return (self.side, self.side) if self.side <= 2 else (1, 4)
 
     def add(self, cells: Buffer, corners: Iterable[Value], window: Window) -> None:
+        """Add each lane's window to the cells at its corner."""
         rows, columns = self.block
         nothing = [part.like(0).spread(part.width) for part in window[0][0]]
         blocks = {}
@@ -104,7 +120,7 @@ class Cells(NamedTuple):
 
 
 def by_lane(vectors: list[Value], fenced: bool = False) -> list[Value]:
-    """For each lane, a vector of what these hold in it.
+    """Transpose vectors into one for each lane, of what they all hold in that lane.
 
     With no fence, LLVM cuts the vectors up first, and then shuffles each piece on its own.
     """
@@ -140,6 +156,7 @@ def _pixels(vector: Value, order: Iterable[int], parts: int) -> Value:
 
 
 def join(vectors: Sequence[Value]) -> Value:
+    """Lay vectors end to end as one."""
     while len(vectors) > 1:
         both = range(2 * (vectors[0].width or 1))
         vectors = [shuffle(vectors[k : k + 2], both) for k in range(0, len(vectors), 2)]

@@ -19,6 +19,7 @@ from rotadj._backends.cpu.native import ENTRY, LINK_PREFIX
 from rotadj._backends.cpu.vectors import BYTE, FLOAT64, INT32, INT64, Value, call
 
 TEAM = (WORD,) * 3
+"""The types of a built-in's first three arguments: scratch, mailboxes and helpers."""
 METH_FASTCALL = 0x80
 
 # These are places in a NumPy array's object. Its C API fixes them, since its macros read there.
@@ -56,6 +57,7 @@ def write_builtin(body: Callable[..., None], kinds: Sequence[Any], module: ir.Mo
 
 
 def builtin_at(address: int) -> Callable[..., None]:
+    """Wrap the entry at `address` as a built-in function of Python."""
     definition = _MethodDef(b"kernel", address, METH_FASTCALL, None)
     # Python reads the definition even while it frees the function, so that is never freed.
     call_python("Py_IncRef", id(definition))
@@ -70,6 +72,7 @@ def call_python(name: str, *words: int) -> int:
 
 
 def _enter(kernel: Any, kinds: Sequence[Any], _: Value, objects: Value, count: Value) -> Value:
+    """A built-in's body: unbox the arguments, share out the tasks, and raise if one failed."""
     builder = count.builder
     _require(count == len(kinds))
     arguments = [_unboxed(peek(objects + 8 * k), kind) for k, kind in enumerate(kinds)]

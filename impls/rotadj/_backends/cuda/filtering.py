@@ -7,11 +7,15 @@ import numpy as np
 from rotadj._arrays.kinds import CUPY
 from rotadj._model.types import SameKind
 
-NEIGHBOURS = 4  # A thread makes so many pixels of a line, which share their loads.
+NEIGHBOURS = 4
+"""The pixels of a line that one thread makes, which share their loads."""
 
 
 def along_rows(lines: SameKind, weights: tuple[float, ...]) -> SameKind:
-    """The result lies in memory as the input does, so a warp's reads and writes are both dense."""
+    """Filter along the last axis, and keep the outputs whose taps all lie inside.
+
+    The result lies in memory as the input does, so a warp's reads and writes are both dense.
+    """
     is_upright = lines.strides[2] <= lines.strides[1]
     images = CUPY.xp.ascontiguousarray(lines if is_upright else lines.swapaxes(1, 2))
     count, height, width = images.shape
@@ -27,7 +31,7 @@ def along_rows(lines: SameKind, weights: tuple[float, ...]) -> SameKind:
 
 @cache
 def _kernel(weights: tuple[float, ...], is_single: bool) -> SameKind:
-    """It filters the middle axis of a dense array of the shape `(-1, length, step)`."""
+    """The kernel that filters the middle axis of a dense `(-1, length, step)` array."""
     reach, real = len(weights) - 1, "float" if is_single else "double"
     lines = [
         f"const long long run = i / step, first = run % runs * {NEIGHBOURS}, line = run / runs;",

@@ -162,7 +162,7 @@ by_pixel(const char* __restrict__ source, char* __restrict__ target, const Call 
     }
 }
 
-// This thread's pixels that `make_tile` has not made, or has not made finite.
+// Make this thread's pixels that `make_tile` has not made, or has not made finite.
 template <int lanes, Op op, int warps>
 __device__ void mend_tile(const char* source, char* target, const Call& call, const Wide& wide,
                           const Tile& tile) {

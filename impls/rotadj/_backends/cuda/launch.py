@@ -30,12 +30,16 @@ TILE, PATCH = 32, 48
 """The side of a tile of the target, and of a patch that holds all that it reads at any angle."""
 
 BLOCK = 8, 8, 4
-"""Four 8 x 8 squares side by side. A warp's 8 x 4 pixels read few cache lines at any angle."""
+"""The block of a kernel with a thread for each pixel: four 8 x 8 squares side by side.
+
+A warp's 8 x 4 pixels read few cache lines at any angle.
+"""
 
 RAY_PARTS, VIEWS_AT_ONCE = 8, 64
 """The warps of a block that projects, and the maps that one which back-projects holds."""
 
-MOST_SHAPES = 16  # A plan keeps the launches of so many.
+MOST_SHAPES = 16
+"""The most shapes whose launches a plan keeps."""
 LINEAR_BLOCK = 64
 LONGEST_GRID_Y = 65535
 
@@ -44,14 +48,18 @@ class Tuning(NamedTuple):
     """The choices that only a timing can settle. No result depends on them."""
 
     single_warps: int = 4
-    """Those of a tile's block, for one image. With fewer, a thread makes more pixels."""
+    """The warps in a tile's block, for one image. With fewer, a thread makes more pixels."""
     forward_warps: int = 4
+    """The warps in a tile's block, for the forward of a group of images."""
     adjoint_warps: int = 16
-    """The same, for a group of images."""
+    """The warps in a tile's block, for the adjoint of a group of images."""
     group: int = 16
     """The images for which a thread reuses its weights, if they share a pose."""
     patches: int = 2
-    """With two, a block of `cupy` loads a group's next image while it sums this one."""
+    """The patches that a block of `cupy` holds.
+
+    With two, it loads a group's next image while it sums this one.
+    """
 
     @classmethod
     def chosen(cls) -> "Tuning":
@@ -67,7 +75,10 @@ class Tuning(NamedTuple):
 
 
 class Images(NamedTuple):
-    """The steps are in bytes, so any view is read or written in place."""
+    """How a stack of images lies in memory.
+
+    The steps are in bytes, so any view is read or written in place.
+    """
 
     step: int
     row_step: int
@@ -77,24 +88,32 @@ class Images(NamedTuple):
 
 
 class Poses(NamedTuple):
-    """Each number of a pose is a constant, plus what its part holds in memory, if it has a part."""
+    """Where a kernel finds its poses.
+
+    Each number of a pose is a constant, plus what its part holds in memory, if it has a part.
+    """
 
     constants: tuple[float, ...]
     rounding: float
-    """An angle within this share of itself of a quarter turn is that turn."""
+    """The relative error within which an angle counts as a quarter turn."""
     addresses: tuple[int, ...]
-    """Those of the angle, the centre, the shift and the rates, or 0."""
+    """The addresses of the angle, the centre, the shift and the rates, or 0."""
     step: int
+    """The bytes from one image's pose to the next one's."""
     singles: int
     """A bit for each part that is float32."""
     in_memory: int
+    """Whether any part is in memory, as 1 or 0."""
 
 
 class Call(NamedTuple):
+    """All that a kernel is told, apart from the addresses of its two arrays."""
+
     source: Images
     target: Images
     images: int
     group: int
+    """The images that one block works on, or the views that are summed into one image."""
     tiles_across: int
     fill_real: float
     fill_imaginary: float
@@ -102,10 +121,10 @@ class Call(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """One instantiation."""
+    """One compiled form of a GPU kernel."""
 
     name: str
-    """It is "tiled", "gather", "scatter", "rays" or "add_at"."""
+    """Which kernel it is: "tiled", "gather", "scatter", "rays" or "add_at"."""
     dtype: DType
     method: str = ""
     operation: Operation = Operation.FORWARD
@@ -120,14 +139,17 @@ class Kernel(NamedTuple):
 
     @property
     def lanes(self) -> int:
+        """The real numbers in a pixel."""
         return 2 if self.dtype.startswith("complex") else 1
 
 
 Launcher = Callable[..., None]
-"""It takes the grid, the block and the kernel's arguments, and queues it on the current stream."""
+"""A function that queues a kernel on the current stream, given grid, block and arguments."""
 
 
 class Cuda(BuiltIn):
+    """A GPU backend, but for its kernels: a subclass writes `launcher`."""
+
     devices = ("cuda",)
     accepts = ("broadcasts", "strides", "fill", "shift")
     takes_bare_poses = projects = True
@@ -147,7 +169,10 @@ class Cuda(BuiltIn):
         return partial(filter_by_lines, along_rows, prefilter_of(variant.method, variant.dtype))
 
     def kernel_for(self, variant: Variant, is_grouped: bool) -> Kernel:
-        """An atomic adjoint has the weights of `gather`, so its forward is not tiled either."""
+        """The kernel that does a variant.
+
+        An atomic adjoint has the weights of `gather`, so its forward is not tiled either.
+        """
         operation, method, dtype = variant[:3]
         if variant.projects:
             return Kernel("rays", dtype, method, operation)
@@ -160,6 +185,7 @@ class Cuda(BuiltIn):
         return Kernel(name, dtype, method, operation)
 
     def kernels(self) -> Iterator[Kernel]:
+        """Every kernel that this backend can launch."""
         for variant in map(
             Variant._make, product(Operation, METHODS, DTYPES, [False], (False, True))
         ):
@@ -220,11 +246,16 @@ class Cuda(BuiltIn):
 
 
 class Atomic(Cuda):
+    """A GPU backend whose adjoint scatters with atomic adds."""
+
     promises = UNORDERED
     scatters = True
 
     def scatter_add(self, out: Array, index: Array, values: Array) -> None:
-        """Indices are not read back to check them: the kernel passes over those out of range."""
+        """Do `out[index[k]] += values[k]` with atomic adds.
+
+        Indices are not read back to check them: the kernel passes over those out of range.
+        """
         kind = kind_of(out)
         if index.shape != values.shape or not kind.is_dense(out):
             raise ValueError("index must hold one position for each value, and out must be dense")
@@ -236,7 +267,7 @@ class Atomic(Cuda):
 
 
 def _launch_rays(kernel: Kernel, launch: Launcher, job: Job) -> None:
-    """A group is the views that are summed into one image."""
+    """Launch a projection or its transpose. A group is the views that are summed into one image."""
     kind, (count, height, width) = kind_of(job.target), job.target.shape
     target = kind.xp.empty_like(job.target) if job.add else job.target
     across, layers = _ceil(width, TILE), _ceil(count, LONGEST_GRID_Y)
@@ -256,13 +287,13 @@ def _images(kind: Kind, array: Array) -> Images:
 
 
 def grid_of(height: int, width: int, rows: int, columns: int, groups: int) -> Triple:
-    """A block for each tile of `rows` x `columns` in each group of images."""
+    """The grid with a block for each tile of `rows` x `columns` in each group of images."""
     layers = _ceil(groups, LONGEST_GRID_Y)
     return _ceil(height, rows) * _ceil(width, columns), _ceil(groups, layers), layers
 
 
 def described(poses: BarePose | Array) -> Poses:
-    """A bare pose or a dense table, as a kernel is told of it."""
+    """Describe a bare pose or a dense table to a kernel."""
     if not isinstance(poses, BarePose):
         start, width = kind_of(poses).address(poses), poses.shape[1]
         addresses = tuple((start + 8 * each[0]) * (each[0] < width) for each in COLUMNS)

@@ -26,7 +26,7 @@ _load_single, _load_double = (access_to(np.dtype(name)).load for name in ("float
 
 
 class Rate(NamedTuple):
-    """In fixed point, with 32 more bits so that no error builds up along a row."""
+    """A slope in fixed point, with 32 more bits so that no error builds up along a row."""
 
     high: Any
     low: Any
@@ -45,6 +45,7 @@ class Fixed(NamedTuple):
 
 @register_jitable
 def hold(images: Images, i: int, j: int) -> Any:
+    """Whether pixel (i, j) lies on the images."""
     return (np.uint32(i) < np.uint32(images.height)) & (np.uint32(j) < np.uint32(images.width))
 
 
@@ -78,6 +79,7 @@ def fixed_of(wide: Any) -> Fixed:
 
 @register_jitable
 def _number(poses: Poses, n: int, constant: float, address: int, part: int, item: int) -> float:
+    """One number of pose `n`: a constant, plus what its part holds in memory."""
     if address == 0:
         return constant
     if poses.singles >> part & 1:
@@ -87,6 +89,7 @@ def _number(poses: Poses, n: int, constant: float, address: int, part: int, item
 
 @register_jitable
 def write_map(wide: Any, call: Call, n: int, derivative: bool) -> None:
+    """Write the affine map of pose `n` into `wide`, the `WIDE_WORDS` floats that a block shares."""
     poses, (at_angle, at_center, at_shift, at_rates) = call.poses, call.poses.addresses
     angle, cy, cx, sy, sx, spin, dcy, dcx, dsy, dsx = poses.constants
     if poses.in_memory:

@@ -44,6 +44,7 @@ def _on_cells(out: int, index: int, values: int, cells: int, count: int) -> None
 
 
 def function_of(kernel: Kernel) -> Callable[..., None]:
+    """The Python function that Numba compiles into a kernel."""
     makers = {"add_at": _adding, "tiled": _by_tile, "rays": ray_function}
     own, entry = (
         makers.get(kernel.name, _by_pixel)(kernel),
@@ -61,7 +62,7 @@ def _group(call: Call) -> tuple[int, int]:
 
 
 def _by_pixel(kernel: Kernel) -> Callable[..., None]:
-    """A thread takes one pixel of its own frame: the target's, or for a scatter the source's."""
+    """The body of a kernel with a thread for each pixel of the target, or a scatter's source."""
     scatters, derivative = kernel.name == "scatter", kernel.operation.is_derivative
     do_pixel = pixel_function(kernel)
 
@@ -85,6 +86,7 @@ def _by_pixel(kernel: Kernel) -> Callable[..., None]:
 
 
 def _by_tile(kernel: Kernel) -> Callable[..., None]:
+    """The body of a kernel in which a block makes a tile, from a patch in shared memory."""
     make_tile = tile_function(kernel)
     do_pixel = pixel_function(kernel._replace(warps=0, reuses=False))
     load = access_to(np.dtype(np.float32), kernel.lanes).load
@@ -93,7 +95,7 @@ def _by_tile(kernel: Kernel) -> Callable[..., None]:
 
     @register_jitable
     def mend_tile(source: int, target: int, call: Call, count: int, wide: Any, tile: Tile) -> None:
-        """This thread's pixels that `make_tile` has not made, or has not made finite."""
+        """Make this thread's pixels that `make_tile` has not made, or has not made finite."""
         column = tile.left + cuda.threadIdx.x % TILE
         for n in range(count * (TILE // warps)):
             image, row = n * warps // TILE, tile.top + cuda.threadIdx.x // TILE + n * warps % TILE

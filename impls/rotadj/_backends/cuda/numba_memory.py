@@ -14,17 +14,22 @@ BYTE, WORD, LANE = ir.IntType(8), ir.IntType(64), ir.IntType(32)
 
 
 class Access(NamedTuple):
+    """The device functions that move pixels of one type."""
+
     load: Any
-    """It takes an address or a shared array, and an offset in bytes."""
+    """Reads a pixel, given an address or a shared array, and an offset in bytes."""
     store: Any
-    """It takes the same, and a pixel."""
+    """Writes a pixel, given an address or a shared array, an offset in bytes, and the pixel."""
     lanes_at: Any
-    """It gives the pixel at an address as an array, which `cuda.atomic` needs."""
+    """Views the pixel at an address as an array, which `cuda.atomic` needs."""
 
 
 @cache
 def access_to(dtype: Any, lanes: int = 1) -> Access:
-    """Both lanes of a complex pixel move as one word."""
+    """The functions that move pixels of `lanes` reals.
+
+    Both lanes of a complex one move as a word.
+    """
     real = from_dtype(dtype)
     pair, array, size = types.UniTuple(real, 2), types.Array(real, 1, "C"), real.bitwidth // 8
 

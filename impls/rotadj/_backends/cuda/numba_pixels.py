@@ -50,7 +50,10 @@ def _locator(real: Any, rounds: bool, snaps: bool) -> Any:
     settle, split = places_of(real, rounds, snaps)
 
     def wide_position(wide: Any, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
-        """The same bits in every kernel, so that forward and adjoint agree on ties and kinks."""
+        """Where an output reads, from the map in float64.
+
+        It has the same bits in every kernel, so that forward and adjoint agree on ties and kinks.
+        """
         down, across = np.float64(i), np.float64(j)
         row = cuda.fma(wide[SIN], across, cuda.fma(wide[COS], down, wide[ROW]))
         column = cuda.fma(wide[COS], across, cuda.fma(-wide[SIN], down, wide[COLUMN]))
@@ -71,7 +74,7 @@ def _entry_of(method: Method, real: Any, derivative: bool) -> Any:
 
     @register_jitable
     def entry(wide: Any, i: int, j: int, at: tuple[Place, Place], row: int, column: int) -> Any:
-        """Between output (i, j), which reads at `at`, and the input (row, column)."""
+        """The weight between output (i, j), which reads at `at`, and the input (row, column)."""
         down = real(np.int32(at[0].whole - row)) + at[0].fraction
         across = real(np.int32(at[1].whole - column)) + at[1].fraction
         if not derivative:
@@ -87,13 +90,13 @@ def _entry_of(method: Method, real: Any, derivative: bool) -> Any:
 
 @cache
 def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -> tuple[Any, ...]:
-    """Where an output reads, a matrix entry, what fills a pixel's window of those, and its side."""
+    """The parts of an operator: its locator, its matrix entry, a window's filler and its side."""
     locate = _locator(real, method.rounds, derivative and method.kinked)
     entry, taps = _entry_of(method, real, derivative), method.taps(derivative)
     side, first_tap = method.readers if lists_readers else len(taps), taps[0]
 
     def taps_of(weights: Any, wide: Any, fixed: Fixed, i: int, j: int) -> tuple[int, int]:
-        """The inputs that an output reads: a row of the matrix."""
+        """Fill in the weights of the inputs that an output reads: a row of the matrix."""
         at = locate(wide, fixed, i, j)
         top, left = at[0].whole + first_tap, at[1].whole + first_tap
         for a in range(side):
@@ -102,7 +105,7 @@ def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -
         return top, left
 
     def readers_of(weights: Any, wide: Any, fixed: Fixed, row: int, column: int) -> tuple[int, int]:
-        """The outputs that read an input: a column of the matrix."""
+        """Fill in the weights of the outputs that read an input: a column of the matrix."""
         top, left = _readers_corner(fixed, row, column, side)
         for a in range(side):
             for b in range(side):
@@ -114,7 +117,10 @@ def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -
 
 
 def lean_sum(kernel: Kernel) -> Any:
-    """The value of one pixel. Each weight is made when needed, so this takes few registers."""
+    """The device function that gives one pixel's value in few registers.
+
+    Each weight is made when it is needed.
+    """
     return _lean_sum(
         METHODS[kernel.method], getattr(np, kernel.real), kernel.lanes, kernel.operation
     )
@@ -175,7 +181,7 @@ def _cutter(real: Any, side: int) -> Any:
 
 @cache
 def pixel_function(kernel: Kernel) -> Any:
-    """It does one pixel in `count` images, which start at the addresses that it is given."""
+    """The device function that does one pixel in `count` images, from the addresses it is given."""
     real, lanes = getattr(np, kernel.real), kernel.lanes
     derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
     only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds

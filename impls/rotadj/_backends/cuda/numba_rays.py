@@ -21,6 +21,7 @@ from rotadj._backends.cuda.numba_pixels import lean_sum
 
 
 def ray_function(kernel: Kernel) -> Callable[..., None]:
+    """The body of the kernel that projects, or for an adjoint back-projects."""
     real, derivative = np.dtype(kernel.real).type, kernel.operation.is_derivative
     value_of, store = lean_sum(kernel), access_to(np.dtype(real), kernel.lanes).store
     zero, nan = real(0), real(math.nan)

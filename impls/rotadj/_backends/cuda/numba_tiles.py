@@ -34,6 +34,8 @@ TILE_WORDS = 25
 
 
 class Tile(NamedTuple):
+    """What a block knows of its tile. `Tile` in tiles.cuh explains the fields."""
+
     row_by_i: Rate
     row_by_j: Rate
     column_by_i: Rate
@@ -47,15 +49,16 @@ class Tile(NamedTuple):
     direction: int
     is_interior: int
     near_row: tuple[int, int, int]
+    """An adjoint's rough inverse map to a row: a constant, and its rates down and across."""
     near_column: tuple[int, int, int]
-    """Each is a constant, and the rates down and across the tile."""
+    """The rough inverse map to a column, in the form of `near_row`."""
     row_by_y: int
     row_zero: int
     column_zero: int
 
 
 def _in_ptx(text: str, result: Any, count: int) -> Any:
-    """A function of `count` 32-bit integers. `$0` is its result."""
+    """A device function of `count` 32-bit integers, written in PTX. `$0` is its result."""
 
     @intrinsic
     def function(_: Any, *operands: Any) -> Any:
@@ -92,7 +95,7 @@ def _fixed(value: float) -> int:
 
 @register_jitable
 def write_tile(w: Any, call: Call, wide: Any, transposed: bool) -> None:
-    """Into the words of `read_tile`."""
+    """Work out this block's `Tile`, and store it in the shared words that `read_tile` loads."""
     number, across = uint32(cuda.blockIdx.x), uint32(call.tiles_across)
     top, left = int32(number // across * TILE), int32(number % across * TILE)
     c, s = wide[COS], -wide[SIN] if transposed else wide[SIN]
@@ -166,7 +169,10 @@ def _between(a: Any, b: Any, share: Any) -> Any:
 
 
 def tile_function(kernel: Kernel) -> Any:
-    """It makes a tile in `count` images, and returns whether a pixel has to be made again."""
+    """The device function that makes a tile in `count` images.
+
+    It returns whether a pixel has to be made again.
+    """
     warps, transposed, size = kernel.warps, kernel.operation.is_adjoint, 4 * kernel.lanes
     pixels, rows, zero = TILE // warps, min(warps // 3 * 2, 8), float32(0)
     reuses, is_complex = kernel.reuses, kernel.lanes == 2

@@ -15,6 +15,8 @@ from rotadj._model.methods import SNAP, Method, Pieces
 
 
 class Place(NamedTuple):
+    """A position along one axis, as a pixel and the fraction past it."""
+
     whole: Any
     fraction: Any
 
@@ -66,7 +68,10 @@ def weights_of(method: Method, real: Any) -> tuple[Any, Any]:
 
 
 def _piecewise(pieces: Pieces, step: float, real: Any) -> Any:
-    """The polynomials in LLVM's own terms, since Numba would compile a function for each term."""
+    """A device function that evaluates piecewise polynomials.
+
+    It is written in LLVM's own terms, since Numba would compile a function for each term.
+    """
 
     def horner(builder: Any, distance: Any, piece: int) -> Any:
         u = builder.fsub(distance, distance.type(piece * step))

@@ -44,7 +44,7 @@ struct Strip {
     }
 };
 
-// One thread works this out, and the others read it four words at a time.
+// What a block knows of its tile. One thread works it out, and the others read four words at a time.
 struct alignas(16) Tile {
     Step row_by_i, row_by_j, column_by_i, column_by_j;
     unsigned row, column;  // The constants, counted from the patch, or in an adjoint from the tile.
@@ -59,7 +59,7 @@ struct alignas(16) Tile {
     int near_row, near_column;
     unsigned row_by_y, row_zero, column_zero;
 
-    // Those of the turn from the target to the source, in an adjoint.
+    // The cosine and sine of the turn from the target to the source, in an adjoint.
     __device__ int cos() const { return -column_by_j.high; }
     __device__ int sin() const { return -column_by_i.high; }
 
@@ -108,7 +108,7 @@ struct alignas(16) Tile {
     }
 };
 
-// Otherwise the compiler would work the number out again at each use.
+// Keep a number in a register. Otherwise the compiler would work it out again at each use.
 __device__ inline Index in_register(Index number) {
     asm("" : "+l"(number));
     return number;
@@ -155,7 +155,7 @@ template <class Value, int pitch> struct Cells {
     }
 };
 
-// All that the block's threads have fetched is there after this.
+// Wait until all that the block's threads have fetched is there.
 __device__ inline void wait_for_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" : : : "memory");
@@ -299,9 +299,9 @@ template <class Value, int pitch, int warps> struct Copier {
     }
 };
 
-// With `reuses`, the windows are kept for all of a group's images. With two patches, the next
-// image is on its way into one while the other is summed. It returns whether any of this thread's
-// pixels has to be made again.
+// Make a tile in each image of a group, and return whether any of this thread's pixels has to be
+// made again. With `reuses`, the windows are kept for all of the images. With two patches, the
+// next image is on its way into one while the other is summed.
 template <class Value, class Window, int warps, bool reuses, int patches>
 __device__ bool make_tile(const char* source, char* target, const Call& call, const Tile& tile,
                           Value* patch) {

@@ -51,7 +51,7 @@ def _turn(angle, rounding):
 
 @triton.jit
 def _fixed(value):
-    """A number as a position."""
+    """A number as a position in fixed point."""
     whole = tl.floor(value)
     return (whole.to(tl.int64) << BITS) + ((value - whole) * (1.0 * ONE)).to(tl.int64)
 
@@ -200,7 +200,10 @@ def gather(
     pose_step, singles, FORM: tl.constexpr,
 ):
     # fmt: on
-    """The images' steps are in real numbers. The pose comes as the fields of `launch.Poses`."""
+    """The kernel of every operator: a program makes one tile of the target in a group of images.
+
+    The images' steps are in real numbers. The pose comes as the fields of `launch.Poses`.
+    """
     real: tl.constexpr = target.dtype.element_ty
     first = (tl.program_id(2).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)) * group
     if first >= images:  # The grid's last layer may have programs to spare.

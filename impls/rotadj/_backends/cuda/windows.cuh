@@ -56,7 +56,8 @@ template <class Real, class Method, bool derivative> __device__ Place<Real> sett
     return {int(whole), fraction <= SNAP ? 0 : Real(fmin(fmax(fraction, least), 1 - least))};
 }
 
-// The same bits in every kernel, so that forward and adjoint agree on each tie and kink.
+// Where output (i, j) reads. It has the same bits in every kernel, so that forward and adjoint
+// agree on each tie and kink.
 template <class Real, class Method, bool derivative>
 __device__ Position<Real> locate(const Wide& wide, const Fixed& fixed, int i, int j) {
     if constexpr (sizeof(Real) == 8 || Method::rounds || (derivative && Method::kinked)) {
@@ -81,7 +82,7 @@ template <class Method, class Real> __device__ Real weight_at(Real offset) {
     return fabs(offset) < Method::radius ? Method::weight(fabs(offset)) : Real(0);
 }
 
-// On a kink, the mean of the two one-sided slopes.
+// The weight's slope. On a kink it is the mean of the two one-sided slopes.
 template <class Method, class Real> __device__ Real slope_at(Real offset) {
     const Real distance = fabs(offset);
     if (distance == 0 || distance > Method::radius) return 0;

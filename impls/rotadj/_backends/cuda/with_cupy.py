@@ -65,7 +65,7 @@ def _add_at(kernel: Kernel, grid: Triple, block: Triple, *arguments: SameKind) -
 
 @cache
 def source() -> str:
-    """As one text, so that CuPy's cache on disk notices an edit to a header too.
+    """All kernels' C++ as one text, so that CuPy's cache on disk notices an edit to a header too.
 
     The directives let a compiler or a sanitizer name each file and its own lines.
     """
@@ -76,6 +76,7 @@ def source() -> str:
 
 
 def _basis_functions() -> Iterator[str]:
+    """The C++ of each B-spline's weight and slope."""
     for name, method in BASES.items():
         for function, pieces in (("weight", method.pieces), ("slope", method.slopes)):
             choices = ""
@@ -110,7 +111,7 @@ def expression(kernel: Kernel) -> str:
 
 @cache
 def _function(kernel: Kernel, device: int) -> Callable[..., None]:
-    """`device` is the current one, which the function is loaded on."""
+    """Compile a kernel and load it on `device`, which must be the current one."""
     name = expression(kernel)
     module = CUPY.xp.RawModule(code=source(), options=OPTIONS, name_expressions=[name])
     return module.get_function(name)

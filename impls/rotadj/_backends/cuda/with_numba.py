@@ -12,7 +12,10 @@ from rotadj._model.types import Array
 from rotadj._workarounds import import_numba_cuda, without_occupancy_warning
 
 MOST_REGISTERS = 64
-"""For the kernels that matter most, so that a multiprocessor holds 1,024 of their threads."""
+"""The registers that a thread of the commonest kernels may use.
+
+A multiprocessor then holds 1,024 of their threads.
+"""
 
 
 class NumbaCuda(Cuda):
@@ -36,7 +39,10 @@ class NumbaCudaAtomic(Atomic, NumbaCuda):
 
 
 def _launch(kernel: Kernel, grid: Triple, block: Triple, *arguments: Array | Call | int) -> None:
-    """Arrays go as their addresses, since wrapping one for Numba takes longer than a launch."""
+    """Launch a kernel on the stream of its arrays' library.
+
+    Arrays go as their addresses, since wrapping one for Numba takes longer than a launch.
+    """
     cuda, kind = import_numba_cuda(), kind_of(arguments[0])
     device = kind.device(arguments[0])
     _, handle = kind.stream(device).__cuda_stream__()

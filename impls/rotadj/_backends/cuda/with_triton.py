@@ -57,14 +57,14 @@ class Form:
     """Whether the fill is other than zero."""
     rounds: bool
     kinks: bool
-    """Whether it takes slopes that jump."""
+    """Whether the kernel takes slopes that jump."""
     moves: bool
     """Whether a map from pixels to pixels only copies."""
     first_tap: int
     side: int
-    """That of the square of the source which a pixel reads."""
+    """The side of the square of the source that a pixel reads."""
     unrolled: int
-    """How many of the two loops over that square are unrolled. More would spill registers."""
+    """How many of the two loops over a pixel's square are unrolled. More would spill registers."""
     pieces: int
     degree: int
 

@@ -67,6 +67,7 @@ def projected(work: Work, images: da.Array) -> da.Array:
 
 
 def _mapped(task: partial[Array], arguments: list[Any], chunks: Chunks, meta: Array) -> da.Array:
+    """Map a task over the blocks, for a result with these chunks."""
     axes = *range(len(chunks) - 2), ROW, COLUMN
     own = dict(zip(axes, chunks, strict=True))
     return da.blockwise(
@@ -90,6 +91,7 @@ def _on_tile(
     detectors: int,
     summed: Shape,
 ) -> Array:
+    """Project one tile, or back-project onto it."""
     (angle, center, shift, fill), sides = arguments, (len(rows), len(columns))
     corner = (rows[0], columns[0]) if all(sides) else (0, 0)
     # A projection's rays start whole rows from the image, so its frame counts as equally high.
@@ -114,7 +116,10 @@ def _arguments(work: Work, images: da.Array, own_axes: Shape, chunks: Chunks) ->
 
 
 def _spread(values: SameKind, shape: Shape, chunks: Chunks) -> da.Array:
-    """An axis that `values` does not vary along stays one entry, which `blockwise` broadcasts."""
+    """The values as a Dask array with the batch's chunks.
+
+    An axis that they do not vary along stays one entry, which `blockwise` broadcasts.
+    """
     own = padded(np.shape(values), len(shape))
     values = values if isinstance(values, da.Array) else da.from_array(np.array(values), -1)
     return in_chunks(values.reshape(own), chunks)

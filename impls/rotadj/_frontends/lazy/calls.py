@@ -18,13 +18,20 @@ from rotadj._plan.layout import batch_of, padded
 from rotadj._plan.plans import checked, compute
 
 MOST_TILED_POSES = 16
-"""Each pose has tiles of its own. With more poses, images that fit a chunk are joined instead."""
+"""The most poses for which images that fit a chunk are tiled, since each has tiles of its own.
+
+With more, the images are joined instead.
+"""
 
 FARTHEST_TILED = 2.0**40
-"""Beyond so far a centre or shift, float64 would round away a tile's place in its frame."""
+"""The farthest centre or shift that is tiled.
+
+Beyond it, float64 would round away a tile's place in its frame.
+"""
 
 
 def apply(options: Options, given: SameKind, *arguments: SameKind) -> SameKind:
+    """Build the graph of a call on a Dask array. The arguments are `compute`'s."""
     x, (angle, center, shift, fill, out) = lazy_data(given), arguments
     if out is not None and x is not given:  # An xarray is computed into an array in memory.
         return compute(options, given, *arguments)
@@ -87,7 +94,7 @@ def _why_not_tiled(work: Work) -> str | None:
 
 
 def _checked(request: Request, x: da.Array, pose: Pose, out: object) -> tuple[Call, Pose]:
-    """The checks see stand-ins for the lazy arrays, so that nothing is computed."""
+    """Check a call on stand-ins for its lazy arrays, so that nothing is computed."""
     if out is not None:
         raise TypeError("out cannot be used with a Dask array; use dask.array.store on the result")
     if isinstance(request.output_shape, str) and isinstance(pose.angle, da.Array):

@@ -17,7 +17,7 @@ class Piece(NamedTuple):
 
     tile: tuple[int, int]
     in_tile: tuple[slice, slice]
-    """A step of -1 mirrors the piece."""
+    """The piece's rows and columns in its tile. A step of -1 mirrors it."""
     in_window: tuple[slice, slice]
 
 
@@ -29,7 +29,10 @@ class Footprint(NamedTuple):
     mode: str
     """How the window goes on where it ends at the image's border."""
     pieces: list[Piece]
-    """The rest of the window is out of the outputs' reach, and may hold anything finite."""
+    """The pieces to paste in.
+
+    The rest of the window is out of the outputs' reach, and may hold anything finite.
+    """
 
 
 class _Run(NamedTuple):

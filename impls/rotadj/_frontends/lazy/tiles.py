@@ -34,10 +34,13 @@ from rotadj._model.types import Array, SameKind, Shape, size_of
 from rotadj._plan.layout import padded
 
 LARGEST_TILE = 2**24
-"""A task holds five times the bytes of the tile that it turns, so a larger one is made in parts."""
+"""The most bytes in a tile that one task turns.
+
+It holds five times as many, so a larger tile is made in parts.
+"""
 
 SMALLEST_CUT = 2**20
-"""A piece of a block with fewer bytes is not worth a task of its own."""
+"""The fewest bytes in a block for which cutting out a piece is worth a task of its own."""
 
 Place = tuple[slice, slice]
 
@@ -54,6 +57,7 @@ class _Step(NamedTuple):
 
 
 def rotated(work: Work, images: da.Array) -> da.Array:
+    """The lazy rotation or adjoint of images, tile by tile."""
     call, is_adjoint = work.call, work.call.operation.is_adjoint
     images, dtype = (widened(images), work.partial_dtype) if is_adjoint else (images, call.dtype)
     reach = reach_of(call.method, call.working_dtype) + 1

@@ -23,7 +23,7 @@ class Work(NamedTuple):
 
     call: Call
     request: Request
-    """For a block, but without its shapes."""
+    """The request for one block, but without its shapes."""
     pose: Pose
     fill: Fill
     summed: Shape
@@ -31,7 +31,7 @@ class Work(NamedTuple):
 
     @property
     def sides(self) -> Sides:
-        """The result's."""
+        """The height and width of the result."""
         layout = self.call.layout
         return layout.input_sides if self.call.operation.is_adjoint else layout.output_sides
 
@@ -91,7 +91,7 @@ def chunk_limit() -> int:
 
 
 def cut(length: int, size: int) -> Shape:
-    """Chunks of a size, and one for the rest."""
+    """Cut a length into chunks of a size, and one for the rest."""
     count, rest = divmod(length, size)
     return (size,) * count + (rest,) * (rest > 0 or not count)
 
@@ -102,7 +102,7 @@ def in_chunks(array: da.Array, chunks: Chunks) -> da.Array:
 
 
 def widened(images: da.Array) -> da.Array:
-    """Images whose results are in `partial_dtype`."""
+    """The images, in float32 if they were float16, so that their results are in `partial_dtype`."""
     return images.astype("float32") if images.dtype == "float16" else images
 
 
@@ -115,7 +115,7 @@ def square_tiles(sides: Shape, pixels: int, breadth: int) -> Chunks:
 def within(
     center: SameKind, shift: SameKind, corners: tuple[Shape, Shape], sides: tuple[Shape, Shape]
 ) -> tuple[SameKind, SameKind]:
-    """From `between_corners` to the centre and shift of a call on a window of each frame.
+    """Convert `between_corners`' centre and shift to those of a call on a window of each frame.
 
     The windows' corners and sides are the input's first, and then the output's.
     """

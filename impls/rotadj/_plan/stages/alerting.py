@@ -11,7 +11,7 @@ from rotadj._plan.stages.stage import Planner, Stage
 
 
 class Alerting(Stage):
-    """It raises, or warns, as torch's own operations do."""
+    """Raises or warns, as torch's own operations do, if an atomic adjoint must be deterministic."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         super().__init__(call, source, target, plan)

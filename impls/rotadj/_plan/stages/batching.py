@@ -14,7 +14,11 @@ from rotadj._plan.call import Call
 from rotadj._plan.layout import padded
 from rotadj._plan.stages.stage import Planner, Stage
 
-SHARING_PIXELS = 2**14  # For smaller images, a loop in Python would cost more than sharing saves.
+SHARING_PIXELS = 2**14
+"""The smallest image that is batched to share weights.
+
+For smaller images, a loop in Python would cost more than sharing saves.
+"""
 
 
 class _Run(NamedTuple):
@@ -24,11 +28,11 @@ class _Run(NamedTuple):
     source_stride: int
     target_stride: int
     is_shared: bool
-    """Whether the pose stays the same along it."""
+    """Whether the pose stays the same along the run."""
 
 
 class Stacking(Stage):
-    """One image is a stack of one. `Batching` would add a fifth to a small call."""
+    """Views a lone image as a stack of one. `Batching` would add a fifth to a small call."""
 
     @staticmethod
     def is_needed(call: Call, source: Spec, target: Spec) -> bool:
@@ -43,7 +47,7 @@ class Stacking(Stage):
 
 
 class Batching(Stage):
-    """The longest run of batch axes becomes the backend's batch, and the others are looped over.
+    """Makes the longest run of batch axes the backend's batch, and loops over the others.
 
     A source with a stride of 0 is broadcast. The transpose of that is a target with a stride of 0,
     which gets a sum. So one walk serves both ways.
@@ -87,7 +91,7 @@ class Batching(Stage):
             self._loop(stacks)
 
     def _spread(self, poses: Array) -> Array:
-        """A row for each image."""
+        """Broadcast the poses to a row for each image."""
         cells, width = poses.reshape(*self._layout.poses, -1), poses.shape[-1]
         return self._poses_xp.broadcast_to(cells, (*self._layout.batch, width)).reshape(-1, width)
 
@@ -103,7 +107,9 @@ class Batching(Stage):
 
 
 def _merit(call: Call, run: _Run) -> tuple[bool, bool, int]:
-    """On the CPU, a pixel's channels share their weights, as a projected volume's slices do.
+    """How well a run suits as the backend's batch. The greatest is chosen.
+
+    On the CPU, a pixel's channels share their weights, as a projected volume's slices do.
 
     But a slice that is seen in many views is projected sooner on its own, while it is in the cache.
     """
@@ -134,7 +140,7 @@ def _runs(call: Call, source: Spec, target: Spec) -> list[_Run]:
 
 
 def _strides(spec: Spec, batch: Shape) -> Shape:
-    """Along each axis of the batch. It is 0 where the array has one image for all."""
+    """An array's strides along the batch's axes, with 0 where it has one image for all."""
     sizes, strides = (padded(each[:-2], len(batch)) for each in (spec.shape, spec.strides))
     return tuple(stride * (size > 1) for size, stride in zip(sizes, strides, strict=True))
 

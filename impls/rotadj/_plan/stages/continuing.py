@@ -24,11 +24,11 @@ class Piece(NamedTuple):
     block: tuple[slice, slice, slice]
     starts: Array
     poses: Array
-    """From the window to the block."""
+    """The poses that turn the window into the block."""
 
 
 class Continuing(Stage):
-    """Each block of the output is made from a window on the continued image.
+    """Applies a mode, by making each block of the output from a window on the continued image.
 
     A window's size depends on no pose, so a far one costs no more, and none is read back from a
     device. The transpose folds each window back onto the image.

@@ -19,7 +19,7 @@ HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = 2**20, 2**26
 
 
 class Relabelling(Stage):
-    """Integers that are only moved into another integer dtype are converted first, exactly."""
+    """Converts integers first, and exactly, if they are only moved into another integer dtype."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         self._kind, self._dtype = source.kind, call.dtype
@@ -35,7 +35,7 @@ class Relabelling(Stage):
 
 
 class Bytewise(Stage):
-    """Integers move exactly through a backend that has only floats: one byte plane at a time."""
+    """Moves integers exactly through a backend that has only floats, one byte plane at a time."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         self._call, self._kind, self._floats = call, source.kind, call.working_dtype
@@ -65,7 +65,7 @@ class Bytewise(Stage):
 
 
 class WideSum(Stage):
-    """A sum in half precision is rounded once, and not after each term."""
+    """Sums in the working dtype, so that half precision is rounded once and not after each term."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         self._kind, dtype = target.kind, call.working_dtype
@@ -84,7 +84,7 @@ class WideSum(Stage):
 
 
 class Copying(Stage):
-    """What the backend cannot use in place goes through copies, a few images at a time.
+    """Copies the arrays that the backend cannot use in place, a few images at a time.
 
     So a broadcast is never expanded whole, and neither are the terms of a sum.
     """
@@ -125,19 +125,21 @@ def _is_direct(call: Call, array: Spec, has_its_strides: bool) -> bool:
 
 
 def _reads(call: Call, source: Spec) -> bool:
+    """Whether the backend can read the source in place."""
     accepts, image = call.backend.accepts, source.viewed(source.shape[1:], source.strides[1:])
     repeats = "broadcasts" in accepts and source.strides[0] == 0 and image.is_dense
     return _is_direct(call, source, source.is_dense or "strides" in accepts or repeats)
 
 
 def _writes(call: Call, source: Spec, target: Spec) -> bool:
+    """Whether the backend can write the target in place."""
     adds = call.adds or target.shape[0] < source.shape[0]
     takes_it = "sums" in call.backend.accepts or call.projects or not adds
     return _is_direct(call, target, target.is_dense) and takes_it
 
 
 class Adopting(Stage):
-    """The arrays become the backend's kind: views on its own device, and copies from another."""
+    """Hands the arrays over as the backend's kind: views on its device, and copies from another."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         super().__init__(call, source, target, plan)

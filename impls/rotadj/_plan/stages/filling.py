@@ -11,7 +11,9 @@ from rotadj._plan.stages.stage import Planner, Stage
 
 
 class Filling(Stage):
-    """It surrounds the image with `fill`, so widely that a sample which reads the image stays in.
+    """Applies `fill` by padding the image with it.
+
+    The padding is so wide that a sample which reads the image stays within it.
 
     The samples that read none of the image are then set to `fill`. That adds a constant to a
     linear map, so neither the transpose nor the derivatives need this stage.
@@ -49,7 +51,7 @@ class Filling(Stage):
 
 
 class Lifting(Stage):
-    """The same where taps have no end: `fill` makes up the weight that the image lacks."""
+    """Applies `fill` where taps have no end: `fill` makes up the weight that the image lacks."""
 
     @staticmethod
     def is_needed(call: Call, source: Spec, target: Spec) -> bool:

@@ -16,7 +16,7 @@ from rotadj._plan.call import Call
 from rotadj._plan.stages.stage import Planner, Stage
 
 FARTHEST_SHIFT = 8
-"""In lengths of the longest side. The canvas grows with the shift."""
+"""The largest shift, in lengths of the longest side. The canvas grows with the shift."""
 
 Window = tuple[slice, slice, slice]
 
@@ -26,7 +26,7 @@ def _lacks_shifts(call: Call) -> bool:
 
 
 class WholeShiftsOnly(Stage):
-    """It refuses what a canvas cannot do exactly, before any image is written."""
+    """Refuses the shifts that a canvas cannot do exactly, before any image is written."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         super().__init__(call, source, target, plan)
@@ -57,7 +57,7 @@ class WholeShiftsOnly(Stage):
 
 
 class Framing(Stage):
-    """It pads the input to the canvas, and crops the output from that. The transpose swaps them."""
+    """Pads the input to a canvas, and crops the output from that. The transpose swaps the two."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         self._kind, self._device, self._layout = call.kind, call.device, call.layout

@@ -8,7 +8,10 @@ from rotadj._plan.call import Call
 
 
 def step_for(call: Call) -> Step:
-    """A built-in backend takes the job as it is. Any other gets it through the public interface."""
+    """The step that hands a job to the backend.
+
+    A built-in one takes the job as it is, and any other gets it through the public interface.
+    """
     if isinstance(call.backend, BuiltIn):
         return call.backend.bind(call.variant)
     kind, device, rates = call.kind, call.device, POSE_SIZE if call.is_shifted else SHIFT.start

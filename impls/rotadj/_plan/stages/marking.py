@@ -14,7 +14,9 @@ from rotadj._plan.stages.stage import Planner, Stage
 
 
 class Marking(Stage):
-    """It serves SciPy's "constant" on a backend that has no modes, and a NaN fill on any.
+    """Sets the outputs that read outside the image to `fill`, after the rotation.
+
+    It serves SciPy's "constant" on a backend that has no modes, and a NaN fill on any.
 
     A spline or `fft` would spread that fill. The transpose zeroes those outputs in a copy of its
     source.

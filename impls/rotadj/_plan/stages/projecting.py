@@ -13,11 +13,12 @@ from rotadj._model.types import Array
 from rotadj._plan.call import Call
 from rotadj._plan.stages.stage import Planner, Stage
 
-HOST_PIXELS, DEVICE_PIXELS = 2**19, 2**24  # Those that are rotated before they are summed.
+HOST_PIXELS, DEVICE_PIXELS = 2**19, 2**24
+"""The pixels that are rotated before they are summed, on the CPU and on a GPU."""
 
 
 class Projecting(Stage):
-    """The job's output is one row. The transpose of the sum repeats that row.
+    """Sums the rotated rows into the job's one row of output. The transpose repeats that row.
 
     A backend that projects gets the row with a stride of 0. Any other turns a few angles at a time.
     """
@@ -60,7 +61,10 @@ class Projecting(Stage):
             kind.store(part.target, images.sum(0)[None] if part.sums else images, part.add)
 
     def _centred(self, poses: Array) -> Array:
-        """A shift by whole rows changes no sum. This one puts the image midway along the rays."""
+        """The poses, shifted so that the image lies midway along the rays.
+
+        A shift by whole rows changes no sum.
+        """
         xp, (height, width) = self._kind.xp, self._call.layout.input_sides
         angle, (row, column) = poses[:, ANGLE], poses[:, CENTER].T
         down, across = (height - 1) / 2 - row, (width - 1) / 2 - column

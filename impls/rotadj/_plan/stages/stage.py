@@ -7,7 +7,7 @@ from rotadj._model.job import Job, Step
 from rotadj._plan.call import Call
 
 Planner = Callable[[Call, Spec, Spec], Step]
-"""It plans the later stages, for the source and the target that a stage will hand on."""
+"""A function that plans the later stages, for the source and target that a stage hands on."""
 
 
 class Stage:

@@ -11,7 +11,7 @@ from rotadj._plan.stages.stage import Planner, Stage
 
 
 class Blank(Stage):
-    """There is no pixel to read or to write, or the matrix is zero. No kernel is needed."""
+    """Ends a call that needs no kernel: there is no pixel to read or write, or the matrix is 0."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         pass
@@ -27,7 +27,10 @@ class Blank(Stage):
 
 
 class AsNumpy(Stage):
-    """CPU tensors for a NumPy backend become arrays first, since NumPy's views cost less."""
+    """Views CPU tensors as arrays for a NumPy backend.
+
+    It comes early, since NumPy's views cost less.
+    """
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         self.inner = plan(call, source._replace(kind=NUMPY), target._replace(kind=NUMPY))
@@ -44,7 +47,7 @@ class AsNumpy(Stage):
 
 
 class ImagesLast(Stage):
-    """The row axis and the column axis move to the end."""
+    """Moves the row axis and the column axis to the end, as views."""
 
     def __init__(self, call: Call, source: Spec, target: Spec, plan: Planner) -> None:
         self._axes = call.layout.axes
