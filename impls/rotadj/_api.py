@@ -20,6 +20,12 @@ from rotadj._plan.plans import compute
 
 _FORWARD, _ADJOINT, _TANGENT = Operation.FORWARD, Operation.ADJOINT, Operation.TANGENT
 
+# A call passes its options as a bare tuple, in the order of `Request`'s fields, since making the
+# record would add a tenth to a small call. These name the fields that a function does not offer.
+_SAME_SHAPE = _SAME_DTYPE = None
+_NOT_ACCUMULATED = _NOT_PROJECTED = False
+_ONE_FILL = ()
+
 
 def rotate(
     x: ArrayLike,
@@ -60,7 +66,19 @@ def rotate(
         out: An array to write the result into.
         backend: A name from `backends()`. By default, the fastest for the device.
     """
-    options = _FORWARD, method, axes, backend, output_shape, None, False, mode, dtype, False, ()
+    options = (
+        _FORWARD,
+        method,
+        axes,
+        backend,
+        output_shape,
+        _SAME_SHAPE,
+        _NOT_ACCUMULATED,
+        mode,
+        dtype,
+        _NOT_PROJECTED,
+        _ONE_FILL,
+    )
     return front_end(x)(options, x, angle, center, shift, fill, out)
 
 
@@ -87,7 +105,19 @@ def rotate_adjoint(
         input_shape: The shape of `rotate`'s input, if that differs. What it broadcast is summed.
         accumulate: Add into `out` instead of overwriting it.
     """
-    options = _ADJOINT, method, axes, backend, None, input_shape, accumulate, mode, None, False, ()
+    options = (
+        _ADJOINT,
+        method,
+        axes,
+        backend,
+        _SAME_SHAPE,
+        input_shape,
+        accumulate,
+        mode,
+        _SAME_DTYPE,
+        _NOT_PROJECTED,
+        _ONE_FILL,
+    )
     return front_end(y)(options, y, angle, center, shift, 0, out)
 
 
@@ -104,7 +134,19 @@ def rotate_dangle(
     backend: str | None = None,
 ) -> SameKind:
     """The derivative of `rotate` by the angle. On a kink it is the mean of the two sides."""
-    options = _TANGENT, method, axes, backend, output_shape, None, False, mode, None, False, ()
+    options = (
+        _TANGENT,
+        method,
+        axes,
+        backend,
+        output_shape,
+        _SAME_SHAPE,
+        _NOT_ACCUMULATED,
+        mode,
+        _SAME_DTYPE,
+        _NOT_PROJECTED,
+        _ONE_FILL,
+    )
     return front_end(x)(options, x, angle, center, shift, 0, None)
 
 

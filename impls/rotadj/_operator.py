@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -70,7 +70,7 @@ class _Linear:
         _require_shape("x", x, self.input_shape)
         return self._function(x, out=out, **self._frame, **self._arguments_for(x))
 
-    def _arguments_for(self, x: ArrayLike) -> dict[str, Any]:
+    def _arguments_for(self, x: ArrayLike) -> dict[str, object]:
         """The keywords of a call on `x`.
 
         An image that has no gradients, such as SciPy's, gets the pose's present value.
@@ -206,7 +206,7 @@ def _is_followed(value: object) -> bool:
     return any(getattr(v, "requires_grad", False) or is_jax_tracer(v) for v in _leaves(value))
 
 
-def _present(value: Any) -> Any:
+def _present(value: SameKind) -> SameKind:
     """What the checks can read of a part of a pose. A traced value has only its shape and dtype."""
     if not _is_followed(value):
         return value
@@ -215,7 +215,7 @@ def _present(value: Any) -> Any:
     return np.zeros(value.shape, value.dtype) if is_jax_tracer(value) else value.detach()
 
 
-def _kept(given: Any, checked: SameKind) -> SameKind:
+def _kept(given: object, checked: SameKind) -> SameKind:
     """A part of the pose to keep: itself if an optimiser may change it, and else a copy."""
     if not _is_followed(given):
         # A tensor stays one, since its dtype decides quarter turns.

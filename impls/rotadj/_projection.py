@@ -1,7 +1,5 @@
 """The public functions of tomography. Inside, a sinogram is a stack of images of one row."""
 
-from typing import Any
-
 import numpy as np
 
 from rotadj._api import as_array, front_end
@@ -55,12 +53,20 @@ def project_adjoint(
     input_shape = as_integers(input_shape, "input_shape")
     axes = image_axes(as_integers(axes, "axes"), input_shape, "input_shape")
     rows = _with_row(as_array(y, "y", out), axes[0], "y")
-    request = Request(Operation.ADJOINT, method, axes, backend, None, input_shape, accumulate)
-    return front_end(rows)(request._replace(projects=True), rows, angle, center, shift, 0, out)
+    request = Request(
+        Operation.ADJOINT,
+        method,
+        axes,
+        backend,
+        input_shape=input_shape,
+        accumulate=accumulate,
+        projects=True,
+    )
+    return front_end(rows)(request, rows, angle, center, shift, 0, out)
 
 
 def projecting(
-    shape: Shape, detectors: Any, method: str, axes: Shape, backend: str | None
+    shape: Shape, detectors: object, method: str, axes: Shape, backend: str | None
 ) -> Request:
     """The request for a projection of an array with this shape."""
     axes = image_axes(as_integers(axes, "axes"), tuple(shape), "x")

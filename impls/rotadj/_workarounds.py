@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rotadj._model.types import SameKind
+
+if TYPE_CHECKING:
+    from numba.core.dispatcher import Dispatcher
 
 _configuring = threading.Lock()
 
@@ -109,17 +112,19 @@ class _Locator:
         return str(self._function.__code__.co_firstlineno)
 
 
-def around_numba_compiles(compiled: Any, guard: Callable[[], AbstractContextManager[None]]) -> None:
+def around_numba_compiles(
+    compiled: Callable[..., object], guard: Callable[[], AbstractContextManager[None]]
+) -> None:
     """Run each later compilation under `guard`, or with no cache once that gives an `OSError`.
 
     Numba 0.63 to 0.68 and numba-cuda 0.30 have no hook round their cache, but they read and write
     it only in a dispatcher's `compile`.
     """
-    dispatcher = getattr(compiled, "_dispatcher", compiled)  # A ufunc has one inside.
+    dispatcher: Dispatcher = getattr(compiled, "_dispatcher", compiled)  # A ufunc has one inside.
     if not (unguarded := getattr(dispatcher, "compile", None)):
         return
 
-    def guarded(*arguments: Any, **keywords: Any) -> Any:
+    def guarded(*arguments: object, **keywords: object) -> object:
         try:
             with guard():
                 return unguarded(*arguments, **keywords)

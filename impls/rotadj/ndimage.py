@@ -7,9 +7,8 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +47,7 @@ _PLAIN = {type(None), type, str, bool, *_NUMBERS}
 They cannot change, and are equal only if they mean the same.
 """
 
-_known: dict[Hashable, tuple[Plan, Any]] = {}
+_known: dict[Hashable, tuple[Plan, fills.Fill]] = {}
 """The plan and the fill of earlier calls on NumPy's arrays, whose checks are then skipped."""
 
 
@@ -57,7 +56,7 @@ def rotate(
     angle: ArrayLike,
     axes: tuple[int, int] = (1, 0),
     reshape: bool = True,
-    output: Any = None,
+    output: object = None,
     order: int = 3,
     mode: str = "constant",
     cval: complex = 0.0,
@@ -84,9 +83,18 @@ def rotate(
     return _rotate(input, angle, axes, reshape, output, order, mode, cval, prefilter)
 
 
-def _rotate(input: Any, angle: Any, axes: Any, reshape: bool, output: Any, *options: Any) -> Any:
-    order, mode, cval, prefilter = options
-    key = _key(input, angle, axes, reshape, output, options)
+def _rotate(
+    input: ArrayLike,
+    angle: ArrayLike,
+    axes: Sequence[int],
+    reshape: bool,
+    output: object,
+    order: int,
+    mode: str,
+    cval: complex,
+    prefilter: bool,
+) -> SameKind:
+    key = _key(input, angle, axes, reshape, output, (order, mode, cval, prefilter))
     if known := _known.get(key):
         return _repeated(*known, input, angle, output)
     x = as_array(_unmasked(input), "input", output if _is_array(output) else None)
@@ -137,10 +145,19 @@ def rotate_adjoint(
     return _rotate_adjoint(input, angle, input_shape, axes, order, mode, prefilter)
 
 
-def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *options: Any) -> Any:
-    order, mode, prefilter = options
+def _rotate_adjoint(
+    input: ArrayLike,
+    angle: ArrayLike,
+    input_shape: Shape,
+    axes: Sequence[int],
+    order: int,
+    mode: str,
+    prefilter: bool,
+) -> SameKind:
     sizes = input_shape if type(input_shape) is tuple else [input_shape]
-    key = _key(input, angle, axes, False, None, (*options, Operation.ADJOINT.value, *sizes))
+    key = _key(
+        input, angle, axes, False, None, (order, mode, prefilter, Operation.ADJOINT.value, *sizes)
+    )
     if known := _known.get(key):
         return _repeated(*known, input, angle, None)
     y, turn = as_array(_unmasked(input), "input"), _radians(angle)
@@ -154,7 +171,14 @@ def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *opti
     return result
 
 
-def _key(x: Any, angle: Any, axes: Any, reshape: Any, output: Any, options: Any) -> Hashable:
+def _key(
+    x: SameKind,
+    angle: SameKind,
+    axes: Sequence[int],
+    reshape: bool,
+    output: object,
+    options: Sequence[object],
+) -> Hashable:
     """All that a call's checks and plan depend on, or None if the call must go the long way."""
     is_plain = type(x) is np.ndarray and type(axes) is tuple and type(angle) in _NUMBERS
     given = type(output) is np.ndarray and kind_of(output).key(output)
@@ -171,7 +195,9 @@ def _key(x: Any, angle: Any, axes: Any, reshape: Any, output: Any, options: Any)
     return x.shape, x.strides, x.dtype, x.flags.num, given, sides, values, types
 
 
-def _remember(key: Hashable, request: Request, x: Any, out: Any, fill: Any) -> None:
+def _remember(
+    key: Hashable, request: Request, x: SameKind, out: SameKind, fill: fills.Fill
+) -> None:
     """Keep a call's plan and fill under its key, if it has one."""
     if len(_known) >= MOST_PLANS:
         _known.clear()
@@ -180,7 +206,9 @@ def _remember(key: Hashable, request: Request, x: Any, out: Any, fill: Any) -> N
         _known[key] = plan, fills.fitted(fill, plan.call.dtype)
 
 
-def _repeated(plan: Plan, fill: Any, x: np.ndarray, angle: Any, output: Any) -> SameKind:
+def _repeated(
+    plan: Plan, fill: fills.Fill, x: np.ndarray, angle: SameKind, output: object
+) -> SameKind:
     """Do a call again with its known plan, and no checks."""
     out = output if type(output) is np.ndarray else plan.allocate()
     pose = math.radians(float(angle) % 360), "middle", None
@@ -193,11 +221,13 @@ def _is_compiled(x: object) -> bool:
     return is_instance(x, "torch", "Tensor") and sys.modules["torch"].compiler.is_compiling()
 
 
-def _apply(request: Request, x: SameKind, turn: SameKind, fill: object = 0, out: Any = None) -> Any:
+def _apply(
+    request: Request, x: SameKind, turn: SameKind, fill: object = 0, out: SameKind = None
+) -> SameKind:
     return front_end(x)(request, x, turn, "middle", NO_SHIFT, fill, out)
 
 
-def _unmasked(value: Any) -> Any:
+def _unmasked(value: SameKind) -> SameKind:
     """A masked array's data, if its mask hides nothing.
 
     Any other value stays. SciPy ignores every mask.
@@ -206,7 +236,7 @@ def _unmasked(value: Any) -> Any:
     return value.data if is_clear else value
 
 
-def _radians(degrees: Any) -> SameKind:
+def _radians(degrees: SameKind) -> SameKind:
     if type(degrees) not in _NUMBERS and np.ndim(degrees):
         raise ValueError("angle must be one number; rotadj.rotate takes an array of them")
     if is_instance(degrees, "torch", "Tensor"):
@@ -231,7 +261,7 @@ def _value(turn: SameKind, needer: str) -> float:
     return float(arguments.checked_pose(turn, "middle", None).angle)
 
 
-def _working(dtype: DType, fill: Any, order: int) -> tuple[DType, Any]:
+def _working(dtype: DType, fill: fills.Fill, order: int) -> tuple[DType, fills.Fill]:
     """The dtype to rotate into, and its fill. SciPy blends `cval` in float64, and converts last."""
     if isinstance(fill, np.ndarray):
         return dtype, fill
@@ -250,7 +280,7 @@ def _converted(result: SameKind, dtype: DType) -> SameKind:
 
 
 def _request(
-    operation: Operation, shape: Shape, axes: Any, order: int, mode: str, prefilter: bool
+    operation: Operation, shape: Shape, axes: Sequence[int], order: int, mode: str, prefilter: bool
 ) -> Request:
     """Check SciPy's options, and make them a `Request`.
 
@@ -274,7 +304,7 @@ def _request(
     return Request(operation, method, (plane[0], plane[1]), mode=_MODES[mode])
 
 
-def _output(output: Any, x: SameKind, shape: Shape) -> tuple[SameKind, DType]:
+def _output(output: SameKind, x: SameKind, shape: Shape) -> tuple[SameKind, DType]:
     """The array that `output` gives, or None, and the result's dtype, by SciPy's rules."""
     is_array = _is_array(output)
     if is_array and tuple(output.shape) != shape:

@@ -9,10 +9,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rotadj._backends import disk
 from rotadj._workarounds import around_numba_compiles, cache_numba_in, numba_compiler_lock
+
+if TYPE_CHECKING:
+    from numba.core.dispatcher import Dispatcher
 
 _open_folders: set[tuple[int, Path]] = set()
 """The cache folders that a process is compiling in. A recursive function comes back to its own."""
@@ -20,11 +23,11 @@ _open_folders: set[tuple[int, Path]] = set()
 
 def compile_cached(
     function: Callable[..., object],
-    jit: Callable[..., Any],
+    jit: Callable[..., Callable[..., object]],
     sources: tuple[Path, ...],
     label: str = "",
     **bound: object,
-) -> Any:
+) -> "Dispatcher":
     """Apply `jit(cache=...)` to a copy of `function` in which the globals `bound` are replaced.
 
     The cache knows a function by its name and the text of its file alone. So `label` must tell the

@@ -4,12 +4,13 @@ import inspect
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.autograd.function import FunctionCtx
 
 from rotadj import _workarounds
 from rotadj._arrays.kinds import TORCH
@@ -20,8 +21,10 @@ from rotadj._model.types import INTEGERS, Shape
 from rotadj._plan.arguments import Pose
 from rotadj._plan.fills import as_numbers
 
-Context = Any
-"""The object in which torch lets a `Function` keep things."""
+if TYPE_CHECKING:
+    from torch._functorch.autograd_function import VmapInfo
+
+Given = TypeVar("Given")
 
 _NAMES = "image", "angle", "center", "shift", "direction"
 
@@ -56,7 +59,7 @@ def as_tensor(value: object) -> Tensor:
     return value if isinstance(value, Tensor) else torch.as_tensor(value.copy())  # type: ignore[attr-defined]
 
 
-def detached(value: Any) -> Any:
+def detached(value: Given) -> Given:
     return value.detach() if isinstance(value, Tensor) and value.requires_grad else value
 
 
@@ -128,18 +131,32 @@ def _traced(
     return _compute(hidden.operator, Inputs.of(values))
 
 
-def _untraced(x: Tensor, angle: Tensor, center: Tensor, *others: Any) -> tuple[Any, ...]:
-    """Convert the arguments of `_traced` to those of `_Operator`."""
-    shift, direction, named_center, operation, method, backend, text, shape, *rest = others
+def _untraced(
+    x: Tensor,
+    angle: Tensor,
+    center: Tensor | None,
+    shift: Tensor | None,
+    direction: Tensor | None,
+    named_center: str | None,
+    operation: str,
+    method: str,
+    backend: str | None,
+    text: str,
+    shape: Sequence[int],
+    mode: str,
+    projects: bool,
+) -> tuple[Tensor, Tensor, Tensor | str | None, Tensor | None, Tensor | None, "_Opaque"]:
+    """Convert the arguments of `_traced` to those of `_Operator`. `text` is the fill."""
     number = complex if x.is_complex() else float if x.is_floating_point() else int
     fill = as_numbers(np.vectorize(number, "O")(json.loads(text)).tolist())
-    operator = Operator(Operation(operation), method, backend, fill, tuple(shape), *rest)
+    operator = Operator(Operation(operation), method, backend, fill, tuple(shape), mode, projects)
     return x, angle, named_center or center, shift, direction, _Opaque(operator, True)
 
 
 @_traced.register_fake
-def _(x: Tensor, *arguments: Any) -> Tensor:
-    return x.new_empty(arguments[-3])
+def _(x: Tensor, *arguments: object) -> Tensor:
+    *_, shape, _mode, _projects = arguments
+    return x.new_empty(shape)
 
 
 @dataclass
@@ -150,7 +167,7 @@ class _Opaque:
     is_traced: bool
 
 
-def _restored(ctx: Context) -> Inputs:
+def _restored(ctx: FunctionCtx) -> Inputs:
     """The inputs that `setup_context` saved. Under a checkpoint, they can be read only once."""
     pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
     return Inputs.of([constant if tensor is None else tensor for tensor, constant in pairs])
@@ -174,7 +191,7 @@ class _Operator(torch.autograd.Function):
         return _traced(x, angle, center, shift, direction, *settings)
 
     @staticmethod
-    def setup_context(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
+    def setup_context(ctx: FunctionCtx, inputs: Sequence[Any], output: Tensor) -> None:
         x, *values, hidden = inputs
         tensors = [value if isinstance(value, Tensor) else None for value in values]
         ctx.constants = [None, *(None if isinstance(v, Tensor) else v for v in values)]
@@ -184,7 +201,7 @@ class _Operator(torch.autograd.Function):
         ctx.save_for_forward(x, *tensors)
 
     @staticmethod
-    def backward(ctx: Context, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: FunctionCtx, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         gradients: list[Tensor | None] = [None] * (len(_NAMES) + 1)
         if grad is None:
             return tuple(gradients)
@@ -201,7 +218,7 @@ class _Operator(torch.autograd.Function):
         return tuple(gradients)
 
     @staticmethod
-    def jvp(ctx: Context, *tangents: Tensor | None) -> Tensor | None:
+    def jvp(ctx: FunctionCtx, *tangents: Tensor | None) -> Tensor | None:
         if _workarounds.torch_transforms().count("Jvp") > 1:
             raise NotImplementedError("rotadj cannot nest forward mode: torch would drop a tangent")
         inputs = _restored(ctx)
@@ -210,7 +227,7 @@ class _Operator(torch.autograd.Function):
         return derivatives.push_forward(TORCH_FRAMEWORK, ctx.operator, inputs, tangents[:-1])
 
     @staticmethod
-    def vmap(info: Context, dims: Sequence[int | None], *values: Any) -> tuple[Tensor, int]:
+    def vmap(info: "VmapInfo", dims: Sequence[int | None], *values: Any) -> tuple[Tensor, int]:
         operator, size = values[-1].operator, info.batch_size
         call = derivatives.batched(torch, operator, Inputs.of(values), dims, size)
         return TORCH_FRAMEWORK.apply(*call).reshape(size, *operator.shape), 0
@@ -238,11 +255,11 @@ class _Once(torch.autograd.Function):
         return value.clone()
 
     @staticmethod
-    def setup_context(ctx: Context, inputs: Sequence[Tensor], output: Tensor) -> None:
+    def setup_context(ctx: FunctionCtx, inputs: Sequence[Tensor], output: Tensor) -> None:
         pass
 
     @staticmethod
-    def backward(ctx: Context, grad: Tensor) -> NoReturn:
+    def backward(ctx: FunctionCtx, grad: Tensor) -> NoReturn:
         raise NotImplementedError(NO_SECOND_DERIVATIVE)
 
     jvp = backward

@@ -7,14 +7,14 @@ framework never sees a kernel, an allocation or an FFT. The image axes are last.
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from rotadj._arrays.kinds import kind_of
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT
 from rotadj._model.operation import Operation
-from rotadj._model.types import Array, DType, Shape
+from rotadj._model.types import Array, DType, SameKind, Shape
 from rotadj._plan.arguments import LAST_AXES, Pose, Request
 from rotadj._plan.fills import Fill
 from rotadj._plan.layout import full_batch
@@ -40,7 +40,9 @@ class Operator(NamedTuple):
 
     def to(self, operation: Operation, shape: Shape) -> "Operator":
         """Another operation with these settings and no fill, whose result has this shape."""
-        return Operator(operation, self.method, self.backend, 0, tuple(shape), *self[5:])
+        return Operator(
+            operation, self.method, self.backend, 0, tuple(shape), self.mode, self.projects
+        )
 
 
 class Inputs(NamedTuple):
@@ -51,7 +53,7 @@ class Inputs(NamedTuple):
     direction: Array | None = None
 
     @classmethod
-    def of(cls, values: Sequence[Any]) -> "Inputs":
+    def of(cls, values: Sequence[SameKind]) -> "Inputs":
         """The inputs from a sequence of image, angle, centre, shift and direction.
 
         This undoes `flat`.
@@ -59,7 +61,7 @@ class Inputs(NamedTuple):
         return cls(values[0], Pose(*values[1:4]), values[4])
 
     @property
-    def flat(self) -> tuple[Any, ...]:
+    def flat(self) -> tuple[SameKind, ...]:
         return self.image, *self.pose, self.direction
 
 
@@ -86,17 +88,25 @@ class Framework(Protocol):
 
 def evaluate(operator: Operator, inputs: Inputs, dtype: DType | None = None) -> Array:
     """Compute an operator's result, once the framework has handed over plain arrays."""
-    (operation, method, backend, fill, shape, mode, projects), (x, pose, direction) = (
-        operator,
-        inputs,
-    )
+    operation, method, backend, fill, shape, mode, projects = operator
+    x, pose, direction = inputs
     output_shape = input_shape = None
     if not operation.is_adjoint:
         output_shape = None if shape[-2:] == x.shape[-2:] else shape[-2:]
     elif shape != (whole := (*full_batch(x.shape, pose, direction), *x.shape[-2:])):
         x, input_shape = kind_of(x).xp.broadcast_to(x, whole), shape
-    frames = output_shape, input_shape
-    request = Request(operation, method, LAST_AXES, backend, *frames, False, mode, dtype, projects)
+    request = Request(
+        operation,
+        method,
+        LAST_AXES,
+        backend,
+        output_shape,
+        input_shape,
+        False,
+        mode,
+        dtype,
+        projects,
+    )
     return compute(request, x, *pose, fill, None, direction)
 
 
@@ -111,7 +121,7 @@ def batched(
     ranks = (getattr(value, "ndim", 0) - own - (axis is not None) for value, axis, own in entries)
     rank = max(*ranks, len(operator.shape) - 2)
 
-    def leading(value: Any, axis: int | None, own: int) -> Any:
+    def leading(value: Array, axis: int | None, own: int) -> Array:
         if axis is None:
             return value
         return xp.moveaxis(value, axis, 0)[(slice(None), *[None] * (rank + 1 + own - value.ndim))]

@@ -1,14 +1,12 @@
 """The way in for JAX arrays: the checks see stand-ins, and the work is bound to a primitive."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._frontends.jax_rules import Jax, on_the_host
-from rotadj._model.types import INTEGERS
+from rotadj._model.types import INTEGERS, ArrayLike, SameKind
 from rotadj._plan.arguments import LAST_AXES, Options, Pose, checked_pose, checked_request
 from rotadj._plan.call import check_out, checked_call
 from rotadj._plan.fills import as_numbers, fitted
@@ -17,8 +15,14 @@ from rotadj._plan.plans import compute
 
 
 def apply(
-    options: Options, x: jax.Array, angle: Any, center: Any, shift: Any, fill: Any, out: Any
-) -> Any:
+    options: Options,
+    x: jax.Array,
+    angle: ArrayLike,
+    center: str | ArrayLike,
+    shift: ArrayLike | None,
+    fill: ArrayLike,
+    out: np.ndarray | None,
+) -> jax.Array | np.ndarray:
     """Do a call on a JAX array. The arguments are `compute`'s."""
     if out is not None:
         if isinstance(x, jax.core.Tracer) or not isinstance(out, np.ndarray):
@@ -65,7 +69,7 @@ def _is_concrete(value: object) -> bool:
     return isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
 
 
-def _stacked(value: Any) -> Any:
+def _stacked(value: SameKind) -> SameKind:
     """Stack a sequence that holds traced values into one array, which keeps their derivatives."""
     is_traced = isinstance(value, list | tuple) and any(
         isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)
@@ -75,7 +79,7 @@ def _stacked(value: Any) -> Any:
     return on_the_host(value) if _is_concrete(value) else value
 
 
-def _stand_in(value: Any) -> Any:
+def _stand_in(value: SameKind) -> SameKind:
     """A NumPy array with a JAX array's shape and dtype, for the checks. Any other value stays."""
     if not isinstance(value, jax.Array):
         return value
@@ -83,7 +87,7 @@ def _stand_in(value: Any) -> Any:
     return np.broadcast_to(np.zeros((), dtype), value.shape)
 
 
-def _kept(given: Any, known: Any) -> Any:
+def _kept(given: object, known: SameKind) -> SameKind:
     """A part of the pose to bind.
 
     Another library's array is copied, since it may change before the work is done.

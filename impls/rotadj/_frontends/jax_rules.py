@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,12 @@ from jax.interpreters import ad, batching, mlir
 from rotadj._frontends import derivatives
 from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._model.job import COLUMNS, POSE_SIZE
-from rotadj._model.types import DType, Shape
+from rotadj._model.types import Array, DType, Shape
+
+if TYPE_CHECKING:
+    from jax.core import ShapedArray
+
+Item = TypeVar("Item")
 
 _operate = Primitive("rotadj")
 
@@ -23,7 +28,7 @@ class _Static:
     """The primitive's static parameter: all of a call but its JAX arrays."""
 
     operator: Operator
-    constants: tuple[Any, ...]
+    constants: tuple[object, ...]
     """Image, angle, centre, shift and direction, with `...` in the place of each JAX array.
 
     A pose that is given as numbers stays here, and so keeps float64 where JAX has only float32.
@@ -32,12 +37,12 @@ class _Static:
     moving: tuple[int, ...]
     """The columns of the direction that may be other than zero."""
 
-    def placed(self, operands: Sequence[Any]) -> list[Any]:
+    def placed(self, operands: Sequence[Item]) -> list[Item | None]:
         """For each of the five inputs, its own one of `operands`, or None if it is a constant."""
         rest = iter(operands)
         return [next(rest) if each is ... else None for each in self.constants]
 
-    def inputs(self, operands: Sequence[Any]) -> Inputs:
+    def inputs(self, operands: Sequence[Array]) -> Inputs:
         rest = iter(operands)
         return Inputs.of([next(rest) if each is ... else each for each in self.constants])
 
@@ -104,7 +109,7 @@ def _eagerly(*operands: jax.Array, static: _Static) -> jax.Array:
 
 
 @_operate.def_abstract_eval
-def _described(*operands: Any, static: _Static) -> Any:
+def _described(*operands: "ShapedArray", static: _Static) -> "ShapedArray":
     """The result's abstract value.
 
     Inside `shard_map`, it varies between devices as the image does.
@@ -114,7 +119,9 @@ def _described(*operands: Any, static: _Static) -> Any:
     return image.update(shape=shape, dtype=np.dtype(static.dtype), weak_type=False, sharding=whole)
 
 
-def _lowered(context: Any, *operands: Any, static: _Static) -> Any:
+def _lowered(
+    context: "mlir.LoweringRuleContext", *operands: "mlir.ir.Value", static: _Static
+) -> "Sequence[mlir.ir.Value]":
     """Call back into Python from compiled code.
 
     `jax.pure_callback` of JAX 0.10 would first copy the operands on one of XLA's threads, and wait
@@ -133,7 +140,9 @@ def _lowered(context: Any, *operands: Any, static: _Static) -> Any:
     return results
 
 
-def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, static: _Static) -> tuple[Any, Any]:
+def _jvp(
+    operands: Sequence[jax.Array], tangents: Sequence[jax.Array], *, static: _Static
+) -> tuple[jax.Array, jax.Array]:
     result = _operate.bind(*operands, static=static)
     rates = static.placed(
         [None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents]
@@ -145,12 +154,14 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, static: _Static) -
     return result, derivatives.push_forward(framework, static.operator, inputs, rates)
 
 
-def _transposed(cotangent: Any, *operands: Any, static: _Static) -> list[Any]:
+def _transposed(
+    cotangent: jax.Array, *operands: jax.Array, static: _Static
+) -> list[jax.Array | None]:
     """The primitive's transpose rule.
 
     An operator is linear in its image, and a tangent is linear in its direction too.
     """
-    results: list[Any] = [None] * len(operands)
+    results: list[jax.Array | None] = [None] * len(operands)
     inputs, framework = static.inputs(operands), Jax(static.moving)
     unknown = [each for each in operands if ad.is_undefined_primal(each)]
     if len(unknown) > 1 or any(map(ad.is_undefined_primal, inputs.pose)):
@@ -170,7 +181,9 @@ def _transposed(cotangent: Any, *operands: Any, static: _Static) -> list[Any]:
     return results
 
 
-def _batched(operands: Sequence[Any], axes: Sequence[Any], *, static: _Static) -> tuple[Any, int]:
+def _batched(
+    operands: Sequence[jax.Array], axes: Sequence[int | None], *, static: _Static
+) -> tuple[jax.Array, int]:
     size = next(v.shape[axis] for v, axis in zip(operands, axes, strict=True) if axis is not None)
     inputs, shape = static.inputs(operands), static.operator.shape
     operator, inputs = derivatives.batched(jnp, static.operator, inputs, static.placed(axes), size)

@@ -1,7 +1,6 @@
 """The way in for torch tensors: straight to a plan if nothing watches, and else by autograd."""
 
 import sys
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,10 +20,12 @@ from rotadj._frontends.autograd import (
 )
 from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._model.operation import Operation
-from rotadj._model.types import INTEGERS
+from rotadj._model.types import INTEGERS, ArrayLike, SameKind
 from rotadj._plan.arguments import (
+    DTYPE_FIELD,
     LAST_AXES,
     NO_SHIFT,
+    OUTPUT_SHAPE_FIELD,
     Options,
     Pose,
     Request,
@@ -38,7 +39,13 @@ from rotadj._plan.plans import checked, compute, plan_for
 
 
 def apply(
-    options: Options, x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor
+    options: Options,
+    x: Tensor,
+    angle: ArrayLike,
+    center: str | ArrayLike,
+    shift: ArrayLike | None,
+    fill: ArrayLike,
+    out: Tensor,
 ) -> Tensor:
     """Do a call on a tensor. The arguments are `compute`'s, with the pose as the caller gave it.
 
@@ -50,27 +57,28 @@ def apply(
         )
     angle, center, shift = _stacked(angle), _stacked(center), _stacked(shift)
     if compiling := torch.compiler.is_compiling():
-        if not (isinstance(options[4], str) and isinstance(angle, float)):
+        if not (isinstance(options[OUTPUT_SHAPE_FIELD], str) and isinstance(angle, float)):
             angle = as_tensor(angle)  # "expand" needs the number itself.
         center = center if isinstance(center, str) else as_tensor(center)
         shift = None if shift is NO_SHIFT or shift is None else as_tensor(shift)
     if compiling or is_watched(x, angle, center, shift, out):
+        fields: list[object] = list(options)
         if compiling:
-            options = *options[:8], graphable(options[8]), *options[9:]
-        return _differentiable(x, angle, center, shift, fill, out, options[0].value, *options[1:])
+            fields[DTYPE_FIELD] = graphable(fields[DTYPE_FIELD])
+        return _differentiable(x, angle, center, shift, fill, out, options[0].value, *fields[1:])
     result = compute(options, x, detached(angle), detached(center), detached(shift), fill, out)
     if out is not None:
         torch.autograd.graph.increment_version(out)  # It was written behind torch's back.
     return result
 
 
-def graphable(dtype: Any) -> Any:
+def graphable(dtype: object) -> object:
     """A dtype in a form that torch.compile can put in a graph, which cannot hold NumPy's."""
     return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
 
 
 @torch.compiler.allow_in_graph
-def in_one_node(module: str, function: str, *arguments: Any) -> Tensor:
+def in_one_node(module: str, function: str, *arguments: object) -> Tensor:
     """Call a function that torch.compile is not to look into. A graph can hold only its name."""
     return getattr(sys.modules[module], function)(*arguments)
 
@@ -86,7 +94,7 @@ def value_of(angle: Tensor, needer: str) -> float:
     return value
 
 
-def _stacked(value: Any) -> Any:
+def _stacked(value: SameKind) -> SameKind:
     """Stack a sequence that holds tensors into one tensor, so that their gradients are not lost."""
     if value is NO_SHIFT or not isinstance(value, (list, tuple)):
         return value
@@ -98,7 +106,7 @@ def _stacked(value: Any) -> Any:
     return torch.stack(torch.broadcast_tensors(*items))
 
 
-def _kept(value: Any) -> Any:
+def _kept(value: SameKind) -> SameKind:
     """A part of the pose for autograd to keep.
 
     Another library's array is copied into a tensor, since it may change before the backward.
@@ -114,13 +122,20 @@ def _kept(value: Any) -> Any:
 
 @torch.compiler.allow_in_graph
 def _differentiable(
-    x: Tensor, angle: Any, center: Any, shift: Any, fill: object, out: Tensor | None, *options: Any
+    x: Tensor,
+    angle: ArrayLike,
+    center: str | ArrayLike,
+    shift: ArrayLike | None,
+    fill: object,
+    out: Tensor | None,
+    operation: str,
+    *options: object,
 ) -> Tensor:
     """Do a call so that autograd, a transform or a tracer sees it."""
     if isinstance(fill, Tensor) and is_traced(fill):
         raise TypeError("fill must be a number or a list of them while torch traces")
     fill = as_numbers(fill)
-    request = Request._make((Operation(options[0]), *options[1:-1], getattr(fill, "shape", ())))
+    request = Request._make((Operation(operation), *options[:-1], getattr(fill, "shape", ())))
     x = as_image(x, "y" if request.operation.is_adjoint else "x")
     pose = checked_pose(angle, center, shift, read=False)
     tensors = [each for each in (x, *pose, out) if isinstance(each, Tensor)]

@@ -4,9 +4,10 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj._arrays.handover import borrowing
 from rotadj._arrays.kinds import NUMPY, TORCH, is_instance, is_jax_tracer, kind_of
@@ -50,9 +51,25 @@ class Pose(NamedTuple):
     """The pixels to move by, or None for no shift."""
 
 
-# Making a record would add a tenth to a small call, so its path passes the same fields bare.
-Options: TypeAlias = tuple[Any, ...]
+Options: TypeAlias = tuple[
+    Operation,
+    str,
+    Shape,
+    str | None,
+    Shape | str | None,
+    Shape | None,
+    bool,
+    str,
+    object,
+    bool,
+    Shape,
+]
+"""A `Request`'s fields in a bare tuple, as yet unchecked. A record adds a tenth to a small call."""
+
 Placement: TypeAlias = tuple[float | Array, str | Pair | Array, Pair | Array | None]
+"""A `Pose`'s fields in a bare tuple, which is quicker to make than the record."""
+
+OUTPUT_SHAPE_FIELD, DTYPE_FIELD = map(Request._fields.index, ("output_shape", "dtype"))
 
 
 def checked_request(options: Options) -> Request:
@@ -60,8 +77,19 @@ def checked_request(options: Options) -> Request:
 
     Types are checked at each call, because `True` and `1.0` would find the plan made for 1.
     """
-    operation, method, axes, backend, output_shape, input_shape, accumulate, *others = options
-    mode, dtype, *others = others
+    (
+        operation,
+        method,
+        axes,
+        backend,
+        output_shape,
+        input_shape,
+        accumulate,
+        mode,
+        dtype,
+        projects,
+        fills,
+    ) = options
     if not isinstance(accumulate, bool | np.bool_):
         raise TypeError(f"accumulate must be True or False, not {accumulate!r}")
     if axes is not LAST_AXES:
@@ -70,17 +98,31 @@ def checked_request(options: Options) -> Request:
         output_shape = as_integers(output_shape, "output_shape")
     if input_shape is not None:
         input_shape = as_integers(input_shape, "input_shape")
-    frames, dtype = (output_shape, input_shape), None if dtype is None else as_dtype(dtype)
+    dtype = None if dtype is None else as_dtype(dtype)
     return Request(
-        operation, method, axes, backend, *frames, bool(accumulate), mode, dtype, *others
+        operation,
+        method,
+        axes,
+        backend,
+        output_shape,
+        input_shape,
+        bool(accumulate),
+        mode,
+        dtype,
+        projects,
+        fills,
     )
 
 
-def as_dtype(dtype: Any) -> DType:
+def as_dtype(dtype: object) -> DType:
     """The name of a dtype that is given as NumPy's, as torch's or by name."""
     try:
         is_foreign = is_instance(dtype, "torch", "dtype") or str(dtype) == "bfloat16"
-        name = str(dtype).removeprefix("torch.") if is_foreign else np.dtype(dtype).name
+        name = (
+            str(dtype).removeprefix("torch.")
+            if is_foreign
+            else np.dtype(cast(DTypeLike, dtype)).name
+        )
     except (TypeError, ValueError):
         name = None
     if name is None or name not in DTYPES + HALVES + INTEGERS:

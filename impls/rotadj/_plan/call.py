@@ -82,8 +82,19 @@ def checked_call(request: Request, x: Array, pose: Pose, direction: Array | None
     is_shifted = pose.shift is not None or layout.input_sides != layout.output_sides
     name = request.backend
     backend = registry.default_for(origin) if name is None else registry.get(name)
-    facts = dtype, is_shifted, request.accumulate, origin, exact, request.mode, request.projects
-    call = Call(operation, method, backend, layout, *facts)
+    call = Call(
+        operation,
+        method,
+        backend,
+        layout,
+        dtype,
+        is_shifted,
+        adds=request.accumulate,
+        origin=origin,
+        exact_dtype=exact,
+        mode=request.mode,
+        projects=request.projects,
+    )
     if request.mode in MODES[1:] and 0 in layout.input_sides and 0 not in layout.output_sides:
         raise ValueError(f"mode {request.mode!r} cannot continue an image that has no pixels")
     if name is not None:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from rotadj._arrays.kinds import is_instance, kind_of
-from rotadj._model.types import INTEGERS, Array, DType
+from rotadj._model.types import INTEGERS, Array, DType, SameKind
 from rotadj._plan.arguments import LAST_AXES, Placement, Request, as_image
 from rotadj._plan.layout import Layout
 
@@ -17,7 +17,7 @@ Fill: TypeAlias = complex | np.ndarray
 NUMBERS = int, float, complex
 
 
-def as_numbers(fill: Any) -> Fill:
+def as_numbers(fill: SameKind) -> Fill:
     """Check `fill`, and return it as a number or an array of numbers on the host."""
     if type(fill) in NUMBERS:
         return fill
@@ -89,12 +89,12 @@ def _limits(dtype: DType) -> tuple[float, int]:
 
 def one_by_one(
     request: Request, layout: Layout, x: Array, pose: Placement, fills: np.ndarray, out: Array
-) -> Iterator[tuple[Any, ...]]:
+) -> Iterator[tuple[SameKind, ...]]:
     """The arguments of a call for each fill, on views of the arrays."""
     x, out = (kind_of(each).xp.moveaxis(each, layout.axes, LAST_AXES) for each in (x, out))
     request = request._replace(axes=LAST_AXES, output_shape=layout.output_sides, fills=())
 
-    def cut(value: Any, index: tuple[int, ...], own_axes: int) -> Any:
+    def cut(value: SameKind, index: tuple[int, ...], own_axes: int) -> SameKind:
         batch = getattr(value, "shape", ())[: -own_axes or None]
         axes = list(zip(batch[::-1], index[::-1], fills.shape[::-1], strict=False))[::-1]
         parts = [slice(at, at + 1) if min(size, n) > 1 else slice(None) for size, at, n in axes]

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import isfinite
-from typing import Any
 
 import numpy as np
 
@@ -80,7 +79,7 @@ def compute(
     angle: ArrayLike,
     center: str | ArrayLike,
     shift: ArrayLike | None,
-    fill: Any = 0,
+    fill: ArrayLike = 0,
     out: Array | None = None,
     direction: Array | None = None,
 ) -> Array:
@@ -106,7 +105,9 @@ def compute(
             copy = kind.copy(x, kind.dtype(x))
             return compute(options, copy, angle, center, shift, fill, out, direction)
     if type(fill) is np.ndarray:
-        for arguments in one_by_one(Request(*options), plan.call.layout, x, pose, fill, target):
+        for arguments in one_by_one(
+            Request._make(options), plan.call.layout, x, pose, fill, target
+        ):
             compute(*arguments)
     elif plan.is_on_the_host or plan.is_in_place():
         # The job's own constructor would add a twentieth to a small call.
@@ -145,7 +146,7 @@ def plan_for(
         return _plans[key]
     except (KeyError, TypeError):  # An option that cannot be hashed is named by the checks.
         pass
-    call = checked_call(Request(*options), x, Pose(*pose), direction)
+    call = checked_call(Request._make(options), x, Pose(*pose), direction)
     if len(_plans) >= MOST_PLANS:
         _plans.clear()
     return _plans.setdefault(key, Plan(call, x, Pose(*pose), out, direction))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class Tabulator:
             )
 
     def _can_be_bare(self, call: Call, values: Sequence[object]) -> bool:
-        def fits(value: Any) -> bool:
+        def fits(value: Array) -> bool:
             kind = kind_of(value)
             if kind is NUMPY:
                 return True

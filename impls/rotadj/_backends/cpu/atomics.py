@@ -1,7 +1,5 @@
 """The atomic adjoint: each output adds into the pixels that it read, with atomic adds."""
 
-from typing import Any
-
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import loop, when
 from rotadj._backends.cpu.entries import entry, position, settle, velocity
@@ -22,7 +20,7 @@ def scatter_atomically(
     strip: Strip,
     frame: Frame,
     motion: Motion,
-    *_: Any,
+    *_: object,
 ) -> None:
     """Scatter one strip of the source into a target that holds a sum."""
     method, derivative, real = operator.method, operator.derivative, source.element

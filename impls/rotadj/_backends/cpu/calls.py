@@ -6,7 +6,7 @@ a *kernel*, which also takes the number of a task and the address of its thread'
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -29,6 +29,13 @@ class ArrayKind(NamedTuple):
     is_contiguous: bool = False
 
 
+ArgumentKind: TypeAlias = np.dtype | ArrayKind | tuple["ArgumentKind", ...]
+"""The type of one argument in a record: of a number, an array, or a named tuple of those."""
+
+Argument: TypeAlias = Value | Buffer | Sequence["Argument"]
+"""What staged code can put in a record."""
+
+
 class Task(NamedTuple):
     """The piece of a call that a kernel is to do."""
 
@@ -44,7 +51,9 @@ class Task(NamedTuple):
         return self.number
 
 
-def define(module: ir.Module, name: str, words: int, body: Callable[..., Value | None]) -> Any:
+def define(
+    module: ir.Module, name: str, words: int, body: Callable[..., Value | None]
+) -> ir.Function:
     """Write a function that takes so many words and returns one."""
     function = ir.Function(module, ir.FunctionType(INT64, [INT64] * words), name)
     function.attributes.add("nounwind")
@@ -57,12 +66,14 @@ def define(module: ir.Module, name: str, words: int, body: Callable[..., Value |
     return function
 
 
-def write_routine(body: Callable[..., Any], kinds: Sequence[Any], module: ir.Module) -> None:
+def write_routine(
+    body: Callable[..., None], kinds: Sequence[ArgumentKind], module: ir.Module
+) -> None:
     """Write the routine that unpacks its record and runs the staged `body`."""
     define(module, ENTRY, 1, lambda record: body(*unpack(record, kinds)))
 
 
-def call_routine(link: str, *arguments: Any) -> None:
+def call_routine(link: str, *arguments: Argument) -> None:
     """Call the routine that this code is linked to under a name, and fail if that fails."""
     record = pack(arguments)
     status = record.wrap(call(record.builder, LINK_PREFIX + link, INT64, record.raw))
@@ -78,7 +89,7 @@ def call_at(address: Value, *words: Value) -> Value:
     return address.wrap(builder.call(function, [word.raw for word in words]))
 
 
-def pack(arguments: Sequence[Any]) -> Value:
+def pack(arguments: Sequence[Argument]) -> Value:
     """Store arguments in a record on the stack, and return its address."""
     numbers = list(_numbers_in(arguments))
     builder = numbers[0].builder
@@ -90,11 +101,11 @@ def pack(arguments: Sequence[Any]) -> Value:
     return Value(builder, builder.ptrtoint(record, INT64))
 
 
-def unpack(record: Value, kinds: Sequence[Any]) -> list[Any]:
+def unpack(record: Value, kinds: Sequence[ArgumentKind]) -> list[Any]:
     """The arguments in a record. A named tuple of kinds gives one of the same class."""
     places = count(0, WORD.itemsize)
 
-    def take(kind: Any) -> Any:
+    def take(kind: ArgumentKind) -> Any:
         if isinstance(kind, ArrayKind):
             data, *sizes = (take(WORD) for _ in range(1 + 2 * kind.rank))
             shape, strides = sizes[: kind.rank], sizes[kind.rank :]
@@ -114,7 +125,7 @@ def peek(address: Value, element: ir.Type = INT64) -> Value:
     return address.wrap(builder.load(builder.inttoptr(address.raw, element.as_pointer())))
 
 
-def _numbers_in(argument: Any) -> Iterator[Value]:
+def _numbers_in(argument: Argument) -> Iterator[Value]:
     if isinstance(argument, Value):
         yield argument
     elif isinstance(argument, Buffer):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 from llvmlite import ir
 
@@ -69,7 +68,7 @@ def loop_while(condition: Callable[[], Value], builder: ir.IRBuilder) -> Iterato
 
 
 @contextmanager
-def loop(start: Any, stop: Value, step: int = 1) -> Iterator[Value]:
+def loop(start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
     """The staged `for` over a range."""
     builder, counter = stop.builder, Variable(stop.like(start))
     with loop_while(lambda: counter.value < stop, builder):

@@ -1,22 +1,25 @@
 """Positions, and the matrix entries that follow from them, as staged code of any width."""
 
-from typing import Any
+from collections.abc import Sequence
 
+from llvmlite import ir
+
+from rotadj._backends.cpu.frames import Frame, Motion
 from rotadj._backends.cpu.vectors import FLOAT32, Value, larger, smaller, where
 from rotadj._model.methods import SNAP, Method
 
 
-def row_terms(frame: Any, down: Value) -> tuple[Value, Value]:
+def row_terms(frame: Frame, down: Value) -> tuple[Value, Value]:
     """What an output's row adds to the row and the column at which it reads."""
     return frame.shift_row + frame.cos.times(down), frame.shift_column - frame.sin.times(down)
 
 
-def column_terms(frame: Any, across: Value) -> tuple[Value, Value]:
+def column_terms(frame: Frame, across: Value) -> tuple[Value, Value]:
     """What an output's column adds to the row and the column at which it reads."""
     return frame.sin.times(across), frame.cos.times(across)
 
 
-def position(frame: Any, down: Value, across: Value) -> list[Value]:
+def position(frame: Frame, down: Value, across: Value) -> list[Value]:
     """Where an output reads, counted from the anchor.
 
     It is in float64, with the same bits wherever it is used: ties and kinks depend on that.
@@ -24,7 +27,9 @@ def position(frame: Any, down: Value, across: Value) -> list[Value]:
     return [a + b for a, b in zip(row_terms(frame, down), column_terms(frame, across), strict=True)]
 
 
-def velocity(frame: Any, motion: Any, down: Value, across: Value, real: Any) -> list[Value]:
+def velocity(
+    frame: Frame, motion: Motion, down: Value, across: Value, real: ir.Type
+) -> list[Value]:
     """The derivative of `position` along the pose's direction, in the type `real`."""
     cos, sin = frame.cos * motion.spin, frame.sin * motion.spin
     row = (motion.row - sin * down) + cos * across
@@ -36,7 +41,7 @@ def nearest(at: Value) -> Value:
     return (at + (0.5 + SNAP)).floor()
 
 
-def settle(method: Method, at: Value, real: Any, derivative: bool) -> tuple[Value, Value]:
+def settle(method: Method, at: Value, real: ir.Type, derivative: bool) -> tuple[Value, Value]:
     """Split a position into a whole number and a fraction, deciding ties and kinks in float64."""
     if method.rounds:
         whole = nearest(at)
@@ -51,7 +56,9 @@ def settle(method: Method, at: Value, real: Any, derivative: bool) -> tuple[Valu
     return whole, where(at - whole <= SNAP, 0, fraction)
 
 
-def entry(method: Method, offsets: Any, speeds: Any) -> tuple[Value, Value]:
+def entry(
+    method: Method, offsets: Sequence[Value], speeds: Sequence[Value] | None
+) -> tuple[Value, Value]:
     """A matrix entry and whether it is read, from the (row, column) `offsets` = position - pixel.
 
     With `speeds` it is the tangent's entry.

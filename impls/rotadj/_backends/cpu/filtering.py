@@ -1,14 +1,14 @@
 """The splines' prefilter, tile by tile: along each row as it is read, and then down the columns."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from rotadj._backends.cpu.borders import FILLS, Columns
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import loop
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, vector_width
+from rotadj._backends.cpu.footprints import Run
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, vector_width
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.traffic import copy_row, deliver, finish
 from rotadj._backends.cpu.vectors import Value, smaller, where
@@ -27,7 +27,7 @@ def filter_tile(
     source: Buffer,
     target: Buffer,
     start: Value,
-    fill: Any,
+    fill: Fill,
     add: Value,
     rule: Value,
 ) -> None:
@@ -44,12 +44,12 @@ def filter_tile(
     def filtered(buffer: Buffer, first: Value, stride: int, starts: range) -> list[Value]:
         """Filter neighbouring vectors along one axis. The smallest terms come first."""
         at = cache(lambda k: buffer.load([first + k * stride]))
-        totals: list[Any] = [None] * len(starts)
+        totals: dict[int, Value] = {}
         for k in range(reach, -1, -1):
-            for n, (own, total) in enumerate(zip(starts, totals, strict=True)):
+            for own in starts:
                 pair = at(reach + own - k) + at(reach + own + k) if k else at(reach + own)
-                totals[n] = pair * weights[k] if total is None else pair * weights[k] + total
-        return totals
+                totals[own] = pair * weights[k] + totals[own] if k < reach else pair * weights[k]
+        return list(totals.values())
 
     (images, height, width), builder = target.shape, source.builder
     down, across = height.pieces(TILE_ROWS), width.pieces(columns)
@@ -67,7 +67,7 @@ def filter_tile(
 
     def read(row: Value) -> None:
         ahead = row.like(ROWS_AHEAD), row.like(0)
-        copy_row(line, lanes - first, source, image, (row, first, stop), ahead, (fill, border))
+        copy_row(line, lanes - first, source, image, Run(row, first, stop), ahead, fill, border)
 
     with loop(0, height, ROWS_AT_ONCE) as band:
         with loop(where(band == 0, 0, band + 2 * reach), band + ROWS_AT_ONCE + 2 * reach) as k:

@@ -3,13 +3,12 @@
 The frame is the forward's, so the weights have the same bits.
 """
 
-from typing import Any
-
 from rotadj._backends.cpu.borders import WRAP, Columns, shown
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import Variable, loop, loop_while, when
-from rotadj._backends.cpu.footprints import footprint_of
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
+from rotadj._backends.cpu.footprints import Run, footprint_of
+from rotadj._backends.cpu.frames import Frame, Motion
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill
 from rotadj._backends.cpu.scatter import scatter
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, WINDOW_BYTES, on_stack
 from rotadj._backends.cpu.stencils import Operator
@@ -21,14 +20,21 @@ PITCH, TABLE_SIZE = WINDOW_BYTES // STRIP_ROWS, 1024
 
 
 def scatter_and_fold(
-    operator: Operator, source: Buffer, target: Buffer, band: Strip, *rest: Any
+    operator: Operator,
+    source: Buffer,
+    target: Buffer,
+    band: Strip,
+    frame: Frame,
+    motion: Motion,
+    zero: Fill,
+    scratch: Value,
 ) -> None:
     """Compute whole rows of the result, from the strips that show them, in their order."""
-    (frame, motion, zero, scratch), height, size = rest, target.shape[1], target.pixel_size
+    height, size = target.shape[1], target.pixel_size
     shape, step = [*map(height.like, (1, STRIP_ROWS, PITCH // size))], (PITCH - CACHE_LINE) // size
     window = target.viewed(shape, [0, PITCH, size], scratch + (SCRATCH_BYTES - WINDOW_BYTES))
     with when(~band.add), loop(band.top, band.bottom) as row:
-        flood(target, band.image, (row, band.left, band.right), zero)
+        flood(target, band.image, Run(row, band.left, band.right), zero)
     reached = footprint_of(frame, 0, 0, source.shape[1], source.shape[2], 0.0, WIDEST_REACH)
     done, band = Variable(reached.top), band._replace(add=band.add.like(False))
 
@@ -61,8 +67,20 @@ def fold(task: Task, windows: Buffer, starts: Buffer, images: Buffer, rule: Valu
     n, (_, height, width) = task.among(windows.shape[0]), windows.shape
     top, first = (starts.read([n % starts.shape[0], axis])[0] for axis in (0, 1))
     with loop(first, first + width, TABLE_SIZE) as left:
-        place = top, top + height, left, smaller(left + TABLE_SIZE, first + width)
-        _fold(windows, Strip(n, n % images.shape[0], *place, 0, 0, 0, rule), first, images)
+        right, unused = smaller(left + TABLE_SIZE, first + width), n.like(0)
+        strip = Strip(
+            term=n,
+            image=n % images.shape[0],
+            top=top,
+            bottom=top + height,
+            left=left,
+            right=right,
+            add=unused,
+            opens=unused,
+            closes=unused,
+            rule=rule,
+        )
+        _fold(windows, strip, first, images)
 
 
 def _fold(window: Buffer, strip: Strip, first: Value, images: Buffer) -> None:

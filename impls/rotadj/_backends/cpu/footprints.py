@@ -1,6 +1,6 @@
 """Slanted rectangles and their rows: what a tile reads, and which outputs see the image."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.frames import Frame
@@ -20,6 +20,17 @@ SPAN_LANES = 8
 SPANS_SIZE = 2 * 256
 ROUNDING = 1e-6
 """A margin, in pixels, that is more than any position is off by."""
+
+Interval = tuple[Value, Value]
+"""A half-open range of rows or of columns, as its start and its stop."""
+
+
+class Run(NamedTuple):
+    """Neighbouring pixels of one row, from the column `start` to just before `stop`."""
+
+    row: Value
+    start: Value
+    stop: Value
 
 
 class Footprint(NamedTuple):
@@ -47,12 +58,18 @@ def off_zero(number: Value) -> Value:
 
 @unfused()
 def footprint_of(
-    frame: Frame, top: Any, left: Any, rows: Value, columns: Value, before: Any, after: float
+    frame: Frame,
+    top: Value | int,
+    left: Value | int,
+    rows: Value,
+    columns: Value,
+    before: Value | float,
+    after: float,
 ) -> Footprint:
     """Where `frame` sends a block of pixels that has grown by `before`, grown again by `after`."""
-    top, left, rows, columns = (rows.like(each).to(FLOAT64) for each in (top, left, rows, columns))
+    row, column, rows, columns = (rows.like(n).to(FLOAT64) for n in (top, left, rows, columns))
     half_rows, half_columns = (rows - 1) / 2, (columns - 1) / 2
-    down, across = top + half_rows - frame.anchor_row, left + half_columns - frame.anchor_column
+    down, across = row + half_rows - frame.anchor_row, column + half_columns - frame.anchor_column
     row = frame.anchor_row + frame.shift_row + frame.cos * down + frame.sin * across
     column = frame.anchor_column + frame.shift_column - frame.sin * down + frame.cos * across
 
@@ -76,7 +93,7 @@ def footprint_of(
 
 
 @unfused()
-def list_spans(spans: Buffer, footprint: Footprint, rows: Any, columns: Any) -> None:
+def list_spans(spans: Buffer, footprint: Footprint, rows: Interval, columns: Interval) -> None:
     """For each of `rows`, the footprint's share of `columns`, as a start and a stop in `spans`.
 
     All three are half-open ranges. `spans` is written in whole vectors.
@@ -94,7 +111,7 @@ def list_spans(spans: Buffer, footprint: Footprint, rows: Any, columns: Any) -> 
         spans.store([(row - top) * 2], interleave([start.to(INT32), stop.to(INT32)]))
 
 
-def span(spans: Buffer, top: Value, row: Value) -> tuple[Value, Value, Value]:
+def span(spans: Buffer, top: Value, row: Value) -> Run:
     """A row with its start and stop, from what `list_spans` wrote for the rows from `top`."""
     at = 2 * (row - top)
-    return row, spans[at].to(INT64), spans[at + 1].to(INT64)
+    return Run(row, spans[at].to(INT64), spans[at + 1].to(INT64))

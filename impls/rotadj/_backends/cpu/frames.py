@@ -1,6 +1,6 @@
 """One image's rotation as an affine map, in staged code."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rotadj._backends.cpu.borders import EDGE, period_of
 from rotadj._backends.cpu.memory import Buffer
@@ -19,20 +19,26 @@ class Frame(NamedTuple):
     Counting from a pixel keeps every term as small as the image, however far the centre lies.
     """
 
-    cos: Any
-    sin: Any
-    anchor_row: Any
-    anchor_column: Any
-    shift_row: Any
-    shift_column: Any
+    cos: Value
+    sin: Value
+    anchor_row: Value
+    anchor_column: Value
+    shift_row: Value
+    shift_column: Value
 
 
 class Motion(NamedTuple):
     """How fast the positions move: at the anchor, and by turning about it."""
 
-    row: Any
-    column: Any
-    spin: Any
+    row: Value
+    column: Value
+    spin: Value
+
+    @classmethod
+    def at_rest(cls, frame: Frame) -> "Motion":
+        """No motion, for an operator that is no derivative."""
+        zero = frame.cos.like(0)
+        return cls(zero, zero, zero)
 
 
 def _cos_minus_one(cos: Value, sin: Value) -> Value:
@@ -41,7 +47,9 @@ def _cos_minus_one(cos: Value, sin: Value) -> Value:
 
 
 @unfused()
-def frame_of(poses: Buffer, image: Value, height: Value, width: Value, border: Any = ()) -> Frame:
+def frame_of(
+    poses: Buffer, image: Value, height: Value, width: Value, border: tuple[Value, ...] = ()
+) -> Frame:
     """The frame of one image's pose. Whatever the pose, the frame is bounded.
 
     The sides hold both the input and the output. For an input that is continued, `border` has its

@@ -5,13 +5,19 @@ the collisions that power-of-two row lengths cause.
 """
 
 import math
-from typing import Any
 
 from rotadj._backends.cpu.borders import CROPS, Columns
 from rotadj._backends.cpu.control import Variable, loop, loop_while, when
-from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
+from rotadj._backends.cpu.footprints import (
+    SPANS_SIZE,
+    Interval,
+    Run,
+    footprint_of,
+    list_spans,
+    span,
+)
 from rotadj._backends.cpu.frames import Frame, Motion
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, interleave, repeated
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, as_pixel, interleave, repeated
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
@@ -41,7 +47,7 @@ def gather(
     strip: Strip,
     frame: Frame,
     motion: Motion,
-    fill: Any,
+    fill: Fill,
     scratch: Value,
 ) -> None:
     """Compute one strip of the result, in each image of a group."""
@@ -67,14 +73,14 @@ def gather(
     list_spans(seen, operator.in_view(frame, source, strip.rule), (top, bottom), (first, last))
     next_tile = [(slope * tile_columns).to(INT64) for slope in (frame.sin, frame.cos)]
 
-    def load_row(block: Block, row: Value, rows: Any, border: Columns | None) -> None:
+    def load_row(block: Block, row: Value, rows: Interval, border: Columns | None) -> None:
         run, later = span(spans, rows[0], row), row + rows_ahead
         down = where(is_cold & (later < rows[1]), rows_ahead, 0)
-        ahead = down, span(spans, rows[0], row + down)[1] - run[1]
+        ahead = down, span(spans, rows[0], row + down).start - run.start
         at = (row - block.buffer_top) * pitch - block.buffer_left
-        copy_row(patch.grouped(group), at, source, term, run, ahead, (outside, border))
+        copy_row(patch.grouped(group), at, source, term, run, ahead, outside, border)
 
-    def sample(line: Buffer, block: Block, run: Any) -> None:
+    def sample(line: Buffer, block: Block, run: Run) -> None:
         with operator.each_vector(block, run, pitch) as (step, corners, stencil):
             windows = read_windows(patch.grouped(group), corners, operator.side, pitch)
             parts = stencil.gather(windows)
@@ -90,7 +96,7 @@ def gather(
             with when(stop - start < count), loop(0, count.like(group)) as k:
                 blank(line.after(k * LONGEST_RUN), 0, count, fill)
             with when(start < stop):
-                sample(line, block, (row, start - (start - left) % lanes, stop))
+                sample(line, block, Run(row, start - (start - left) % lanes, stop))
             with loop(0, count.like(group)) as k:
                 own = line.after(k * LONGEST_RUN)
                 # A blend of fills is not quite the fill.
@@ -121,12 +127,12 @@ def gather(
         fits = (columns == count) & ~add & (group == 1)
         with loop(top, bottom) as row:
             with when(is_cold):
-                look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
+                look_ahead(source, term, group, tile, row, spans, rows, next_tile)
             make_row(block, row, count, fits)
         done.value, end.value = right, right + tile_columns
 
 
-def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: Any) -> None:
+def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: Fill) -> None:
     """Fill what the vectors of a run have made before its `start` and after its `stop`."""
     lanes = line.width
     for edge in (start, smaller(stop, count - 1)):

@@ -7,7 +7,7 @@ The second has a channel in each lane, so one set of weights serves them all, wi
 
 from collections.abc import Iterable
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,16 @@ from rotadj._backends.cpu.borders import CROPS, shown
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import anywhere, loop, when
 from rotadj._backends.cpu.entries import entry, position, settle
-from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.frames import frame_of, inverse_of
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
+from rotadj._backends.cpu.footprints import (
+    SPANS_SIZE,
+    Interval,
+    Run,
+    footprint_of,
+    list_spans,
+    span,
+)
+from rotadj._backends.cpu.frames import Motion, frame_of, inverse_of
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, as_pixel, repeated
 from rotadj._backends.cpu.positions import TERMS_SIZE, Block, Site, tabulate
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator, weighted_sum
@@ -57,9 +64,9 @@ class Tables(NamedTuple):
     Entry `k * ROOM + n` is for tap `k` of the row's pixel `n`.
     """
 
-    addresses: Any
-    weights: Any
-    rule: Any
+    addresses: Buffer
+    weights: Buffer
+    rule: Value
 
     @staticmethod
     def put(table: Buffer, step: Value, vectors: Iterable[Value]) -> None:
@@ -70,11 +77,11 @@ class Tables(NamedTuple):
 class Spares(NamedTuple):
     """Pixels of the source's type, for taps that must not read the source."""
 
-    outside: Any
+    outside: Buffer
     """The pixel that lies outside the image."""
-    nothing: Any
+    nothing: Buffer
     """Zeros, for a tap that has no weight."""
-    last: Any
+    last: Buffer
     """A copy of the pixel at the end of the source's memory, with room to read past it."""
 
 
@@ -161,7 +168,7 @@ def interleaved(
     source: Buffer,
     target: Buffer,
     poses: Buffer,
-    fill: Any,
+    fill: Fill,
     add: Value,
     rule: Value,
 ) -> None:
@@ -185,7 +192,7 @@ def interleaved(
         blends = [weighted_sum(method, weights[side:], line)[1] for line in lines]
         return weighted_sum(method, weights[:side], blends)[1]
 
-    def list_taps(tables: Tables, source: Buffer, block: Block, run: Any, spares: Spares) -> None:
+    def list_taps(tables: Tables, source: Buffer, block: Block, run: Run, spares: Spares) -> None:
         (row, start, stop), pixels = run, block.corners.width
         terms, make = block.terms_of(row), _list_readers if transposed else _list_taps
         with loop(start - block.left, stop - block.left, pixels) as step:
@@ -193,10 +200,10 @@ def interleaved(
             make(operator, tables, source, site, spares)
 
     def blend(
-        line: Buffer, pitch: Value, tables: Any, source: Buffer, run: Any, ahead: Value
+        line: Buffer, pitch: Value, tables: Tables, source: Buffer, columns: Interval, ahead: Value
     ) -> None:
         channels = source.shape[0]
-        with loop(run[0], run[1], 1) as n:
+        with loop(*columns) as n:
             addresses = [tables.addresses.read([k * ROOM + n])[0] for k in range(count)]
             weights = [tables.weights.read([k * ROOM + n])[0] for k in range(weight_count)]
             room = larger(channels, lanes)
@@ -214,8 +221,10 @@ def interleaved(
                 with loop(0, channels, lanes) as channel:  # The last vector steps back to fit.
                     make(smaller(channel, channels - lanes))
 
-    def write(target: Buffer, row: Value, run: Any, line: Buffer, pitch: Value, add: Value) -> None:
-        (channels, height, width), (left, right), zero = target.shape, run, row.like(0)
+    def write(
+        target: Buffer, row: Value, columns: Interval, line: Buffer, pitch: Value, add: Value
+    ) -> None:
+        (channels, height, width), (left, right), zero = target.shape, columns, row.like(0)
         with when(pitch == channels):
             strides = 0, target.strides[1], target.pixel_size
             flat = target.viewed([row.like(1), height, width * channels], strides)
@@ -245,13 +254,14 @@ def interleaved(
         reached = footprint_of(frame, 0, 0, sides[0], sides[1], 2 * reach, 0.0)
     list_spans(seen, reached, (top, bottom), (left, right))
     needed = footprint_of(frame, top, left, bottom - top, right - left, 0.0, reach)
-    block = Block(frame, None, top, left, needed.top - 1, needed.left - 1, terms, seen)
+    motion = Motion.at_rest(frame)
+    block = Block(frame, motion, top, left, needed.top - 1, needed.left - 1, terms, seen)
     tabulate(block, bottom - top, top.like(ROOM))
     down, back = ((rows_ahead * slope).to(INT64) for slope in (reads.cos, reads.sin))
     ahead = down * source.strides[1] - back * source.strides[2]
     with loop(top, bottom) as row:
         _, start, stop = span(seen, top, row)
-        list_taps(tables, source, block, (row, start, stop), spares)
+        list_taps(tables, source, block, Run(row, start, stop), spares)
         blank(line, 0, (start - left) * pitch, fill)
         blend(line, pitch, tables, source, (start - left, stop - left), ahead)
         blank(line, (stop - left) * pitch, (right - left) * pitch, fill)
@@ -259,7 +269,7 @@ def interleaved(
     target.fence()
 
 
-def _set(spare: Buffer, source: Buffer, value: Any) -> None:
+def _set(spare: Buffer, source: Buffer, value: Fill) -> None:
     """Make `spare` a pixel of the source's type, with one value in all channels."""
     size, vector = source.pixel_size, repeated(value, source.width)
     channels = source.viewed([spare.size // size], [size], spare.address([]))

@@ -1,14 +1,14 @@
 """Compiling each kernel when it is first needed, from parts that kernels share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rotadj._backends.cpu import native, sinograms, team
 from rotadj._backends.cpu.atomics import add_at, scatter_atomically
-from rotadj._backends.cpu.calls import DOUBLE, FLAG, WORD, ArrayKind, write_routine
+from rotadj._backends.cpu.calls import DOUBLE, FLAG, WORD, ArgumentKind, ArrayKind, write_routine
 from rotadj._backends.cpu.filtering import filter_tile
 from rotadj._backends.cpu.folding import fold, scatter_and_fold
 from rotadj._backends.cpu.frames import Frame, Motion
@@ -18,15 +18,26 @@ from rotadj._backends.cpu.scatter import scatter
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import Strip
 from rotadj._backends.cpu.tasks import Schedule, run_tasks
+from rotadj._backends.cpu.vectors import Value
 from rotadj._backends.cpu.weaving import weave
 from rotadj._backends.cpu.wrappers import OBJECTS, builtin_at, write_builtin
 from rotadj._model.job import Variant
 from rotadj._model.methods import BASES
 
 Kernel = Callable[..., None]
+"""A compiled kernel. It takes the arguments that `wrappers` describes."""
+
+Staged = Callable[..., Value | None]
+"""A function that writes the code of a kernel or of a routine."""
 
 POSES = ArrayKind(DOUBLE, 2)
-GEOMETRY = Strip(*[WORD] * 6, *[FLAG] * 3, *[WORD]), Frame(*[DOUBLE] * 6), Motion(*[DOUBLE] * 3)
+STRIP = Strip._make(FLAG if name in ("add", "opens", "closes") else WORD for name in Strip._fields)
+GEOMETRY = (
+    STRIP,
+    Frame._make(DOUBLE for _ in Frame._fields),
+    Motion._make(DOUBLE for _ in Motion._fields),
+)
+"""The types of the records that tell a routine where to work."""
 
 
 class Storage(NamedTuple):
@@ -53,12 +64,11 @@ def rotation_kernel(variant: Variant, storage: Storage, atomic: bool, group: int
     operation, method, dtype = variant.operation, variant.method, np.dtype(variant.dtype)
     transposed, derivative = operation.is_adjoint, operation.is_derivative
     continues, colours = variant.continues, storage.source.itemsize * (storage.source.kind == "V")
-    adjoint: Any = scatter_atomically if atomic else scatter_and_fold if continues else scatter
+    adjoint: Staged = scatter_and_fold if continues else scatter
+    adjoint = scatter_atomically if atomic else adjoint
     pixel = np.dtype(np.uint32) if colours else dtype
-    mover, kinds = (
-        Operator("nearest", False, pixel, 1, continues),
-        (*storage.kinds, *GEOMETRY, pixel, WORD),
-    )
+    mover = Operator("nearest", derivative=False, dtype=pixel, continues=continues)
+    kinds = *storage.kinds, *GEOMETRY, pixel, WORD
     operator = Operator(method, derivative, dtype, group, continues, colours)
     operator = mover if method == "nearest" else operator
     links = {"work_on": _routine(adjoint if transposed else gather, kinds, operator)}
@@ -70,7 +80,9 @@ def rotation_kernel(variant: Variant, storage: Storage, atomic: bool, group: int
 
 @cache
 def interleaved_kernel(variant: Variant, storage: Storage, lanes: int) -> Kernel:
-    operator = Operator(variant.method, False, np.dtype(variant.dtype), 1, variant.continues)
+    operator = Operator(
+        variant.method, derivative=False, dtype=np.dtype(variant.dtype), continues=variant.continues
+    )
     kinds = *storage.kinds, POSES, operator.dtype, FLAG, WORD
     return kernel_of(interleaved, kinds, operator, variant.operation.is_adjoint, lanes)
 
@@ -106,7 +118,9 @@ def serving_address() -> int:
 
 
 @cache
-def kernel_of(body: Any, kinds: tuple[Any, ...], *settings: Any, **links: int) -> Kernel:
+def kernel_of(
+    body: Staged, kinds: tuple[ArgumentKind, ...], *settings: Hashable, **links: int
+) -> Kernel:
     """The built-in function for the staged `body(*settings, task, *arguments)`."""
     links |= {name: id(each) for name, each in OBJECTS.items()}
     links["share_out"] = _routine(team.share_out, (WORD,) * 5)
@@ -115,11 +129,11 @@ def kernel_of(body: Any, kinds: tuple[Any, ...], *settings: Any, **links: int) -
 
 
 @cache
-def _routine(body: Any, kinds: tuple[Any, ...], *settings: Any) -> int:
+def _routine(body: Staged, kinds: tuple[ArgumentKind, ...], *settings: Hashable) -> int:
     """The address of the routine for the staged `body(*settings, *arguments)`."""
     write = partial(write_routine, partial(body, *settings), kinds)
     return native.load(_label(body, kinds, settings), write, {})
 
 
-def _label(body: Any, *details: Any) -> str:
+def _label(body: Staged, *details: object) -> str:
     return f"{body.__module__}.{body.__name__}{details}"

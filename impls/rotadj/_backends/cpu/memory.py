@@ -6,7 +6,6 @@ A void dtype of 2 to 4 bytes stands for a photograph's colours, which staged cod
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -34,6 +33,8 @@ CACHE_LINE = 64
 BELOW_A_HALF = float(np.nextafter(np.float32(0.5), 0))
 
 Pixel = list[Value]
+Fill = Value | Pixel
+"""The value outside an image: one number, or the two parts of a complex one."""
 Index = Sequence[Value | int]
 
 
@@ -98,7 +99,7 @@ class Buffer:
         return other
 
     def viewed(
-        self, shape: list[Value], strides: Sequence[Any], at: Value | None = None
+        self, shape: list[Value], strides: Sequence[Value | int], at: Value | None = None
     ) -> "Buffer":
         """Another view of this memory, or of that at an address."""
         other = copy.copy(self)
@@ -150,7 +151,7 @@ class Buffer:
         how, place = self._masked("gather" if self._has_gaps else "load", index, kind)
         chosen, zeros = _stretched(mask, kind.count).raw, ir.Constant(kind, None)
         loaded = call(self.builder, how, kind, place, INT32(self.part_size), chosen, zeros)
-        return where(_stretched(mask, rest.width), self._widened(loaded), rest)
+        return where(_stretched(mask, rest.raw.type.count), self._widened(loaded), rest)
 
     def store(self, index: Index, vector: Value, mask: Value | None = None) -> None:
         raw, builder = self._narrowed(vector), self.builder
@@ -279,7 +280,7 @@ def interleave(pixel: Pixel) -> Value:
     return shuffle(pixel, [k + part * width for k in range(width) for part in range(len(pixel))])
 
 
-def _stretched(mask: Value, width: Any) -> Value:
+def _stretched(mask: Value, width: int) -> Value:
     return shuffle([mask], [k * mask.raw.type.count // width for k in range(width)])
 
 

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 from llvmlite import binding, ir
@@ -80,7 +79,7 @@ def _compile(write: Callable[[ir.Module], None]) -> bytes:
     return machine.emit_object(module)
 
 
-def _machine() -> Any:
+def _machine() -> binding.TargetMachine:
     """A new LLVM target machine. None is reused, because an engine takes its own away."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()

@@ -5,10 +5,12 @@ lanes, no rounding that grows with the image, and fractions that do not depend o
 way, an operator and its transpose get the very same weights.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.entries import column_terms, position, row_terms
+from rotadj._backends.cpu.frames import Frame, Motion
+from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.vectors import FLOAT64, INT32, Value
 
 FRACTION_BITS = 23
@@ -24,16 +26,16 @@ TERMS_SIZE = 4 * LONGEST_RUN
 class Block(NamedTuple):
     """A block of outputs, and the buffer that they touch."""
 
-    frame: Any
-    motion: Any
-    top: Any
-    left: Any
-    buffer_top: Any
+    frame: Frame
+    motion: Motion
+    top: Value
+    left: Value
+    buffer_top: Value
     """The image's row at which the buffer starts."""
-    buffer_left: Any
-    terms: Any
+    buffer_left: Value
+    terms: Buffer
     """The table of what each row and each column adds to a position, which `tabulate` writes."""
-    corners: Any
+    corners: Buffer
     """Room for an offset for each output in a row."""
 
     @property

@@ -5,7 +5,7 @@ Positions are those of `positions.py`, in fixed point, so the weights have the s
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,20 +39,20 @@ ROWS = 128
 class Box(NamedTuple):
     """A piece of the image. Its buffer has a rim on each side."""
 
-    top: Any
-    left: Any
-    height: Any
-    width: Any
-    pitch: Any
+    top: Value
+    left: Value
+    height: Value
+    width: Value
+    pitch: Value
 
 
 class Bundle(NamedTuple):
     """Neighbouring rays from the column `left`, over at most `ROWS` rows."""
 
-    frame: Any
-    top: Any
-    bottom: Any
-    left: Any
+    frame: Frame
+    top: Value
+    bottom: Value
+    left: Value
 
 
 @unfused()

@@ -3,13 +3,11 @@
 No two threads share a tile, so there are no atomics, and the order of each sum is fixed.
 """
 
-from typing import Any
-
 from rotadj._backends.cpu.borders import CROPS
 from rotadj._backends.cpu.control import Variable, loop, loop_while, when
-from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
+from rotadj._backends.cpu.footprints import SPANS_SIZE, Run, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import Frame, Motion, inverse_of
-from rotadj._backends.cpu.memory import Buffer, separate
+from rotadj._backends.cpu.memory import Buffer, Fill, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, prefetch_moved
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, WINDOW_BYTES, at_address, on_stack
@@ -29,9 +27,9 @@ def scatter(
     strip: Strip,
     frame: Frame,
     motion: Motion,
-    zero: Any,
+    zero: Fill,
     scratch: Value,
-    origin: Any = (0, 0),
+    origin: tuple[Value | int, Value | int] = (0, 0),
 ) -> None:
     """Compute one strip of the result, in each image of a group. The target starts at `origin`."""
     pixel, term_type, group = operator.dtype.type, operator.term_type, operator.group
@@ -52,14 +50,14 @@ def scatter(
     crops = rule == CROPS
     next_tile = [(slope * tile_columns).to(INT64) for slope in (inverse.sin, inverse.cos)]
 
-    def spread(block: Block, run: Any) -> None:
-        row, start, stop = span(seen, block.top, run[0])
+    def spread(block: Block, run: Run) -> None:
+        row, start, stop = span(seen, block.top, run.row)
         start, stop = where(crops, start, 0), where(crops, stop, width)
-        run = row, larger(run[1], start), smaller(run[2], stop)
+        run = Run(row, larger(run.start, start), smaller(run.stop, stop))
         # The row ends where the view does, so the lanes that run past that fetch zeros.
         images = source.viewed([*source.shape[:2], stop], source.strides).seen_as(cells.element)
         with operator.each_vector(block, run, pitch, slots) as (step, corners, stencil):
-            place = run[0], block.left + step
+            place = run.row, block.left + step
             rows = [fetch(images, [term + k, *place], zero) for k in range(group)]
             pixels = [part for row in rows for part in separate(row, cells.parts)]
             layout.add(cells.grouped(group), corners, stencil.scatter(pixels))

@@ -1,10 +1,10 @@
 """Flat buffers for the kernels, which allocate nothing."""
 
 import threading
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numpy.typing import DTypeLike
 
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
 from rotadj._backends.cpu.vectors import BYTE, INT64, Value
@@ -26,7 +26,7 @@ class _Scratch(threading.local):
 of_this_thread = _Scratch()
 
 
-def on_stack(builder: ir.IRBuilder, count: int, dtype: Any) -> Buffer:
+def on_stack(builder: ir.IRBuilder, count: int, dtype: DTypeLike) -> Buffer:
     """An uninitialised buffer in the frame of the function that is being written."""
     with builder.goto_entry_block():
         data = builder.alloca(ir.ArrayType(BYTE, count * np.dtype(dtype).itemsize))
@@ -34,7 +34,7 @@ def on_stack(builder: ir.IRBuilder, count: int, dtype: Any) -> Buffer:
     return at_address(Value(builder, data), count, dtype)
 
 
-def at_address(address: Value, count: int, dtype: Any) -> Buffer:
+def at_address(address: Value, count: int, dtype: DTypeLike) -> Buffer:
     """A buffer on memory that is there already."""
     size, stride = (address.wrap(INT64(each)) for each in (count, np.dtype(dtype).itemsize))
     return Buffer(address, np.dtype(dtype), [size], [stride], is_contiguous=True)

@@ -6,7 +6,6 @@ each ray is followed in memory by three more, as `quarters` lays them out.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -128,7 +127,9 @@ def _spread_copies(cells: Buffer, source: Buffer, view: Value, bundle: Bundle, b
                 cells.store([at], cells.load([at], 4) + weight * value)
 
 
-def _taps(box: Box, corners: Any, down: Value, across: Value) -> Iterator[list[Any]]:
+def _taps(
+    box: Box, corners: Iterator[Value], down: Value, across: Value
+) -> Iterator[list[tuple[Value, Value]]]:
     """For each lane, the places of its four taps, and their weights for all copies."""
     weights = by_lane([a * b for a in _weights(down) for b in _weights(across)], fenced=True)
     steps = list(enumerate([0, 4, 4 * box.pitch, 4 * box.pitch + 4]))

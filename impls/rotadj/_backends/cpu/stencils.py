@@ -6,14 +6,15 @@ An output touches a square window of a tile's buffer, so none of this knows of a
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
 
 from rotadj._backends.cpu.borders import CROPS, FILLS
 from rotadj._backends.cpu.control import anywhere, either, loop
 from rotadj._backends.cpu.entries import nearest, settle, velocity
-from rotadj._backends.cpu.footprints import ROUNDING, Footprint, footprint_of
+from rotadj._backends.cpu.footprints import ROUNDING, Footprint, Run, footprint_of
 from rotadj._backends.cpu.frames import Frame, inverse_of
 from rotadj._backends.cpu.memory import BELOW_A_HALF, Buffer, Pixel, vector_width
 from rotadj._backends.cpu.positions import ONE, Block, Site
@@ -57,7 +58,7 @@ class Operator(NamedTuple):
         return vector_width(self.dtype)
 
     @property
-    def real(self) -> Any:
+    def real(self) -> ir.Type:
         return FLOAT32 if self.dtype.name in ("float32", "complex64") else FLOAT64
 
     @property
@@ -90,13 +91,13 @@ class Operator(NamedTuple):
 
     @contextmanager
     def each_vector(
-        self, block: Block, run: Any, pitch: int, scale: int = 1
+        self, block: Block, run: Run, pitch: int, scale: int = 1
     ) -> Iterator[tuple[Value, Iterator[Value], Stencil]]:
-        """The staged loop over a `run`: a row, a first column and an end.
+        """The staged loop over the vectors of a run.
 
         It gives the step into the block, each lane's corner times `scale`, and the stencil.
         """
-        row, start, stop = run[0], run[1] - block.left, run[2] - block.left
+        row, start, stop = run.row, run.start - block.left, run.stop - block.left
         site = partial(Site, block, pitch, row, block.terms_of(row))
         # Two passes, so that the loads of the second never wait for their addresses.
         with loop(start, stop, block.corners.width) as step:

@@ -1,13 +1,13 @@
 """Strips: the rows of tiles that threads share out."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rotadj._backends.cpu.control import Variable, loop, when
-from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
+from rotadj._backends.cpu.footprints import SPANS_SIZE, Run, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import Frame, inverse_of
-from rotadj._backends.cpu.memory import Buffer
+from rotadj._backends.cpu.memory import Buffer, Fill
 from rotadj._backends.cpu.scratch import on_stack
 from rotadj._backends.cpu.traffic import flood, is_zero, wipe
 from rotadj._backends.cpu.vectors import Value, larger, smaller, where
@@ -21,21 +21,21 @@ WIDEST_REACH = 4.25
 class Strip(NamedTuple):
     """A block of the target's `image`, and the source's image that makes one `term` of it."""
 
-    term: Any
-    image: Any
-    top: Any
-    bottom: Any
-    left: Any
-    right: Any
-    add: Any
-    opens: Any
+    term: Value
+    image: Value
+    top: Value
+    bottom: Value
+    left: Value
+    right: Value
+    add: Value
+    opens: Value
     """Whether this is the first term, so that an adjoint's sums start from zero."""
-    closes: Any
+    closes: Value
     """Whether this is the last term, so that the sums are written out.
 
     A strip of one tile may keep an adjoint's sums in scratch, from term to term.
     """
-    rule: Any
+    rule: Value
 
 
 def strip_columns(bands: Value, width: Value, is_alone: Value) -> Value:
@@ -47,7 +47,7 @@ def strip_columns(bands: Value, width: Value, is_alone: Value) -> Value:
     return where(is_alone | (bands >= FEWEST_STRIPS), WIDEST_STRIP, smaller(columns, WIDEST_STRIP))
 
 
-def trim(source: Buffer, target: Buffer, strip: Strip, writes: Frame, fill: Any) -> Strip:
+def trim(source: Buffer, target: Buffer, strip: Strip, writes: Frame, fill: Fill) -> Strip:
     """Fill the ends that the source, placed by `writes`, does not reach, and return the rest."""
     left, right = Variable(strip.left), Variable(strip.right)
     # In a small image, looking would cost more than it could save.
@@ -79,7 +79,7 @@ def in_reach(source: Buffer, strip: Strip, writes: Frame, unit: int) -> tuple[Va
     return first.value, larger(first.value, last.value)
 
 
-def _fill(target: Buffer, strip: Strip, fill: Any) -> None:
+def _fill(target: Buffer, strip: Strip, fill: Fill) -> None:
     _, image, top, bottom, left, right = strip[:6]
     is_clear, count = is_zero(fill) & target.is_dense, right - left
     is_one_run = is_clear & (count * target.pixel_size == target.strides[1])
@@ -87,4 +87,4 @@ def _fill(target: Buffer, strip: Strip, fill: Any) -> None:
         with when(is_clear):
             wipe(target, (image, row, left), where(is_one_run, count * (bottom - top), count))
         with when(~is_clear):
-            flood(target, image, (row, left, right), fill)
+            flood(target, image, Run(row, left, right), fill)

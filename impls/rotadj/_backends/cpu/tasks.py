@@ -1,11 +1,11 @@
 """The body of every rotation kernel: cut the result into strips, and work on one as a task."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rotadj._backends.cpu.calls import Task, call_routine
 from rotadj._backends.cpu.control import loop, when
 from rotadj._backends.cpu.frames import Frame, Motion, frame_of, inverse_of, motion_of, permutes
-from rotadj._backends.cpu.memory import Buffer
+from rotadj._backends.cpu.memory import Buffer, Fill
 from rotadj._backends.cpu.scatter import TILE_ROW_BYTES
 from rotadj._backends.cpu.strips import STRIP_ROWS, Strip, strip_columns, trim
 from rotadj._backends.cpu.traffic import finish
@@ -31,7 +31,7 @@ def run_tasks(
     source: Buffer,
     target: Buffer,
     poses: Buffer,
-    fill: Any,
+    fill: Fill,
     add: Value,
     rule: Value,
 ) -> None:
@@ -64,7 +64,7 @@ def run_tasks(
     with loop(image * terms, (image + 1) * terms) as term:
         pose = smaller(term, poses.shape[0] - 1)
         frame = frame_of(poses, pose, sides[0], sides[1], border)
-        motion = motion_of(frame, poses, pose) if derivative else Motion(*[frame.cos.like(0)] * 3)
+        motion = motion_of(frame, poses, pose) if derivative else Motion.at_rest(frame)
         reads, writes = (inverse_of(frame), frame) if transposed else (frame, inverse_of(frame))
         opens, closes = term == image * terms, term == (image + 1) * terms - 1
         is_moved, adds, yes = permutes(frame) & moves, add | ~opens, add.like(True)

@@ -3,13 +3,13 @@
 Borders, strides, sums and the caches are dealt with here, so the kernels see one dense case.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
-from rotadj._backends.cpu.borders import FILLS, shown
+from rotadj._backends.cpu.borders import FILLS, Columns, shown
 from rotadj._backends.cpu.control import either, loop, when
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
+from rotadj._backends.cpu.footprints import Interval, Run
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, as_pixel, repeated
 from rotadj._backends.cpu.prefetching import CACHED_BYTES, prefetch
 from rotadj._backends.cpu.vectors import INT32, Value, call, larger, smaller, where
 from rotadj._backends.cpu.windows import join, side_by_side
@@ -20,14 +20,17 @@ ROWS_AHEAD = 2
 LONGEST_LEAD = CACHE_LINE // 4
 """A bound on the pixels that `lead` returns."""
 
+Place = Sequence[Value]
+"""The index of a pixel: its image, its row and its column."""
 
-def fetch(source: Buffer, index: Any, fill: Any) -> Value:
+
+def fetch(source: Buffer, index: Place, fill: Fill) -> Value:
     """Load a vector that starts on the image, continued by `fill`."""
     whole = where(source.is_dense, source.shape[2] - source.width, -1)
     return either(index[2] <= whole, lambda: source.load(index), lambda: _edge(source, index, fill))
 
 
-def _edge(source: Buffer, index: Any, fill: Any) -> Value:
+def _edge(source: Buffer, index: Place, fill: Fill) -> Value:
     """Load a vector that has gaps or runs off the image, continued by `fill`."""
     mask = index[2].to(INT32).counted(source.width) < source.shape[2].to(INT32)
     rest = repeated(fill, source.width)
@@ -35,7 +38,7 @@ def _edge(source: Buffer, index: Any, fill: Any) -> Value:
     return either(source.is_dense, dense, apart)
 
 
-def _with_gaps(source: Buffer, index: Any, fill: Any) -> Value:
+def _with_gaps(source: Buffer, index: Place, fill: Fill) -> Value:
     """Load a vector from a row that has gaps, continued by `fill`.
 
     It is faster than `_edge`, but would take registers from an adjoint's inner loop.
@@ -45,22 +48,29 @@ def _with_gaps(source: Buffer, index: Any, fill: Any) -> Value:
 
 
 def copy_row(
-    patch: Buffer, at: Value, source: Buffer, image: Value, run: Any, ahead: Any, outside: Any
+    patch: Buffer,
+    at: Value,
+    source: Buffer,
+    image: Value,
+    run: Run,
+    ahead: tuple[Value, Value],
+    fill: Fill,
+    columns: Columns | None,
 ) -> None:
     """Copy a run to `at` plus its columns. Up to a vector more may be written at each end.
 
     It takes as many images as a pixel of the patch has room for, and asks for what lies `ahead`.
-    `outside` is the fill, and None or the `Columns` whose rule may continue the image instead.
+    The outside is `fill`, unless `columns` has a rule that continues the image instead.
     """
-    source, (fill, columns) = source.seen_as(patch.element), outside
+    source = source.seen_as(patch.element)
     (row, start, stop), (_, height, width), lanes = run, source.shape, source.width
     if columns:
         is_shown = row.below(height) | (columns.rule == FILLS)
-        row = either(is_shown, lambda: run[0], lambda: shown(run[0], height, columns.rule))
+        row = either(is_shown, lambda: run.row, lambda: shown(run.row, height, columns.rule))
     first, end = larger(start, 0), where(row.below(height), smaller(stop, width), 0)
     images, dense = [image + k for k in range(patch.parts // source.parts)], source.dense()
 
-    def copy(column: Value, load: Callable[[Any], Value] = dense.load) -> None:
+    def copy(column: Value, load: Callable[[Place], Value] = dense.load) -> None:
         vectors = [load([own, row, column]) for own in images]
         patch.store([at + column], side_by_side(vectors, source.parts))
 
@@ -90,13 +100,13 @@ def copy_row(
     beyond(larger(first, end), stop)
 
 
-def blank(buffer: Buffer, start: Any, stop: Value, fill: Any) -> None:
+def blank(buffer: Buffer, start: Value | int, stop: Value, fill: Fill) -> None:
     """Fill a range of a flat buffer, rounded up to whole vectors."""
     with loop(start, stop, buffer.width) as step:
         buffer.store([step], repeated(fill, buffer.width * buffer.parts // len(as_pixel(fill))))
 
 
-def flood(target: Buffer, image: Value, run: Any, fill: Any) -> None:
+def flood(target: Buffer, image: Value, run: Run, fill: Fill) -> None:
     """Fill a run of the result."""
     (row, start, stop), lanes = run, target.width
     vector, target = repeated(fill, lanes), target.seen_as(as_pixel(fill)[0].element)
@@ -111,25 +121,25 @@ def flood(target: Buffer, image: Value, run: Any, fill: Any) -> None:
         target.apart().store([image, row, column], repeated(fill, 1))
 
 
-def wipe(target: Buffer, index: Any, count: Value) -> None:
+def wipe(target: Buffer, index: Place, count: Value) -> None:
     """Clear pixels that lie side by side. The C library does it twice as fast as `flood`."""
     builder, size = count.builder, count * target.pixel_size
     call(builder, "memset", size.raw.type, target.address(index).raw, INT32(0), size.raw)
 
 
-def line_of(target: Buffer, index: Any, count: Value, spare: Buffer, fits: Value) -> Buffer:
+def line_of(target: Buffer, index: Place, count: Value, spare: Buffer, fits: Value) -> Buffer:
     """Where a run of the result is made: in its own place if it `fits` and may, or in `spare`."""
     in_place = fits & target.is_dense & (streams(target) == 0) & (target.element == spare.element)
     address = where(in_place, target.address(index), spare.address([]))
     return spare.viewed([where(in_place, count, spare.shape[0])], spare.strides, address)
 
 
-def is_zero(fill: Any) -> Value:
+def is_zero(fill: Fill) -> Value:
     real, *imaginary = (part == 0 for part in as_pixel(fill))
     return real & imaginary[0] if imaginary else real
 
 
-def deliver(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
+def deliver(target: Buffer, index: Place, line: Buffer, count: Value, add: Value) -> None:
     """Write the pixels that were made in `line` into the result, unless they are there, or add."""
     target = target.seen_as(line.element)
     with when(target.is_dense):
@@ -139,8 +149,10 @@ def deliver(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) 
             _put(target.apart(), index, line, (count.like(0), count), add)
 
 
-def _put(target: Buffer, index: Any, line: Buffer, run: Any, add: Value | None = None) -> None:
-    (image, row, column), (start, stop), lanes = index, run, target.width
+def _put(
+    target: Buffer, index: Place, line: Buffer, steps: Interval, add: Value | None = None
+) -> None:
+    (image, row, column), (start, stop), lanes = index, steps, target.width
     whole = start + (stop - start) // lanes * lanes
 
     def added(vector: Value, old: Callable[[], Value]) -> Value:
@@ -155,13 +167,13 @@ def _put(target: Buffer, index: Any, line: Buffer, run: Any, add: Value | None =
         target.store(at, added(vector, partial(target.load_some, at, mask, vector)), mask)
 
 
-def deliver_densely(target: Buffer, index: Any, line: Buffer, count: Value, add: Value) -> None:
+def deliver_densely(target: Buffer, index: Place, line: Buffer, count: Value, add: Value) -> None:
     """Do `deliver` for a target whose rows have no gaps, with streaming stores if those pay."""
     (image, row, column), zero = index, count.like(0)
 
     def ask_ahead(start: Value, stop: Value) -> None:
         with when(target.size > CACHED_BYTES):
-            prefetch(target, image, (row + ROWS_AHEAD, column + start, column + stop))
+            prefetch(target, image, Run(row + ROWS_AHEAD, column + start, column + stop))
 
     def plainly(start: Value, stop: Value) -> None:
         ask_ahead(start, stop)
@@ -194,7 +206,7 @@ def streams(target: Buffer) -> Value:
     return where(aligned & worthwhile & (target.strides[1] != 0), target.size.like(1), 0)
 
 
-def lead(target: Buffer, index: Any) -> Value:
+def lead(target: Buffer, index: Place) -> Value:
     """How many pixels from `index` come before the first line that is streamed."""
     gap = (0 - target.address(index)) & (CACHE_LINE - 1)
     return gap // target.pixel_size * streams(target)

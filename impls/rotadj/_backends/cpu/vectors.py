@@ -47,7 +47,7 @@ def unfused() -> Iterator[None]:
 
 
 def _operator(on_floats: str, on_integers: str, reflected: bool = False) -> Callable[..., "Value"]:
-    def apply(self: "Value", other: Any) -> "Value":
+    def apply(self: "Value", other: "Value | float") -> "Value":
         a, b = self.matched(other)[:: -1 if reflected else 1]
         if self.is_integer:
             return self.wrap(getattr(self.builder, on_integers)(a, b))
@@ -57,7 +57,7 @@ def _operator(on_floats: str, on_integers: str, reflected: bool = False) -> Call
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
-    def apply(self: "Value", other: Any) -> "Value":
+    def apply(self: "Value", other: "Value | float") -> "Value":
         on_floats = self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered
         compare = self.builder.icmp_signed if self.is_integer else on_floats
         return self.wrap(compare(symbol, *self.matched(other)))
@@ -124,7 +124,7 @@ class Value:
         """Whether `0 <= self < limit`, for integers, in one comparison."""
         return self.wrap(self.builder.icmp_unsigned("<", *self.matched(limit)))
 
-    def pieces(self, size: Any) -> "Value":
+    def pieces(self, size: "Value | int") -> "Value":
         """How many pieces of `size` cover this integer."""
         return (self + (size - 1)) // size
 
@@ -160,11 +160,11 @@ class Value:
             [self.wrap(self.builder.insert_element(single, self.raw, INT32(0)))], [0] * width
         )
 
-    def like(self, other: Any) -> "Value":
+    def like(self, other: "Value | float") -> "Value":
         """A Python number as a constant of this value's type. A `Value` stays as it is."""
         return other if isinstance(other, Value) else self.wrap(ir.Constant(self.element, other))
 
-    def matched(self, other: Any) -> tuple[ir.Value, ir.Value]:
+    def matched(self, other: "Value | float") -> tuple[ir.Value, ir.Value]:
         """Both operands as LLVM values of one width."""
         other = self.like(other)
         return self.spread(other.width).raw, other.spread(self.width).raw
@@ -177,7 +177,7 @@ class Value:
         return self.wrap(call(self.builder, name, self.raw.type, self.raw))
 
 
-def where(condition: Value, if_true: Any, if_false: Any) -> Value:
+def where(condition: Value, if_true: Value | float, if_false: Value | float) -> Value:
     """The staged `if_true if condition else if_false`. Two plain integers give one of 64 bits."""
     choices = if_true, if_false, condition.wrap(INT64(0))
     typed = next(each for each in choices if isinstance(each, Value))
@@ -185,11 +185,11 @@ def where(condition: Value, if_true: Any, if_false: Any) -> Value:
     return condition.wrap(condition.builder.select(condition.raw, a, b))
 
 
-def larger(a: Value, b: Any) -> Value:
+def larger(a: Value, b: Value | float) -> Value:
     return where(a > b, a, b)
 
 
-def smaller(a: Value, b: Any) -> Value:
+def smaller(a: Value, b: Value | float) -> Value:
     return where(a < b, a, b)
 
 

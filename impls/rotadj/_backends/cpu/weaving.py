@@ -4,6 +4,7 @@ import numpy as np
 
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import loop, when
+from rotadj._backends.cpu.footprints import Run
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
 from rotadj._backends.cpu.prefetching import prefetch
 from rotadj._backends.cpu.vectors import Value
@@ -27,7 +28,7 @@ def weave(task: Task, planes: Buffer, target: Buffer, add: Value) -> None:
     row = task.among(target.shape[0])
     target, zero = target.dense(), row.like(0)
     with loop(0, target.shape[1], 1) as column:
-        prefetch(target, row, (column + PIXELS_AHEAD, zero, zero + PLANES + target.per_line - 1))
+        prefetch(target, row, Run(column + PIXELS_AHEAD, zero, zero + PLANES + target.per_line - 1))
         place = [row, column, zero]
         pixel = planes.apart().load(place, PLANES)
         with when(add):

@@ -7,12 +7,22 @@ the kernel's own arguments. It copies them into a record, and lets go of the GIL
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from rotadj._backends.cpu.calls import FLAG, WORD, ArrayKind, Task, define, pack, peek, unpack
+from rotadj._backends.cpu.calls import (
+    FLAG,
+    WORD,
+    Argument,
+    ArgumentKind,
+    ArrayKind,
+    Task,
+    define,
+    pack,
+    peek,
+    unpack,
+)
 from rotadj._backends.cpu.control import when
 from rotadj._backends.cpu.memory import element_of
 from rotadj._backends.cpu.native import ENTRY, LINK_PREFIX
@@ -44,7 +54,9 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-def write_builtin(body: Callable[..., None], kinds: Sequence[Any], module: ir.Module) -> None:
+def write_builtin(
+    body: Callable[..., None], kinds: Sequence[ArgumentKind], module: ir.Module
+) -> None:
     """Write a kernel and its entry, which must be linked to `OBJECTS` and to `share_out`."""
 
     def do_task(record: Value, number: Value, scratch: Value) -> None:
@@ -71,7 +83,9 @@ def call_python(name: str, *words: int) -> int:
     return kind((name, ctypes.pythonapi))(*words)
 
 
-def _enter(kernel: Any, kinds: Sequence[Any], _: Value, objects: Value, count: Value) -> Value:
+def _enter(
+    kernel: ir.Function, kinds: Sequence[ArgumentKind], _: Value, objects: Value, count: Value
+) -> Value:
     """A built-in's body: unbox the arguments, share out the tasks, and raise if one failed."""
     builder = count.builder
     _require(count == len(kinds))
@@ -89,7 +103,7 @@ def _enter(kernel: Any, kinds: Sequence[Any], _: Value, objects: Value, count: V
     return count.wrap(none)
 
 
-def _unboxed(box: Value, kind: Any) -> Any:
+def _unboxed(box: Value, kind: ArgumentKind) -> Argument:
     """The numbers in an argument. An array's dtype is known to fit."""
     builder = box.builder
 
@@ -103,6 +117,7 @@ def _unboxed(box: Value, kind: Any) -> Any:
         _require(peek(box + RANK, INT32) == kind.rank)
         tables = peek(box + SHAPE), peek(box + STRIDES)
         return peek(box + DATA), [peek(table + 8 * k) for table in tables for k in range(kind.rank)]
+    assert isinstance(kind, np.dtype)  # Python passes a kernel no named tuple.
     if kind == FLAG:
         return ask("PyObject_IsTrue", INT32, box.raw) > 0
     if kind.kind == "f":

@@ -186,10 +186,11 @@ class Cuda(BuiltIn):
 
     def kernels(self) -> Iterator[Kernel]:
         """Every kernel that this backend can launch."""
-        for variant in map(
-            Variant._make, product(Operation, METHODS, DTYPES, [False], (False, True))
+        for operation, method, dtype, projects in product(
+            Operation, METHODS, DTYPES, (False, True)
         ):
-            if not (variant.operation.is_derivative and METHODS[variant.method].rounds):
+            variant = Variant(operation, method, dtype, projects=projects)
+            if not (operation.is_derivative and METHODS[method].rounds):
                 yield from {self.kernel_for(variant, each): None for each in (False, True)}
         yield from (Kernel("add_at", dtype) for dtype in DTYPES if self.scatters)
 
@@ -297,14 +298,21 @@ def described(poses: BarePose | Array) -> Poses:
     if not isinstance(poses, BarePose):
         start, width = kind_of(poses).address(poses), poses.shape[1]
         addresses = tuple((start + 8 * each[0]) * (each[0] < width) for each in COLUMNS)
-        return Poses((0.0,) * 2 * POSE_SIZE, QUARTER_TURN_ROUNDING, addresses, 8 * width, 0, 1)
+        return Poses(
+            constants=(0.0,) * 2 * POSE_SIZE,
+            rounding=QUARTER_TURN_ROUNDING,
+            addresses=addresses,
+            step=8 * width,
+            singles=0,
+            in_memory=1,
+        )
     if not poses.parts:  # A record's own constructor would take a twentieth of the host's time.
         return tuple.__new__(Poses, (poses.numbers, QUARTER_TURN_ROUNDING, (0, 0, 0, 0), 0, 0, 0))
     parts = [poses.parts.get(n) for n in range(len(COLUMNS))]
     addresses = tuple(0 if part is None else kind_of(part).address(part) for part in parts)
     singles = sum((part.itemsize == 4) << n for n, part in poses.parts.items())
     rounding = SINGLE_ROUNDING if singles & 1 else QUARTER_TURN_ROUNDING
-    return Poses(poses.numbers, rounding, addresses, 0, singles, 1)
+    return Poses(poses.numbers, rounding, addresses, step=0, singles=singles, in_memory=1)
 
 
 def _ceil(size: int, step: int) -> int:

@@ -1,9 +1,10 @@
 """The map that each block makes of its images' pose. geometry.cuh is the same in C++."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numba import types
 from numba.extending import register_jitable
 
 from rotadj._backends.cuda.launch import Call, Images, Poses
@@ -28,8 +29,8 @@ _load_single, _load_double = (access_to(np.dtype(name)).load for name in ("float
 class Rate(NamedTuple):
     """A slope in fixed point, with 32 more bits so that no error builds up along a row."""
 
-    high: Any
-    low: Any
+    high: types.Integer
+    low: types.Integer
 
 
 class Fixed(NamedTuple):
@@ -44,7 +45,7 @@ class Fixed(NamedTuple):
 
 
 @register_jitable
-def hold(images: Images, i: int, j: int) -> Any:
+def hold(images: Images, i: int, j: int) -> np.bool_:
     """Whether pixel (i, j) lies on the images."""
     return (np.uint32(i) < np.uint32(images.height)) & (np.uint32(j) < np.uint32(images.width))
 
@@ -66,7 +67,7 @@ def times(rate: Rate, n: int) -> int:
 
 
 @register_jitable
-def fixed_of(wide: Any) -> Fixed:
+def fixed_of(wide: np.ndarray) -> Fixed:
     return Fixed(
         rate_of(wide[COS], FIXED_ONE),
         rate_of(wide[SIN], FIXED_ONE),
@@ -88,7 +89,7 @@ def _number(poses: Poses, n: int, constant: float, address: int, part: int, item
 
 
 @register_jitable
-def write_map(wide: Any, call: Call, n: int, derivative: bool) -> None:
+def write_map(wide: np.ndarray, call: Call, n: int, derivative: bool) -> None:
     """Write the affine map of pose `n` into `wide`, the `WIDE_WORDS` floats that a block shares."""
     poses, (at_angle, at_center, at_shift, at_rates) = call.poses, call.poses.addresses
     angle, cy, cx, sy, sx, spin, dcy, dcx, dsy, dsx = poses.constants

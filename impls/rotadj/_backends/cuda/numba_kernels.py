@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -30,9 +29,13 @@ from rotadj._backends.cuda.numba_tiles import (
     write_tile,
 )
 
-# Numba's cache cannot tell that two closures are the same. So each kernel is a copy of one of the
-# next two functions, with its own value for this.
-body: Any = None
+
+def body(*arguments: int | Call) -> None:
+    """A placeholder for a kernel's code.
+
+    Numba's cache cannot tell that two closures are the same. So each kernel is a copy of one of the
+    next two functions, with its own value for this global.
+    """
 
 
 def _on_images(source: int, target: int, call: Call) -> None:
@@ -94,7 +97,9 @@ def _by_tile(kernel: Kernel) -> Callable[..., None]:
     words = PATCH * PITCH * kernel.lanes
 
     @register_jitable
-    def mend_tile(source: int, target: int, call: Call, count: int, wide: Any, tile: Tile) -> None:
+    def mend_tile(
+        source: int, target: int, call: Call, count: int, wide: np.ndarray, tile: Tile
+    ) -> None:
         """Make this thread's pixels that `make_tile` has not made, or has not made finite."""
         column = tile.left + cuda.threadIdx.x % TILE
         for n in range(count * (TILE // warps)):

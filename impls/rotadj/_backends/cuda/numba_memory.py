@@ -3,29 +3,40 @@
 A pixel is a pair. In a real image its second part is zero, and the compiler drops it.
 """
 
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.extending import intrinsic
 
+if TYPE_CHECKING:
+    from numba.core.base import BaseContext
+    from numba.core.typing import Signature
+
 BYTE, WORD, LANE = ir.IntType(8), ir.IntType(64), ir.IntType(32)
+
+Pixel = tuple[float, float]
+
+Lowering = tuple["Signature", Callable[..., ir.Value | None]]
+"""What a Numba intrinsic returns: its signature, and the function that writes its LLVM code."""
 
 
 class Access(NamedTuple):
     """The device functions that move pixels of one type."""
 
-    load: Any
+    load: Callable[[int | np.ndarray, int], Pixel]
     """Reads a pixel, given an address or a shared array, and an offset in bytes."""
-    store: Any
+    store: Callable[[int | np.ndarray, int, Pixel], None]
     """Writes a pixel, given an address or a shared array, an offset in bytes, and the pixel."""
-    lanes_at: Any
+    lanes_at: Callable[[int], np.ndarray]
     """Views the pixel at an address as an array, which `cuda.atomic` needs."""
 
 
 @cache
-def access_to(dtype: Any, lanes: int = 1) -> Access:
+def access_to(dtype: np.dtype, lanes: int = 1) -> Access:
     """The functions that move pixels of `lanes` reals.
 
     Both lanes of a complex one move as a word.
@@ -33,7 +44,12 @@ def access_to(dtype: Any, lanes: int = 1) -> Access:
     real = from_dtype(dtype)
     pair, array, size = types.UniTuple(real, 2), types.Array(real, 1, "C"), real.bitwidth // 8
 
-    def pointer(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    def pointer(
+        context: "BaseContext",
+        builder: ir.IRBuilder,
+        kinds: Sequence[types.Type],
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         element = context.get_value_type(real)
         if isinstance(kinds[0], types.Array):
             start = builder.bitcast(
@@ -47,8 +63,13 @@ def access_to(dtype: Any, lanes: int = 1) -> Access:
         )
 
     @intrinsic
-    def load(_: Any, place: Any, offset: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def load(_: object, place: types.Type, offset: types.Type) -> Lowering:
+        def emit(
+            context: "BaseContext",
+            builder: ir.IRBuilder,
+            signature: "Signature",
+            values: Sequence[ir.Value],
+        ) -> ir.Value:
             vector = builder.load(
                 pointer(context, builder, signature.args, values), align=size * lanes
             )
@@ -58,8 +79,13 @@ def access_to(dtype: Any, lanes: int = 1) -> Access:
         return pair(place, types.int64), emit
 
     @intrinsic
-    def store(_: Any, place: Any, offset: Any, pixel: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def store(_: object, place: types.Type, offset: types.Type, pixel: types.Type) -> Lowering:
+        def emit(
+            context: "BaseContext",
+            builder: ir.IRBuilder,
+            signature: "Signature",
+            values: Sequence[ir.Value],
+        ) -> None:
             target = pointer(context, builder, signature.args, values)
             vector = target.type.pointee(ir.Undefined)
             for lane in range(lanes):
@@ -71,8 +97,13 @@ def access_to(dtype: Any, lanes: int = 1) -> Access:
         return types.void(place, types.int64, pair), emit
 
     @intrinsic
-    def lanes_at(_: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def lanes_at(_: object, address: types.Type) -> Lowering:
+        def emit(
+            context: "BaseContext",
+            builder: ir.IRBuilder,
+            _: "Signature",
+            values: Sequence[ir.Value],
+        ) -> ir.Value:
             result = context.make_array(array)(context, builder)
             data, step = builder.inttoptr(values[0], result.data.type), WORD(size)
             context.populate_array(

@@ -4,8 +4,9 @@ Numba turns float32 into float64 at any Python number, so every constant is cast
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -29,10 +30,24 @@ from rotadj._backends.cuda.numba_geometry import (
     offset,
     times,
 )
-from rotadj._backends.cuda.numba_memory import access_to
+from rotadj._backends.cuda.numba_memory import Pixel, access_to
 from rotadj._backends.cuda.numba_weights import Place, places_of, weights_of
 from rotadj._model.methods import METHODS, Method
 from rotadj._model.operation import Operation
+
+Locator = Callable[[np.ndarray, Fixed, int, int], tuple[Place, Place]]
+"""A device function that gives the row and the column at which output (i, j) reads."""
+
+
+class _Windows(NamedTuple):
+    """The device functions that make an operator's weights."""
+
+    locate: Locator
+    entry: Callable[..., float]
+    """Gives one entry of the matrix."""
+    fill_window: Callable[..., tuple[int, int]]
+    """Fills a pixel's window with entries, and returns its top and left."""
+    side: int
 
 
 @register_jitable
@@ -45,11 +60,11 @@ def _readers_corner(fixed: Fixed, i: int, j: int, side: int) -> tuple[int, int]:
 
 
 @cache
-def _locator(real: Any, rounds: bool, snaps: bool) -> Any:
+def _locator(real: type, rounds: bool, snaps: bool) -> Locator:
     """The function that says where an output reads."""
     settle, split = places_of(real, rounds, snaps)
 
-    def wide_position(wide: Any, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
+    def wide_position(wide: np.ndarray, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
         """Where an output reads, from the map in float64.
 
         It has the same bits in every kernel, so that forward and adjoint agree on ties and kinks.
@@ -59,7 +74,7 @@ def _locator(real: Any, rounds: bool, snaps: bool) -> Any:
         column = cuda.fma(wide[COS], across, cuda.fma(-wide[SIN], down, wide[COLUMN]))
         return settle(row), settle(column)
 
-    def fixed_position(wide: Any, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
+    def fixed_position(wide: np.ndarray, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
         row = fixed.row + times(fixed.cos, i) + times(fixed.sin, j)
         return split(row), split(fixed.column - times(fixed.sin, i) + times(fixed.cos, j))
 
@@ -68,12 +83,14 @@ def _locator(real: Any, rounds: bool, snaps: bool) -> Any:
 
 
 @cache
-def _entry_of(method: Method, real: Any, derivative: bool) -> Any:
+def _entry_of(method: Method, real: type, derivative: bool) -> Callable[..., float]:
     """The function that gives an entry of the matrix."""
     weight_at, slope_at = weights_of(method, real)
 
     @register_jitable
-    def entry(wide: Any, i: int, j: int, at: tuple[Place, Place], row: int, column: int) -> Any:
+    def entry(
+        wide: np.ndarray, i: int, j: int, at: tuple[Place, Place], row: int, column: int
+    ) -> float:
         """The weight between output (i, j), which reads at `at`, and the input (row, column)."""
         down = real(np.int32(at[0].whole - row)) + at[0].fraction
         across = real(np.int32(at[1].whole - column)) + at[1].fraction
@@ -89,13 +106,15 @@ def _entry_of(method: Method, real: Any, derivative: bool) -> Any:
 
 
 @cache
-def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -> tuple[Any, ...]:
-    """The parts of an operator: its locator, its matrix entry, a window's filler and its side."""
+def _windows(method: Method, real: type, derivative: bool, lists_readers: bool) -> _Windows:
+    """An operator's windows: of the inputs that an output reads, or of an input's readers."""
     locate = _locator(real, method.rounds, derivative and method.kinked)
     entry, taps = _entry_of(method, real, derivative), method.taps(derivative)
     side, first_tap = method.readers if lists_readers else len(taps), taps[0]
 
-    def taps_of(weights: Any, wide: Any, fixed: Fixed, i: int, j: int) -> tuple[int, int]:
+    def taps_of(
+        weights: np.ndarray, wide: np.ndarray, fixed: Fixed, i: int, j: int
+    ) -> tuple[int, int]:
         """Fill in the weights of the inputs that an output reads: a row of the matrix."""
         at = locate(wide, fixed, i, j)
         top, left = at[0].whole + first_tap, at[1].whole + first_tap
@@ -104,7 +123,9 @@ def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -
                 weights[a, b] = entry(wide, i, j, at, top + a, left + b)
         return top, left
 
-    def readers_of(weights: Any, wide: Any, fixed: Fixed, row: int, column: int) -> tuple[int, int]:
+    def readers_of(
+        weights: np.ndarray, wide: np.ndarray, fixed: Fixed, row: int, column: int
+    ) -> tuple[int, int]:
         """Fill in the weights of the outputs that read an input: a column of the matrix."""
         top, left = _readers_corner(fixed, row, column, side)
         for a in range(side):
@@ -113,10 +134,10 @@ def _windows(method: Method, real: Any, derivative: bool, lists_readers: bool) -
                 weights[a, b] = entry(wide, top + a, left + b, at, row, column)
         return top, left
 
-    return locate, entry, register_jitable(readers_of if lists_readers else taps_of), side
+    return _Windows(locate, entry, register_jitable(readers_of if lists_readers else taps_of), side)
 
 
-def lean_sum(kernel: Kernel) -> Any:
+def lean_sum(kernel: Kernel) -> Callable[..., Pixel]:
     """The device function that gives one pixel's value in few registers.
 
     Each weight is made when it is needed.
@@ -127,7 +148,7 @@ def lean_sum(kernel: Kernel) -> Any:
 
 
 @cache
-def _lean_sum(method: Method, real: Any, lanes: int, operation: Operation) -> Any:
+def _lean_sum(method: Method, real: type, lanes: int, operation: Operation) -> Callable[..., Pixel]:
     derivative, transposed = operation.is_derivative, operation.is_adjoint
     locate, entry, _, side = _windows(method, real, derivative, transposed)
     first_tap, load, zero = (
@@ -137,7 +158,9 @@ def _lean_sum(method: Method, real: Any, lanes: int, operation: Operation) -> An
     )
 
     @register_jitable
-    def total(source: int, reads: Images, wide: Any, fixed: Fixed, row: int, column: int) -> Any:
+    def total(
+        source: int, reads: Images, wide: np.ndarray, fixed: Fixed, row: int, column: int
+    ) -> Pixel:
         at, first, second = locate(wide, fixed, row, column), zero, zero
         top, left = at[0].whole + first_tap, at[1].whole + first_tap
         if transposed:
@@ -158,11 +181,11 @@ def _lean_sum(method: Method, real: Any, lanes: int, operation: Operation) -> An
 
 
 @cache
-def _cutter(real: Any, side: int) -> Any:
+def _cutter(real: type, side: int) -> Callable[..., Pixel]:
     zero = real(0)
 
     @register_jitable
-    def cut(weights: Any, top: int, left: int, images: Images, fill: Any) -> Any:
+    def cut(weights: np.ndarray, top: int, left: int, images: Images, fill: Pixel) -> Pixel:
         """Take the taps outside off the window, and return what `fill` gives through them."""
         outside, touches, sees = zero, False, False
         for a in range(side):
@@ -180,7 +203,7 @@ def _cutter(real: Any, side: int) -> Any:
 
 
 @cache
-def pixel_function(kernel: Kernel) -> Any:
+def pixel_function(kernel: Kernel) -> Callable[..., None]:
     """The device function that does one pixel in `count` images, from the addresses it is given."""
     real, lanes = getattr(np, kernel.real), kernel.lanes
     derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
@@ -196,7 +219,7 @@ def pixel_function(kernel: Kernel) -> Any:
     zero, nan, window_shape, cut = real(0), real(math.nan), (side, side), _cutter(real, side)
 
     def gather(
-        source: int, target: int, call: Call, count: int, wide: Any, row: int, column: int
+        source: int, target: int, call: Call, count: int, wide: np.ndarray, row: int, column: int
     ) -> None:
         fill, fixed = (real(call.fill_real), real(call.fill_imaginary)), fixed_of(wide)
         reads, writes, target = call.source, call.target, target + offset(call.target, row, column)
@@ -238,7 +261,7 @@ def pixel_function(kernel: Kernel) -> Any:
             store(target, n * writes.step, (first, second))
 
     def scatter(
-        source: int, target: int, call: Call, count: int, wide: Any, row: int, column: int
+        source: int, target: int, call: Call, count: int, wide: np.ndarray, row: int, column: int
     ) -> None:
         reads, writes, source = call.source, call.target, source + offset(call.source, row, column)
         if wide[STATE] == BROKEN:

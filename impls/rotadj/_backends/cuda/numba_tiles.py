@@ -3,7 +3,8 @@
 Numba widens every integer to 64 bits. The casts tell the compiler that 32 will do.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -26,10 +27,21 @@ from rotadj._backends.cuda.numba_geometry import (
     offset,
     rate_of,
 )
-from rotadj._backends.cuda.numba_memory import access_to
+from rotadj._backends.cuda.numba_memory import Lowering, Pixel, access_to
+
+if TYPE_CHECKING:
+    from numba.core.base import BaseContext
+    from numba.core.typing import Signature
 
 BITS, PITCH = 23, 65
 ONE = 1 << BITS
+
+# Shared memory holds a `Tile` as 32-bit words. These are the first words of its fields.
+AT_ROW_BY_I, AT_ROW_BY_J, AT_COLUMN_BY_I, AT_COLUMN_BY_J = range(0, 8, 2)
+AT_ROW, AT_COLUMN, AT_TOP, AT_LEFT = range(8, 12)
+AT_FIRST_ROW, AT_FIRST_COLUMN, AT_DIRECTION, AT_IS_INTERIOR = range(12, 16)
+AT_NEAR_ROW, AT_NEAR_COLUMN = range(16, 22, 3)
+AT_ROW_BY_Y, AT_ROW_ZERO, AT_COLUMN_ZERO = range(22, 25)
 TILE_WORDS = 25
 
 
@@ -57,12 +69,17 @@ class Tile(NamedTuple):
     column_zero: int
 
 
-def _in_ptx(text: str, result: Any, count: int) -> Any:
+def _in_ptx(text: str, result: types.Type, count: int) -> Callable[..., types.Number]:
     """A device function of `count` 32-bit integers, written in PTX. `$0` is its result."""
 
     @intrinsic
-    def function(_: Any, *operands: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def function(_: object, *operands: types.Type) -> Lowering:
+        def emit(
+            context: "BaseContext",
+            builder: ir.IRBuilder,
+            signature: "Signature",
+            values: Sequence[ir.Value],
+        ) -> ir.Value:
             words = [
                 context.cast(builder, builder.extract_value(values[0], n), kind, types.int32)
                 for n, kind in enumerate(signature.args[0])
@@ -94,7 +111,7 @@ def _fixed(value: float) -> int:
 
 
 @register_jitable
-def write_tile(w: Any, call: Call, wide: Any, transposed: bool) -> None:
+def write_tile(words: np.ndarray, call: Call, wide: np.ndarray, transposed: bool) -> None:
     """Work out this block's `Tile`, and store it in the shared words that `read_tile` loads."""
     number, across = uint32(cuda.blockIdx.x), uint32(call.tiles_across)
     top, left = int32(number // across * TILE), int32(number % across * TILE)
@@ -111,28 +128,57 @@ def write_tile(w: Any, call: Call, wide: Any, transposed: bool) -> None:
     row = sign * (_fixed(wide[ROW]) - (top if transposed else first_row) * ONE)
     column = _fixed(wide[COLUMN]) - (left if transposed else first_column) * ONE
     if transposed:
-        w[16] = _fixed(direction * (down - first_row) - 0.5)
-        w[17], w[18] = _fixed(direction * c), _fixed(direction * s)
-        w[19], w[20], w[21] = _fixed(along - first_column - 0.5), _fixed(-s), _fixed(c)
-        w[22] = -sign * ONE
-        w[23], w[24] = -_term(row_by_j, first_column, 0), -_term(column_by_j, first_column, 0)
-        row, column = row + w[23], column + w[24]
-    (w[0], w[1]), (w[2], w[3]) = rate_of(sign * c, ONE), row_by_j
-    (w[4], w[5]), (w[6], w[7]) = rate_of(-wide[SIN], ONE), column_by_j
-    w[8], w[9], w[10], w[11] = row, column, top, left
-    w[12], w[13], w[14] = first_row, first_column, direction
-    w[15] = hold(call.source, least_row, first_column) & hold(call.source, *last)
+        words[AT_NEAR_ROW] = _fixed(direction * (down - first_row) - 0.5)
+        words[AT_NEAR_ROW + 1], words[AT_NEAR_ROW + 2] = (
+            _fixed(direction * c),
+            _fixed(direction * s),
+        )
+        words[AT_NEAR_COLUMN], words[AT_NEAR_COLUMN + 1], words[AT_NEAR_COLUMN + 2] = (
+            _fixed(along - first_column - 0.5),
+            _fixed(-s),
+            _fixed(c),
+        )
+        words[AT_ROW_BY_Y] = -sign * ONE
+        words[AT_ROW_ZERO], words[AT_COLUMN_ZERO] = (
+            -_term(row_by_j, first_column, 0),
+            -_term(column_by_j, first_column, 0),
+        )
+        row, column = row + words[AT_ROW_ZERO], column + words[AT_COLUMN_ZERO]
+    words[AT_ROW_BY_I], words[AT_ROW_BY_I + 1] = rate_of(sign * c, ONE)
+    words[AT_ROW_BY_J], words[AT_ROW_BY_J + 1] = row_by_j
+    words[AT_COLUMN_BY_I], words[AT_COLUMN_BY_I + 1] = rate_of(-wide[SIN], ONE)
+    words[AT_COLUMN_BY_J], words[AT_COLUMN_BY_J + 1] = column_by_j
+    words[AT_ROW], words[AT_COLUMN], words[AT_TOP], words[AT_LEFT] = row, column, top, left
+    words[AT_FIRST_ROW], words[AT_FIRST_COLUMN] = first_row, first_column
+    words[AT_DIRECTION] = direction
+    words[AT_IS_INTERIOR] = hold(call.source, least_row, first_column) & hold(call.source, *last)
 
 
 @register_jitable
-def read_tile(w: Any) -> Tile:
-    rates = Rate(w[0], w[1]), Rate(w[2], w[3]), Rate(w[4], w[5]), Rate(w[6], w[7])
-    places = w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]
-    return Tile(*rates, *places, (w[16], w[17], w[18]), (w[19], w[20], w[21]), w[22], w[23], w[24])
+def read_tile(words: np.ndarray) -> Tile:
+    return Tile(
+        row_by_i=Rate(words[AT_ROW_BY_I], words[AT_ROW_BY_I + 1]),
+        row_by_j=Rate(words[AT_ROW_BY_J], words[AT_ROW_BY_J + 1]),
+        column_by_i=Rate(words[AT_COLUMN_BY_I], words[AT_COLUMN_BY_I + 1]),
+        column_by_j=Rate(words[AT_COLUMN_BY_J], words[AT_COLUMN_BY_J + 1]),
+        row=words[AT_ROW],
+        column=words[AT_COLUMN],
+        top=words[AT_TOP],
+        left=words[AT_LEFT],
+        first_row=words[AT_FIRST_ROW],
+        first_column=words[AT_FIRST_COLUMN],
+        direction=words[AT_DIRECTION],
+        is_interior=words[AT_IS_INTERIOR],
+        near_row=(words[AT_NEAR_ROW], words[AT_NEAR_ROW + 1], words[AT_NEAR_ROW + 2]),
+        near_column=(words[AT_NEAR_COLUMN], words[AT_NEAR_COLUMN + 1], words[AT_NEAR_COLUMN + 2]),
+        row_by_y=words[AT_ROW_BY_Y],
+        row_zero=words[AT_ROW_ZERO],
+        column_zero=words[AT_COLUMN_ZERO],
+    )
 
 
 @register_jitable
-def _taps(weights: Any, k: int, tile: Tile, y: int, x: int) -> uint32:
+def _taps(weights: np.ndarray, k: int, tile: Tile, y: int, x: int) -> uint32:
     """Keep an output's two fractions, and return its corner in the patch."""
     i, j = tile.top + y, tile.left + x
     row = uint32(_term(tile.row_by_i, i, tile.row - _term(tile.row_by_j, j, 0)))
@@ -142,12 +188,12 @@ def _taps(weights: Any, k: int, tile: Tile, y: int, x: int) -> uint32:
 
 
 @register_jitable
-def _near(line: tuple[int, int, int], y: int, x: int) -> Any:
+def _near(line: tuple[int, int, int], y: int, x: int) -> int32:
     return int32(uint32(line[0] + line[2] * x + line[1] * y) >> BITS)
 
 
 @register_jitable
-def _readers(weights: Any, k: int, tile: Tile, y: int, x: int) -> int:
+def _readers(weights: np.ndarray, k: int, tile: Tile, y: int, x: int) -> int:
     """Keep the weights of an input's nine readers, and return their corner in the patch."""
     down, across = _near(tile.near_row, y, x), _near(tile.near_column, y, x)
     row, column = tile.row + tile.row_by_y * y, tile.column - ONE * x
@@ -164,11 +210,11 @@ def _readers(weights: Any, k: int, tile: Tile, y: int, x: int) -> int:
 
 
 @register_jitable
-def _between(a: Any, b: Any, share: Any) -> Any:
+def _between(a: Pixel, b: Pixel, share: float) -> Pixel:
     return cuda.fma(share, b[0] - a[0], a[0]), cuda.fma(share, b[1] - a[1], a[1])
 
 
-def tile_function(kernel: Kernel) -> Any:
+def tile_function(kernel: Kernel) -> Callable[..., bool]:
     """The device function that makes a tile in `count` images.
 
     It returns whether a pixel has to be made again.
@@ -179,7 +225,7 @@ def tile_function(kernel: Kernel) -> Any:
     load, store, _ = access_to(np.dtype(float32), kernel.lanes)
     window_of, shape = (_readers, (pixels, 9)) if transposed else (_taps, (pixels, 2))
 
-    def sum_of_taps(patch: Any, corner: int, weights: Any, k: int) -> Any:
+    def sum_of_taps(patch: np.ndarray, corner: int, weights: np.ndarray, k: int) -> Pixel:
         upper = _between(load(patch, corner), load(patch, corner + size), weights[k, 1])
         lower = _between(
             load(patch, corner + PITCH * size),
@@ -188,7 +234,7 @@ def tile_function(kernel: Kernel) -> Any:
         )
         return _between(upper, lower, weights[k, 0])
 
-    def sum_of_readers(patch: Any, corner: int, weights: Any, k: int) -> Any:
+    def sum_of_readers(patch: np.ndarray, corner: int, weights: np.ndarray, k: int) -> Pixel:
         first = second = zero
         for n in range(9):
             value = load(patch, corner + (n // 3 * PITCH + n % 3) * size)
@@ -201,7 +247,7 @@ def tile_function(kernel: Kernel) -> Any:
     sum_of = register_jitable(sum_of_readers if transposed else sum_of_taps)
 
     @register_jitable
-    def copy_patch(source: int, call: Call, tile: Tile, patch: Any) -> None:
+    def copy_patch(source: int, call: Call, tile: Tile, patch: np.ndarray) -> None:
         thread, reads = uint32(cuda.threadIdx.x), call.source
         if thread >= rows * PATCH:
             return
@@ -224,7 +270,9 @@ def tile_function(kernel: Kernel) -> Any:
             )
             source, row = source + step, int32(row + tile.direction * rows)
 
-    def make_tile(source: int, target: int, call: Call, count: int, tile: Tile, patch: Any) -> bool:
+    def make_tile(
+        source: int, target: int, call: Call, count: int, tile: Tile, patch: np.ndarray
+    ) -> bool:
         thread, writes = uint32(cuda.threadIdx.x), call.target
         y, x = int32(thread // uint32(TILE)), int32(thread % uint32(TILE))
         weights, corners = cuda.local.array(shape, float32), cuda.local.array(pixels, int32)

@@ -4,25 +4,33 @@ Each is made once, because Numba compiles a device function once for all kernels
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import from_dtype
+from llvmlite import ir
+from numba import from_dtype, types
 from numba.extending import intrinsic, register_jitable
 
+from rotadj._backends.cuda.numba_memory import Lowering
 from rotadj._model.methods import SNAP, Method, Pieces
+
+Curve = Callable[[float], float]
+"""A device function of one real number, which keeps that number's precision."""
 
 
 class Place(NamedTuple):
     """A position along one axis, as a pixel and the fraction past it."""
 
-    whole: Any
-    fraction: Any
+    whole: types.Integer
+    fraction: types.Float
 
 
 @cache
-def places_of(real: Any, rounds: bool, snaps: bool) -> tuple[Any, Any]:
+def places_of(
+    real: type, rounds: bool, snaps: bool
+) -> tuple[Callable[[float], Place], Callable[[int], Place]]:
     """The functions that split a position into a `Place`."""
     zero, unit, least = real(0), real(2.0**-32), 2.0**-23 if real is np.float32 else 0.0
 
@@ -46,17 +54,17 @@ def places_of(real: Any, rounds: bool, snaps: bool) -> tuple[Any, Any]:
 
 
 @cache
-def weights_of(method: Method, real: Any) -> tuple[Any, Any]:
+def weights_of(method: Method, real: type) -> tuple[Curve, Curve]:
     """The weight and its slope, as functions of the offset from a pixel."""
     zero, half, radius = real(0), real(0.5), real(method.radius)
     weight, slope = (_piecewise(each, method.step, real) for each in (method.pieces, method.slopes))
 
     @register_jitable
-    def weight_at(offset: Any) -> Any:
+    def weight_at(offset: float) -> float:
         return weight(abs(offset)) if abs(offset) < radius else zero
 
     @register_jitable
-    def slope_at(offset: Any) -> Any:
+    def slope_at(offset: float) -> float:
         """On a kink, the mean of the two one-sided slopes."""
         distance = abs(offset)
         if distance == zero or distance > radius:
@@ -67,20 +75,20 @@ def weights_of(method: Method, real: Any) -> tuple[Any, Any]:
     return weight_at, slope_at
 
 
-def _piecewise(pieces: Pieces, step: float, real: Any) -> Any:
+def _piecewise(pieces: Pieces, step: float, real: type) -> Curve:
     """A device function that evaluates piecewise polynomials.
 
     It is written in LLVM's own terms, since Numba would compile a function for each term.
     """
 
-    def horner(builder: Any, distance: Any, piece: int) -> Any:
+    def horner(builder: ir.IRBuilder, distance: ir.Value, piece: int) -> ir.Value:
         u = builder.fsub(distance, distance.type(piece * step))
         total, *lower = (distance.type(float(real(each))) for each in pieces[piece][::-1])
         for coefficient in lower:
             total = builder.fadd(builder.fmul(total, u), coefficient)
         return total
 
-    def from_piece(builder: Any, distance: Any, piece: int) -> Any:
+    def from_piece(builder: ir.IRBuilder, distance: ir.Value, piece: int) -> ir.Value:
         if piece == len(pieces) - 1:
             return horner(builder, distance, piece)
         is_here, results = (
@@ -98,7 +106,7 @@ def _piecewise(pieces: Pieces, step: float, real: Any) -> Any:
         return merged
 
     @intrinsic
-    def function(_: Any, distance: Any) -> Any:
+    def function(_: object, distance: types.Type) -> Lowering:
         kind = from_dtype(np.dtype(real))
         return kind(kind), lambda _, builder, __, values: from_piece(builder, values[0], 0)
 

@@ -3,13 +3,16 @@
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rotadj._arrays.kinds import CUPY, NEEDS_CUDA, TORCH, kind_of
 from rotadj._backends.caching import compile_cached, why_numba_is_off
 from rotadj._backends.cuda.launch import Atomic, Call, Cuda, Kernel, Launcher, Triple
 from rotadj._model.types import Array
 from rotadj._workarounds import import_numba_cuda, without_occupancy_warning
+
+if TYPE_CHECKING:
+    from numba.cuda.dispatcher import CUDADispatcher
 
 MOST_REGISTERS = 64
 """The registers that a thread of the commonest kernels may use.
@@ -63,7 +66,7 @@ def launch_bounds(kernel: Kernel) -> tuple[int, int]:
 
 
 @cache
-def _dispatcher(kernel: Kernel) -> Any:
+def _dispatcher(kernel: Kernel) -> "CUDADispatcher":
     from rotadj._backends.cuda.numba_kernels import function_of
 
     here = Path(__file__).parent

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rotadj._arrays.kinds import INSTALL, TORCH
 from rotadj._arrays.specs import Spec
@@ -11,6 +11,9 @@ from rotadj._backends.built_in import BuiltIn
 from rotadj._backends.cuda.launch import TILE, described, grid_of
 from rotadj._model.job import BarePose, Job, Step, Variant
 from rotadj._model.methods import METHODS, Method
+
+if TYPE_CHECKING:
+    from triton import JITFunction
 
 IN_A_LOOP, AT_ONCE = 16, 4
 """The most images of one pose that share their weights, for a small window and for a large one."""
@@ -103,7 +106,7 @@ def options_for(variant: Variant, is_grouped: bool, fills: bool, warp: int) -> d
     return options
 
 
-def _launch(kernel: Any, variant: Variant, job: Job) -> None:
+def _launch(kernel: "JITFunction", variant: Variant, job: Job) -> None:
     source, target, poses, fill, _ = job
     count, height, width = target.shape
     is_grouped = job.is_shared and count > 1

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -66,7 +65,7 @@ def projected(work: Work, images: da.Array) -> da.Array:
     return terms.sum((-3, -2), split_every=SUMMED_AT_ONCE)[..., None, :]
 
 
-def _mapped(task: partial[Array], arguments: list[Any], chunks: Chunks, meta: Array) -> da.Array:
+def _mapped(task: partial[Array], arguments: list[object], chunks: Chunks, meta: Array) -> da.Array:
     """Map a task over the blocks, for a result with these chunks."""
     axes = *range(len(chunks) - 2), ROW, COLUMN
     own = dict(zip(axes, chunks, strict=True))
@@ -100,7 +99,7 @@ def _on_tile(
     return on_block(images, *pose, fill, request=request, sides=sides, summed=summed)
 
 
-def _arguments(work: Work, images: da.Array, own_axes: Shape, chunks: Chunks) -> list[Any]:
+def _arguments(work: Work, images: da.Array, own_axes: Shape, chunks: Chunks) -> list[object]:
     """Images, angle, centre, shift and fill for `blockwise`, each followed by its axes."""
     shape, batch = work.call.layout.batch, tuple(range(len(chunks)))
     arguments = [in_chunks(images, chunks), (*batch, *own_axes)]

@@ -36,7 +36,7 @@ def apply(options: Options, given: SameKind, *arguments: SameKind) -> SameKind:
     if out is not None and x is not given:  # An xarray is computed into an array in memory.
         return compute(options, given, *arguments)
     fill = as_numbers(fill)
-    request = Request(*options)._replace(fills=np.shape(fill))
+    request = Request._make(options)._replace(fills=np.shape(fill))
     angle = angle if hasattr(angle, "units") else lazy_data(angle)  # The checks refuse a unit.
     call, pose = _checked(request, x, Pose(angle, lazy_data(center), lazy_data(shift)), out)
     layout, rank, shape = call.layout, len(call.layout.batch), call.layout.result

@@ -6,10 +6,10 @@ the output. The adjoint is the same graph backwards, with the pieces added into 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -31,6 +31,7 @@ from rotadj._frontends.lazy.work import (
 )
 from rotadj._model.prefilters import reach_of
 from rotadj._model.types import Array, SameKind, Shape, size_of
+from rotadj._plan.arguments import Request
 from rotadj._plan.layout import padded
 
 LARGEST_TILE = 2**24
@@ -140,7 +141,7 @@ class _Graph:
     """The tasks that make the array `name` from `images`."""
 
     def __init__(self, work: Work, images: da.Array, name: str) -> None:
-        self.tasks: dict[Any, Any] = {}
+        self.tasks: dict[Hashable, object] = {}
         self._work, self._images, self._name = work, images, name
         self._is_cut = math.prod(images.chunksize) * images.itemsize >= SMALLEST_CUT
 
@@ -179,7 +180,7 @@ class _Graph:
             _turned, step.arguments, request=request, sides=sides, summed=self._work.summed
         )
 
-    def _piece(self, block: tuple[Any, ...], place: Place) -> tuple[Any, ...]:
+    def _piece(self, block: tuple[object, ...], place: Place) -> tuple[object, ...]:
         """Cut a piece. As a task of its own, that spares another worker the whole block."""
         task = partial(_cut_out, place), block
         if not self._is_cut:
@@ -189,8 +190,10 @@ class _Graph:
         return key
 
 
-def _turned(arguments: tuple[SameKind, ...], images: Array, **keywords: Any) -> Array:
-    return on_block(images, *arguments, **keywords)
+def _turned(
+    arguments: tuple[SameKind, ...], images: Array, request: Request, sides: Shape, summed: Shape
+) -> Array:
+    return on_block(images, *arguments, request=request, sides=sides, summed=summed)
 
 
 def _cut_out(place: Place, block: Array) -> Array:
