@@ -179,7 +179,10 @@ def _key(
     output: object,
     options: Sequence[object],
 ) -> Hashable:
-    """All that a call's checks and plan depend on, or None if the call must go the long way."""
+    """The key of a call in `_known`, or None if the call must go the long way.
+
+    It holds all that the call's checks and plan depend on.
+    """
     is_plain = type(x) is np.ndarray and type(axes) is tuple and type(angle) in _NUMBERS
     given = type(output) is np.ndarray and kind_of(output).key(output)
     if not (is_plain and math.isfinite(angle)) or (given and np.may_share_memory(x, output)):

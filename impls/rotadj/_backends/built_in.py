@@ -20,6 +20,7 @@ UNORDERED = tuple(promise for promise in PROMISES if promise != "deterministic")
 """The promises of a backend whose atomic adds land in any order."""
 
 HOST_FFT_PIXELS, DEVICE_FFT_PIXELS = 2**18, 2**24
+"""The pixels that `fft` works on at once, on the CPU and on a GPU."""
 
 
 class BuiltIn(Backend):
@@ -57,7 +58,7 @@ class BuiltIn(Backend):
 
     def bind(self, variant: Variant) -> Step:
         """The function that a plan calls for each job."""
-        operation, method, dtype, mode = variant[:4]
+        operation, method, dtype, mode, _ = variant
         plain = variant if self.has_modes else variant._replace(mode="constant")
         if method == "nearest" and operation.is_derivative:
             return lambda job: store(job, 0)

@@ -39,7 +39,7 @@ class Mapping(NamedTuple):
 
     @classmethod
     def of_job(cls, operation: Operation, job: Job, far: float | None = None) -> "Mapping":
-        source, target = ((array.shape[1], array.shape[2]) for array in job[:2])
+        source, target = ((array.shape[1], array.shape[2]) for array in (job.source, job.target))
         inputs, outputs = (target, source) if operation.is_adjoint else (source, target)
         return cls.of(job.poses, inputs, outputs, far)
 

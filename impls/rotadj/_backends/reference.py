@@ -137,7 +137,7 @@ class Reference(BuiltIn):
         return self.interpolator(variant)
 
     def interpolate(self, variant: Variant, job: Job) -> None:
-        operation, method = variant[:2]
+        operation, method = variant.operation, variant.method
         for part in [job] if job.is_shared else job.parts(1):
             with np.errstate(all="ignore"):
                 turn = Turn.of(operation, part)
@@ -197,7 +197,7 @@ def _through_a_spline(
 
 def _move(job: Job, turn: Turn, transposed: bool) -> None:
     """Apply a matrix of single ones by copying, which keeps every bit."""
-    source, target = (array.reshape(len(array), -1) for array in job[:2])
+    source, target = (array.reshape(len(array), -1) for array in (job.source, job.target))
     target[...] = job.fill
     for outputs, matrix in blocks("nearest", turn):
         inside = matrix.indices > 0

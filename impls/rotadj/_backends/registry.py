@@ -61,7 +61,7 @@ class BackendUnavailableError(RuntimeError):
 
 @dataclass(frozen=True)
 class BackendInfo:
-    """One entry of `backends()`."""
+    """A backend's name and whether it can run here, as `backends()` lists it."""
 
     name: str
     reason: str | None

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 HOST_CHUNK, DEVICE_CHUNK = 2**17, 2**22
 """The pixels that are worked on at once, on the CPU and on a GPU."""
 SHARING_IMAGES = 8
+"""The fewest images of one pose that are blended at once, to share their weights."""
 
 
 class Torch(BuiltIn):
@@ -87,7 +88,7 @@ def plain_rotate(x: "Tensor", poses: "Tensor", method: str, sides: Sides) -> "Te
 
 
 class Tap(NamedTuple):
-    """For each output, one of the inputs that it reads."""
+    """One of the inputs that an output reads, and its weight, for all outputs at once."""
 
     flat_index: "Tensor"
     inside: "Tensor"

@@ -23,7 +23,7 @@ from rotadj._plan.plans import compute
 _UNITS = np.eye(POSE_SIZE)
 _COLUMNS = range(POSE_SIZE)
 _OWN_AXES = 2, 0, 1, 1, 1
-"""For each input, how many of its last axes are not the batch."""
+"""How many of each input's last axes are not the batch."""
 
 
 class Operator(NamedTuple):
@@ -74,7 +74,7 @@ class Framework(Protocol):
         """The images, in float32 if they were in half precision."""
 
     def less(self, images: Array, constants: np.ndarray) -> Array:
-        """Each image less a number of its own."""
+        """Subtract from each image a number of its own."""
 
     def inner(self, upstream: Array, other: Array) -> Array:
         """`Re <upstream, other>` for each image. A zero in `upstream` cancels even a NaN."""

@@ -38,7 +38,7 @@ class _Static:
     """The columns of the direction that may be other than zero."""
 
     def placed(self, operands: Sequence[Item]) -> list[Item | None]:
-        """For each of the five inputs, its own one of `operands`, or None if it is a constant."""
+        """Spread `operands` over the five inputs, with None in the place of each constant."""
         rest = iter(operands)
         return [next(rest) if each is ... else None for each in self.constants]
 

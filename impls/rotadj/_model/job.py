@@ -89,7 +89,7 @@ class Job(NamedTuple):
         return len(self.target) < len(self.source)
 
     def parts(self, count: int) -> "list[Job]":
-        """The same work in jobs of at most `count` images, which must be done in order."""
+        """Split the job into jobs of at most `count` images, which must be done in order."""
         if count >= len(self.source):
             return [self]
         cuts = (slice(start, start + count) for start in range(0, len(self.source), count))

@@ -1,4 +1,4 @@
-"""From a call's angle, centre, shift and direction to one table, with a row for each pose."""
+"""Turning a call's angle, centre, shift and direction into one table, with a row for each pose."""
 
 import math
 from collections.abc import Callable, Sequence

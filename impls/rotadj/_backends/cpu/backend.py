@@ -148,7 +148,7 @@ class _Launcher:
         """Rotate interleaved channels in place, with a channel in each vector lane."""
         for part in job.parts(layouts.channels_at_once(self._variant)):
             if lanes := layouts.interleaved_lanes(self._variant, part):
-                storage = Storage.of(*part[:2])._replace(is_contiguous=False)
+                storage = Storage.of(part.source, part.target)._replace(is_contiguous=False)
                 kernel = kernels.interleaved_kernel(self._variant, storage, lanes)
                 kernel(*_team_for(pixels * len(part.source)), *part, self._rule)
             else:
@@ -214,7 +214,13 @@ def _back_project(launcher: _Launcher, job: Job) -> None:
         work = Job(shared.rays, np.empty((1, len(image), 4 * len(image)), "f4"), shared.poses)
     kernel = kernels.sinogram_kernel(True, 4 if shared else 1)
     for part in work.parts(max(LONGEST_CALL_PIXELS // image.size, 1)):
-        kernel(*_team_for(image.size * len(part.source)), *part[:3], part.add)
+        kernel(
+            *_team_for(image.size * len(part.source)),
+            part.source,
+            part.target,
+            part.poses,
+            part.add,
+        )
     if shared:
         store(job, sum(np.rot90(work.target[0, :, turns::4], -turns) for turns in range(4)))
 

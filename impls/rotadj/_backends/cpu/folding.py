@@ -17,6 +17,7 @@ from rotadj._backends.cpu.traffic import deliver, flood
 from rotadj._backends.cpu.vectors import FLOAT64, Value, larger, smaller, where
 
 PITCH, TABLE_SIZE = WINDOW_BYTES // STRIP_ROWS, 1024
+"""The bytes in a row of the window that is folded, and the most columns folded at once."""
 
 
 def scatter_and_fold(
@@ -85,7 +86,8 @@ def fold(task: Task, windows: Buffer, starts: Buffer, images: Buffer, rule: Valu
 
 def _fold(window: Buffer, strip: Strip, first: Value, images: Buffer) -> None:
     """Add a strip to the pixels that it shows. The window starts at its top, in column `first`."""
-    (_, height, width), (term, image, top, bottom, left, right) = images.shape, strip[:6]
+    (_, height, width), term, image = images.shape, strip.term, strip.image
+    top, bottom, left, right = strip.top, strip.bottom, strip.left, strip.right
     columns = Columns(on_stack(images.builder, TABLE_SIZE, "i4"), left, strip.rule)
     columns.tabulate(right - left, width)
     start, zero = smaller(larger(left, 0), right), left.like(0).to(FLOAT64)

@@ -18,6 +18,7 @@ from rotadj._backends.cpu.vectors import (
 
 SPAN_LANES = 8
 SPANS_SIZE = 2 * 256
+"""The 32-bit words in a table of spans: a start and a stop for each row."""
 ROUNDING = 1e-6
 """A margin, in pixels, that is more than any position is off by."""
 
@@ -94,7 +95,7 @@ def footprint_of(
 
 @unfused()
 def list_spans(spans: Buffer, footprint: Footprint, rows: Interval, columns: Interval) -> None:
-    """For each of `rows`, the footprint's share of `columns`, as a start and a stop in `spans`.
+    """List the footprint's share of `columns` in each of `rows`, as a start and a stop in `spans`.
 
     All three are half-open ranges. `spans` is written in whole vectors.
     """

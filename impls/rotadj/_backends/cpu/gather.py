@@ -62,7 +62,8 @@ def gather(
     rows_ahead = ROWS_AHEAD // group
     assert patch_size * operator.dtype.itemsize <= SCRATCH_BYTES
 
-    (term, image, top, bottom, first, last, add), crops = strip[:7], strip.rule == CROPS
+    term, image, top, bottom, first, last, add, _, _, rule = strip
+    crops = rule == CROPS
     (_, height, width), is_cold, builder = source.shape, is_uncached(target), source.builder
     patch, spare = at_address(scratch, patch_size, pixel), on_stack(builder, spare_size, pixel)
     terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
@@ -70,7 +71,7 @@ def gather(
     shown_columns = on_stack(builder, LONGEST_RUN, "i4")
     # A sample on a cropped image's border may have a tap outside, which must not bring in the fill.
     outside = [where(crops, 0, part) for part in as_pixel(fill)]
-    list_spans(seen, operator.in_view(frame, source, strip.rule), (top, bottom), (first, last))
+    list_spans(seen, operator.in_view(frame, source, rule), (top, bottom), (first, last))
     next_tile = [(slope * tile_columns).to(INT64) for slope in (frame.sin, frame.cos)]
 
     def load_row(block: Block, row: Value, rows: Interval, border: Columns | None) -> None:
@@ -115,8 +116,8 @@ def gather(
         sides = larger(needed.left, -rim), smaller(needed.right, width + rim)
         border = None
         if operator.continues:
-            rows, sides = needed[:2], needed[2:4]
-            border = Columns(shown_columns, needed.left, strip.rule)
+            rows, sides = (needed.top, needed.bottom), (needed.left, needed.right)
+            border = Columns(shown_columns, needed.left, rule)
             border.tabulate(needed.right - needed.left + lanes, width)
         list_spans(spans, needed, rows, sides)
         # The patch starts a row early, for the vectors that are written before their place.

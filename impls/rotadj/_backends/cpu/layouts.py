@@ -37,7 +37,9 @@ def interleaved_lanes(variant: Variant, job: Job) -> int:
 def is_a_photograph(variant: Variant, job: Job) -> bool:
     """Whether both arrays have dense rows of 2 to 4 bytes a pixel, which fit one word."""
     count, is_turned = len(job.source), variant.operation is Operation.FORWARD
-    is_packed = all(a.dtype == np.uint8 and a.strides[::2] == (1, count) for a in job[:2])
+    is_packed = all(
+        a.dtype == np.uint8 and a.strides[::2] == (1, count) for a in (job.source, job.target)
+    )
     return is_packed and 2 <= count <= 4 and is_turned and job.is_shared and not variant.projects
 
 

@@ -1,4 +1,4 @@
-"""From staged code to machine code that is loaded, through Numba's LLVM and the cache on disk.
+"""Compiling staged code to machine code and loading it, with Numba's LLVM and the cache on disk.
 
 Numba's own compiler is not used. It would take several times as long over the same code.
 """
@@ -16,6 +16,7 @@ from llvmlite import binding, ir
 from rotadj._backends import disk
 
 ENTRY, LINK_PREFIX = "entry", "rotadj."
+"""The name of the function that a module is entered by, and the prefix of its linked symbols."""
 CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "") not in ("", "0")
 
 _PACKAGE = Path(__file__).parents[2]

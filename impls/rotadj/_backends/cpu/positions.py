@@ -20,6 +20,7 @@ With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
 """
 ONE = 2**FRACTION_BITS
 LONGEST_RUN = 256
+"""The room in a block's tables for its rows, or for its columns."""
 TERMS_SIZE = 4 * LONGEST_RUN
 
 

@@ -58,7 +58,8 @@ class Bundle(NamedTuple):
 @unfused()
 def rows_in_view(frame: Frame, left: Value, box: Box, rows: Value) -> tuple[Value, Value]:
     """The range, within the first `rows`, in which the rays from `left` may touch the box."""
-    half, (top, box_left, height, width) = (LANES - 1) / 2, (each.to(FLOAT64) for each in box[:4])
+    half, sides = (LANES - 1) / 2, (box.top, box.left, box.height, box.width)
+    top, box_left, height, width = (each.to(FLOAT64) for each in sides)
     across = left.to(FLOAT64) + half - frame.anchor_column
     first, last = across.like(-(2.0**40)), across.like(2.0**40)
     for start, slope, fan, side in (

@@ -130,7 +130,7 @@ def _spread_copies(cells: Buffer, source: Buffer, view: Value, bundle: Bundle, b
 def _taps(
     box: Box, corners: Iterator[Value], down: Value, across: Value
 ) -> Iterator[list[tuple[Value, Value]]]:
-    """For each lane, the places of its four taps, and their weights for all copies."""
+    """The places of each lane's four taps, and their weights for all copies."""
     weights = by_lane([a * b for a in _weights(down) for b in _weights(across)], fenced=True)
     steps = list(enumerate([0, 4, 4 * box.pitch, 4 * box.pitch + 4]))
     for corner, own in zip(corners, weights, strict=True):

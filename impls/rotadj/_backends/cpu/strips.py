@@ -61,7 +61,8 @@ def trim(source: Buffer, target: Buffer, strip: Strip, writes: Frame, fill: Fill
 
 def in_reach(source: Buffer, strip: Strip, writes: Frame, unit: int) -> tuple[Value, Value]:
     """The columns of a strip that the source, placed by `writes`, reaches, in whole units."""
-    (_, height, width), (top, bottom, left, right) = source.shape, strip[2:6]
+    _, height, width = source.shape
+    top, bottom, left, right = strip.top, strip.bottom, strip.left, strip.right
     read = footprint_of(
         inverse_of(writes), top, left, bottom - top, right - left, 0.0, WIDEST_REACH
     )
@@ -80,7 +81,7 @@ def in_reach(source: Buffer, strip: Strip, writes: Frame, unit: int) -> tuple[Va
 
 
 def _fill(target: Buffer, strip: Strip, fill: Fill) -> None:
-    _, image, top, bottom, left, right = strip[:6]
+    image, top, bottom, left, right = strip.image, strip.top, strip.bottom, strip.left, strip.right
     is_clear, count = is_zero(fill) & target.is_dense, right - left
     is_one_run = is_clear & (count * target.pixel_size == target.strides[1])
     with when(count > 0), loop(top, where(is_one_run, top + 1, bottom)) as row:

@@ -117,7 +117,7 @@ class Value:
         return self._through("rint")
 
     def fenced(self) -> "Value":
-        """The same floats, but LLVM moves no operation from one side of them to the other."""
+        """This value behind a fence: LLVM moves no operation from one side of it to the other."""
         return self._through("arithmetic.fence")
 
     def below(self, limit: "Value") -> "Value":

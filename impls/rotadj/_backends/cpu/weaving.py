@@ -10,6 +10,7 @@ from rotadj._backends.cpu.prefetching import prefetch
 from rotadj._backends.cpu.vectors import Value
 
 PLANES = 16
+"""The images that are rotated into planes before they are woven into the result."""
 PIXELS_AHEAD = 12
 
 

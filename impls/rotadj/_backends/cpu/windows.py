@@ -96,7 +96,7 @@ class Cells(NamedTuple):
                 cells.store(index, cells.load(index, self.slots) + terms[lane])
 
     def take(self, cells: Buffer, corner: Value) -> Value:
-        """For a vector of pixels, the sum of the slots that stand for each; parts interleaved.
+        """Sum the slots that stand for each pixel of a vector. The result's parts are interleaved.
 
         It clears the cells that no pixel to the right or below needs, which is free at this point.
         """
@@ -143,7 +143,7 @@ def side_by_side(vectors: list[Value], parts: int) -> Value:
 
 
 def _by_place(chunks: list[Value], size: int) -> list[Value]:
-    """From a chunk of `size` numbers for each lane, a vector for each place in a chunk."""
+    """Transpose each lane's chunk of `size` numbers into a vector for each place in a chunk."""
     if size != 2 or size_of(chunks[0].element) == 8:
         return _transpose([join(chunks[k::size]) for k in range(size)])
     halves = [join([c for k, c in enumerate(chunks) if k & 2 == half]) for half in (0, 2)]

@@ -1,1 +1,1 @@
-"""The CUDA backends: one launch plan, with kernels in Numba and in CUDA C++."""
+"""The GPU backends: one launch plan, with kernels in CUDA C++, in Numba and in Triton."""

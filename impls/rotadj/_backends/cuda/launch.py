@@ -173,7 +173,7 @@ class Cuda(BuiltIn):
 
         An atomic adjoint has the weights of `gather`, so its forward is not tiled either.
         """
-        operation, method, dtype = variant[:3]
+        operation, method, dtype = variant.operation, variant.method, variant.dtype
         if variant.projects:
             return Kernel("rays", dtype, method, operation)
         is_usual = method == "bilinear" and dtype in ("float32", "complex64")

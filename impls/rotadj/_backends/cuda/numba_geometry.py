@@ -17,6 +17,7 @@ from numba.cuda import libdevice  # noqa: E402 - The import above mends it first
 
 FIXED_ONE = 2.0**32
 TURNS, PERMUTES, BROKEN = range(3)
+"""The states of a map: it interpolates, it only moves pixels, or its pose is not finite."""
 
 # Output (i, j) reads at (ROW + COS i + SIN j, COLUMN - SIN i + COS j). The speeds are those of
 # output (0, 0), and the others turn about it at SPIN.

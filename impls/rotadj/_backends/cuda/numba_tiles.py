@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from numba.core.typing import Signature
 
 BITS, PITCH = 23, 65
+"""The bits of a position's fraction, and the pixels from one row of a patch to the next."""
 ONE = 1 << BITS
 
 # Shared memory holds a `Tile` as 32-bit words. These are the first words of its fields.

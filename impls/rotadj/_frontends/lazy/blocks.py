@@ -104,7 +104,7 @@ def _arguments(work: Work, images: da.Array, own_axes: Shape, chunks: Chunks) ->
     shape, batch = work.call.layout.batch, tuple(range(len(chunks)))
     arguments = [in_chunks(images, chunks), (*batch, *own_axes)]
     arguments += [_spread(work.pose.angle, shape, chunks), batch]
-    for pair in work.pose[1:]:
+    for pair in (work.pose.center, work.pose.shift):
         if pair is None or isinstance(pair, str):
             arguments += [pair, None]
         else:

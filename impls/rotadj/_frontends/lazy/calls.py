@@ -87,7 +87,9 @@ def _why_not_tiled(work: Work) -> str | None:
         return None
     if any(isinstance(each, da.Array) for each in pose):
         return "the angle, center or shift is lazy, so the tiles that an output reads are unknown"
-    pairs = (each for each in pose[1:] if not (each is None or isinstance(each, str)))
+    pairs = (
+        each for each in (pose.center, pose.shift) if not (each is None or isinstance(each, str))
+    )
     if any(np.abs(pair).max() > FARTHEST_TILED for pair in pairs):
         return "the center or the shift is too far away"
     return None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj._backends.continuation import shown
+from rotadj._model.job import ANGLE, CENTER, SHIFT
 from rotadj._model.methods import CROPPED
 from rotadj._model.types import Shape
 
@@ -52,7 +53,7 @@ class Tiling:
 
     def under(self, pose: np.ndarray, corner: Shape, sides: Shape) -> Footprint:
         """An output tile's footprint. The pose's shift is between the frames' corners."""
-        angle, center, shift = pose[0], pose[1:3], pose[3:]
+        angle, center, shift = pose[ANGLE], pose[CENTER], pose[SHIFT]
         turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
         halves = (np.array(sides) - 1) / 2
         middle = center + turn @ (corner + halves - shift - center)

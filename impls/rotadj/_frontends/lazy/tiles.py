@@ -29,6 +29,7 @@ from rotadj._frontends.lazy.work import (
     widened,
     within,
 )
+from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT
 from rotadj._model.prefilters import reach_of
 from rotadj._model.types import Array, SameKind, Shape, size_of
 from rotadj._plan.arguments import Request
@@ -114,9 +115,9 @@ def _tiles(work: Work, images: da.Array, sides: Shape, itemsize: int, reach: int
 
 def _steps(work: Work, batch: Chunks, tiling: Tiling, outputs: Chunks) -> Iterator[_Step]:
     shape, (center, shift) = work.call.layout.batch, work.between_corners()
-    poses = np.empty((*padded(work.call.layout.poses, len(shape)), 5))
-    poses[..., 0], poses[..., 1:3], poses[..., 3:] = work.pose.angle, center, shift
-    poses, known = np.broadcast_to(poses, (*shape, 5)), {}
+    poses = np.empty((*padded(work.call.layout.poses, len(shape)), POSE_SIZE))
+    poses[..., ANGLE], poses[..., CENTER], poses[..., SHIFT] = work.pose.angle, center, shift
+    poses, known = np.broadcast_to(poses, (*shape, POSE_SIZE)), {}
     for block, start, sizes in _grid(batch):
         pose, fill = poses[start], work.fill
         if isinstance(fill, np.ndarray):
@@ -126,8 +127,10 @@ def _steps(work: Work, batch: Chunks, tiling: Tiling, outputs: Chunks) -> Iterat
             if (key := (pose.tobytes(), tile)) not in known:
                 known[key] = tiling.under(pose, corner, sides)
             window = known[key]
-            moved = within(pose[1:3], pose[3:], (window.corner, corner), (window.sides, sides))
-            yield _Step(block, tile, sides, window, (float(pose[0]), *moved, fill))
+            moved = within(
+                pose[CENTER], pose[SHIFT], (window.corner, corner), (window.sides, sides)
+            )
+            yield _Step(block, tile, sides, window, (float(pose[ANGLE]), *moved, fill))
 
 
 def _grid(chunks: Chunks) -> Iterator[tuple[Shape, Shape, Shape]]:

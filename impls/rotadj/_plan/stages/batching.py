@@ -1,4 +1,4 @@
-"""From a batch of any shape to the `(B, H, W)` stacks that a backend takes, by views alone."""
+"""Viewing a batch of any shape as the `(B, H, W)` stacks that a backend takes, with no copy."""
 
 import math
 from typing import NamedTuple
@@ -96,7 +96,9 @@ class Batching(Stage):
         return self._poses_xp.broadcast_to(cells, (*self._layout.batch, width)).reshape(-1, width)
 
     def _loop(self, job: Job) -> None:
-        source, target = (self._xp.moveaxis(array, self._longest, -3) for array in job[:2])
+        source, target = (
+            self._xp.moveaxis(array, self._longest, -3) for array in (job.source, job.target)
+        )
         poses = job.poses
         if not job.is_shared:
             poses = self._poses_xp.moveaxis(poses.reshape(*self._sizes, -1), self._longest, -2)

@@ -150,5 +150,7 @@ class Adopting(Stage):
         return source.kind is not call.kind or call.origin != call.device
 
     def forward(self, job: Job) -> None:
-        source, target = (self._worker.adopt(array, self._device) for array in job[:2])
+        source, target = (
+            self._worker.adopt(array, self._device) for array in (job.source, job.target)
+        )
         self.inner(job._replace(source=source, target=target))

@@ -65,7 +65,7 @@ class Lifting(Stage):
         kind = kind_of(job.target)
         ones, weights = (
             kind.full((len(job.poses), *each.shape[1:]), 1, kind.dtype(each), kind.device(each))
-            for each in job[:2]
+            for each in (job.source, job.target)
         )
         self.inner(Job(ones, weights, job.poses))
         job.target[...] = job.target + job.fill * (1 - weights.real)

@@ -62,7 +62,7 @@ class ImagesLast(Stage):
     def forward(self, job: Job) -> None:
         # A call of `moveaxis` takes as long as a small image does.
         source, target = (getattr(job[n], self._name)(self._orders[n]) for n in (0, 1))
-        self.inner(Job(source, target, *job[2:]))
+        self.inner(Job(source, target, job.poses, job.fill, job.add))
 
     def _moved(self, spec: Spec) -> Spec:
         return spec.viewed(self._last(spec.shape), self._last(spec.strides))
