@@ -66,7 +66,7 @@ def project_adjoint(
 
 
 def projecting(
-    shape: Shape, detectors: object, method: str, axes: Shape, backend: str | None
+    shape: Shape, detectors: int | None, method: str, axes: Shape, backend: str | None
 ) -> Request:
     """The request for a projection of an array with this shape."""
     axes = image_axes(as_integers(axes, "axes"), tuple(shape), "x")

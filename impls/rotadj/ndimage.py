@@ -210,7 +210,7 @@ def _remember(
 
 
 def _repeated(
-    plan: Plan, fill: fills.Fill, x: np.ndarray, angle: SameKind, output: object
+    plan: Plan, fill: fills.Fill, x: SameKind, angle: SameKind, output: object
 ) -> SameKind:
     """Do a call again with its known plan, and no checks."""
     out = output if type(output) is np.ndarray else plan.allocate()

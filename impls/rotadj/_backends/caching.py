@@ -23,7 +23,7 @@ _open_folders: set[tuple[int, Path]] = set()
 
 def compile_cached(
     function: Callable[..., object],
-    jit: Callable[..., Callable[..., object]],
+    jit: Callable[..., Callable[..., "Dispatcher"]],
     sources: tuple[Path, ...],
     label: str = "",
     **bound: object,

@@ -12,7 +12,7 @@ from rotadj._arrays.kinds import NUMPY, kind_of
 from rotadj._arrays.specs import Spec
 from rotadj._backends import registry
 from rotadj._model.job import Job, Step
-from rotadj._model.types import Array, ArrayLike, Pair
+from rotadj._model.types import Array, ArrayLike, Pair, SameKind
 from rotadj._plan.arguments import (
     LAST_AXES,
     NO_SHIFT,
@@ -79,7 +79,7 @@ def compute(
     angle: ArrayLike,
     center: str | ArrayLike,
     shift: ArrayLike | None,
-    fill: ArrayLike = 0,
+    fill: SameKind = 0,
     out: Array | None = None,
     direction: Array | None = None,
 ) -> Array:

@@ -67,7 +67,7 @@ def define(
 
 
 def write_routine(
-    body: Callable[..., None], kinds: Sequence[ArgumentKind], module: ir.Module
+    body: Callable[..., Value | None], kinds: Sequence[ArgumentKind], module: ir.Module
 ) -> None:
     """Write the routine that unpacks its record and runs the staged `body`."""
     define(module, ENTRY, 1, lambda record: body(*unpack(record, kinds)))
@@ -105,7 +105,7 @@ def unpack(record: Value, kinds: Sequence[ArgumentKind]) -> list[Any]:
     """The arguments in a record. A named tuple of kinds gives one of the same class."""
     places = count(0, WORD.itemsize)
 
-    def take(kind: ArgumentKind) -> Any:
+    def take(kind: Any) -> Any:
         if isinstance(kind, ArrayKind):
             data, *sizes = (take(WORD) for _ in range(1 + 2 * kind.rank))
             shape, strides = sizes[: kind.rank], sizes[kind.rank :]

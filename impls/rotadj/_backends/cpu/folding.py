@@ -68,12 +68,13 @@ def fold(task: Task, windows: Buffer, starts: Buffer, images: Buffer, rule: Valu
     n, (_, height, width) = task.among(windows.shape[0]), windows.shape
     top, first = (starts.read([n % starts.shape[0], axis])[0] for axis in (0, 1))
     with loop(first, first + width, TABLE_SIZE) as left:
-        right, unused = smaller(left + TABLE_SIZE, first + width), n.like(0)
+        bottom, right = top + height, smaller(left + TABLE_SIZE, first + width)
+        unused = n.like(0)
         strip = Strip(
             term=n,
             image=n % images.shape[0],
             top=top,
-            bottom=top + height,
+            bottom=bottom,
             left=left,
             right=right,
             add=unused,

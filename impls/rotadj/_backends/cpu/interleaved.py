@@ -127,7 +127,7 @@ def _list_taps(
             place = list(map(shown, place, source.shape[1:], [tables.rule] * 2))
             address = _address(source, *place)
         address = where(address == _last_pixel(source), spares.last.address([]), address)
-        address = where(_holds(source, *place), address, spares.outside.address([]))
+        address = where(_holds(source, place[0], place[1]), address, spares.outside.address([]))
         for offset, fraction in zip(offsets, fractions, strict=False):
             if taps[offset]:
                 address = where(fraction == 0, spares.nothing.address([]), address)

@@ -55,7 +55,7 @@ class _MethodDef(ctypes.Structure):
 
 
 def write_builtin(
-    body: Callable[..., None], kinds: Sequence[ArgumentKind], module: ir.Module
+    body: Callable[..., Value | None], kinds: Sequence[ArgumentKind], module: ir.Module
 ) -> None:
     """Write a kernel and its entry, which must be linked to `OBJECTS` and to `share_out`."""
 

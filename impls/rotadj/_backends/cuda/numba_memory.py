@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 BYTE, WORD, LANE = ir.IntType(8), ir.IntType(64), ir.IntType(32)
 
-Pixel = tuple[float, float]
+Pixel = tuple[types.Number, types.Number]
 
 Lowering = tuple["Signature", Callable[..., ir.Value | None]]
 """What a Numba intrinsic returns: its signature, and the function that writes its LLVM code."""
@@ -27,9 +27,9 @@ Lowering = tuple["Signature", Callable[..., ir.Value | None]]
 class Access(NamedTuple):
     """The device functions that move pixels of one type."""
 
-    load: Callable[[int | np.ndarray, int], Pixel]
+    load: Callable[[int | np.ndarray, types.Integer], Pixel]
     """Reads a pixel, given an address or a shared array, and an offset in bytes."""
-    store: Callable[[int | np.ndarray, int, Pixel], None]
+    store: Callable[[int | np.ndarray, types.Integer, Pixel], None]
     """Writes a pixel, given an address or a shared array, an offset in bytes, and the pixel."""
     lanes_at: Callable[[int], np.ndarray]
     """Views the pixel at an address as an array, which `cuda.atomic` needs."""

@@ -54,10 +54,10 @@ class CupyAtomic(Atomic, Cupy):
 def _rotate(
     kernel: Kernel, grid: Triple, block: Triple, source: SameKind, target: SameKind, call: Call
 ) -> None:
-    source_layout, target_layout, *sizes, poses = call
-    constants, rounding, addresses, step, singles, in_memory = poses
-    numbers = *source_layout, *target_layout, *sizes, *constants, rounding, *addresses
-    by_value = np.frombuffer(_CALL.pack(*numbers, step, singles, in_memory), _BY_VALUE)
+    poses = call.poses
+    # These are all fields in their order. Unpacking them by name would take twice as long.
+    numbers = call[0] + call[1] + call[2:-1] + poses[0] + poses[1:2] + poses[2] + poses[3:]
+    by_value = np.frombuffer(_CALL.pack(*numbers), _BY_VALUE)
     _function(kernel, target.device.id)(grid, block, (source, target, by_value))
 
 

@@ -13,6 +13,7 @@ from rotadj._model.job import BarePose, Job, Step, Variant
 from rotadj._model.methods import METHODS, Method
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from triton import JITFunction
 
 IN_A_LOOP, AT_ONCE = 16, 4
@@ -107,6 +108,8 @@ def options_for(variant: Variant, is_grouped: bool, fills: bool, warp: int) -> d
 
 
 def _launch(kernel: "JITFunction", variant: Variant, job: Job) -> None:
+    source: Tensor
+    target: Tensor
     source, target, poses, fill, _ = job
     count, height, width = target.shape
     is_grouped = job.is_shared and count > 1

@@ -160,7 +160,7 @@ class _Graph:
             self.tasks[self._name, *step.block, *step.tile] = self._turn(step, step.sides), window
 
     def add_adjoint(self, steps: Iterator[_Step], chunks: Chunks, meta: Array) -> None:
-        terms = defaultdict(list)
+        terms: dict[Shape, list[tuple[Place, Array]]] = defaultdict(list)
         for step in filter(lambda step: step.footprint.pieces, steps):
             window = f"window-{self._name}", *step.block, *step.tile
             source = self._images.name, *self._source_block(step), *step.tile
@@ -168,7 +168,8 @@ class _Graph:
             for tile, in_tile, in_window in step.footprint.pieces:
                 terms[*step.block, *tile].append((in_tile, self._piece(window, in_window)))
         for index, _, shape in _grid(chunks):
-            places, parts = ([term[n] for term in terms[index]] for n in (0, 1))
+            places = [place for place, _ in terms[index]]
+            parts = [part for _, part in terms[index]]
             self.tasks[self._name, *index] = partial(_pasted, meta, shape, places, adds=True), parts
 
     def _source_block(self, step: _Step) -> list[int]:
