@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class _Linear:
-    """One of a pair of functions, with its geometry fixed."""
+    """A linear operator: a function and its transpose, with their geometry fixed."""
 
     _function: Callable[..., SameKind]
     _transpose: Callable[..., SameKind]
@@ -44,6 +44,7 @@ class _Linear:
     def _fix(
         self, request: Request, angle: ArrayLike, center: str | ArrayLike, shift: ArrayLike
     ) -> Layout:
+        """Check the geometry, and keep it as the arguments of later calls."""
         example = np.broadcast_to(np.zeros((), self.dtype), self.input_shape)
         given = angle, center, shift
         if request.output_shape == "expand" and any(map(is_jax_tracer, _leaves(angle))):
@@ -69,8 +70,11 @@ class _Linear:
         _require_shape("x", x, self.input_shape)
         return self._function(x, out=out, **self._frame, **self._arguments_for(x))
 
-    def _arguments_for(self, x: ArrayLike) -> dict[str, Any]:
-        """An image that has no gradients, such as SciPy's, gets the pose's present value."""
+    def _arguments_for(self, x: ArrayLike) -> dict[str, object]:
+        """The keywords of a call on `x`.
+
+        An image that has no gradients, such as SciPy's, gets the pose's present value.
+        """
         if not self._followed or is_instance(x, "torch", "Tensor") or is_jax_array(x):
             return self._arguments
         return self._arguments | {name: _present(self._arguments[name]) for name in self._followed}
@@ -161,6 +165,8 @@ class Projection(_Linear):
 
 @dataclass(frozen=True)
 class _Adjoint:
+    """The adjoint of a `Rotation` or a `Projection`, which is its `H`."""
+
     H: _Linear
 
     @property
@@ -200,7 +206,7 @@ def _is_followed(value: object) -> bool:
     return any(getattr(v, "requires_grad", False) or is_jax_tracer(v) for v in _leaves(value))
 
 
-def _present(value: Any) -> Any:
+def _present(value: SameKind) -> SameKind:
     """What the checks can read of a part of a pose. A traced value has only its shape and dtype."""
     if not _is_followed(value):
         return value
@@ -209,8 +215,8 @@ def _present(value: Any) -> Any:
     return np.zeros(value.shape, value.dtype) if is_jax_tracer(value) else value.detach()
 
 
-def _kept(given: Any, checked: SameKind) -> SameKind:
-    """What an optimiser may change is followed, and the rest is copied."""
+def _kept(given: object, checked: SameKind) -> SameKind:
+    """A part of the pose to keep: itself if an optimiser may change it, and else a copy."""
     if not _is_followed(given):
         # A tensor stays one, since its dtype decides quarter turns.
         return _copy(given if is_instance(given, "torch", "Tensor") else checked)

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rotadj._model.types import SameKind
+
+if TYPE_CHECKING:
+    from numba.core.dispatcher import Dispatcher
 
 _configuring = threading.Lock()
 
@@ -41,13 +44,13 @@ def torch_is_tracing(tensors: Iterable[SameKind]) -> bool:
 
 
 def is_zero_tensor(tensor: SameKind) -> bool:
-    """Autograd in torch 2.11 to 2.13 may pass a gradient of zeros that has no memory."""
+    """Whether a tensor is zeros with no memory, as autograd in torch 2.11 to 2.13 may pass."""
     return tensor._is_zerotensor()
 
 
 @contextmanager
 def without_occupancy_warning() -> Iterator[None]:
-    """numba-cuda 0.30 warns of a small grid, and a small image is no fault.
+    """Silence numba-cuda 0.30's warning of a small grid, since a small image is no fault.
 
     `warnings.catch_warnings` would make the caller's warnings show again that are due only once.
     """
@@ -62,7 +65,10 @@ def without_occupancy_warning() -> Iterator[None]:
 
 
 def import_numba_cuda() -> ModuleType:
-    """`numba.cuda`. In numba-cuda 0.30 every compile looks up `np.row_stack`, gone in NumPy 2.5."""
+    """Import `numba.cuda` so that it can compile.
+
+    In numba-cuda 0.30 every compile looks up `np.row_stack`, gone in NumPy 2.5.
+    """
     if not hasattr(np, "row_stack"):
         np.__dict__["row_stack"] = np.vstack
     from numba import cuda
@@ -84,6 +90,8 @@ def cache_numba_in(folder: Path, function: FunctionType) -> None:
 
 
 class _Locator:
+    """Tells Numba's cache the folder that `cache_numba_in` chose for a function."""
+
     def __init__(self, function: FunctionType, file: str) -> None:
         self._function, self._py_file = function, file
 
@@ -104,17 +112,19 @@ class _Locator:
         return str(self._function.__code__.co_firstlineno)
 
 
-def around_numba_compiles(compiled: Any, guard: Callable[[], AbstractContextManager[None]]) -> None:
+def around_numba_compiles(
+    compiled: Callable[..., object], guard: Callable[[], AbstractContextManager[None]]
+) -> None:
     """Run each later compilation under `guard`, or with no cache once that gives an `OSError`.
 
     Numba 0.63 to 0.68 and numba-cuda 0.30 have no hook round their cache, but they read and write
     it only in a dispatcher's `compile`.
     """
-    dispatcher = getattr(compiled, "_dispatcher", compiled)  # A ufunc has one inside.
+    dispatcher: Dispatcher = getattr(compiled, "_dispatcher", compiled)  # A ufunc has one inside.
     if not (unguarded := getattr(dispatcher, "compile", None)):
         return
 
-    def guarded(*arguments: Any, **keywords: Any) -> Any:
+    def guarded(*arguments: object, **keywords: object) -> object:
         try:
             with guard():
                 return unguarded(*arguments, **keywords)

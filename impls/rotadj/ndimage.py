@@ -7,9 +7,8 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from rotadj._plan.plans import MOST_PLANS, Plan, plan_for
 __all__ = ["rotate", "rotate_adjoint"]
 
 _HEADROOM = 64
-"""A spline's coefficients may overshoot its fill, by less than this factor."""
+"""A bound on the factor by which a spline's coefficients may overshoot its fill."""
 
 _MODES = {
     "constant": CROPPED,
@@ -39,12 +38,16 @@ _MODES = {
     "grid-wrap": "wrap",
     "wrap": "reflect",  # Within each of its tiles.
 }
+"""The mode in rotadj for each of SciPy's."""
 
 _NUMBERS = {int, float, np.float64, np.float32, np.int64}
 _PLAIN = {type(None), type, str, bool, *_NUMBERS}
-"""Options of these types cannot change, and are equal only if they mean the same."""
+"""The types of option that may be in a cache key.
 
-_known: dict[Hashable, tuple[Plan, Any]] = {}
+They cannot change, and are equal only if they mean the same.
+"""
+
+_known: dict[Hashable, tuple[Plan, fills.Fill]] = {}
 """The plan and the fill of earlier calls on NumPy's arrays, whose checks are then skipped."""
 
 
@@ -53,7 +56,7 @@ def rotate(
     angle: ArrayLike,
     axes: tuple[int, int] = (1, 0),
     reshape: bool = True,
-    output: Any = None,
+    output: object = None,
     order: int = 3,
     mode: str = "constant",
     cval: complex = 0.0,
@@ -66,7 +69,7 @@ def rotate(
         axes: The two axes of the plane, in either order.
         reshape: Whether the result grows to hold the whole input.
         output: The result's dtype, or an array to write it into. By default, the input's dtype.
-        order: That of the spline, from 0 to 5.
+        order: The order of the spline, from 0 to 5.
         mode: How the input goes on beyond its border, by SciPy's names.
         cval: The value beyond the border, in the modes "constant" and "grid-constant".
         prefilter: Whether the spline goes through the pixels. Without it, orders over 1 blur.
@@ -80,9 +83,18 @@ def rotate(
     return _rotate(input, angle, axes, reshape, output, order, mode, cval, prefilter)
 
 
-def _rotate(input: Any, angle: Any, axes: Any, reshape: bool, output: Any, *options: Any) -> Any:
-    order, mode, cval, prefilter = options
-    key = _key(input, angle, axes, reshape, output, options)
+def _rotate(
+    input: ArrayLike,
+    angle: ArrayLike,
+    axes: Sequence[int],
+    reshape: bool,
+    output: object,
+    order: int,
+    mode: str,
+    cval: complex,
+    prefilter: bool,
+) -> SameKind:
+    key = _key(input, angle, axes, reshape, output, (order, mode, cval, prefilter))
     if known := _known.get(key):
         return _repeated(*known, input, angle, output)
     x = as_array(_unmasked(input), "input", output if _is_array(output) else None)
@@ -133,10 +145,19 @@ def rotate_adjoint(
     return _rotate_adjoint(input, angle, input_shape, axes, order, mode, prefilter)
 
 
-def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *options: Any) -> Any:
-    order, mode, prefilter = options
+def _rotate_adjoint(
+    input: ArrayLike,
+    angle: ArrayLike,
+    input_shape: Shape,
+    axes: Sequence[int],
+    order: int,
+    mode: str,
+    prefilter: bool,
+) -> SameKind:
     sizes = input_shape if type(input_shape) is tuple else [input_shape]
-    key = _key(input, angle, axes, False, None, (*options, Operation.ADJOINT.value, *sizes))
+    key = _key(
+        input, angle, axes, False, None, (order, mode, prefilter, Operation.ADJOINT.value, *sizes)
+    )
     if known := _known.get(key):
         return _repeated(*known, input, angle, None)
     y, turn = as_array(_unmasked(input), "input"), _radians(angle)
@@ -150,8 +171,18 @@ def _rotate_adjoint(input: Any, angle: Any, input_shape: Shape, axes: Any, *opti
     return result
 
 
-def _key(x: Any, angle: Any, axes: Any, reshape: Any, output: Any, options: Any) -> Hashable:
-    """All that a call's checks and plan depend on, or None if the call must go the long way."""
+def _key(
+    x: SameKind,
+    angle: SameKind,
+    axes: Sequence[int],
+    reshape: bool,
+    output: object,
+    options: Sequence[object],
+) -> Hashable:
+    """The key of a call in `_known`, or None if the call must go the long way.
+
+    It holds all that the call's checks and plan depend on.
+    """
     is_plain = type(x) is np.ndarray and type(axes) is tuple and type(angle) in _NUMBERS
     given = type(output) is np.ndarray and kind_of(output).key(output)
     if not (is_plain and math.isfinite(angle)) or (given and np.may_share_memory(x, output)):
@@ -167,7 +198,10 @@ def _key(x: Any, angle: Any, axes: Any, reshape: Any, output: Any, options: Any)
     return x.shape, x.strides, x.dtype, x.flags.num, given, sides, values, types
 
 
-def _remember(key: Hashable, request: Request, x: Any, out: Any, fill: Any) -> None:
+def _remember(
+    key: Hashable, request: Request, x: SameKind, out: SameKind, fill: fills.Fill
+) -> None:
+    """Keep a call's plan and fill under its key, if it has one."""
     if len(_known) >= MOST_PLANS:
         _known.clear()
     if key:
@@ -175,7 +209,10 @@ def _remember(key: Hashable, request: Request, x: Any, out: Any, fill: Any) -> N
         _known[key] = plan, fills.fitted(fill, plan.call.dtype)
 
 
-def _repeated(plan: Plan, fill: Any, x: np.ndarray, angle: Any, output: Any) -> SameKind:
+def _repeated(
+    plan: Plan, fill: fills.Fill, x: SameKind, angle: SameKind, output: object
+) -> SameKind:
+    """Do a call again with its known plan, and no checks."""
     out = output if type(output) is np.ndarray else plan.allocate()
     pose = math.radians(float(angle) % 360), "middle", None
     plan.step(tuple.__new__(Job, (x, out, plan.table(pose, None), fill, False)))
@@ -187,17 +224,22 @@ def _is_compiled(x: object) -> bool:
     return is_instance(x, "torch", "Tensor") and sys.modules["torch"].compiler.is_compiling()
 
 
-def _apply(request: Request, x: SameKind, turn: SameKind, fill: object = 0, out: Any = None) -> Any:
+def _apply(
+    request: Request, x: SameKind, turn: SameKind, fill: object = 0, out: SameKind = None
+) -> SameKind:
     return front_end(x)(request, x, turn, "middle", NO_SHIFT, fill, out)
 
 
-def _unmasked(value: Any) -> Any:
-    """SciPy ignores a mask. Here that is done only where the mask hides nothing."""
+def _unmasked(value: SameKind) -> SameKind:
+    """A masked array's data, if its mask hides nothing.
+
+    Any other value stays. SciPy ignores every mask.
+    """
     is_clear = is_instance(value, "numpy.ma", "MaskedArray") and not value.mask.any()
     return value.data if is_clear else value
 
 
-def _radians(degrees: Any) -> SameKind:
+def _radians(degrees: SameKind) -> SameKind:
     if type(degrees) not in _NUMBERS and np.ndim(degrees):
         raise ValueError("angle must be one number; rotadj.rotate takes an array of them")
     if is_instance(degrees, "torch", "Tensor"):
@@ -222,7 +264,7 @@ def _value(turn: SameKind, needer: str) -> float:
     return float(arguments.checked_pose(turn, "middle", None).angle)
 
 
-def _working(dtype: DType, fill: Any, order: int) -> tuple[DType, Any]:
+def _working(dtype: DType, fill: fills.Fill, order: int) -> tuple[DType, fills.Fill]:
     """The dtype to rotate into, and its fill. SciPy blends `cval` in float64, and converts last."""
     if isinstance(fill, np.ndarray):
         return dtype, fill
@@ -241,9 +283,12 @@ def _converted(result: SameKind, dtype: DType) -> SameKind:
 
 
 def _request(
-    operation: Operation, shape: Shape, axes: Any, order: int, mode: str, prefilter: bool
+    operation: Operation, shape: Shape, axes: Sequence[int], order: int, mode: str, prefilter: bool
 ) -> Request:
-    """The errors are SciPy's, in type and in words."""
+    """Check SciPy's options, and make them a `Request`.
+
+    The errors are SciPy's, in type and words.
+    """
     if len(shape) < 2:
         raise ValueError("input array should be at least 2D")
     if len(axes := list(axes)) != 2:
@@ -262,7 +307,8 @@ def _request(
     return Request(operation, method, (plane[0], plane[1]), mode=_MODES[mode])
 
 
-def _output(output: Any, x: SameKind, shape: Shape) -> tuple[SameKind, DType]:
+def _output(output: SameKind, x: SameKind, shape: Shape) -> tuple[SameKind, DType]:
+    """The array that `output` gives, or None, and the result's dtype, by SciPy's rules."""
     is_array = _is_array(output)
     if is_array and tuple(output.shape) != shape:
         raise RuntimeError("output shape not correct")
@@ -288,7 +334,10 @@ def _is_complex(dtype: object) -> bool:
 
 
 def _wrapped(request: Request, x: SameKind, turn: SameKind, shape: Shape) -> SameKind:
-    """SciPy's "wrap" lays the last pixel on the first, so each tile in view is rotated."""
+    """Do a call in SciPy's mode "wrap".
+
+    That lays the last pixel on the first, so each tile in view is rotated.
+    """
     (rows, columns), angle = request.axes, _value(turn, "mode 'wrap'")
     inputs = request.input_shape or x.shape
     sides = int(inputs[rows]), int(inputs[columns])
@@ -314,7 +363,7 @@ def _wrapped(request: Request, x: SameKind, turn: SameKind, shape: Shape) -> Sam
 
 
 def _tiles(sides: Sides, angle: float, down: SameKind, across: SameKind) -> list[SameKind]:
-    """How many periods down and across the outputs read, which lie so far from their middle."""
+    """How many periods down and across each output reads, given its offsets from the middle."""
     cos, sin = math.cos(angle), math.sin(angle)
     places = cos * down[:, None] + sin * across, cos * across - sin * down[:, None]
     return [
@@ -334,4 +383,5 @@ def _where(mask: SameKind, chosen: SameKind, other: SameKind) -> SameKind:
 
 
 def _beside(mask: np.ndarray, like: SameKind) -> SameKind:
+    """The mask as an array of the same kind as `like`, on its device."""
     return kind_of(like).adopt(mask, kind_of(like).device(like))

@@ -4,12 +4,13 @@ import inspect
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.autograd.function import FunctionCtx
 
 from rotadj import _workarounds
 from rotadj._arrays.kinds import TORCH
@@ -20,15 +21,19 @@ from rotadj._model.types import INTEGERS, Shape
 from rotadj._plan.arguments import Pose
 from rotadj._plan.fills import as_numbers
 
-Context = Any
-"""The object in which torch lets a `Function` keep things."""
+if TYPE_CHECKING:
+    from torch._functorch.autograd_function import VmapInfo
+
+Given = TypeVar("Given")
 
 _NAMES = "image", "angle", "center", "shift", "direction"
 
-_LARGEST_NUMPY_SUM = 2**20  # Beyond so many pixels, torch's threads sum faster.
+_LARGEST_NUMPY_SUM = 2**20
+"""The most pixels that NumPy sums for a gradient. Beyond that, torch's threads are faster."""
 
 
 def is_recorded(tensor: Tensor) -> bool:
+    """Whether autograd follows a tensor, in reverse or in forward mode."""
     needs_grad = tensor.requires_grad and torch.is_grad_enabled()
     return needs_grad or unpack_dual(tensor).tangent is not None
 
@@ -40,12 +45,13 @@ def is_watched(*values: object) -> bool:
 
 
 def is_traced(*tensors: Tensor) -> bool:
+    """Whether a tracer or a transform is at work, so that these tensors' memory is off limits."""
     plain = all(type(t) in (Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors)
     return not plain or _workarounds.torch_is_tracing(tensors)
 
 
 def as_tensor(value: object) -> Tensor:
-    """Numbers become a tensor in a way that torch.compile does not specialise on their values."""
+    """A value as a tensor, made so that torch.compile does not specialise on the numbers in it."""
     if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
         return torch.ones((), dtype=torch.float64, device="cpu") * value
     if isinstance(value, (list, tuple)):
@@ -53,7 +59,7 @@ def as_tensor(value: object) -> Tensor:
     return value if isinstance(value, Tensor) else torch.as_tensor(value.copy())  # type: ignore[attr-defined]
 
 
-def detached(value: Any) -> Any:
+def detached(value: Given) -> Given:
     return value.detach() if isinstance(value, Tensor) and value.requires_grad else value
 
 
@@ -117,41 +123,61 @@ def _compute(operator: Operator, inputs: Inputs) -> Tensor:
 def _traced(
     x: Tensor, angle: Tensor, center: Tensor, shift: Tensor, direction: Tensor, *settings: Any
 ) -> Tensor:
-    """What a tracer records. The fill is text, since no type in a schema holds every number."""
+    """The custom operator that a tracer records.
+
+    The fill is text, since no type in a schema holds every number.
+    """
     *values, hidden = _untraced(x, angle, center, shift, direction, *settings)
     return _compute(hidden.operator, Inputs.of(values))
 
 
-def _untraced(x: Tensor, angle: Tensor, center: Tensor, *others: Any) -> tuple[Any, ...]:
-    """From the arguments of `_traced` to those of `_Operator`."""
-    shift, direction, named_center, operation, method, backend, text, shape, *rest = others
+def _untraced(
+    x: Tensor,
+    angle: Tensor,
+    center: Tensor | None,
+    shift: Tensor | None,
+    direction: Tensor | None,
+    named_center: str | None,
+    operation: str,
+    method: str,
+    backend: str | None,
+    text: str,
+    shape: Sequence[int],
+    mode: str,
+    projects: bool,
+) -> tuple[Tensor, Tensor, Tensor | str | None, Tensor | None, Tensor | None, "_Opaque"]:
+    """Convert the arguments of `_traced` to those of `_Operator`. `text` is the fill."""
     number = complex if x.is_complex() else float if x.is_floating_point() else int
     fill = as_numbers(np.vectorize(number, "O")(json.loads(text)).tolist())
-    operator = Operator(Operation(operation), method, backend, fill, tuple(shape), *rest)
+    operator = Operator(Operation(operation), method, backend, fill, tuple(shape), mode, projects)
     return x, angle, named_center or center, shift, direction, _Opaque(operator, True)
 
 
 @_traced.register_fake
-def _(x: Tensor, *arguments: Any) -> Tensor:
-    return x.new_empty(arguments[-3])
+def _(x: Tensor, *arguments: object) -> Tensor:
+    *_, shape, _mode, _projects = arguments
+    return x.new_empty(shape)
 
 
 @dataclass
 class _Opaque:
-    """It hides a tuple from torch.func, which would take that apart."""
+    """An `Operator` in a wrapper that hides it from torch.func, which would take a tuple apart."""
 
     operator: Operator
     is_traced: bool
 
 
-def _restored(ctx: Context) -> Inputs:
-    """Under a checkpoint, the saved tensors can be read only once."""
+def _restored(ctx: FunctionCtx) -> Inputs:
+    """The inputs that `setup_context` saved. Under a checkpoint, they can be read only once."""
     pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
     return Inputs.of([constant if tensor is None else tensor for tensor, constant in pairs])
 
 
 class _Operator(torch.autograd.Function):
-    """Its inputs are those of `_NAMES`, and then an `_Opaque`."""
+    """Any of the four operators, for autograd.
+
+    Its inputs are those of `_NAMES`, and an `_Opaque`.
+    """
 
     @staticmethod
     def forward(*values: Any) -> Tensor:
@@ -165,7 +191,7 @@ class _Operator(torch.autograd.Function):
         return _traced(x, angle, center, shift, direction, *settings)
 
     @staticmethod
-    def setup_context(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
+    def setup_context(ctx: FunctionCtx, inputs: Sequence[Any], output: Tensor) -> None:
         x, *values, hidden = inputs
         tensors = [value if isinstance(value, Tensor) else None for value in values]
         ctx.constants = [None, *(None if isinstance(v, Tensor) else v for v in values)]
@@ -175,7 +201,7 @@ class _Operator(torch.autograd.Function):
         ctx.save_for_forward(x, *tensors)
 
     @staticmethod
-    def backward(ctx: Context, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: FunctionCtx, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         gradients: list[Tensor | None] = [None] * (len(_NAMES) + 1)
         if grad is None:
             return tuple(gradients)
@@ -192,7 +218,7 @@ class _Operator(torch.autograd.Function):
         return tuple(gradients)
 
     @staticmethod
-    def jvp(ctx: Context, *tangents: Tensor | None) -> Tensor | None:
+    def jvp(ctx: FunctionCtx, *tangents: Tensor | None) -> Tensor | None:
         if _workarounds.torch_transforms().count("Jvp") > 1:
             raise NotImplementedError("rotadj cannot nest forward mode: torch would drop a tangent")
         inputs = _restored(ctx)
@@ -201,7 +227,7 @@ class _Operator(torch.autograd.Function):
         return derivatives.push_forward(TORCH_FRAMEWORK, ctx.operator, inputs, tangents[:-1])
 
     @staticmethod
-    def vmap(info: Context, dims: Sequence[int | None], *values: Any) -> tuple[Tensor, int]:
+    def vmap(info: "VmapInfo", dims: Sequence[int | None], *values: Any) -> tuple[Tensor, int]:
         operator, size = values[-1].operator, info.batch_size
         call = derivatives.batched(torch, operator, Inputs.of(values), dims, size)
         return TORCH_FRAMEWORK.apply(*call).reshape(size, *operator.shape), 0
@@ -229,11 +255,11 @@ class _Once(torch.autograd.Function):
         return value.clone()
 
     @staticmethod
-    def setup_context(ctx: Context, inputs: Sequence[Tensor], output: Tensor) -> None:
+    def setup_context(ctx: FunctionCtx, inputs: Sequence[Tensor], output: Tensor) -> None:
         pass
 
     @staticmethod
-    def backward(ctx: Context, grad: Tensor) -> NoReturn:
+    def backward(ctx: FunctionCtx, grad: Tensor) -> NoReturn:
         raise NotImplementedError(NO_SECOND_DERIVATIVE)
 
     jvp = backward

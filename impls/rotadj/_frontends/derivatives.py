@@ -7,14 +7,14 @@ framework never sees a kernel, an allocation or an FFT. The image axes are last.
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from rotadj._arrays.kinds import kind_of
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT
 from rotadj._model.operation import Operation
-from rotadj._model.types import Array, DType, Shape
+from rotadj._model.types import Array, DType, SameKind, Shape
 from rotadj._plan.arguments import LAST_AXES, Pose, Request
 from rotadj._plan.fills import Fill
 from rotadj._plan.layout import full_batch
@@ -23,11 +23,11 @@ from rotadj._plan.plans import compute
 _UNITS = np.eye(POSE_SIZE)
 _COLUMNS = range(POSE_SIZE)
 _OWN_AXES = 2, 0, 1, 1, 1
-"""For each input, how many of its last axes are not the batch."""
+"""How many of each input's last axes are not the batch."""
 
 
 class Operator(NamedTuple):
-    """All of a call that has no derivative."""
+    """The settings of a call: all of it that has no derivative."""
 
     operation: Operation
     method: str
@@ -39,7 +39,10 @@ class Operator(NamedTuple):
     projects: bool = False
 
     def to(self, operation: Operation, shape: Shape) -> "Operator":
-        return Operator(operation, self.method, self.backend, 0, tuple(shape), *self[5:])
+        """Another operation with these settings and no fill, whose result has this shape."""
+        return Operator(
+            operation, self.method, self.backend, 0, tuple(shape), self.mode, self.projects
+        )
 
 
 class Inputs(NamedTuple):
@@ -50,12 +53,15 @@ class Inputs(NamedTuple):
     direction: Array | None = None
 
     @classmethod
-    def of(cls, values: Sequence[Any]) -> "Inputs":
-        """The inverse of `flat`."""
+    def of(cls, values: Sequence[SameKind]) -> "Inputs":
+        """The inputs from a sequence of image, angle, centre, shift and direction.
+
+        This undoes `flat`.
+        """
         return cls(values[0], Pose(*values[1:4]), values[4])
 
     @property
-    def flat(self) -> tuple[Any, ...]:
+    def flat(self) -> tuple[SameKind, ...]:
         return self.image, *self.pose, self.direction
 
 
@@ -65,10 +71,10 @@ class Framework(Protocol):
     def apply(self, operator: Operator, inputs: Inputs) -> Array: ...
 
     def widened(self, images: Array) -> Array:
-        """Images in half precision become float32."""
+        """The images, in float32 if they were in half precision."""
 
     def less(self, images: Array, constants: np.ndarray) -> Array:
-        """Each image less a number of its own."""
+        """Subtract from each image a number of its own."""
 
     def inner(self, upstream: Array, other: Array) -> Array:
         """`Re <upstream, other>` for each image. A zero in `upstream` cancels even a NaN."""
@@ -82,29 +88,40 @@ class Framework(Protocol):
 
 def evaluate(operator: Operator, inputs: Inputs, dtype: DType | None = None) -> Array:
     """Compute an operator's result, once the framework has handed over plain arrays."""
-    (operation, method, backend, fill, shape, mode, projects), (x, pose, direction) = (
-        operator,
-        inputs,
-    )
+    operation, method, backend, fill, shape, mode, projects = operator
+    x, pose, direction = inputs
     output_shape = input_shape = None
     if not operation.is_adjoint:
         output_shape = None if shape[-2:] == x.shape[-2:] else shape[-2:]
     elif shape != (whole := (*full_batch(x.shape, pose, direction), *x.shape[-2:])):
         x, input_shape = kind_of(x).xp.broadcast_to(x, whole), shape
-    frames = output_shape, input_shape
-    request = Request(operation, method, LAST_AXES, backend, *frames, False, mode, dtype, projects)
+    request = Request(
+        operation,
+        method,
+        LAST_AXES,
+        backend,
+        output_shape,
+        input_shape,
+        False,
+        mode,
+        dtype,
+        projects,
+    )
     return compute(request, x, *pose, fill, None, direction)
 
 
 def batched(
     xp: ModuleType, operator: Operator, inputs: Inputs, axes: Sequence[int | None], size: int
 ) -> tuple[Operator, Inputs]:
-    """One call for a `vmap` over these axes of the flat inputs. That axis leads in its result."""
+    """Rewrite a `vmap` over these axes of the flat inputs as one call.
+
+    That axis leads in its result.
+    """
     entries = list(zip(inputs.flat, axes, _OWN_AXES, strict=False))
     ranks = (getattr(value, "ndim", 0) - own - (axis is not None) for value, axis, own in entries)
     rank = max(*ranks, len(operator.shape) - 2)
 
-    def leading(value: Any, axis: int | None, own: int) -> Any:
+    def leading(value: Array, axis: int | None, own: int) -> Array:
         if axis is None:
             return value
         return xp.moveaxis(value, axis, 0)[(slice(None), *[None] * (rank + 1 + own - value.ndim))]
@@ -177,7 +194,9 @@ def push_forward(
 
 
 def _less_fill(framework: Framework, x: Array, fill: Fill) -> Array:
-    """The weights sum to 1, so `x` continued by `fill` moves as `x - fill` continued by 0 does.
+    """`x - fill`, which has the same derivative by the pose with no fill.
+
+    The weights sum to 1, so `x` continued by `fill` moves as `x - fill` continued by 0 does.
 
     Outputs that a NaN or infinite fill reaches have no derivative, and it leaves the rest alone.
     """

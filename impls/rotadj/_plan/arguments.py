@@ -1,12 +1,13 @@
-"""The door: every argument is checked here, and nothing behind it checks again."""
+"""The checks of a call's arguments. Every one is checked here, and nothing later checks again."""
 
 import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj._arrays.handover import borrowing
 from rotadj._arrays.kinds import NUMPY, TORCH, is_instance, is_jax_tracer, kind_of
@@ -36,7 +37,7 @@ class Request(NamedTuple):
     mode: str = "constant"
     dtype: DType | None = None
     projects: bool = False
-    """If so, the output is one row, which holds the sum of all."""
+    """Whether the output is one row, which holds the sum of all rows."""
     fills: Shape = ()
     """The shape of `fill`."""
 
@@ -47,18 +48,48 @@ class Pose(NamedTuple):
     angle: float | Array
     center: str | Pair | Array
     shift: Pair | Array | None = None
-    """None stands for no shift."""
+    """The pixels to move by, or None for no shift."""
 
 
-# Making a record would add a tenth to a small call, so its path passes the same fields bare.
-Options: TypeAlias = tuple[Any, ...]
+Options: TypeAlias = tuple[
+    Operation,
+    str,
+    Shape,
+    str | None,
+    Shape | str | None,
+    Shape | None,
+    bool,
+    str,
+    object,
+    bool,
+    Shape,
+]
+"""A `Request`'s fields in a bare tuple, as yet unchecked. A record adds a tenth to a small call."""
+
 Placement: TypeAlias = tuple[float | Array, str | Pair | Array, Pair | Array | None]
+"""A `Pose`'s fields in a bare tuple, which is quicker to make than the record."""
+
+OUTPUT_SHAPE_FIELD, DTYPE_FIELD = map(Request._fields.index, ("output_shape", "dtype"))
 
 
 def checked_request(options: Options) -> Request:
-    """Types are checked at each call, because `True` and `1.0` would find the plan made for 1."""
-    operation, method, axes, backend, output_shape, input_shape, accumulate, *others = options
-    mode, dtype, *others = others
+    """Check the options' types, and make them a `Request`.
+
+    Types are checked at each call, because `True` and `1.0` would find the plan made for 1.
+    """
+    (
+        operation,
+        method,
+        axes,
+        backend,
+        output_shape,
+        input_shape,
+        accumulate,
+        mode,
+        dtype,
+        projects,
+        fills,
+    ) = options
     if not isinstance(accumulate, bool | np.bool_):
         raise TypeError(f"accumulate must be True or False, not {accumulate!r}")
     if axes is not LAST_AXES:
@@ -67,17 +98,31 @@ def checked_request(options: Options) -> Request:
         output_shape = as_integers(output_shape, "output_shape")
     if input_shape is not None:
         input_shape = as_integers(input_shape, "input_shape")
-    frames, dtype = (output_shape, input_shape), None if dtype is None else as_dtype(dtype)
+    dtype = None if dtype is None else as_dtype(dtype)
     return Request(
-        operation, method, axes, backend, *frames, bool(accumulate), mode, dtype, *others
+        operation,
+        method,
+        axes,
+        backend,
+        output_shape,
+        input_shape,
+        bool(accumulate),
+        mode,
+        dtype,
+        projects,
+        fills,
     )
 
 
-def as_dtype(dtype: Any) -> DType:
-    """NumPy's, torch's or a name."""
+def as_dtype(dtype: object) -> DType:
+    """The name of a dtype that is given as NumPy's, as torch's or by name."""
     try:
         is_foreign = is_instance(dtype, "torch", "dtype") or str(dtype) == "bfloat16"
-        name = str(dtype).removeprefix("torch.") if is_foreign else np.dtype(dtype).name
+        name = (
+            str(dtype).removeprefix("torch.")
+            if is_foreign
+            else np.dtype(cast(DTypeLike, dtype)).name
+        )
     except (TypeError, ValueError):
         name = None
     if name is None or name not in DTYPES + HALVES + INTEGERS:
@@ -106,7 +151,10 @@ def as_image(x: ArrayLike, name: str) -> Array:
 def checked_pose(
     angle: ArrayLike, center: str | ArrayLike, shift: ArrayLike | None, read: bool = True
 ) -> Pose:
-    """Without `read`, no tensor's values are looked at. A GPU's never are, which would stall it."""
+    """Check a call's angle, centre and shift, and make them a `Pose`.
+
+    Without `read`, no tensor's values are looked at. A GPU's never are, which would stall it.
+    """
     if type(angle) is not float or not math.isfinite(angle):
         angle = _as_angle(angle, read)
     if not isinstance(center, str):
@@ -130,7 +178,7 @@ def _as_angle(value: ArrayLike, read: bool) -> float | Array:
 
 
 def on_quarter_turns(angle: Array) -> Array:
-    """An angle within its own dtype's rounding of a quarter turn is that quarter turn."""
+    """Snap each angle that is within its own dtype's rounding of a quarter turn onto that turn."""
     kind = kind_of(angle)
     if not (epsilon := _EPSILONS.get(kind.dtype(angle))):
         return angle
@@ -166,7 +214,7 @@ def _as_reals(value: ArrayLike, name: str, read: bool) -> Array:
 
 
 def on_the_host(values: Array, name: str) -> np.ndarray:
-    """An angle, centre or shift that has been read back and checked."""
+    """Read an angle, a centre or a shift back to the host, and check that it is finite."""
     kind = kind_of(values)
     plain = kind.cast(values, "float32") if kind.dtype(values) == "bfloat16" else values
     return _finite(kind.to_numpy(plain), name)
@@ -181,7 +229,7 @@ def _finite(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def _stacked(value: ArrayLike, name: str) -> ArrayLike:
-    """A sequence that holds arrays on a GPU becomes one array there. NumPy could not read it."""
+    """Stack a sequence that holds arrays on a GPU into one array there. NumPy could not read it."""
     if not isinstance(value, list | tuple):
         return value
     items = [item if type(item) is float else _stacked(item, name) for item in value]
@@ -224,7 +272,10 @@ def _anywhere(value: object, test: Callable[[object], bool]) -> bool:
 
 
 def _has_own(value: object, name: str) -> bool:
-    """xarray also offers its coordinates and notes as attributes, and they do not count."""
+    """Whether a value has an attribute of its own by this name.
+
+    xarray also offers its coordinates and notes as attributes, and they do not count.
+    """
     return hasattr(type(value), name) or name in getattr(value, "__dict__", ())
 
 
@@ -233,6 +284,6 @@ def _has_unit(value: object) -> bool:
 
 
 def is_masked(value: object) -> bool:
-    """In pandas, `mask` is a method."""
+    """Whether a value carries a mask. In pandas, `mask` is a method, which does not count."""
     mask = getattr(value, "mask", None) if _has_own(value, "mask") else None
     return mask is not None and not callable(mask)

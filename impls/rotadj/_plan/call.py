@@ -18,6 +18,8 @@ from rotadj._plan.layout import Layout, layout_of, without_row
 
 
 class Call(NamedTuple):
+    """A checked call, with its backend chosen: all that a plan's stages are built from."""
+
     operation: Operation
     method: str
     backend: Backend
@@ -31,7 +33,10 @@ class Call(NamedTuple):
     origin: Device
     """Where the caller's arrays are."""
     exact_dtype: DType
-    """One that holds the input and the result. It is an integer only if pixels are just moved."""
+    """A dtype that holds the input and the result.
+
+    It is an integer only if pixels are just moved.
+    """
     mode: str
     projects: bool
 
@@ -77,8 +82,19 @@ def checked_call(request: Request, x: Array, pose: Pose, direction: Array | None
     is_shifted = pose.shift is not None or layout.input_sides != layout.output_sides
     name = request.backend
     backend = registry.default_for(origin) if name is None else registry.get(name)
-    facts = dtype, is_shifted, request.accumulate, origin, exact, request.mode, request.projects
-    call = Call(operation, method, backend, layout, *facts)
+    call = Call(
+        operation,
+        method,
+        backend,
+        layout,
+        dtype,
+        is_shifted,
+        adds=request.accumulate,
+        origin=origin,
+        exact_dtype=exact,
+        mode=request.mode,
+        projects=request.projects,
+    )
     if request.mode in MODES[1:] and 0 in layout.input_sides and 0 not in layout.output_sides:
         raise ValueError(f"mode {request.mode!r} cannot continue an image that has no pixels")
     if name is not None:

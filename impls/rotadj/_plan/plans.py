@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import isfinite
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from rotadj._arrays.kinds import NUMPY, kind_of
 from rotadj._arrays.specs import Spec
 from rotadj._backends import registry
 from rotadj._model.job import Job, Step
-from rotadj._model.types import Array, ArrayLike, Pair
+from rotadj._model.types import Array, ArrayLike, Pair, SameKind
 from rotadj._plan.arguments import (
     LAST_AXES,
     NO_SHIFT,
@@ -64,7 +63,10 @@ STAGES: tuple[type[Stage], ...] = (
     filling.Filling,
     filling.Lifting,
 )
-"""In the order in which a job passes them. A plan holds only those that its call needs."""
+"""The stages, in the order in which a job passes them.
+
+A plan holds only those that its call needs.
+"""
 
 MOST_PLANS = 512
 
@@ -77,7 +79,7 @@ def compute(
     angle: ArrayLike,
     center: str | ArrayLike,
     shift: ArrayLike | None,
-    fill: Any = 0,
+    fill: SameKind = 0,
     out: Array | None = None,
     direction: Array | None = None,
 ) -> Array:
@@ -103,7 +105,9 @@ def compute(
             copy = kind.copy(x, kind.dtype(x))
             return compute(options, copy, angle, center, shift, fill, out, direction)
     if type(fill) is np.ndarray:
-        for arguments in one_by_one(Request(*options), plan.call.layout, x, pose, fill, target):
+        for arguments in one_by_one(
+            Request._make(options), plan.call.layout, x, pose, fill, target
+        ):
             compute(*arguments)
     elif plan.is_on_the_host or plan.is_in_place():
         # The job's own constructor would add a twentieth to a small call.
@@ -117,7 +121,10 @@ def compute(
 def plan_for(
     options: Options, x: Array, pose: Placement, out: Array | None, direction: Array | None = None
 ) -> "Plan":
-    """The key holds no value of an image or a pose, so calls that differ in those share a plan."""
+    """Find a call's plan in the cache, or check the call and make one.
+
+    The key holds no value of an image or a pose, so calls that differ in those share a plan.
+    """
     _, _, axes, backend, output_shape, input_shape, accumulate, _, dtype, _, _ = options
     if (
         not (axes is LAST_AXES and output_shape is input_shape is dtype is None)
@@ -139,13 +146,14 @@ def plan_for(
         return _plans[key]
     except (KeyError, TypeError):  # An option that cannot be hashed is named by the checks.
         pass
-    call = checked_call(Request(*options), x, Pose(*pose), direction)
+    call = checked_call(Request._make(options), x, Pose(*pose), direction)
     if len(_plans) >= MOST_PLANS:
         _plans.clear()
     return _plans.setdefault(key, Plan(call, x, Pose(*pose), out, direction))
 
 
 def checked(options: Options, x: Array, pose: Pose) -> Request:
+    """The options as a checked `Request`, with "expand" resolved."""
     return expanded(checked_request(options), x.shape, pose)
 
 
@@ -159,7 +167,10 @@ def _key_of(value: str | Pair | Array) -> Hashable:
 
 
 class Plan:
-    """All that can be decided without a value. It serves every call that has the same key."""
+    """All that can be decided about a call without a value.
+
+    It serves every call with the same key.
+    """
 
     def __init__(
         self, call: Call, x: Array, pose: Pose, out: Array | None, direction: Array | None
@@ -182,7 +193,10 @@ class Plan:
 
     @contextmanager
     def queued(self, pose: Placement, direction: Array | None) -> Iterator[None]:
-        """Work goes to the caller's stream, if the caller has one on the backend's device."""
+        """A context in which the backend's work goes to the right device and stream.
+
+        That is the caller's stream, if the caller has one on the backend's device.
+        """
         worker, origin, device = self.call.kind, self.call.origin, self._device
         leader = self.caller if origin == device else worker
         with (
@@ -196,6 +210,7 @@ class Plan:
 def _step_for(
     call: Call, source: Spec, target: Spec, stages: Sequence[type[Stage]] = STAGES
 ) -> Step:
+    """Chain the stages that a call needs, and end them with the backend's kernel."""
     for position, kind in enumerate(stages, start=1):
         if kind.is_needed(call, source, target):
             stage = kind(call, source, target, partial(_step_for, stages=stages[position:]))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 from llvmlite import ir
 
@@ -28,7 +27,7 @@ class Variable:
 
 
 def barrier(builder: ir.IRBuilder) -> None:
-    """An empty statement that LLVM must keep in its place."""
+    """Emit an empty statement that LLVM must keep in its place."""
     builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
 
@@ -38,6 +37,7 @@ def when(condition: Value) -> AbstractContextManager[None]:
 
 
 def anywhere(mask: Value) -> Value:
+    """Whether any lane of a mask is true."""
     return mask.wrap(mask.builder.bitcast(mask.raw, ir.IntType(mask.width))) != 0
 
 
@@ -68,7 +68,7 @@ def loop_while(condition: Callable[[], Value], builder: ir.IRBuilder) -> Iterato
 
 
 @contextmanager
-def loop(start: Any, stop: Value, step: int = 1) -> Iterator[Value]:
+def loop(start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
     """The staged `for` over a range."""
     builder, counter = stop.builder, Variable(stop.like(start))
     with loop_while(lambda: counter.value < stop, builder):

@@ -5,13 +5,19 @@ the collisions that power-of-two row lengths cause.
 """
 
 import math
-from typing import Any
 
 from rotadj._backends.cpu.borders import CROPS, Columns
 from rotadj._backends.cpu.control import Variable, loop, loop_while, when
-from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
+from rotadj._backends.cpu.footprints import (
+    SPANS_SIZE,
+    Interval,
+    Run,
+    footprint_of,
+    list_spans,
+    span,
+)
 from rotadj._backends.cpu.frames import Frame, Motion
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, interleave, repeated
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, as_pixel, interleave, repeated
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.prefetching import is_uncached, look_ahead
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
@@ -30,7 +36,8 @@ from rotadj._backends.cpu.vectors import INT32, INT64, Value, larger, smaller, w
 from rotadj._backends.cpu.windows import read_windows
 
 TILE_ROW_BYTES = 1024
-ROWS_AHEAD = 12  # Of the one that is being copied, over all images of a group.
+ROWS_AHEAD = 12
+"""How many rows ahead of the one being copied to prefetch, over all images of a group."""
 
 
 def gather(
@@ -40,7 +47,7 @@ def gather(
     strip: Strip,
     frame: Frame,
     motion: Motion,
-    fill: Any,
+    fill: Fill,
     scratch: Value,
 ) -> None:
     """Compute one strip of the result, in each image of a group."""
@@ -55,7 +62,8 @@ def gather(
     rows_ahead = ROWS_AHEAD // group
     assert patch_size * operator.dtype.itemsize <= SCRATCH_BYTES
 
-    (term, image, top, bottom, first, last, add), crops = strip[:7], strip.rule == CROPS
+    term, image, top, bottom, first, last, add, _, _, rule = strip
+    crops = rule == CROPS
     (_, height, width), is_cold, builder = source.shape, is_uncached(target), source.builder
     patch, spare = at_address(scratch, patch_size, pixel), on_stack(builder, spare_size, pixel)
     terms, corners = on_stack(builder, TERMS_SIZE, term_type), on_stack(builder, LONGEST_RUN, "i4")
@@ -63,17 +71,17 @@ def gather(
     shown_columns = on_stack(builder, LONGEST_RUN, "i4")
     # A sample on a cropped image's border may have a tap outside, which must not bring in the fill.
     outside = [where(crops, 0, part) for part in as_pixel(fill)]
-    list_spans(seen, operator.in_view(frame, source, strip.rule), (top, bottom), (first, last))
+    list_spans(seen, operator.in_view(frame, source, rule), (top, bottom), (first, last))
     next_tile = [(slope * tile_columns).to(INT64) for slope in (frame.sin, frame.cos)]
 
-    def load_row(block: Block, row: Value, rows: Any, border: Columns | None) -> None:
+    def load_row(block: Block, row: Value, rows: Interval, border: Columns | None) -> None:
         run, later = span(spans, rows[0], row), row + rows_ahead
         down = where(is_cold & (later < rows[1]), rows_ahead, 0)
-        ahead = down, span(spans, rows[0], row + down)[1] - run[1]
+        ahead = down, span(spans, rows[0], row + down).start - run.start
         at = (row - block.buffer_top) * pitch - block.buffer_left
-        copy_row(patch.grouped(group), at, source, term, run, ahead, (outside, border))
+        copy_row(patch.grouped(group), at, source, term, run, ahead, outside, border)
 
-    def sample(line: Buffer, block: Block, run: Any) -> None:
+    def sample(line: Buffer, block: Block, run: Run) -> None:
         with operator.each_vector(block, run, pitch) as (step, corners, stencil):
             windows = read_windows(patch.grouped(group), corners, operator.side, pitch)
             parts = stencil.gather(windows)
@@ -89,7 +97,7 @@ def gather(
             with when(stop - start < count), loop(0, count.like(group)) as k:
                 blank(line.after(k * LONGEST_RUN), 0, count, fill)
             with when(start < stop):
-                sample(line, block, (row, start - (start - left) % lanes, stop))
+                sample(line, block, Run(row, start - (start - left) % lanes, stop))
             with loop(0, count.like(group)) as k:
                 own = line.after(k * LONGEST_RUN)
                 # A blend of fills is not quite the fill.
@@ -108,8 +116,8 @@ def gather(
         sides = larger(needed.left, -rim), smaller(needed.right, width + rim)
         border = None
         if operator.continues:
-            rows, sides = needed[:2], needed[2:4]
-            border = Columns(shown_columns, needed.left, strip.rule)
+            rows, sides = (needed.top, needed.bottom), (needed.left, needed.right)
+            border = Columns(shown_columns, needed.left, rule)
             border.tabulate(needed.right - needed.left + lanes, width)
         list_spans(spans, needed, rows, sides)
         # The patch starts a row early, for the vectors that are written before their place.
@@ -120,12 +128,12 @@ def gather(
         fits = (columns == count) & ~add & (group == 1)
         with loop(top, bottom) as row:
             with when(is_cold):
-                look_ahead(source, term, group, tile, row, (spans, rows, next_tile))
+                look_ahead(source, term, group, tile, row, spans, rows, next_tile)
             make_row(block, row, count, fits)
         done.value, end.value = right, right + tile_columns
 
 
-def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: Any) -> None:
+def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: Fill) -> None:
     """Fill what the vectors of a run have made before its `start` and after its `stop`."""
     lanes = line.width
     for edge in (start, smaller(stop, count - 1)):
@@ -136,6 +144,6 @@ def _fill_around(line: Buffer, start: Value, stop: Value, count: Value, fill: An
 
 
 def _spread_over_the_cache(pixels: int, size: int) -> int:
-    """At least so many pixels, and an odd number of cache lines."""
+    """A row pitch of at least so many pixels that is an odd number of cache lines."""
     per_line = CACHE_LINE // size
     return (-(-pixels // per_line) | 1) * per_line

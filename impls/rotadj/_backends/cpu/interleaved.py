@@ -7,7 +7,7 @@ The second has a channel in each lane, so one set of weights serves them all, wi
 
 from collections.abc import Iterable
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,16 @@ from rotadj._backends.cpu.borders import CROPS, shown
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import anywhere, loop, when
 from rotadj._backends.cpu.entries import entry, position, settle
-from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
-from rotadj._backends.cpu.frames import frame_of, inverse_of
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, as_pixel, repeated
+from rotadj._backends.cpu.footprints import (
+    SPANS_SIZE,
+    Interval,
+    Run,
+    footprint_of,
+    list_spans,
+    span,
+)
+from rotadj._backends.cpu.frames import Motion, frame_of, inverse_of
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, as_pixel, repeated
 from rotadj._backends.cpu.positions import TERMS_SIZE, Block, Site, tabulate
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator, weighted_sum
@@ -28,7 +35,7 @@ from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, s
 WIDEST_PIXEL_BYTES = 2**12
 WIDEST_TILE, ROW_BYTES = 128, 2**14
 ROOM = WIDEST_TILE + 16
-"""For one tap of each pixel of a row, in whole vectors."""
+"""The entries that a table has for one tap of a row's pixels, in whole vectors."""
 
 PITCH_BITS, SPARES_SIZE = 9, 3 * WIDEST_PIXEL_BYTES
 
@@ -52,11 +59,14 @@ def _is_interleaved(images: Buffer) -> Value:
 
 
 class Tables(NamedTuple):
-    """Entry `k * ROOM + n` is for tap `k` of a row's pixel `n`."""
+    """The address and the weight of each tap in a row.
 
-    addresses: Any
-    weights: Any
-    rule: Any
+    Entry `k * ROOM + n` is for tap `k` of the row's pixel `n`.
+    """
+
+    addresses: Buffer
+    weights: Buffer
+    rule: Value
 
     @staticmethod
     def put(table: Buffer, step: Value, vectors: Iterable[Value]) -> None:
@@ -67,10 +77,12 @@ class Tables(NamedTuple):
 class Spares(NamedTuple):
     """Pixels of the source's type, for taps that must not read the source."""
 
-    outside: Any
-    nothing: Any
-    last: Any
-    """A copy of the one at the end of the source's memory, with room to read past it."""
+    outside: Buffer
+    """The pixel that lies outside the image."""
+    nothing: Buffer
+    """Zeros, for a tap that has no weight."""
+    last: Buffer
+    """A copy of the pixel at the end of the source's memory, with room to read past it."""
 
 
 def _address(source: Buffer, row: Value, column: Value) -> Value:
@@ -97,7 +109,7 @@ def _last_pixel(source: Buffer) -> Value:
 def _list_taps(
     operator: Operator, tables: Tables, source: Buffer, site: Site, spares: Spares
 ) -> None:
-    """The addresses of a window, and the weights of its rows and then of its columns."""
+    """List the addresses of a window, and the weights of its rows and then of its columns."""
     method, taps, block = operator.method, operator.method.taps(), site.block
     corners, _, _, fractions = operator.stencil(site)
     top = (corners >> PITCH_BITS) + block.buffer_top.to(INT32)
@@ -115,7 +127,7 @@ def _list_taps(
             place = list(map(shown, place, source.shape[1:], [tables.rule] * 2))
             address = _address(source, *place)
         address = where(address == _last_pixel(source), spares.last.address([]), address)
-        address = where(_holds(source, *place), address, spares.outside.address([]))
+        address = where(_holds(source, place[0], place[1]), address, spares.outside.address([]))
         for offset, fraction in zip(offsets, fractions, strict=False):
             if taps[offset]:
                 address = where(fraction == 0, spares.nothing.address([]), address)
@@ -131,7 +143,7 @@ def _list_taps(
 def _list_readers(
     operator: Operator, tables: Tables, source: Buffer, site: Site, spares: Spares
 ) -> None:
-    """The addresses and the weights of the outputs that may read some inputs."""
+    """List the addresses and the weights of the outputs that may read some inputs."""
     method, frame, place = operator.method, site.block.frame, site.place
     side = method.readers
     rows, columns = place[0] - frame.shift_row, place[1] - frame.shift_column
@@ -156,7 +168,7 @@ def interleaved(
     source: Buffer,
     target: Buffer,
     poses: Buffer,
-    fill: Any,
+    fill: Fill,
     add: Value,
     rule: Value,
 ) -> None:
@@ -180,7 +192,7 @@ def interleaved(
         blends = [weighted_sum(method, weights[side:], line)[1] for line in lines]
         return weighted_sum(method, weights[:side], blends)[1]
 
-    def list_taps(tables: Tables, source: Buffer, block: Block, run: Any, spares: Spares) -> None:
+    def list_taps(tables: Tables, source: Buffer, block: Block, run: Run, spares: Spares) -> None:
         (row, start, stop), pixels = run, block.corners.width
         terms, make = block.terms_of(row), _list_readers if transposed else _list_taps
         with loop(start - block.left, stop - block.left, pixels) as step:
@@ -188,10 +200,10 @@ def interleaved(
             make(operator, tables, source, site, spares)
 
     def blend(
-        line: Buffer, pitch: Value, tables: Any, source: Buffer, run: Any, ahead: Value
+        line: Buffer, pitch: Value, tables: Tables, source: Buffer, columns: Interval, ahead: Value
     ) -> None:
         channels = source.shape[0]
-        with loop(run[0], run[1], 1) as n:
+        with loop(*columns) as n:
             addresses = [tables.addresses.read([k * ROOM + n])[0] for k in range(count)]
             weights = [tables.weights.read([k * ROOM + n])[0] for k in range(weight_count)]
             room = larger(channels, lanes)
@@ -209,8 +221,10 @@ def interleaved(
                 with loop(0, channels, lanes) as channel:  # The last vector steps back to fit.
                     make(smaller(channel, channels - lanes))
 
-    def write(target: Buffer, row: Value, run: Any, line: Buffer, pitch: Value, add: Value) -> None:
-        (channels, height, width), (left, right), zero = target.shape, run, row.like(0)
+    def write(
+        target: Buffer, row: Value, columns: Interval, line: Buffer, pitch: Value, add: Value
+    ) -> None:
+        (channels, height, width), (left, right), zero = target.shape, columns, row.like(0)
         with when(pitch == channels):
             strides = 0, target.strides[1], target.pixel_size
             flat = target.viewed([row.like(1), height, width * channels], strides)
@@ -240,13 +254,14 @@ def interleaved(
         reached = footprint_of(frame, 0, 0, sides[0], sides[1], 2 * reach, 0.0)
     list_spans(seen, reached, (top, bottom), (left, right))
     needed = footprint_of(frame, top, left, bottom - top, right - left, 0.0, reach)
-    block = Block(frame, None, top, left, needed.top - 1, needed.left - 1, terms, seen)
+    motion = Motion.at_rest(frame)
+    block = Block(frame, motion, top, left, needed.top - 1, needed.left - 1, terms, seen)
     tabulate(block, bottom - top, top.like(ROOM))
     down, back = ((rows_ahead * slope).to(INT64) for slope in (reads.cos, reads.sin))
     ahead = down * source.strides[1] - back * source.strides[2]
     with loop(top, bottom) as row:
         _, start, stop = span(seen, top, row)
-        list_taps(tables, source, block, (row, start, stop), spares)
+        list_taps(tables, source, block, Run(row, start, stop), spares)
         blank(line, 0, (start - left) * pitch, fill)
         blend(line, pitch, tables, source, (start - left, stop - left), ahead)
         blank(line, (stop - left) * pitch, (right - left) * pitch, fill)
@@ -254,8 +269,8 @@ def interleaved(
     target.fence()
 
 
-def _set(spare: Buffer, source: Buffer, value: Any) -> None:
-    """Make it a pixel of the source's type, with one value in all channels."""
+def _set(spare: Buffer, source: Buffer, value: Fill) -> None:
+    """Make `spare` a pixel of the source's type, with one value in all channels."""
     size, vector = source.pixel_size, repeated(value, source.width)
     channels = source.viewed([spare.size // size], [size], spare.address([]))
     with loop(0, source.shape[0], source.width) as step:

@@ -5,31 +5,38 @@ lanes, no rounding that grows with the image, and fractions that do not depend o
 way, an operator and its transpose get the very same weights.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rotadj._backends.cpu.control import loop
 from rotadj._backends.cpu.entries import column_terms, position, row_terms
+from rotadj._backends.cpu.frames import Frame, Motion
+from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.vectors import FLOAT64, INT32, Value
 
-FRACTION_BITS = 23  # With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
+FRACTION_BITS = 23
+"""The bits of a fraction in fixed point.
+
+With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
+"""
 ONE = 2**FRACTION_BITS
 LONGEST_RUN = 256
+"""The room in a block's tables for its rows, or for its columns."""
 TERMS_SIZE = 4 * LONGEST_RUN
 
 
 class Block(NamedTuple):
     """A block of outputs, and the buffer that they touch."""
 
-    frame: Any
-    motion: Any
-    top: Any
-    left: Any
-    buffer_top: Any
+    frame: Frame
+    motion: Motion
+    top: Value
+    left: Value
+    buffer_top: Value
     """The image's row at which the buffer starts."""
-    buffer_left: Any
-    terms: Any
-    """What `tabulate` writes."""
-    corners: Any
+    buffer_left: Value
+    terms: Buffer
+    """The table of what each row and each column adds to a position, which `tabulate` writes."""
+    corners: Buffer
     """Room for an offset for each output in a row."""
 
     @property
@@ -45,6 +52,7 @@ class Block(NamedTuple):
 
 
 def tabulate(block: Block, rows: Value, columns: Value) -> None:
+    """Write into `block.terms` what each of its rows and columns adds to a position."""
     table, starts = block.terms, block.from_anchor(block.top, block.left)
     for side, (terms_at, count) in enumerate([(row_terms, rows), (column_terms, columns)]):
         with loop(0, count, table.width) as step:
@@ -56,7 +64,7 @@ def tabulate(block: Block, rows: Value, columns: Value) -> None:
 
 
 def _wrapped(number: Value) -> Value:
-    """In fixed point, less a multiple of 2^32 that cancels in any position within a buffer."""
+    """A number in fixed point, less a multiple of 2^32 that cancels within a buffer."""
     return number.floor().to(INT32) * ONE + ((number - number.floor()) * ONE).rint().to(INT32)
 
 
@@ -86,7 +94,7 @@ class Site(NamedTuple):
         return self._add_columns([term + shift for term in self.row_terms])
 
     def offset(self, row: Value, column: Value) -> Value:
-        """Where in the flat buffer these lie, if they are whole, or their floors if fixed point."""
+        """The offset of a position in the flat buffer. It is whole, or fixed point and floored."""
         if row.is_integer:
             return (row >> FRACTION_BITS) * self.pitch + (column >> FRACTION_BITS)
         top, left = self.block.origin

@@ -6,14 +6,15 @@ An output touches a square window of a tile's buffer, so none of this knows of a
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
 
 from rotadj._backends.cpu.borders import CROPS, FILLS
 from rotadj._backends.cpu.control import anywhere, either, loop
 from rotadj._backends.cpu.entries import nearest, settle, velocity
-from rotadj._backends.cpu.footprints import ROUNDING, Footprint, footprint_of
+from rotadj._backends.cpu.footprints import ROUNDING, Footprint, Run, footprint_of
 from rotadj._backends.cpu.frames import Frame, inverse_of
 from rotadj._backends.cpu.memory import BELOW_A_HALF, Buffer, Pixel, vector_width
 from rotadj._backends.cpu.positions import ONE, Block, Site
@@ -23,13 +24,16 @@ from rotadj._model.methods import METHODS, SNAP, Method
 
 
 class Stencil(NamedTuple):
+    """The weights of a vector of outputs, as functions on their windows."""
+
     corners: Value
     """Where in the flat buffer each lane's window starts."""
     gather: Callable[[Rows], Pixel]
+    """Blends the windows into the outputs."""
     scatter: Callable[[Pixel], Window]
     """The transpose of `gather`."""
     fractions: tuple[Value, ...] = ()
-    """Those of the row and the column, if the weights depend on nothing else."""
+    """The fractions of the row and of the column, if the weights depend on nothing else."""
 
 
 class Operator(NamedTuple):
@@ -43,7 +47,7 @@ class Operator(NamedTuple):
     continues: bool = False
     """Whether the rule is one that continues the image by its own pixels."""
     colours: int = 0
-    """If so many bytes are packed into each pixel, which is then a word, they share weights."""
+    """How many bytes are packed into each pixel, which is then a word, or 0. They share weights."""
 
     @property
     def method(self) -> Method:
@@ -54,7 +58,7 @@ class Operator(NamedTuple):
         return vector_width(self.dtype)
 
     @property
-    def real(self) -> Any:
+    def real(self) -> ir.Type:
         return FLOAT32 if self.dtype.name in ("float32", "complex64") else FLOAT64
 
     @property
@@ -87,13 +91,13 @@ class Operator(NamedTuple):
 
     @contextmanager
     def each_vector(
-        self, block: Block, run: Any, pitch: int, scale: int = 1
+        self, block: Block, run: Run, pitch: int, scale: int = 1
     ) -> Iterator[tuple[Value, Iterator[Value], Stencil]]:
-        """The staged loop over a `run`: a row, a first column and an end.
+        """The staged loop over the vectors of a run.
 
         It gives the step into the block, each lane's corner times `scale`, and the stencil.
         """
-        row, start, stop = run[0], run[1] - block.left, run[2] - block.left
+        row, start, stop = run.row, run.start - block.left, run.stop - block.left
         site = partial(Site, block, pitch, row, block.terms_of(row))
         # Two passes, so that the loads of the second never wait for their addresses.
         with loop(start, stop, block.corners.width) as step:
@@ -111,7 +115,7 @@ class Operator(NamedTuple):
 def weighted_sum(
     method: Method, weights: list[Value], values: Sequence[Value]
 ) -> tuple[Value, Value]:
-    """The term of tap 0, and the sum of all. Every kernel adds them in this order."""
+    """Blend taps, and return tap 0's term and the sum of all. Every kernel adds in this order."""
     pairs = list(zip(weights, values, strict=True))
     own = Value.times(*pairs.pop(-method.taps()[0]))
     return own, sum((weight * value for weight, value in pairs), own)
@@ -129,7 +133,7 @@ def _by_colour(operator: Operator, gather: Callable[[Rows], Pixel], words: Rows)
 
 
 def _pick(_: Operator, site: Site) -> Stencil:
-    """The nearest pixel, bit for bit."""
+    """The stencil that copies the nearest pixel, bit for bit."""
     margin = 2  # Units of fixed point. Closer to a tie than this, float64 decides.
     row, column = site.fixed(ONE // 2 + margin)
     close = smaller(row & (ONE - 1), column & (ONE - 1)) <= 2 * margin
@@ -142,7 +146,10 @@ def _pick(_: Operator, site: Site) -> Stencil:
 
 
 def _interpolate(operator: Operator, site: Site) -> Stencil:
-    """One axis after the other. On a pixel the other taps weigh nothing, and no NaN may cross."""
+    """The stencil that blends one axis after the other.
+
+    On a pixel the other taps weigh nothing, and no NaN may cross.
+    """
     method, taps = operator.method, operator.method.taps()
     spares = method.interpolates and not operator.colours
     if operator.real == FLOAT64:
@@ -179,6 +186,7 @@ def _interpolate(operator: Operator, site: Site) -> Stencil:
 
 
 def _differentiate(operator: Operator, site: Site) -> Stencil:
+    """The stencil of the derivative by the pose."""
     method, taps, real = operator.method, operator.method.taps(derivative=True), operator.real
     (row, down), (column, across) = (settle(method, at, real, True) for at in site.exact())
     speeds = velocity(site.block.frame, site.block.motion, *site.place, real)

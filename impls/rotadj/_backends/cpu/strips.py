@@ -1,45 +1,53 @@
 """Strips: the rows of tiles that threads share out."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rotadj._backends.cpu.control import Variable, loop, when
-from rotadj._backends.cpu.footprints import SPANS_SIZE, footprint_of, list_spans, span
+from rotadj._backends.cpu.footprints import SPANS_SIZE, Run, footprint_of, list_spans, span
 from rotadj._backends.cpu.frames import Frame, inverse_of
-from rotadj._backends.cpu.memory import Buffer
+from rotadj._backends.cpu.memory import Buffer, Fill
 from rotadj._backends.cpu.scratch import on_stack
 from rotadj._backends.cpu.traffic import flood, is_zero, wipe
 from rotadj._backends.cpu.vectors import Value, larger, smaller, where
 
 STRIP_ROWS, NARROWEST_STRIP, WIDEST_STRIP = 64, 128, 8192
 FEWEST_STRIPS = 16
-WIDEST_REACH = 4.25  # A window extends no further from its position, in any direction.
+WIDEST_REACH = 4.25
+"""The furthest that any window extends from its position, in any direction."""
 
 
 class Strip(NamedTuple):
-    """A piece of the target's `image`, and the source's image that makes one `term` of it."""
+    """A block of the target's `image`, and the source's image that makes one `term` of it."""
 
-    term: Any
-    image: Any
-    top: Any
-    bottom: Any
-    left: Any
-    right: Any
-    add: Any
-    opens: Any
-    closes: Any
-    """A strip of one tile may keep an adjoint's sums in scratch, from term to term."""
-    rule: Any
+    term: Value
+    image: Value
+    top: Value
+    bottom: Value
+    left: Value
+    right: Value
+    add: Value
+    opens: Value
+    """Whether this is the first term, so that an adjoint's sums start from zero."""
+    closes: Value
+    """Whether this is the last term, so that the sums are written out.
+
+    A strip of one tile may keep an adjoint's sums in scratch, from term to term.
+    """
+    rule: Value
 
 
 def strip_columns(bands: Value, width: Value, is_alone: Value) -> Value:
-    """Wide strips are the cheapest, but threads need enough of them to share."""
+    """The width of a strip.
+
+    Wide ones are the cheapest, but threads need enough of them to share.
+    """
     columns = (width * bands // FEWEST_STRIPS // NARROWEST_STRIP + 1) * NARROWEST_STRIP
     return where(is_alone | (bands >= FEWEST_STRIPS), WIDEST_STRIP, smaller(columns, WIDEST_STRIP))
 
 
-def trim(source: Buffer, target: Buffer, strip: Strip, writes: Frame, fill: Any) -> Strip:
+def trim(source: Buffer, target: Buffer, strip: Strip, writes: Frame, fill: Fill) -> Strip:
     """Fill the ends that the source, placed by `writes`, does not reach, and return the rest."""
     left, right = Variable(strip.left), Variable(strip.right)
     # In a small image, looking would cost more than it could save.
@@ -53,7 +61,8 @@ def trim(source: Buffer, target: Buffer, strip: Strip, writes: Frame, fill: Any)
 
 def in_reach(source: Buffer, strip: Strip, writes: Frame, unit: int) -> tuple[Value, Value]:
     """The columns of a strip that the source, placed by `writes`, reaches, in whole units."""
-    (_, height, width), (top, bottom, left, right) = source.shape, strip[2:6]
+    _, height, width = source.shape
+    top, bottom, left, right = strip.top, strip.bottom, strip.left, strip.right
     read = footprint_of(
         inverse_of(writes), top, left, bottom - top, right - left, 0.0, WIDEST_REACH
     )
@@ -71,12 +80,12 @@ def in_reach(source: Buffer, strip: Strip, writes: Frame, unit: int) -> tuple[Va
     return first.value, larger(first.value, last.value)
 
 
-def _fill(target: Buffer, strip: Strip, fill: Any) -> None:
-    _, image, top, bottom, left, right = strip[:6]
+def _fill(target: Buffer, strip: Strip, fill: Fill) -> None:
+    image, top, bottom, left, right = strip.image, strip.top, strip.bottom, strip.left, strip.right
     is_clear, count = is_zero(fill) & target.is_dense, right - left
     is_one_run = is_clear & (count * target.pixel_size == target.strides[1])
     with when(count > 0), loop(top, where(is_one_run, top + 1, bottom)) as row:
         with when(is_clear):
             wipe(target, (image, row, left), where(is_one_run, count * (bottom - top), count))
         with when(~is_clear):
-            flood(target, image, (row, left, right), fill)
+            flood(target, image, Run(row, left, right), fill)

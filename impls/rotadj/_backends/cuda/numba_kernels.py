@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -30,9 +29,13 @@ from rotadj._backends.cuda.numba_tiles import (
     write_tile,
 )
 
-# Numba's cache cannot tell that two closures are the same. So each kernel is a copy of one of the
-# next two functions, with its own value for this.
-body: Any = None
+
+def body(*arguments: int | Call) -> None:
+    """A placeholder for a kernel's code.
+
+    Numba's cache cannot tell that two closures are the same. So each kernel is a copy of one of the
+    next two functions, with its own value for this global.
+    """
 
 
 def _on_images(source: int, target: int, call: Call) -> None:
@@ -44,6 +47,7 @@ def _on_cells(out: int, index: int, values: int, cells: int, count: int) -> None
 
 
 def function_of(kernel: Kernel) -> Callable[..., None]:
+    """The Python function that Numba compiles into a kernel."""
     makers = {"add_at": _adding, "tiled": _by_tile, "rays": ray_function}
     own, entry = (
         makers.get(kernel.name, _by_pixel)(kernel),
@@ -61,7 +65,7 @@ def _group(call: Call) -> tuple[int, int]:
 
 
 def _by_pixel(kernel: Kernel) -> Callable[..., None]:
-    """A thread takes one pixel of its own frame: the target's, or for a scatter the source's."""
+    """The body of a kernel with a thread for each pixel of the target, or a scatter's source."""
     scatters, derivative = kernel.name == "scatter", kernel.operation.is_derivative
     do_pixel = pixel_function(kernel)
 
@@ -85,6 +89,7 @@ def _by_pixel(kernel: Kernel) -> Callable[..., None]:
 
 
 def _by_tile(kernel: Kernel) -> Callable[..., None]:
+    """The body of a kernel in which a block makes a tile, from a patch in shared memory."""
     make_tile = tile_function(kernel)
     do_pixel = pixel_function(kernel._replace(warps=0, reuses=False))
     load = access_to(np.dtype(np.float32), kernel.lanes).load
@@ -92,8 +97,10 @@ def _by_tile(kernel: Kernel) -> Callable[..., None]:
     words = PATCH * PITCH * kernel.lanes
 
     @register_jitable
-    def mend_tile(source: int, target: int, call: Call, count: int, wide: Any, tile: Tile) -> None:
-        """This thread's pixels that `make_tile` has not made, or has not made finite."""
+    def mend_tile(
+        source: int, target: int, call: Call, count: int, wide: np.ndarray, tile: Tile
+    ) -> None:
+        """Make this thread's pixels that `make_tile` has not made, or has not made finite."""
         column = tile.left + cuda.threadIdx.x % TILE
         for n in range(count * (TILE // warps)):
             image, row = n * warps // TILE, tile.top + cuda.threadIdx.x // TILE + n * warps % TILE

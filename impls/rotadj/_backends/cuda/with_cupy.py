@@ -36,6 +36,7 @@ CONSTANTS = {
 }
 
 _CALL = struct.Struct("13q13d7q")
+"""The layout of geometry.cuh's `Call`, which a kernel takes by value."""
 _BY_VALUE = np.dtype(f"V{_CALL.size}")
 
 
@@ -54,6 +55,7 @@ def _rotate(
     kernel: Kernel, grid: Triple, block: Triple, source: SameKind, target: SameKind, call: Call
 ) -> None:
     poses = call.poses
+    # These are all fields in their order. Unpacking them by name would take twice as long.
     numbers = call[0] + call[1] + call[2:-1] + poses[0] + poses[1:2] + poses[2] + poses[3:]
     by_value = np.frombuffer(_CALL.pack(*numbers), _BY_VALUE)
     _function(kernel, target.device.id)(grid, block, (source, target, by_value))
@@ -65,7 +67,7 @@ def _add_at(kernel: Kernel, grid: Triple, block: Triple, *arguments: SameKind) -
 
 @cache
 def source() -> str:
-    """As one text, so that CuPy's cache on disk notices an edit to a header too.
+    """All kernels' C++ as one text, so that CuPy's cache on disk notices an edit to a header too.
 
     The directives let a compiler or a sanitizer name each file and its own lines.
     """
@@ -76,6 +78,7 @@ def source() -> str:
 
 
 def _basis_functions() -> Iterator[str]:
+    """The C++ of each B-spline's weight and slope."""
     for name, method in BASES.items():
         for function, pieces in (("weight", method.pieces), ("slope", method.slopes)):
             choices = ""
@@ -110,7 +113,7 @@ def expression(kernel: Kernel) -> str:
 
 @cache
 def _function(kernel: Kernel, device: int) -> Callable[..., None]:
-    """`device` is the current one, which the function is loaded on."""
+    """Compile a kernel and load it on `device`, which must be the current one."""
     name = expression(kernel)
     module = CUPY.xp.RawModule(code=source(), options=OPTIONS, name_expressions=[name])
     return module.get_function(name)

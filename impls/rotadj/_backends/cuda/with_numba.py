@@ -3,7 +3,7 @@
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rotadj._arrays.kinds import CUPY, NEEDS_CUDA, TORCH, kind_of
 from rotadj._backends.caching import compile_cached, why_numba_is_off
@@ -11,8 +11,14 @@ from rotadj._backends.cuda.launch import Atomic, Call, Cuda, Kernel, Launcher, T
 from rotadj._model.types import Array
 from rotadj._workarounds import import_numba_cuda, without_occupancy_warning
 
+if TYPE_CHECKING:
+    from numba.cuda.dispatcher import CUDADispatcher
+
 MOST_REGISTERS = 64
-"""For the kernels that matter most, so that a multiprocessor holds 1,024 of their threads."""
+"""The registers that a thread of the commonest kernels may use.
+
+A multiprocessor then holds 1,024 of their threads.
+"""
 
 
 class NumbaCuda(Cuda):
@@ -36,7 +42,10 @@ class NumbaCudaAtomic(Atomic, NumbaCuda):
 
 
 def _launch(kernel: Kernel, grid: Triple, block: Triple, *arguments: Array | Call | int) -> None:
-    """Arrays go as their addresses, since wrapping one for Numba takes longer than a launch."""
+    """Launch a kernel on the stream of its arrays' library.
+
+    Arrays go as their addresses, since wrapping one for Numba takes longer than a launch.
+    """
     cuda, kind = import_numba_cuda(), kind_of(arguments[0])
     device = kind.device(arguments[0])
     _, handle = kind.stream(device).__cuda_stream__()
@@ -57,7 +66,7 @@ def launch_bounds(kernel: Kernel) -> tuple[int, int]:
 
 
 @cache
-def _dispatcher(kernel: Kernel) -> Any:
+def _dispatcher(kernel: Kernel) -> "CUDADispatcher":
     from rotadj._backends.cuda.numba_kernels import function_of
 
     here = Path(__file__).parent

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rotadj._arrays.kinds import INSTALL, TORCH
 from rotadj._arrays.specs import Spec
@@ -11,6 +11,10 @@ from rotadj._backends.built_in import BuiltIn
 from rotadj._backends.cuda.launch import TILE, described, grid_of
 from rotadj._model.job import BarePose, Job, Step, Variant
 from rotadj._model.methods import METHODS, Method
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from triton import JITFunction
 
 IN_A_LOOP, AT_ONCE = 16, 4
 """The most images of one pose that share their weights, for a small window and for a large one."""
@@ -57,14 +61,14 @@ class Form:
     """Whether the fill is other than zero."""
     rounds: bool
     kinks: bool
-    """Whether it takes slopes that jump."""
+    """Whether the kernel takes slopes that jump."""
     moves: bool
     """Whether a map from pixels to pixels only copies."""
     first_tap: int
     side: int
-    """That of the square of the source which a pixel reads."""
+    """The side of the square of the source that a pixel reads."""
     unrolled: int
-    """How many of the two loops over that square are unrolled. More would spill registers."""
+    """How many of the two loops over a pixel's square are unrolled. More would spill registers."""
     pieces: int
     degree: int
 
@@ -103,7 +107,9 @@ def options_for(variant: Variant, is_grouped: bool, fills: bool, warp: int) -> d
     return options
 
 
-def _launch(kernel: Any, variant: Variant, job: Job) -> None:
+def _launch(kernel: "JITFunction", variant: Variant, job: Job) -> None:
+    source: Tensor
+    target: Tensor
     source, target, poses, fill, _ = job
     count, height, width = target.shape
     is_grouped = job.is_shared and count > 1

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -66,7 +65,8 @@ def projected(work: Work, images: da.Array) -> da.Array:
     return terms.sum((-3, -2), split_every=SUMMED_AT_ONCE)[..., None, :]
 
 
-def _mapped(task: partial[Array], arguments: list[Any], chunks: Chunks, meta: Array) -> da.Array:
+def _mapped(task: partial[Array], arguments: list[object], chunks: Chunks, meta: Array) -> da.Array:
+    """Map a task over the blocks, for a result with these chunks."""
     axes = *range(len(chunks) - 2), ROW, COLUMN
     own = dict(zip(axes, chunks, strict=True))
     return da.blockwise(
@@ -90,6 +90,7 @@ def _on_tile(
     detectors: int,
     summed: Shape,
 ) -> Array:
+    """Project one tile, or back-project onto it."""
     (angle, center, shift, fill), sides = arguments, (len(rows), len(columns))
     corner = (rows[0], columns[0]) if all(sides) else (0, 0)
     # A projection's rays start whole rows from the image, so its frame counts as equally high.
@@ -98,12 +99,12 @@ def _on_tile(
     return on_block(images, *pose, fill, request=request, sides=sides, summed=summed)
 
 
-def _arguments(work: Work, images: da.Array, own_axes: Shape, chunks: Chunks) -> list[Any]:
+def _arguments(work: Work, images: da.Array, own_axes: Shape, chunks: Chunks) -> list[object]:
     """Images, angle, centre, shift and fill for `blockwise`, each followed by its axes."""
     shape, batch = work.call.layout.batch, tuple(range(len(chunks)))
     arguments = [in_chunks(images, chunks), (*batch, *own_axes)]
     arguments += [_spread(work.pose.angle, shape, chunks), batch]
-    for pair in work.pose[1:]:
+    for pair in (work.pose.center, work.pose.shift):
         if pair is None or isinstance(pair, str):
             arguments += [pair, None]
         else:
@@ -114,7 +115,10 @@ def _arguments(work: Work, images: da.Array, own_axes: Shape, chunks: Chunks) ->
 
 
 def _spread(values: SameKind, shape: Shape, chunks: Chunks) -> da.Array:
-    """An axis that `values` does not vary along stays one entry, which `blockwise` broadcasts."""
+    """The values as a Dask array with the batch's chunks.
+
+    An axis that they do not vary along stays one entry, which `blockwise` broadcasts.
+    """
     own = padded(np.shape(values), len(shape))
     values = values if isinstance(values, da.Array) else da.from_array(np.array(values), -1)
     return in_chunks(values.reshape(own), chunks)

@@ -18,18 +18,25 @@ from rotadj._plan.layout import batch_of, padded
 from rotadj._plan.plans import checked, compute
 
 MOST_TILED_POSES = 16
-"""Each pose has tiles of its own. With more poses, images that fit a chunk are joined instead."""
+"""The most poses for which images that fit a chunk are tiled, since each has tiles of its own.
+
+With more, the images are joined instead.
+"""
 
 FARTHEST_TILED = 2.0**40
-"""Beyond so far a centre or shift, float64 would round away a tile's place in its frame."""
+"""The farthest centre or shift that is tiled.
+
+Beyond it, float64 would round away a tile's place in its frame.
+"""
 
 
 def apply(options: Options, given: SameKind, *arguments: SameKind) -> SameKind:
+    """Build the graph of a call on a Dask array. The arguments are `compute`'s."""
     x, (angle, center, shift, fill, out) = lazy_data(given), arguments
     if out is not None and x is not given:  # An xarray is computed into an array in memory.
         return compute(options, given, *arguments)
     fill = as_numbers(fill)
-    request = Request(*options)._replace(fills=np.shape(fill))
+    request = Request._make(options)._replace(fills=np.shape(fill))
     angle = angle if hasattr(angle, "units") else lazy_data(angle)  # The checks refuse a unit.
     call, pose = _checked(request, x, Pose(angle, lazy_data(center), lazy_data(shift)), out)
     layout, rank, shape = call.layout, len(call.layout.batch), call.layout.result
@@ -80,14 +87,16 @@ def _why_not_tiled(work: Work) -> str | None:
         return None
     if any(isinstance(each, da.Array) for each in pose):
         return "the angle, center or shift is lazy, so the tiles that an output reads are unknown"
-    pairs = (each for each in pose[1:] if not (each is None or isinstance(each, str)))
+    pairs = (
+        each for each in (pose.center, pose.shift) if not (each is None or isinstance(each, str))
+    )
     if any(np.abs(pair).max() > FARTHEST_TILED for pair in pairs):
         return "the center or the shift is too far away"
     return None
 
 
 def _checked(request: Request, x: da.Array, pose: Pose, out: object) -> tuple[Call, Pose]:
-    """The checks see stand-ins for the lazy arrays, so that nothing is computed."""
+    """Check a call on stand-ins for its lazy arrays, so that nothing is computed."""
     if out is not None:
         raise TypeError("out cannot be used with a Dask array; use dask.array.store on the result")
     if isinstance(request.output_shape, str) and isinstance(pose.angle, da.Array):

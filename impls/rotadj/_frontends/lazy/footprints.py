@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotadj._backends.continuation import shown
+from rotadj._model.job import ANGLE, CENTER, SHIFT
 from rotadj._model.methods import CROPPED
 from rotadj._model.types import Shape
 
@@ -17,7 +18,7 @@ class Piece(NamedTuple):
 
     tile: tuple[int, int]
     in_tile: tuple[slice, slice]
-    """A step of -1 mirrors the piece."""
+    """The piece's rows and columns in its tile. A step of -1 mirrors it."""
     in_window: tuple[slice, slice]
 
 
@@ -29,7 +30,10 @@ class Footprint(NamedTuple):
     mode: str
     """How the window goes on where it ends at the image's border."""
     pieces: list[Piece]
-    """The rest of the window is out of the outputs' reach, and may hold anything finite."""
+    """The pieces to paste in.
+
+    The rest of the window is out of the outputs' reach, and may hold anything finite.
+    """
 
 
 class _Run(NamedTuple):
@@ -49,7 +53,7 @@ class Tiling:
 
     def under(self, pose: np.ndarray, corner: Shape, sides: Shape) -> Footprint:
         """An output tile's footprint. The pose's shift is between the frames' corners."""
-        angle, center, shift = pose[0], pose[1:3], pose[3:]
+        angle, center, shift = pose[ANGLE], pose[CENTER], pose[SHIFT]
         turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
         halves = (np.array(sides) - 1) / 2
         middle = center + turn @ (corner + halves - shift - center)

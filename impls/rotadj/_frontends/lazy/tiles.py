@@ -6,10 +6,10 @@ the output. The adjoint is the same graph backwards, with the pieces added into 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -29,15 +29,20 @@ from rotadj._frontends.lazy.work import (
     widened,
     within,
 )
+from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT
 from rotadj._model.prefilters import reach_of
 from rotadj._model.types import Array, SameKind, Shape, size_of
+from rotadj._plan.arguments import Request
 from rotadj._plan.layout import padded
 
 LARGEST_TILE = 2**24
-"""A task holds five times the bytes of the tile that it turns, so a larger one is made in parts."""
+"""The most bytes in a tile that one task turns.
+
+It holds five times as many, so a larger tile is made in parts.
+"""
 
 SMALLEST_CUT = 2**20
-"""A piece of a block with fewer bytes is not worth a task of its own."""
+"""The fewest bytes in a block for which cutting out a piece is worth a task of its own."""
 
 Place = tuple[slice, slice]
 
@@ -54,6 +59,7 @@ class _Step(NamedTuple):
 
 
 def rotated(work: Work, images: da.Array) -> da.Array:
+    """The lazy rotation or adjoint of images, tile by tile."""
     call, is_adjoint = work.call, work.call.operation.is_adjoint
     images, dtype = (widened(images), work.partial_dtype) if is_adjoint else (images, call.dtype)
     reach = reach_of(call.method, call.working_dtype) + 1
@@ -109,9 +115,9 @@ def _tiles(work: Work, images: da.Array, sides: Shape, itemsize: int, reach: int
 
 def _steps(work: Work, batch: Chunks, tiling: Tiling, outputs: Chunks) -> Iterator[_Step]:
     shape, (center, shift) = work.call.layout.batch, work.between_corners()
-    poses = np.empty((*padded(work.call.layout.poses, len(shape)), 5))
-    poses[..., 0], poses[..., 1:3], poses[..., 3:] = work.pose.angle, center, shift
-    poses, known = np.broadcast_to(poses, (*shape, 5)), {}
+    poses = np.empty((*padded(work.call.layout.poses, len(shape)), POSE_SIZE))
+    poses[..., ANGLE], poses[..., CENTER], poses[..., SHIFT] = work.pose.angle, center, shift
+    poses, known = np.broadcast_to(poses, (*shape, POSE_SIZE)), {}
     for block, start, sizes in _grid(batch):
         pose, fill = poses[start], work.fill
         if isinstance(fill, np.ndarray):
@@ -121,8 +127,10 @@ def _steps(work: Work, batch: Chunks, tiling: Tiling, outputs: Chunks) -> Iterat
             if (key := (pose.tobytes(), tile)) not in known:
                 known[key] = tiling.under(pose, corner, sides)
             window = known[key]
-            moved = within(pose[1:3], pose[3:], (window.corner, corner), (window.sides, sides))
-            yield _Step(block, tile, sides, window, (float(pose[0]), *moved, fill))
+            moved = within(
+                pose[CENTER], pose[SHIFT], (window.corner, corner), (window.sides, sides)
+            )
+            yield _Step(block, tile, sides, window, (float(pose[ANGLE]), *moved, fill))
 
 
 def _grid(chunks: Chunks) -> Iterator[tuple[Shape, Shape, Shape]]:
@@ -136,7 +144,7 @@ class _Graph:
     """The tasks that make the array `name` from `images`."""
 
     def __init__(self, work: Work, images: da.Array, name: str) -> None:
-        self.tasks: dict[Any, Any] = {}
+        self.tasks: dict[Hashable, object] = {}
         self._work, self._images, self._name = work, images, name
         self._is_cut = math.prod(images.chunksize) * images.itemsize >= SMALLEST_CUT
 
@@ -152,7 +160,7 @@ class _Graph:
             self.tasks[self._name, *step.block, *step.tile] = self._turn(step, step.sides), window
 
     def add_adjoint(self, steps: Iterator[_Step], chunks: Chunks, meta: Array) -> None:
-        terms = defaultdict(list)
+        terms: dict[Shape, list[tuple[Place, Array]]] = defaultdict(list)
         for step in filter(lambda step: step.footprint.pieces, steps):
             window = f"window-{self._name}", *step.block, *step.tile
             source = self._images.name, *self._source_block(step), *step.tile
@@ -160,7 +168,8 @@ class _Graph:
             for tile, in_tile, in_window in step.footprint.pieces:
                 terms[*step.block, *tile].append((in_tile, self._piece(window, in_window)))
         for index, _, shape in _grid(chunks):
-            places, parts = ([term[n] for term in terms[index]] for n in (0, 1))
+            places = [place for place, _ in terms[index]]
+            parts = [part for _, part in terms[index]]
             self.tasks[self._name, *index] = partial(_pasted, meta, shape, places, adds=True), parts
 
     def _source_block(self, step: _Step) -> list[int]:
@@ -175,7 +184,7 @@ class _Graph:
             _turned, step.arguments, request=request, sides=sides, summed=self._work.summed
         )
 
-    def _piece(self, block: tuple[Any, ...], place: Place) -> tuple[Any, ...]:
+    def _piece(self, block: tuple[object, ...], place: Place) -> tuple[object, ...]:
         """Cut a piece. As a task of its own, that spares another worker the whole block."""
         task = partial(_cut_out, place), block
         if not self._is_cut:
@@ -185,8 +194,10 @@ class _Graph:
         return key
 
 
-def _turned(arguments: tuple[SameKind, ...], images: Array, **keywords: Any) -> Array:
-    return on_block(images, *arguments, **keywords)
+def _turned(
+    arguments: tuple[SameKind, ...], images: Array, request: Request, sides: Shape, summed: Shape
+) -> Array:
+    return on_block(images, *arguments, request=request, sides=sides, summed=summed)
 
 
 def _cut_out(place: Place, block: Array) -> Array:

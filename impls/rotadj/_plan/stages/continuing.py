@@ -16,6 +16,7 @@ from rotadj._plan.call import Call
 from rotadj._plan.stages.stage import Planner, Stage
 
 HOST_BLOCK, DEVICE_BLOCK, SMALLEST_BLOCK = 512, 2048, 64
+"""The longest side of a block on the CPU and on a GPU, and the least limit on that side."""
 
 
 class Piece(NamedTuple):
@@ -24,11 +25,11 @@ class Piece(NamedTuple):
     block: tuple[slice, slice, slice]
     starts: Array
     poses: Array
-    """From the window to the block."""
+    """The poses that turn the window into the block."""
 
 
 class Continuing(Stage):
-    """Each block of the output is made from a window on the continued image.
+    """Applies a mode, by making each block of the output from a window on the continued image.
 
     A window's size depends on no pose, so a far one costs no more, and none is read back from a
     device. The transpose folds each window back onto the image.
