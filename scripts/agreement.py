@@ -54,7 +54,7 @@ def work(names: list[str], results: Path, is_virtual: bool) -> None:
                 cupy.cuda.Device().synchronize()
             except Exception as failure:
                 error = str(failure).partition("\n")[0] or type(failure).__name__
-        kinds = sorted({hazard.kind for hazard in seen.take()}) if seen else []
+        kinds = sorted({hazard.kind for hazard in seen.hazards}) if seen else []
         with results.open("a") as file:
             print(
                 json.dumps([None if values is None else values.tolist(), kinds, error]), file=file
@@ -113,8 +113,8 @@ def row_of(name: str, program: Any, runs: dict[str, dict[str, Outcome]], logs: P
     row["hazards"] = _verdict(set(virtual.hazards), reported) if is_judged else ""
     row["values"] = ""  # Those of a wrong program are not defined.
     if plain:
-        pair = plain.values, virtual.values
-        agree = None not in pair and np.allclose(*map(np.array, pair), 4e-6, 2e-6)
+        found, own = plain.values, virtual.values
+        agree = found is not None and own is not None and np.allclose(found, own, 4e-6, 2e-6)
         row["values"] = "agree" if agree else plain.error or "differ"
     return row
 
@@ -141,6 +141,7 @@ def main(folder: Path, is_rehearsal: bool) -> int:
         known = dict({program.hazard: (name, program) for name, program in known.items()}.values())
     right = [name for name, program in known.items() if not program.hazard]
     card = ["--virtual"] * is_rehearsal
+    plans: dict[str, tuple[list[str], list[str], list[str]]]
     plans = {VIRTUAL: (list(known), [], ["--virtual"]), PLAIN: (right, [], card)}
     if reason := "this is a rehearsal" if is_rehearsal else sanitizer.why_unavailable():
         print(f"compute-sanitizer: skipped, since {reason}")
@@ -164,5 +165,6 @@ if __name__ == "__main__":
     parser.add_argument("--run", nargs="+", metavar="PROGRAM", help="only run these, here")
     options = parser.parse_args()
     if options.run:
-        sys.exit(work(options.run, options.path, options.virtual))
-    sys.exit(main(options.path, options.rehearsal))
+        work(options.run, options.path, options.virtual)
+    else:
+        sys.exit(main(options.path, options.rehearsal))

@@ -45,7 +45,8 @@ def imports_of(path):
 def modules_used_by(name):
     for imported in imports_of(MODULES[name]):
         owner = imported.rpartition(".")[0]
-        yield from [each for each in (imported, owner, f"{owner}.__init__") if each in MODULES][:1]
+        candidates = imported, f"{imported}.__init__", owner, f"{owner}.__init__"
+        yield from [each for each in candidates if each in MODULES][:1]
 
 
 def test_imports_run_one_way():

@@ -132,6 +132,7 @@ class Card(NamedTuple):
             Attribute.STREAM_PRIORITIES_SUPPORTED: 1,
             Attribute.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: self.shared_per_multiprocessor,
             Attribute.MAX_REGISTERS_PER_MULTIPROCESSOR: REGISTERS,
+            Attribute.HOST_REGISTER_SUPPORTED: 1,
             Attribute.MANAGED_MEMORY: 1,
             Attribute.CONCURRENT_MANAGED_ACCESS: 1,
             Attribute.COOPERATIVE_LAUNCH: 1,

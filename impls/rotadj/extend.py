@@ -70,6 +70,9 @@ class ArrayKind(Protocol):
 
     def to_numpy(self, array: SameKind) -> SameKind: ...
 
+    def using(self, device: Device) -> AbstractContextManager[object]:
+        """A context in which `device` is the library's current one."""
+
     def wait(self, device: Device) -> None:
         """Return once the work on the device's current stream is done."""
 

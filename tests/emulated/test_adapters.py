@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array)")
 
 @pytest.mark.parametrize("library", _hosting.LIBRARIES.values(), ids=_hosting.LIBRARIES)
 def test_the_probe_for_an_unknown_version_passes(library):
+    importlib.import_module(library.module)
     adapter = importlib.import_module(f"rotadj_emulator._adapters.{library.adapter}")
     assert adapter.probe() == [1, 2]
 

@@ -98,8 +98,8 @@ def test_pinned_memory_and_events_in_numba():
 
 
 def test_a_graph_runs_when_it_is_launched():
-    x = cupy.zeros(5)
     with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.zeros(5)
         stream.begin_capture()
         x += (x + 2) - x
         graph = stream.end_capture()

@@ -185,7 +185,7 @@ def test_a_product_in_a_cluster_of_two_blocks():
 
 def test_a_product_that_needs_too_much_shared_memory_on_this_card():
     a, c = torch.zeros(128, 128).half().cuda(), torch.empty(128, 128, device="cuda")
-    with pytest.raises(triton.OutOfResources, match="262144.*232448"):
+    with pytest.raises(triton.OutOfResources, match=r"262144.*232448"):
         product[(1,)](a, a, c, 128, "pointers", (0, 0), (128, 128, 64), num_stages=8, num_warps=8)
 
 

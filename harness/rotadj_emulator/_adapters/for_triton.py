@@ -60,6 +60,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
             return GPUTarget("cuda", gpu.card.architecture, WARP)
 
     triton.runtime.driver.set_active(Driver())
+    assembler.also_look_in("triton/backends/nvidia/bin")
     _tune_without_timing(gpu)
     nvidia.cublas.CublasLt = _CublasLt
 

@@ -13,15 +13,21 @@ from pathlib import Path
 from rotadj_emulator._compiler.cache import cached
 from rotadj_emulator._ptx.body import Line
 
-_IN_WHEELS = "nvidia/cu13/bin", "triton/backends/nvidia/bin", "nvidia/cuda_nvcc/bin"
+_in_wheels = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin"]
 _NOT_THE_CODES = re.compile(r"Unsupported \.version|is not defined for option|Unresolved extern")
 """The messages that are no fault of the code: the assembler is older than the PTX, or must link."""
 
 
 @cache
 def path() -> str | None:
-    folders = [os.path.join(home, part) for part in _IN_WHEELS for home in sys.path]
+    folders = [os.path.join(home, part) for part in _in_wheels for home in sys.path]
     return shutil.which("ptxas", path=os.pathsep.join([*folders, *os.get_exec_path()]))
+
+
+def also_look_in(folder: str) -> None:
+    """Add a folder, relative to `sys.path`, in which a library ships an assembler of its own."""
+    _in_wheels.insert(1, folder)
+    path.cache_clear()
 
 
 def complaint(ptx: str) -> tuple[str, Line | None] | None:
