@@ -39,7 +39,7 @@ def programs() -> dict[str, Any]:
 
 
 def work(names: list[str], results: Path, is_virtual: bool) -> None:
-    """Add a line for each program. After an error, every later CUDA call would fail too."""
+    """Run programs and add each outcome to `results`, up to an error, which spoils later calls."""
     if is_virtual:
         rotadj_emulator.install()
     import cupy
@@ -94,7 +94,7 @@ def _ending(process: psutil.Popen, results: Path) -> str:
 
 
 def row_of(name: str, program: Any, runs: dict[str, dict[str, Outcome]], logs: Path) -> dict:
-    """A tool's cell is blank if it has not run. With no report, it holds the program's error."""
+    """A program's row of the table. A tool's cell has its hazards, or else the program's error."""
     virtual, plain = runs[VIRTUAL][name], runs[PLAIN].get(name)
     row = {"program": name, "planted": program.hazard or "none"}
     row["virtual_gpu"] = " and ".join(virtual.hazards) or virtual.error or "none"
@@ -132,7 +132,7 @@ def _verdict(virtual: set[str], card: set[str]) -> str:
 
 
 def main(folder: Path, is_rehearsal: bool) -> int:
-    """It fails if a right program's values differ. A tool may well miss a hazard."""
+    """Write the table, and fail if a right program's values differ. A tool may miss a hazard."""
     import pandas as pd
 
     known, logs = programs(), folder / "agreement"

@@ -54,7 +54,7 @@ class Scale(NamedTuple):
     bench: list[str]
     check: list[str]
     methods: dict[tuple[str, str], tuple[str, ...]]
-    """Those that are checked, for each backend and dtype."""
+    """The methods that are checked, for each backend and dtype."""
     minutes: float
 
     @property
@@ -90,7 +90,7 @@ REHEARSAL = Scale(
 
 
 class Runner:
-    """Each step has a process group of its own, so that none of its children outlives it."""
+    """Runs steps, each in a process group of its own, so that no child outlives it."""
 
     def __init__(self, folder: Path) -> None:
         self.statuses: list[int] = []
@@ -98,7 +98,7 @@ class Runner:
         self._folder = folder
 
     def run(self, steps: Steps, deadline: float) -> None:
-        """In their order, with a core for each."""
+        """Run the steps in their order, with a core for each."""
         with ThreadPoolExecutor(rotadj.get_num_threads()) as pool:
             self.statuses += pool.map(lambda name: self._step(name, steps[name], deadline), steps)
 
@@ -136,7 +136,7 @@ def tests(scale: Scale) -> Steps:
 
 
 def checks(scale: Scale, backends: list[str], folder: Path) -> Steps:
-    """A step for each dtype, since each has kernels of its own to compile."""
+    """The steps that check the laws: one for each dtype, since each has kernels to compile."""
     steps = {}
     for backend, dtype in product(backends, DTYPES):
         if methods := [f"--method={each}" for each in scale.methods.get((backend, dtype), ())]:
@@ -167,7 +167,7 @@ def sanitizers(scale: Scale, backends: list[str], folder: Path) -> Steps:
 
 
 def usable_backends(scale: Scale) -> list[str]:
-    """Those on torch's tensors take part only if it was built for CUDA."""
+    """The backends that can run here. Those on torch's tensors need its build for CUDA."""
     if scale.is_rehearsal:
         if reason := rotadj_emulator.why_unavailable("cupy", "numba-cuda", "torch", "triton"):
             raise UsageError(reason)
@@ -188,7 +188,7 @@ def usable_backends(scale: Scale) -> list[str]:
 
 
 def gather(folder: Path, names: list[str], table: Table[CheckRow]) -> None:
-    """Also the rows that a step had finished when it was stopped."""
+    """Add each step's rows to the run's table, also if the step was stopped."""
     for name in names:
         if (folder / name / CheckRow.FILE).exists():
             try:
@@ -200,7 +200,7 @@ def gather(folder: Path, names: list[str], table: Table[CheckRow]) -> None:
 
 
 def _filed_under(name: str, row: CheckRow) -> CheckRow:
-    """A failure names files, which are in its step's folder."""
+    """A row whose failure says in which step's folder its files lie."""
     return replace(row, detail=f"{row.detail}, in {name}/") if row.status in FAILURES else row
 
 

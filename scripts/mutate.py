@@ -41,7 +41,7 @@ TOKEN = re.compile(r"(?<= )(?:[<>=+-]=|&&|//|[-+*/%<>&])(?= )|(?<![\w.])\d+\.?\d
 
 
 def mutants(source: str) -> Iterator[tuple[str, str]]:
-    """Each one's changed line, and its whole text."""
+    """Each one-token mutant of a source, as its changed line and its whole text."""
     for found in TOKEN.finditer(source, source.index("# BEGIN"), source.index("# END")):
         old, start = found[0], source.rfind("\n", 0, found.start()) + 1
         if re.search(r"#|^\s*//", source[start : found.start()]):
@@ -55,7 +55,7 @@ def mutants(source: str) -> Iterator[tuple[str, str]]:
 
 
 def is_caught(text: str, name: str) -> bool | None:
-    """None if the mutant does not even load."""
+    """Whether `rotadj check` fails a mutant, or None if that does not even load."""
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         (file := Path(folder, name)).write_text(text)
         status = main(["check", str(file), "--fail-fast", "--timeout=5", f"--out={folder}"])

@@ -31,7 +31,7 @@ REHEARSED_SHAPES = {"single": (40, 50), "stack": (3, 40, 50)}
 
 
 def seconds(call: Callable[[], object]) -> float | None:
-    """Calls are queued back to back, on arrays that are larger than any cache."""
+    """The median time of a call, when calls are queued back to back."""
     call()
     if rotadj_emulator.installed_card():
         return None

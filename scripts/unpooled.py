@@ -25,7 +25,7 @@ KERNELS = [
 
 
 def calls(dtype: str, method: str, quick: bool) -> Iterator[Callable[..., object]]:
-    """Each takes the backend's name."""
+    """The calls to watch, each as a function of the backend's name."""
     real, imaginary = np.random.default_rng(0).normal(size=(2, 5, *SIDES))
     stack = (real + 1j * imaginary if dtype.startswith("complex") else real).astype(dtype)
     for function in (rotadj.rotate, rotadj.rotate_adjoint):

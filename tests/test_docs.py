@@ -116,7 +116,7 @@ def test_the_entry_point(python, tmp_path):
 
 def test_links_laws_and_columns():
     for name, text in TEXTS.items():
-        for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", FENCE.sub("", text)):
             target = PAGES[name].parent / (link or name)
             assert target.exists(), (name, link)
             if anchor:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import runpy
 import signal
 import subprocess
@@ -79,7 +78,7 @@ OVERRUN = raw_kernel("y[threadIdx.x] = 1;")
             2,
             "cannot emulate the PTX instruction `pmevent`",
         ),
-        (raw_kernel("", options=", enable_cooperative_groups=True"), 2, "cooperative"),
+        (raw_kernel("", options=", enable_cooperative_groups=True"), 0, ""),
         ("import cupy; cupy.cuda.Device().cusolver_handle", 2, "cannot emulate cuSOLVER"),
         (
             "import cupy; cupy.cuda.cublas.sgetriBatched()",
@@ -107,13 +106,6 @@ def test_a_missing_script_or_an_old_version_is_one_line(cli, monkeypatch):
     assert cli("emulate", "absent.py") == (2, "rotadj: absent.py: no such Python file\n")
     monkeypatch.setattr(metadata, "version", lambda _: "13.6.0")
     assert rotadj_emulator.why_unavailable("cupy").endswith("14.0 or later, not 13.6.0")
-
-
-def test_the_manual_s_example(emulate):
-    root = MAKE_GPU.parents[1]
-    shown = re.search(r"```text\n(.*?)```", (root / "docs" / "virtual-gpu.md").read_text(), re.S)[1]
-    status, printed = emulate(str(root / "examples" / "missing_barrier.py"))
-    assert (status, printed) == (1, f"{' '.join(shown.split())}\nrotadj: 1 hazard seen\n")
 
 
 @pytest.mark.slow

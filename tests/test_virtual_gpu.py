@@ -57,7 +57,7 @@ SUITE = """
         run('asm volatile("pmevent 1;");')
 
     def test_refused_by_an_adapter():
-        cupy.sort(cupy.ones(3))
+        cupy.cuda.cublas.sgetriBatched()
 
     def test_a_fault_in_the_driver(monkeypatch):
         monkeypatch.setattr(rotadj_emulator._hosting.active(), "launch", None)
@@ -99,7 +99,7 @@ def test_a_hazard_fails_its_test_and_a_refusal_skips_it(start, tmp_path, options
         "overrun_in_a_child": hazard,
         "overrun_that_is_watched_for": "",
         "refused_by_the_driver": "skipped cannot emulate the PTX instruction `pmevent`",
-        "refused_by_an_adapter": "skipped cannot emulate CuPy's sort",
+        "refused_by_an_adapter": "skipped cannot emulate sgetriBatched",
         "a_fault_in_the_driver": "failure a fault in rotadj's virtual GPU",
     }
     assert {n: text[: len(expected[n]) or None] for n, text in outcomes.items()} == expected, (

@@ -1,5 +1,7 @@
 """Triton's own PTX on the virtual GPU."""
 
+import runpy
+
 import pytest
 import torch
 import triton
@@ -195,3 +197,11 @@ def test_in_place_in_a_loop(size):
     rescale_rows[(1,)](y := x.cuda(), y, size, 8)
     rows = x.view(-1, 8)
     torch.testing.assert_close(y.cpu(), (rows / rows[:, -1:]).log().ravel())
+
+
+def test_a_hazard_in_a_copy_of_a_file_names_the_copy(seen, tmp_path):
+    text = "import triton, triton.language as tl\n@triton.jit\ndef k(x):\n    tl.store(x + 1, 0)\n"
+    for file in (tmp_path / "first.py", tmp_path / "copy.py"):
+        file.write_text(text)
+        runpy.run_path(str(file))["k"][(1,)](torch.zeros(1).cuda())
+        assert [each.file for each in seen.take()] == [str(file)]

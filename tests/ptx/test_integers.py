@@ -214,7 +214,7 @@ def test_warps(text, of_lane):
         ("add.sideways.s32 d, a, a", "add.sideways.s32"),
         ("mul.s32 d, a, a", "mul.s32"),
         ("cvt.rn.satfinite.e2m1x2.f32 d, a, a", "e2m1x2"),
-        ("mov.u32 d, %cluster_ctaid.x", "%cluster_ctaid.x"),
+        ("mov.u32 d, %pm0", "%pm0"),
     ],
 )
 def test_what_is_unknown_is_named(text, named):

@@ -1,6 +1,8 @@
 """The adapter for Triton. It gets a driver in Python, so that no C compiler is needed."""
 
+import hashlib
 import inspect
+import os
 import random
 import re
 import struct
@@ -43,6 +45,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     # The PTX stands in for the machine code, under another key in Triton's cache.
     compiler.make_cubin = lambda self, ptx, *_: _checked(_with_true_lines(ptx)).encode()
     compiler.hash = lambda self: f"virtual GPU {self.target.arch}"
+    _key_by_file()
     # Counting the registers takes long, so it waits until someone asks.
     CompiledKernel.n_regs = property(
         lambda self: self.function.registers(gpu.card), lambda *_: None
@@ -76,8 +79,23 @@ def probe() -> object:
     return x.tolist()
 
 
+def _key_by_file() -> None:
+    """Add a kernel's file to Triton's cache key, or a hazard in a copy would name the original."""
+    key = ASTSource.hash
+
+    def with_the_file(source: ASTSource) -> str:
+        file = os.path.realpath(inspect.getfile(source.fn.fn))
+        return hashlib.sha256(os.fsencode(key(source) + file)).hexdigest()
+
+    ASTSource.hash = with_the_file
+
+
 def _with_true_lines(ptx: str) -> str:
-    """Drop the line numbers within inline assembly, where LLVM counts on past the Python line."""
+    """Make the PTX's source lines true for whoever finds it in the cache.
+
+    Links to files are resolved. Within inline assembly, LLVM counts on past the Python line.
+    """
+    ptx = re.sub(r'(\.file\s+\d+ ")(/[^"]*)', lambda at: at[1] + os.path.realpath(at[2]), ptx)
     inline = r"(?s)// begin inline asm.*?// end inline asm"
     return re.sub(inline, lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
 

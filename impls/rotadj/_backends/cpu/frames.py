@@ -97,7 +97,7 @@ def permutes(frame: Frame) -> Value:
 
 @unfused()
 def motion_of(frame: Frame, poses: Buffer, image: Value) -> Motion:
-    """The motion at the rates that follow the pose in its row."""
+    """How fast an image's sampling positions move, from its pose and the pose's rates of change."""
     cy, cx, sy, sx, spin, dcy, dcx, dsy, dsx = (poses.read([image, k])[0] for k in range(1, 10))
     cos, sin = frame.cos, frame.sin
     down, across = frame.anchor_row - cy - sy, frame.anchor_column - cx - sx
