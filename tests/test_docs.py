@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 from dataclasses import fields
+from functools import partial
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 
@@ -76,10 +77,11 @@ def output_of(line, folder):
     program, *arguments = shlex.split(line, comments=True)
     command, printed = [sys.executable, "-m", PROGRAMS[program], *arguments], ""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as process:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell may have it ignored.
+    with subprocess.Popen(command, cwd=folder, text=True, preexec_fn=listen, **pipes) as process:
         for each in process.stdout:
             printed += each
-            if "--watch" in arguments and "save" in each and "interrupted" not in each:
+            if each.startswith("Waiting for a save"):
                 process.send_signal(signal.SIGINT)
     assert process.returncode == (130 if "Ctrl-C" in line else "# fails" in line), line + printed
     assert "Traceback" not in printed, printed

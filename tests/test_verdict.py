@@ -242,3 +242,34 @@ def test_two_models_get_the_same_new_weights_whatever_they_call_them():
     assert torch.equal(answer(x), task(x))
     for name in ("weight", "bias", "running_mean", "running_var"):
         assert not torch.equal(getattr(task[1], name), getattr(built()[1], name))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("function", "gradients"),
+    [
+        (lambda x, gain: (x.double() * gain).square().mean().to(x.dtype), ("x", "gain")),
+        (lambda x, gain: (x.double() * gain).argmax(), ()),
+        (lambda x, gain: x.max() > gain, ()),
+    ],
+    ids=["loss", "index", "truth"],
+)
+def test_a_result_and_an_input_with_no_axes(declare, function, gradients, dtype):
+    options = {"inputs": {"x": "N", "gain": ""}, "sizes": {"N": (2, 40)}, "dtypes": (dtype,)}
+    trial = KernelTrial(declare(function, function, options | {"gradients": gradients})[-1])
+    for step in trial.steps(Scope()):
+        assert trial.attempt(step, 0, Scope(quick=True)).problem is None, step
+    wrong = declare(lambda x, gain: function(-2 * x, gain), function, options)[-1]
+    assert "differs from the reference" in complaint(KernelTrial(wrong), "values", 0)
+
+
+def test_a_steady_nan_is_no_race(declare):
+    trial = KernelTrial(declare(lambda x: x * np.nan, lambda x: x, ROWS)[0])
+    laws = "reference", "races", "replay", "threads", "alignment"
+    assert [law for law in laws if complaint(trial, law, 0)] == ["reference"]
+
+
+def test_a_failure_shows_a_short_input_that_the_user_made(declare):
+    options = {"inputs": {"ends": Input("N", make=lambda rng, N: np.arange(N))}, "sizes": {"N": 3}}
+    trial = KernelTrial(declare(lambda ends: ends + 1, lambda ends: ends, options)[0])
+    assert "ends=[0, 1, 2]" in complaint(trial, "reference", 0)

@@ -1,5 +1,6 @@
 """`rotadj doctor`: what is installed, what can run, and whether the GPU toolchain is sound."""
 
+import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -32,6 +33,7 @@ def doctor() -> int:
         (key, value or "none") for key, value in facts.items() if key not in ("packages", "started")
     ]
     rows += [(name, version or "not installed") for name, version in facts["packages"].items()]
+    rows.append(("g++, for CUDA C++", shutil.which("g++") or "not installed"))
     print(table(("fact", "value"), rows), end="\n\n")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -10,7 +10,7 @@ from rotadj_emulator import profiling
 from rotadj_harness._commands import evidence
 from rotadj_harness._commands.targets import IMPORT_SECONDS, Target
 from rotadj_harness._core.comparisons import Violation
-from rotadj_harness._core.guards import sanitized
+from rotadj_harness._core.guards import HazardSeen, sanitized
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, Shrinkable
 from rotadj_harness._core.terminal import UsageError, one_line
@@ -122,9 +122,11 @@ class Examiner:
                 )
                 detail = f"{one_line(cause)}{notes}, on {case}; see {log} and {files}"
                 return row_for(target, step, seed, "crash", detail, **counts)
+            detail = self._trial.explanation(step.law, case, problem, outcome.is_erratic)
+            if isinstance(problem, HazardSeen):  # The values may be right, so there is no error.
+                return row_for(target, step, seed, "fail", f"{detail}; see {files}", **counts)
             claim = problem.comparison
             evidence.write_picture(script.with_suffix(".png"), claim)
-            detail = self._trial.explanation(step.law, case, problem, outcome.is_erratic)
             status, detail, worst = "fail", f"{detail}; see {files} and .png", claim.worst()
         return row_for(
             target, step, seed, status, detail, error=worst.error, bound=worst.bound, **counts

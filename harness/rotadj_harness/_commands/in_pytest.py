@@ -15,7 +15,7 @@ from rotadj_harness._commands.survey import GPU_WORDS, Emulation, survey
 from rotadj_harness._commands.targets import Target, locate, locate_kernel
 from rotadj_harness._core.comparisons import Violation
 from rotadj_harness._core.forking import Preparation
-from rotadj_harness._core.guards import unwatched
+from rotadj_harness._core.guards import HazardSeen, unwatched
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.workers import Link, Worker, WorkerError, is_a_worker
 from rotadj_harness._kernels.declaration import DECLARED
@@ -90,6 +90,8 @@ def _verdict(target: Target, step: Step, seed: int, quick: bool = False) -> tupl
     problem, case = outcome.problem, outcome.case
     if isinstance(problem, Violation) and case:
         message = trial.explanation(step.law, case, problem, outcome.is_erratic)
+        if isinstance(problem, HazardSeen):
+            return "fail", message
         _, error, bound = problem.comparison.worst()
         return "fail", f"{message}; error {error:.2e}, bound {bound:.2e}"
     if problem:

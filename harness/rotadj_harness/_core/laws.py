@@ -100,7 +100,7 @@ def alignment(f: Problem[Input]) -> Claims:
     for inputs, output in ((1, 0), (0, 1), (2, 3)):
         with f.caller.under(input_offset=inputs, output_offset=output):
             got = f(x)
-        what = f"{f.name} changes if its input is {inputs} elements off alignment and out {output}"
+        what = f"{f.name} changes with alignment, at offsets {inputs} of input and {output} of out"
         yield f.alike(what, got, aligned, f.size(x))
 
 

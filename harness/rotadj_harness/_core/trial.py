@@ -93,6 +93,10 @@ class Trial(ABC, Generic[Case]):
         search.shrink()
         return search
 
+    def described(self, law: str, case: Case) -> str:
+        """A failing case in words."""
+        return str(case)
+
     def explanation(
         self, law: str, case: Case, violation: Violation, is_erratic: bool = False
     ) -> str:
@@ -100,7 +104,7 @@ class Trial(ABC, Generic[Case]):
 
         A result that comes by chance gets no cause, since it has no pattern to name.
         """
-        sentence = f"{violation.comparison.located()}, on {case}"
+        sentence = f"{violation.comparison.located()}, on {self.described(law, case)}"
         if is_erratic:
             return f"{ERRATIC}: {sentence}"
         cause = (

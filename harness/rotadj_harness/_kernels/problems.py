@@ -102,6 +102,9 @@ class Forward(Problem[Inputs]):
         return np.concatenate([each.bound.ravel() for each in self.expected(x)])
 
     def alike(self, what: str, got: np.ndarray, expected: np.ndarray, size: Bound) -> Comparison:
+        # A NaN that comes every time is no race. The reference's laws name it.
+        is_steady = np.isnan(got) & np.isnan(expected)
+        got, expected = (np.where(is_steady, 0, each) for each in (got, expected))
         return Comparison(what, got, expected, 2 * size)
 
     def precision(self, x: Inputs) -> Precision:

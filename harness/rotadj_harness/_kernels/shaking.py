@@ -49,7 +49,7 @@ class Shaker:
             results = self._results(self._noise(), shake)
             for total, result, still in zip(sums, results, exact, strict=False):
                 if result.numbers.shape == still.numbers.shape:
-                    change = np.nan_to_num(abs(difference(result, still)), copy=False, posinf=0)
+                    change = np.nan_to_num(abs(difference(result, still)), posinf=0)
                     total[_SUM] += change
                     total[_SQUARES] += change * change
                     total[_LARGEST] = np.maximum(total[_LARGEST], change)

@@ -41,6 +41,7 @@ MOST_ELEMENTS, HUGE_ELEMENTS = 2**25, 2**40
 SECONDS_PER_ELEMENT = 4e-6  # What the virtual GPU may need on top of the time limit.
 DRAWN_CASES, QUICK_CASES, QUICK_ELEMENTS = 6, 3, 2**18
 EDITS, MOST_EDITED, MOST_EXTRA_CASES = 4, 3, 24
+MOST_SHOWN = 16
 EQUAL_CALLS, REPEATS, THREADS, ROUNDS = 40, 10, 3, 3
 
 
@@ -257,6 +258,13 @@ class KernelTrial(Trial[KernelCase]):
         except (Violation, CallError, NoAnswer, LeftOut, rotadj_emulator.NotEmulatedError):
             return False
         return True
+
+    def described(self, law: str, case: KernelCase) -> str:
+        """A failing case in words, with the values of each short input that the user has made."""
+        has_one_draw = law not in ("history", "replay", "threads", "rounding")
+        inputs = self.kernel.draw(case) if self.kernel.made and has_one_draw else []
+        short = (e for e in inputs if e.name in self.kernel.made and e.numbers.size <= MOST_SHOWN)
+        return ", ".join([str(case), *(f"{each.name}={each.numbers.tolist()}" for each in short)])
 
     def likely_cause(self, case: KernelCase, violation: Violation, law: str) -> str | None:
         problem, holds = self._problem(law, case), partial(self._holds, law)

@@ -19,7 +19,8 @@ from rotadj_harness._results.writing import write_atomically
 
 PACKAGES = (
     *("rotadj", "numpy", "scipy", "numba", "llvmlite", "torch", "numba-cuda", "cupy", "triton"),
-    *("opencv-python", "scikit-image", "kornia", "hypothesis", "pandas", "dask"),
+    *("opencv-python", "scikit-image", "kornia", "hypothesis", "pandas", "dask", "jax"),
+    "nvidia-cuda-nvcc",
 )
 ALIASES = {"cupy": ("-cuda12x", "-cuda13x"), "opencv-python": ("-headless",)}
 

@@ -61,7 +61,10 @@ def value_of(angle: jax.Array, needer: str) -> np.ndarray:
     """An angle's value, which is known under `grad` and `jvp` but not under `jit` and `vmap`."""
     value = jax.lax.stop_gradient(angle)
     if isinstance(value, jax.core.Tracer):
-        raise ValueError(f"{needer} needs the angle's value, but that is being traced")
+        raise ValueError(
+            f"{needer} needs the angle's value, but that is being traced;"
+            " call without it, or make the angle static"
+        )
     return on_the_host(value)
 
 
