@@ -72,6 +72,13 @@ OVERRUN = raw_kernel("y[threadIdx.x] = 1;")
             "out of bounds in kernel `mine`, at CUDA source line 2 (`y[threadIdx.x] = 1;`)",
         ),
         (OVERRUN + "raise SystemExit(0)", 1, "1 hazard seen"),
+        (OVERRUN + raw_kernel("y[threadIdx.x] = 1;\\n") + OVERRUN, 1, "2 hazards seen"),
+        pytest.param(
+            raw_kernel("y[threadIdx.x] = 1;", options=", backend='nvcc'"),
+            1,
+            "out of bounds in kernel `mine`, at CUDA source line 2",
+            marks=pytest.mark.slow,
+        ),
         (raw_kernel("y[0] = undeclared;"), 1, '"undeclared" is undefined'),
         (
             raw_kernel('asm volatile("pmevent 1;");'),

@@ -26,6 +26,13 @@ class Hazard(NamedTuple):
     line: int | None = None
     """The line's number, or None for such an instruction."""
     likely_cause: str | None = None
+    source_checksum: int = 0
+    """A checksum of a source that was given as text, since all those share one file name."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What the repeats of a hazard have in common."""
+        return self.kind, self.kernel, self.place, self.source_checksum
 
     def __str__(self) -> str:
         return f"{self.kind} in kernel `{self.kernel}`, {self.place}: {self.story}"
@@ -125,10 +132,8 @@ def refused(status: Status, reason: str) -> CudaError:
 
 
 def identity(finding: Finding) -> object:
-    """A key that is equal for repeats of one finding."""
-    if isinstance(finding, Hazard):
-        return finding.kind, finding.kernel, finding.place
-    return str(finding)
+    """What the repeats of a finding have in common."""
+    return finding.key if isinstance(finding, Hazard) else str(finding)
 
 
 def collect() -> None:

@@ -1,6 +1,7 @@
 """The adapter for CuPy, built for CUDA 13."""
 
 import ctypes
+import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -30,6 +31,7 @@ _TYPE_FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8  # In CPython's PyTypeObject.
 def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     _redirect_runtime(exports)
     _compile_to_ptx()
+    _make_nvcc_give_ptx()
     _watch_arguments(gpu)
     _excuse_own_kernels(gpu)
     threads.on_every_thread(lambda: _Pools(gpu))
@@ -129,6 +131,23 @@ def _compile_to_ptx() -> None:
         return code, mapping
 
     compiler._compile_with_cache_cuda, compiler._NVRTCProgram.compile = with_lines, with_text
+
+
+def _make_nvcc_give_ptx() -> None:
+    """Get PTX with its source for `backend="nvcc"` too, where CuPy asks for machine code."""
+    run_nvcc = compiler.compile_using_nvcc
+
+    def to_ptx(
+        source: str, *others: object, code_type: str = "cubin", **keywords: object
+    ) -> object:
+        keywords["separate_compilation"] = False
+        ptx = run_nvcc(source, *others, code_type="ptx", **keywords)
+        if code_type == "ptx":
+            return ptx
+        named = re.sub(r'(\.file\s+\d+ )"[^"]*\.cubin\.cu"', rf'\1"{SOURCE_NAME}"', ptx.decode())
+        return with_source(named, SOURCE_NAME, source).encode()
+
+    compiler.compile_using_nvcc = to_ptx
 
 
 def _watch_arguments(gpu: VirtualGpu) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import sysconfig
+import zlib
 from collections.abc import Callable
 
 from rotadj_emulator._compiler.program import Site
@@ -139,7 +140,9 @@ class Witness:
         is_shared = "shared array" in story or "shared memory" in story
         cause = cause or _CAUSES.get((kind, is_shared)) or _CAUSES.get((kind, False))
         file, number = _authors_line(self.site.lines) or (None, None)
-        return Hazard(kind, self._kernel.name, self._place(self.site), story, file, number, cause)
+        text = self._kernel.library.module.sources.get(file or "", "")
+        place, checksum = self._place(self.site), zlib.crc32(text.encode(errors="replace"))
+        return Hazard(kind, self._kernel.name, place, story, file, number, cause, checksum)
 
     def of(self, request: Request, locate: Callable[[], Reach | None]) -> Hazard | None:
         """The hazard that a request stands for. None if the source shows that there is none."""

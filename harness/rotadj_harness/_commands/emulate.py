@@ -61,9 +61,7 @@ def emulate(options: argparse.Namespace) -> int:
         findings = seen.take()
     if left_out := failure and rotadj_emulator.why_left_out():
         complain(left_out)
-    hazards = {
-        (each.kind, each.kernel, each.place) for each in findings if isinstance(each, Hazard)
-    }
+    hazards = {each.key for each in findings if isinstance(each, Hazard)}
     if hazards:
         complain(f"{len(hazards)} hazard{'s' * (len(hazards) > 1)} seen")
     is_ours = any(isinstance(each, InternalError) for each in (failure, *findings))
