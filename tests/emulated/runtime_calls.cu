@@ -143,6 +143,30 @@ void streams() { two_streams(true, true); }
 void unordered_streams() { two_streams(false, true); }
 void hasty_host() { two_streams(true, false); }
 
+// A host function may wake the host, which then needs no other wait.
+void called_back() {
+    int *pinned, is_done = 0;
+    OK(cudaMallocHost(&pinned, 16));
+    fill<<<1, 4>>>(pinned, 3);
+    OK(cudaLaunchHostFunc(0, [](void* flag) { __atomic_store_n((int*)flag, 1, __ATOMIC_RELEASE); }, &is_done));
+    while (!__atomic_load_n(&is_done, __ATOMIC_ACQUIRE)) {}
+    EXPECT(pinned[2] == 3);
+}
+
+__global__ void count_up(int* total) { atomicAdd_system(total, 1); }
+void counted(bool atomically) {
+    int* total;
+    OK(cudaMallocManaged(&total, 4));
+    *total = 0;
+    count_up<<<1, 4>>>(total);
+    if (atomically) __sync_fetch_and_add(total, 10);
+    else *total += 10;
+    OK(cudaDeviceSynchronize());
+    EXPECT(*total == 14);
+}
+void host_atomic() { counted(true); }
+void host_update() { counted(false); }
+
 void products() {
     const float cells[] = {1, 2, 3, 4, 5, 6}, one = 1, two = 2, zero = 0;
     float *a = on_device(cells, 6), *y = on_device(cells, 6), *c;
@@ -176,5 +200,6 @@ int main(int, char** argv) {
     CHOICE(symbols) CHOICE(errors) CHOICE(pitched) CHOICE(properties) CHOICE(threads) CHOICE(streams)
     CHOICE(unordered_streams) CHOICE(hasty_host) CHOICE(products) CHOICE(host_load) CHOICE(host_copy)
     CHOICE(overrun) CHOICE(texture) CHOICE(crash) CHOICE(failed_assertion)
+    CHOICE(called_back) CHOICE(host_atomic) CHOICE(host_update)
     return 4;
 }

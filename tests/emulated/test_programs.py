@@ -16,7 +16,17 @@ CALLS = Path(__file__).with_name("runtime_calls.cu")
 
 
 @pytest.mark.parametrize(
-    "part", ["errors", "pitched", "properties", "threads", "streams", "products"]
+    "part",
+    [
+        "errors",
+        "pitched",
+        "properties",
+        "threads",
+        "streams",
+        "products",
+        "called_back",
+        "host_atomic",
+    ],
 )
 def test_a_part_of_the_runtime(part):
     assert run_program(CALLS, [part]) == 0
@@ -35,6 +45,7 @@ def test_symbols_and_the_order_of_printing(capfd):
         ("host_copy", "out of bounds", "memcpy(", "the host writes"),
         ("unordered_streams", "race", "cudaMemcpyAsync(pinned", "`fill`"),
         ("hasty_host", "race", "pinned[3]", "the host reads byte 12"),
+        ("host_update", "race", "*total += 10", "`count_up`"),
         ("failed_assertion", "trap", "assert(value > 0)", "fails to assert"),
     ],
 )

@@ -144,7 +144,9 @@ def _make_nvcc_give_ptx() -> None:
         ptx = run_nvcc(source, *others, code_type="ptx", **keywords)
         if code_type == "ptx":
             return ptx
-        named = re.sub(r'(\.file\s+\d+ )"[^"]*\.cubin\.cu"', rf'\1"{SOURCE_NAME}"', ptx.decode())
+        named = re.sub(
+            r'(\.file\s+\d+ )"[^"]*/[0-9a-f]{32,}\.cu"', rf'\1"{SOURCE_NAME}"', ptx.decode()
+        )
         return with_source(named, SOURCE_NAME, source).encode()
 
     compiler.compile_using_nvcc = to_ptx

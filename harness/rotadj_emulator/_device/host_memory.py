@@ -6,6 +6,7 @@ reports the race and opens the page, and the access goes on.
 
 import ctypes
 import mmap
+import re
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,10 @@ In a larger one such a page stays open, since `read` would fail on it.
 """
 
 _SA_SIGINFO, _SA_NODEFER = 4, 0x40000000
-_FAULT_ADDRESS, _ERROR_CODE, _IS_A_WRITE = 16, 192, 2  # In `siginfo_t` and `ucontext_t`.
+_FAULT_ADDRESS, _INSTRUCTION, _ERROR_CODE = 16, 168, 192  # In `siginfo_t` and `ucontext_t`.
+_IS_A_WRITE = 2
+_ATOMIC = re.compile(rb"\x66?(\xf0|[\x40-\x4f]?[\x86\x87])")
+"""The start of an x86 instruction that is atomic: one with `lock`, or `xchg`."""
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64)
 
@@ -113,5 +117,7 @@ class HostMemory:
             return
         writes = ctypes.c_uint64.from_address(context + _ERROR_CODE).value & _IS_A_WRITE
         offset, page = address - history.host_pages.start, address - address % PAGE
-        has_raced = self._touch(history, Footprint(offset, offset + 1, WRITTEN if writes else READ))
+        code = ctypes.string_at(ctypes.c_uint64.from_address(context + _INSTRUCTION).value, 3)
+        deed = UPDATED if _ATOMIC.match(code) else WRITTEN if writes else READ
+        has_raced = self._touch(history, Footprint(offset, offset + 1, deed))
         _protect(*(_whole_pages(history) if has_raced else (page, page + PAGE)), OPEN)

@@ -103,6 +103,7 @@ class Streams:
         """The status of a trap. All later work and waiting fail with it, as on a real card."""
         self._memory, self._sanitizes = memory, sanitizes
         self._host: Clock = {}
+        self._signalled: Clock = {}
         self._busy = WeakSet[History]()
         self.host_memory = HostMemory(self.touch_from_the_host)
 
@@ -138,6 +139,15 @@ class Streams:
         if touches and self._sanitizes():
             self._watch(operation, touches)
 
+    def call_back(self, stream: Stream, function: Callable[[], object]) -> None:
+        """Queue a host function. It may wake any thread, so the host's accesses come after it."""
+
+        def signal() -> None:
+            _merge(self._signalled, self.log[-1].clock)
+            function()
+
+        self.submit(stream, "a host function", signal)
+
     def _touches(self, spans: list[tuple[Span, int]]) -> Iterable[Touch]:
         for span, deeds in spans:
             if span.size and (allocation := self._memory.allocations.at(span.start)):
@@ -160,7 +170,8 @@ class Streams:
 
     def touch_from_the_host(self, history: History, footprint: Footprint) -> bool:
         """Report an access to pinned memory if it races with a stream, and return if it does."""
-        found = history.races(footprint, self._host)
+        _merge(self._signalled, self._host)
+        found = history.races(footprint, self._signalled)
         for earlier, place in found:
             _findings.report(race(earlier, calling_line(), place))
         return bool(found)

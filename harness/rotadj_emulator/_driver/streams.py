@@ -74,13 +74,13 @@ def wait(gpu: VirtualGpu, handle: int, event: int) -> None:
 @export("cuLaunchHostFunc", "cudaLaunchHostFunc")
 def host_function(gpu: VirtualGpu, handle: int, function: int, data: int) -> None:
     call = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(function)
-    gpu.streams.submit(gpu.stream(handle), "a host function", lambda: call(data))
+    gpu.streams.call_back(gpu.stream(handle), lambda: call(data))
 
 
 @export("cuStreamAddCallback", "cudaStreamAddCallback")
 def callback(gpu: VirtualGpu, handle: int, function: int, data: int) -> None:
     call = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_int, ctypes.c_uint64)(function)
-    gpu.streams.submit(gpu.stream(handle), "a host function", lambda: call(handle, 0, data))
+    gpu.streams.call_back(gpu.stream(handle), lambda: call(handle, 0, data))
 
 
 @export("cuEventCreate", "cudaEventCreateWithFlags")
