@@ -48,6 +48,8 @@ class Seen:
 
     launches: int = 0
     """How many kernels this process has launched."""
+    rejections: list[str] = field(default_factory=list)
+    """Why a real card too would have refused each call that got an error, such as a launch."""
     _findings: list[Finding] = field(default_factory=list)
     _settings: dict[str, object] = field(default_factory=dict)
 
@@ -123,6 +125,8 @@ def report(finding: Finding) -> None:
 
 def refused(status: Status, reason: str) -> CudaError:
     """Make the error that a real card would give, and print the reason: only a status crosses C."""
+    for seen in watchers:
+        seen.rejections.append(reason)
     if reason not in _shown:
         _shown.add(reason)
         print(f"rotadj: {reason}", file=sys.stderr, flush=True)

@@ -205,3 +205,9 @@ def test_a_hazard_in_a_copy_of_a_file_names_the_copy(seen, tmp_path):
         file.write_text(text)
         runpy.run_path(str(file))["k"][(1,)](torch.zeros(1).cuda())
         assert [each.file for each in seen.take()] == [str(file)]
+
+
+@pytest.mark.slow
+def test_the_machine_code_can_be_read():
+    compiled = add_up[(1,)](torch.ones(64).cuda(), torch.zeros(1).cuda(), 64, 1.0, False, 64)
+    assert "LDG" in compiled.asm["sass"]

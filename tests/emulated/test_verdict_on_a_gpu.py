@@ -1,5 +1,7 @@
 """What a verdict learns from Triton and from the virtual GPU."""
 
+from contextlib import suppress
+
 import cupy
 import pytest
 import torch
@@ -125,3 +127,18 @@ def test_a_launch_on_the_default_stream_fails_streams(complaint):
     options = {"reference": lambda x: 2 * x, "sizes": {"N": (1, 300)}}
     assert not complaint(double, "streams", **options)
     assert "race in kernel `twice`" in complaint(astray, "streams", **options)
+
+
+def test_a_refused_launch_that_goes_unchecked_is_the_cause(complaint):
+    copy = cupy.RawKernel('extern "C" __global__ void k(float* y) { y[0] = 1; }', "k")
+
+    def ones(x):
+        y = cupy.zeros_like(x)
+        with suppress(cupy.cuda.driver.CUDADriverError):
+            copy((1,), (2048,), (y,))
+        return y
+
+    message = complaint(
+        ones, "reference", reference=lambda x: 1 + 0 * x, sizes={"N": 1}, arrays="cupy"
+    )
+    assert "goes unchecked: kernel `k`" in message

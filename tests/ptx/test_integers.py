@@ -208,6 +208,26 @@ def test_warps(text, of_lane):
 
 
 @pytest.mark.parametrize(
+    ("name", "definition"),
+    [
+        ("add.s16x2", lambda a, b: a + b),
+        ("min.s16x2", min),
+        ("max.u16x2", max),
+        ("max.s16x2.relu", lambda a, b: max(a, b, 0)),
+    ],
+)
+def test_pairs_of_16_bits(name, definition):
+    def half(word, shift):
+        value = word >> shift & 0xFFFF
+        return value - 2**16 * ("s16" in name and value >= 2**15)
+
+    def both(a, b):
+        return sum(definition(half(a, n), half(b, n)) % 2**16 << n for n in (0, 16))
+
+    agrees(f"{name} d, a, b", 32, both, "u32", "u32")
+
+
+@pytest.mark.parametrize(
     ("text", "named"),
     [
         ("vabsdiff4.u32.u32.u32 d, a, a, a", "vabsdiff4.u32.u32.u32"),

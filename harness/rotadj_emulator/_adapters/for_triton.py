@@ -6,6 +6,7 @@ import os
 import random
 import re
 import struct
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -42,6 +43,7 @@ _FLOAT_CODES = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 
 def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     compiler, driver = backends["nvidia"].compiler, backends["nvidia"].driver
+    _assemble_on_demand(compiler.make_cubin, gpu)
     # The PTX stands in for the machine code, under another key in Triton's cache.
     compiler.make_cubin = lambda self, ptx, *_: _checked(_with_true_lines(ptx)).encode()
     compiler.hash = lambda self: f"virtual GPU {self.target.arch}"
@@ -77,6 +79,19 @@ def probe() -> object:
 
     count[(1,)](x := torch.empty(2, dtype=torch.int32, device="cuda"))
     return x.tolist()
+
+
+def _assemble_on_demand(make_cubin: Callable[..., bytes], gpu: VirtualGpu) -> None:
+    """Give the true machine code to whoever reads `asm["sass"]`."""
+    module = sys.modules[ASTSource.__module__]
+    disassemble = module.get_sass
+
+    def from_ptx(ptx: bytes) -> str:
+        backend = module.make_backend(triton.runtime.driver.active.get_current_target())
+        options = backend.parse_options({})
+        return disassemble(make_cubin(backend, ptx.decode(), {}, options, gpu.card.architecture))
+
+    module.get_sass = from_ptx  # type: ignore[attr-defined]
 
 
 def _key_by_file() -> None:

@@ -325,7 +325,8 @@ class Kernel:
             and self._required_block in ((), block)
             and dynamic_shared <= self.most_dynamic_shared
         ):
-            raise CudaError(Status.INVALID_VALUE)
+            asked = f"{grid} blocks of {block} threads, with {dynamic_shared} dynamic shared bytes"
+            self._refuse(Status.INVALID_VALUE, f"is launched past a limit: {asked}")
         if (
             configuration.cluster_size > (self.largest_cluster if card.has_clusters else 1)
             or any(not side or size % side for size, side in zip(grid, cluster, strict=True))

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from rotadj_harness._core.comparisons import Comparison, inner
+from rotadj_harness._core.guards import sanitized
 from rotadj_harness._kernels import triton_control
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.kernel import KernelCase
@@ -25,9 +26,12 @@ def likely_cause(f: Forward, claim: Comparison, holds: Callable[[KernelCase], bo
         return None
     if not np.ndim(claim.bound) and np.ndim(claim.got):
         return None
-    with triton_control.without_fusion() as launched:
+    with triton_control.without_fusion() as launched, sanitized() as seen:
+        seen.rejections.clear()
         if holds(case) and launched:
             return "Triton fuses a product with a sum; it passes with enable_fp_fusion=False"
+    if seen.rejections:
+        return f"an error of CUDA's goes unchecked: {seen.rejections[0].replace(';', ',')}"
     if case.layout != "dense" and holds(case.but(layout="dense")):
         is_far = case.layout.startswith("far")
         return "an offset wraps in 32 bits" if is_far else "the strides are taken for dense ones"

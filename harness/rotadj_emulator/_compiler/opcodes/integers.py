@@ -1,7 +1,7 @@
 """Integer arithmetic."""
 
 from rotadj_emulator._compiler.step import INTEGERS, Step, opcode
-from rotadj_emulator._compiler.values import Value, where
+from rotadj_emulator._compiler.values import Value, joined, where
 from rotadj_emulator._ptx.types import B32, TYPES, Type
 
 
@@ -82,6 +82,20 @@ def extreme(step: Step) -> None:
     a, b = step.sources(2)
     chosen = a.at_most(b) if step.opcode == "min" else a.at_least(b)
     step.result(chosen.at_least(0) if step.has("relu") else chosen)
+
+
+@opcode("add min max", "-")
+def of_pairs(step: Step) -> None:
+    """Add, or take the extreme of, two pairs of 16-bit integers. The pair's type is a modifier."""
+    signed, results = step.required("s16x2", "u16x2") == "s16x2", []
+    for halves in zip(*(step.source(n, B32).split(2) for n in (1, 2)), strict=True):
+        a, b = (each.with_sign(signed) for each in halves)
+        if step.opcode == "add":
+            results.append(a + b)
+        else:
+            chosen = a.at_most(b) if step.opcode == "min" else a.at_least(b)
+            results.append(chosen.at_least(0) if step.has("relu") else chosen)
+    step.result(joined(results))
 
 
 @opcode("sad", INTEGERS)
