@@ -157,6 +157,12 @@ def test_a_kernelbench_answer(cli, edits, status, words):
     assert "launches no kernel of its own" in printed
 
 
+def test_an_answer_sees_its_task_s_globals(cli):
+    edits = "batch_size, classes = 2**20, 10", "", "x.relu()", "x.relu().view(batch_size, -1)"
+    status, printed = cli("check", answer(*edits), *SMALL, "--quick", "--law=sizes")
+    assert status == 0, printed
+
+
 @pytest.mark.slow
 def test_an_answer_whose_extension_does_not_compile(cli):
     path = answer("batch_size, classes =", f"{EXTENSION}batch_size, classes =")

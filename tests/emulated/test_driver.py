@@ -147,3 +147,8 @@ def test_an_empty_tensor_is_uninitialised_until_torch_writes_it(seen):
     assert seen.take() == []
     increment[1, 32](cuda.as_cuda_array(x))
     assert [hazard.kind for hazard in seen.take()] == ["uninitialised"]
+
+
+def test_a_kernel_reports_its_constant_memory():
+    source = '__constant__ int c[9]; extern "C" __global__ void k(int* y) { *y = c[*y]; }'
+    assert cupy.RawKernel(source, "k").const_size_bytes == 36

@@ -125,7 +125,9 @@ def products():
             mark = pytest.mark.exhaustive if n % 19 else pytest.mark.slow
             marks = [] if n % 133 == 38 else [mark]
             name = f"{dtype}-{how}-{turned}-{tile}"
-            yield pytest.param(dtype, how, turned, tile, 1 + n % 3, id=name, marks=marks)
+            # Three stages of the largest float32 tile do not fit in shared memory.
+            stages = min(1 + n % 3, 2 if (dtype, tile[2]) == ("float32", 128) else 3)
+            yield pytest.param(dtype, how, turned, tile, stages, id=name, marks=marks)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from rotadj_emulator._errors import NotEmulatedError
 def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     # Every compile looks `row_stack` up, and NumPy 2.5 has none.
     vars(np).setdefault("row_stack", np.vstack)
-    if driver.driver.initialization_error:
+    if driver.driver.initialization_error and not cuda.config.DISABLE_CUDA:
         raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
     _compile_with_lines()
     _link_to_ptx()

@@ -77,9 +77,8 @@ class Library:
         """Refuse a module that NVIDIA's assembler would."""
         if self._is_checked:
             return
-        constants = [each for each in self.module.variables.values() if each.space == "const"]
-        if (size := sum(each.size for each in constants)) > _cards.CONSTANT_BYTES:
-            name = plain_name(max(constants, key=lambda each: each.size).name)
+        if (size := sum(each.size for each in self.module.constants)) > _cards.CONSTANT_BYTES:
+            name = plain_name(max(self.module.constants, key=lambda each: each.size).name)
             place = self.module.quoted(self.module.declaration_of(name))
             reason = f"{size} bytes of constant memory, where {_cards.CONSTANT_BYTES} fit"
             reason += f"; the largest variable is `{name}`{f', at {place}' * bool(place)}"

@@ -113,6 +113,9 @@ def get_attribute(gpu: VirtualGpu, value: Ints, number: Int, handle: int) -> Non
     known: dict[int, Callable[[], int]] = {
         FunctionAttribute.MAX_THREADS_PER_BLOCK: lambda: kernel.largest_block(gpu.card),
         FunctionAttribute.SHARED_SIZE_BYTES: lambda: kernel.static_shared,
+        FunctionAttribute.CONST_SIZE_BYTES: lambda: sum(
+            each.size for each in kernel.library.module.constants
+        ),
         FunctionAttribute.LOCAL_SIZE_BYTES: lambda: kernel.program.local_bytes,
         FunctionAttribute.NUM_REGS: lambda: kernel.registers(gpu.card),
         FunctionAttribute.PTX_VERSION: lambda: architecture,

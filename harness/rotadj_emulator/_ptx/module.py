@@ -64,6 +64,11 @@ class Module:
         for number, unit in enumerate(re.split(r"\.version\s+[\d.]+", bare)[1:]):
             self._read(_with_private_names(unit, number) if number else unit)
 
+    @property
+    def constants(self) -> list[Variable]:
+        """The variables in constant memory."""
+        return [each for each in self.variables.values() if each.space == "const"]
+
     def source(self, file: str) -> list[str]:
         """The lines of a source file, or none if it cannot be found."""
         return self.sources[file].splitlines() if file in self.sources else linecache.getlines(file)

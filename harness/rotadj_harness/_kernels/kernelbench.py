@@ -36,6 +36,8 @@ class Task(Kernel):
         self._path, self._answer, self._chosen = path, answer, dict(chosen)
         self._globals_for = lru_cache(32)(self._execute)
         self._model = lru_cache(4)(self._build)
+        self._answers_globals = getattr(getattr(answer, "forward", None), "__globals__", {})
+        self._answers_own = set(self._answers_globals)
         try:
             statements = ast.parse(path.read_bytes(), path).body
             self._code = [compile(ast.Module([each], []), path, "exec") for each in statements]
@@ -159,6 +161,9 @@ class Task(Kernel):
         built: list[nn.Module] = []
 
         def call(*tensors: torch.Tensor) -> object:
+            if bits is None:  # KernelBench runs an answer among its task's globals.
+                names = self._globals(case.sizes)
+                self._answers_globals |= {n: names[n] for n in names.keys() - self._answers_own}
             if not built:  # A constructor may raise or hang, as the call itself may.
                 built.append(self._model(key, bits, device))
             given, model = iter(tensors), built[0]
