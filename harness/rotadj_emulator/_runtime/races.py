@@ -26,6 +26,7 @@ from rotadj_emulator._runtime.state import (
     OBSERVES,
     PHASE_BITS,
     READ_ONLY,
+    READS,
     SITE_BITS,
     WRITES,
     Actor,
@@ -48,9 +49,16 @@ def watch(
     access = site_of(machine, index).access
     # Stamps from before this time belong to another launch, or to another block's shared memory.
     since = Block.at(thread.block).started if extent.is_shared else machine.launched
+    step = 1 << extent.shift
+    if access == READS and size <= step and not extent.atomics:
+        # The commonest access, a plain load of one cell after its one store, needs no loop.
+        pair = ((address >> extent.shift) - (extent.start >> extent.shift)) * _PAIR_BYTES
+        first, second = Stamp.at(extent.stores + pair), Stamp.of(extent.stores + pair, 1)
+        if time_in(second) < since and _is_past(machine, thread, first, since):
+            _remember(machine, thread, index, extent.loads + pair, since)
+            return
     if access & OBSERVES and machine.clocks.has_flags:
         _read_flag(machine, thread, index, address, since)
-    step = 1 << extent.shift
     for offset in range(0, size, step):
         at = address + offset
         pair = ((at >> extent.shift) - (extent.start >> extent.shift)) * _PAIR_BYTES
