@@ -142,10 +142,16 @@ static struct Refusing {
 std::atomic<CUDAAllocator*> allocator{reinterpret_cast<CUDAAllocator*>(&refusing)};
 }  // namespace CUDACachingAllocator
 
-void c10_cuda_check_implementation(int32_t error, const char*, const char*, uint32_t, bool) {
+static void raise_if(int32_t error) {
     if (error) cudaGetLastError();
     TORCH_CHECK(!error, "CUDA error: ", cudaGetErrorString(static_cast<cudaError_t>(error)));
 }
+// From torch 2.14, `C10_CUDA_CHECK` passes a capture of the driver's log too.
+REPLACING("_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_jb", void older_check(int32_t error)) { raise_if(error); }
+REPLACING("_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_jbPNS0_19CUDAErrorLogCaptureE",
+          void newer_check(int32_t error)) { raise_if(error); }
+REPLACING("_ZN3c104cuda19CUDAErrorLogCaptureC1Ev", void capture_log()) {}
+REPLACING("_ZN3c104cuda19CUDAErrorLogCapture20get_error_log_suffixB5cxx11Ev", std::string captured_log()) { return ""; }
 DeviceIndex device_count() noexcept { int count; cudaGetDeviceCount(&count); return count; }
 DeviceIndex device_count_ensure_non_zero() { return device_count(); }
 DeviceIndex current_device() { int device; cudaGetDevice(&device); return device; }
