@@ -211,3 +211,15 @@ def test_a_hazard_in_a_copy_of_a_file_names_the_copy(seen, tmp_path):
 def test_the_machine_code_can_be_read():
     compiled = add_up[(1,)](torch.ones(64).cuda(), torch.zeros(1).cuda(), 64, 1.0, False, 64)
     assert "LDG" in compiled.asm["sass"]
+
+
+def test_triton_s_cache_key_follows_its_installed_files(tmp_path, monkeypatch):
+    key = triton.runtime.cache.triton_key.__wrapped__
+    monkeypatch.setattr(triton, "__file__", str(tmp_path / "__init__.py"))
+    keys = []
+    for size, name in enumerate(["language/core.py", "_C/libtriton.so"] * 2):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("x" * size)
+        keys += [key(), key()]
+    assert keys[::2] == keys[1::2]
+    assert len(set(keys)) == 4

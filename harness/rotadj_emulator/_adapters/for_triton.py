@@ -1,5 +1,6 @@
 """The adapter for Triton. It gets a driver in Python, so that no C compiler is needed."""
 
+import functools
 import hashlib
 import inspect
 import os
@@ -8,6 +9,7 @@ import re
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +22,7 @@ from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
 from triton.compiler import ASTSource, CompiledKernel
-from triton.runtime import _allocation
+from triton.runtime import _allocation, cache
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import PTXASError
 
@@ -48,6 +50,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     compiler.make_cubin = lambda self, ptx, *_: _checked(_with_true_lines(ptx)).encode()
     compiler.hash = lambda self: f"virtual GPU {self.target.arch}"
     _key_by_file()
+    cache.triton_key = _installed_files
     # Counting the registers takes long, so it waits until someone asks.
     CompiledKernel.n_regs = property(
         lambda self: self.function.registers(gpu.card), lambda *_: None
@@ -103,6 +106,17 @@ def _key_by_file() -> None:
         return hashlib.sha256(os.fsencode(key(source) + file)).hexdigest()
 
     ASTSource.hash = with_the_file
+
+
+@functools.cache
+def _installed_files() -> str:
+    """Triton's part of its cache key, from the sizes and times of its files.
+
+    Triton would hash their contents, which takes each process half a second.
+    """
+    root = Path(triton.__file__).parent
+    files = sorted([*root.rglob("*.py"), *root.glob("_C/*.so")])
+    return str([(str(file), (state := file.stat()).st_size, state.st_mtime_ns) for file in files])
 
 
 def _with_true_lines(ptx: str) -> str:
