@@ -18,14 +18,21 @@ ARGS ?=
 # The marks of the tests that `test-all` runs.
 SLOW ?= slow or exhaustive
 
-.PHONY: bench test test-all lint record gpu gpu-rehearsal
+.PHONY: bench test test-host test-emulated test-all lint record gpu gpu-rehearsal
 
 bench: $(BENCH_READY)
 	@PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -qq --tb=no -rN tests/benchmarks/test_bench.py --bench="--out $(OUT) $(ARGS)"
 
 test: $(READY)
+	@$(MAKE) --no-print-directory -j2 test-host test-emulated
+
+test-host: $(READY)
 	$(PYTEST) -m "not (slow or exhaustive)"
-	$(PYTEST) -m "not (slow or exhaustive)" tests/emulated
+
+# In one process, each kernel compiles once. The output waits, so as not to mix with the others'.
+test-emulated: $(READY)
+	said=$$($(PYTEST) -m "not (slow or exhaustive)" -n 0 tests/emulated 2>&1); status=$$?; \
+	printf '\n%s\n' "$$said"; exit $$status
 
 # What is slow and wide. With `test`, it is the whole suite.
 test-all: $(READY)

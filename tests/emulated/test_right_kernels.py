@@ -92,15 +92,20 @@ each_backend = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture(scope="module")
+def turned_and_back():
+    turned = rotate(data.camera(), 0.6, backend="reference")
+    return turned, rotate_adjoint(turned, 0.6, backend="reference")
+
+
 @each_backend
-def test_a_photograph_on_a_side_stream(name):
+def test_a_photograph_on_a_side_stream(name, turned_and_back):
     with cupy.cuda.Stream(non_blocking=True):
         camera = cupy.asarray(data.camera())
         turned = rotate(camera, 0.6, backend=name)
         back = rotate_adjoint(turned, 0.6, backend=name).get()
-    expected = rotate(data.camera(), 0.6, backend="reference")
-    np.testing.assert_allclose(turned.get(), expected, atol=1e-4)
-    np.testing.assert_allclose(back, rotate_adjoint(expected, 0.6, backend="reference"), atol=2e-4)
+    np.testing.assert_allclose(turned.get(), turned_and_back[0], atol=1e-4)
+    np.testing.assert_allclose(back, turned_and_back[1], atol=2e-4)
 
 
 @each_backend
