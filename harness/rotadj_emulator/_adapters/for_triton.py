@@ -27,6 +27,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import PTXASError
 
 from rotadj_emulator._cards import LARGEST_CLUSTER
+from rotadj_emulator._compiler.cache import stamps
 from rotadj_emulator._device import assembler
 from rotadj_emulator._device.extents import View
 from rotadj_emulator._device.gpu import ArrayInterface, VirtualGpu, view_of
@@ -115,8 +116,7 @@ def _installed_files() -> str:
     Triton would hash their contents, which takes each process half a second.
     """
     root = Path(triton.__file__).parent
-    files = sorted([*root.rglob("*.py"), *root.glob("_C/*.so")])
-    return str([(str(file), (state := file.stat()).st_size, state.st_mtime_ns) for file in files])
+    return str(stamps(sorted([*root.rglob("*.py"), *root.glob("_C/*.so")])))
 
 
 def _with_true_lines(ptx: str) -> str:

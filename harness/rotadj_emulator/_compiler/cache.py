@@ -5,7 +5,7 @@ import fcntl
 import hashlib
 import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -29,6 +29,12 @@ def cached(key: str, build: Callable[[], Built]) -> Built:
 
 def is_cached(key: str) -> bool:
     return os.path.exists(_path(key))
+
+
+def stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
+    """The path, size and time of each file that exists, for a key that changes when they do."""
+    states = ((file, file.stat()) for file in files if file.exists())
+    return [(str(file), state.st_size, state.st_mtime_ns) for file, state in states]
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rotadj_emulator._cards import Card
+from rotadj_emulator._compiler.cache import stamps
 from rotadj_emulator._errors import CompileError, NotEmulatedError
 
 OLDEST_ARCHITECTURE = 75
@@ -65,8 +66,7 @@ def host_compiler() -> str:
 def identity() -> list[object]:
     """What tells one installation of the compilers from another, without running them."""
     files = Path(host_compiler()).resolve(), nvcc(), cuda_include() / "cccl/cub/version.cuh"
-    stamps = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.exists()]
-    return [*stamps, *map(os.environ.get, ENVIRONMENT)]
+    return [*stamps(files), *map(os.environ.get, ENVIRONMENT)]
 
 
 def for_card(flags: Sequence[str], card: Card) -> list[str]:

@@ -10,7 +10,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from rotadj_emulator._compiler.cache import cached
+from rotadj_emulator._compiler.cache import cached, stamps
 from rotadj_emulator._ptx.body import Line
 
 _in_wheels = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin"]
@@ -72,4 +72,4 @@ def _run(ptx: str, *options: str) -> str:
             return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
 
     content = hashlib.sha256(ptx.encode(errors="replace")).hexdigest()
-    return cached(f"{program} {os.stat(program).st_mtime} {options} {content}", run)
+    return cached(f"{stamps([Path(program)])} {options} {content}", run)
