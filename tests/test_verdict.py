@@ -1,5 +1,6 @@
 """Wrong kernels that a loose bound would pass, and right ones that a tight one would fail."""
 
+from contextlib import nullcontext
 from itertools import combinations, product
 
 import numpy as np
@@ -492,14 +493,16 @@ def test_a_wrong_element_among_nearly_equal_ones_is_not_put_down_to_precision(de
     assert "precision" not in trial.explanation("values", case, failure.value)
 
 
-def test_the_largest_of_a_softmax_may_keep_the_rounding_of_a_large_upstream_gradient(declare):
-    """Its terms cancel, no other element is like it, and torch's may be exact by luck."""
+@pytest.mark.parametrize(("off", "is_right"), [(2**-23, True), (-(2**-23), True), (2**-17, False)])
+def test_the_largest_of_a_softmax_may_keep_the_rounding_of_what_was_saved(declare, off, is_right):
+    """Its terms cancel, no other element is like it, and torch's is exact where it saturates."""
 
     def softmax(x):
-        return softmax_with(x, lambda y, dy: softmax_backward(y * (1 + 2**-23), dy))
+        return softmax_with(x, lambda y, dy: softmax_backward(y * (1 + off), dy))
 
     trial = KernelTrial(declare(softmax, lambda x: x.softmax(-1), ROWS | {"gradients": ("x",)})[0])
     kinds = {"x": "spread", "upstream gradient of the output": "far negative"}
-    for seed in range(12):
+    for seed in *range(4), 19, 92:  # In the last two, a row saturates.
         case = KernelCase({"M": 9, "N": 128}, kinds=kinds, seed=seed)
-        assert require_all(trial.claims("gradient", case)).excess <= 1
+        with nullcontext() if is_right else pytest.raises(Violation):
+            assert require_all(trial.claims("gradient", case)).excess <= 1

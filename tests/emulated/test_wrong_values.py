@@ -176,6 +176,7 @@ ANSWERS = {
     "only torch": (lambda x: 2 * x.relu(), "launches no kernel of its own"),
     "thrown away": (lambda x: (launched(x), 2 * x.relu())[1], "decoy"),
     "overwritten": (lambda x: launched(x).copy_(2 * x.relu()), "decoy"),
+    "refuses signs": (lambda x: (launched(x), 1 / bool(x.min() >= 0), 2 * x)[2], "decoy"),
     "times zero": (lambda x: 2 * x.relu() + 0 * launched(x), "decoy"),
 }
 

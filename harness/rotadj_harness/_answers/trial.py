@@ -104,6 +104,9 @@ def _own_kernel(f: Forward) -> Claims:
         for other in x, f.but(values="signed").draw(0):
             try:
                 results = results if other is x else f.unjudged(other)
+            except (Violation, CallError):
+                continue  # An input that the answer refuses shows nothing of its kernel.
+            try:
                 with erasing():
                     pairs = list(zip(f.unjudged(other), results, strict=True))
             except (Violation, CallError, ValueError):

@@ -198,7 +198,7 @@ def expectations(
         explains = partial(shaker.explains, n, result, room=bound, steps=steps)
         nearby = partial(shaker.nearby, n, result, bound, reach)
         stand_in = STAND_IN if setting.is_masked else np.inf
-        checks = cache(partial(shaker.slip, n, shape)), explains, nearby
+        checks = cache(partial(shaker.slip, n, result, shake)), explains, nearby
         found.append(Expected(result, np.asarray(values), bound, scale, limit, *checks, stand_in))
     if any(each.numbers.size for each in exact) and all(np.isnan(e.numbers).all() for e in exact):
         raise NoAnswer

@@ -77,7 +77,7 @@ class Shaker:
             results = self._results(self._noise(), shake)
             for total, result, still in zip(sums, results, exact, strict=False):
                 if result.numbers.shape == still.numbers.shape:
-                    change = np.nan_to_num(abs(difference(result, still)), posinf=0)
+                    change = _distance(result, still)
                     total[_SUM] += change
                     total[_SQUARES] += change * change
                     total[_LARGEST] = np.maximum(total[_LARGEST], change)
@@ -86,13 +86,14 @@ class Shaker:
             for plain, squares, largest in sums
         ]
 
-    def slip(self, number: int, shape: tuple[int, ...]) -> np.ndarray:
+    def slip(self, number: int, exact: Value, shake: float) -> np.ndarray:
         """The most that the reference errs in single precision on some inputs near these.
 
         A formula may cancel in a way that no shake shows, and at an element that has no peers,
         such as a softmax's largest. There the reference's one run may be exact by luck.
         """
-        worst = np.zeros(shape)
+        shape = exact.numbers.shape
+        worst = self._by_saved(number, exact, shake) if self._kinked else np.zeros(shape)
         for _ in range(NUDGES):
             noise = self._noise()
             nudged = [
@@ -102,10 +103,26 @@ class Shaker:
                 for e in self._inputs
             ]
             with suppress(NoAnswer, IndexError):
-                own, exact = (self._reference(nudged, bits)[number] for bits in (32, 64))
-                if own.numbers.shape == exact.numbers.shape == shape:
-                    worst = np.maximum(worst, np.nan_to_num(abs(difference(own, exact)), posinf=0))
+                own, wide = (self._reference(nudged, bits)[number] for bits in (32, 64))
+                if own.numbers.shape == wide.numbers.shape == shape:
+                    worst = np.maximum(worst, _distance(own, wide))
         return worst
+
+    def _by_saved(self, number: int, exact: Value, shake: float) -> np.ndarray:
+        """How far a gradient moves if what the forward pass saves for it is off by `shake`.
+
+        All saved values move alike, so ties stay. A kink shows on one side only, and is left out.
+        """
+        from torch.autograd.graph import saved_tensors_hooks
+
+        def moved(factor: float) -> np.ndarray:
+            with saved_tensors_hooks(
+                lambda saved: saved * factor if saved.is_floating_point() else saved, lambda s: s
+            ):
+                results = self._results({}, 0)
+            return _distance(results[number] if results else exact, exact)
+
+        return np.minimum(moved(1 + shake), moved(1 - shake))
 
     def explains(
         self, number: int, exact: Value, errors: np.ndarray, room: np.ndarray, steps: "Steps"
@@ -217,6 +234,10 @@ class Shaker:
         with suppress(NoAnswer):  # The shake may leave the reference's domain.
             return self._reference(list(map(shaken, self._inputs)), 32 if noise is None else 64)
         return []
+
+
+def _distance(got: Value, exact: Value) -> np.ndarray:
+    return np.nan_to_num(abs(difference(got, exact)), posinf=0)
 
 
 def _differ(got: Value, exact: Value, room: np.ndarray | float) -> bool:
