@@ -9,25 +9,12 @@ import json
 import os
 import pickle
 import threading
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 SETTINGS, INBOX = "ROTADJ_VIRTUAL_GPU", "ROTADJ_VIRTUAL_GPU_INBOX"
 """The environment variables that give a child its settings, and the path of the inbox."""
 STARTUP = str(Path(__file__).with_name("_startup"))
-
-
-class Settings(TypedDict, total=False):
-    """The arguments of `install`, as they are kept and passed on to child processes."""
-
-    card: str
-    sanitize: bool
-    without: Sequence[str]
-    trace: bool
-    first_nan: bool
-    seed: int
-    autotune: str
 
 
 class _Inbox:
@@ -42,14 +29,14 @@ class _Inbox:
 _inbox = _Inbox()
 
 
-def pass_on(settings: Settings) -> None:
+def pass_on(settings: dict[str, Any]) -> None:
     """Make the Python processes that start from now on call `install` with these settings."""
     os.environ[SETTINGS] = json.dumps(settings)
     paths = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([STARTUP, *paths]))
 
 
-def inherited() -> Settings:
+def inherited() -> dict[str, Any]:
     """The settings that this process or an ancestor has passed on. Empty if there are none."""
     return json.loads(os.environ.get(SETTINGS, "{}"))
 

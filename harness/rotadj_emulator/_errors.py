@@ -43,34 +43,45 @@ def refusing(what: str) -> Callable[..., NoReturn]:
 
 
 class Status(IntEnum):
-    """CUDA's error codes. The driver and the runtime number these alike."""
+    """CUDA's error codes. The driver and the runtime number these alike.
 
-    SUCCESS = 0
-    INVALID_VALUE = 1
-    OUT_OF_MEMORY = 2
-    INVALID_CONFIGURATION = 9
-    INVALID_PITCH_VALUE = 12
-    INVALID_SYMBOL = 13
-    INVALID_MEMCPY_DIRECTION = 21
+    A code has NVIDIA's wording and the runtime's name, where those do not follow from its own.
+    """
+
+    words: str
+    runtime_name: str
+
+    def __new__(cls, code: int, words: str = "", runtime_name: str = "") -> "Status":
+        status = int.__new__(cls, code)
+        status._value_, status.words, status.runtime_name = code, words, runtime_name
+        return status
+
+    SUCCESS = 0, "no error", "cudaSuccess"
+    INVALID_VALUE = 1, "invalid argument"
+    OUT_OF_MEMORY = 2, "out of memory", "cudaErrorMemoryAllocation"
+    INVALID_CONFIGURATION = 9, "invalid configuration argument"
+    INVALID_PITCH_VALUE = 12, "invalid pitch argument"
+    INVALID_SYMBOL = 13, "invalid device symbol"
+    INVALID_MEMCPY_DIRECTION = 21, "invalid copy direction for memcpy"
     INVALID_DEVICE_FUNCTION = 98
-    INVALID_DEVICE = 101
-    INVALID_CONTEXT = 201
+    INVALID_DEVICE = 101, "invalid device ordinal"
+    INVALID_CONTEXT = 201, "invalid context", "cudaErrorDeviceUninitialized"
     PEER_ACCESS_UNSUPPORTED = 217
     INVALID_PTX = 218
     FILE_NOT_FOUND = 301
-    INVALID_HANDLE = 400
+    INVALID_HANDLE = 400, "invalid resource handle", "cudaErrorInvalidResourceHandle"
     ILLEGAL_STATE = 401
-    NOT_FOUND = 500
-    NOT_READY = 600
-    ILLEGAL_ADDRESS = 700
+    NOT_FOUND = 500, "not found", "cudaErrorSymbolNotFound"
+    NOT_READY = 600, "device not ready"
+    ILLEGAL_ADDRESS = 700, "an illegal memory access was encountered"
     LAUNCH_OUT_OF_RESOURCES = 701
-    ASSERT = 710
+    ASSERT = 710, "device-side assert triggered"
     HOST_MEMORY_ALREADY_REGISTERED = 712
     HOST_MEMORY_NOT_REGISTERED = 713
     ILLEGAL_INSTRUCTION = 715
-    LAUNCH_FAILED = 719
-    COOPERATIVE_LAUNCH_TOO_LARGE = 720
-    NOT_SUPPORTED = 801
+    LAUNCH_FAILED = 719, "unspecified launch failure", "cudaErrorLaunchFailure"
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720, "too many blocks in cooperative launch"
+    NOT_SUPPORTED = 801, "operation not supported"
     STREAM_CAPTURE_UNSUPPORTED = 900
     STREAM_CAPTURE_INVALIDATED = 901
     STREAM_CAPTURE_UNMATCHED = 903
@@ -79,7 +90,7 @@ class Status(IntEnum):
     STREAM_CAPTURE_IMPLICIT = 906
     CAPTURED_EVENT = 907
     INVALID_CLUSTER_SIZE = 912
-    UNKNOWN = 999
+    UNKNOWN = 999, "unknown error"
 
 
 class CudaError(RuntimeError):

@@ -6,23 +6,21 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 from rotadj_emulator import _cards, _children, _findings
 from rotadj_emulator._adapters.importing import when_imported
 from rotadj_emulator._cards import CARD_NAMES, CARDS
-from rotadj_emulator._children import Settings
 from rotadj_emulator._errors import NotEmulatedError, refusal_behind
 
 if TYPE_CHECKING:
     from rotadj_emulator._device.gpu import VirtualGpu
     from rotadj_emulator._device.sampling import Sample
-    from rotadj_emulator._driver.exports import Exports
 
 
 class Hosted(NamedTuple):
@@ -57,9 +55,23 @@ ONLY_PROBING = "torch cupy cupy_backends cupyx cuda numba_cuda triton jaxlib jax
 AUTOTUNE = "all", "one"
 """How many of its configurations an autotuner may try. The first is the default."""
 
-_DEFAULTS: Settings = {"card": CARD_NAMES[0], "autotune": AUTOTUNE[0], "seed": 0, "without": []}
-_DEFAULTS |= {"sanitize": True, "trace": False, "first_nan": False}
-_installed: "_Installation | None" = None
+
+class _Settings(NamedTuple):
+    """The arguments of `install`, as they are kept and passed on to child processes."""
+
+    card: str = CARD_NAMES[0]
+    sanitize: bool = True
+    without: Sequence[str] = ()
+    trace: bool = False
+    first_nan: bool = False
+    autotune: str = AUTOTUNE[0]
+    seed: int = 0
+
+
+_gpu: "VirtualGpu | None" = None
+_settings = _Settings()
+_adapted: set[str] = set()
+_left_out: str | None = None
 
 
 class LibraryNotEmulatedError(NotEmulatedError, ImportError):
@@ -85,23 +97,19 @@ def install(
     The `seed`, 0 at first, picks that one, and the orders in which blocks start.
     What is not given stays as it was, or as the parent process has it.
     """
-    global _installed
-    given = {"card": card, "sanitize": sanitize, "without": without, "trace": trace, "seed": seed}
-    given |= {"autotune": autotune, "first_nan": first_nan}
-    settings = _DEFAULTS | (_installed.settings if _installed else _children.inherited())
-    settings |= cast(Settings, {name: value for name, value in given.items() if value is not None})
-    if settings["card"] not in CARDS:
+    given = {name: value for name, value in locals().items() if value is not None}
+    is_the_first = not (inherited := _children.inherited())
+    settings = (_settings if _gpu else _Settings(**inherited))._replace(**given)
+    if settings.card not in CARDS:
         raise ValueError(f"no card is called {card!r}; there are {', '.join(CARDS)}")
-    if settings["autotune"] not in AUTOTUNE:
+    if settings.autotune not in AUTOTUNE:
         raise ValueError(f"autotune must be {' or '.join(AUTOTUNE)}, not {autotune!r}")
     if unknown := set(without or ()) - set(LIBRARIES):
         raise ValueError(f"no library is called {min(unknown)!r}; there are {', '.join(LIBRARIES)}")
     if reason := why_unavailable():
         raise NotEmulatedError(f"this platform: {reason}")
-    _installed = _installed or _Installation()
-    _installed.configure(settings)
-    is_the_first = not _children.inherited()
-    _children.pass_on(settings)
+    _configure(settings)
+    _children.pass_on(settings._asdict())
     if is_the_first or _findings.watchers:
         _children.open_inbox()
 
@@ -114,9 +122,9 @@ def run_program(source: str | Path, arguments: Sequence[str] = (), nvcc: Sequenc
     """
     from rotadj_emulator._cpp import programs
 
-    if not _installed:
+    if not _gpu:
         raise RuntimeError("call rotadj_emulator.install() before run_program()")
-    return programs.run(_installed.gpu, _installed.exports, Path(source), arguments, nvcc)
+    return programs.run(Path(source), arguments, nvcc)
 
 
 def inherit() -> None:
@@ -140,23 +148,23 @@ def inherit() -> None:
 
 def active() -> "VirtualGpu | None":
     """This process's virtual GPU, or None before `install`."""
-    return _installed.gpu if _installed else None
+    return _gpu
 
 
 def installed_card() -> str | None:
     """The name of the card, if this process has the virtual GPU."""
-    return _installed.gpu.card.name if _installed else None
+    return _gpu.card.name if _gpu else None
 
 
 def join_streams() -> str | None:
     """Wait for every stream, and name the last operation that the host had not yet waited for."""
-    if not _installed:
+    if not _gpu:
         return None
     from rotadj_emulator._device.locking import LOCK
 
     with LOCK:
-        if operation := _installed.gpu.streams.left_running():
-            _installed.gpu.streams.synchronize(*_installed.gpu.streams.created)
+        if operation := _gpu.streams.left_running():
+            _gpu.streams.synchronize(*_gpu.streams.created)
     return operation.name if operation else None
 
 
@@ -177,7 +185,7 @@ def why_unavailable(*libraries: str) -> str | None:
 
 def why_left_out() -> str | None:
     """Why a library that this process has imported did not get the virtual GPU, if one did not."""
-    return _installed.left_out if _installed else None
+    return _left_out
 
 
 def _version(library: Hosted) -> str | None:
@@ -194,81 +202,67 @@ def _numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
-class _Installation:
-    """The GPU of this process, which adapts each library as that is imported."""
+def _configure(settings: _Settings) -> None:
+    """Start the GPU if need be, apply the settings, and adapt each library once it is imported."""
+    global _gpu, _settings
+    from rotadj_emulator._device.gpu import gpu
+    from rotadj_emulator._device.locking import hold_interruptions
+    from rotadj_emulator._driver.library import load_driver
 
-    def __init__(self) -> None:
-        from rotadj_emulator._device.gpu import VirtualGpu
-        from rotadj_emulator._device.locking import hold_interruptions
-        from rotadj_emulator._driver import foreign
-        from rotadj_emulator._driver.library import load_driver
-
-        foreign.only_probing.update(ONLY_PROBING.split())
-        self.gpu = VirtualGpu()
-        self.exports: Exports = load_driver(self.gpu)
-        self.settings: Settings = {}
-        self.left_out: str | None = None
-        self._adapted: set[str] = set()
-        sys.meta_path.insert(0, self)
+    if is_the_first := not _gpu:
+        load_driver(set(ONLY_PROBING.split()))
+        sys.meta_path.insert(0, _MachineCodeFinder())
         atexit.register(_findings.collect)
         hold_interruptions()
+    if gpu.contexts and settings.card != gpu.card.name:
+        raise ValueError(f"this process has used the card {gpu.card.name} already")
+    _gpu, _settings, gpu.card = gpu, settings, CARDS[settings.card]
+    gpu.options = gpu.options._replace(sanitizes=settings.sanitize, seed=settings.seed)
+    gpu.options = gpu.options._replace(recorded=None)
+    if settings.first_nan:
+        from rotadj_emulator._tracing.nans import FirstNan
 
-    def configure(self, settings: Settings) -> None:
-        """Apply the settings, and adapt each library now or else when it is imported."""
-        gpu, card, is_the_first = self.gpu, CARDS[settings["card"]], not self.settings
-        if gpu.contexts and card != gpu.card:
-            raise ValueError(f"this process has used the card {gpu.card.name} already")
-        self.settings, gpu.card = settings, card
-        gpu.options = gpu.options._replace(sanitizes=settings["sanitize"], seed=settings["seed"])
-        gpu.options = gpu.options._replace(recorded=None)
-        if settings["first_nan"]:
-            from rotadj_emulator._tracing.nans import FirstNan
+        gpu.options = gpu.options._replace(recorded=FirstNan())
+    gpu.streams.traces, gpu.tunes_one = settings.trace, settings.autotune == "one"
+    for name, library in LIBRARIES.items():
+        if is_the_first or library.module in sys.modules:
+            when_imported(library.module, partial(_adapt, name))
 
-            gpu.options = gpu.options._replace(recorded=FirstNan())
-        gpu.streams.traces, gpu.tunes_one = settings["trace"], settings["autotune"] == "one"
-        for name, library in LIBRARIES.items():
-            if is_the_first or library.module in sys.modules:
-                when_imported(library.module, partial(self._adapt, name))
+
+class _MachineCodeFinder:
+    """The import hook that refuses a library of machine code."""
 
     def find_spec(self, name: str, *_: object) -> None:
-        """The import hook that refuses a library of machine code."""
         if name in MACHINE_CODE:
             raise LibraryNotEmulatedError(f"{MACHINE_CODE[name]}, whose kernels are machine code")
 
-    def _adapt(self, name: str) -> None:
-        """Run a library's adapter, once.
 
-        A library that cannot be adapted is left out, since the program may not need it.
-        """
-        if name in (*self._adapted, *self.settings["without"]):
-            return
-        self._adapted.add(name)
-        library = LIBRARIES[name]
-        if reason := why_unavailable(name):
-            self.left_out = reason
-            return
-        version = _version(library) or ""
-        is_new = _numbers(version) > library.newest
-        try:
-            adapter = importlib.import_module(f"{__package__}._adapters.{library.adapter}")
-            adapter.adapt(self.gpu, self.exports)
-            if is_new:
-                self._probe(adapter.probe)
-        except Exception as error:
-            if not is_new:
-                raise
-            pin = "{}=={}.{}.*".format(library.distribution, *library.newest)
-            self.left_out = (
-                f"the virtual GPU fails with {library.distribution} {version} ({error!r:.200});"
-                f" pip install '{pin}' is known to work"
-            )
-
-    @staticmethod
-    def _probe(probe: Callable[[], object]) -> None:
-        """Run an adapter's small test, and raise unless it gives [1, 2] with no finding."""
-        with _findings.watching() as seen:
-            if (result := probe()) != [1, 2] or seen.take():
-                raise ArithmeticError(f"a probe gave {result} or a hazard, in place of [1, 2]")
+def _adapt(name: str) -> None:
+    """Run a library's adapter, once. One that cannot be adapted is left out: it may go unused."""
+    global _left_out
+    if name in (*_adapted, *_settings.without):
+        return
+    _adapted.add(name)
+    if reason := why_unavailable(name):
+        _left_out = reason
+        return
+    version = _version(library := LIBRARIES[name]) or ""
+    is_new = _numbers(version) > library.newest
+    try:
+        adapter = importlib.import_module(f"{__package__}._adapters.{library.adapter}")
+        adapter.adapt()
+        if is_new:
+            with _findings.watching() as seen:
+                if (result := adapter.probe()) != [1, 2] or seen.take():
+                    raise ArithmeticError(f"a probe gave {result} or a hazard, in place of [1, 2]")
+    except Exception as error:
+        if not is_new:
+            raise
+        pin = "{}=={}.{}.*".format(library.distribution, *library.newest)
+        _left_out = (
+            f"the virtual GPU fails with {library.distribution} {version} ({error!r:.200});"
+            f" pip install '{pin}' is known to work"
+        )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import cupy
 import pytest
 
 from rotadj.extend import KINDS, Operation
+from rotadj_emulator._device.streams import Event
 from rotadj_harness._results.rows import STORAGES
 from rotadj_harness._rotation.bench.copying import copy_of
 from rotadj_harness._rotation.bench.runners import lanes
@@ -17,17 +18,16 @@ def clock(request):
     return CudaClock(KINDS[request.param], "cuda:0", flush_bytes=256)
 
 
-def test_work_on_a_stream_of_its_own_lies_between_the_events(clock, gpu, operations, monkeypatch):
-    x, own, marks = cupy.ones(9), cupy.cuda.Stream(non_blocking=True), []
-    record = gpu.streams.record
-    monkeypatch.setattr(gpu.streams, "record", lambda *a: record(*a) or marks.append(a[0].clock))
+def test_work_on_a_stream_of_its_own_lies_between_the_events(clock, operations, monkeypatch):
+    x, own, events = cupy.ones(9), cupy.cuda.Stream(non_blocking=True), []
+    monkeypatch.setattr(Event, "milliseconds_until", lambda *pair: events.extend(pair) or 1.0)
 
     def call():
         with own:
             cupy.negative(x, out=x)
 
     *_, flush, work = operations(lambda: clock.time(call))
-    start, stop = (mark.get(work.stream, 0) for mark in marks)
+    start, stop = (event.clock.get(work.stream, 0) for event in events)
     assert flush.precedes(work)
     assert start < work.clock[work.stream] <= stop
 

@@ -10,7 +10,7 @@ import pytest
 
 from rotadj_emulator import CompileError, NotEmulatedError, _cache, run_program
 from rotadj_emulator._cards import CARDS
-from rotadj_emulator._cpp import building, preprocessing, toolchain
+from rotadj_emulator._cpp import building, toolchain
 
 CALLS = Path(__file__).with_name("runtime_calls.cu")
 
@@ -151,7 +151,7 @@ def test_both_passes_of_nvcc_count(tmp_path, side):
     command, digests = building.compile_command(source, [], by_nvcc=True), set()
     for text in ("int a;", "int b;", "int a;"):
         (tmp_path / "a.h").write_text(text)
-        digests.add(preprocessing.read_by(command).digest)
+        digests.add(building.read_by(command)[0])
     assert len(digests) == 2
 
 

@@ -105,7 +105,7 @@ def test_a_load_without_a_mask_is_held_to_its_view(seen):
 
 
 def test_a_cpu_tensor_is_refused():
-    with pytest.raises(ValueError, match="cpu tensor"):
+    with pytest.raises(ValueError, match=r"cpu tensor.*devices=\("):
         add_up[(1,)](torch.ones(9), torch.zeros(1).cuda(), 9, 1.0, True, 64)
 
 

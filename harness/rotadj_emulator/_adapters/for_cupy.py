@@ -17,11 +17,10 @@ from cupyx.jit._interface import _JitRawKernel
 from rotadj_emulator._adapters import stand_ins
 from rotadj_emulator._adapters.stand_ins.host import view_of
 from rotadj_emulator._device import threads
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Conventions, Kernel
 from rotadj_emulator._device.locking import LOCK
-from rotadj_emulator._driver import elf
-from rotadj_emulator._driver.exports import Exports
+from rotadj_emulator._driver import elf, exports
 from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._ptx.module import with_source
 
@@ -31,13 +30,13 @@ SOURCE_NAME = "CUDA source"
 _TYPE_FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8  # In CPython's PyTypeObject.
 
 
-def adapt(gpu: VirtualGpu, exports: Exports) -> None:
-    _redirect_runtime(exports)
+def adapt() -> None:
+    _redirect_runtime()
     _compile_to_ptx()
     _make_nvcc_give_ptx()
-    _watch_arguments(gpu)
-    _excuse_own_kernels(gpu)
-    threads.on_every_thread(lambda: _Pools(gpu))
+    _watch_arguments()
+    _excuse_own_kernels()
+    threads.on_every_thread(_Pools)
     # CUB's reductions are machine code. Without them, CuPy compiles its own.
     for setter in ("set_routine_accelerators", "set_reduction_accelerators"):
         getattr(_accelerator, setter)([])
@@ -45,7 +44,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
             setattr(module, setter, _refuse_accelerators)
     # CuPy would look for cuBLAS and its like on disk before the import that refuses them.
     libs._submodules, libs._submodules_runtime_link = (), (*libs._submodules, "nvrtc", "nvtx")
-    stand_ins.install(gpu)
+    stand_ins.install()
 
 
 def _refuse_accelerators(names: Sequence[object]) -> None:
@@ -60,7 +59,7 @@ def probe() -> object:
     return x.tolist()
 
 
-def _excuse_own_kernels(gpu: VirtualGpu) -> None:
+def _excuse_own_kernels() -> None:
     """Exempt CuPy's own kernels, some of which race or read blank shared memory by design.
 
     A user's kernel may be named like them, so the sources and names that users give are noted.
@@ -103,7 +102,7 @@ def _excuse_own_kernels(gpu: VirtualGpu) -> None:
     gpu.conventions.append(conventions_of)
 
 
-def _redirect_runtime(exports: Exports) -> None:
+def _redirect_runtime() -> None:
     """Make each function of CuPy's own copy of NVIDIA's runtime jump to the virtual GPU's.
 
     That copy works with NVIDIA's driver alone.
@@ -160,7 +159,7 @@ def _make_nvcc_give_ptx() -> None:
     compiler.compile_using_nvcc = to_ptx
 
 
-def _watch_arguments(gpu: VirtualGpu) -> None:
+def _watch_arguments() -> None:
     """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
     function, call = cupy.cuda.Function, cupy.cuda.Function.__call__
 
@@ -181,18 +180,15 @@ class _Pools(cupy.cuda.MemoryHook):
 
     name = "rotadj's virtual GPU"
 
-    def __init__(self, gpu: VirtualGpu) -> None:
-        self._gpu = gpu
-
     def alloc_postprocess(self, *, mem_ptr: int, **_: object) -> None:
         self.free_preprocess(mem_ptr=mem_ptr)
 
     def malloc_postprocess(self, *, mem_ptr: int, size: int, **_: object) -> None:
         with LOCK:
             if mem_ptr:
-                self._gpu.memory.declare_array(mem_ptr, size)
-                self._gpu.memory.poison(mem_ptr, size)
+                gpu.memory.declare_array(mem_ptr, size)
+                gpu.memory.poison(mem_ptr, size)
 
     def free_preprocess(self, *, mem_ptr: int, **_: object) -> None:
         with LOCK:
-            self._gpu.memory.arrays.remove(mem_ptr)
+            gpu.memory.arrays.remove(mem_ptr)

@@ -12,20 +12,19 @@ from numba.cuda.cudadrv import driver
 from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
 from rotadj_emulator._device.extents import View
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Conventions, Kernel
-from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import NotEmulatedError
 
 
-def adapt(gpu: VirtualGpu, exports: Exports) -> None:
+def adapt() -> None:
     # Every compile looks `row_stack` up, and NumPy 2.5 has none.
     vars(np).setdefault("row_stack", np.vstack)
     if driver.driver.initialization_error and not cuda.config.DISABLE_CUDA:
         raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
     _compile_with_lines()
     _link_to_ptx()
-    _watch_arguments(gpu)
+    _watch_arguments()
     gpu.conventions.append(_conventions_of)
 
 
@@ -103,7 +102,7 @@ def _views(arguments: Iterable[object]) -> Iterator[View]:
             yield View.of(given["data"][0], given["shape"], given.get("strides"), itemsize)
 
 
-def _watch_arguments(gpu: VirtualGpu) -> None:
+def _watch_arguments() -> None:
     """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
     launch = dispatcher._Kernel.launch
 

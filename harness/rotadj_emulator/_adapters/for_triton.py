@@ -30,17 +30,15 @@ from triton.runtime import _allocation, cache
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import PTXASError
 
-from rotadj_emulator._adapters import tuning
+from rotadj_emulator._adapters.for_torch.blanks import view_of
 from rotadj_emulator._cache import stamps
 from rotadj_emulator._cards import LARGEST_CLUSTER
 from rotadj_emulator._device import assembler
-from rotadj_emulator._device.extents import View
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel
 from rotadj_emulator._device.libraries import Library
 from rotadj_emulator._device.locking import locked
 from rotadj_emulator._driver import tensor_maps
-from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import refusing
 from rotadj_emulator._ptx.module import Module
 from rotadj_emulator._runtime.rows import WARP
@@ -55,9 +53,9 @@ _ABSENT: Any = object()
 _FLOAT_CODES = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 
 
-def adapt(gpu: VirtualGpu, exports: Exports) -> None:
+def adapt() -> None:
     compiler, driver = backends["nvidia"].compiler, backends["nvidia"].driver
-    _assemble_on_demand(compiler.make_cubin, gpu)
+    _assemble_on_demand(compiler.make_cubin)
     # The PTX stands in for the machine code, under another key in Triton's cache.
     compiler.make_cubin = lambda self, ptx, *_: _checked(_with_true_lines(ptx)).encode()
     compiler.hash = lambda self: f"virtual GPU {self.target.arch}"
@@ -70,7 +68,10 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
     class Driver(driver):  # type: ignore[misc,valid-type]
         def __init__(self) -> None:
-            self.utils, self.launcher_cls = _utilities(gpu), lambda *about: _Launcher(gpu, *about)
+            self.utils, self.launcher_cls = (
+                _utilities(),
+                lambda *about: functools.partial(_launch, *about),
+            )
             self.get_current_device = torch.cuda.current_device
             self.set_current_device = torch.cuda.set_device
             self.get_device_capability = torch.cuda.get_device_capability
@@ -81,7 +82,7 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
 
     triton.runtime.driver.set_active(Driver())
     assembler.also_look_in("triton/backends/nvidia/bin")
-    _tune_without_timing(gpu)
+    _tune_without_timing()
     nvidia.cublas.CublasLt = _CublasLt
 
 
@@ -96,7 +97,7 @@ def probe() -> object:
     return x.tolist()
 
 
-def _assemble_on_demand(make_cubin: Callable[..., bytes], gpu: VirtualGpu) -> None:
+def _assemble_on_demand(make_cubin: Callable[..., bytes]) -> None:
     """Give the true machine code to whoever reads `asm["sass"]`."""
     module = sys.modules[ASTSource.__module__]
     disassemble = module.get_sass
@@ -151,15 +152,12 @@ def _tensor_map(
     address: int, swizzle: int, size: int, element: int,
     box: list[int], shape: list[int], strides: list[int], padding: int,
 ) -> bytes:  # fmt: skip
-    """Encode a tensor map.
-
-    Triton lists the outermost axis first, and counts strides in elements.
-    """
+    """A tensor map. Triton lists the outermost axis first, and counts strides in elements."""
     layout = shape[::-1], [size * stride for stride in strides[-2::-1]], box[::-1], [1] * len(box)
     return tensor_maps.encoded(element, address, *layout, swizzle, padding)
 
 
-def _utilities(gpu: VirtualGpu) -> SimpleNamespace:
+def _utilities() -> SimpleNamespace:
     """The stand-in for the C module by which Triton's driver loads kernels and queries a card."""
 
     @locked
@@ -192,42 +190,35 @@ def _loaded(kernel: Kernel, source: ASTSource) -> Kernel:
     return kernel
 
 
-class _Launcher:
-    """The stand-in for the C launcher that Triton would compile for a kernel."""
+@locked
+def _launch(
+    source: ASTSource, metadata: Any, x: int, y: int, z: int, stream: int, kernel: Kernel,
+    *others: object,
+) -> None:  # fmt: skip
+    """The stand-in for the C launcher that Triton would compile for a kernel.
 
-    def __init__(self, gpu: VirtualGpu, source: ASTSource, metadata: Any) -> None:
-        self._gpu, self._types, self._metadata = gpu, list(source.signature.values()), metadata
-        self._source = source
-
-    @locked
-    def __call__(
-        self, x: int, y: int, z: int, stream: int, kernel: Kernel, *others: object
-    ) -> None:
-        """Launch a kernel. Its arguments follow four `others` for Triton's metadata and hooks."""
-        gpu, metadata = self._gpu, self._metadata
-        maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
-        arguments = list(_flattened(self._types, others[4:], maps))
-        if size := x * y * z * metadata.num_ctas * metadata.global_scratch_size:
-            allocate = _allocation._allocator.get()
-            arguments.append(("*", allocate(size, metadata.global_scratch_align, stream)))
-        parameters = np.zeros(kernel.parameter_bytes, np.uint8)
-        for (type, value), (slot, offset) in zip(arguments, kernel.offsets.items(), strict=False):
-            parameters[offset : offset + slot.size] = list(_packed(type, value, slot.size))
-        views = [_view(value) for _, value in arguments if isinstance(value, Tensor)]
-        configuration = Configuration(
-            grid=(x * metadata.num_ctas, y, z),
-            block=(metadata.num_warps * WARP, 1, 1),
-            dynamic_shared=metadata.shared,
-            cluster=(metadata.num_ctas, 1, 1),
-            is_cooperative=metadata.launch_cooperative_grid,
-            overlaps=metadata.launch_pdl,
-        )
-        if x * y * z and not _tuning.only_loads:  # Triton passes over an empty grid.
-            with gpu.passing(views):
-                gpu.set_device(gpu.current_device)
-                gpu.launch(
-                    _loaded(kernel, self._source), configuration, parameters, gpu.stream(stream)
-                )
+    The kernel's arguments follow four `others` for Triton's metadata and hooks.
+    """
+    maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
+    arguments = list(_flattened(source.signature.values(), others[4:], maps))
+    if size := x * y * z * metadata.num_ctas * metadata.global_scratch_size:
+        allocate = _allocation._allocator.get()
+        arguments.append(("*", allocate(size, metadata.global_scratch_align, stream)))
+    parameters = np.zeros(kernel.parameter_bytes, np.uint8)
+    for (type, value), (slot, offset) in zip(arguments, kernel.offsets.items(), strict=False):
+        parameters.data[offset : offset + slot.size] = _packed(type, value, slot.size)
+    configuration = Configuration(
+        grid=(x * metadata.num_ctas, y, z),
+        block=(metadata.num_warps * WARP, 1, 1),
+        dynamic_shared=metadata.shared,
+        cluster=(metadata.num_ctas, 1, 1),
+        is_cooperative=metadata.launch_cooperative_grid,
+        overlaps=metadata.launch_pdl,
+    )
+    if x * y * z and not _tuning.only_loads:  # Triton passes over an empty grid.
+        with gpu.passing(view_of(value) for _, value in arguments if isinstance(value, Tensor)):
+            gpu.set_device(gpu.current_device)
+            gpu.launch(_loaded(kernel, source), configuration, parameters, gpu.stream(stream))
 
 
 def _flattened(
@@ -244,9 +235,8 @@ def _flattened(
             yield from _flattened(type, value, maps)
         elif type.startswith("tensordesc"):
             unused = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
-            yield from (
-                ("", part) for part in make_tensordesc_arg(value, next(maps, None), *unused)
-            )
+            for part in make_tensordesc_arg(value, next(maps, None), *unused):
+                yield "", part
         elif type != "constexpr":
             yield type, value
 
@@ -260,14 +250,10 @@ def _packed(type: str, value: Any, size: int) -> bytes:
     if type == "bf16":
         return struct.pack("f", value)[2:]
     if isinstance(value, Tensor) and value.numel() and not (value.is_cuda or value.is_pinned()):
-        raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+        hint = 'a `@kernel` gets its tensors on the GPU by `devices=("cuda",)`'
+        raise ValueError(f"Pointer argument cannot be accessed from Triton (cpu tensor?); {hint}")
     number = value.data_ptr() if hasattr(value, "data_ptr") else int(value or 0)
     return (number % 256**size).to_bytes(size, "little")
-
-
-def _view(tensor: Tensor) -> View:
-    strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
-    return View.of(tensor.data_ptr(), tensor.shape, strides, tensor.itemsize)
 
 
 class _CublasLt:
@@ -289,7 +275,7 @@ class _Tuning(threading.local):
 _tuning = _Tuning()
 
 
-def _tune_without_timing(gpu: VirtualGpu) -> None:
+def _tune_without_timing() -> None:
     """Make the autotuner run each configuration once under the sanitizer, and pick one by lot.
 
     The lot depends on the sizes, so the laws see the results of all, and a failure repeats. If only
@@ -308,7 +294,7 @@ def _tune_without_timing(gpu: VirtualGpu) -> None:
 
     def in_order(tuner: Autotuner, *args: object) -> list[triton.Config]:
         _tuning.has_chosen, configs = False, prune(tuner, *args)
-        return tuning.by_lot(gpu, configs) if gpu.tunes_one else configs
+        return gpu.by_lot(configs) if gpu.tunes_one else configs
 
     def by_lot(
         tuner: Autotuner, *args: object, config: triton.Config, **kwargs: object

@@ -1,7 +1,10 @@
 """From source files to a library whose calls of CUDA go to the virtual GPU."""
 
 import ctypes
+import hashlib
+import os
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -9,9 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from rotadj_emulator._cache import Build, digest, stored
-from rotadj_emulator._cpp import device_link, host_accesses, preprocessing, toolchain
-from rotadj_emulator._driver import elf
-from rotadj_emulator._driver.exports import PER_THREAD_SUFFIX, Exports
+from rotadj_emulator._cpp import device_link, host_accesses, toolchain
+from rotadj_emulator._driver import elf, exports
+from rotadj_emulator._driver.exports import PER_THREAD_SUFFIX
+from rotadj_emulator._ptx.body import Line
 
 WRAPPED = "__wrap_"
 """The prefix that the linker gives CUDA's functions, so that no other copy of CUDA answers them."""
@@ -19,8 +23,14 @@ WRAPPED = "__wrap_"
 _CUDAS = re.compile(
     r"(?:(?:__)?cuda|cu|cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|rotadj)[A-Z]\w*"
 )
+_NVIDIAS_LIBRARY = re.compile(
+    rf"-l(?:cuda|cudart|cudadevrt|nvToolsExt|{toolchain.MACHINE_CODE})\w*"
+)
 _VARIANT = re.compile(r"(?:_v2)?(_pt[sd][sz])?$")
+"""The endings of a function's variants. The driver serves only the per-thread one apart."""
 _HOST_FLAGS = "-fPIC", "-g1", *host_accesses.FLAGS
+_MARKED_FILE = re.compile(r'\n# 1 "([^<"][^"]*)"')
+_NVCCS_TEMPORARY = re.compile(r'[^\s"=]*tmpxft_\w+-\d+_')
 _bound: set[str] = set()
 
 
@@ -37,14 +47,37 @@ def compile_command(source: Path, flags: Sequence[str], by_nvcc: bool) -> list[s
     return [*own, *flags, "-c", str(source)]
 
 
-def compiled(command: Sequence[str], build: Build, temporary: Sequence[Path] = ()) -> Path:
-    """The object that `build` makes with a `compile_command`, cached by what the compiler reads.
+def read_by(command: Sequence[str], temporary: Sequence[Path] = ()) -> tuple[str, object]:
+    """Preprocess as a `compile_command` would. The names of `temporary` folders do not count.
 
-    The names of the `temporary` folders do not count.
+    The result is a hash of the tools' commands and of the text that they compile, and when each
+    file last changed, which tells of an edit that has since been undone. No list of files would do
+    for the hash, since a new header can shadow an old one, or answer `__has_include`.
     """
-    before = preprocessing.read_by(command, temporary)
-    key = toolchain.identity(), before.digest
-    return stored(key, ".o", build, lambda: preprocessing.read_by(command, temporary) == before)
+    if command[0] == str(toolchain.nvcc()):
+        # nvcc preprocesses once for the host and once for the device, each with its own macros.
+        plan = _NVCCS_TEMPORARY.sub("", toolchain.run([*command, "--dryrun", "-o", "made.o"]))
+        steps = re.findall(r"^#\$ (?!\w+=)(.*)", plan, re.M)
+        calls = [words[: words.index("-o")] for words in map(shlex.split, steps) if "-o" in words]
+        # A file of plain C++ goes straight to the host's compiler.
+        passes = [words for words in calls if "-E" in words] or calls
+    else:
+        steps, passes = list(command), [list(command)]
+    texts = [toolchain.run([*each, "-E", "-w", "-fno-working-directory"]) for each in passes]
+    # A relative name means another file in another place, and hazards quote files by name.
+    files = [os.path.abspath(name) for text in texts for name in _MARKED_FILE.findall(text)]
+    whole = "\0".join([*steps, *texts, *files])
+    for folder in temporary:
+        whole = whole.replace(str(folder), "")
+    statuses = map(os.stat, filter(os.path.exists, files))
+    return hashlib.sha256(whole.encode()).hexdigest(), [(s.st_ino, s.st_ctime_ns) for s in statuses]
+
+
+def compiled(command: Sequence[str], build: Build, temporary: Sequence[Path] = ()) -> Path:
+    """The object that `build` makes with a `compile_command`, cached by what the compiler reads."""
+    before = read_by(command, temporary)
+    key = toolchain.identity(), before[0]
+    return stored(key, ".o", build, lambda: read_by(command, temporary) == before)
 
 
 def link(
@@ -58,7 +91,7 @@ def link(
     the linker knows which libraries the flags name, so it runs each time. Equal results share a
     file.
     """
-    needed, flags = elf.needed_by(objects), toolchain.without_nvidias_libraries(flags)
+    needed, flags = elf.needed_by(objects), [e for e in flags if not _NVIDIAS_LIBRARY.fullmatch(e)]
     with tempfile.TemporaryDirectory(prefix="rotadj-") as scratch:
         extra, made = Path(scratch, "extra.s"), Path(scratch, "made.so")
         text = assembly(needed) + device_link.assembly(objects, Path(scratch))
@@ -72,15 +105,19 @@ def link(
         return stored(digest(made), ".so", partial(shutil.move, made))
 
 
-def _exported(name: str) -> str:
-    """The name under which the driver serves a variant of a function."""
-    return _VARIANT.sub(lambda found: PER_THREAD_SUFFIX if found[1] else "", name)
-
-
-def bind(library: Path, exports: Exports) -> None:
+def bind(
+    library: Path,
+) -> None:
     """Give the process each function of CUDA that a library needs. A missing one will refuse."""
     names = {name.removeprefix(WRAPPED) for name in elf.needed_by([library])}
     if new := set(filter(_CUDAS.fullmatch, names)) - _bound:
-        addresses = {WRAPPED + name: exports.address(_exported(name)) for name in new}
+        served = {n: _VARIANT.sub(lambda v: PER_THREAD_SUFFIX * bool(v[1]), n) for n in new}
+        addresses = {WRAPPED + name: exports.address(served[name]) for name in new}
         elf.load_library(f"librotadj-{len(_bound)}.so", addresses, ctypes.RTLD_GLOBAL)
         _bound.update(new)
+
+
+def prepare(library: Path, relocate: Callable[[Line], Line] = lambda at: at) -> None:
+    """Do what must be done before a user's library is loaded. `relocate` names its lines."""
+    bind(library)
+    host_accesses.watch(library, relocate)

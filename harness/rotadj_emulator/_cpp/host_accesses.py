@@ -15,12 +15,11 @@ from pathlib import Path
 from rotadj_emulator import _findings
 from rotadj_emulator._cache import digest, stored
 from rotadj_emulator._cpp import toolchain
-from rotadj_emulator._device.callers import NATIVE_CALLERS, hazard_at
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.callers import NATIVE_CALLERS, hazard_at, native_stack
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.hazards import OUT_OF_BOUNDS
 from rotadj_emulator._device.locking import LOCK, called_from_c, locked
 from rotadj_emulator._device.memory import Allocation
-from rotadj_emulator._driver.foreign import native_stack
 from rotadj_emulator._errors import CompileError
 from rotadj_emulator._ptx.body import Line
 
@@ -43,27 +42,20 @@ class HostHazard(_findings.Hazard):
         return f"{self.kind} in the host's `{self.kernel}`, {self.place}: {self.story}"
 
 
-def watch(gpu: VirtualGpu, library: Path, relocate: Callable[[Line], Line] = lambda at: at) -> None:
-    """Watch a library's host code.
-
-    Call this before it is loaded. `relocate` gives the user's name for a line.
-    """
+def watch(library: Path, relocate: Callable[[Line], Line]) -> None:
+    """Watch a library that is about to be loaded. `relocate` gives the user's name for a line."""
     _libraries[str(library)] = relocate
-    _watcher(gpu)
+    _watcher()
 
 
-def forget_reports(gpu: VirtualGpu) -> None:
+def forget_reports() -> None:
     """Forget which lines have been reported, so that they can be reported again."""
-    _watcher(gpu)[0].rotadj_mark(0, 0, 0)
+    _watcher().rotadj_mark(0, 0, 0)
 
 
 @cache
-def _watcher(gpu: VirtualGpu) -> tuple[ctypes.CDLL, object]:
-    """Load `host_accesses.c`, and keep it told of device memory.
-
-    The result also holds its callback, which must stay alive.
-    """
-
+def _watcher() -> ctypes.PyDLL:
+    """Load `host_accesses.c`, and keep it told of device memory."""
     command = toolchain.host_compiler(), "-xc", "-O2", "-shared", "-fPIC", str(_SOURCE)
     path = stored((toolchain.identity(), digest(_SOURCE)), ".so", partial(toolchain.make, command))
     watcher = ctypes.PyDLL(str(path), ctypes.RTLD_GLOBAL)
@@ -84,20 +76,18 @@ def _watcher(gpu: VirtualGpu) -> tuple[ctypes.CDLL, object]:
         found = _users_frame() if shared or gpu.streams.created else None
         return found[1] if found else None
 
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int)
-    callback = signature(called_from_c(lambda *access: _report(gpu, *access)))
     pointer = ctypes.c_void_p.in_dll(watcher, "rotadj_on_host_access")
-    pointer.value = ctypes.cast(callback, ctypes.c_void_p).value
+    pointer.value = ctypes.cast(_on_access, ctypes.c_void_p).value
     with LOCK:
         gpu.memory.listeners.append(mark)
         NATIVE_CALLERS.append(calling_line)
         for allocation in gpu.memory.allocations.overlapping(0, 2**64):
             mark(allocation, True)
-    return watcher, callback
+    return watcher
 
 
 @locked
-def _report(gpu: VirtualGpu, address: int, size: int, writes: int) -> None:
+def _report(address: int, size: int, writes: int) -> None:
     array = gpu.memory.arrays.at(address)
     if array and array.device is None:  # A `__managed__` variable lies among its module's others.
         return
@@ -110,12 +100,16 @@ def _report(gpu: VirtualGpu, address: int, size: int, writes: int) -> None:
     _findings.report(HostHazard(*hazard_at(line, OUT_OF_BOUNDS, function, story, _CAUSE)))
 
 
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int)
+_on_access = _Callback(called_from_c(lambda *access: _report(*access)))
+
+
 def _users_frame() -> tuple[str, Line] | None:
     """The function and the line of the innermost call that the user wrote.
 
     nvcc gives the kernel's own line to a launch's stub and to its caller, so those are passed over.
     """
-    frames, callee = (frame for frame in native_stack() if frame.library in _libraries), ""
+    frames, callee = (frame for frame in native_stack() if frame[0] in _libraries), ""
     for function, place in chain.from_iterable(starmap(_calls, frames)):
         if place and _STUB not in function + callee:
             return function.partition("(")[0], place

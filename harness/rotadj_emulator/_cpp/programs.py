@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from rotadj_emulator import _children, _findings
-from rotadj_emulator._cpp import building, host_accesses, toolchain
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._cpp import building, toolchain
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._driver import elf
-from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import CompileError
 
 SOURCES = ".cu", ".cpp", ".cc", ".cxx", ".c"
@@ -27,13 +26,9 @@ _FOR_THE_LINKER = re.compile(r"-[lL].+|[^-].*\.(?:o|a|so)")
 _PR_SET_PDEATHSIG = 1
 
 
-def run(
-    gpu: VirtualGpu, exports: Exports, source: Path, arguments: Sequence[str], flags: Sequence[str]
-) -> int:
+def run(source: Path, arguments: Sequence[str], flags: Sequence[str]) -> int:
     """Build and run a program, and return its exit status, or minus the signal that ended it."""
-    library = _build(gpu, source, flags)
-    building.bind(library, exports)
-    host_accesses.watch(gpu, library)
+    building.prepare(library := _build(source, flags))
     _children.open_inbox()
     sys.stdout.flush()
     # A program may call `exit`, abort or crash, and its findings must still be told.
@@ -55,7 +50,7 @@ def run(
     return os.waitstatus_to_exitcode(outcome[1])
 
 
-def _build(gpu: VirtualGpu, source: Path, given: Sequence[str]) -> Path:
+def _build(source: Path, given: Sequence[str]) -> Path:
     sources, flags, for_linker, words = [source], list[str](), list[str](), iter(given)
     for word in words:
         if word in ("-l", "-L"):

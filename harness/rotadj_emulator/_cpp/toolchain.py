@@ -24,17 +24,13 @@ _REPLACED = re.compile(
     r"-(?:G|-device-debug|-?shared|c|dlto|-?dlink|-device-link|-run|run)"
     r"|--?(?:o|output-file|cudart|cudadevrt|compress-mode)(=.*)?()"
 )
-_MACHINE_CODE = r"cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|nccl|npp"
-_NVIDIAS_LIBRARY = re.compile(rf"-l(?:cuda|cudart|cudadevrt|nvToolsExt|{_MACHINE_CODE})\w*")
-_MISSING_HEADER = re.compile(rf"fatal error: ((?:{_MACHINE_CODE})\w*\.h): No such file")
+MACHINE_CODE = r"cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|nccl|npp"
+_MISSING_HEADER = re.compile(rf"fatal error: ((?:{MACHINE_CODE})\w*\.h): No such file")
 _UNDECLARED = re.compile(r"\W((?:cublas|cusparse|cusolver)\w+)\W (?:is undefined|was not declared)")
 
 
 def find_nvcc() -> Path | None:
-    """The nvcc of the extra `cuda13`, if installed.
-
-    The runtime's stand-in fits only that version.
-    """
+    """The nvcc of the extra `cuda13`, if installed. The runtime's stand-in fits no other."""
     places = (Path(folder, "nvidia/cu13/bin/nvcc").absolute() for folder in sys.path)
     return next(filter(os.path.isfile, places), None)
 
@@ -60,10 +56,10 @@ def host_compiler() -> str:
     return found
 
 
-def identity() -> list[object]:
+def identity() -> object:
     """What tells one installation of the compilers from another, without running them."""
     files = Path(host_compiler()).resolve(), nvcc(), cuda_include() / "cccl/cub/version.cuh"
-    return [*stamps(files)]
+    return stamps(files)
 
 
 def for_card(flags: Sequence[str], card: Card) -> list[str]:
@@ -86,10 +82,6 @@ def for_card(flags: Sequence[str], card: Card) -> list[str]:
     number, own = max(fitting, default=(card.architecture, ""))
     target = f"compute_{max(number, OLDEST_ARCHITECTURE)}{own}"
     return [*kept, f"-gencode=arch={target},code={target}", "--no-compress", "-lineinfo"]
-
-
-def without_nvidias_libraries(flags: Sequence[str]) -> list[str]:
-    return [flag for flag in flags if not _NVIDIAS_LIBRARY.fullmatch(flag)]
 
 
 def make(command: Sequence[str], target: Path, say: Callable[[str], object] = len) -> None:

@@ -1,6 +1,8 @@
 """The user's line of host code that a call comes from, and hazards that are named by it."""
 
+import ctypes
 import linecache
+import os
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -17,6 +19,9 @@ _NOT_THE_USERS = (
 )
 NATIVE_CALLERS: list[Callable[[], Line | None]] = []
 """Functions that give the line of C++ which is calling, if any. That is closer than Python's."""
+MOST_FRAMES = 256
+
+_libc = ctypes.CDLL(None)
 
 
 @cache
@@ -35,6 +40,22 @@ def calling_line() -> Line | None:
             return None
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def library_at(address: int) -> tuple[str, int]:
+    """The path of the library that holds an address, if any does, and the offset into it."""
+    info = (ctypes.c_void_p * 4)()
+    if not (_libc.dladdr(ctypes.c_void_p(address), info) and info[0]):
+        return "", address
+    return os.fsdecode(ctypes.string_at(info[0])), address - (info[1] or 0)
+
+
+def native_stack() -> list[tuple[str, int]]:
+    """The library and offset of each call of machine code that this thread is in, inmost first."""
+    addresses = (ctypes.c_void_p * MOST_FRAMES)()
+    count: int = _libc.backtrace(addresses, MOST_FRAMES)
+    frames = (library_at(address or 0) for address in addresses[:count])
+    return [(library, offset) for library, offset in frames if library]
 
 
 def place_of(line: Line | None) -> str:

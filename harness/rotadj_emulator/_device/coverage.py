@@ -1,13 +1,12 @@
 """Which lines of their source the kernels have run, and what they compare values against."""
 
-from collections.abc import Iterator
+from itertools import chain, compress
 
 import numpy as np
 
 from rotadj_emulator._compiler.program import Program
 from rotadj_emulator._device.hazards import is_the_authors, source_line
 from rotadj_emulator._device.kernels import Kernel
-from rotadj_emulator._ptx.body import Line
 
 
 class Coverage:
@@ -28,10 +27,15 @@ class Coverage:
         return self._flags.setdefault((kernel, len(program.marks)), fresh)[1]
 
     def unrun_lines(self) -> list[str]:
-        lines: dict[str, bool] = {}
-        for place, has_run in self._lines():
-            lines[place] = lines.get(place, False) or has_run
-        return [place for place, has_run in lines.items() if not has_run]
+        has_run: dict[str, bool] = {}
+        for (kernel, _), (program, flags) in self._flags.items():
+            ran = set(chain(*compress(program.marks, flags)))
+            for line in sorted(filter(is_the_authors, set(chain(*program.marks)))):
+                place = source_line(kernel, (line,))
+                # A compiler puts a function's own end, or a copy of it, on a line with no code.
+                if place and "(`" in place and not place.endswith(("(`}`)", "(`{`)")):
+                    has_run[place] = has_run.get(place, False) or line in ran
+        return [place for place in has_run if not has_run[place]]
 
     def reach(self) -> int:
         return sum(1 + int(np.count_nonzero(flags)) for _, flags in self._flags.values())
@@ -39,14 +43,3 @@ class Coverage:
     def constants(self) -> list[float]:
         found = {number for program, _ in self._flags.values() for number in program.constants}
         return sorted(found, key=lambda number: (abs(number), number))
-
-    def _lines(self) -> Iterator[tuple[str, bool]]:
-        for (kernel, _), (program, flags) in self._flags.items():
-            ran: dict[Line, bool] = {}
-            for lines, flag in zip(program.marks, flags.tolist(), strict=True):
-                ran |= {line: ran.get(line, False) or bool(flag) for line in lines}
-            for line in sorted(filter(is_the_authors, ran)):
-                place = source_line(kernel, (line,))
-                # A compiler puts a function's own end, or a copy of it, on a line with no code.
-                if place and "(`" in place and not place.endswith(("(`}`)", "(`{`)")):
-                    yield place, ran[line]

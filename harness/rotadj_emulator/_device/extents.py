@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -39,9 +38,6 @@ class Region(NamedTuple):
     span: Span
 
 
-_ARRAY = attrgetter("array")
-
-
 class Bounds:
     """Which arrays each pointer of one launch may reach. A `use` is an index into `Kernel.uses`."""
 
@@ -56,18 +52,9 @@ class Bounds:
     ) -> None:
         self._kernel, self._parameters, self._views = kernel, parameters, views
         self._memory, self._device, self._retired = memory, device, retired
-        self._shared: list[Array] = []
-        self._regions: dict[int, list[Region] | None] = {}
-
-    @property
-    def shared(self) -> list[Array]:
+        self.shared: list[Array] = []
         """The shared arrays of the running cluster."""
-        return self._shared
-
-    @shared.setter
-    def shared(self, arrays: list[Array]) -> None:
-        if arrays is not self._shared:
-            self._shared, self._regions = arrays, {}
+        self._regions: dict[tuple[int, int], list[Region] | None] = {}
 
     def find(self, use: int, address: int, size: int) -> Region | None:
         """Where an access lies, if it is legal."""
@@ -86,11 +73,11 @@ class Bounds:
 
     def uses_of(self, array: Array) -> tuple[Use, ...]:
         """Each use that might touch an array."""
-        found = []
-        for number, use in enumerate(self._kernel.uses):
-            if (regions := self._regions_of(number)) is None or array in map(_ARRAY, regions):
-                found.append(use)
-        return tuple(found)
+        return tuple(
+            use
+            for number, use in enumerate(self._kernel.uses)
+            if (regions := self._regions_of(number)) is None or array in [e.array for e in regions]
+        )
 
     def works_in_place(self) -> bool:
         """Whether the launch might write to global memory that it also loads."""
@@ -108,28 +95,23 @@ class Bounds:
             return regions
         parameters = Array(self._parameters.ctypes.data, self._parameters.size, name="a parameter")
         nearby = self._memory.arrays.overlapping(address - margin, 2 * margin + 1)
-        shared = [each for each in self._shared if abs(each.start - address) < SHARED_SLOT]
+        shared = [each for each in self.shared if abs(each.start - address) < SHARED_SLOT]
         own = [parameters] * parameters.holds(address, 1)
         return [Region(array, array) for array in (*nearby, *shared, *own)]
 
     def _regions_of(self, use: int) -> list[Region] | None:
-        """What a use's pointers may reach.
-
-        None if its origins are unknown, which allows any array.
-        """
-        if use not in self._regions:
+        """What a use's pointers may reach. None, for unknown origins, allows any array."""
+        if (key := (use, id(self.shared))) not in self._regions:
             origins = self._kernel.uses[use].origins
             found = [region for origin in origins for region in self._from_origin(origin)]
             is_known = found or any(origin < ANYWHERE for origin in origins)
-            self._regions[use] = found if is_known else None
-        return self._regions[use]
+            self._regions[key] = found if is_known else None
+        return self._regions[key]
 
     def _from_origin(self, origin: int) -> list[Region]:
         if origin in (SHARED, VARIABLES):
             variables = self._kernel.library.variables(self._device).values()
-            return [
-                Region(each, each) for each in (self._shared if origin == SHARED else variables)
-            ]
+            return [Region(each, each) for each in (self.shared if origin == SHARED else variables)]
         if origin < 0:
             return []
         pointer = int.from_bytes(self._parameters[origin : origin + 8], "little")

@@ -1,6 +1,7 @@
 """The virtual GPU as one object: its devices, its memory, its streams, and what it has found."""
 
 import os
+import random
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from rotadj_emulator._device.operations import Touch
 from rotadj_emulator._device.streams import GLOBAL, Stream, Streams
 from rotadj_emulator._errors import CudaError, Status
 
-Resource = TypeVar("Resource")
+Item = TypeVar("Item")
 
 NULL_STREAMS, PER_THREAD = (0, 1), 2
 """The handles of the null stream, and of each host thread's own."""
@@ -37,7 +38,11 @@ class _Caller(threading.local):
         self.own_streams: dict[int, Stream] = {}
         self.default_stream = 0
         """The handle that stream 0 stands for in the running call."""
-        self.capture_mode = GLOBAL
+        self.capture_mode, self.last_error = GLOBAL, 0
+        self.configurations: list[tuple[bytes, bytes, int, int]] = []
+        """What `<<<>>>` has pushed: the grid, the block, the shared bytes and the stream."""
+        self.is_kept = False
+        """Whether Python keeps the thread's state between callbacks."""
 
 
 class VirtualGpu:
@@ -68,7 +73,7 @@ class VirtualGpu:
         self._resources[handle] = resource
         return handle
 
-    def resource(self, handle: int, kind: type[Resource], remove: bool = False) -> Resource:
+    def resource(self, handle: int, kind: type[Item], remove: bool = False) -> Item:
         """The object behind a handle, which must be of the given kind."""
         if not isinstance(resource := self._resources.get(handle), kind):
             raise CudaError(Status.INVALID_HANDLE)
@@ -80,6 +85,11 @@ class VirtualGpu:
     def sanitizes(self) -> bool:
         return _findings.setting("sanitize", self.options.sanitizes)
 
+    def by_lot(self, configurations: Iterable[Item]) -> list[Item]:
+        """An autotuner's configurations in the seed's order, which is the same in each run."""
+        seed = self.options.seed
+        return sorted(configurations, key=lambda each: random.Random(f"{seed} {each}").random())
+
     def checked(self, device: int) -> int:
         """Return a device's number, or raise CUDA's error if there is no such device."""
         if not 0 <= device < len(self.names):
@@ -90,11 +100,10 @@ class VirtualGpu:
     def current_device(self) -> int:
         return self.caller.contexts[-1] if self.caller.contexts else 0
 
-    def set_device(self, device: int) -> int:
+    def set_device(self, device: int) -> None:
         """Make a device's context current, and create it if need be, as the runtime does."""
         self.contexts.add(self.checked(device))
         self.caller.contexts[-1:] = [device]
-        return device
 
     def bound_device(self) -> int:
         """The current context's device. The driver, unlike the runtime, assumes none."""
@@ -110,6 +119,10 @@ class VirtualGpu:
             own, device = self.caller.own_streams, self.bound_device()
             return own.get(device) or own.setdefault(device, self.new_stream(device, blocks=True))
         return self.resource(handle, Stream)
+
+    def synchronize(self, device: int) -> None:
+        """Make the host wait for all of a device's streams."""
+        self.streams.synchronize(*self.streams.of_device(self.checked(device)))
 
     def new_stream(self, device: int, blocks: bool, priority: int = 0) -> Stream:
         stream = Stream(device, blocks=blocks, priority=priority)
@@ -134,8 +147,10 @@ class VirtualGpu:
             raise CudaError(Status.INVALID_HANDLE)
         if kernel.required_cluster and configuration.cluster_size == 1:
             configuration = configuration._replace(cluster=kernel.required_cluster)
-        options = self.options._replace(sanitizes=self.sanitizes and not self.options.sample)
-        options = options._replace(recorded=None) if options.sample else options
+        if (options := self.options).sample:
+            options = options._replace(sanitizes=False, recorded=None)
+        elif self.sanitizes != options.sanitizes:
+            options = options._replace(sanitizes=self.sanitizes)
         with interruptible():
             kernel.prepare(bool(options.tallied), bool(options.recorded))
             kernel.check(configuration, self.card)
@@ -163,3 +178,7 @@ def _visible_devices() -> list[str]:
     every = list(map(str, range(_cards.DEVICES)))
     chosen = list(dict.fromkeys(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
     return chosen if set(chosen) <= set(every) else every
+
+
+gpu = VirtualGpu()
+"""The one virtual GPU of this process. Nothing uses it before `install`."""

@@ -159,25 +159,20 @@ class Reporter:
         if request == Request.UNINITIALISED and self._is_cub_s_own(locate()):
             return None
         (kind, story, *cause), machine = _STORIES[request], self._machine
-        fields: dict[str, object] = {
-            "who": self.who,
-            "number": self.address,
-            "size": self.site.size,
-        }
-        fields |= {"lane": self._index % WARP, "block": self._block_name(self._block)}
+        fields = {"who": self.who, "lane": self._index % WARP, "size": self.site.size}
+        fields |= {"number": self.address, "block": self._block_name(self._block)}
+        other, other_block = machine["report.other_actor"], machine["report.other_block"]
         if "{access}" in story:
             fields["access"] = f"{self._actor} {_access(self.site)} {self._location(locate())}"
         if "{other}" in story:
-            fields["other"] = self._name(
-                machine["report.other_actor"], machine["report.other_block"]
-            )
+            fields["other"] = self._name(other, other_block)
         if "{verb}" in story or "{there}" in story:
             site = self._kernel.program.sites[machine["report.other_site"]]
             fields |= {"verb": _verb(site), "there": self._place(site)}
-        fields["other_block"] = self._block_name(machine["report.other_block"])
+        fields["other_block"] = self._block_name(other_block)
         fields["assertion"] = request == Request.ASSERT and failed_assertion(self.address)
-        actors = machine["signature.actor"], machine["report.other_actor"]
-        cause += [_AWAITS] * (request == Request.RACE and max(actors) >= MOST_THREADS)
+        if request == Request.RACE and max(machine["signature.actor"], other) >= MOST_THREADS:
+            cause.append(_AWAITS)
         return self.hazard(kind, story.format(**fields), *cause)
 
     def of_a_stall(self, resident: int) -> Hazard:
@@ -213,9 +208,8 @@ class Reporter:
         PTX is the same for a branch round a last barrier and for an early return.
         """
         module, first, lines = self._kernel.library.module, self._kernel.first_line, self.site.lines
-        if self._kernel.conventions.is_the_librarys or not (
-            first and lines and first.file == lines[-1].file
-        ):
+        is_the_librarys = self._kernel.conventions.is_the_librarys
+        if is_the_librarys or not (first and lines and first.file == lines[-1].file):
             return True
         text = module.source(first.file)[first.number - 1 : lines[-1].number]
         is_inlined = any(map(is_the_authors, lines[:-1]))
@@ -252,9 +246,7 @@ class Reporter:
 
     def _place(self, site: Site) -> str:
         place = source_line(self._kernel, site.lines)
-        return (
-            f"at {place}" if place else f"at `{site.instruction}`, which has no line in the source"
-        )
+        return "at " + (place or f"`{site.instruction}`, which has no line in the source")
 
 
 def source_line(kernel: Kernel, lines: tuple[Line, ...]) -> str | None:

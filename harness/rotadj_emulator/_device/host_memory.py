@@ -50,18 +50,17 @@ def _protect(start: int, stop: int, protection: int) -> None:
         ctypes.pythonapi.mprotect(ctypes.c_uint64(start), ctypes.c_uint64(stop - start), protection)
 
 
-def _whole_pages(history: History) -> tuple[int, int]:
-    """The start and stop of the pages that lie wholly within an allocation.
+def _whole_pages(span: range) -> tuple[int, int]:
+    """The start and stop of the pages that lie wholly within a range of addresses.
 
     Memory that was only registered shares its first and last pages with Python's heap.
     """
-    start, stop = history.host_pages.start, history.host_pages.stop
-    return start + -start % PAGE, stop - stop % PAGE
+    return span.start + -span.start % PAGE, span.stop - span.stop % PAGE
 
 
 def unguard(history: History) -> None:
     """Open the pages of an allocation that is freed, since they may be used for anything next."""
-    _protect(*_whole_pages(history), OPEN)
+    _protect(*_whole_pages(history.host_pages), OPEN)
     history.host_pages = range(0)
 
 
@@ -82,15 +81,13 @@ class HostMemory:
         if self._guarded:
             self._take_over()
         for history in self._guarded:
-            (first, last), base = _whole_pages(history), history.host_pages.start
+            (first, last), base = _whole_pages(history.host_pages), history.host_pages.start
             prints = [each for entries in history.entries.values() for _, each in entries]
             for each in sorted(prints, key=lambda each: each.modes & (WRITTEN | UPDATED)):
                 slack = PAGE - 1 if last - first <= SMALL else 0
                 start, stop = base + each.start - slack, base + each.stop + slack
                 protection = 0 if each.modes & (WRITTEN | UPDATED) else mmap.PROT_READ
-                _protect(
-                    max(start + -start % PAGE, first), min(stop - stop % PAGE, last), protection
-                )
+                _protect(*_whole_pages(range(max(start, first), min(stop, last))), protection)
 
     def unguarded(self, work: Callable[[], Result]) -> Result:
         """Do the device's work, which the host does here, with all pages open."""
@@ -104,7 +101,7 @@ class HostMemory:
 
     def _open(self) -> set[History]:
         for history in self._guarded:
-            _protect(*_whole_pages(history), OPEN)
+            _protect(*_whole_pages(history.host_pages), OPEN)
         return self._guarded
 
     def _take_over(self) -> None:
@@ -130,4 +127,4 @@ class HostMemory:
         code = ctypes.string_at(ctypes.c_uint64.from_address(context + _INSTRUCTION).value, 3)
         mode = UPDATED if _ATOMIC.match(code) else WRITTEN if writes else READ
         has_raced = self._touch(history, Footprint(offset, offset + 1, mode))
-        _protect(*(_whole_pages(history) if has_raced else (page, page + PAGE)), OPEN)
+        _protect(*(_whole_pages(history.host_pages) if has_raced else (page, page + PAGE)), OPEN)

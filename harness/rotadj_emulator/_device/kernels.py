@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from rotadj_emulator import _cards, _findings
+from rotadj_emulator._cards import MOST_REGISTERS, REGISTERS, Card
 from rotadj_emulator._compiler.program import Program, Site, Variant
 from rotadj_emulator._compiler.registers import CLOCKS
 from rotadj_emulator._device import assembler, footprints
@@ -160,7 +161,7 @@ class Kernel:
         if not (self.function.dimensions("maxntid") or self._required_block):
             return 0
         threads = self.most_threads * (self.function.dimensions("minnctapersm") or (1,))[0]
-        return min(_cards.REGISTERS // threads // 8 * 8, _cards.MOST_REGISTERS + 1)
+        return min(REGISTERS // threads // 8 * 8, MOST_REGISTERS + 1)
 
     @cached_property
     def stays_on_one_core(self) -> bool:
@@ -213,29 +214,29 @@ class Kernel:
             arrays.append(Array(window + address, size, None, written, label, is_shared=True))
         return arrays
 
-    def registers(self, card: _cards.Card) -> int:
+    def registers(self, card: Card) -> int:
         """Each thread's registers, as the assembler counts them, or else an estimate that fits."""
         if self._registers is None:
             with _findings.setting("on_compile", nullcontext)(self.name):
                 text, name = self.library.module.text, self.function.name
                 assembly = assembler.assemble(text, name, card.architecture)
                 self._registers = assembly.registers if assembly else 0
-        most = min(_cards.MOST_REGISTERS, _cards.REGISTERS // self.most_threads)
+        most = min(MOST_REGISTERS, REGISTERS // self.most_threads)
         return self._registers or min(max(self.program.registers, 1), most)
 
-    def occupancy(self, threads: int, dynamic: int, card: _cards.Card) -> int:
+    def occupancy(self, threads: int, dynamic: int, card: Card) -> int:
         """How many of the kernel's blocks one multiprocessor holds."""
         if not 0 < threads <= self.most_threads or dynamic > self.most_dynamic_shared:
             return 0
         shared = self.static_shared + dynamic
         return min(card.blocks_by_limit(threads, self.registers(card), shared).values())
 
-    def resident(self, configuration: Configuration, card: _cards.Card) -> int:
+    def resident(self, configuration: Configuration, card: Card) -> int:
         """How many of a launch's clusters the card holds at once."""
         blocks = self.occupancy(configuration.threads, configuration.dynamic_shared, card)
         return blocks * card.multiprocessors // configuration.cluster_size
 
-    def largest_block(self, card: _cards.Card) -> int:
+    def largest_block(self, card: Card) -> int:
         """The most threads in a block that the kernel's bounds and its registers allow."""
         sizes, registers = range(self.most_threads, 0, -32), self.registers(card)
         return next(n for n in sizes if card.blocks_by_limit(n, registers, 0)["registers"])
@@ -250,15 +251,14 @@ class Kernel:
         bounds = self.function.dimensions("maxntid") or self._required_block
         return int(np.prod(bounds)) if bounds else MOST_THREADS
 
-    def check(self, configuration: Configuration, card: _cards.Card) -> None:
+    def check(self, configuration: Configuration, card: Card) -> None:
         """Refuse a launch that a real card would."""
-        if (
-            asked := (configuration, self.dynamic_shared_limit, self.largest_cluster)
-        ) != self._passed:
+        asked = configuration, self.dynamic_shared_limit, self.largest_cluster
+        if asked != self._passed:
             self._check(configuration, card)
             self._passed = asked
 
-    def _check(self, configuration: Configuration, card: _cards.Card) -> None:
+    def _check(self, configuration: Configuration, card: Card) -> None:
         grid, block, dynamic_shared, cluster, is_cooperative, _ = configuration
         threads = configuration.threads
         if not (
@@ -279,9 +279,7 @@ class Kernel:
         is_sure = threads <= 256 or self.most_threads < MOST_THREADS or self._required_block
         if not (is_sure or self.conventions.is_the_librarys) and threads > self.largest_block(card):
             need = f"needs {self.registers(card)} registers for each of {threads} threads"
-            self._refuse(
-                Status.LAUNCH_OUT_OF_RESOURCES, f"{need}, and a block has {_cards.REGISTERS}"
-            )
+            self._refuse(Status.LAUNCH_OUT_OF_RESOURCES, f"{need}, and a block has {REGISTERS}")
         if is_cooperative:
             most = self.resident(configuration, card) * configuration.cluster_size
             if math.prod(grid) > most:

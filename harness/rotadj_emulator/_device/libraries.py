@@ -1,7 +1,7 @@
 """Modules that are loaded on a device, with their variables."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -23,11 +23,12 @@ class Library:
         self.module, self._memory = Module(ptx), memory
         self.device = device
         """The only device that the module runs on, if it was loaded into a context."""
-        self._variables: dict[int, dict[str, Array]] = {}
+        self.variables = cache(self._place_variables)
+        """A function that gives the variables on a device, by name."""
         self._tables: dict[int, np.ndarray] = {}
         self._allocations: list[int] = []
         self._is_checked = False
-        self._workspaces: dict[int, int] = {}
+        self._workspace = cache(partial(self._allocate, 8))
 
     def check(self) -> None:
         """Refuse a module that NVIDIA's assembler would."""
@@ -47,17 +48,9 @@ class Library:
 
     def workspace(self, device: int) -> int:
         """The address of a size and a counter, at which a cooperative grid meets."""
-        if device not in self._workspaces:
-            self._workspaces[device] = self._memory.allocate(8, "device", device)
-            self._allocations.append(self._workspaces[device])
-        bytes_at(start := self._workspaces[device], 8).view(np.uint32)[:] = 8, 0
+        bytes_at(start := self._workspace(device), 8).view(np.uint32)[:] = 8, 0
         self._memory.mark_written(start, 8)
         return start
-
-    def variables(self, device: int) -> dict[str, Array]:
-        if device not in self._variables:
-            self._variables[device] = self._place_variables(device)
-        return self._variables[device]
 
     def variable_table(self, device: int) -> int:
         """The address of an array of the variables' addresses, in the module's order."""
@@ -71,20 +64,21 @@ class Library:
         while self._allocations:
             self._memory.free(self._allocations.pop())
 
+    def _allocate(self, size: int, device: int) -> int:
+        self._allocations.append(start := self._memory.allocate(size, "device", device))
+        return start
+
     def _place_variables(self, device: int) -> dict[str, Array]:
         variables = [each for each in self.module.variables.values() if each.space != "shared"]
         if not variables:
             return {}
         lengths = [each.size + -each.size % 256 + VARIABLE_GAP for each in variables]
-        start = self._memory.allocate(sum(lengths), "device", device)
-        self._allocations.append(start)
-        self._memory.arrays.remove(start)
+        self._memory.arrays.remove(start := self._allocate(sum(lengths), device))
         arrays = {}
-        for variable, length in zip(variables, lengths, strict=True):
-            name = f"the variable `{plain_name(variable.name)}`"
-            arrays[variable.name] = Array(start, variable.size, device, name=name)
-            arrays[variable.name].is_constant = variable.space == "const"
-            self._memory.arrays.add(arrays[variable.name])
+        for each, length in zip(variables, lengths, strict=True):
+            name, is_constant = f"the variable `{plain_name(each.name)}`", each.space == "const"
+            array = Array(start, each.size, device, name=name, is_constant=is_constant)
+            arrays[each.name] = self._memory.arrays.add(array)
             start += length
         for variable in variables:
             data = b"".join(self._element(word, variable, arrays) for word in variable.initial)

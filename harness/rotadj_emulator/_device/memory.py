@@ -3,11 +3,12 @@
 import ctypes
 import mmap
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rotadj_emulator import _cards
 from rotadj_emulator._device import transfers
@@ -34,6 +35,14 @@ def reserve(size: int, huge_pages: bool = True) -> np.ndarray:
 def bytes_at(address: int, size: int) -> np.ndarray:
     """A NumPy view of the bytes at an address."""
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
+
+
+def array_at(
+    address: int, shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int] | None = None
+) -> np.ndarray:
+    """A NumPy view of the array whose first element is at an address, by default in C's order."""
+    first = bytes_at(address or 1, np.dtype(dtype).itemsize).view(dtype)
+    return np.lib.stride_tricks.as_strided(first, shape, strides)
 
 
 @dataclass(eq=False)
@@ -155,7 +164,7 @@ class Memory:
         """Record an allocation, in the place of any that it overlaps, as one array."""
         for stale in self.allocations.overlapping(allocation.start, allocation.size):
             self.free(stale.start)
-        self.allocations.add(allocation)
+        self.allocations.put(allocation)
         for listener in self.listeners:
             listener(allocation, True)
         self.used[allocation.device] += allocation.size * (allocation.kind != "pinned")
@@ -165,7 +174,7 @@ class Memory:
         allocation = self.allocations.at(address)
         if not allocation or allocation.start != address:
             raise CudaError(Status.INVALID_VALUE)
-        self.allocations.remove(address)
+        self.allocations.take(address)
         if allocation.history.host_pages:
             unguard(allocation.history)
         for listener in self.listeners:
@@ -202,15 +211,6 @@ class Memory:
     def kind_at(self, address: int) -> Kind | None:
         allocation = self.allocations.at(address)
         return allocation.kind if allocation else None
-
-    def require(self, address: int, size: int, on_device: bool) -> None:
-        """Refuse a range that runs past its allocation, or has none but must be `on_device`.
-
-        Ordinary host memory cannot be checked.
-        """
-        allocation = self.allocations.at(address)
-        if size and not (allocation.holds(address, size) if allocation else not on_device):
-            raise CudaError(Status.INVALID_VALUE)
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Copy bytes with their flags, so that what was uninitialised stays so in its copy."""

@@ -164,13 +164,13 @@ class Streams:
         self.submit(stream, "a host function", signal)
 
     def _touching(self, spans: list[tuple[Span, int]], work: Work) -> list[Touch]:
-        return [*self._touches(spans), *(work() or ())]
-
-    def _touches(self, spans: list[tuple[Span, int]]) -> Iterable[Touch]:
+        """Do some work, and add the spans that were declared for it to what it has touched."""
+        touches = []
         for span, modes in spans:
-            if span.size and (allocation := self._memory.allocations.at(span.start)):
-                start = span.start - allocation.start
-                yield Touch(allocation.history, Footprint(start, start + span.size, modes))
+            if span.size and (owner := self._memory.allocations.at(span.start)):
+                start = span.start - owner.start
+                touches.append(Touch(owner.history, Footprint(start, start + span.size, modes)))
+        return [*touches, *(work() or ())]
 
     def _watch(self, operation: Operation, touches: Sequence[Touch]) -> None:
         """Report an operation's races, and add it to the history of each allocation it touched."""
@@ -181,10 +181,9 @@ class Streams:
             for earlier, place in history.races(footprint, operation.clock)
         }
         for history, footprint in touches:
-            for earlier, place in (
-                history.overlaps(footprint.early, operation) if footprint.early else ()
-            ):
-                hazards[id(earlier)] = race(earlier, operation, place)
+            if footprint.early:
+                for earlier, place in history.overlaps(footprint.early, operation):
+                    hazards[id(earlier)] = race(earlier, operation, place)
             if not history.entries:
                 self._busy.add(history)
             history.add(operation, footprint)
@@ -288,10 +287,10 @@ class Streams:
                 clock.pop(stream, None)
 
     def begin_capture(self, stream: Stream, mode: int) -> None:
-        if stream.capture or not stream.handle:
-            raise CudaError(
-                Status.ILLEGAL_STATE if stream.capture else Status.STREAM_CAPTURE_UNSUPPORTED
-            )
+        if stream.capture:
+            raise CudaError(Status.ILLEGAL_STATE)
+        if not stream.handle:
+            raise CudaError(Status.STREAM_CAPTURE_UNSUPPORTED)
         stream.capture = Graph(origin=stream, mode=mode, clocks={stream: {}})
 
     def end_capture(self, stream: Stream) -> Graph:

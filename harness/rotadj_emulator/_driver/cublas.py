@@ -12,26 +12,18 @@ from numpy.typing import DTypeLike
 
 from rotadj_emulator import _findings
 from rotadj_emulator._device.callers import calling_line
-from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._device.memory import Span, bytes_at
-from rotadj_emulator._driver.exports import Int, Ints, Long, Words, export, getter
+from rotadj_emulator._device.extents import View
+from rotadj_emulator._device.gpu import gpu
+from rotadj_emulator._device.memory import Span, array_at
+from rotadj_emulator._driver.exports import Int, Ints, Long, Words, c_string, export, getter
 from rotadj_emulator._driver.memory import INFERRED
 from rotadj_emulator._driver.pitched import copy_2d
 from rotadj_emulator._errors import CudaError, NotEmulatedError
 
 AS_IT_IS, TRANSPOSED, ADJOINT = range(3)
-BFLOAT16 = np.dtype("u2")
+BFLOAT16 = "u2"
 """The dtype that holds the bits of a bfloat16, since NumPy has no such float."""
-DATA_TYPES: dict[int, DTypeLike] = {
-    0: "f4",
-    1: "f8",
-    2: "f2",
-    3: "i1",
-    4: "c8",
-    5: "c16",
-    10: "i4",
-    14: BFLOAT16,
-}
+DATA_TYPES = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 4: "c8", 5: "c16", 10: "i4", 14: BFLOAT16}
 """NumPy's dtype for each value of `cudaDataType`."""
 COMPUTE_TYPES = {64: "f2", 65: "f2", 70: "f8", 71: "f8", 72: "i4", 73: "i4"}
 """NumPy's dtype for values of `cublasComputeType_t`. The others are kinds of float32."""
@@ -58,11 +50,6 @@ class BlasStatus(IntEnum):
     NOT_SUPPORTED = 15
 
 
-_NAMES = {
-    int(s): ctypes.create_string_buffer(f"CUBLAS_STATUS_{s.name}".encode()) for s in BlasStatus
-}
-
-
 @dataclass
 class Handle:
     """The settings behind a `cublasHandle_t`."""
@@ -73,7 +60,7 @@ class Handle:
     math_mode: int = 0
 
 
-def settings_of(gpu: VirtualGpu, handle: int, remove: bool = False) -> Handle:
+def settings_of(handle: int, remove: bool = False) -> Handle:
     try:
         return gpu.resource(handle, Handle, remove)
     except CudaError:
@@ -81,62 +68,50 @@ def settings_of(gpu: VirtualGpu, handle: int, remove: bool = False) -> Handle:
 
 
 class Matrix(NamedTuple):
-    """A matrix as it is stored, with its steps in elements."""
+    """A matrix as it is stored: the address of its first element, and its strides in bytes."""
 
     start: int
     dtype: np.dtype
     shape: tuple[int, int]
-    steps: tuple[int, int]
+    strides: tuple[int, int]
 
     @property
     def span(self) -> Span:
-        reach = [(size - 1) * step for size, step in zip(self.shape, self.steps, strict=True)]
-        size = (sum(map(abs, reach)) + 1) * self.dtype.itemsize
-        return Span(self.start, size if all(self.shape) else 0)
-
-    def cells(self, raw: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-        """View the matrix's elements in the bytes of its span.
-
-        A negative step starts at the end.
-        """
-        size = self.dtype.itemsize
-        first = -sum(min((n - 1) * step, 0) for n, step in zip(self.shape, self.steps, strict=True))
-        strides = [step * size for step in self.steps]
-        return np.ndarray(self.shape, dtype, raw, first * size * all(self.shape), strides)
+        return View.of(self.start, self.shape, self.strides, self.dtype.itemsize).span
 
     def load(self) -> np.ndarray:
-        values = self.cells(bytes_at(self.start or 1, self.span.size), self.dtype)
+        values = array_at(self.start, self.shape, self.dtype, self.strides)
         return (values.astype("u4") << 16).view("f4") if self.dtype == BFLOAT16 else values
 
-    def flags(self, gpu: VirtualGpu) -> np.ndarray | None:
+    def flags(self) -> np.ndarray | None:
         """For each element, the flags of its written bytes, or None if all count as written."""
-        array = gpu.memory.arrays.at(self.start)
-        if not array or array.written is None or not array.holds(self.start, self.span.size):
+        array = gpu.memory.arrays.at((span := self.span).start)
+        if not array or array.written is None or not array.holds(span.start, span.size):
             return None
-        return self.cells(array.written[self.start - array.start :], f"V{self.dtype.itemsize}")
+        start = array.written.ctypes.data + self.start - array.start
+        return array_at(start, (*self.shape, self.dtype.itemsize), "u1", (*self.strides, 1))
 
-    def store(self, gpu: VirtualGpu, values: np.ndarray) -> None:
+    def store(self, values: np.ndarray) -> None:
         if self.dtype == BFLOAT16:
             bits = values.astype("f4").view("u4")
             values = np.where(np.isnan(values), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
-        self.cells(bytes_at(self.start, self.span.size), self.dtype)[...] = values
-        if (flags := self.flags(gpu)) is not None:
-            flags[...] = np.void(b"\1" * self.dtype.itemsize)
+        array_at(self.start, self.shape, self.dtype, self.strides)[...] = values
+        if (flags := self.flags()) is not None:
+            flags[...] = 1
 
 
-class Factors(NamedTuple):
-    """The addresses of the scalars in C = alpha A B + beta C, and their dtype."""
-
-    alpha: int
-    beta: int
-    dtype: DTypeLike
-    bits: int | None = None
-    """The fraction bits that are kept of float32 inputs, or None if the math mode decides."""
-
-
-def operand(start: int, dtype: DTypeLike, how: int, shape: tuple[int, int], leading: int) -> Matrix:
+def matrix_at(
+    dtype: DTypeLike, start: int, rows: int, columns: int, leading: int, how: int = AS_IT_IS
+) -> Matrix:
     """The matrix of this shape that a column-major one gives, when it is taken as `how` says."""
-    return Matrix(start, np.dtype(dtype), shape, (leading, 1) if how else (1, leading))
+    strides = (size := np.dtype(dtype).itemsize), leading * size
+    return Matrix(start, np.dtype(dtype), (rows, columns), strides[::-1] if how else strides)
+
+
+def vector_at(dtype: DTypeLike, start: int, length: int = 1, step: int = 1) -> Matrix:
+    """A vector as one column. A negative step starts at the end."""
+    stride = step * np.dtype(dtype).itemsize
+    return Matrix(start - min((length - 1) * stride, 0), np.dtype(dtype), (length, 1), (stride, 0))
 
 
 def _report(kind: str, name: str, argument: str, story: str) -> CudaError:
@@ -146,7 +121,7 @@ def _report(kind: str, name: str, argument: str, story: str) -> CudaError:
     return CudaError(BlasStatus.EXECUTION_FAILED)
 
 
-def _require(gpu: VirtualGpu, name: str, argument: str, span: Span) -> None:
+def _require(name: str, argument: str, span: Span) -> None:
     """Fail unless a kernel may touch an argument's bytes."""
     array = gpu.memory.arrays.at(span.start)
     if span.size and not (array and array.holds(span.start, span.size)):
@@ -155,10 +130,10 @@ def _require(gpu: VirtualGpu, name: str, argument: str, span: Span) -> None:
         raise _report("out of bounds", name, argument, story)
 
 
-def _read(gpu: VirtualGpu, name: str, letter: str, matrix: Matrix) -> np.ndarray:
+def _read(name: str, letter: str, matrix: Matrix) -> np.ndarray:
     """A matrix's values. An element that nothing has written is a hazard."""
-    flags = matrix.flags(gpu) if gpu.sanitizes and not gpu.options.sample else None
-    if flags is not None and not np.frombuffer(flags.tobytes(), "u1").all():
+    flags = matrix.flags() if gpu.sanitizes and not gpu.options.sample else None
+    if flags is not None and not flags.all():
         _report("uninitialised", name, letter, "it reads elements that nothing has written")
     return matrix.load()
 
@@ -174,46 +149,47 @@ def _rounded(x: np.ndarray, bits: int) -> np.ndarray:
 
 
 def _multiply(
-    gpu: VirtualGpu, name: str, handle: int, factors: Factors,
+    name: str, handle: int, scalars: dict[str, Matrix], bits: int | None,
     products: Sequence[tuple[Matrix, Matrix, Matrix]], conjugates: tuple[bool, bool],
 ) -> None:  # fmt: skip
-    """Queue C = alpha A B + beta C for each of the products."""
-    settings, products = settings_of(gpu, handle), [each for each in products if all(each[2].shape)]
+    """Queue C = alpha A B + beta C for each of the products.
+
+    So many fraction `bits` are kept of float32 inputs. If that is None, the math mode decides.
+    """
+    settings, products = settings_of(handle), [each for each in products if all(each[2].shape)]
     for matrices in products:
         for letter, matrix in zip("ABC", matrices, strict=True):
-            _require(gpu, name, letter, matrix.span)
-    if not (factors.alpha and factors.beta):
+            _require(name, letter, matrix.span)
+    if not all(scalar.start for scalar in scalars.values()):
         raise CudaError(BlasStatus.INVALID_VALUE)
-    starts = {"alpha": factors.alpha, "beta": factors.beta}
-    scalars = {k: Matrix(at, np.dtype(factors.dtype), (1, 1), (1, 1)) for k, at in starts.items()}
     for letter, scalar in scalars.items():
         argument = f"{letter}, in the {'device' if settings.pointer_mode else 'host'} pointer mode"
         if settings.pointer_mode:
-            _require(gpu, name, argument, scalar.span)
+            _require(name, argument, scalar.span)
         elif gpu.memory.kind_at(scalar.start) == "device":
             story = "the host reads it, but it is in device memory"
             raise _report("out of bounds", name, argument, story)
 
     def read_factors() -> list[np.number]:
-        return [_read(gpu, name, *each)[0, 0] for each in scalars.items()]
+        return [_read(name, *each)[0, 0] for each in scalars.items()]
 
     early = None if settings.pointer_mode else read_factors()
-    bits = factors.bits or BITS_BY_MATH_MODE.get(settings.math_mode & 15, 23)
+    kept = bits or BITS_BY_MATH_MODE.get(settings.math_mode & 15, 23)
 
     def work() -> None:
         alpha, beta = early or read_factors()
         for *inputs, c in products:
             wide = np.result_type(alpha, "f4") if c.dtype.kind != "i" else "i4"
             with np.errstate(all="ignore"):  # A matrix whose factor is 0 is not read.
-                total = beta * _read(gpu, name, "C", c).astype(wide) if beta else np.zeros(1, wide)
+                total = beta * _read(name, "C", c).astype(wide) if beta else np.zeros(1, wide)
                 if alpha:
                     a, b = (
-                        _rounded(_read(gpu, name, letter, matrix), bits).astype(wide)
+                        _rounded(_read(name, letter, matrix), kept).astype(wide)
                         for letter, matrix in zip("AB", inputs, strict=True)
                     )
                     a, b = a.conj() if conjugates[0] else a, b.conj() if conjugates[1] else b
                     total = alpha * (a @ b) + total
-                c.store(gpu, total)
+                c.store(total)
 
     reads = [matrix.span for each in products for matrix in each[:2]]
     reads += [] if early else [scalar.span for scalar in scalars.values()]
@@ -224,10 +200,10 @@ def _multiply(
 
 def _columns(matrix: Matrix) -> list[Span]:
     """The spans of a matrix without its gaps, since two streams may each write a block of it."""
-    (rows, columns), (down, across), size = matrix.shape, matrix.steps, matrix.dtype.itemsize
-    if down != 1 or across == rows:
+    (rows, columns), (down, across), size = matrix.shape, matrix.strides, matrix.dtype.itemsize
+    if down != size or across == rows * size:
         return [matrix.span]
-    return [Span(matrix.start + n * across * size, rows * size) for n in range(columns)]
+    return [Span(matrix.start + n * across, rows * size) for n in range(columns)]
 
 
 def _dtype(number: int) -> np.dtype:
@@ -236,15 +212,13 @@ def _dtype(number: int) -> np.dtype:
     return np.dtype(DATA_TYPES[number])
 
 
-def _starts(
-    gpu: VirtualGpu, name: str, letter: str, start: int, step: int | None, count: int
-) -> Sequence[int]:
+def _starts(name: str, letter: str, start: int, step: int | None, count: int) -> Sequence[int]:
     """The addresses of a batch: each `step` bytes after the last, or else listed at `start`."""
     if step is not None:
         return [start + n * step for n in range(count)]
     if count < 0:
         raise CudaError(BlasStatus.INVALID_VALUE)
-    _require(gpu, name, f"the pointers to {letter}", Span(start, 8 * count))
+    _require(name, f"the pointers to {letter}", Span(start, 8 * count))
     return struct.unpack(f"{count}Q", ctypes.string_at(start, 8 * count))
 
 
@@ -255,7 +229,7 @@ _LISTED = dict.fromkeys(("step_a", "step_b", "step_c"))
 @export("cublasGemmStridedBatchedEx", name="cublasGemmEx")
 @export("cublasGemmEx", name="cublasGemmEx", **_SINGLE)
 def gemm(
-    gpu: VirtualGpu, handle: int, how_a: Int, how_b: Int, m: Int, n: Int, k: Int, alpha: int,
+    handle: int, how_a: Int, how_b: Int, m: Int, n: Int, k: Int, alpha: int,
     a: int, type_a: Int, lda: Int, step_a: Long, b: int, type_b: Int, ldb: Int, step_b: Long,
     beta: int, c: int, type_c: Int, ldc: Int, step_c: Long, count: Int, compute: Int, name: str,
 ) -> None:  # fmt: skip
@@ -264,7 +238,7 @@ def gemm(
     # Older code gives a `cudaDataType` for the sums.
     scalar = DATA_TYPES.get(compute) or COMPUTE_TYPES.get(compute, "f4")
     is_askew = scalar == "i4" and (a | b | lda | ldb) % 4
-    if type_a != type_b or (type_a, type_c) not in PAIRINGS.get(str(scalar), ()) or is_askew:
+    if type_a != type_b or (type_a, type_c) not in PAIRINGS.get(scalar, ()) or is_askew:
         raise CudaError(BlasStatus.NOT_SUPPORTED)
     batches = []
     for letter, start, dtype, how, shape, leading, step in (
@@ -274,54 +248,54 @@ def gemm(
     ):
         if how not in range(3) or min(shape) < 0 or leading < max(shape[bool(how)], 1):
             raise CudaError(BlasStatus.INVALID_VALUE)
-        starts = _starts(gpu, name, letter, start, step and step * dtype.itemsize, count)
-        batches.append([operand(each, dtype, how, shape, leading) for each in starts])
-    scalar, bits = target if target.kind == "c" else scalar, BITS_BY_COMPUTE_TYPE.get(compute)
+        starts = _starts(name, letter, start, step and step * dtype.itemsize, count)
+        batches.append([matrix_at(dtype, each, *shape, leading, how) for each in starts])
+    dtype = target if target.kind == "c" else np.dtype(scalar)
+    scalars = {"alpha": vector_at(dtype, alpha), "beta": vector_at(dtype, beta)}
     products, conjugates = list(zip(*batches, strict=True)), (how_a == ADJOINT, how_b == ADJOINT)
-    _multiply(gpu, name, handle, Factors(alpha, beta, scalar, bits), products, conjugates)
+    _multiply(name, handle, scalars, BITS_BY_COMPUTE_TYPE.get(compute), products, conjugates)
 
 
 def gemv(
-    gpu: VirtualGpu, handle: int, how: Int, m: Int, n: Int, alpha: int, a: int, lda: Int,
+    handle: int, how: Int, m: Int, n: Int, alpha: int, a: int, lda: Int,
     x: int, step_x: Int, beta: int, y: int, step_y: Int, dtype: np.dtype, name: str,
 ) -> None:  # fmt: skip
     if how not in range(3) or min(m, n) < 0 or lda < max(m, 1) or not (step_x and step_y):
         raise CudaError(BlasStatus.INVALID_VALUE)
-    matrix = operand(a, dtype, how, (n, m) if how else (m, n), lda)
-    source = Matrix(x, dtype, (matrix.shape[1], 1), (step_x, 0))
-    target = Matrix(y, dtype, (matrix.shape[0], 1), (step_y, 0))
-    products, factors = [(matrix, source, target)] * bool(m and n), Factors(alpha, beta, dtype, 23)
-    _multiply(gpu, name, handle, factors, products, (how == ADJOINT, False))
+    rows, columns = (n, m) if how else (m, n)
+    matrix = matrix_at(dtype, a, rows, columns, lda, how)
+    source, target = vector_at(dtype, x, columns, step_x), vector_at(dtype, y, rows, step_y)
+    scalars = {"alpha": vector_at(dtype, alpha), "beta": vector_at(dtype, beta)}
+    products = [(matrix, source, target)] * bool(m and n)
+    _multiply(name, handle, scalars, 23, products, (how == ADJOINT, False))
 
 
 for _letter, _type in LETTERS.items():
-    _stem, _types = (
-        f"cublas{_letter}",
-        dict.fromkeys(("type_a", "type_b", "type_c", "compute"), _type),
-    )
+    _stem = f"cublas{_letter}"
+    _types = dict.fromkeys(("type_a", "type_b", "type_c", "compute"), _type)
     export(f"{_stem}gemm", name=f"{_stem}gemm", **_types, **_SINGLE)(gemm)
     export(f"{_stem}gemmStridedBatched", name=f"{_stem}gemm", **_types)(gemm)
     export(f"{_stem}gemmBatched", name=f"{_stem}gemmBatched", **_types, **_LISTED)(gemm)
     export(f"{_stem}gemv", name=f"{_stem}gemv", dtype=_dtype(_type))(gemv)
 
-getter(Words, lambda gpu: gpu.handle_for(Handle()), "cublasCreate", "cublasLtCreate")
+getter(Words, lambda: gpu.handle_for(Handle()), "cublasCreate", "cublasLtCreate")
 
 
 @export("cublasDestroy", "cublasLtDestroy")
-def destroy(gpu: VirtualGpu, handle: int) -> None:
-    settings_of(gpu, handle, remove=True)
+def destroy(handle: int) -> None:
+    settings_of(handle, remove=True)
 
 
 def _export_setting(name: str, field: str, value_type: Any, pointer_type: Any) -> None:
     """Export the setter and getter of a `Handle` field. The two types become their annotations."""
 
     @export(f"cublasSet{name}")
-    def set_it(gpu: VirtualGpu, handle: int, value: value_type) -> None:
-        setattr(settings_of(gpu, handle), field, value)
+    def set_it(handle: int, value: value_type) -> None:
+        setattr(settings_of(handle), field, value)
 
     @export(f"cublasGet{name}")
-    def get_it(gpu: VirtualGpu, handle: int, value: pointer_type) -> None:
-        value[0] = getattr(settings_of(gpu, handle), field)
+    def get_it(handle: int, value: pointer_type) -> None:
+        value[0] = getattr(settings_of(handle), field)
 
 
 _export_setting("Stream", "stream", int, Words)
@@ -330,21 +304,19 @@ _export_setting("MathMode", "math_mode", Int, Ints)
 
 
 @export("cublasGetStatusName", "cublasGetStatusString")
-def status_name(gpu: VirtualGpu, status: Int) -> int:
-    return ctypes.addressof(_NAMES.get(status, _NAMES[BlasStatus.NOT_SUPPORTED]))
+def status_name(status: Int) -> int:
+    known = next((each for each in BlasStatus if each == status), BlasStatus.NOT_SUPPORTED)
+    return c_string(f"CUBLAS_STATUS_{known.name}")
 
 
 @export("cublasSetMatrix", "cublasGetMatrix")
 def copy_matrix(
-    gpu: VirtualGpu, rows: Int, columns: Int, size: Int, source: int, lda: Int, target: int,
-    ldb: Int,
-) -> None:  # fmt: skip
-    copy_2d(gpu, target, ldb * size, source, lda * size, rows * size, columns, INFERRED, None)
+    rows: Int, columns: Int, size: Int, source: int, lda: Int, target: int, ldb: Int
+) -> None:
+    copy_2d(target, ldb * size, source, lda * size, rows * size, columns, INFERRED, None)
 
 
 @export("cublasSetVector", "cublasGetVector")
-def copy_vector(
-    gpu: VirtualGpu, count: Int, size: Int, source: int, step_x: Int, target: int, step_y: Int
-) -> None:
+def copy_vector(count: Int, size: Int, source: int, step_x: Int, target: int, step_y: Int) -> None:
     shape = (count, 1) if step_x == step_y == 1 else (1, count)
-    copy_matrix(gpu, *shape, size, source, step_x * shape[0], target, step_y * shape[0])
+    copy_matrix(*shape, size, source, step_x * shape[0], target, step_y * shape[0])

@@ -11,7 +11,7 @@ import numpy as np
 
 from rotadj_emulator import _cards
 from rotadj_emulator._cards import Card
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Configuration, Kernel
 from rotadj_emulator._device.libraries import Library
 from rotadj_emulator._driver.exports import Int, Ints, Text, Unsigned, Words, export, put
@@ -23,7 +23,6 @@ COOPERATIVE, CLUSTER, OVERLAPS = 2, 4, 6
 
 _LAUNCH_CONFIG = struct.Struct("7I4xQQI")
 _LAUNCH_ATTRIBUTE = struct.Struct("i4x3I52x")
-
 
 MAX_DYNAMIC_SHARED_SIZE_BYTES, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 8, 14
 ATTRIBUTES: dict[int, Callable[[Kernel, Card], int]] = {
@@ -45,7 +44,7 @@ kernel_in = cache(Kernel)
 
 @export("cuModuleLoadData", "cuModuleLoadDataEx", is_in_context=True)
 @export("cuLibraryLoadData", is_in_context=False)
-def load(gpu: VirtualGpu, handle: Words, image: Text, is_in_context: bool) -> None:
+def load(handle: Words, image: Text, is_in_context: bool) -> None:
     device = gpu.bound_device() if is_in_context else None
     if image.startswith((b"\x7fELF", b"\x50\xed\x55\xba")):
         raise NotEmulatedError("a cubin or a fatbin, which is machine code; compile to PTX")
@@ -56,22 +55,22 @@ def load(gpu: VirtualGpu, handle: Words, image: Text, is_in_context: bool) -> No
 
 @export("cuModuleLoad", is_in_context=True)
 @export("cuLibraryLoadFromFile", is_in_context=False)
-def load_file(gpu: VirtualGpu, handle: Words, path: Text, is_in_context: bool) -> None:
+def load_file(handle: Words, path: Text, is_in_context: bool) -> None:
     try:
         image = Path(os.fsdecode(path)).read_bytes().rstrip(b"\0")
     except OSError:
         raise CudaError(Status.FILE_NOT_FOUND) from None
-    load(gpu, handle, image, is_in_context)
+    load(handle, image, is_in_context)
 
 
 @export("cuModuleUnload", "cuLibraryUnload")
-def unload(gpu: VirtualGpu, handle: int) -> None:
-    gpu.resource(handle, Library).unload()
+def unload(library: Library) -> None:
+    library.unload()
 
 
 @export("cuModuleGetFunction", "cuLibraryGetKernel")
-def get_kernel(gpu: VirtualGpu, handle: Words, library: int, name: Text) -> None:
-    kernel = kernel_in(gpu.resource(library, Library), name.decode())
+def get_kernel(handle: Words, library: Library, name: Text) -> None:
+    kernel = kernel_in(library, name.decode())
     claims = (conventions_of(kernel) for conventions_of in gpu.conventions)
     kernel.conventions = next(filter(None, claims), kernel.conventions)
     if not kernel.conventions.is_the_librarys:
@@ -80,32 +79,29 @@ def get_kernel(gpu: VirtualGpu, handle: Words, library: int, name: Text) -> None
 
 
 @export("cuKernelGetFunction", "cuLibraryGetModule")
-def same_handle(gpu: VirtualGpu, result: Words, handle: int) -> None:
+def same_handle(result: Words, handle: int) -> None:
     result[0] = handle
 
 
 @export("cuKernelGetLibrary")
-def library_of(gpu: VirtualGpu, library: Words, handle: int) -> None:
-    library[0] = gpu.handle_for(gpu.resource(handle, Kernel).library)
+def library_of(library: Words, kernel: Kernel) -> None:
+    library[0] = gpu.handle_for(kernel.library)
 
 
 @export("cuModuleGetGlobal", "cuLibraryGetGlobal")
-def get_variable(gpu: VirtualGpu, start: Words, size: Words, library: int, name: Text) -> None:
-    variables = gpu.resource(library, Library).variables(gpu.bound_device())
-    if not (variable := variables.get(name.decode())):
+def get_variable(start: Words, size: Words, library: Library, name: Text) -> None:
+    if not (variable := library.variables(gpu.bound_device()).get(name.decode())):
         raise CudaError(Status.NOT_FOUND)
     put((start, variable.start), (size, variable.size))
 
 
 @export("cuFuncGetAttribute", "cuKernelGetAttribute")
-def get_attribute(gpu: VirtualGpu, value: Ints, number: Int, handle: int) -> None:
-    kernel = gpu.resource(handle, Kernel)
+def get_attribute(value: Ints, number: Int, kernel: Kernel) -> None:
     value[0] = ATTRIBUTES[number](kernel, gpu.card) if number in ATTRIBUTES else 0
 
 
 @export("cuFuncSetAttribute")
-def set_attribute(gpu: VirtualGpu, handle: int, number: Int, value: Int) -> None:
-    kernel = gpu.resource(handle, Kernel)
+def set_attribute(kernel: Kernel, number: Int, value: Int) -> None:
     if number == MAX_DYNAMIC_SHARED_SIZE_BYTES:
         if not 0 <= value <= gpu.card.shared_by_request - kernel.static_shared:
             raise CudaError(Status.INVALID_VALUE)
@@ -115,36 +111,33 @@ def set_attribute(gpu: VirtualGpu, handle: int, number: Int, value: Int) -> None
 
 
 @export("cuKernelSetAttribute")
-def set_kernel_attribute(gpu: VirtualGpu, number: Int, value: Int, handle: int) -> None:
-    set_attribute(gpu, handle, number, value)
+def set_kernel_attribute(number: Int, value: Int, kernel: Kernel) -> None:
+    set_attribute(kernel, number, value)
 
 
 @export(
     "cuOccupancyMaxActiveBlocksPerMultiprocessor",
     "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
 )
-def occupancy(gpu: VirtualGpu, blocks: Ints, handle: int, threads: Int, dynamic: int) -> None:
-    blocks[0] = gpu.resource(handle, Kernel).occupancy(threads, dynamic, gpu.card)
+def occupancy(blocks: Ints, kernel: Kernel, threads: Int, dynamic: int) -> None:
+    blocks[0] = kernel.occupancy(threads, dynamic, gpu.card)
 
 
 @export("cuOccupancyMaxActiveClusters")
-def resident_clusters(gpu: VirtualGpu, clusters: Ints, handle: int, config: int) -> None:
-    clusters[0] = gpu.resource(handle, Kernel).resident(configuration_at(config)[0], gpu.card)
+def resident_clusters(clusters: Ints, kernel: Kernel, config: int) -> None:
+    clusters[0] = kernel.resident(configuration_at(config)[0], gpu.card)
 
 
 @export("cuOccupancyMaxPotentialBlockSize", "cuOccupancyMaxPotentialBlockSizeWithFlags")
 def best_block(
-    gpu: VirtualGpu, blocks: Ints, threads: Ints, handle: int, _: int, dynamic: int, limit: Int
+    blocks: Ints, threads: Ints, kernel: Kernel, _: int, dynamic: int, limit: Int
 ) -> None:
-    threads[0] = min(gpu.resource(handle, Kernel).largest_block(gpu.card), limit or 2**31)
-    occupancy(gpu, blocks, handle, threads[0], dynamic)
+    threads[0] = min(kernel.largest_block(gpu.card), limit or 2**31)
+    occupancy(blocks, kernel, threads[0], dynamic)
     blocks[0] *= gpu.card.multiprocessors
 
 
-def launch(
-    gpu: VirtualGpu, handle: int, configuration: Configuration, stream: int, arguments: Words
-) -> None:
-    kernel = gpu.resource(handle, Kernel)
+def launch(kernel: Kernel, configuration: Configuration, stream: int, arguments: Words) -> None:
     if kernel.offsets and not arguments:
         raise NotEmulatedError("a launch whose arguments are packed into one buffer")
     parameters = np.zeros(kernel.parameter_bytes, np.uint8)
@@ -157,20 +150,19 @@ def launch(
 @export("cuLaunchKernel", is_cooperative=False)
 @export("cuLaunchCooperativeKernel", is_cooperative=True)
 def launch_by_sides(
-    gpu: VirtualGpu, handle: int,
+    kernel: Kernel,
     grid_x: Unsigned, grid_y: Unsigned, grid_z: Unsigned, x: Unsigned, y: Unsigned, z: Unsigned,
     dynamic_shared: Unsigned, stream: int, arguments: Words, is_cooperative: bool,
 ) -> None:  # fmt: skip
     sides = (grid_x, grid_y, grid_z), (x, y, z)
     configuration = Configuration(*sides, dynamic_shared, is_cooperative=is_cooperative)
-    launch(gpu, handle, configuration, stream, arguments)
+    launch(kernel, configuration, stream, arguments)
 
 
 def configuration_at(address: int) -> tuple[Configuration, int]:
     """What a `CUlaunchConfig` or a `cudaLaunchConfig_t` holds, and its stream."""
-    *sides, shared, stream, start, count = _LAUNCH_CONFIG.unpack(
-        ctypes.string_at(address, _LAUNCH_CONFIG.size)
-    )
+    record = ctypes.string_at(address, _LAUNCH_CONFIG.size)
+    *sides, shared, stream, start, count = _LAUNCH_CONFIG.unpack(record)
     records = ctypes.string_at(start, count * _LAUNCH_ATTRIBUTE.size) if count else b""
     given = {number: (a, b, c) for number, a, b, c in _LAUNCH_ATTRIBUTE.iter_unpack(records)}
     cluster, is_cooperative = given.get(CLUSTER, (1, 1, 1)), bool(given.get(COOPERATIVE, [0])[0])
@@ -179,5 +171,5 @@ def configuration_at(address: int) -> tuple[Configuration, int]:
 
 
 @export("cuLaunchKernelEx")
-def launch_with_attributes(gpu: VirtualGpu, config: int, handle: int, arguments: Words) -> None:
-    launch(gpu, handle, *configuration_at(config), arguments)
+def launch_with_attributes(config: int, kernel: Kernel, arguments: Words) -> None:
+    launch(kernel, *configuration_at(config), arguments)

@@ -8,39 +8,33 @@ import ctypes
 import re
 import struct
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Annotated
 
 from rotadj_emulator import _findings
 from rotadj_emulator._device.extents import View
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Configuration, Kernel
 from rotadj_emulator._device.libraries import Library
 from rotadj_emulator._device.memory import Array, Span
 from rotadj_emulator._driver import kernels, memory
-from rotadj_emulator._driver.exports import Int, Ints, Text, Words, export
+from rotadj_emulator._driver.exports import LOOKUPS, Int, Ints, Text, Words, export
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
 _FATBIN = struct.Struct("<IHHQ")  # The magic number, the version, and the two parts' sizes.
 _FUNCTION_ATTRIBUTES = struct.Struct("3Q6i88x")
 
 
-class _Dim3(ctypes.Structure):
+class Dim3(ctypes.Structure):
     _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
 
 
-Dim3 = Annotated[_Dim3, _Dim3]
+Function = Annotated[Kernel, ctypes.c_uint64]
+"""A kernel that C names by its stub or by its handle. The runtime takes either."""
 
-
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.configurations: list[tuple[bytes, bytes, int, int]] = []
-        self.rewrite: Callable[[str], str] = str
-
-
-_thread = _PerThread()
+rewrite = ContextVar[Callable[[str], str]]("rewrite", default=str)
+"""The function through which the PTX passes that this thread registers."""
 _kernels: dict[int, tuple[Library, str] | int] = {}
 """Each kernel by the address of its stub: its module and name, or its handle once it is used."""
 _variables: dict[int, tuple[Library, str]] = {}
@@ -48,44 +42,33 @@ _variables: dict[int, tuple[Library, str]] = {}
 _libc = ctypes.CDLL(None)
 
 
-@contextmanager
-def rewriting(rewrite: Callable[[str], str]) -> Iterator[None]:
-    """Pass the PTX that this thread registers inside the `with` block through a function."""
-    _thread.rewrite = rewrite
-    try:
-        yield
-    finally:
-        _thread.rewrite = str
-
-
 @export("__cudaRegisterFatBinary")
-def register_module(gpu: VirtualGpu, wrapper: Words) -> int:
+def register_module(wrapper: Words) -> int:
     *_, header, size = _FATBIN.unpack(ctypes.string_at(wrapper[1], _FATBIN.size))
     ptx = re.search(rb"\.version \d[^\0]*", ctypes.string_at(wrapper[1] + header, size))
     if not ptx:
         raise NotEmulatedError("an object file whose kernels are machine code or compressed")
-    return gpu.handle_for(Library(_thread.rewrite(ptx[0].decode(errors="replace")), gpu.memory))
+    return gpu.handle_for(Library(rewrite.get()(ptx[0].decode(errors="replace")), gpu.memory))
 
 
 @export("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule")
-def mark_module(gpu: VirtualGpu) -> None:
+def mark_module() -> None:
     """Do nothing: a module is ready once it is registered, and stays for the process's life."""
 
 
 @export("__cudaRegisterFunction")
-def register_kernel(gpu: VirtualGpu, module: int, stub: int, _: int, name: Text) -> None:
-    _kernels[stub] = gpu.resource(module, Library), name.decode()
+def register_kernel(library: Library, stub: int, _: int, name: Text) -> None:
+    _kernels[stub] = library, name.decode()
 
 
 @export("__cudaRegisterVar")
-def register_variable(gpu: VirtualGpu, module: int, shadow: int, _: int, name: Text) -> None:
-    _variables[shadow] = gpu.resource(module, Library), name.decode()
+def register_variable(library: Library, shadow: int, _: int, name: Text) -> None:
+    _variables[shadow] = library, name.decode()
 
 
 @export("__cudaRegisterManagedVar")
-def register_managed(gpu: VirtualGpu, module: int, pointer: Words, _: int, name: Text) -> None:
+def register_managed(library: Library, pointer: Words, _: int, name: Text) -> None:
     """Register a `__managed__` variable, of which every device and the host share one copy."""
-    library = gpu.resource(module, Library)
     variable = library.variables(0)[name.decode()]
     variable.device, pointer[0] = None, variable.start
     for device in range(1, len(gpu.names)):
@@ -93,8 +76,8 @@ def register_managed(gpu: VirtualGpu, module: int, pointer: Words, _: int, name:
     _variables[variable.start] = library, name.decode()
 
 
-def _handle_of(gpu: VirtualGpu, function: int) -> int:
-    """The driver's handle for a kernel, from its stub or its handle. The runtime takes either."""
+def _handle_of(function: int) -> int:
+    """The driver's handle for a kernel, from its stub or its handle."""
     if isinstance(found := _kernels.get(function), tuple):
         found = _kernels[function] = gpu.handle_for(kernels.kernel_in(*found))
         _kernels[found] = found
@@ -103,24 +86,27 @@ def _handle_of(gpu: VirtualGpu, function: int) -> int:
     return found
 
 
+LOOKUPS[Function] = lambda function: gpu.resource(_handle_of(function), Kernel)
+
+
 @export("__cudaGetKernel", "cudaGetKernel", "cudaGetFuncBySymbol")
-def get_kernel(gpu: VirtualGpu, handle: Words, stub: int) -> None:
-    handle[0] = _handle_of(gpu, stub)
+def get_kernel(handle: Words, stub: int) -> None:
+    handle[0] = _handle_of(stub)
 
 
 @export("__cudaPushCallConfiguration")
-def push(gpu: VirtualGpu, grid: Dim3, block: Dim3, shared: int, stream: int) -> None:
-    _thread.configurations.append((bytes(grid), bytes(block), shared, stream))
+def push(grid: Dim3, block: Dim3, shared: int, stream: int) -> None:
+    gpu.caller.configurations.append((bytes(grid), bytes(block), shared, stream))
 
 
 @export("__cudaPopCallConfiguration")
-def pop(gpu: VirtualGpu, grid: int, block: int, shared: Words, stream: Words) -> None:
-    *sides, shared[0], stream[0] = _thread.configurations.pop()
+def pop(grid: int, block: int, shared: Words, stream: Words) -> None:
+    *sides, shared[0], stream[0] = gpu.caller.configurations.pop()
     for place, data in zip((grid, block), sides, strict=True):
         ctypes.memmove(place, data, len(data))
 
 
-def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Words) -> Iterator[View]:
+def _views(kernel: Kernel, arguments: Words) -> Iterator[View]:
     """The bounds of the arguments that point into tensors whose address C++ has asked for.
 
     Such a pointer may reach only those tensors.
@@ -133,63 +119,56 @@ def _views(gpu: VirtualGpu, kernel: Kernel, arguments: Words) -> Iterator[View]:
                 yield View(word, Span(start, stop - start))
 
 
-def _launch(
-    gpu: VirtualGpu, function: int, configuration: Configuration, stream: int, arguments: Words
-) -> None:
+def _launch(kernel: Function, configuration: Configuration, stream: int, arguments: Words) -> None:
     """Launch as the driver does, after the runtime's own checks."""
-    handle = _handle_of(gpu, function)
     if not configuration.is_within_limits:
         raise CudaError(Status.INVALID_CONFIGURATION)
     if (device := gpu.stream(stream).device) != gpu.current_device:
         reason = f"a launch goes to a stream of device {device}, which is not the current device"
         raise _findings.refused(Status.INVALID_HANDLE, reason)
     _libc.fflush(None)  # The host's `printf` and a kernel's have buffers of their own.
-    with gpu.passing(_views(gpu, gpu.resource(handle, Kernel), arguments)):
-        kernels.launch(gpu, handle, configuration, stream, arguments)
+    with gpu.passing(_views(kernel, arguments)):
+        kernels.launch(kernel, configuration, stream, arguments)
     sys.stdout.flush()
 
 
 @export("__cudaLaunchKernel", "cudaLaunchKernel", is_cooperative=False)
 @export("cudaLaunchCooperativeKernel", is_cooperative=True)
 def launch_by_sides(
-    gpu: VirtualGpu, function: int, grid: Dim3, block: Dim3, arguments: Words, shared: int,
-    stream: int, is_cooperative: bool,
+    kernel: Function, grid: Dim3, block: Dim3, arguments: Words, shared: int, stream: int,
+    is_cooperative: bool,
 ) -> None:  # fmt: skip
     sides = (grid.x, grid.y, grid.z), (block.x, block.y, block.z)
     configuration = Configuration(*sides, shared, is_cooperative=is_cooperative)
-    _launch(gpu, function, configuration, stream, arguments)
+    _launch(kernel, configuration, stream, arguments)
 
 
 @export("cudaLaunchKernelExC")
-def launch_with_attributes(gpu: VirtualGpu, config: int, function: int, arguments: Words) -> None:
-    _launch(gpu, function, *kernels.configuration_at(config), arguments)
+def launch_with_attributes(config: int, kernel: Function, arguments: Words) -> None:
+    _launch(kernel, *kernels.configuration_at(config), arguments)
 
 
 @export("cudaFuncSetAttribute")
-def set_attribute(gpu: VirtualGpu, function: int, number: Int, value: Int) -> None:
-    kernels.set_attribute(gpu, _handle_of(gpu, function), number, value)
+def set_attribute(kernel: Function, number: Int, value: Int) -> None:
+    kernels.set_attribute(kernel, number, value)
 
 
 @export("cudaFuncGetAttributes")
-def get_attributes(gpu: VirtualGpu, record: int, function: int) -> None:
-    kernel = gpu.resource(_handle_of(gpu, function), Kernel)
-    packed = _FUNCTION_ATTRIBUTES.pack(
-        *(of(kernel, gpu.card) for of in kernels.ATTRIBUTES.values())
-    )
-    ctypes.memmove(record, packed, len(packed))
+def get_attributes(record: int, kernel: Function) -> None:
+    values = (of(kernel, gpu.card) for of in kernels.ATTRIBUTES.values())
+    ctypes.memmove(record, _FUNCTION_ATTRIBUTES.pack(*values), _FUNCTION_ATTRIBUTES.size)
 
 
 @export(
     "cudaOccupancyMaxActiveBlocksPerMultiprocessor",
     "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
 )
-def occupancy(gpu: VirtualGpu, blocks: Ints, function: int, threads: Int, dynamic: int) -> None:
-    kernels.occupancy(gpu, blocks, _handle_of(gpu, function), threads, dynamic)
+def occupancy(blocks: Ints, kernel: Function, threads: Int, dynamic: int) -> None:
+    kernels.occupancy(blocks, kernel, threads, dynamic)
 
 
 @export("cudaOccupancyAvailableDynamicSMemPerBlock")
-def shared_for(gpu: VirtualGpu, size: Words, function: int, blocks: Int) -> None:
-    kernel = gpu.resource(_handle_of(gpu, function), Kernel)
+def shared_for(size: Words, kernel: Function, blocks: Int) -> None:
     if blocks < 1:
         raise CudaError(Status.INVALID_VALUE)
     reserved = gpu.card.shared_per_multiprocessor - gpu.card.shared_by_request
@@ -197,21 +176,17 @@ def shared_for(gpu: VirtualGpu, size: Words, function: int, blocks: Int) -> None
     size[0] = max(min(share, kernel.most_dynamic_shared), 0)
 
 
-def _variable(gpu: VirtualGpu, symbol: int) -> Array:
+def _variable(symbol: int) -> Array:
     if symbol not in _variables:
         raise CudaError(Status.INVALID_SYMBOL)
     library, name = _variables[symbol]
     return library.variables(gpu.bound_device())[name]
 
 
-@export("cudaGetSymbolAddress")
-def symbol_address(gpu: VirtualGpu, address: Words, symbol: int) -> None:
-    address[0] = _variable(gpu, symbol).start
-
-
-@export("cudaGetSymbolSize")
-def symbol_size(gpu: VirtualGpu, size: Words, symbol: int) -> None:
-    size[0] = _variable(gpu, symbol).size
+@export("cudaGetSymbolAddress", field="start")
+@export("cudaGetSymbolSize", field="size")
+def describe_symbol(value: Words, symbol: int, field: str) -> None:
+    value[0] = getattr(_variable(symbol), field)
 
 
 @export("cudaMemcpyToSymbolAsync", is_inward=True)
@@ -219,12 +194,11 @@ def symbol_size(gpu: VirtualGpu, size: Words, symbol: int) -> None:
 @export("cudaMemcpyFromSymbolAsync", is_inward=False)
 @export("cudaMemcpyFromSymbol", is_inward=False, handle=None)
 def copy_symbol(
-    gpu: VirtualGpu, target: int, source: int, size: int, offset: int, kind: Int,
-    handle: int | None, is_inward: bool,
-) -> None:  # fmt: skip
-    variable = _variable(gpu, target if is_inward else source)
+    target: int, source: int, size: int, offset: int, kind: Int, handle: int | None, is_inward: bool
+) -> None:
+    variable = _variable(target if is_inward else source)
     if kind in (memory.ON_HOST, memory.TO_HOST if is_inward else memory.TO_DEVICE):
         raise CudaError(Status.INVALID_MEMCPY_DIRECTION)
     if not variable.holds(start := variable.start + offset, size):
         raise CudaError(Status.INVALID_VALUE)
-    memory.copy(gpu, *((start, source) if is_inward else (target, start)), size, kind, handle)
+    memory.copy(*((start, source) if is_inward else (target, start)), size, kind, handle)

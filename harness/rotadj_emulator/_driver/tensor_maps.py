@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rotadj_emulator import _findings
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._driver.exports import Int, Ints, Words, export
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 from rotadj_emulator._ptx.types import TYPES
@@ -63,7 +63,7 @@ def encoded(
 
 @export("cuTensorMapEncodeTiled")
 def encode(
-    gpu: VirtualGpu, map: int, element: Int, axes: Int, address: int, sides: Words, strides: Words,
+    map: int, element: Int, axes: Int, address: int, sides: Words, strides: Words,
     box: Ints, steps: Ints, interleave: Int, swizzle: Int, promotion: Int, fill: Int,
 ) -> None:  # fmt: skip
     if not gpu.card.has_clusters:
@@ -77,7 +77,7 @@ def encode(
 
 
 @export("cuTensorMapReplaceAddress")
-def replace_address(gpu: VirtualGpu, map: Words, address: int) -> None:
+def replace_address(map: Words, address: int) -> None:
     if address % 16:
         raise CudaError(Status.INVALID_VALUE)
     map[0] = address

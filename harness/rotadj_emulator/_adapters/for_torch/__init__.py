@@ -6,7 +6,6 @@ devices and streams, `allocator` its memory, and `operators` the kernels of its 
 
 import os
 from importlib import import_module
-from pathlib import Path
 
 import torch
 from torch._C._dynamo import eval_frame
@@ -17,18 +16,16 @@ from rotadj_emulator._adapters.for_torch import (
     cuda,
     differences,
     inductor,
+    loading,
     operators,
-    prebuilt,
     storages,
 )
 from rotadj_emulator._adapters.importing import when_imported
 from rotadj_emulator._device import locking, threads
-from rotadj_emulator._device.gpu import VirtualGpu
-from rotadj_emulator._driver.exports import Exports
 
 
-def adapt(gpu: VirtualGpu, exports: Exports) -> None:
-    backend.load(gpu, exports)
+def adapt() -> None:
+    backend.load()
     allocator.follow_frees()
     operators.register()
     differences.choose_plain_attention()
@@ -42,21 +39,10 @@ def adapt(gpu: VirtualGpu, exports: Exports) -> None:
     for code in locking.entrances():  # Dynamo would take the virtual GPU for the user's code.
         eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))
     inductor.adapt()
-    prebuilt.adapt(lambda library: _prepare(exports, library))
-    when_imported("torch.utils.cpp_extension", lambda: _adapt_extensions(exports))
-
-
-def _adapt_extensions(exports: Exports) -> None:
-    from rotadj_emulator._adapters.for_torch import extensions
-
-    extensions.adapt(exports)
-
-
-def _prepare(exports: Exports, library: Path) -> None:
-    import_module("torch.utils.cpp_extension")  # Its adapter must not start from within itself.
-    from rotadj_emulator._adapters.for_torch.extensions import bridge
-
-    bridge.prepare(exports, library)
+    loading.adapt()
+    when_imported(
+        "torch.utils.cpp_extension", lambda: import_module(f"{__name__}.extensions").adapt()
+    )
 
 
 def probe() -> object:

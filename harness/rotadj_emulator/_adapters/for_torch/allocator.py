@@ -9,7 +9,7 @@ import torch
 
 from rotadj_emulator import _cards
 from rotadj_emulator._adapters.for_torch import backend
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import LOCK
 from rotadj_emulator._device.memory import Allocation, Array
 from rotadj_emulator._device.operations import History
@@ -78,7 +78,7 @@ _still_in_use: dict[tuple[Stream, int], History] = {}
 
 
 def allocate(size: int, device: int, is_blank: bool = True) -> int:
-    gpu, stream, rounded = backend.gpu, backend.stream_on(device), size + -size % BLOCK_BYTES
+    stream, rounded = backend.stream_on(device), size + -size % BLOCK_BYTES
     if not size:
         gpu.contexts.add(device)
         return 0
@@ -100,7 +100,6 @@ def allocate(size: int, device: int, is_blank: bool = True) -> int:
 
 
 def _new_allocation(size: int, device: int, is_blank: bool) -> Allocation:
-    gpu = backend.gpu
     gpu.contexts.add(device)
     if size > (free := int(fractions[device] * _cards.memory_bytes()) - gpu.memory.used[device]):
         raise torch.OutOfMemoryError(
@@ -121,7 +120,7 @@ def on_device(model: torch.Tensor, device: int) -> torch.Tensor:
 
 def release(address: int) -> None:
     if not (block := _blocks.pop(address, None)):
-        backend.gpu.resource(address, Event, remove=True)  # Events end by the same queue.
+        gpu.resource(address, Event, remove=True)  # Events end by the same queue.
     elif block.allocation.kind != "device" or not _is_kept(block):
         _withdraw(block.allocation)
 
@@ -142,7 +141,7 @@ def _is_kept(block: _Storage) -> bool:
     if size > SPARE_BYTES or allocation.is_in_a_graph:
         return False
     spares = _spares.setdefault((device, size), [])
-    if len(spares) == MOST_SPARES or not backend.gpu.memory.arrays.take(allocation.start):
+    if len(spares) == MOST_SPARES or not gpu.memory.arrays.take(allocation.start):
         return False
     entries.clear()
     allocation.lent.clear()
@@ -157,29 +156,28 @@ def empty_cache() -> None:
 
 
 def _withdraw(allocation: Allocation) -> None:
-    memory = backend.gpu.memory
-    if memory.allocations.at(allocation.start) is allocation:  # A device's reset frees it too.
-        memory.free(allocation.start)
+    if gpu.memory.allocations.at(allocation.start) is allocation:  # A device's reset frees it too.
+        gpu.memory.free(allocation.start)
 
 
 def follow_frees() -> None:
     """Release what torch has freed since the last call, whenever anyone takes the lock."""
-    count, take = (
-        ctypes.c_int.in_dll(backend.native, "rotadj_freed_count"),
-        backend.native.rotadj_next_freed,
-    )
+    count = ctypes.c_int.in_dll(backend.native, "rotadj_freed_count")
 
     def catch_up() -> None:
         while count.value:
-            release(take())
+            release(backend.native.rotadj_next_freed())
         while _orphans:
             _withdraw(_orphans.pop())
 
     LOCK.on_entry.append(catch_up)
 
 
+export("rotadjCopy")(gpu.memory.copy)
+
+
 @export("rotadjAllocate")
-def _allocate(gpu: VirtualGpu, size: int, is_pinned: Int, address: Words, index: Ints) -> None:
+def _allocate(size: int, is_pinned: Int, address: Words, index: Ints) -> None:
     index[0] = device = gpu.current_device
     if not is_pinned:
         try:
@@ -192,18 +190,13 @@ def _allocate(gpu: VirtualGpu, size: int, is_pinned: Int, address: Words, index:
 
 
 @export("rotadjLocate")
-def _locate(gpu: VirtualGpu, address: int, device: Ints, is_pinned: Ints) -> None:
+def _locate(address: int, device: Ints, is_pinned: Ints) -> None:
     allocation = gpu.memory.allocations.at(address)
     device[0] = allocation.device if allocation else gpu.current_device
     is_pinned[0] = bool(allocation and allocation.kind == "pinned")
 
 
-@export("rotadjCopy")
-def _copy(gpu: VirtualGpu, target: int, source: int, size: int) -> None:
-    gpu.memory.copy(target, source, size)
-
-
 @export("rotadjRecordStream")
-def record_stream(_: VirtualGpu, address: int, device: Int, handle: int) -> None:
+def record_stream(address: int, device: Int, handle: int) -> None:
     if block := _blocks.get(address):
         block.recorded |= {backend.stream_of(device, handle)}

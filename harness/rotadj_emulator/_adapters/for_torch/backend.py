@@ -11,18 +11,21 @@ import torch
 
 from rotadj_emulator._cache import digest, stamps, stored
 from rotadj_emulator._cpp import building, toolchain
-from rotadj_emulator._device.gpu import VirtualGpu
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.streams import Event, Stream
-from rotadj_emulator._driver import streams
-from rotadj_emulator._driver.exports import Exports, Int, Ints, Words, export
+from rotadj_emulator._driver import devices, streams
+from rotadj_emulator._driver.exports import Device, Int, Ints, Words, export
 from rotadj_emulator._errors import CudaError, Status
 
 POOL = 32
 """How many streams of each priority torch has on a device. It hands them out in turn."""
 MOST_URGENT = -3
 """The greatest priority that torch gives a stream."""
+INCLUDE, LIBRARIES = (Path(torch.__file__).with_name(name) for name in ("include", "lib"))
+LINKED = f"-L{LIBRARIES}", "-lc10", "-ltorch_cpu", "-ltorch_python"
+VERSION = torch.__version__, torch.version.git_version
 
-_SOURCE, _TORCH = Path(__file__).with_suffix(".cpp"), Path(torch.__file__).parent
+_SOURCE = Path(__file__).with_suffix(".cpp")
 _ADDRESS, _INT, _TENSOR = ctypes.c_uint64, ctypes.c_int, ctypes.py_object
 _SIGNATURES = {
     "take_over": (None, _INT),
@@ -36,22 +39,19 @@ _SIGNATURES = {
 }
 """The type of each C function's result, and then those of its arguments."""
 
-gpu: VirtualGpu
 native: ctypes.PyDLL
-"""The loaded `backend.cpp`. It and `gpu` are set by `load`."""
+"""The loaded `backend.cpp`, once `load` has run."""
 
 
-def load(own: VirtualGpu, exports: Exports) -> None:
+def load() -> None:
     """Give torch's C++ the virtual GPU as its CUDA backend."""
-    global gpu, native
-    compiler, libraries = toolchain.host_compiler(), _TORCH / "lib"
-    command = [compiler, "-std=c++20", "-shared", "-fPIC", "-w", f"-I{_TORCH / 'include'}"]
-    command += [str(_SOURCE), f"-L{libraries}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
-    versions = stamps([Path(compiler).resolve()]), torch.__version__, torch.version.git_version
-    key = versions, digest(_SOURCE)
-    library = stored(key, ".so", partial(toolchain.make, command))
-    building.bind(library, exports)
-    gpu, native = own, ctypes.PyDLL(str(library))
+    global native
+    compiler = toolchain.host_compiler()
+    command = [compiler, "-std=c++20", "-shared", "-fPIC", "-w", f"-I{INCLUDE}", str(_SOURCE)]
+    key = (stamps([Path(compiler).resolve()]), *VERSION), digest(_SOURCE)
+    library = stored(key, ".so", partial(toolchain.make, [*command, *LINKED]))
+    building.bind(library)
+    native = ctypes.PyDLL(str(library))
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(native, f"rotadj_{name}")
         function.restype, function.argtypes = result, arguments
@@ -95,22 +95,22 @@ def exchange_device(device: int, makes_context: bool = True) -> int:
 
 
 @export("rotadjExchangeDevice")
-def _exchange_device(_: VirtualGpu, device: Int, makes_context: Int, before: Ints) -> None:
+def _exchange_device(device: Int, makes_context: Int, before: Ints) -> None:
     before[0] = exchange_device(device, bool(makes_context))
 
 
 @export("rotadjHasContext")
-def _has_context(gpu: VirtualGpu, device: Int, answer: Ints) -> None:
+def _has_context(device: Int, answer: Ints) -> None:
     answer[0] = device in gpu.contexts
 
 
 @export("rotadjGetStream")
-def _get_stream(gpu: VirtualGpu, device: Int, handle: Words) -> None:
-    handle[0] = stream_on(gpu.checked(device)).handle
+def _get_stream(device: Device, handle: Words) -> None:
+    handle[0] = stream_on(device).handle
 
 
 @export("rotadjSetStream")
-def set_stream(_: VirtualGpu, device: Int, handle: int) -> None:
+def set_stream(device: Int, handle: int) -> None:
     _current.streams[device] = stream_of(device, handle)
 
 
@@ -120,12 +120,12 @@ def _pool(device: int, priority: int) -> Iterator[Stream]:
 
 
 @export("rotadjPoolStream")
-def _pool_stream(gpu: VirtualGpu, device: Int, priority: Int, handle: Words) -> None:
-    handle[0] = next(_pool(gpu.checked(device), min(max(priority, MOST_URGENT), 0))).handle
+def _pool_stream(device: Device, priority: Int, handle: Words) -> None:
+    handle[0] = next(_pool(device, min(max(priority, MOST_URGENT), 0))).handle
 
 
 @export("rotadjAwaitStream")
-def _await_stream(gpu: VirtualGpu, device: Int, handle: int, is_done: Ints) -> None:
+def _await_stream(device: Int, handle: int, is_done: Ints) -> None:
     """Say whether a stream has finished, or wait for that if there is no place for the answer."""
     if is_done:
         is_done[0] = gpu.streams.is_done(stream_of(device, handle))
@@ -134,39 +134,38 @@ def _await_stream(gpu: VirtualGpu, device: Int, handle: int, is_done: Ints) -> N
 
 
 @export("rotadjCaptureOf")
-def _capture_of(_: VirtualGpu, device: Int, handle: int, capture: Words) -> None:
+def _capture_of(device: Int, handle: int, capture: Words) -> None:
     graph = stream_of(device, handle).capture
     capture[0] = id(graph) if graph else 0
 
 
 @export("rotadjAwaitDevice")
-def await_device(gpu: VirtualGpu, device: Int) -> None:
-    gpu.streams.synchronize(*gpu.streams.of_device(gpu.checked(device)))
+def _await_device(device: Int) -> None:
+    gpu.synchronize(device)
 
 
 @export("rotadjRecordEvent")
-def _record_event(gpu: VirtualGpu, event: Words, device: Int, handle: int, is_timed: Int) -> None:
+def _record_event(event: Words, device: Int, handle: int, is_timed: Int) -> None:
     event[0] = event[0] or gpu.handle_for(Event(bool(is_timed)))
     gpu.streams.record(gpu.resource(event[0], Event), stream_of(device, handle))
 
 
 @export("rotadjWaitForEvent")
-def _wait_for_event(gpu: VirtualGpu, event: int, device: Int, handle: int) -> None:
-    gpu.streams.wait(stream_of(device, handle), gpu.resource(event, Event))
+def _wait_for_event(event: Event, device: Int, handle: int) -> None:
+    gpu.streams.wait(stream_of(device, handle), event)
 
 
 @export("rotadjAwaitEvent")
-def _await_event(gpu: VirtualGpu, event: int, is_done: Ints) -> None:
+def _await_event(event: Event, is_done: Ints) -> None:
     if is_done:
-        is_done[0] = gpu.streams.is_done(gpu.resource(event, Event))
+        is_done[0] = gpu.streams.is_done(event)
     else:
-        streams.await_event(gpu, event)
+        gpu.streams.wait_for(event)
 
 
 export("rotadjElapsed")(streams.elapsed)
 
 
 @export("rotadjDescribe")
-def _describe(_: VirtualGpu, status: Int, text: int, size: int) -> None:
-    message = str(CudaError(Status(status))).encode()[: size - 1] + b"\0"
-    ctypes.memmove(text, message, len(message))
+def _describe(status: Int, text: int, size: int) -> None:
+    devices.put_text(text, size, str(CudaError(Status(status))))

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rotadj_emulator._adapters.for_torch import backend
+from rotadj_emulator._device.extents import View
+from rotadj_emulator._device.gpu import gpu
+from rotadj_emulator._device.transfers import Layout
 
 _memchr = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int, ctypes.c_uint64)(
     ("memchr", ctypes.CDLL(None))
@@ -24,32 +26,39 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     """The tensors of an argument or a result, which may be a list or None."""
     if isinstance(value, torch.Tensor):
         return [value]
-    is_several = isinstance(value, list | tuple)
-    return [tensor for each in value for tensor in tensors_in(each)] if is_several else []  # type: ignore[attr-defined]
+    parts = value if isinstance(value, list | tuple) else ()
+    return [tensor for each in parts for tensor in tensors_in(each)]
 
 
-def extent(tensor: torch.Tensor) -> int:
-    """How many bytes lie from a tensor's first element to the end of its last."""
-    if tensor.is_contiguous():
-        return tensor.nbytes
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return (1 + sum((length - 1) * stride for length, stride in steps)) * tensor.itemsize
+def layout_of(tensor: torch.Tensor) -> Layout:
+    strides = [stride * tensor.itemsize for stride in tensor.stride()]
+    return Layout(tensor.data_ptr(), tensor.itemsize, tuple(tensor.shape), strides)
+
+
+def in_bytes(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and the strides of a tensor's bytes, with an element's on a last axis."""
+    size = tensor.itemsize
+    return (*tensor.shape, size), (*(stride * size for stride in tensor.stride()), 1)
+
+
+def view_of(tensor: torch.Tensor) -> View:
+    strides = None if tensor.is_contiguous() else layout_of(tensor).strides
+    return View.of(tensor.data_ptr(), tensor.shape, strides, tensor.itemsize)
 
 
 def _flags(tensor: torch.Tensor, creates: bool = False) -> np.ndarray | None:
-    """The flags of a tensor's bytes, with an element's on a last axis. None if all are written."""
+    """The flags of a tensor's bytes, laid out as `in_bytes` says. None if all are written."""
     address = tensor.data_ptr()
-    if not (tensor.numel() and (array := backend.gpu.memory.arrays.at(address))):
+    if not (tensor.numel() and (array := gpu.memory.arrays.at(address))):
         return None
     if array.written is None and creates and array.device is not None:
         array.written = np.ones(array.size, np.uint8)
-    if array.written is None or not array.holds(address, extent(tensor)):
+    if array.written is None or not array.holds(address, view_of(tensor).span.size):
         return None
     if not (creates or _memchr(array.written.ctypes.data, 0, array.size)):
         array.written = None
         return None
-    strides = *(stride * tensor.itemsize for stride in tensor.stride()), 1
-    shape = *tensor.shape, tensor.itemsize
+    shape, strides = in_bytes(tensor)
     return np.ndarray(shape, np.uint8, array.written, address - array.start, strides)
 
 
@@ -88,6 +97,6 @@ def mark(tensor: torch.Tensor, shadow: torch.Tensor | None) -> None:
         if (flags := _flags(tensor, creates=True)) is not None:
             flags[...] = (shadow == 0).numpy()[..., None]
     elif tensor.is_contiguous():
-        backend.gpu.memory.mark_written(tensor.data_ptr(), tensor.nbytes)
+        gpu.memory.mark_written(tensor.data_ptr(), tensor.nbytes)
     elif (flags := _flags(tensor)) is not None:
         flags[...] = 1

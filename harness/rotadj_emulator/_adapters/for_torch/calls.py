@@ -1,20 +1,22 @@
 """One call of one of torch's own operators: computed on the host at once, or in a graph."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tag, Tensor
+from torch._ops import OpOverload
 
 from rotadj_emulator import _findings
 from rotadj_emulator._adapters.for_torch import allocator, backend, blanks, storages
-from rotadj_emulator._adapters.for_torch.blanks import tensors_in
-from rotadj_emulator._adapters.for_torch.schemas import Schema
+from rotadj_emulator._adapters.for_torch.blanks import layout_of, tensors_in
 from rotadj_emulator._device import footprints, transfers
 from rotadj_emulator._device.callers import calling_line, hazard_at
 from rotadj_emulator._device.footprints import READ, WRITTEN, Footprint
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.memory import Allocation
 from rotadj_emulator._device.operations import Touch
 from rotadj_emulator._device.streams import Graph
@@ -24,6 +26,42 @@ _FROM_THE_HOST = "indices", "input_lengths", "target_lengths"
 """The arguments that may be CPU tensors, beside any with no dimension."""
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _HOST = -1
+_MOVERS = re.compile(
+    r"_?(copy|cat|stack|index(_(select|put|put_impl|copy|fill|add|reduce))?|gather|take|put|where"
+    r"|scatter(_add|_reduce)?|masked_(select|fill|scatter)|flip|roll|tri[lu]|narrow_copy"
+    r"|pixel_(un)?shuffle|(reflection|replication)_pad\dd)_?"
+)
+_PLACES = "index", "indices", "mask", "condition"
+_BY_INDEX = ("index", "_index", "gather", "scatter", "take", "put", "masked_")
+"""The prefixes of operators that touch only part of their first argument, which is not counted."""
+_SEEN_BY_THE_HOST = {Tag.data_dependent_output, Tag.dynamic_output_shape}
+
+
+class Schema:
+    """What an operator's schema and name say of how it touches memory. Arguments go by name."""
+
+    def __init__(self, operator: OpOverload) -> None:
+        arguments, name, tags = operator._schema.arguments, operator._opname, set(operator.tags)
+        self.operator, self.is_copy = operator, name == "copy_"
+        self.name = "torch.copy" if self.is_copy else f"torch.{name}"
+        self.names = [each.name for each in arguments]
+        self.tensors = [each.name for each in arguments if "Tensor" in str(each.type)]
+        aliased = [each for each in arguments if each.alias_info]
+        aliases = {min(each.alias_info.before_set, default=each.name): each for each in aliased}
+        self.written = [each.name for each in aliases.values() if each.alias_info.is_write]
+        returns = [each.alias_info for each in operator._schema.returns]
+        self.returned = [aliases[min(each.before_set)].name for each in returns if each]
+        """The arguments that are also the results, as `out` is."""
+        overwritten = [each.name for each in arguments if each.is_out] + ["self"] * self.is_copy
+        self.read = [each for each in self.tensors if each not in overwritten]
+        self.uncounted = self.names[0] if name.startswith(_BY_INDEX) else None
+        self.moved = [e for e in self.tensors if e not in _PLACES and _MOVERS.fullmatch(name)]
+        """The data of an operator that only moves elements, or adds them to others."""
+        self.is_elementwise = Tag.pointwise in tags
+        self.is_a_reduction = name in ("sum", "mean", "amax", "amin", "max", "min", "logsumexp")
+        self.is_a_fill = name in ("fill_", "zero_")
+        self.is_random = "generator" in self.names or name == "native_dropout"
+        self.synchronises = name != "index" and not _SEEN_BY_THE_HOST.isdisjoint(tags)
 
 
 class Call:
@@ -82,7 +120,7 @@ class Call:
 
     def run(self) -> list[Touch]:
         """Compute the results, mark what they have written, and return what was touched."""
-        schema, host, memory = self.schema, self._host, backend.gpu.memory
+        schema, host, memory = self.schema, self._host, gpu.memory
         touches, may_be_blank = [], False
         for name, alias in self._operands:
             if not alias.numel():
@@ -116,7 +154,7 @@ class Call:
 
     def _note(self, result: Tensor) -> None:
         """Tell the open traces which elements a result comes from, or else a set that has those."""
-        schema, target = self.schema, _layout(result)
+        schema, target = self.schema, layout_of(result)
         read = [] if schema.is_a_fill else tensors_in([self._host.get(e) for e in schema.read])
         is_aligned = schema.is_elementwise or schema.is_copy
         if schema.is_a_reduction and len(read) == 1 and result.dim():
@@ -125,7 +163,7 @@ class Call:
             for axis in sorted(e % read[0].dim() for e in np.ravel(axes)):
                 shape, strides = (np.insert(each, axis, 1).tolist() for each in target[2:])
                 target = target._replace(shape=shape, strides=strides)
-        transfers.note(schema.name, target, map(_layout, read), is_aligned)
+        transfers.note(schema.name, target, map(layout_of, read), is_aligned)
 
     def _store(self, computed: object) -> list[Tensor]:
         """Bring the results to the device, and return all the tensors that have been written."""
@@ -152,14 +190,8 @@ class Call:
     def capture(self, graph: Graph) -> None:
         """Make the call a graph's. Its results get memory now, and values in a replay."""
         schema, given, host = self.schema, self._given, self._host
-        models = {
-            name: _as_meta(given[name], host[name]) for name in schema.tensors if name in given
-        }
-        plain = {
-            name: value
-            for name, value in (("generator", None), ("device", "meta"))
-            if name in given
-        }
+        models = {n: _as_meta(given[n], host[n]) for n in schema.tensors if n in given}
+        plain = {n: value for n, value in (("generator", None), ("device", "meta")) if n in given}
         try:
             is_in_place = schema.written[:1] == ["self"]
             shapes = None if is_in_place else schema.operator(**given | models | plain)
@@ -179,10 +211,10 @@ class Call:
                 host[name] = value.clone()
         self._targets, self._given = self._on_host("", self._place(shapes)), {}
         addresses = (alias.data_ptr() for _, alias in self._operands)
-        graph.hold(map(backend.gpu.memory.allocations.at, addresses))
+        graph.hold(map(gpu.memory.allocations.at, addresses))
 
     def _shadows(self) -> list[Tensor] | None:
-        schema, host, gpu = self.schema, self._host, backend.gpu
+        schema, host = self.schema, self._host
         if not gpu.sanitizes or gpu.options.sample:
             return None
         if data := [name for name in schema.moved if name in host]:
@@ -216,18 +248,11 @@ def _number(value: Any, spelling: str) -> Tensor:
     return tensor
 
 
-def _layout(tensor: Tensor) -> transfers.Layout:
-    strides = [stride * tensor.itemsize for stride in tensor.stride()]
-    return transfers.Layout(tensor.data_ptr(), tensor.itemsize, tuple(tensor.shape), strides)
-
-
 def _touch(owner: Allocation, tensor: Tensor, modes: int) -> Touch:
     start = tensor.data_ptr() - owner.start
     if tensor.is_contiguous():
         return Touch(owner.history, Footprint(start, start + tensor.nbytes, modes))
-    strides = *(stride * tensor.itemsize for stride in tensor.stride()), 1
-    shape = *tensor.shape, tensor.itemsize
-    return Touch(owner.history, footprints.of_view(start, shape, strides, modes))
+    return Touch(owner.history, footprints.of_view(start, *blanks.in_bytes(tensor), modes))
 
 
 def _as_meta(given: Any, host: Any) -> Any:

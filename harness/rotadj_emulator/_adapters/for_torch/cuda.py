@@ -6,16 +6,19 @@ import threading
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import count
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
 from rotadj_emulator import _cards
-from rotadj_emulator._adapters.for_torch import allocator, backend, graphs
-from rotadj_emulator._adapters.for_torch.allocator import Statistic
+from rotadj_emulator._adapters.for_torch import allocator, backend
+from rotadj_emulator._adapters.for_torch.allocator import Pool, Statistic
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import locked
-from rotadj_emulator._device.streams import Event
+from rotadj_emulator._device.streams import GLOBAL, RELAXED, THREAD_LOCAL, Event, Graph
 from rotadj_emulator._errors import refusing
 
 _CUDA = int(torch._C._autograd.DeviceType.CUDA)
@@ -40,6 +43,9 @@ _WITH_NOTHING_TO_DO = (
     *("_cuda_init", "_host_emptyCache"),
     *("_accelerator_emptyHostCache", "_cuda_clearCublasWorkspaces", "_cuda_ipc_collect"),
 )
+_CAPTURE_MODES = {"global": GLOBAL, "thread_local": THREAD_LOCAL, "relaxed": RELAXED}
+_pool_ids = ((0, number) for number in count(1))
+_pools = WeakValueDictionary[tuple[int, int], Pool]()
 
 
 class _Stream(torch.Stream):
@@ -47,7 +53,7 @@ class _Stream(torch.Stream):
 
     def __new__(cls, priority: int = 0, stream_ptr: int | None = None, **ids: int) -> "_Stream":
         if stream_ptr is not None:
-            ids = _ids(stream_ptr, backend.gpu.current_device)
+            ids = _ids(stream_ptr, gpu.current_device)
         elif not ids:
             made = torch.Stream("cuda", priority=priority)
             ids = _ids(made.stream_id, made.device_index)
@@ -85,10 +91,82 @@ class _Event(torch.Event):
         """The time between two events. The inherited method takes no subclass."""
         if not (self.event_id and other.event_id):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
-        first, second = (backend.gpu.resource(each.event_id, Event) for each in (self, other))
+        first, second = (gpu.resource(each.event_id, Event) for each in (self, other))
         return first.milliseconds_until(second)
 
     ipc_handle = from_ipc_handle = refusing("sharing an event with another process")
+
+
+class CUDAGraph:
+    """The stand-in for `torch._C._CUDAGraph`."""
+
+    _graph: Graph | None = None
+    _is_complete = _has_graph_exec = False
+
+    def __new__(cls, *_: object, **__: object) -> "CUDAGraph":
+        return super().__new__(cls)
+
+    def __init__(self, *_: object, **__: object) -> None:
+        """Accept the options, which are all about the graph's own handle."""
+
+    @locked
+    def capture_begin(
+        self, pool: tuple[int, int] | None = None, capture_error_mode: str = "global"
+    ) -> None:
+        self._stream = backend.stream_on(gpu.current_device)
+        if self._is_complete:
+            raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
+        if not self._stream.handle:
+            raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
+        if capture_error_mode not in _CAPTURE_MODES:
+            raise RuntimeError(f"Unknown capture error mode `{capture_error_mode}`.")
+        gpu.streams.begin_capture(self._stream, _CAPTURE_MODES[capture_error_mode])
+        self._graph, name = self._stream.capture, pool or next(_pool_ids)
+        assert self._graph
+        allocator.pools[self._graph] = _pools.setdefault(name, Pool(name))
+
+    @locked
+    def capture_end(self) -> None:
+        if not self._graph or backend.stream_on(self._stream.device) is not self._stream:
+            raise RuntimeError("Capture must end on the same stream it began on.")
+        gpu.streams.end_capture(self._stream)
+        self._is_complete = True
+
+    capture_end_pre = capture_end
+
+    def capture_end_post(self) -> None:
+        self._captured()
+
+    def instantiate(self) -> None:
+        self._has_graph_exec = bool(self._captured())
+
+    @locked
+    def replay(self) -> None:
+        gpu.streams.replay(self._captured(), backend.stream_on(self._stream.device))
+
+    def reset(self) -> None:
+        self._graph, self._is_complete, self._has_graph_exec = None, False, False
+
+    def pool(self) -> tuple[int, int]:
+        return allocator.pools[self._captured()].id
+
+    def pools(self) -> list[tuple[int, int]]:
+        return [CUDAGraph.pool(self)]
+
+    def register_generator_state(self, generator: object) -> None:
+        """Accept a generator. Each replay draws from whichever its operators were given."""
+
+    def _get_rng_state_buffers(self) -> list[object]:
+        return []
+
+    def _captured(self) -> Graph:
+        if not (self._graph and self._is_complete):
+            raise RuntimeError("Called on a CUDAGraph without a preceding successful capture.")
+        return self._graph
+
+    raw_cuda_graph = raw_cuda_graph_exec = refusing("the handle of one of torch's graphs")
+    enable_debug_mode = debug_dump = refusing("dumping one of torch's graphs")
+    begin_capture_to_if_node = refusing("a conditional node of a graph")
 
 
 class _Properties(SimpleNamespace):
@@ -121,7 +199,7 @@ class _Runtime:
     @staticmethod
     @locked
     def cudaMemGetInfo(device: int) -> tuple[int, int]:
-        used = backend.gpu.memory.used[backend.gpu.checked(device)]
+        used = gpu.memory.used[gpu.checked(device)]
         return _cards.memory_bytes() - used, _cards.memory_bytes()
 
     def __getattr__(self, name: str) -> Callable[..., object]:
@@ -135,7 +213,7 @@ def _lacking(name: str, prefix: str = "_cuda_") -> Callable[..., object]:
 
 
 def _properties(device: int) -> _Properties:
-    name, attributes = backend.gpu.names[device], backend.gpu.card.attributes
+    name, attributes = gpu.names[device], gpu.card.attributes
     return _Properties(
         name=name, gcnArchName=name, total_memory=_cards.memory_bytes(), uuid=uuid.UUID(int=device),
         is_integrated=0, is_multi_gpu_board=0, pci_domain_id=0, pci_bus_id=device, pci_device_id=0,
@@ -151,9 +229,7 @@ def _statistics(device: int) -> dict[str, Any]:
     kinds |= {f"{name}_bytes": size for name in ("allocated", "reserved", "active", "requested")}
     kinds |= {"inactive_split": none, "inactive_split_bytes": none}
     return {
-        **{
-            name: {"all": own, "large_pool": own, "small_pool": none} for name, own in kinds.items()
-        },
+        **{k: {"all": own, "large_pool": own, "small_pool": none} for k, own in kinds.items()},
         "oversize_allocations": none,
         "oversize_segments": none,
         "max_split_size": -1,
@@ -172,20 +248,18 @@ def _reset_totals(device: int) -> None:
 
 
 def _sleep(cycles: int) -> None:
-    stream = backend.stream_on(backend.gpu.current_device)
-    backend.gpu.streams.submit(stream, "torch.sleep")
+    stream = backend.stream_on(gpu.current_device)
+    gpu.streams.submit(stream, "torch.sleep")
     if not stream.capture:
         stream.stay_busy()
 
 
 def _set_stream(stream_id: int, device_index: int, device_type: int) -> None:
-    backend.set_stream(backend.gpu, device_index, stream_id)
+    backend.set_stream(device_index, stream_id)
     backend.exchange_device(device_index)
 
 
 def _functions() -> dict[str, Callable[..., object]]:
-    gpu = backend.gpu
-
     def or_current(device: int) -> int:
         return gpu.current_device if device < 0 else gpu.checked(device)
 
@@ -198,7 +272,7 @@ def _functions() -> dict[str, Callable[..., object]]:
     functions: dict[str, Callable[..., object]] = {
         "getDeviceCount": lambda: len(gpu.names),
         "getDevice": lambda: gpu.current_device,
-        "setDevice": lambda device: gpu.set_device(device) and None,
+        "setDevice": gpu.set_device,
         "exchangeDevice": lambda device: backend.exchange_device(device) if device >= 0 else -1,
         "maybeExchangeDevice": lambda n: backend.exchange_device(n, False) if n >= 0 else -1,
         "hasPrimaryContext": lambda device: device in gpu.contexts,
@@ -206,7 +280,7 @@ def _functions() -> dict[str, Callable[..., object]]:
         "isInBadFork": lambda: False,
         "getArchFlags": lambda: f"sm_{gpu.card.architecture}",
         "getCompiledVersion": lambda: _cards.RUNTIME_VERSION,
-        "synchronize": lambda: backend.await_device(gpu, gpu.current_device),
+        "synchronize": lambda: gpu.synchronize(gpu.current_device),
         "sleep": _sleep,
         "getCurrentRawStream": raw_stream,
         "getCurrentStream": lambda device: stream(raw_stream(device), device),
@@ -224,9 +298,7 @@ def _functions() -> dict[str, Callable[..., object]]:
         "resetAccumulatedMemoryStats": _reset_totals,
         "getMemoryFraction": allocator.fractions.__getitem__,
         "setMemoryFraction": lambda share, device: allocator.fractions.__setitem__(device, share),
-        "cudaCachingAllocator_raw_alloc": lambda size, _: allocator.allocate(
-            size, gpu.current_device
-        ),
+        "cudaCachingAllocator_raw_alloc": lambda n, _: allocator.allocate(n, gpu.current_device),
         "cudaCachingAllocator_is_enabled": lambda: True,
         "cudaCachingAllocator_raw_delete": allocator.release,
     }
@@ -234,7 +306,7 @@ def _functions() -> dict[str, Callable[..., object]]:
         **{f"_cuda_{name}": function for name, function in functions.items()},
         **dict.fromkeys(_WITH_NOTHING_TO_DO, lambda: None),
         "_accelerator_emptyCache": allocator.empty_cache,
-        "_graph_pool_handle": graphs.new_pool_id,
+        "_graph_pool_handle": _pool_ids.__next__,
         "_accelerator_isAllocatorInitialized": lambda: True,
         "_accelerator_getDeviceStats": _statistics,
         "_accelerator_resetPeakStats": _reset_peaks,
@@ -250,11 +322,10 @@ def provide() -> None:
         if not isinstance(names[name], type):
             del names[name]
     names.update({name: locked(each) for name, each in _functions().items()}, __getattr__=_lacking)
-    names.update(_CudaStreamBase=_Stream, _CudaEventBase=_Event, _CUDAGraph=graphs.CUDAGraph)
+    names.update(_CudaStreamBase=_Stream, _CudaEventBase=_Event, _CUDAGraph=CUDAGraph)
     names.update(_CudaDeviceProperties=_Properties, _has_cuda=True, _has_cudnn=False)
-    torch.version.cuda = torch.version.cuda or "{}.{}".format(
-        *divmod(_cards.RUNTIME_VERSION // 10, 100)
-    )
+    major, minor = divmod(_cards.RUNTIME_VERSION // 10, 100)
+    torch.version.cuda = torch.version.cuda or f"{major}.{minor}"
     torch.backends.cudnn.is_acceptable = lambda tensor: False  # It would warn of the build.
     torch.cuda.MemPool.__new__ = refusing("torch.cuda.MemPool")
     torch.cuda.nvtx._nvtx = _Ranges()
@@ -271,10 +342,10 @@ def provide() -> None:
     # torch's own classes are made again, on the new bases.
     for module in (sys.modules["torch.cuda.streams"], sys.modules["torch.cuda.graphs"]):
         exported = [
-            n
-            for n, value in vars(module).items()
+            name
+            for name, value in vars(module).items()
             if getattr(value, "__module__", "").startswith("torch.cuda")
-            and vars(torch.cuda).get(n) is value
+            and vars(torch.cuda).get(name) is value
         ]
         importlib.reload(module)
         vars(torch.cuda).update({name: getattr(module, name) for name in exported})

@@ -3,19 +3,22 @@
 import ctypes
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from rotadj_emulator._adapters.for_torch.backend import LIBRARIES
 from rotadj_emulator._errors import refusing
 
 COMPOSITES = "aten::copy_", "aten::_convolution", "aten::convolution_backward"
 """The operators that have one kernel for all devices, which itself calls on machine code."""
 
-_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_KEY_SETS = {
+    name: torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
+    for name in ("CPU", "Meta", "SparseCPU", "SparseCsrCPU", "NestedTensorCPU")
+}
 _HALVES = torch.float16, torch.bfloat16
 _PRODUCTS = "mm", "bmm", "addmm", "baddbmm", "addbmm", "addmv", "dot"
 _SUMMING = (
@@ -27,8 +30,9 @@ _SUMMING = (
 _FUSED_ATTENTION = "_ZN2at6native22_fused_sdp_choice_stubE"
 
 
-def cpu_kernel(operator: OpOverload) -> Callable[..., Any]:
-    return partial(operator._handle.redispatch_boxed, _CPU)
+def kernel_for(operator: OpOverload, key: str = "CPU") -> Callable[..., Any]:
+    """An operator's kernel for one dispatch key, whatever its tensors are."""
+    return partial(operator._handle.redispatch_boxed, _KEY_SETS[key])
 
 
 def on_the_host(operator: OpOverload, has_cpu_kernel: bool) -> Callable[..., object] | None:
@@ -38,10 +42,10 @@ def on_the_host(operator: OpOverload, has_cpu_kernel: bool) -> Callable[..., obj
         return _dropout
     if name in _PRODUCTS and operator._overloadname.startswith("dtype"):
         plain = "out" if operator._overloadname.endswith("out") else "default"
-        return partial(_in_float32, name, cpu_kernel(getattr(operator.overloadpacket, plain)))
+        return partial(_in_float32, name, kernel_for(getattr(operator.overloadpacket, plain)))
     if not (has_cpu_kernel or operator.name() in COMPOSITES):
         return None
-    kernel = cpu_kernel(operator)
+    kernel = kernel_for(operator)
     return partial(_in_float32, name, kernel) if name.removesuffix("_") in _SUMMING else kernel
 
 
@@ -52,12 +56,10 @@ def of_other_operators(operator: OpOverload) -> Callable[..., object]:
     if operator._opname in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
         return lambda *_: False
     if torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CPU"):
-        return cpu_kernel(operator)  # It calls other operators, whatever the device.
+        return kernel_for(operator)  # It calls other operators, whatever the device.
     from torch._decomp import decomposition_table
 
-    return decomposition_table.get(operator) or refusing(
-        f"{operator}, whose kernel is machine code"
-    )
+    return decomposition_table.get(operator, refusing(f"{operator}, whose kernel is machine code"))
 
 
 def choose_plain_attention() -> None:
@@ -65,7 +67,7 @@ def choose_plain_attention() -> None:
 
     The CUDA build would ask NVIDIA's runtime which of its fused kernels fits.
     """
-    library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"))
+    library = ctypes.CDLL(str(LIBRARIES / "libtorch_cpu.so"))
     for_cuda = 1  # A `DispatchStub` starts with its function for the CPU.
     (ctypes.c_void_p * 2).in_dll(library, _FUSED_ATTENTION)[for_cuda] = None
 

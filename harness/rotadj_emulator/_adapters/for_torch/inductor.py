@@ -1,26 +1,23 @@
 """Inductor, whose Triton kernels go the way of any others, and are tuned without timing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import torch
 
-from rotadj_emulator._adapters import tuning
-from rotadj_emulator._adapters.for_torch import backend
 from rotadj_emulator._adapters.importing import when_imported
+from rotadj_emulator._device.gpu import gpu
 
 
 def adapt() -> None:
     """Adapt each part as it is imported, which takes seconds that most programs need not spend."""
-    torch._C._dynamo.guards._empty_strided_cuda = _empty_strided
+    torch._C._dynamo.guards._empty_strided_cuda = lambda size, stride, dtype: torch.empty_strided(
+        size, stride, dtype=dtype, device="cuda"
+    )
     when_imported("torch._inductor.config", _configure)
     when_imported("torch._inductor.runtime.benchmarking", _run_in_place_of_timing)
     when_imported("torch._inductor.runtime.triton_heuristics", _narrow_the_choice)
-
-
-def _empty_strided(size: Sequence[int], stride: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty_strided(size, stride, dtype=dtype, device="cuda")
 
 
 def _configure() -> None:
@@ -35,7 +32,7 @@ def _run_in_place_of_timing() -> None:
     from torch._inductor.runtime import benchmarking
 
     def once(_: object, call: Callable[[], object], *__: object, **___: object) -> float:
-        if backend.gpu.sanitizes:
+        if gpu.sanitizes:
             call()
         return 1.0
 
@@ -51,8 +48,8 @@ def _narrow_the_choice() -> None:
 
     @wraps(precompile)
     def precompile_some(tuner: Any) -> None:
-        if backend.gpu.tunes_one and tuner.configs:
-            tuner.configs = tuning.by_lot(backend.gpu, tuner.configs)[:1]
+        if gpu.tunes_one and tuner.configs:
+            tuner.configs = gpu.by_lot(tuner.configs)[:1]
         precompile(tuner)
 
     CachingAutotuner._precompile_worker = precompile_some

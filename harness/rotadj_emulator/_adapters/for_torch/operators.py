@@ -4,6 +4,7 @@ They are registered like any others, so autograd, autocast, Dynamo and a user's 
 torch's own code above them, and so are the operators that are made of other operators.
 """
 
+import re
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -12,12 +13,19 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from rotadj_emulator._adapters.for_torch import backend, differences, layouts, storages
+from rotadj_emulator._adapters.for_torch import backend, differences, storages
 from rotadj_emulator._adapters.for_torch.blanks import tensors_in
-from rotadj_emulator._adapters.for_torch.calls import Call
-from rotadj_emulator._adapters.for_torch.schemas import Schema
+from rotadj_emulator._adapters.for_torch.calls import Call, Schema
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import locked
 from rotadj_emulator._device.streams import Event, Stream
+
+_STRUCTURAL = re.compile(
+    r"_nnz|(sparse|dense)_dim|_dim[IV]|is_coalesced|_coalesced_|_sparse_coo_tensor_with_dims\w*"
+    r"|empty(_like)?|_to_copy|copy_(sparse_to_sparse_)?|clone|\w*resize\w*|is_pinned|_pin_memory"
+    r"|_nested_tensor_(size|strides|storage_offsets)|is_same_size"
+)
+"""The operators whose CPU kernel only handles a sparse or nested tensor's parts, on any device."""
 
 _library = torch._C._dispatch_library("IMPL", "aten", "")
 
@@ -26,17 +34,16 @@ def register() -> None:
     """Give a CUDA kernel to each operator of ATen that has one on a card, or else has none."""
     has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
     names = {*_registered("CPU"), *_registered("CUDA"), *differences.COMPOSITES}
-    names |= {
-        name for name in torch._C._dispatch_get_all_op_names() if not has_kernel(name, "CUDA")
-    }
+    names |= {n for n in torch._C._dispatch_get_all_op_names() if not has_kernel(n, "CUDA")}
     with warnings.catch_warnings(action="ignore"):  # The CUDA build's own kernels are overridden.
         for name in filter(_is_of_aten, names):
             _library.impl(name, "CUDA", partial(_kernel, name), False)
         for name, function in differences.DIFFERENTIABLE.items():
             _library.impl(name, "AutogradCUDA", function, False)
-        for key in layouts.KEYS:
-            for name in filter(_is_of_aten, _registered(key.replace("CUDA", "CPU"))):
-                _library.impl(name, key, partial(_kernel_of_a_layout, name, key), False)
+        for layout in ("Sparse", "SparseCsr", "NestedTensor"):
+            for name in filter(_is_of_aten, _registered(f"{layout}CPU")):
+                kernel = partial(_kernel_of_a_layout, name, layout)
+                _library.impl(name, f"{layout}CUDA", kernel, False)
 
 
 def _is_of_aten(name: str) -> bool:
@@ -55,9 +62,27 @@ def _kernel(name: str, /, *args: object, **kwargs: object) -> object:
 
 
 @locked
-def _kernel_of_a_layout(name: str, key: str, /, *args: object, **kwargs: object) -> object:
+def _kernel_of_a_layout(name: str, layout: str, /, *args: Any, **kwargs: Any) -> object:
+    """The kernel for a sparse or nested tensor. Its parts go to the host and back."""
+    arguments = (operator := _named(name))._schema.arguments
     with torch._C.DisableTorchFunction():
-        return layouts.run(_named(name), key, *args, **kwargs)
+        if operator.is_view or _STRUCTURAL.fullmatch(operator._opname):
+            return differences.kernel_for(operator, f"{layout}CPU")(*args, **kwargs)
+        given = dict(zip((each.name for each in arguments), args, strict=False), **kwargs)
+        device = next(each.device for each in tensors_in(list(given.values())) if each.is_cuda)
+        host = {name: _moved(value, "cpu") for name, value in given.items()}
+        result = operator(**host)
+        for name in (e.name for e in arguments if e.alias_info and e.alias_info.is_write):
+            if given[name].shape != host[name].shape:
+                given[name].resize_as_(host[name].to(device))
+            return given[name].copy_(host[name].to(device))
+        return _moved(result, device)
+
+
+def _moved(value: Any, device: object) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_moved(each, device) for each in value)
+    return value.to(device) if isinstance(value, torch.Tensor) else value
 
 
 def _named(name: str) -> OpOverload:
@@ -71,7 +96,7 @@ def _operator(name: str) -> Callable[..., object]:
     if own := storages.KERNELS.get(packet):
         return partial(own, operator)
     if operator.is_view or packet == "is_set_to":
-        return differences.cpu_kernel(operator)
+        return differences.kernel_for(operator)
     if function := differences.on_the_host(operator, name in _registered("CPU")):
         return partial(_copy if packet == "copy_" else _compute, Schema(operator), function)
     return differences.of_other_operators(operator)
@@ -106,24 +131,23 @@ def _copy(
     if len(ends) == 2 or not target.numel():
         return _queue(call, first, waits=False)
     host = source if target.is_cuda else target
-    is_pinned = isinstance(host, torch.Tensor) and backend.gpu.memory.kind_at(host.data_ptr())
+    is_pinned = isinstance(host, torch.Tensor) and gpu.memory.kind_at(host.data_ptr())
     # CUDA is done with ordinary memory when the call returns, which a graph cannot promise.
     may_go_on = is_pinned or (target.is_cuda and not first.capture)
     return _queue(call, first, waits=not (non_blocking and may_go_on))
 
 
 def _queue(call: Call, stream: Stream, waits: bool) -> object:
-    streams = backend.gpu.streams
     if stream.capture:
-        streams.forbid_during_capture(*[stream] * waits)
+        gpu.streams.forbid_during_capture(*[stream] * waits)
         call.capture(stream.capture)
-    streams.submit(stream, call.schema.name, call.run)
+    gpu.streams.submit(stream, call.schema.name, call.run)
     if waits:
-        streams.synchronize(stream)
+        gpu.streams.synchronize(stream)
     result, call.result = call.result, None
     return result
 
 
 def _wait(stream: Stream, other: Stream) -> None:
-    backend.gpu.streams.record(event := Event(), other)
-    backend.gpu.streams.wait(stream, event)
+    gpu.streams.record(event := Event(), other)
+    gpu.streams.wait(stream, event)

@@ -8,32 +8,31 @@ import torch
 from torch._ops import OpOverload
 
 from rotadj_emulator._adapters.for_torch import allocator, backend
-from rotadj_emulator._adapters.for_torch.differences import cpu_kernel
+from rotadj_emulator._adapters.for_torch.differences import kernel_for
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import locked
 from rotadj_emulator._errors import refusing
 
 aten = torch.ops.aten
-_META, _NOWHERE = torch._C.DispatchKeySet(torch._C.DispatchKey.Meta), torch.device("meta")
+_NOWHERE = torch.device("meta")
 
 
 def index_of(device: torch.device | None) -> int:
-    gpu, index = backend.gpu, device and device.index
+    index = device and device.index
     return gpu.current_device if index is None else gpu.checked(index)
 
 
 def _empty(operator: OpOverload, *args: object, **options: Any) -> torch.Tensor:
     if options.get("pin_memory"):
         raise RuntimeError("Only dense CPU tensors can be pinned")
-    model = operator._handle.redispatch_boxed(_META, *args, **options | {"device": _NOWHERE})
+    model = kernel_for(operator, "Meta")(*args, **options | {"device": _NOWHERE})
     tensor = allocator.on_device(model, index_of(options.get("device")))
     if (
         torch._C._get_deterministic_algorithms()
         and torch._C._get_deterministic_fill_uninitialized_memory()
     ):
-        is_whole = not (
-            tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
-        )
-        tensor.fill_(torch.iinfo(tensor.dtype).max if is_whole else float("nan"))
+        takes_nan = tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
+        tensor.fill_(float("nan") if takes_nan else torch.iinfo(tensor.dtype).max)
     return tensor
 
 
@@ -47,11 +46,11 @@ def _in_place(operator: OpOverload, tensor: torch.Tensor, *args: Any, **kwargs: 
     before, size = storage.data_ptr(), storage.nbytes()
     device = backend.exchange_device(tensor.get_device())
     try:
-        cpu_kernel(operator)(tensor, *args, **kwargs)
+        kernel_for(operator)(tensor, *args, **kwargs)
     finally:
         backend.exchange_device(device, makes_context=False)
     if size and storage.data_ptr() != before:  # The old memory lasts until the lock is released.
-        backend.gpu.memory.copy(storage.data_ptr(), before, size)
+        gpu.memory.copy(storage.data_ptr(), before, size)
     return tensor
 
 
@@ -67,7 +66,7 @@ def lay_out(tensor: torch.Tensor, model: torch.Tensor) -> None:
 
 def _record_stream(_: OpOverload, tensor: torch.Tensor, stream: torch.Stream) -> None:
     address = tensor.untyped_storage().data_ptr()
-    allocator.record_stream(backend.gpu, address, stream.device_index, stream.stream_id)
+    allocator.record_stream(address, stream.device_index, stream.stream_id)
 
 
 KERNELS: dict[str, Callable[..., object]] = {

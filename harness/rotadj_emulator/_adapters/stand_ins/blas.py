@@ -5,11 +5,19 @@ from functools import partial
 
 import cupy
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from rotadj_emulator._adapters.stand_ins.host import Host, provide
+from rotadj_emulator._adapters.stand_ins.host import provide, queue
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import locked
-from rotadj_emulator._driver.cublas import ADJOINT, Handle, Matrix, operand, settings_of
+from rotadj_emulator._driver.cublas import (
+    ADJOINT,
+    Handle,
+    Matrix,
+    matrix_at,
+    settings_of,
+    vector_at,
+)
 from rotadj_emulator._driver.exports import HANDLERS
 from rotadj_emulator._errors import CudaError
 
@@ -32,23 +40,13 @@ class CUBLASError(RuntimeError):
 
 def _routines(letter: str, dtype: str) -> dict[str, Callable[..., Step]]:
     """One dtype's routines, by their names in CuPy. Each takes the C arguments after the handle."""
+    vector, matrix = partial(vector_at, dtype), partial(matrix_at, dtype)
 
-    def vector(start: int, length: int = 1, step: int = 1, of: DTypeLike = dtype) -> Matrix:
-        return Matrix(start, np.dtype(of), (length, 1), (step, 0))
+    def reduction(function: Callable[..., ArrayLike], to: str) -> Callable[..., Step]:
+        return lambda n, x, dx, out: (vector_at(to, out), function, vector(x, n, dx))
 
-    def matrix(start: int, rows: int, columns: int, leading: int, how: int = 0) -> Matrix:
-        return operand(start, dtype, how, (rows, columns), leading)
-
-    def reduction(function: Callable[..., ArrayLike], to: DTypeLike) -> Callable[..., Step]:
-        return lambda n, x, dx, out: (vector(out, of=to), function, vector(x, n, dx))
-
-    def dot(function: Callable[..., ArrayLike]) -> Callable[..., Step]:
-        return lambda n, x, dx, y, dy, to: (
-            vector(to),
-            function,
-            vector(x, n, dx),
-            vector(y, n, dy),
-        )
+    def dot(how: np.ufunc, n: int, x: int, dx: int, y: int, dy: int, out: int) -> Step:
+        return vector(out), lambda x, y: how(x).T @ y, vector(x, n, dx), vector(y, n, dy)
 
     def scal(n: int, alpha: int, x: int, dx: int) -> Step:
         return vector(x, n, dx), np.multiply, vector(alpha), vector(x, n, dx)
@@ -109,9 +107,9 @@ def _routines(letter: str, dtype: str) -> dict[str, Callable[..., Step]]:
         f"i{letter}amin": reduction(lambda x: _sizes(x).argmin() + 1, "i4"),
         f"{stem}asum": reduction(lambda x: _sizes(x).sum(), real),
         f"{stem}nrm2": reduction(np.linalg.norm, real),
-        letter + ("dot" if dtype == real else "dotu"): dot(lambda x, y: x.T @ y),
+        letter + ("dot" if dtype == real else "dotu"): partial(dot, np.positive),
         letter + ("ger" if dtype == real else "geru"): partial(ger, np.positive),
-        f"{letter}dotc": dot(np.vdot),
+        f"{letter}dotc": partial(dot, np.conjugate),
         f"{letter}gerc": partial(ger, np.conjugate),
     }
 
@@ -121,37 +119,36 @@ def _sizes(values: np.ndarray) -> np.ndarray:
     return abs(values.real) + abs(values.imag)
 
 
-def stand_in(host: Host) -> None:
-    gpu = host.gpu
+def _by_numpy(name: str, routine: Callable[..., Step], handle: int, *arguments: int) -> None:
+    out, function, *inputs = routine(*arguments)
+    # A factor on the host may be gone by the time that a graph runs.
+    values = [e.load() if gpu.memory.kind_at(e.start) else e.load().copy() for e in inputs]
+    queue(f"cuBLAS's {name}", function, *values, out=out.load())
 
-    def by_numpy(name: str, routine: Callable[..., Step], handle: int, *arguments: int) -> None:
-        out, function, *inputs = routine(*arguments)
-        # A factor on the host may be gone by the time that a graph runs.
-        values = [e.load() if gpu.memory.kind_at(e.start) else e.load().copy() for e in inputs]
-        work = lambda: out.store(gpu, np.asarray(function(*values)))  # noqa: E731
-        host.queue(f"cuBLAS's {name}", work, values, [out.load()])
 
-    @locked
-    def by_the_driver(name: str, handle: int, *arguments: int) -> None:
-        gpu.set_device(gpu.current_device)
-        try:
-            settings_of(gpu, handle).stream = cupy.cuda.get_current_stream().ptr
-            HANDLERS[f"cublas{name[0].upper()}{name[1:]}"](gpu, handle, *arguments)
-        except CudaError as error:
-            raise CUBLASError(f"CUBLAS_STATUS_{error.status.name}") from error
+@locked
+def _by_the_driver(name: str, handle: int, *arguments: int) -> None:
+    gpu.set_device(gpu.current_device)
+    try:
+        settings_of(handle).stream = cupy.cuda.get_current_stream().ptr
+        HANDLERS[f"cublas{name[0].upper()}{name[1:]}"](handle, *arguments)
+    except CudaError as error:
+        raise CUBLASError(f"CUBLAS_STATUS_{error.status.name}") from error
 
+
+def stand_in() -> None:
     contents: dict[str, object] = {f"CUBLAS_{name}": value for name, value in CONSTANTS.items()}
     names = ["gemmEx", "gemmStridedBatchedEx", "setMathMode", "setPointerMode"]
     for letter, dtype in zip("sdcz", "fdFD", strict=True):
         names += [letter + each for each in ("gemm", "gemmBatched", "gemmStridedBatched", "gemv")]
         for name, routine in _routines(letter, dtype).items():
-            contents[name] = partial(by_numpy, name, routine)
+            contents[name] = partial(_by_numpy, name, routine)
     contents.update(
-        {name: partial(by_the_driver, name) for name in names},
+        {name: partial(_by_the_driver, name) for name in names},
         CUBLASError=CUBLASError,
         create=lambda: gpu.handle_for(Handle()),
         destroy=bool,  # CuPy calls this as Python ends, when a function of ours may be gone.
-        sgemmEx=lambda *arguments: by_the_driver("gemmEx", *arguments, CONSTANTS["COMPUTE_32F"]),
-        getPointerMode=lambda handle: settings_of(gpu, handle).pointer_mode,
+        sgemmEx=lambda *arguments: _by_the_driver("gemmEx", *arguments, CONSTANTS["COMPUTE_32F"]),
+        getPointerMode=lambda handle: settings_of(handle).pointer_mode,
     )
     provide("cupy_backends.cuda.libs.cublas", "cuBLAS", contents)

@@ -1,36 +1,76 @@
-"""NumPy's FFT in the place of cuFFT's plans. CuPy's `fft` runs on top."""
+"""NumPy's FFT in the place of cuFFT's plans. CuPy's `fft` runs on top.
 
+A load or store callback runs as a kernel, before or after NumPy's FFT.
+"""
+
+import json
 import math
+import re
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import ClassVar
+from itertools import count
 
 import cupy
 import numpy as np
 
-from rotadj_emulator._adapters.stand_ins import fft_callbacks
-from rotadj_emulator._adapters.stand_ins.host import Host, array_at, provide
+from rotadj_emulator._adapters.stand_ins.host import provide, queue
+from rotadj_emulator._device.memory import array_at
+from rotadj_emulator._errors import NotEmulatedError
 
 TYPES = {"C2C": 0x29, "R2C": 0x2A, "C2R": 0x2C, "Z2Z": 0x69, "D2Z": 0x6A, "Z2D": 0x6C}
 FORWARD, INVERSE = -1, 1
 
 _DTYPES = {"R": "float32", "D": "float64", "C": "complex64", "Z": "complex128"}
+KINDS = "COMPLEX", "COMPLEX_DOUBLE", "REAL", "REAL_DOUBLE"
+"""The element kinds, in the order of `cufftXtCallbackType`, whose four stores follow four loads."""
+_ELEMENTS = {"C": "Complex", "Z": "DoubleComplex", "R": "Real", "D": "DoubleReal"}
+_MARK = b"source:"
+_HEADER = (
+    "#include <cuComplex.h>\ntypedef cuComplex cufftComplex; typedef float cufftReal;"
+    "typedef cuDoubleComplex cufftDoubleComplex; typedef double cufftDoubleReal;"
+) + "".join(
+    f"typedef cufft{name} (*cufftJITCallbackLoad{letter})(void*, unsigned long long, void*, void*);"
+    f"typedef void (*cufftJITCallbackStore{letter})(void*, unsigned long long, cufft{name},"
+    " void*, void*);"
+    for letter, name in _ELEMENTS.items()
+)
+_KERNEL = """
+extern "C" __global__ void cufft_callback(void* data, cufft{element}* own,
+                                          void* info, size_t size) {{
+    size_t n = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
+    if (n < size) {call};
+}}"""
+_CALLS = "own[n] = {}(data, n, info, nullptr)", "{}(data, n, own[n], info, nullptr)"
+_THREADS = 256
 
 _entered = threading.local()
 """Each thread's `plan`, which is the one whose `with` block the thread is in."""
+_pending: dict[int, dict[bool, tuple[cupy.RawKernel, int]]] = defaultdict(dict)
+"""For the handle of each plan not yet made, its callbacks' kernels and pointers, by whether they
+store."""
+
+
+def _set_callback(handle: int, name: str, code: bytes, kind: int, info: int) -> None:
+    if not code.startswith(_MARK):
+        raise NotEmulatedError("a callback of cuFFT that is compiled already; give its source")
+    (source, options), stores = json.loads(code.removeprefix(_MARK)), kind >= len(KINDS)
+    element = list(_ELEMENTS.values())[kind % len(KINDS)]
+    own = re.sub(r"#\s*include\s*<cufft\w*\.h>", "", source)
+    text = f"{_HEADER}\n{own}" + _KERNEL.format(element=element, call=_CALLS[stores].format(name))
+    _pending[handle][stores] = cupy.RawKernel(text, "cufft_callback", tuple(options)), info
 
 
 class _Plan:
     """What the stand-ins for CuPy's `Plan1d` and `PlanNd` share."""
 
-    host: ClassVar[Host]
     gpus: list[int] | None = None
 
     def __init__(self, shape: Sequence[int], fft_type: int, batch: int, callbacks: int) -> None:
         self.shape, self.fft_type, self.batch = tuple(shape), fft_type, batch
         name = next(name for name, number in TYPES.items() if number == fft_type)
         self._source, self._target = (np.dtype(_DTYPES[letter]) for letter in name.split("2"))
-        self._callbacks = fft_callbacks.pending.pop(callbacks, fft_callbacks.Callbacks())
+        self._callbacks = _pending.pop(callbacks, {})
         self._is_interleaved = False
         """Whether the batch is the fastest axis in memory."""
         # A real plan holds scratch memory, often as much as its data, for as long as it lives.
@@ -56,13 +96,17 @@ class _Plan:
             raise ValueError("out does not have the input's order")
 
     def fft(self, a: cupy.ndarray, out: cupy.ndarray, direction: int) -> None:
-        with self._callbacks.round(a, out) as arrays:
-            source, target = map(self._by_batch, arrays)
+        own = [cupy.empty_like(e) if n in self._callbacks else e for n, e in enumerate((a, out))]
+        self._call_back(False, a, own[0])
+        source, target = map(self._by_batch, own)
+        queue("cuFFT", self._transform, source, direction, out=target)
+        self._call_back(True, out, own[1])
 
-            def work() -> None:
-                target[...] = self._transform(source, direction)
-
-            self.host.queue("cuFFT", work, [source], [target])
+    def _call_back(self, stores: bool, data: cupy.ndarray, own: cupy.ndarray) -> None:
+        """Run a callback, if there is one, between the caller's data and the transform's own."""
+        if stores in self._callbacks:
+            (kernel, info), blocks = self._callbacks[stores], -(-own.size // _THREADS)
+            kernel((blocks,), (_THREADS,), (data, own, info, own.size))
 
     def _by_batch(self, array: cupy.ndarray) -> np.ndarray:
         """A NumPy view of an array's memory, with the batch as its first axis."""
@@ -119,11 +163,18 @@ class PlanNd(_Plan):
         return tuple(shape)
 
 
-def stand_in(host: Host) -> None:
-    _Plan.host = host
+def stand_in() -> None:
+    # A callback's source is kept from being compiled.
+    cupy.fft._callback._compile_with_cache_cuda = lambda source, options, *_, **__: (
+        _MARK + json.dumps([source, options]).encode()
+    )
+    callbacks = (f"CUFFT_CB_{way}_{kind}" for way in ("LD", "ST") for kind in KINDS)
     contents: dict[str, object] = {f"CUFFT_{name}": number for name, number in TYPES.items()}
     contents.update(
-        fft_callbacks.stand_in(),
+        zip(callbacks, count()),
+        create=count(1).__next__,
+        setAutoAllocation=lambda handle, allocates: None,
+        setJITCallback=_set_callback,
         CUFFT_FORWARD=FORWARD,
         CUFFT_INVERSE=INVERSE,
         Plan1d=Plan1d,

@@ -13,7 +13,7 @@ import numpy as np
 from cupy.linalg import _util
 
 from rotadj_emulator._adapters.importing import when_imported
-from rotadj_emulator._adapters.stand_ins.host import Host, provide
+from rotadj_emulator._adapters.stand_ins.host import computed, provide
 
 NAMES = "cholesky qr svd eigh eigvalsh eig eigvals solve inv slogdet"
 _AVAILABLE = {"potrfBatched", "geev", "gesvdj", "gesvdjBatched", "syevj"}
@@ -36,13 +36,11 @@ def _or_nan(function: Callable[..., np.ndarray], a: np.ndarray, *others: np.ndar
     return np.stack([_or_nan(function, *each) for each in zip(a, *parts, strict=True)])
 
 
-def _replacement(host: Host, name: str) -> Callable[..., object]:
+def _replacement(name: str) -> Callable[..., object]:
     by_numpy = getattr(np.linalg, name)
 
     @wraps(getattr(cupy.linalg, name))
-    def replacement(
-        a: cupy.ndarray, *others: object, **options: object
-    ) -> cupy.ndarray | tuple[cupy.ndarray, ...]:
+    def replacement(a: cupy.ndarray, *others: object, **options: object) -> object:
         others += (options.pop("b"),) if name == "solve" and "b" in options else ()
         arrays = [a, *others] if name == "solve" else [a]
         _util._assert_cupy_array(*arrays)
@@ -56,28 +54,23 @@ def _replacement(host: Host, name: str) -> Callable[..., object]:
                 return _or_nan(by_numpy, *plain)
             return by_numpy(*plain, **options)
 
-        result = host.computed(f"cuSOLVER's {name}", compute, a, *others)
-        return (
-            tuple(map(cupy.asarray, result)) if isinstance(result, tuple) else cupy.asarray(result)
-        )
+        got = computed(f"cuSOLVER's {name}", compute, a, *others)
+        return tuple(map(cupy.asarray, got)) if isinstance(got, tuple) else cupy.asarray(got)
 
     return replacement
 
 
-def stand_in(host: Host) -> None:
+def stand_in() -> None:
     for name in NAMES.split():
-        home, replacement = getattr(cupy.linalg, name).__module__, _replacement(host, name)
+        home, replacement = getattr(cupy.linalg, name).__module__, _replacement(name)
         for module in (cupy.linalg, sys.modules[home]):
             setattr(module, name, replacement)
     # Programs ask this what they may use, before they call the functions above.
     provide("cupyx.cusolver", "cuSOLVER", {"check_availability": _AVAILABLE.__contains__})
-    when_imported("cupy.cublas", _replace_batched_solve)
+    when_imported(blas := "cupy.cublas", lambda: vars(sys.modules[blas]).update(batched_gesv=_gesv))
 
 
-def _replace_batched_solve() -> None:
-    def batched_gesv(a: cupy.ndarray, b: cupy.ndarray) -> cupy.ndarray:
-        is_of_vectors = b.ndim == a.ndim - 1
-        x = cupy.linalg.solve(a, b[..., None] if is_of_vectors else b)
-        return x[..., 0] if is_of_vectors else x
-
-    vars(sys.modules["cupy.cublas"]).update(batched_gesv=batched_gesv)
+def _gesv(a: cupy.ndarray, b: cupy.ndarray) -> cupy.ndarray:
+    is_of_vectors = b.ndim == a.ndim - 1
+    x = cupy.linalg.solve(a, b[..., None] if is_of_vectors else b)
+    return x[..., 0] if is_of_vectors else x

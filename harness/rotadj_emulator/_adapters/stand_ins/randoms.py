@@ -1,12 +1,14 @@
 """NumPy's generators in the place of cuRAND. A seed repeats a run, but not a GPU's numbers."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import cupy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rotadj_emulator._adapters.stand_ins.host import Host, array_at, as_numpy, provide
+from rotadj_emulator._adapters.stand_ins.host import as_numpy, computed, provide, queue
+from rotadj_emulator._device.memory import array_at
 
 METHODS = {
     "DEFAULT": 100,
@@ -51,7 +53,7 @@ class Generator:
         self.bit_generator = bit_generator
 
 
-def _distribution(host: Host, name: str) -> Callable[..., cupy.ndarray]:
+def _distribution(name: str) -> Callable[..., cupy.ndarray]:
     """A method for CuPy's `Generator`, which draws with NumPy's method of the same name."""
 
     def draw(
@@ -63,11 +65,10 @@ def _distribution(host: Host, name: str) -> Callable[..., cupy.ndarray]:
         into = {} if out is None else {"out": np.empty_like(as_numpy(out))}
 
         def by_numpy(*values: object) -> ArrayLike:
-            return method(
-                *values[:count], **dict(zip(options, values[count:], strict=True)), **into
-            )
+            named = dict(zip(options, values[count:], strict=True))
+            return method(*values[:count], **named, **into)
 
-        drawn = host.computed(f"cuRAND's {name}", by_numpy, *args, *options.values())
+        drawn = computed(f"cuRAND's {name}", by_numpy, *args, *options.values())
         result = cupy.asarray(drawn, dtype if name == "uniform" else None)
         if out is not None:
             out[...] = result
@@ -76,15 +77,14 @@ def _distribution(host: Host, name: str) -> Callable[..., cupy.ndarray]:
     return draw
 
 
-def stand_in(host: Host) -> None:
-    def filling(dtype: str, draw: Callable[..., np.ndarray]) -> Callable[..., None]:
-        def generate(state: _State, start: int, count: int, *parameters: float) -> None:
-            cells = array_at(start, [count], dtype)
-            work = lambda: np.copyto(cells, draw(state.numbers, cells, *parameters))  # noqa: E731
-            host.queue("cuRAND", work, writes=[cells])
+def _generate(
+    draw: Callable[..., np.ndarray], dtype: str, state: _State, start: int, count: int, *by: float
+) -> None:
+    cells = array_at(start, [count], dtype)
+    queue("cuRAND", lambda: draw(state.numbers, cells, *by), out=cells)
 
-        return generate
 
+def stand_in() -> None:
     draws: dict[str, Callable[..., np.ndarray]] = {
         # cuRAND's uniform numbers include 1 and leave out 0.
         "Uniform": lambda numbers, cells: 1 - numbers.random(cells.size, cells.dtype),
@@ -93,20 +93,20 @@ def stand_in(host: Host) -> None:
     }
     contents: dict[str, object] = {f"CURAND_RNG_PSEUDO_{n}": value for n, value in METHODS.items()}
     for name, draw in draws.items():
-        contents[f"generate{name}"] = filling("f4", draw)
-        contents[f"generate{name}Double"] = filling("f8", draw)
+        contents[f"generate{name}"] = partial(_generate, draw, "f4")
+        contents[f"generate{name}Double"] = partial(_generate, draw, "f8")
     contents.update(
         createGenerator=_State,
         destroyGenerator=lambda state: None,
         setPseudoRandomGeneratorSeed=_State.seed,
         setGeneratorOffset=_State.skip,
-        generate=filling(
-            "u4", lambda numbers, cells: numbers.integers(2**32, size=cells.size, dtype="u4")
+        generate=partial(
+            _generate, lambda numbers, e: numbers.integers(0, 2**32, e.size, "u4"), "u4"
         ),
     )
     provide("cupy_backends.cuda.libs.curand", "cuRAND", contents)
     for name in DISTRIBUTIONS.split():
-        setattr(Generator, name, _distribution(host, name))
+        setattr(Generator, name, _distribution(name))
     provide("cupy.random._generator_api", "cuRAND", {"Generator": Generator})
     kinds = {n: type(n, (BitGenerator,), {}) for n in ("XORWOW", "MRG32k3a", "Philox4x3210")}
     for module in (cupy.random, cupy.random._bit_generator):

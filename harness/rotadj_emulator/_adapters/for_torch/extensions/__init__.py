@@ -1,27 +1,33 @@
-"""`torch.utils.cpp_extension.load` and `load_inline`, built for the virtual GPU."""
+"""`torch.utils.cpp_extension`: `load`, `load_inline` and `setup.py`, built for the virtual GPU."""
 
 import importlib.util
 import inspect
 import os
+import shlex
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import nullcontext
+from contextvars import copy_context
 from functools import reduce
 from itertools import count
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
+from setuptools import Extension
 from torch.utils import cpp_extension
 
 from rotadj_emulator import _findings
-from rotadj_emulator._adapters.for_torch.extensions import bridge, compiling, packages
+from rotadj_emulator._adapters.for_torch.backend import INCLUDE
+from rotadj_emulator._adapters.for_torch.extensions import compiling
+from rotadj_emulator._adapters.for_torch.extensions.compiling import Recipe
 from rotadj_emulator._adapters.for_torch.extensions.lines import SourceMap
-from rotadj_emulator._cpp import toolchain
+from rotadj_emulator._adapters.for_torch.loading import ABSENT_LIBRARY
+from rotadj_emulator._cpp import building, toolchain
 from rotadj_emulator._driver import runtime
-from rotadj_emulator._driver.exports import Exports
 from rotadj_emulator._errors import CompileError, NotEmulatedError
 
 _GENERATED = {
@@ -38,8 +44,8 @@ _loaded: dict[Path, ModuleType | str] = {}
 _names: set[str] = set()
 
 
-def adapt(exports: Exports) -> None:
-    plain = cpp_extension._jit_compile
+def adapt() -> None:
+    plain, build_plain = cpp_extension._jit_compile, cpp_extension.BuildExtension.build_extensions
 
     def jit_compile(*args: object, **kwargs: object) -> ModuleType | str:
         given = inspect.signature(plain).bind(*args, **kwargs).arguments
@@ -51,14 +57,23 @@ def adapt(exports: Exports) -> None:
             if is_unusual:
                 raise NotEmulatedError("an extension that is a program; use `rotadj emulate`")
             with _findings.setting("on_compile", nullcontext)(given["name"]):
-                return _load(exports, **given)
+                return _load(**given)
         finally:
             if Path(given["build_directory"]).name.startswith(_TEMPORARY):
                 shutil.rmtree(given["build_directory"], ignore_errors=True)
 
+    def build_extensions(command: Any) -> None:
+        every = command.extensions
+        for extension in (own := [each for each in every if "torch_cuda" in each.libraries]):
+            _build(extension, Path(command.get_ext_fullpath(extension.name)))
+        command.extensions = [each for each in every if each not in own]
+        if command.extensions:
+            build_plain(command)
+        command.extensions = every
+
     cpp_extension._jit_compile = jit_compile
     if nvcc := toolchain.find_nvcc():
-        packages.adapt()
+        cpp_extension.BuildExtension.build_extensions = build_extensions
         cpp_extension.CUDA_HOME = str(nvcc.parents[1])
         # Two processes would share torch's own folder if their extensions shared a name.
         cpp_extension._get_build_directory = lambda *_, **__: tempfile.mkdtemp(prefix=_TEMPORARY)
@@ -67,18 +82,18 @@ def adapt(exports: Exports) -> None:
 
 
 def _load(
-    exports: Exports, name: str, sources: Iterable[str], build_directory: str, verbose: bool,
-    is_python_module: bool, **extra: Iterable[str] | None,
+    name: str, sources: Iterable[str], build_directory: str, verbose: bool, is_python_module: bool,
+    **extra: Iterable[str] | None,
 ) -> ModuleType | str:  # fmt: skip
     files, folder = [Path(each).absolute() for each in sources], Path(build_directory).absolute()
     generated = [each for each in files if each.parent == folder and each.name in _GENERATED]
     includes = [f"-I{os.path.abspath(each)}" for each in extra["extra_include_paths"] or ()]
-    recipe = compiling.Recipe(
+    recipe = Recipe(
         name,
         files,
-        host_flags=[*includes, *compiling.words_of(extra["extra_cflags"])],
-        cuda_flags=[*includes, *compiling.words_of(extra["extra_cuda_cflags"])],
-        link_flags=compiling.words_of(extra["extra_ldflags"]),
+        host_flags=[*includes, *_words_of(extra["extra_cflags"])],
+        cuda_flags=[*includes, *_words_of(extra["extra_cuda_cflags"])],
+        link_flags=_words_of(extra["extra_ldflags"]),
         is_portable=generated == files and folder.name.startswith(_TEMPORARY),
         say=sys.stderr.write if verbose else len,
     )
@@ -87,34 +102,59 @@ def _load(
     except CompileError as error:
         raise CompileError(f"Error building extension '{name}':\n{error}") from None
     if library not in _loaded:
-        maps = list(map(_map_of, generated))
-        _loaded[library] = _open(exports, name, library, maps, is_python_module)
+        maps = [SourceMap(each, *_GENERATED[each.name]) for each in generated]
+        building.prepare(library, lambda place: reduce(lambda at, e: e.relocate(at), maps, place))
+        context = copy_context()
+        context.run(runtime.rewrite.set, lambda ptx: reduce(lambda t, e: e.rewrite(t), maps, ptx))
+        _loaded[library] = context.run(_open, name, library, is_python_module)
     return _loaded[library]
 
 
-def _map_of(file: Path) -> SourceMap:
-    argument, implicit = _GENERATED[file.name]
-    is_implicit = file.read_text(errors="replace").startswith(implicit)
-    return SourceMap(file, argument, implicit.count("\n") * is_implicit)
+def _words_of(flags: Iterable[str] | None) -> list[str]:
+    """Split flags into words. torch joins them for a shell, so one may hold several, or none."""
+    return [word for flag in flags or () for word in shlex.split(flag)]
 
 
-def _open(
-    exports: Exports, name: str, library: Path, maps: list[SourceMap], is_module: bool
-) -> ModuleType | str:
+def _open(name: str, library: Path, is_module: bool) -> ModuleType | str:
     """Load a built extension, and return its module, or its path if it only registers operators."""
-    bridge.prepare(
-        exports, library, lambda place: reduce(lambda at, e: e.relocate(at), maps, place)
-    )
-    result: ModuleType | str
-    with runtime.rewriting(lambda ptx: reduce(lambda text, each: each.rewrite(text), maps, ptx)):
-        if is_module:
-            # pybind11 would answer a name that it has seen with the earlier module.
-            names = (f"v{n}.{name}" if n else name for n in count())
-            _names.add(name := next(each for each in names if each not in _names))
-            spec = importlib.util.spec_from_file_location(name, library)
-            assert spec and spec.loader
-            result = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(result)
-        else:
-            torch.ops.load_library(result := str(library))
-    return result
+    if not is_module:
+        torch.ops.load_library(str(library))
+        return str(library)
+    # pybind11 would answer a name that it has seen with the earlier module.
+    names = (f"v{n}.{name}" if n else name for n in count())
+    _names.add(name := next(each for each in names if each not in _names))
+    spec = importlib.util.spec_from_file_location(name, library)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def _build(extension: Extension, target: Path) -> None:
+    """Build the `CUDAExtension` of a `setup.py`."""
+    given = extension.extra_compile_args
+    by_tool = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
+    # The folders of torch and of CUDA are given already, as the system's.
+    ours = INCLUDE.parent.resolve(), toolchain.cuda_include().parent.resolve()
+    folders = [Path(each).resolve() for each in extension.include_dirs]
+    common = [f"-I{each}" for each in folders if not any(map(each.is_relative_to, ours))]
+    common += [f"-D{k}" if v is None else f"-D{k}={v}" for k, v in extension.define_macros]
+    common += [f"-U{name}" for name in extension.undef_macros]
+    links = [*map(str, extension.extra_objects), *(f"-L{each}" for each in extension.library_dirs)]
+    links += [f"-Wl,-rpath,{each}" for each in extension.runtime_library_dirs]
+    links += [f"-l{each}" for each in extension.libraries if each != "torch"]
+    host, cuda = ([*common, *by_tool.get(tool, ())] for tool in ("cxx", "nvcc"))
+    name, files = extension.name.rpartition(".")[2], [Path(e).absolute() for e in extension.sources]
+    with tempfile.TemporaryDirectory(prefix="rotadj-") as scratch:
+        links = [*_marker(extension.name, Path(scratch)), *links, *extension.extra_link_args]
+        library = compiling.build(Recipe(name, files, host, cuda, links, sys.stderr.write))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)  # A process may have the old one loaded.
+    shutil.copy(library, target)
+
+
+def _marker(name: str, folder: Path) -> list[str]:
+    """The linker's flags that make a module need `ABSENT_LIBRARY`."""
+    soname, library = ABSENT_LIBRARY.format(name=name, build=os.urandom(4).hex()), folder / "no.so"
+    command = [toolchain.host_compiler(), "-shared", "-xc", os.devnull]
+    toolchain.make([*command, "-Xlinker", f"-soname={soname}"], library)
+    return ["-Wl,--push-state,--no-as-needed", str(library), "-Wl,--pop-state"]

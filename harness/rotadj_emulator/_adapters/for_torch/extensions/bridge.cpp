@@ -1,7 +1,7 @@
 // Linked into each extension: what it needs of the libraries that only torch's CUDA build has.
 //
 // An extension is compiled without inlining, so the inline methods that give a tensor's address are
-// weak symbols there, and the strong ones here replace them. `bridge.py` has the other side.
+// weak symbols there, and the strong ones here replace them. `loading.py` has the other side.
 #include <ATen/core/TensorBase.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDACachingAllocator.h>

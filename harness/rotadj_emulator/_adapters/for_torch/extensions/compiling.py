@@ -1,5 +1,6 @@
 """Compiling and linking an extension, with the flags that torch would give."""
 
+import ctypes
 import os
 import re
 import shlex
@@ -13,21 +14,31 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from torch.utils import cpp_extension
 
-from rotadj_emulator._adapters.for_torch import backend
-from rotadj_emulator._adapters.for_torch.extensions import bridge, headers
+from rotadj_emulator._adapters.for_torch.backend import LIBRARIES, LINKED, VERSION
+from rotadj_emulator._adapters.for_torch.extensions import headers
 from rotadj_emulator._cache import digest, stored
 from rotadj_emulator._cpp import building, toolchain
+from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._driver import elf
 from rotadj_emulator._errors import CompileError
 
 _BRIDGE = Path(__file__).with_name("bridge.cpp")
-_LIBRARIES = headers.INCLUDE.with_name("lib")
-_LINKED = f"-L{_LIBRARIES}", f"-Wl,-rpath,{_LIBRARIES}", "-lc10", "-ltorch_cpu", "-ltorch_python"
 # The bridge replaces inline functions, so none may be inlined. The last flag of a kind counts.
 _UNOPTIMISED = "-O0", "-fno-lto"
+
+_TYPED_POINTER = re.compile(r"_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+")
+_OF_TORCH = re.compile(r"_ZNK?(?:2at|3c10|5torch)\w+")
+_OF_ITS_CUDA_CODE = re.compile(r"_ZNK?(?:2at|3c10|5torch)(?:4cuda|6native|\d+CUDA)\w+")
+_FUNCTION = ".text\n.globl {0}\n.type {0},@function\n{0}:\n.cfi_startproc\n{1}\n.cfi_endproc\n"
+_PRELUDE = """push %rdi
+.cfi_adjust_cfa_offset 8
+call rotadj_lend@PLT
+pop %rdi
+.cfi_adjust_cfa_offset -8
+jmp __real_{}@PLT"""
+_REFUSAL = 'lea 1f(%rip), %rdi\njmp rotadj_refuse@PLT\n1: .asciz "{}"'
 
 
 class Recipe(NamedTuple):
@@ -44,11 +55,6 @@ class Recipe(NamedTuple):
     """Whether the sources are alone in a temporary folder, so that only their text counts."""
 
 
-def words_of(flags: Iterable[str] | None) -> list[str]:
-    """Split flags into words. torch joins them for a shell, so one may hold several, or none."""
-    return [word for flag in flags or () for word in shlex.split(flag)]
-
-
 def build(recipe: Recipe, may_shorten: bool = True) -> Path:
     """Build an extension. If it `may_shorten`, the short forms of torch's headers are tried."""
     may_shorten &= os.environ.get("ROTADJ_FULL_TORCH_HEADERS") != "1"
@@ -60,10 +66,34 @@ def build(recipe: Recipe, may_shorten: bool = True) -> Path:
         finally:
             is_over.set()
     flags = [f for f in recipe.link_flags if not re.fullmatch(r"-l(c10|torch)_cuda", f)]
-    library = building.link(objects, [*flags, *_LINKED], bridge.assembly)
-    if may_shorten and bridge.undefined(elf.needed_by([library])):
+    library = building.link(objects, [*flags, f"-Wl,-rpath,{LIBRARIES}", *LINKED], _assembly)
+    if may_shorten and _undefined(elf.needed_by([library])):
         return build(recipe, may_shorten=False)  # A header that was left out may have it.
     return library
+
+
+def _assembly(needed: set[str]) -> str:
+    """The assembly for what C++ cannot say.
+
+    Each `data_ptr<T>` gets a prelude that lends memory, and each function of torch's own CUDA code
+    gets a body that refuses.
+    """
+    typed = sorted(filter(_TYPED_POINTER.fullmatch, needed))
+    functions = {building.WRAPPED + name: _PRELUDE.format(name) for name in typed}
+    lacking = filter(_OF_ITS_CUDA_CODE.fullmatch, _undefined(needed))
+    functions |= {name: _REFUSAL.format(name) for name in lacking}
+    return "".join(_FUNCTION.format(*each) for each in functions.items())
+
+
+def _undefined(needed: Iterable[str]) -> list[str]:
+    """The symbols of torch's among these that the libraries of its CPU build would not define."""
+    plain, bindings = (ctypes.CDLL(str(LIBRARIES / f"libtorch_{n}.so")) for n in ("cpu", "python"))
+    return sorted(
+        name
+        for name in filter(_OF_TORCH.fullmatch, needed)
+        # In the CUDA build, a look-up in the bindings goes on into torch's own CUDA code.
+        if not hasattr(plain if _OF_ITS_CUDA_CODE.fullmatch(name) else bindings, name)
+    )
 
 
 @cache
@@ -81,14 +111,10 @@ def _standard() -> str:
     return "-std=c++20" if is_newer else "-std=c++17"
 
 
-def _versions() -> list[object]:
-    return [toolchain.identity(), torch.__version__, torch.version.git_version]
-
-
 def _bridge() -> Path:
     flags = [_standard(), *_common(), "-fno-sanitize=all", "-g0", "-w"]
     command = building.compile_command(_BRIDGE, flags, by_nvcc=False)
-    key = _versions(), command, digest(_BRIDGE)
+    key = [toolchain.identity(), *VERSION], command, digest(_BRIDGE)
     return stored(key, ".o", partial(toolchain.make, command))
 
 
@@ -96,9 +122,7 @@ def _object(recipe: Recipe, source: Path, may_shorten: bool, is_over: threading.
     """Compile one source, through the cache: with the short headers if it can, or else the full."""
     by_nvcc = source.suffix in (".cu", ".cuh")
     if by_nvcc:
-        own = cpp_extension.COMMON_NVCC_FLAGS + toolchain.for_card(
-            recipe.cuda_flags, backend.gpu.card
-        )
+        own = cpp_extension.COMMON_NVCC_FLAGS + toolchain.for_card(recipe.cuda_flags, gpu.card)
         own = [flag for flag in own if not re.fullmatch(r"-O\w?", flag)]
         own += [_standard()] * (not any(re.match("--?std", flag) for flag in own))
         own += ["-Xcompiler", ",".join(_UNOPTIMISED)]
@@ -111,7 +135,6 @@ def _object(recipe: Recipe, source: Path, may_shorten: bool, is_over: threading.
     named = [f"-DTORCH_EXTENSION_NAME={recipe.name}"] * ("TORCH_EXTENSION_NAME" in text)
     flags = [*named, *_common(), *own]
     is_open = not any(re.match(r"--?(?:pre-)?include$|-imacros|@|--?opt\w*-file", f) for f in own)
-
     defined = "".join(f"\n#define {f[2:].replace('=', ' ')}" for f in own if f[:2] == "-D")
 
     def attempt(command: list[str], target: Path) -> None:
@@ -146,5 +169,9 @@ def _macros(shortening: list[str], text: str, opening: str, is_short: bool) -> s
         used = [*shortening * is_short, _standard(), *_common(), "-E", "-dM"]
         toolchain.make(building.compile_command(probe, used, False), target)
 
-    key = _versions(), opening, is_short and (text, digest(Path(headers.__file__)))
+    key = (
+        [toolchain.identity(), *VERSION],
+        opening,
+        is_short and (text, digest(Path(headers.__file__))),
+    )
     return set(stored(key, ".txt", build).read_text(errors="replace").splitlines())

@@ -6,12 +6,11 @@ are used instead. They are also used at once for any source that could tell the 
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-import torch
+from rotadj_emulator._adapters.for_torch.backend import INCLUDE
 
-INCLUDE = Path(torch.__file__).parent / "include"
 FRONT_END = INCLUDE / "torch/csrc/api/include"
 
 UMBRELLAS = "torch/extension.h", "torch/torch.h", "torch/all.h", "torch/types.h", "ATen/ATen.h"
@@ -69,9 +68,7 @@ def text_of(source: Path, folders: Sequence[Path]) -> str:
             texts[file] = _COMMENT.sub(lambda found: found[1] or " ", text)
             for name in _INCLUDED.findall(texts[file]):
                 places = (folder / name for folder in (file.parent, *folders))
-                waiting += [
-                    each for each in places if each.is_file() and INCLUDE not in each.parents
-                ]
+                waiting += [e for e in places if e.is_file() and INCLUDE not in e.parents]
     return "\n".join(texts.values())
 
 
@@ -99,9 +96,7 @@ def shorten(text: str, folder: Path, macros: Callable[[str, bool], set[str]]) ->
         return True
     opening = _including(name for name in included if name in UMBRELLAS)
     differing = macros(opening, True) ^ macros(opening, False)
-    return tested.isdisjoint(
-        re.split(r"\W", line.removeprefix("#define "))[0] for line in differing
-    )
+    return tested.isdisjoint(re.findall(r"^#define (\w+)", "\n".join(differing), re.M))
 
 
 def _tested_macros(text: str) -> set[str]:
@@ -121,7 +116,7 @@ def _operator(word: str) -> str | None:
     return next((stem for stem in stems if (INCLUDE / f"ATen/ops/{stem}.h").is_file()), None)
 
 
-def _including(names: Iterator[str] | Sequence[str]) -> str:
+def _including(names: Iterable[str]) -> str:
     return "".join(f"#include <{name}>\n" for name in names)
 
 
@@ -149,12 +144,10 @@ def _headers(words: set[str], qualified: set[str]) -> Iterator[tuple[str, str]]:
     generated = (INCLUDE / "torch/csrc/autograd/generated/variable_factories.h").read_text()
     factories = "".join(found[0] for found in _FACTORY.finditer(generated) if found[1] in words)
     factories = factories.replace("autograd::make_variable(", "with_gradient(")
-    before = _including(
-        ["ATen/ATen.h", *["torch/detail/TensorDataContainer.h"] * ("tensor" in words)]
-    )
+    containers = ["torch/detail/TensorDataContainer.h"] * ("tensor" in words)
     own = f"namespace torch {{\nusing Deleter = std::function<void(void*)>;\n{_MADE}{factories}}}\n"
     after = _without_includes(FRONT_END / "torch/types.h") + _including(of_torch)
-    yield "torch/types.h", before + own + after
+    yield "torch/types.h", _including(["ATen/ATen.h", *containers]) + own + after
     yield "torch/all.h", _including(["torch/types.h", "torch/cuda.h"])
     # Python's own header brings these two, and with them the overloads of `abs` and its like.
     bindings = ["torch/csrc/Exceptions.h"] * any(map(_BINDINGS.fullmatch, words))

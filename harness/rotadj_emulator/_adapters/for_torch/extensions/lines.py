@@ -21,9 +21,9 @@ class SourceMap:
     goes by the name of its argument, and is counted from the first line that the user gave.
     """
 
-    def __init__(self, generated: Path, argument: str, implicit_lines: int) -> None:
-        self.generated = generated.name
-        lines = generated.read_text(errors="replace").splitlines()
+    def __init__(self, generated: Path, argument: str, implicit: str) -> None:
+        self.generated, text = generated.name, generated.read_text(errors="replace")
+        lines, implicit_lines = text.splitlines(), implicit.count("\n") * text.startswith(implicit)
         self._text = "\n".join(lines[implicit_lines:])
         self.file, self._starts, self._shifts = argument, [0], [-implicit_lines]
         own = [line.strip() for line in lines[implicit_lines:]]
