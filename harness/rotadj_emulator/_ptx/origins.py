@@ -10,7 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from rotadj_emulator._ptx.body import Body, Instruction, Offset, Operand, leaves
-from rotadj_emulator._ptx.declarations import Variable
+from rotadj_emulator._ptx.declarations import Immediate, Variable
 from rotadj_emulator._ptx.module import Function
 from rotadj_emulator._ptx.purposes import HAVE_NO_RESULT
 
@@ -47,20 +47,16 @@ class _Added(NamedTuple):
     register: Hashable
 
 
-def _pointers_in(instructions: list[Instruction]) -> set[Operand]:
-    """The registers that surely hold a pointer: each is written once, from a `cvta`."""
+def _definitions(instructions: list[Instruction]) -> list[Instruction]:
+    """The instructions that write a register which no other writes."""
     results = (
         each.operands[0]
         for each in instructions
         if each.opcode not in HAVE_NO_RESULT and each.operands
     )
     writes: Counter[Operand] = Counter(leaf for each in results for leaf in leaves(each))
-    pointers: set[Operand] = set()
-    for each in instructions:
-        is_moved_on = each.opcode == "add" and not pointers.isdisjoint(each.leaves[1:])
-        if (is_moved_on or each.opcode == "cvta") and writes[each.leaves[0]] == 1:
-            pointers.add(each.leaves[0])
-    return pointers
+    kept = (each for each in instructions if each.opcode in ("mov", "add", "cvta"))
+    return [each for each in kept if writes[each.leaves[0]] == 1]
 
 
 def parameter_offsets(kernel: Function) -> tuple[dict[Variable, int], int]:
@@ -79,7 +75,20 @@ class Provenance:
         self._offsets = parameter_offsets(bodies[0].function)[0]
         self._sources: dict[Hashable, list[Hashable]] = defaultdict(list)
         instructions = [each for body in bodies for each in body.instructions]
-        self._pointers = _pointers_in(instructions)
+        self._pointers: set[Operand] = set()
+        """The registers that surely hold a pointer."""
+        for each in _definitions(instructions):
+            match each.opcode, *each.operands:
+                # A struct's fields are read through a register with the parameter's address.
+                case "mov", Variable() as own, Variable() as base if base in self._offsets:
+                    self._offsets[own] = self._offsets[base]
+                case "add", Variable() as own, Variable() as base, Immediate(int(step)) if (
+                    base in self._offsets
+                ):
+                    self._offsets[own] = self._offsets[base] + step
+                case "add" | "cvta", *_:
+                    if each.opcode == "cvta" or not self._pointers.isdisjoint(each.leaves[1:]):
+                        self._pointers.add(each.leaves[0])
         for instruction in instructions:
             for target, source in self._flows(instruction):
                 self._sources[target].append(source)
