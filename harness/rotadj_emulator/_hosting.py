@@ -94,7 +94,7 @@ def install(
     not looked for. The libraries in `without` are left as they are. `trace` prints each operation.
     With `first_nan`, a launch that stores a NaN or an infinity prints the line that first made one.
     With `autotune="one"`, in place of "all", an autotuner tries only one of its configurations.
-    The `seed`, 0 at first, picks that one, and the orders in which blocks start.
+    The `seed`, 0 at first, picks that one, and the orders in which blocks start from now on.
     What is not given stays as it was, or as the parent process has it.
     """
     given = {name: value for name, value in locals().items() if value is not None}
@@ -109,6 +109,8 @@ def install(
     if reason := why_unavailable():
         raise NotEmulatedError(f"this platform: {reason}")
     _configure(settings)
+    if _gpu and seed is not None:
+        _gpu.engine.draws.clear()
     _children.pass_on(settings._asdict())
     if is_the_first or _findings.watchers:
         _children.open_inbox()

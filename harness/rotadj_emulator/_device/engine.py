@@ -27,8 +27,8 @@ class Engine:
     def __init__(self, memory: Memory, report: Callable[[Hazard], None]) -> None:
         self._memory, self._report, self.coverage = memory, report, Coverage()
         self._cores: list[Core] = []
-        self._draws = 0, random.Random(0)
-        """The user's seed, and the source of each launch's own."""
+        self.draws: dict[int, random.Random] = {}
+        """The source of each launch's own seed, by the user's."""
         self._seconds = 0.0
         """The time that the launch in hand has spent in native code."""
 
@@ -38,9 +38,9 @@ class Engine:
         return self._cores[number]
 
     def _seed_for(self, launch: Launch) -> int:
-        if self._draws[0] != launch.options.seed:
-            self._draws = launch.options.seed, random.Random(launch.options.seed)
-        return self._draws[1].getrandbits(62) | 1 << 62
+        if (seed := launch.options.seed) not in self.draws:
+            self.draws = {seed: random.Random(seed)}
+        return self.draws[seed].getrandbits(62) | 1 << 62
 
     def run(self, launch: Launch) -> list[Touch]:
         """Run a launch to its end, and return what it has touched."""

@@ -49,7 +49,10 @@ class Interleaver:
         pauses = iter(range(MOST_PAUSES))
 
         def pause(frame: FrameType, event: str, _: object) -> object:
-            if frame.f_code.co_filename.startswith(_LIBRARIES) or next(pauses, None) is None:
+            if frame.f_code.co_filename.startswith(_LIBRARIES):
+                return None
+            if next(pauses, None) is None:
+                sys.settrace(before)  # Being traced would slow the rest of the call.
                 return None
             time.sleep(1e-5)
             return pause

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from queue import SimpleQueue
 
 from rotadj.extend import is_built_in
 from rotadj_harness._commands.check.worker import UNUSABLE, Check, CheckWorker
@@ -17,6 +18,7 @@ from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow
 HUGE_PATIENCE, EMULATED_PATIENCE = 40, 2
 """How many times the time limit a large case may be expected to take."""
 
+MOST_WORKERS = 4  # Each has its own copy of the libraries and the kernels.
 MOST_RESTARTS = 24
 """The most new workers for shrinking one failure that spoils its worker each time."""
 
@@ -64,21 +66,26 @@ class CheckClient(ExitStack):
                 yield check.row(Step("load"), Outcome(error.status, error.detail))
 
     def _shared(self, steps: list[Step]) -> Iterator[CheckRow]:
-        """Give each core's worker the steps of some dtypes, and yield the rows in order."""
+        """Give each step to whichever core's worker is free, and yield the rows in order."""
         self._worker.close()
-        dtypes, lanes = list(dict.fromkeys(step.dtype for step in steps)), []
-        for number in range(count := min(len(os.sched_getaffinity(0)), len(dtypes))):
-            check = self._check._replace(share=slice(number, None, count))
-            client = self.enter_context(CheckClient(check, self._suspects))
-            thread = self.enter_context(ThreadPoolExecutor(1))
+        count = min(len(os.sched_getaffinity(0)), MOST_WORKERS, len(steps) or 1)
+        checks = (self._check._replace(share=slice(n, None, count)) for n in range(count))
+        clients = [self.enter_context(CheckClient(check, self._suspects)) for check in checks]
+        threads, idle = self.enter_context(ThreadPoolExecutor(count)), SimpleQueue[CheckClient]()
+        for client in clients:
+            client._broken = self._broken
+            idle.put(client)
             self.callback(client._worker.cancel)
-            self.callback(thread.shutdown, wait=False, cancel_futures=True)
-            lanes.append((thread, client))
-        futures = []
-        for step in steps:
-            thread, client = lanes[dtypes.index(step.dtype) % count]
-            futures.append(thread.submit(client._row, step))
-        return (future.result() for future in futures)
+        self.callback(threads.shutdown, wait=False, cancel_futures=True)
+
+        def row(step: Step) -> CheckRow:
+            client = idle.get()
+            try:
+                return client._row(step)
+            finally:
+                idle.put(client)
+
+        return threads.map(row, steps)
 
     def _start(self) -> list[Step]:
         """Start a worker, in place of any earlier one."""

@@ -33,7 +33,7 @@ class Check(NamedTuple):
     timeout: float
     scope: Scope = Scope()
     share: slice = slice(0, None, 1)
-    """The part of the dtypes, and of the cores, that falls to one of several workers."""
+    """The part of the cores that falls to one of several workers."""
 
     @property
     def log(self) -> Path:
@@ -65,8 +65,7 @@ class CheckWorker:
         self._check = check
         if check.share.step > 1:
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[check.share])
-        if rotadj_emulator.installed_card():
-            rotadj_emulator.install(seed=check.seed)
+        self._seed_the_gpu()
         # Or Hypothesis would leave its files in the user's folder.
         set_hypothesis_home_dir(Path(tempfile.gettempdir(), "rotadj-hypothesis"))
         with self._link.watch(IMPORT_SECONDS * (10 if check.target.device == EMULATED else 1)):
@@ -75,11 +74,17 @@ class CheckWorker:
 
     def attempt(self, step: Step, suspect: Shrinkable | None = None) -> CheckRow:
         check = self._check
+        self._seed_the_gpu()
         try:
             search = self._trial.attempt(step, check.seed, check.scope, self._link.note, suspect)
         except UsageError as error:  # The fault is the declaration's, so other targets go on.
             return check.row(step, Outcome("skip", f"{UNUSABLE}{error}"))
         return self._row(step, search)
+
+    def _seed_the_gpu(self) -> None:
+        """Restart the orders of blocks, so that they depend on no earlier step."""
+        if rotadj_emulator.installed_card():
+            rotadj_emulator.install(seed=self._check.seed)
 
     def shrink(self, step: Step, case: Shrinkable) -> CheckRow | None:
         """The row of a smaller case that fails too, if there is one."""
