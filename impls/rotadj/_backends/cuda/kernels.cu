@@ -41,12 +41,24 @@ __device__ Value sum_of_readers(const char* source, const Images& from, const Wi
                                 const Fixed& fixed, int row, int column) {
     constexpr int side = Method::readers;
     const Position<float> corner = readers_corner(fixed, row, column, side);
+    const int top = corner.row.whole, left = corner.column.whole;
+    const Position<Real> start = locate<Real, Method, derivative>(wide, fixed, top, left);
+    const float cos = wide.cos, sin = wide.sin;
+    const Band rows = Band::of(start.row.whole - row + start.row.fraction, cos, sin, Method::radius),
+               columns = Band::of(start.column.whole - column + start.column.fraction, -sin, cos, Method::radius);
     Value total = Value::of(0, 0);
 #pragma unroll 1
-    for (int i = corner.row.whole; i < corner.row.whole + side; ++i) {
+    for (int i = top; i < top + side; ++i) {
+        int first = 0, last = side - 1;
+        if constexpr (Method::radius > 1 && !unrolled) {  // Over half of a wide window has no weight.
+            if (!from.hold(i, 0)) continue;
+            first = max(first, -left), last = min(last, int(from.width) - 1 - left);
+            rows.narrow(i - top, first, last);
+            columns.narrow(i - top, first, last);
+        }
 #pragma unroll unrolled ? side : 1
-        for (int k = 0; k < side; ++k) {
-            const int j = corner.column.whole + k;
+        for (int k = first; k <= last; ++k) {
+            const int j = left + k;
             const Position<Real> at = locate<Real, Method, derivative>(wide, fixed, i, j);
             const Real weight = entry<Method, derivative>(wide, i, j, at, row, column);
             if (weight != 0 && from.hold(i, j)) total.add(weight, Value::at(source + from.offset(i, j)));
@@ -61,7 +73,7 @@ __device__ void gather_pixel(const char* source, char* target, const Call& call,
                              const Wide& wide, const Fixed& fixed, int row, int column) {
     using Value = Pixel<Real, lanes>;
     constexpr bool derivative = op >= TANGENT, transposed = op == ADJOINT || op == TANGENT_ADJOINT;
-    constexpr bool is_lean = mends || derivative || Method::readers > 6, unrolled = !(mends || derivative);
+    constexpr bool is_lean = mends || derivative || Method::readers > 6, unrolled = !is_lean;
     const Images &from = call.source, &to = call.target;
     const Value fill = Value::of(call.fill_real, call.fill_imaginary);
     source += group.first * from.step;

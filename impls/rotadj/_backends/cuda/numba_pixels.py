@@ -27,6 +27,7 @@ from rotadj._backends.cuda.numba_geometry import (
     cuda,
     fixed_of,
     hold,
+    libdevice,
     offset,
     times,
 )
@@ -37,6 +38,10 @@ from rotadj._model.operation import Operation
 
 Locator = Callable[[np.ndarray, Fixed, int, int], tuple[Place, Place]]
 """A device function that gives the row and the column at which output (i, j) reads."""
+
+_single = np.float32
+_LEAST_SLOPE, _MARGIN = _single(2**-10), 2**-5
+"""A floor on a band's slope, and the pixels by which the band is widened to cover that."""
 
 
 class _Windows(NamedTuple):
@@ -137,25 +142,23 @@ def _windows(method: Method, real: type, derivative: bool, lists_readers: bool) 
     return _Windows(locate, entry, register_jitable(readers_of if lists_readers else taps_of), side)
 
 
-def lean_sum(kernel: Kernel) -> Callable[..., Pixel]:
-    """The device function that gives one pixel's value in few registers.
-
-    Each weight is made when it is needed.
-    """
-    return _lean_sum(
-        METHODS[kernel.method], getattr(np, kernel.real), kernel.lanes, kernel.operation
-    )
+@register_jitable
+def _band(offset: float, slope: float, reach: float) -> tuple[int, int]:
+    """The range of `k` in which `offset + k * slope` is within reach."""
+    inverse = _single(1) / (slope if abs(slope) > _LEAST_SLOPE else _LEAST_SLOPE)
+    middle, half = -_single(offset) * inverse, reach * abs(inverse)
+    first, last = libdevice.float2int_ru(middle - half), libdevice.float2int_rd(middle + half)
+    return np.int64(first), np.int64(last) + 1
 
 
 @cache
-def _lean_sum(method: Method, real: type, lanes: int, operation: Operation) -> Callable[..., Pixel]:
+def lean_sum(method: Method, real: type, lanes: int, operation: Operation) -> Callable[..., Pixel]:
+    """The device function that gives one pixel in few registers, making each weight when due."""
     derivative, transposed = operation.is_derivative, operation.is_adjoint
     locate, entry, _, side = _windows(method, real, derivative, transposed)
-    first_tap, load, zero = (
-        method.taps(derivative)[0],
-        access_to(np.dtype(real), lanes).load,
-        real(0),
-    )
+    first_tap, load = method.taps(derivative)[0], access_to(np.dtype(real), lanes).load
+    is_wide = transposed and method.radius > 1
+    reach, zero = _single(method.radius + _MARGIN), real(0)
 
     @register_jitable
     def total(
@@ -165,9 +168,21 @@ def _lean_sum(method: Method, real: type, lanes: int, operation: Operation) -> C
         top, left = at[0].whole + first_tap, at[1].whole + first_tap
         if transposed:
             top, left = _readers_corner(fixed, row, column, side)
-        for k in range(side * side):
-            i, j = top + k // side, left + k % side
-            if hold(reads, i, j):
+            at = locate(wide, fixed, top, left)
+        # A wide window goes by rows, since over half of it has no weight. A narrow one is one run.
+        for run in range(side if is_wide else 1):
+            start, stop = 0, side * side
+            if is_wide:
+                cos, sin, rows = _single(wide[COS]), _single(wide[SIN]), _single(run)
+                down = _band(_single(at[0].whole - row) + at[0].fraction + cos * rows, sin, reach)
+                across = _single(at[1].whole - column) + at[1].fraction - sin * rows
+                start, stop = _band(across, cos, reach)
+                start = max(start, down[0], 0, -left)
+                stop = min(stop, down[1], side, reads.width - left) * hold(reads, top + run, 0)
+            for k in range(start, stop):
+                i, j = (top + run, left + k) if is_wide else (top + k // side, left + k % side)
+                if not hold(reads, i, j):
+                    continue
                 if transposed:
                     weight = entry(wide, i, j, locate(wide, fixed, i, j), row, column)
                 else:
@@ -205,16 +220,14 @@ def _cutter(real: type, side: int) -> Callable[..., Pixel]:
 @cache
 def pixel_function(kernel: Kernel) -> Callable[..., None]:
     """The device function that does one pixel in `count` images, from the addresses it is given."""
-    real, lanes = getattr(np, kernel.real), kernel.lanes
+    method, real, lanes = METHODS[kernel.method], getattr(np, kernel.real), kernel.lanes
     derivative, transposed = kernel.operation.is_derivative, kernel.operation.is_adjoint
-    only_moves = kernel.operation is Operation.FORWARD and METHODS[kernel.method].rounds
+    only_moves = kernel.operation is Operation.FORWARD and method.rounds
     lists_readers = transposed and kernel.name != "scatter"
-    locate, _, fill_window, side = _windows(METHODS[kernel.method], real, derivative, lists_readers)
+    locate, _, fill_window, side = _windows(method, real, derivative, lists_readers)
     is_lean = transposed and (side > 6 or derivative or kernel.name == "tiled")
-    sum_of_readers, can_move = (
-        lean_sum(kernel),
-        METHODS[kernel.method].interpolates and not derivative,
-    )
+    is_wide, can_move = transposed and side == 6, method.interpolates and not derivative
+    sum_of_readers = lean_sum(method, real, lanes, kernel.operation)
     load, store, lanes_at = access_to(np.dtype(real), lanes)
     zero, nan, window_shape, cut = real(0), real(math.nan), (side, side), _cutter(real, side)
 
@@ -240,7 +253,7 @@ def pixel_function(kernel: Kernel) -> Callable[..., None]:
                 )
                 store(target, n * writes.step, value)
             return
-        if is_lean:
+        if is_lean or (is_wide and count == 1):
             for n in range(count):
                 value = sum_of_readers(source + n * reads.step, reads, wide, fixed, row, column)
                 store(target, n * writes.step, value)

@@ -18,12 +18,14 @@ from rotadj._backends.cuda.numba_geometry import (
 )
 from rotadj._backends.cuda.numba_memory import access_to
 from rotadj._backends.cuda.numba_pixels import lean_sum
+from rotadj._model.methods import METHODS
 
 
 def ray_function(kernel: Kernel) -> Callable[..., None]:
     """The body of the kernel that projects, or for an adjoint back-projects."""
-    real, derivative = np.dtype(kernel.real).type, kernel.operation.is_derivative
-    value_of, store = lean_sum(kernel), access_to(np.dtype(real), kernel.lanes).store
+    real, derivative = getattr(np, kernel.real), kernel.operation.is_derivative
+    value_of = lean_sum(METHODS[kernel.method], real, kernel.lanes, kernel.operation)
+    store = access_to(np.dtype(real), kernel.lanes).store
     zero, nan = real(0), real(math.nan)
 
     def project(source: int, target: int, call: Call) -> None:

@@ -78,6 +78,22 @@ __device__ inline Position<float> readers_corner(const Fixed& fixed, int i, int 
             split<float>(fixed.back_column + fixed.sin.times(i) + fixed.cos.times(j) - lead)};
 }
 
+// The columns of one row of readers that lie within a radius of a pixel, along one axis of the input.
+struct Band {
+    float middle, drift, half;
+
+    // The offset is `corner` at the first reader, and grows by `down` a row and `across` a column.
+    __device__ static Band of(float corner, float down, float across, int radius) {
+        // The margin covers rounding, and the floor on a slope.
+        const float inverse = 1 / (fabsf(across) < 0x1p-10f ? 0x1p-10f : across);
+        return {-corner * inverse, -down * inverse, (radius + 0x1p-5f) * fabsf(inverse)};
+    }
+    __device__ void narrow(int row, int& first, int& last) const {
+        first = max(first, __float2int_ru(fmaf(drift, row, middle) - half));
+        last = min(last, __float2int_rd(fmaf(drift, row, middle) + half));
+    }
+};
+
 template <class Method, class Real> __device__ Real weight_at(Real offset) {
     return fabs(offset) < Method::radius ? Method::weight(fabs(offset)) : Real(0);
 }
@@ -90,20 +106,34 @@ template <class Method, class Real> __device__ Real slope_at(Real offset) {
     return offset < 0 ? -slope : slope;
 }
 
-// The matrix entry between output (i, j), which reads at `at`, and the input (row, column).
-template <class Method, bool derivative, class Real>
-__device__ Real entry(const Wide& wide, int i, int j, Position<Real> at, int row, int column) {
-    const Real down = Real(at.row.whole - row) + at.row.fraction;
-    const Real across = Real(at.column.whole - column) + at.column.fraction;
+// The weight along one axis between a place and a pixel, and its slope.
+template <class Real> struct Tap {
+    Real weight, slope;
+
+    template <class Method> __device__ static Tap of(Place<Real> at, int pixel) {
+        const Real offset = Real(at.whole - pixel) + at.fraction;
+        return {weight_at<Method>(offset), slope_at<Method>(offset)};
+    }
+};
+
+// The matrix entry of output (i, j) that has these taps along the two axes.
+template <bool derivative, class Real>
+__device__ Real product(const Wide& wide, int i, int j, Tap<Real> down, Tap<Real> across) {
     if constexpr (!derivative) {
-        return weight_at<Method>(down) * weight_at<Method>(across);
+        return down.weight * across.weight;
     } else {
         const Real cos = Real(wide.cos) * Real(wide.spin), sin = Real(wide.sin) * Real(wide.spin);
         const Real row_speed = Real(wide.row_speed) - sin * Real(i) + cos * Real(j);
         const Real column_speed = Real(wide.column_speed) - cos * Real(i) - sin * Real(j);
-        return slope_at<Method>(down) * row_speed * weight_at<Method>(across) +
-               slope_at<Method>(across) * column_speed * weight_at<Method>(down);
+        return down.slope * row_speed * across.weight + across.slope * column_speed * down.weight;
     }
+}
+
+// The matrix entry between output (i, j), which reads at `at`, and the input (row, column).
+template <class Method, bool derivative, class Real>
+__device__ Real entry(const Wide& wide, int i, int j, Position<Real> at, int row, int column) {
+    return product<derivative>(wide, i, j, Tap<Real>::template of<Method>(at.row, row),
+                               Tap<Real>::template of<Method>(at.column, column));
 }
 
 template <class Real, int length> struct Window {
@@ -120,11 +150,17 @@ __device__ auto taps_of(const Wide& wide, const Fixed& fixed, int i, int j) {
     Window<Real, Method::rounds ? 1 : back + Method::radius + 1> window;
     window.top = at.row.whole - back;
     window.left = at.column.whole - back;
+    // The compiler would not see that the entries share their taps, if a weight has branches.
+    Tap<Real> down[window.side], across[window.side];
+#pragma unroll
+    for (int k = 0; k < window.side; ++k) {
+        down[k] = Tap<Real>::template of<Method>(at.row, window.top + k);
+        across[k] = Tap<Real>::template of<Method>(at.column, window.left + k);
+    }
 #pragma unroll
     for (int k = 0; k < window.side * window.side; ++k) {
         const int a = k / window.side, b = k % window.side;
-        window.weight[a][b] =
-            entry<Method, derivative>(wide, i, j, at, window.top + a, window.left + b);
+        window.weight[a][b] = product<derivative>(wide, i, j, down[a], across[b]);
     }
     return window;
 }
