@@ -66,3 +66,11 @@ def test_fbp_takes_arrays_on_a_gpu(noise, name):
     got = call(place(y), place(angles), backend=name)
     assert type(got) is type(place(y))
     np.testing.assert_allclose(cupy.asarray(got).get(), call(y, angles), atol=1e-5)
+
+
+@pytest.mark.parametrize(("method", "angle"), [("fft", 1e-3), ("spline3", 0.0)])
+def test_a_side_that_float16_cannot_hold_is_placed_as_on_the_cpu(noise, method, angle):
+    """CuPy fuses arithmetic on plain numbers in that dtype."""
+    x, options = noise(2, 2100), {"method": method, "output_shape": (2, 5)}
+    got = rotate(cupy.asarray(x), angle, **options).get()
+    np.testing.assert_allclose(got, rotate(x, angle, **options), atol=1e-10)

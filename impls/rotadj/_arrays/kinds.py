@@ -280,7 +280,12 @@ class _Cupy(_DeviceKind):
 
     @cache  # noqa: B019 - There is one instance.
     def fused(self, function: Callable[..., SameKind]) -> Callable[..., SameKind]:
-        return self.xp.fuse(kernel_name=function.__name__)(partial(function, self.xp))
+        def on_arrays(*terms: SameKind) -> SameKind:
+            # CuPy would work out `number - 1` in float16, so each number is made an array.
+            zero = 0 * (terms[0] != terms[0]).astype("float64")
+            return function(self.xp, *(e if e.dtype == bool else e - zero for e in terms))
+
+        return self.xp.fuse(kernel_name=function.__name__)(on_arrays)
 
     def device(self, array: SameKind) -> Device:
         return f"cuda:{array.device.id}"

@@ -10,13 +10,14 @@ transforms run in the image's own precision. No value is read back from a device
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from types import ModuleType
+from typing import NamedTuple
 
 from rotadj._arrays.kinds import kind_of
 from rotadj._backends.mapping import Mapping
 from rotadj._backends.shears import MARGIN, Shear, shifted
+from rotadj._model.job import POSE_SIZE
 from rotadj._model.methods import SNAP
 from rotadj._model.types import Array, Sides
 
@@ -34,13 +35,14 @@ def transform(images: Array, mapping: Mapping, transposed: bool) -> Array:
     kind, (height, width) = kind_of(images), mapping.input_sides
     xp, is_complex = kind.xp, kind.dtype(images).startswith("complex")
     lanes = xp.stack([images.real, images.imag]) if is_complex else images[None]
-    odd = abs(mapping.sin) > abs(mapping.cos) + SNAP
-    flipped = xp.where(odd, mapping.sin, mapping.cos) < 0
+    terms = mapping.cos, mapping.sin, mapping.shift_row, mapping.shift_column
+    rest = _Rest(*kind.fused(_rest)(*terms, (height - 1) / 2, (width - 1) / 2))
+    odd, flipped = rest[:2]
     # Where the quarter turns are not known, a square holds the image either way.
     is_known = kind.device(images) == "cpu" and bool((odd == odd[0]).all())
     own = (width, height) if is_known and odd[0] else (height, width)
     sides = own if is_known else (max(own), max(own))
-    shears = _shears(mapping, odd, flipped, sides)
+    shears = _shears(mapping, rest, sides)
 
     def either(flag: Array, change: Change, otherwise: Change, planes: Array) -> Array:
         if is_known and (flag == flag[0]).all():
@@ -77,40 +79,66 @@ def sheared_width(height: int, width: int) -> int:
     return width + 2 * (math.ceil(math.tan(math.pi / 8) * height / 2) + MARGIN)
 
 
-def _shears(mapping: Mapping, odd: Array, flipped: Array, sides: Sides) -> list[Shear]:
+def _shears(mapping: Mapping, rest: "_Rest", sides: Sides) -> list[Shear]:
     """The three shears that follow the quarter turns.
 
     `sides` are those of what the first one reads.
     """
-    kind, (height, width) = kind_of(odd), mapping.input_sides
-    output_height, output_width = mapping.output_sides
-    device, unturned = kind.device(odd), partial(kind.fused(_unturned), odd, flipped)
-
-    def centred(length: int) -> Array:
-        return kind.arange(length, device)[:, None] - (length - 1) / 2
-
-    cos, minus_sin = unturned(mapping.cos, -mapping.sin)
-    alpha, beta = minus_sin / (1 + cos), -minus_sin
-    shift_row, shift_column = unturned(mapping.shift_row, mapping.shift_column)
-    side, wide = max(height, width), sheared_width(output_height, output_width)
-    swap = kind.cast(odd, "float64") * (width - height) / 2
-    middle_row, middle_column = (height - 1) / 2 + swap, (width - 1) / 2 - swap
-    rows = kind.arange(sides[0], device)[:, None] - middle_row - shift_row
+    kind, (height, width) = kind_of(rest.cos), mapping.output_sides
+    side, wide, linear = max(mapping.input_sides), sheared_width(height, width), kind.fused(_linear)
+    lines = kind.arange(max(sides[0], wide, height), kind.device(rest.cos))[:, None]
+    across, down = (wide - 1) / 2, (height - 1) / 2
+    axes = (lines[: sides[0]], rest.row), (lines[:wide], across), (lines[:height], down)
     offsets = (
-        alpha * rows + shift_column + middle_column - (wide - 1) / 2,
-        beta * centred(wide) + shift_row + middle_row - (output_height - 1) / 2,
-        alpha * centred(output_height) + (wide - output_width) / 2,
+        linear(*axes[0], rest.alpha, rest.column, -across),
+        linear(*axes[1], rest.beta, rest.row, -down),
+        linear(*axes[2], rest.alpha, 0.0, (wide - width) / 2),
     )
-    rates: tuple[Array | None, ...] = (None,) * 3
+    rates: Iterable[Array | None] = (None,) * 3
     if mapping.rates:
-        spin = mapping.rates[0]
-        dalpha, dbeta = -spin / (1 + cos), spin * cos
-        drow, dcolumn = unturned(*mapping.velocity(0, 0))
-        first = dalpha * rows - alpha * drow + dcolumn
-        rates = first, dbeta * centred(wide) + drow, dalpha * centred(output_height)
-    befores, afters = (side, side, wide), (wide, output_height, output_width)
+        dalpha, dbeta, *drifts = kind.fused(_rates)(*rest[:4], *mapping[2:-1], *mapping.rates)
+        terms = zip(axes, (dalpha, dbeta, dalpha), (*drifts, 0.0), strict=True)
+        rates = (linear(*axis, slope, drift, 0.0) for axis, slope, drift in terms)
+    befores, afters = (side, side, wide), (wide, height, width)
     reads, writes = (map(range, each) for each in ((sides[1], sides[0], wide), afters))
     return list(map(Shear, offsets, rates, befores, afters, reads, writes))
+
+
+class _Rest(NamedTuple):
+    """Each image's quarter turns, and what is left of its map after them."""
+
+    odd: Array
+    flipped: Array
+    cos: Array
+    alpha: Array
+    """The slope of the two shears along rows; `beta` is that of the one along columns."""
+    beta: Array
+    row: Array
+    """Where the output's middle reads the turned image."""
+    column: Array
+
+
+def _rest(xp: ModuleType, *terms_and_middles: Array) -> tuple[Array, ...]:
+    cos, sin, row, column, down, across = terms_and_middles
+    odd = xp.abs(sin) > xp.abs(cos) + SNAP
+    flipped = xp.where(odd, sin, cos) < 0
+    cos, minus_sin = _unturned(xp, odd, flipped, cos, -sin)
+    row, column = _unturned(xp, odd, flipped, row, column)
+    places = xp.where(odd, row + across, row + down), xp.where(odd, column + down, column + across)
+    return odd, flipped, cos, minus_sin / (1 + cos), -minus_sin, *places
+
+
+def _rates(xp: ModuleType, *rest_and_terms: Array) -> tuple[Array, ...]:
+    """The derivatives of the two slopes, and of the first two shears' offsets at their middles."""
+    odd, flipped, cos, alpha, *terms = rest_and_terms
+    mapping = Mapping._make(((0, 0), (0, 0), *terms[:-POSE_SIZE], terms[-POSE_SIZE:]))
+    spin, (drow, dcolumn) = mapping.rates[0], _unturned(xp, odd, flipped, *mapping.velocity(0, 0))
+    return -spin / (1 + cos), spin * cos, dcolumn - alpha * drow, drow
+
+
+def _linear(_: ModuleType, *terms: Array) -> Array:
+    lines, middle, slope, own, common = terms
+    return slope * (lines - middle) + own + common
 
 
 def _unturned(

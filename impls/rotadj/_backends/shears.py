@@ -89,43 +89,57 @@ def shifted(state: Array, shear: Shear) -> Array:
 
 def _shifted(state: Array, shear: Shear, length: int) -> Array:
     kind, (offset, rate, before, after, reads, writes) = kind_of(state), shear
-    xp, count, turn = kind.xp, length // 2 + 1, 2j * math.pi / length
+    xp, count, turn = kind.xp, length // 2 + 1, 2 * math.pi / length
     # cuFFT transforms real lines in pairs, so one image's NaN would reach the next image.
     is_real = kind.device(state) == "cpu"
     spectra = kind.fft.rfft(state, length) if is_real else kind.fft.fft(state + 0j, length)
-    spectra = spectra[..., :count]
-    gain, fading = kind.fused(_fade)(offset, before - 1.0, after - 1.0)
+    spectra, dtype = spectra[..., :count], kind.dtype(spectra)
+    numbers = map(float, (before - 1, after - 1, reads.start, length))
+    gain, fading, slope = kind.fused(_fade)(offset, *numbers)
 
     # An outer product of two short tables is much cheaper than an exponential for each frequency.
-    dtype, slope = kind.dtype(spectra), turn * (offset - reads.start)
-    coarse = _powers(PHASE_BLOCK * slope, -(-count // PHASE_BLOCK))
-    coarse = kind.cast(coarse * gain if rate is None else coarse, dtype)
-    fine = kind.cast(_powers(slope, PHASE_BLOCK), dtype)
+    steps = kind.arange(max(count, PHASE_BLOCK), kind.device(state))
+    coarse = _waves(slope, steps[:count:PHASE_BLOCK], gain if rate is None else 1.0)
+    coarse, fine = kind.cast(coarse, dtype), kind.cast(_waves(slope, steps[:PHASE_BLOCK]), dtype)
     spectra *= (coarse[..., None] * fine[..., None, :]).reshape(*offset.shape[:-1], -1)[..., :count]
     if rate is not None:
-        frequencies = turn * kind.arange(count, kind.device(state))
-        change = spectra[0] * kind.cast(rate * (fading + gain * frequencies), dtype)
+        factors = kind.fused(_change)(rate, fading, gain, steps[:count], turn)
+        change = spectra[0] * kind.cast(factors, dtype)
         spectra *= kind.cast(gain, dtype)
         spectra = xp.stack([spectra[0], change + spectra[1] if len(state) == 2 else change])
     if is_real:
-        return kind.fft.irfft(spectra, length)[..., writes.start : writes.stop]
-    spectra[..., 1:] *= 2  # Each stands for its mirror image too.
-    return kind.fft.ifft(spectra, length)[..., writes.start : writes.stop].real
+        return kind.fft.irfft(spectra, length, norm="forward")[..., writes.start : writes.stop]
+    mirrored = spectra[..., 1:]
+    mirrored *= 2  # Each stands for its mirror image too.
+    return kind.fft.ifft(spectra, length, norm="forward")[..., writes.start : writes.stop].real
 
 
-def _fade(
-    xp: ModuleType, offset: Array, last_before: float, last_after: float
-) -> tuple[Array, Array]:
-    """The gain of a line as it is shifted out of view, and that gain's derivative."""
+def _fade(xp: ModuleType, offset: Array, *numbers: float) -> tuple[Array, Array, Array]:
+    """The gain of a line as it is shifted out of view, its derivative, and the phase's slope.
+
+    The gain includes the transform's scale.
+    """
+    last_before, last_after, start, length = numbers
     faded = xp.clip(xp.maximum(offset - last_before, -offset - last_after) / MARGIN, 0, 1)
-    return 1 - faded**2 * (3 - 2 * faded), -6 * faded * (1 - faded) * xp.sign(offset) / MARGIN
+    gain, fading = 1 - faded**2 * (3 - 2 * faded), -6 * faded * (1 - faded) * xp.sign(offset)
+    return gain / length, fading / (MARGIN * length), 2 * math.pi / length * (offset - start)
 
 
-def _powers(exponent: Array, count: int) -> Array:
-    """`exp(k * exponent)` for each `k` below `count`. In NumPy, products are ten times as fast."""
-    kind = kind_of(exponent)
-    if kind is not NUMPY:
-        return kind.xp.exp(exponent * kind.arange(count, kind.device(exponent)))
-    factors = np.exp(exponent).repeat(count, -1)
-    factors[..., 0] = 1
+def _change(_: ModuleType, *terms: Array) -> Array:
+    """The derivative of a frequency's factor, over its phase."""
+    rate, fading, gain, step, turn = terms
+    return rate * fading + 1j * (rate * gain * (turn * step))
+
+
+def _waves(slope: Array, steps: Array, gain: Array | float = 1.0) -> Array:
+    """`gain * exp(i * slope * k)` for each `k` of the `steps`, which go evenly from 0."""
+    if (kind := kind_of(slope)) is not NUMPY:
+        return kind.fused(_wave)(slope, steps, gain)
+    # In NumPy, products are ten times as fast.
+    factors = np.exp(1j * steps[:2].sum() * slope).repeat(len(steps), -1)
+    factors[..., :1] = gain
     return factors.cumprod(-1)
+
+
+def _wave(xp: ModuleType, slope: Array, step: Array, gain: Array) -> Array:
+    return gain * xp.exp(1j * (slope * step))

@@ -52,8 +52,9 @@ def prefiltered(variant: Variant, taps: Step, prefilter: Filter) -> Step:
         if type(poses) is np.ndarray:  # The general way would add a fifth to a small call.
             return poses + offsets
         poses = kind_of(poses).copy(poses, "float64")
-        poses[:, CENTER] += rim
-        poses[:, SHIFT] -= rim
+        center, shift = poses[:, CENTER], poses[:, SHIFT]
+        center += rim  # Through an index, this would launch a copy too.
+        shift -= rim
         return poses
 
     def grown(images: Array, by: int) -> Array:
