@@ -147,8 +147,7 @@ def _band(offset: float, slope: float, reach: float) -> tuple[int, int]:
     """The range of `k` in which `offset + k * slope` is within reach."""
     inverse = _single(1) / (slope if abs(slope) > _LEAST_SLOPE else _LEAST_SLOPE)
     middle, half = -_single(offset) * inverse, reach * abs(inverse)
-    first, last = libdevice.float2int_ru(middle - half), libdevice.float2int_rd(middle + half)
-    return np.int64(first), np.int64(last) + 1
+    return libdevice.float2ll_ru(middle - half), libdevice.float2ll_rd(middle + half) + 1
 
 
 @cache
