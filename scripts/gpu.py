@@ -47,8 +47,8 @@ ROTADJ = ["-m", "rotadj_harness"]
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 NEEDS = {
-    "tune": ["cupy"],
-    "agreement": ["cupy"],
+    "tune": ["cupy", "pandas"],
+    "agreement": ["cupy", "pandas"],
     "tests": ["pytest", "cupy"],
     "upstream": ["pytest", "torch"],
 }

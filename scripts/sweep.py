@@ -30,8 +30,8 @@ import rotadj
 from rotadj.extend import SameKind
 from rotadj_harness._results.rows import NDIMAGE, STORAGES
 from rotadj_harness._results.text import table
-from rotadj_harness._rotation.bench.ours import through_rotadj
 from rotadj_harness._rotation.bench.peers import PEERS
+from rotadj_harness._rotation.bench.runners import through_rotadj
 from rotadj_harness._rotation.bench.workloads import Workload
 
 Calls = dict[str, Callable[[], object]]

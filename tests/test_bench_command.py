@@ -23,11 +23,11 @@ from rotadj_harness._results.rows import TIMED
 from rotadj_harness._rotation.bench import workloads
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.peers import PEERS
-from rotadj_harness._rotation.bench.pictures import load_image
 from rotadj_harness._rotation.bench.planning import plan
+from rotadj_harness._rotation.bench.timed import ChangingInput
+from rotadj_harness._rotation.bench.workloads import load_image
 from rotadj_harness._timing import sampler
 from rotadj_harness._timing.clocks import Timing
-from rotadj_harness._timing.inputs import ChangingInput
 
 QUICK = "--dtype", "float32", "--budget", "0.01", "--out", "run"
 CHEATS = {
@@ -167,7 +167,7 @@ def test_a_blank_crop_is_never_timed(cli):
 )
 def test_a_probe_is_a_row_of_the_matrix(tmp_path, op, method, layout, sides):
     workload = workloads.Workload(op, method, "float64", (3, 14, 19), 0.6, 1, None, layout, sides)
-    answer = Answer.of(workload, tmp_path)
+    answer = Answer(workload, tmp_path)
     read = answer.load("x").ravel()[answer.probes.inputs][..., None]
     seen = answer.load("expected")[tuple(answer.probes.outputs)]
     assert answer.probes.error(read, seen) < 1e-12 < answer.probes.error(1.01 * read, seen)
@@ -177,7 +177,7 @@ def test_a_probe_is_a_row_of_the_matrix(tmp_path, op, method, layout, sides):
 @pytest.mark.parametrize("mode", ["edge", "wrap", "ndimage"])
 def test_a_probe_knows_the_border(tmp_path, method, mode):
     workload = workloads.Workload("forward", method, "float64", (2, 5, 40), 0.6, 1, mode=mode)
-    answer = Answer.of(workload, tmp_path)
+    answer = Answer(workload, tmp_path)
     read = answer.load("x").ravel()[answer.probes.inputs][..., None]
     assert answer.probes.error(read, answer.load("expected")[tuple(answer.probes.outputs)]) < 1e-9
 

@@ -13,7 +13,7 @@ from PIL import Image
 from rotadj import Backend, Geometry
 from rotadj.extend import Operation, get_backend
 from rotadj_emulator import why_unavailable
-from rotadj_harness._commands.check import selftest, watch
+from rotadj_harness._commands.check import command, selftest
 from rotadj_harness._commands.check.client import CheckClient
 from rotadj_harness._core import forking
 from rotadj_harness._core.comparisons import Violation, nowhere, require_all
@@ -379,7 +379,7 @@ def test_a_watch_checks_each_save_and_the_last_failure_first(cli, kernel_file, m
                 out *= {factor}
         """
 
-    saves, wait = [body(3), "def broken(:", body(1)], watch.wait_for_a_save
+    saves, wait = [body(3), "def broken(:", body(1)], command.wait_for_a_save
 
     def save(known):
         if not saves:
@@ -387,7 +387,7 @@ def test_a_watch_checks_each_save_and_the_last_failure_first(cli, kernel_file, m
         kernel_file("mine", saves.pop(0))
         wait(known)
 
-    monkeypatch.setattr(watch, "wait_for_a_save", save)
+    monkeypatch.setattr(command, "wait_for_a_save", save)
     options = "--watch", "--quick", "--law=linearity", "--law=history", "--out=run"
     status, printed = cli("check", kernel_file("mine", body(2)), *options)
     assert (status, "SyntaxError" in printed) == (130, True)

@@ -16,8 +16,8 @@ import torch
 from rotadj import _threads, rotate, rotate_adjoint
 from rotadj._backends.cpu import backend as cpu
 from rotadj_harness._core import workers
-from rotadj_harness._results import summary
 from rotadj_harness._results.reading import read_bench
+from rotadj_harness._results.text import summary
 
 ROTADJ = sys.executable, "-m", "rotadj_harness"
 
@@ -197,7 +197,7 @@ def test_the_answer_is_our_best_beside_the_best_peer_over_all_angles():
     ]
     rows += [replace(row, mode="edge") for row in rows[:2]]
     rows += [replace(row, threads=1) for row in rows[2:4]]
-    (_, lines), notes = summary.of_timings(rows)
+    (_, lines), notes = summary(rows)
     case = f"forward {first.method} {first.dtype} 30x40, expanded"
     assert lines == [
         [case, "fast", "2 s", "opencv", "12 s", "6.00x"],

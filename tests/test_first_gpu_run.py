@@ -12,7 +12,7 @@ import pytest
 
 import compute_sanitizer
 import rotadj_emulator
-from rotadj_harness._commands.bench.run import _with_ratios
+from rotadj_harness._commands.bench.command import _with_ratios
 from rotadj_harness._results.rows import BenchRow
 
 AGREEMENT = Path(__file__).parents[1] / "scripts" / "agreement.py"

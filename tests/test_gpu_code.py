@@ -10,14 +10,14 @@ from rotadj import backends, rotate
 from rotadj._backends.cuda import launch, with_cupy, with_numba
 from rotadj._model.job import BarePose
 from rotadj_emulator.profiling import assemble
-from rotadj_harness._commands import toolchains
+from rotadj_harness._commands import doctor
 
 KERNELS = list(dict.fromkeys([*with_cupy.Cupy().kernels(), *with_cupy.CupyAtomic().kernels()]))
 
 
 def cupy_ptx(kernel, architecture):
     program = with_cupy.source(), with_cupy.expression(kernel)
-    return toolchains.compile_with_nvrtc(*program, architecture, with_cupy.OPTIONS)
+    return doctor.compile_with_nvrtc(*program, architecture, with_cupy.OPTIONS)
 
 
 def numba_ptx(kernel, architecture):
@@ -36,7 +36,7 @@ def numba_library(kernel):
     options = {"launch_bounds": with_numba.launch_bounds(kernel)}
     # In numba-cuda 0.30, this makes `compile_ptx` return the library in place of its PTX.
     with mock.patch("numba.cuda.codegen.CUDACodeLibrary.get_asm_strs", lambda self, cc: [self]):
-        return toolchains.compile_with_numba(function_of(kernel), arguments, 75, **options)
+        return doctor.compile_with_numba(function_of(kernel), arguments, 75, **options)
 
 
 def is_usual(kernel):
@@ -66,7 +66,7 @@ def test_a_kernel_assembles(compile_ptx, kernel, architecture):
     registers, spilled_bytes = assemble(ptx)
     assert spilled_bytes == 0
     assert registers <= 64 or not is_usual(kernel)
-    assert toolchains.atomics_in(ptx) == ({f"add.f{kernel.real[-2:]}"} if atomic else set())
+    assert doctor.atomics_in(ptx) == ({f"add.f{kernel.real[-2:]}"} if atomic else set())
 
 
 def test_emulation_is_never_chosen_or_timed(cli):

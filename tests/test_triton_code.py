@@ -10,7 +10,7 @@ from rotadj._model.job import Variant
 from rotadj._model.methods import METHODS
 from rotadj.extend import Operation
 from rotadj_emulator.profiling import assemble
-from rotadj_harness._commands import toolchains
+from rotadj_harness._commands import doctor
 
 triton = pytest.importorskip("triton")
 
@@ -52,4 +52,4 @@ def test_it_compiles_with_no_spills_and_no_atomics(variant, is_grouped, fills, t
     else:
         assert f".target {target}" in code["ptx"]
         assert assemble(code["ptx"]).spilled_bytes == 0
-        assert not toolchains.atomics_in(code["ptx"])
+        assert not doctor.atomics_in(code["ptx"])

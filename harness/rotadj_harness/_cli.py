@@ -36,9 +36,8 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(
-        _with_nvcc_joined(sys.argv[1:] if arguments is None else arguments)
-    )
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = parser().parse_args(_with_nvcc_joined(arguments))
     try:
         if sys.stdout is None:
             raise UsageError("the standard output is closed")
@@ -117,62 +116,49 @@ def parser() -> argparse.ArgumentParser:
     check("--json", action="store_true", help="print one JSON document, and the rest on stderr")
     check("--junit", type=Path, metavar="FILE", help="also write the rows as JUnit XML")
 
-    repeated: dict[str, object] = {"action": "append", "default": []}
+    many: dict[str, object] = {"action": "append", "default": []}
     for add in (check, bench, profile):
-        add("--shape", type=_shape, metavar="[Bx]HxW", **repeated)
+        add("--shape", type=_shape, metavar="[Bx]HxW", **many)
         add("--against", type=Path, metavar="REFERENCE.py", help="the KernelBench task of FILE.py")
-        add("--size", type=_size, metavar="NAME=N", help="fix one of a kernel's sizes", **repeated)
-        add("--dtype", choices=(*FLOATS, *["uint8"] * (add is bench)), **repeated)
-        add("--method", choices=METHOD_NAMES, **repeated)
-    check("--law", help="default: all", **repeated)
+        add("--size", type=_size, metavar="NAME=N", help="fix one of a kernel's sizes", **many)
+        add("--dtype", choices=(*FLOATS, *["uint8"] * (add is bench)), **many)
+        add("--method", choices=METHOD_NAMES, **many)
+    check("--law", help="default: all", **many)
     sides = "the result's sides, for forward and adjoint; default: the input's"
-    bench("--output-shape", type=_output_shape, metavar="HxW|expand", help=sides, **repeated)
+    bench("--output-shape", type=_output_shape, metavar="HxW|expand", help=sides, **many)
     borders = "the border, for forward; ndimage is SciPy's call in its default mode"
-    bench("--mode", choices=BENCH_MODES, help=borders, **repeated)
-    bench(
-        "--input",
-        type=Path,
-        metavar="FILE",
-        help=".npy, or a picture such as PNG or TIFF",
-        **repeated,
-    )
-    bench("--threads", type=_threads, metavar="N", help="default: every core", **repeated)
+    bench("--mode", choices=BENCH_MODES, help=borders, **many)
+    pictures = ".npy, or a picture such as PNG or TIFF"
+    bench("--input", type=Path, metavar="FILE", help=pictures, **many)
+    bench("--threads", type=_threads, metavar="N", help="default: every core", **many)
     layouts = "one angle for the batch, one for each image, or one image at many angles"
     for add in (bench, profile):
-        add("--op", choices=BENCH_OPS, **repeated)
-        add(
-            "--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **repeated
-        )
-        add("--layout", choices=("shared", "per-image", "fan"), help=layouts, **repeated)
-        add(
-            "--storage", choices=tuple(STORAGES), help="the order of the axes in memory", **repeated
-        )
-    bench(
-        "--sweep", choices=("size", "angle", "threads"), help="a range of that option", **repeated
-    )
-    bench("--device", choices=("cpu", "cuda"), help="default: both", **repeated)
+        add("--op", choices=BENCH_OPS, **many)
+        add("--angle", type=_angle, help="radians, or degrees as in 35deg (the default)", **many)
+        add("--layout", choices=("shared", "per-image", "fan"), help=layouts, **many)
+        add("--storage", choices=tuple(STORAGES), help="the order of the axes in memory", **many)
+    bench("--sweep", choices=("size", "angle", "threads"), help="a range of that option", **many)
+    bench("--device", choices=("cpu", "cuda"), help="default: both", **many)
     bench("--budget", type=_positive, default=2.0, metavar="SECONDS", help="sampling per case (2)")
     bench("--no-peers", action="store_true", help="time only the backends and the copy")
 
     emulate("script", metavar="SCRIPT.py|PROGRAM.cu")
     emulate("arguments", nargs=argparse.REMAINDER, metavar="ARG")
     emulate("-m", dest="module", action="store_true", help="run a module, as python -m does")
-    emulate("--nvcc", metavar="FLAGS", help="more flags and sources for a program", **repeated)
+    emulate("--nvcc", metavar="FLAGS", help="more flags and sources for a program", **many)
     emulate("--trace", action="store_true", help="show each operation with its stream")
     emulate("--first-nan", action="store_true", help="name the line that makes a NaN or infinity")
     emulate("--no-sanitizer", action="store_true", help="look only for bad addresses and barriers")
     emulate("--autotune", choices=AUTOTUNE, help="try all configurations (default), or one")
     emulate("--seed", type=int, metavar="N", help="what chooses the orders of blocks (0)")
-    emulate("--without", choices=("torch",), help="leave a library as it is", **repeated)
+    emulate("--without", choices=("torch",), help="leave a library as it is", **many)
 
     compare("first", type=Path, metavar="OLD.csv")
     compare("second", type=Path, nargs="?", metavar="NEW.csv")
     compare("--format", choices=("text", "csv", "markdown"), default="text")
     compare("--threshold", type=_positive, default=0.2, help="the least change that counts (0.2)")
     compare("--strict", action="store_true", help="also fail on a row that is lost or in doubt")
-    compare(
-        "--pair", type=_pair, metavar="OLD=NEW", help="judge one backend by another", **repeated
-    )
+    compare("--pair", type=_pair, metavar="OLD=NEW", help="judge one backend by another", **many)
     report("folder", type=Path, metavar="DIR")
     return top
 
@@ -183,11 +169,9 @@ def _checked(
     """An argparse type that converts a word, and refuses it unless it `fits`."""
 
     def parse(text: str) -> Value:
-        try:
+        with suppress(ValueError):
             if fits(value := convert(text)):
                 return value
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
 
     return parse

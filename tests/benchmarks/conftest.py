@@ -6,8 +6,7 @@ import shlex
 import pytest
 
 from rotadj_harness._cli import parser
-from rotadj_harness._commands.bench.command import conclude
-from rotadj_harness._commands.bench.run import BenchRun
+from rotadj_harness._commands.bench.command import BenchRun
 from rotadj_harness._core.terminal import UsageError, say
 
 RUN = pytest.StashKey[BenchRun]()
@@ -24,7 +23,7 @@ def pytest_configure(config):
     except UsageError as error:
         pytest.exit(str(error), returncode=2)
     config.add_cleanup(run.close)
-    if run.wrong:
+    if run.found.wrong:
         pytest.exit("a named backend cannot run", returncode=2)
     config.stash[RUN] = run
     config.option.benchmark_json = run.folder / "pytest-benchmark.json"
@@ -63,5 +62,5 @@ def pytest_report_teststatus(report):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
     result = yield
-    terminalreporter.write_line(conclude(config.stash[RUN]))
+    terminalreporter.write_line(config.stash[RUN].conclude())
     return result

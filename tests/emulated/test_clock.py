@@ -1,15 +1,14 @@
 """The order of the operations round a timed call. No time is looked at."""
 
-from types import SimpleNamespace
-
 import cupy
 import pytest
 
-from rotadj.extend import KINDS, Operation
+from rotadj.extend import KINDS
 from rotadj_emulator._device.streams import Event
 from rotadj_harness._results.rows import STORAGES
-from rotadj_harness._rotation.bench.copying import copy_of
+from rotadj_harness._rotation.bench.peers import copy_of
 from rotadj_harness._rotation.bench.runners import lanes
+from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._timing.clocks import CudaClock
 
 
@@ -53,9 +52,7 @@ def test_the_kernel_s_own_time_is_given_only_if_the_host_was_hidden(clock, gpu, 
 @pytest.mark.parametrize("storage", STORAGES)
 @pytest.mark.parametrize("count", [1, 3])
 def test_the_benchmark_s_copy_is_the_driver_s_own(noise, seen, operations, count, storage):
-    workload = SimpleNamespace(storage=storage, op="forward", dtype="complex64")
-    workload.operation = Operation.FORWARD
-    workload.case = SimpleNamespace(shape_for=lambda _: (count, 5, 6))
+    workload = Workload("forward", "bilinear", "complex64", (count, 5, 6), 0.6, 1, storage=storage)
     values, order = noise(count, 5, 6, dtype="complex64"), STORAGES[storage]
     x = cupy.moveaxis(cupy.asarray(values.transpose(order).copy()), (0, 1, 2), order)
     runner, launches = copy_of(x, workload), seen.launches

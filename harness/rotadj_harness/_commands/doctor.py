@@ -1,23 +1,25 @@
 """`rotadj doctor`: what is installed, what can run, and whether the GPU toolchain is sound."""
 
 import argparse
+import re
 import shutil
 import tempfile
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
+import numba
 import numpy as np
 
 from rotadj.extend import import_numba_cuda
-from rotadj_harness._commands import toolchains
 from rotadj_harness._core.terminal import exit_status, install_hint, one_line, table
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED
-from rotadj_harness._targets.finding import Emulation, find_targets
+from rotadj_harness._targets.finding import Finder
 
 TIMEOUT = 120.0
 ARCHITECTURE = 75
@@ -30,16 +32,15 @@ cuda: Any = None  # `numba.cuda`, once it is needed.
 
 def doctor(options: argparse.Namespace) -> int:
     facts = machine.describe()
-    rows = [
-        (key, value or "none") for key, value in facts.items() if key not in ("packages", "started")
-    ]
-    rows += [(name, version or "not installed") for name, version in facts["packages"].items()]
+    packages = facts.pop("packages")
+    rows = [(key, value or "none") for key, value in facts.items() if key != "started"]
+    rows += [(name, version or "not installed") for name, version in packages.items()]
     rows.append(("g++, for CUDA C++ and emulated torch", shutil.which("g++") or "not installed"))
     print(table(("fact", "value"), rows), end="\n\n")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         states = {EMULATED: "has no GPU here; `rotadj check` runs it emulated, on the virtual GPU"}
-        targets = find_targets([], folder, TIMEOUT, Emulation.WITHOUT_A_GPU).targets
+        targets = Finder(folder, TIMEOUT).find().targets
         rows = [(t.name, t.reason or states.get(t.device, f"runs on {t.device}")) for t in targets]
         print(table(("backend", "state"), rows), end="\n\n")
         probes = [(package, _probe(package, folder)) for package in ("numba_cuda", "cupy")]
@@ -59,12 +60,12 @@ def numba_verdict(kernel: Callable[..., None] = add_to_parts) -> str:
     cuda = import_numba_cuda()
     arguments = np.zeros(1, np.complex128), 1j
     hint = "atomic adds on .real and .imag, as in numba issue 8309; try another numba-cuda"
-    return _verdict(lambda: toolchains.compile_with_numba(kernel, arguments, ARCHITECTURE), hint)
+    return _verdict(lambda: compile_with_numba(kernel, arguments, ARCHITECTURE), hint)
 
 
 def _verdict(compile_kernel: Callable[[], str], hint: str) -> str:
     try:
-        atomics = toolchains.atomics_in(compile_kernel())
+        atomics = atomics_in(compile_kernel())
     except Exception as error:
         return f"BROKEN: it cannot compile {hint} ({one_line(error)})"
     if atomics != {"add.f64"}:
@@ -86,5 +87,39 @@ def _compile(link: Link, package: str) -> str:
     with link.watch():
         if package == "numba_cuda":
             return numba_verdict()
-        compile_kernel = partial(toolchains.compile_with_nvrtc, CUDA_PROBE, "add", ARCHITECTURE)
-        return _verdict(compile_kernel, "atomic adds with NVRTC")
+        hint = "atomic adds with NVRTC"
+        return _verdict(lambda: compile_with_nvrtc(CUDA_PROBE, "add", ARCHITECTURE), hint)
+
+
+def compile_with_nvrtc(
+    source: str, expression: str, architecture: int, options: Sequence[str] = ()
+) -> str:
+    """Compile a kernel to PTX for an architecture, with no GPU and no driver."""
+    from cupy.cuda import nvrtc
+
+    program = nvrtc.createProgram(source, "kernels.cu", [], [])
+    try:
+        nvrtc.addNameExpression(program, expression)
+        # CuPy adds -ftz=true to every compile.
+        nvrtc.compileProgram(program, [*options, "-ftz=true", f"-arch=compute_{architecture}"])
+        return nvrtc.getPTX(program).decode().rstrip("\0")
+    except nvrtc.NVRTCError as error:
+        raise RuntimeError(nvrtc.getProgramLog(program)) from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def compile_with_numba(
+    function: Callable[..., None], arguments: Sequence[object], architecture: int, **options: object
+) -> str:
+    capability, signature = divmod(architecture, 10), tuple(map(numba.typeof, arguments))
+    cuda, device = import_numba_cuda(), SimpleNamespace(compute_capability=capability)
+    # numba-cuda 0.30 asks the driver for the device whenever it compiles a device function.
+    with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device):
+        return cuda.compile_ptx(function, signature, cc=capability, **options)[0]
+
+
+def atomics_in(ptx: str) -> set[str]:
+    """The atomic operations in PTX, such as "add.f32". A "cas" is a loop, not a native one."""
+    atomic = r"\b(?:atom|red)\.(?:\w+\.)*?((?:add|cas|exch)\.(?:\w+\.)?[bfsu]\d+)"
+    return set(re.findall(atomic, ptx))

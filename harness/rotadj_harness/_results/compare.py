@@ -4,22 +4,15 @@ import argparse
 import math
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from rotadj_harness._core.terminal import (
-    OK,
-    UsageError,
-    complain,
-    duration,
-    exit_status,
-    number,
-    table,
-)
-from rotadj_harness._results.drift import Shift, drift_of, shift_between
+import numpy as np
+
+from rotadj_harness._core.terminal import OK, UsageError, complain, duration, exit_status, table
 from rotadj_harness._results.reading import read_results
-from rotadj_harness._results.rows import FAILURES, BenchRow, CheckRow, grouped, label
+from rotadj_harness._results.rows import COPY, FAILURES, BenchRow, CheckRow, grouped, label
 from rotadj_harness._results.text import Grid, laws_grid, side_by_side
 from rotadj_harness._results.writing import as_csv
 
@@ -31,6 +24,25 @@ LOST = {"only in old", "no longer timed", "no longer checked"}
 """The verdicts of rows that no longer have a result. With --strict these and `IN_DOUBT` fail."""
 
 JUDGED = BAD | IN_DOUBT | {"same", "faster", "mended"}
+
+LEAST_DOUBT = 0.06
+"""The share by which a yardstick's time differs between processes, however tight its interval."""
+
+JITTER_SECONDS = 2e-6
+"""The part of any call's time that depends on where its code and arrays happen to lie."""
+
+STEADY = 0.25
+"""The doubt beyond which the yardsticks' joint shift counts only in part."""
+
+ALIKE, UNLIKE = 10, 40
+"""How many times as fast as a kernel the copy may be to count in full, and to count at all."""
+
+
+class Shift(NamedTuple):
+    """The logarithm of a ratio of times, and the half-width of its 95% interval."""
+
+    size: float = 0.0
+    doubt: float = 0.0
 
 
 class Change(NamedTuple, Generic[Row]):
@@ -52,29 +64,27 @@ class Change(NamedTuple, Generic[Row]):
 
 def compare(options: argparse.Namespace) -> int:
     old, style = read_results(options.first), options.format
+    is_check, as_numbers = isinstance(old[0], CheckRow), style == "csv"
     if options.second is None and not options.pair:
-        is_check = isinstance(old[0], CheckRow)
-        _print(laws_grid(old) if is_check else side_by_side(old, as_numbers=style == "csv"), style)
+        _print(laws_grid(old) if is_check else side_by_side(old, as_numbers), style)
         return OK
     new = old if options.second is None else read_results(options.second)
     if type(old[0]) is not type(new[0]):
         raise UsageError("one table is a check's and the other a benchmark's; give two of a kind")
     if options.pair:
-        old, new = _paired(old, new, options.pair, is_one_table=old is new)
-    if isinstance(old[0], CheckRow):
-        changes: Sequence[Change[Any]] = judge_checks(old, new)
-        remark = ""
-        _print(_check_grid(changes), style)
+        old, new = _paired(old, new, options.pair)
+    if is_check:
+        changes = [Change(*p, _by_status(*p, "checked") or "same") for p in _matched(old, new)]
     else:
-        _warn_of_other_machines(old, new)
-        changes, remark = (
-            judge(old, new, options.threshold),
-            f" The threshold is {options.threshold:.0%}.",
-        )
-        _print(_bench_grid(changes, as_numbers=style == "csv"), style)
+        machines = [", ".join(sorted({row.machine.lower() for row in rows})) for rows in (old, new)]
+        if machines[0] != machines[1]:
+            complain(f"warning: the machines differ: {machines[0]} and {machines[1]}")
+        changes = judge(old, new, options.threshold)
+    _print(_check_grid(changes) if is_check else _bench_grid(changes, as_numbers), style)
     tally = Counter(change.verdict for change in changes)
     summary = ", ".join(f"{count} {verdict}" for verdict, count in tally.items())
-    print(f"\n{summary}.{remark}", file=sys.stderr if style == "csv" else sys.stdout)
+    remark = "" if is_check else f" The threshold is {options.threshold:.0%}."
+    print(f"\n{summary}.{remark}", file=sys.stderr if as_numbers else sys.stdout)
     return _status(changes, options.strict)
 
 
@@ -97,14 +107,12 @@ def _status(changes: Sequence[Change[Row]], is_strict: bool) -> int:
     return exit_status(bool(own & (BAD | IN_DOUBT | LOST if is_strict else BAD)), not own & JUDGED)
 
 
-def _paired(
-    old: list[Row], new: list[Row], pairs: Sequence[tuple[str, str]], is_one_table: bool
-) -> tuple[list[Row], list[Row]]:
+def _paired(old: list[Row], new: list[Row], pairs: Sequence[tuple[str, str]]) -> list[list[Row]]:
     """The old and the new rows for --pair, with each pair of backends under one name.
 
     The yardsticks are kept if there are two tables, since the machine can then have drifted.
     """
-    sides: tuple[list[Row], list[Row]] = [], []
+    sides: list[list[Row]] = [[], []]
     for which, (rows, kept) in enumerate(zip((old, new), sides, strict=True)):
         for pair in pairs:
             own = [row for row in rows if row.backend.lower() == pair[which]]
@@ -112,15 +120,9 @@ def _paired(
                 names = ", ".join(dict.fromkeys(row.backend for row in rows))
                 raise UsageError(f"--pair names {pair[which]!r}, but that table has only {names}")
             kept += [replace(row, backend=" to ".join(pair)) for row in own]
-        if not is_one_table:
+        if old is not new:
             kept += [row for row in rows if isinstance(row, BenchRow) and row.is_yardstick]
     return sides
-
-
-def _warn_of_other_machines(old: Sequence[BenchRow], new: Sequence[BenchRow]) -> None:
-    machines = [sorted({row.machine.lower() for row in rows}) for rows in (old, new)]
-    if machines[0] != machines[1]:
-        complain(f"warning: the machines differ: {' and '.join(map(', '.join, machines))}")
 
 
 def _matched(old: Sequence[Row], new: Sequence[Row]) -> list[tuple[Row | None, Row | None]]:
@@ -148,28 +150,54 @@ def _has_a_result(row: Row | None) -> bool:
     return bool(row and (row.median_s if isinstance(row, BenchRow) else row.status == "pass"))
 
 
-def judge_checks(old: Sequence[CheckRow], new: Sequence[CheckRow]) -> list[Change[CheckRow]]:
-    return [Change(*pair, _by_status(*pair, "checked") or "same") for pair in _matched(old, new)]
-
-
-def judge(
-    old: Sequence[BenchRow], new: Sequence[BenchRow], threshold: float
-) -> list[Change[BenchRow]]:
+def judge(old: list[BenchRow], new: list[BenchRow], threshold: float) -> list[Change[BenchRow]]:
     """Judge each benchmark row against its old time, with the machine's drift divided out."""
     pairs, changes = _matched(old, new), []
     both = ((a, b) for a, b in pairs if a and b and b.is_yardstick)
-    yardsticks = grouped(both, lambda pair: pair[0].case_key)
+    yardsticks = grouped(both, lambda pair: pair[0].key[1:])  # By device and setting.
     for before, after in pairs:
-        if not (before and after and (shift := shift_between(before, after))):
+        if not (before and after and (shift := _shift_between(before, after))):
             changes.append(Change(before, after, _by_status(before, after, "timed") or ""))
         elif after.is_yardstick:
             changes.append(Change(before, after, "yardstick", drift=math.exp(shift.size)))
         else:
-            drift = drift_of(before, yardsticks.get(after.case_key, []))
+            drift = _drift_of(before, yardsticks.get(after.key[1:], []))
             own = Shift(shift.size - drift.size, math.hypot(shift.doubt, drift.doubt))
             ratios = math.exp(own.size), math.exp(drift.size)
             changes.append(Change(before, after, _verdict(own, math.log1p(threshold)), *ratios))
     return changes
+
+
+def _shift_between(old: BenchRow, new: BenchRow) -> Shift | None:
+    """How a row's time has changed between two runs, or None if either has no time.
+
+    Noise only adds time, so a row's level is halfway from its median to its interval's low end. The
+    median alone jumps about on a machine that flips between two speeds.
+    """
+    if not (old.median_s and new.median_s):
+        return None
+    times = np.array([[row.ci_low_s, row.median_s, row.ci_high_s] for row in (old, new)], float)
+    low, median, high = np.log(times).T
+    levels = (low + median) / 2
+    if (old.is_uneven or new.is_uneven) and old.mean_s and new.mean_s and not new.is_yardstick:
+        levels = np.log([old.mean_s, new.mean_s])
+    return Shift(float(levels[1] - levels[0]), math.hypot(*(high - low) / 2))
+
+
+def _drift_of(kernel: BenchRow, yardsticks: Iterable[tuple[BenchRow, BenchRow]]) -> Shift:
+    """The machine's drift: the weighted mean shift of the yardsticks of a kernel's case.
+
+    Each counts as far as it is steady, and like the kernel.
+    """
+    total = moment = 0.0
+    for old, new in yardsticks:
+        if (shift := _shift_between(old, new)) and old.median_s and kernel.median_s:
+            doubt = math.hypot(shift.doubt, LEAST_DOUBT, JITTER_SECONDS / old.median_s)
+            ratio = kernel.median_s / old.median_s if old.backend.lower() == COPY else 1
+            weight = np.interp(math.log(ratio), np.log([ALIKE, UNLIKE]), [1, 0]) / doubt**2
+            total, moment = total + weight, moment + weight * shift.size
+    enough = max(total, STEADY**-2)
+    return Shift(moment / enough, math.sqrt(total) / enough)
 
 
 def _verdict(shift: Shift, limit: float) -> str:
@@ -184,30 +212,27 @@ def _bench_grid(changes: Sequence[Change[BenchRow]], as_numbers: bool) -> Grid:
             return row.status if row and not as_numbers else ""
         return row.median_s if as_numbers else duration(row.median_s) + " (uneven)" * row.is_uneven
 
-    def line(change: Change[BenchRow]) -> list[object]:
+    lines = []
+    for change in changes:
         row, (old, new, verdict, ratio, drift) = change.row, change
-        ratios = drift, ratio, drift and drift * (ratio or 1)
-        machine, code, raw = (number(each, ".2f") for each in ratios)
-        who = label(row.backend, row.device), row.setting.describe()
-        return [*who, time(old), time(new), raw, machine, code, verdict]
-
-    header = ["backend", "case", "old", "new", "raw", "machine", "code", "verdict"]
-    return header, list(map(line, changes))
+        raw = drift and drift * (ratio or 1)
+        ratios = (f"{each:.2f}" if each else "" for each in (raw, drift, ratio))
+        lines.append([label(row), row.setting.describe(), time(old), time(new), *ratios, verdict])
+    return ["backend", "case", "old", "new", "raw", "machine", "code", "verdict"], lines
 
 
 def _check_grid(changes: Sequence[Change[CheckRow]]) -> Grid:
     """The table of changes between two checks. Rows that pass, or skip, in both are left out."""
-
-    def line(change: Change[CheckRow]) -> list[object]:
+    lines: list[list[object]] = []
+    for change in changes:
         row, statuses = change.row, (r.status if r else "" for r in (change.old, change.new))
-        who = label(row.backend, row.device), row.law, row.method, row.dtype
-        return [*who, *statuses, change.verdict]
-
-    shown = [change for change in changes if change.verdict not in ("same", "not checked")]
-    return ["backend", "law", "method", "dtype", "old", "new", "verdict"], list(map(line, shown))
+        if change.verdict not in ("same", "not checked"):
+            lines.append([label(row), row.law, row.method, row.dtype, *statuses, change.verdict])
+    return ["backend", "law", "method", "dtype", "old", "new", "verdict"], lines
 
 
 def _print(grid: Grid, style: str) -> None:
-    sys.stdout.write(
-        as_csv(*grid) if style == "csv" else table(*grid, markdown=style == "markdown") + "\n"
-    )
+    if style == "csv":
+        print(as_csv(grid[0], *grid[1]), end="")
+    else:
+        print(table(*grid, markdown=style == "markdown"))

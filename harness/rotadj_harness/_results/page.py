@@ -6,14 +6,13 @@ import io
 import json
 import re
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 from matplotlib.figure import Figure
 
 from rotadj_harness._core.terminal import OK, UsageError, plain, say
-from rotadj_harness._results import summary, text
+from rotadj_harness._results import text
 from rotadj_harness._results.plots import Plots
 from rotadj_harness._results.reading import read_bench, read_table
 from rotadj_harness._results.rows import FAILURES, STATUSES, BenchRow, CheckRow, QualityRow
@@ -31,20 +30,17 @@ def write_page(folder: Path) -> Path:
         raise UsageError(f"{folder} is not a folder that holds {check.name} or {bench.name}")
     checks = read_table(check, CheckRow) if check.is_file() else []
     timings = read_bench(bench) if bench.is_file() else []
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {"plain": plain, "grid": text.bench_grid}
-    page = environment.get_template("page.html").render(
+    timed = [row for row in timings if row.median_s]
+    figures = Plots(timed).by_title() if timed else {}
+    engine = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    engine.filters |= {"plain": plain, "grid": text.bench_grid}
+    page = engine.from_string(Path(__file__).with_suffix(".html").read_text()).render(
         machine=_machine(folder / "run.json"),
-        answer=summary.of_timings(timings),
-        verdicts=[*summary.of_laws(checks), *summary.doubts(timings)],
+        summary=text.summary(timings),
+        verdicts=[*text.law_verdicts(checks), *text.doubts(timings)],
         laws=checks and text.laws_grid(checks),
         failures=[(row, _picture(folder, row)) for row in checks if row.status in FAILURES],
-        figures=_figures([row for row in timings if row.median_s]),
+        figures={title: _encoded(figure) for title, figure in figures.items() if figure},
         remarks=text.remarks(timings),
         cases=text.by_case(timings),
         quality=quality.is_file() and text.quality_grid(read_table(quality, QualityRow)),
@@ -72,19 +68,6 @@ def _picture(folder: Path, row: CheckRow) -> str:
     found = re.search(r"(failures/[\w-]+)\.py and \.png(?:, in ([\w-]+)/)?", row.detail)
     path = folder / (found[2] or "") / f"{found[1]}.png" if found else folder
     return base64.b64encode(path.read_bytes()).decode() if path.is_file() else ""
-
-
-def _figures(rows: Sequence[BenchRow]) -> dict[str, str]:
-    """Each picture that the rows allow, in base 64, by its title."""
-    if not rows:
-        return {}
-    plots = Plots(rows)
-    figures = {
-        "Speed beside the peers and the copy limit": plots.speed(),
-        "Accuracy against speed": plots.accuracy(),
-        "Scaling with size": plots.scaling(),
-    }
-    return {title: _encoded(figure) for title, figure in figures.items() if figure}
 
 
 def _encoded(figure: Figure) -> str:

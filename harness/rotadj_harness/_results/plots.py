@@ -1,13 +1,15 @@
 """The report's figures. A contender keeps its colour and marker in all of them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import cycle
 from typing import TypedDict
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from rotadj_harness._core.terminal import plain
 from rotadj_harness._results.rows import COPY, BenchRow, Setting, grouped, label
@@ -33,17 +35,20 @@ class Plots:
 
     def __init__(self, rows: Sequence[BenchRow]) -> None:
         self._rows = rows
-        self._styles: dict[str, _Style] = {}
-        for is_peer, group in grouped(rows, lambda row: row.is_yardstick).items():
-            colours = PEERS if is_peer else OURS
-            for n, name in enumerate(grouped([row for row in group if row.backend != COPY], _name)):
-                self._styles[name] = {
-                    "color": colours[n % len(colours)],
-                    "marker": MARKERS[n % len(MARKERS)],
-                    "zorder": 3 + 1 / (n + 1),
-                }
-        self._styles |= {
-            _name(row): {"color": "#333333", "marker": "|"} for row in rows if row.backend == COPY
+        copies = {label(row) for row in rows if row.backend == COPY}
+        self._styles = {name: _Style(color="#333333", marker="|") for name in copies}
+        others = (row for row in rows if row.backend != COPY)
+        for is_peer, group in grouped(others, lambda row: row.is_yardstick).items():
+            looks = zip(grouped(group, label), cycle(PEERS if is_peer else OURS), cycle(MARKERS))
+            for n, (name, colour, marker) in enumerate(looks, start=1):
+                self._styles[name] = _Style(color=colour, marker=marker, zorder=3 + 1 / n)
+
+    def by_title(self) -> dict[str, Figure | None]:
+        """Each figure, or None where the rows do not allow it."""
+        return {
+            "Speed beside the peers and the copy limit": self.speed(),
+            "Accuracy against speed": self.accuracy(),
+            "Scaling with size": self.scaling(),
         }
 
     def speed(self) -> Figure:
@@ -55,65 +60,43 @@ class Plots:
         for line, group in enumerate(cases.values()):
             for row in group:
                 limits = [_rate(row, seconds) for seconds in (row.ci_high_s, row.ci_low_s)]
-                style = self._styles[_name(row)]
+                style = self._styles[label(row)]
                 axes.plot(limits, [line] * 2, color=style["color"], linewidth=1, alpha=0.6)
                 axes.plot(_rate(row), line, markersize=12 if row.backend == COPY else 6, **style)
         names = [case.describe() if len(others) > 1 else case.headline for case in cases]
         axes.set_yticks(range(len(cases)), list(map(_literal, names)), fontsize=9)
-        axes.set(
-            xscale="log",
-            xlabel=f"{RATE} (right is faster; the copy is the limit)",
-            ylim=(len(cases) - 0.5, -0.5),
-        )
+        axes.set_ylim(len(cases) - 0.5, -0.5)
+        axes.set(xscale="log", xlabel=f"{RATE} (right is faster; the copy is the limit)")
         return self._finished(figure, self._rows)
 
     def accuracy(self) -> Figure | None:
         """Plot error against speed, for the largest case of each op, method and dtype."""
         rows = [row for row in self._rows if row.backend != COPY and row.error is not None]
-
-        def draw(axes: Axes, group: list[BenchRow]) -> str:
+        errors = {row: max(row.error or 0, ERROR_FLOOR) for row in rows}
+        figure, panels = _panels(rows)
+        for axes, kind, group in panels:
             case = max(by_case(group).values(), key=lambda case: _pixels(case[0]))
             for row in case:
-                axes.plot(_rate(row), max(row.error or 0, ERROR_FLOOR), **self._styles[_name(row)])
-            errors = [max(row.error or 0, ERROR_FLOOR) for row in rows]
-            axes.set(
-                xlabel=RATE, ylabel="error over max|x|", ylim=(min(errors) / 3, max(errors) * 3)
-            )
-            return f" {case[0].shape}"
-
-        return self._panels(rows, draw)
+                axes.plot(_rate(row), errors[row], **self._styles[label(row)])
+            limits = min(errors.values()) / 3, max(errors.values()) * 3
+            axes.set(xlabel=RATE, ylabel="error over max|x|", ylim=limits)
+            axes.set_title(_literal(f"{kind} {case[0].shape}"), fontsize=9)
+        return self._finished(figure, rows) if rows else None
 
     def scaling(self) -> Figure | None:
         """Plot speed against size, for the cases that were timed at several sizes."""
 
         def same_but_size(row: BenchRow) -> tuple[str, Setting]:
-            return _name(row), row.setting.rounded()._replace(shape="")
-
-        def draw(axes: Axes, group: list[BenchRow]) -> str:
-            for line in grouped(sorted(group, key=_pixels), same_but_size).values():
-                axes.plot(
-                    list(map(_pixels, line)), list(map(_rate, line)), **self._styles[_name(line[0])]
-                )
-            axes.set(xlabel="pixels", ylabel=RATE)
-            return ""
+            return label(row), row.setting.rounded()._replace(shape="")
 
         lines = grouped(self._rows, same_but_size).values()
-        return self._panels([row for line in lines if len(line) > 1 for row in line], draw)
-
-    def _panels(
-        self, rows: list[BenchRow], draw: Callable[[Axes, list[BenchRow]], str]
-    ) -> Figure | None:
-        """A figure with a panel for each op, method and dtype. `draw` returns a title suffix."""
-        kinds = grouped(rows, lambda row: f"{row.op} {row.method} {row.dtype}")
-        if not kinds:
-            return None
-        across = min(len(kinds), 3)
-        down = math.ceil(len(kinds) / across)
-        figure = Figure((max(3.4 * across, 7), 0.7 + 2.7 * down), layout="constrained")
-        for n, (kind, group) in enumerate(kinds.items(), start=1):
-            axes = figure.add_subplot(down, across, n, xscale="log", yscale="log")
-            axes.set_title(_literal(kind + draw(axes, group)), fontsize=9)
-        return self._finished(figure, rows)
+        figure, panels = _panels(rows := [row for line in lines if len(line) > 1 for row in line])
+        for axes, kind, group in panels:
+            for (name, _), line in grouped(sorted(group, key=_pixels), same_but_size).items():
+                axes.plot(list(map(_pixels, line)), list(map(_rate, line)), **self._styles[name])
+            axes.set(xlabel="pixels", ylabel=RATE)
+            axes.set_title(_literal(kind), fontsize=9)
+        return self._finished(figure, rows) if rows else None
 
     def _finished(self, figure: Figure, rows: Sequence[BenchRow]) -> Figure:
         for axes in figure.axes:
@@ -122,21 +105,24 @@ class Plots:
             for axis in (axes.xaxis, axes.yaxis):
                 if axis.get_scale() == "log":
                     low, high = axis.get_view_interval()
-                    axis.set_major_locator(
-                        LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=7)
-                    )
-                    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+                    steps = (1, 2, 5) if high < 30 * low else (1,)
+                    axis.set_major_locator(LogLocator(subs=steps, numticks=7))
+                    axis.set_major_formatter(lambda value, _: f"{value:g}")
                     axis.set_minor_formatter(NullFormatter())
-        names = list(grouped(rows, _name))
+        names = list(grouped(rows, label))
         handles = [Line2D([], [], linestyle="", **self._styles[name]) for name in names]
-        figure.legend(
-            handles, list(map(_literal, names)), loc="outside upper center", ncols=5, frameon=False
-        )
+        legend = list(map(_literal, names))
+        figure.legend(handles, legend, loc="outside upper center", ncols=5, frameon=False)
         return figure
 
 
-def _name(row: BenchRow) -> str:
-    return label(row.backend, row.device)
+def _panels(rows: list[BenchRow]) -> tuple[Figure, list[tuple[Axes, str, list[BenchRow]]]]:
+    """A figure with a panel for each op, method and dtype, and each panel's name and rows."""
+    kinds = grouped(rows, lambda row: f"{row.op} {row.method} {row.dtype}")
+    across, down = min(len(kinds), 3), math.ceil(len(kinds) / 3)
+    figure = Figure((max(3.4 * across, 7), 0.7 + 2.7 * down), layout="constrained")
+    add = partial(figure.add_subplot, down, across, xscale="log", yscale="log")
+    return figure, [(add(n), *each) for n, each in enumerate(kinds.items(), start=1)]
 
 
 def _pixels(row: BenchRow) -> int:

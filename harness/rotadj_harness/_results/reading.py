@@ -38,18 +38,17 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf|nan", re.I
 def read_table(path: Path, kind: type[TableRow]) -> list[TableRow]:
     """Read and validate a table's rows. `path` is the file, or the folder that holds it."""
     path = path / kind.FILE if path.is_dir() else path
-    columns: tuple[Field[object], ...] = fields(kind)
-    required = ["format_version", *(field.name for field in columns if field.default is MISSING)]
-    header, records = _records(path, _text(path), required)
-    for name in ("format_version", *(field.name for field in columns)):
-        if header.count(name) > 1:
-            raise UsageError(f"{path} has the column {name} twice")
+    names = ["format_version", *(field.name for field in fields(kind))]
+    required = ["format_version", *(f.name for f in fields(kind) if f.default is MISSING)]
+    header, records = _records(path, required)
+    if twice := [name for name in names if header.count(name) > 1]:
+        raise UsageError(f"{path} has the column {twice[0]} twice")
     rows = []
     for line, cells in records:
         try:
             if len(cells) < len(header) or any(cells[len(header) :]):
                 raise ValueError(f"it has {len(cells)} cells, but the header has {len(header)}")
-            rows.append(_row(kind, columns, dict(zip(header, cells, strict=False))))
+            rows.append(_row(kind, dict(zip(header, cells, strict=False))))
         except ValueError as error:
             raise UsageError(f"{path}, line {line}: {error}") from None
     if not rows:
@@ -92,14 +91,12 @@ def _text(path: Path) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _records(
-    path: Path, text: str, required: list[str]
-) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def _records(path: Path, required: list[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """Parse a table into its column names and its records, each with its line number.
 
     The header is the line with the most of the required names, under any delimiter.
     """
-    lines = io.StringIO(text, newline="").readlines()
+    lines = io.StringIO(_text(path), newline="").readlines()
     guesses = [
         ([_column_name(cell) for cell in line.split(delimiter)], start, delimiter)
         for start, line in enumerate(lines[:100])
@@ -112,29 +109,25 @@ def _records(
     try:
         records = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
-        raise UsageError(
-            f"{path}, line {start + reader.line_num}: broken quoting: {error}"
-        ) from None
+        line = start + reader.line_num
+        raise UsageError(f"{path}, line {line}: broken quoting: {error}") from None
     titles = records[0][1]
-    while not titles[-1]:
-        titles = titles[:-1]
-    # A line with one filled cell or none is a title, a note or a gap; a bare number is a cut row.
-    kept = [
-        (line, cells)
-        for line, cells in records[1:]
-        if cells != records[0][1]
-        and (sum(map(bool, cells)) > 1 or NUMBER.fullmatch("".join(cells)))
-    ]
-    return list(map(_column_name, titles)), kept
+
+    def is_a_row(cells: list[str]) -> bool:
+        """One filled cell or none is a title, a note or a gap; a bare number is a cut row."""
+        return sum(map(bool, cells)) > 1 or bool(NUMBER.fullmatch("".join(cells)))
+
+    header = list(map(_column_name, titles))
+    while not header[-1]:
+        header.pop()
+    return header, [(line, cells) for line, cells in records if cells != titles and is_a_row(cells)]
 
 
 def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip(" \t\r\n\xa0\ufeff\"'").lower())
 
 
-def _row(
-    kind: type[TableRow], columns: tuple[Field[object], ...], cells: dict[str, str]
-) -> TableRow:
+def _row(kind: type[TableRow], cells: dict[str, str]) -> TableRow:
     version = _number("format_version", cells["format_version"])
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
@@ -142,7 +135,7 @@ def _row(
             f" {FORMAT_VERSION}; a newer file needs a newer rotadj"
         )
     # A row of version 1 may have been pasted under a later header.
-    given = [f for f in columns if f.name in cells and (cells[f.name] or f.default is MISSING)]
+    given = [f for f in fields(kind) if f.name in cells and (cells[f.name] or f.default is MISSING)]
     values: dict[str, Any] = {field.name: _value(field, cells[field.name]) for field in given}
     if values.get("status", "pass") not in STATUSES:
         raise ValueError(f"status is {cells['status']!r}, not one of {', '.join(STATUSES)}")
@@ -171,9 +164,8 @@ def _check_bench(values: dict[str, Any], version: float) -> None:
         return
     for name in names:
         if not 0 < (values[name] or 0) < math.inf:
-            raise ValueError(
-                f"{name} must be a positive time in a {values['status']} row; was it rounded?"
-            )
+            wanted = f"a positive time in a {values['status']} row"
+            raise ValueError(f"{name} must be {wanted}; was it rounded?")
     if not values["ci_low_s"] <= values["ci_high_s"]:
         raise ValueError("ci_low_s is above ci_high_s")
 

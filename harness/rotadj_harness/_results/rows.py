@@ -32,20 +32,8 @@ COPY, BARE_FFTS = "copy", "bare-ffts"
 EAGER, COMPILED = "reference (eager)", "reference (torch.compile)"
 """The peers of a kernel that is no rotation."""
 
-PEER_NAMES = (
-    "opencv",
-    "scipy",
-    "grid_sample",
-    "kornia",
-    "scikit-image",
-    "cupyx",
-    "astra",
-    "radon",
-    BARE_FFTS,
-    EAGER,
-    COMPILED,
-)
-YARDSTICKS = (COPY, *PEER_NAMES)
+LIBRARIES = "opencv", "scipy", "grid_sample", "kornia", "scikit-image", "cupyx", "astra", "radon"
+YARDSTICKS = (COPY, BARE_FFTS, EAGER, COMPILED, *LIBRARIES)
 """The contenders that are not our code, so a change in their time is a change in the machine."""
 
 
@@ -92,25 +80,25 @@ class Setting(NamedTuple):
         """The op, the method, the dtype and the shape, as the short name of a rotation's case."""
         return f"{self.op} {self.method} {self.dtype} {self.shape}"
 
+    @property
+    def title(self) -> str:
+        """The headline, or for a kernel that is no rotation its name, op, dtype and sizes."""
+        own = f"{self.input} {self.op} {self.dtype}", self.sizes  # Its `input` is its name.
+        return self.headline if self.method else listed(*own)
+
     def describe(self) -> str:
-        shape = f"{self.shape} into {self.output_shape}" if self.output_shape else self.shape
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
-        parts = [
-            f"{self.op} {self.method} {self.dtype} {shape}",
-            f"{math.degrees(self.angle):.5g} deg",
-        ]
-        if not self.method:  # For a kernel that is no rotation, `input` is its name.
-            return ", ".join(
-                filter(None, (f"{self.input} {self.op} {self.dtype}", self.sizes, threads))
-            )
+        threads = counted(self.threads, "thread")
+        if not self.method:
+            return listed(self.title, threads)
+        frame = f" into {self.output_shape}" if self.output_shape else ""
         mode = "" if self.mode == "constant" else self.mode
-        return ", ".join(filter(None, (*parts, threads, self.input, mode)))
+        angle = f"{math.degrees(self.angle):.5g} deg"
+        return listed(self.title + frame, angle, threads, self.input, mode)
 
     def rounded(self) -> "Setting":
         """A form for matching that survives a spreadsheet's rounding and changes of case."""
-        return self._replace(
-            angle=float(f"{self.angle:.6g}"), input=self.input.lower(), sizes=self.sizes.lower()
-        )
+        angle = float(f"{self.angle:.6g}")
+        return self._replace(angle=angle, input=self.input.lower(), sizes=self.sizes.lower())
 
 
 @dataclass(frozen=True)
@@ -165,11 +153,6 @@ class BenchRow:
         return self.backend.lower(), self.device, self.setting.rounded()
 
     @property
-    def case_key(self) -> tuple[str, Setting]:
-        """The key without the backend, which all contenders in one case share."""
-        return self.device, self.setting.rounded()
-
-    @property
     def is_yardstick(self) -> bool:
         return self.backend.lower() in YARDSTICKS
 
@@ -219,7 +202,7 @@ class QualityRow:
     psnr_db: float
 
 
-TableRow = TypeVar("TableRow", CheckRow, BenchRow, ProfileRow, QualityRow)
+TableRow = TypeVar("TableRow", bound=CheckRow | BenchRow | ProfileRow | QualityRow)
 """The type of the rows of one CSV table."""
 
 
@@ -230,5 +213,13 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Ro
     return groups
 
 
-def label(backend: str, device: str) -> str:
-    return backend if device == "cpu" else f"{backend} ({device})"
+def label(row: CheckRow | BenchRow) -> str:
+    return row.backend if row.device == "cpu" else f"{row.backend} ({row.device})"
+
+
+def listed(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

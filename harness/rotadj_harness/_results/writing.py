@@ -5,7 +5,7 @@ import io
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import astuple, fields
 from itertools import count
 from pathlib import Path
@@ -21,24 +21,17 @@ FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 def run_folder(chosen: Path | None) -> Path:
     """Create the folder for a run's files: `chosen`, or a new one that is named for the time."""
-    try:
-        if chosen:
-            chosen.mkdir(parents=True, exist_ok=True)
-            return chosen
-        RUNS.mkdir(parents=True, exist_ok=True)
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        folders = (RUNS / (f"{stamp}-{n}" if n > 1 else stamp) for n in count(1))
-        return next(folder for folder in folders if _claim(folder))
-    except OSError as error:
-        raise UsageError(f"cannot make the folder {chosen or RUNS}: {error.strerror}") from error
-
-
-def _claim(folder: Path) -> bool:
-    try:
-        folder.mkdir()
-    except FileExistsError:
-        return False
-    return True
+    stamp, numbers = time.strftime("%Y%m%d-%H%M%S"), count(2)
+    folder = chosen or RUNS / stamp
+    while True:
+        try:
+            folder.mkdir(parents=True, exist_ok=bool(chosen))
+            return folder
+        except OSError as error:
+            if chosen or not os.path.lexists(folder):
+                cause = f"cannot make the folder {chosen or RUNS}: {error.strerror}"
+                raise UsageError(cause) from error
+            folder = RUNS / f"{stamp}-{next(numbers)}"
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -55,9 +48,9 @@ def write_atomically(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def as_csv(*rows: Iterable[object]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_defused, row) for row in (header, *rows))
+    csv.writer(text, lineterminator="\n").writerows(map(_defused, row) for row in rows)
     return text.getvalue()
 
 
@@ -68,18 +61,13 @@ def _defused(cell: object) -> object:
     return f"'{plain(cell)}" if FORMULA.match(plain(cell)) else plain(cell)
 
 
-def _cells(row: TableRow) -> tuple[object, ...]:
-    return FORMAT_VERSION, *astuple(row)
-
-
 class Table(Generic[TableRow]):
     """A new CSV table in `folder`. The file is whole after each `add`, and removed if empty."""
 
     def __init__(self, folder: Path, kind: type[TableRow]) -> None:
         self.path: Path = folder / kind.FILE
         self.rows: list[TableRow] = []
-        self._header = ["format_version", *(field.name for field in fields(kind))]
-        self._text = as_csv(self._header, [])
+        self._text: str = as_csv(["format_version", *(field.name for field in fields(kind))])
         try:
             with self.path.open("x", encoding="utf-8") as file:
                 file.write(self._text)
@@ -90,8 +78,7 @@ class Table(Generic[TableRow]):
 
     def add(self, *rows: TableRow) -> None:
         self.rows += rows
-        added = as_csv(self._header, map(_cells, rows))
-        self._text += added.partition("\n")[2]
+        self._text += as_csv(*((FORMAT_VERSION, *astuple(row)) for row in rows))
         write_atomically(self.path, self._text)
 
     def __enter__(self) -> "Table[TableRow]":

@@ -9,11 +9,9 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import rotadj_emulator
 from rotadj.extend import backend_names, is_built_in
@@ -36,15 +34,9 @@ from rotadj_harness._targets.target import (
 )
 
 GPU_MODULES = ("cupy", "numba.cuda", "triton")
-GPU_WORDS = re.compile(rb"cuda|cupy|triton")
 
-
-class Emulation(Enum):
-    """When targets are put on the virtual GPU."""
-
-    NEVER = auto()
-    WITHOUT_A_GPU = auto()
-    ALWAYS = auto()
+Emulation = Literal["never", "without a GPU", "always"]
+"""When targets are put on the virtual GPU."""
 
 
 @dataclass
@@ -60,7 +52,7 @@ class Found:
     @property
     def card(self) -> str | None:
         """The card of the virtual GPU, if any target runs there."""
-        return next((t.preparation.card for t in self.targets if t.device == EMULATED), None)
+        return next((t.preparation.card for t in self.targets if t.is_emulated), None)
 
 
 class _Loaded(NamedTuple):
@@ -73,112 +65,76 @@ class _Loaded(NamedTuple):
     imports_a_gpu: bool
 
 
-def find_targets(
-    specs: Sequence[str],
-    folder: Path,
-    timeout: float,
-    emulation: Emulation,
-    choices: Choices = NO_CHOICES,
-    card: str | None = None,
-) -> Found:
-    """Find the targets for backends' names and files. No `specs` means every backend."""
-    if choices != NO_CHOICES and not (specs and all(map(is_a_file, specs))):
-        raise UsageError(
-            "--against and --size go with files of kernels, and with no backend's name"
-        )
-    found, origins = Found(), list[str]()
-    distinct = {Path(s).resolve() if is_a_file(s) else s: s for s in specs or backend_names()}
-    with _Finder(folder / "logs" / "loading.log", timeout, emulation, choices, card) as finder:
-        for spec in distinct.values():
-            try:
-                loaded = finder.load(spec)
-            except UsageError as error:
-                complain(error)
-                found.wrong = True
-                continue
-            found.targets += [replace(each, card=card) for each in loaded.targets]
-            found.hashes |= loaded.hashes
-            origins += [spec] * len(loaded.targets)
-    for target in found.targets:
-        if specs and target.status == "skip":
-            complain(target.reason)
-            found.wrong = True
-    found.targets = _told_apart(found.targets, origins)
-    return found
-
-
-def is_a_file(spec: str) -> bool:
-    return spec.endswith(".py") or "/" in spec
-
-
-def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
-    """Give an `origin` to the targets that share a name.
-
-    Two files may register one name, as a kernel does before and after an edit.
-    """
-    shorts = [Path(spec).name for spec in specs]
-    names = Counter((target.name, target.label) for target in targets)
-    places = Counter((t.name, t.label, short) for t, short in zip(targets, shorts, strict=True))
-    return [
-        replace(target, origin=short if places[target.name, target.label, short] == 1 else spec)
-        if names[target.name, target.label] > 1
-        else target
-        for target, spec, short in zip(targets, specs, shorts, strict=True)
-    ]
-
-
-class _Finder(ExitStack):
+@dataclass(frozen=True)
+class Finder:
     """Loads each name or file in workers, to learn its targets and where they can run."""
 
-    def __init__(
-        self, log: Path, timeout: float, emulation: Emulation, choices: Choices, card: str | None
-    ) -> None:
-        super().__init__()
-        self._log, self._timeout, self._emulation = log, timeout, emulation
-        self._choices, self._card = choices, card
-        self._for_built_ins: Worker | None = None
-        if emulation is Emulation.ALWAYS and (reason := rotadj_emulator.why_unavailable()):
-            raise UsageError(reason)
+    folder: Path
+    timeout: float
+    emulation: Emulation = "without a GPU"
+    choices: Choices = NO_CHOICES
+    card: str | None = None
 
-    def load(self, spec: str) -> _Loaded:
+    def find(self, specs: Sequence[str] = ()) -> Found:
+        """Find the targets for backends' names and files. No `specs` means every backend."""
+        if self.choices != NO_CHOICES and not (specs and all(map(is_a_file, specs))):
+            both = "--against and --size"
+            raise UsageError(f"{both} go with files of kernels, and with no backend's name")
+        if self.emulation == "always" and (reason := rotadj_emulator.why_unavailable()):
+            raise UsageError(reason)
+        found, origins = Found(), list[str]()
+        distinct = {Path(s).resolve() if is_a_file(s) else s: s for s in specs or backend_names()}
+        first = next(filter(is_built_in, distinct.values()), "")
+        with self._worker(first, hosts=self.emulation == "always") as for_built_ins:
+            for spec in distinct.values():
+                try:
+                    loaded = self._loaded(spec, for_built_ins)
+                except UsageError as error:
+                    complain(error)
+                    found.wrong = True
+                    continue
+                found.targets += [replace(each, card=self.card) for each in loaded.targets]
+                found.hashes |= loaded.hashes
+                origins += [spec] * len(loaded.targets)
+        for target in found.targets:
+            if specs and target.status == "skip":
+                complain(target.reason)
+                found.wrong = True
+        found.targets = _told_apart(found.targets, origins)
+        return found
+
+    def _loaded(self, spec: str, for_built_ins: Worker) -> _Loaded:
         try:
-            return self._built_in(spec) if is_built_in(spec) else self._outside(spec)
+            if not is_built_in(spec):
+                return self._outside(spec)
+            emulates = self.emulation == "without a GPU"
+            return for_built_ins.call(_load, spec, NO_CHOICES, False, emulates)
         except WorkerError as error:
-            name = Path(spec).stem if is_a_file(spec) else spec
-            reason = f"while loading: {error.detail}"
-            target = Target(Rotation(name), status=error.status, reason=reason)
+            subject = Rotation(Path(spec).stem if is_a_file(spec) else spec)
+            target = Target(subject, status=error.status, reason=f"while loading: {error.detail}")
             return _Loaded([target], hashes={}, failing=set(), imports_a_gpu=False)
 
     def _worker(self, spec: str, hosts: bool) -> Worker:
         source = Path(spec).absolute() if is_a_file(spec) else spec
-        return Worker(self._log, self._timeout, preparation_for(source, hosts, self._card))
-
-    def _built_in(self, name: str) -> _Loaded:
-        hosts, emulates = (
-            self._emulation is each for each in (Emulation.ALWAYS, Emulation.WITHOUT_A_GPU)
-        )
-        if not self._for_built_ins:
-            self._for_built_ins = self.enter_context(self._worker(name, hosts))
-        return self._for_built_ins.call(_load, name, NO_CHOICES, False, emulates)
+        log = self.folder / "logs" / "loading.log"
+        return Worker(log, self.timeout, preparation_for(source, hosts, self.card))
 
     def _ask(self, spec: str, hosts: bool, tries: bool) -> _Loaded:
         """Load a name or a file in a new process, which has no other's names or modules."""
         with self._worker(spec, hosts) as worker:
-            return worker.call(_load, spec, self._choices, tries, False)
+            return worker.call(_load, spec, self.choices, tries, False)
 
     def _outside(self, spec: str) -> _Loaded:
         """Load code that is not built in: with the virtual GPU, without it, or both ways."""
-        is_forced = self._emulation is Emulation.ALWAYS
+        is_forced, emulates = self.emulation == "always", self.emulation != "never"
         if not is_forced and (machine.gpu_name() or rotadj_emulator.why_unavailable()):
             return self._ask(spec, hosts=False, tries=False)
-        is_meant = is_forced or (self._choices.against and self._emulation is not Emulation.NEVER)
-        if not (is_meant or (Path(spec).is_file() and GPU_WORDS.search(Path(spec).read_bytes()))):
+        if not (is_forced or (self.choices.against and emulates) or may_use_a_gpu(Path(spec))):
             plain = self._without_a_gpu(spec, tries=False)
             if plain and not (plain.imports_a_gpu or any(each.status for each in plain.targets)):
                 return plain
         virtual = self._ask(spec, hosts=True, tries=True)
-        emulates = self._emulation is not Emulation.NEVER
-        if emulates and all(target.device == EMULATED for target in virtual.targets):
+        if emulates and all(target.is_emulated for target in virtual.targets):
             return virtual
         plain = self._without_a_gpu(spec, tries=True)
         return virtual._replace(targets=[self._placed(t, virtual, plain) for t in virtual.targets])
@@ -197,19 +153,38 @@ class _Finder(ExitStack):
 
     def _placed(self, target: Target, virtual: _Loaded, plain: _Loaded | None) -> Target:
         """Choose where a target runs, from how it fared with the virtual GPU and without."""
-        uses_it, emulates = target.device == EMULATED, self._emulation is not Emulation.NEVER
-        if uses_it and emulates:
+        name, emulates = target.name, self.emulation != "never"
+        if target.is_emulated and emulates:
             return target
-        own = [
-            t for t in (plain.targets if plain else ()) if t.name == target.name and not t.status
-        ]
-        is_just_broken = target.name in virtual.failing and not uses_it
-        if plain and own and (is_just_broken or target.name not in plain.failing):
+        own = [t for t in (plain.targets if plain else ()) if t.name == name and not t.status]
+        is_just_broken = name in virtual.failing and not target.is_emulated
+        if plain and own and (is_just_broken or name not in plain.failing):
             return own[0]
         if target.status or emulates:
             return target if target.status else replace(target, device=EMULATED)
-        reason = f"{target.name!r} needs a GPU; `rotadj check` can try it on the virtual one"
+        reason = f"{name!r} needs a GPU; `rotadj check` can try it on the virtual one"
         return replace(target, device="cuda", status="skip", reason=reason)
+
+
+def is_a_file(spec: str) -> bool:
+    return spec.endswith(".py") or "/" in spec
+
+
+def may_use_a_gpu(file: Path) -> bool:
+    return file.is_file() and bool(re.search(rb"cuda|cupy|triton", file.read_bytes()))
+
+
+def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
+    """Give an `origin` to the targets that share a name: their file's name, or else its path.
+
+    Two files may register one name, as a kernel does before and after an edit.
+    """
+    pairs, told = list(zip(targets, specs, strict=True)), []
+    for target, spec in pairs:
+        files = [Path(s).name for t, s in pairs if (t.name, t.label) == (target.name, target.label)]
+        origin = spec if files.count(Path(spec).name) > 1 else Path(spec).name
+        told.append(replace(target, origin=origin) if len(files) > 1 else target)
+    return told
 
 
 def _load(link: Link, spec: str, choices: Choices, tries: bool, emulates: bool) -> _Loaded:
@@ -222,8 +197,10 @@ def _load(link: Link, spec: str, choices: Choices, tries: bool, emulates: bool) 
     with link.watch(IMPORT_SECONDS * (10 if hosts else 1)):
         if is_a_file(spec):
             targets = _targets_in(Path(spec).absolute(), choices, hashes)
+        elif spec in (names := backend_names()):
+            targets = locate(spec, emulates=emulates)
         else:
-            targets = locate(_known(spec), emulates=emulates)
+            raise UsageError(f"no backend is called {spec!r}; there are {', '.join(names)}")
         if hosts and (reason := rotadj_emulator.why_left_out()):
             targets = [replace(each, status="skip", reason=reason) for each in targets]
         if tries:
@@ -239,30 +216,19 @@ def _targets_in(path: Path, choices: Choices, hashes: dict[str, str]) -> list[Ta
     if twice := [name for name, n in Counter(each.name for each in kernels).items() if n > 1]:
         raise UsageError(f"{path} has two kernels that are called {twice[0]}")
     known = {name for each in kernels for name in each.allowed}
-    if not (choices.against or errors) and (
-        unknown := [name for name, _ in choices.sizes if name not in known]
-    ):
-        raise UsageError(
-            f"--size names {unknown[0]!r}, but {path} has {', '.join(sorted(known)) or 'no sizes'}"
-        )
+    unknown = [name for name, _ in choices.sizes if name not in known]
+    if unknown and not (choices.against or errors):
+        sizes = ", ".join(sorted(known)) or "no sizes"
+        raise UsageError(f"--size names {unknown[0]!r}, but {path} has {sizes}")
     names = [name for name in backend_names(entry_points=False) if name not in before]
     if not (names or kernels or errors):
-        hint = (
-            'put @rotadj.register("name") on a class, or @rotadj_harness.kernel(...) on a function'
-        )
-        raise UsageError(f"{path} registers no backend; {hint}")
-    backends = [target for name in names for target in locate(name, path, emulates=False)]
-    wrong = [
-        Target(choices.subject(n, path), status="skip", reason=f"{path}, {n}: {why}")
-        for n, why in errors
-    ]
-    return backends + [locate_kernel(each, path, choices) for each in kernels] + wrong
-
-
-def _known(name: str) -> str:
-    if name not in backend_names():
-        raise UsageError(f"no backend is called {name!r}; there are {', '.join(backend_names())}")
-    return name
+        ways = '@rotadj.register("name") on a class, or @rotadj_harness.kernel(...) on a function'
+        raise UsageError(f"{path} registers no backend; put {ways}")
+    targets = [target for name in names for target in locate(name, path, emulates=False)]
+    targets += [locate_kernel(each, path, choices) for each in kernels]
+    for name, why in errors:
+        targets.append(Target(choices.subject(name, path), "cpu", "skip", f"{path}, {name}: {why}"))
+    return targets
 
 
 def _imports_a_gpu() -> bool:
@@ -275,7 +241,7 @@ def _tried(target: Target, failing: set[str]) -> Target:
     On the virtual GPU, the target stays emulated only if it is seen to use that.
     """
     loaded = target.subject.load()
-    if target.device == EMULATED and (loaded.devices or loaded.arrays == "cupy"):
+    if target.is_emulated and (loaded.devices or loaded.arrays == "cupy"):
         return target
     with sanitized(show=True) as seen:
         try:

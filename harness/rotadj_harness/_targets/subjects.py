@@ -25,7 +25,10 @@ from rotadj_harness._kernels.trial import KernelTrial
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import COMPILED, COPY, EAGER, QualityRow
 from rotadj_harness._rotation.bench import planning
+from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.peers import PEERS
+from rotadj_harness._rotation.bench.quality import quality_rows
+from rotadj_harness._rotation.bench.timed import TimedRotation, why_skipped
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.trial import RotationTrial
@@ -131,25 +134,19 @@ class Rotation(Subject):
     def takes(self, workload: Workload) -> bool:
         return self.name not in workload.left_out
 
-    def case(self, workload: Workload, scratch: Path) -> Any:
-        from rotadj_harness._rotation.bench import answers  # SciPy would slow down every check.
+    def case(self, workload: Workload, scratch: Path) -> Answer:
+        return Answer(workload, scratch)
 
-        return answers.Answer.of(workload, scratch)
-
-    def timed(self, case: Any, device: str, limit: Limit) -> TimedCall | Verdict:
-        from rotadj_harness._rotation.bench import timed
-
+    def timed(self, case: Answer, device: str, limit: Limit) -> TimedCall | Verdict:
         with limit:
             backend = self.load()
-            if reason := timed.why_skipped(self.name, backend, device, case.workload):
+            if reason := why_skipped(self.name, backend, device, case.workload):
                 return Verdict("skip", reason)
-            return timed.TimedRotation(self.name, backend, device, case)
+            return TimedRotation(self.name, backend, device, case)
 
     def quality(self, options: Options) -> Sequence[QualityRow]:
-        from rotadj_harness._rotation.bench import quality
-
         is_special = options.shape or options.sweep or options.input
-        return [] if is_special else [*quality.quality_rows(not options.no_peers)]
+        return [] if is_special else [*quality_rows(not options.no_peers)]
 
 
 @dataclass(frozen=True)

@@ -23,22 +23,12 @@ SLOW_IMPORTS = {
     # With each library, what it would import as it first compiles a kernel.
     "numba": ("numba", "numba.core.registry"),
     "torch": ("torch",),
-    "triton": (
-        "torch",
-        "triton",
-        "triton.compiler.code_generator",
-        "triton.runtime.cache:triton_key",
-    ),
+    "triton": ("torch", "triton.compiler.code_generator", "triton.runtime.cache:triton_key"),
     "cupy": ("cupy",),
     "numba.cuda": ("numba.cuda",),
 }
 CUDA_IMPORTS = "cupy", "numba.cuda"
-BUILT_IN_IMPORTS = {
-    # By a part of the name.
-    "numba": ("numba",),
-    "torch": ("torch",),
-    "kornia": ("torch",),
-}
+BUILT_IN_IMPORTS = {"numba": "numba", "torch": "torch", "kornia": "torch"}  # By a part of the name.
 
 
 @dataclass(frozen=True)
@@ -71,9 +61,13 @@ class Target:
         return self.device.partition(":")[0]
 
     @property
+    def is_emulated(self) -> bool:
+        return self.device == EMULATED
+
+    @property
     def home(self) -> str:
         """The device as the array libraries know it."""
-        return "cuda:0" if self.device == EMULATED else self.device
+        return "cuda:0" if self.is_emulated else self.device
 
     @property
     def is_on_a_gpu(self) -> bool:
@@ -85,11 +79,11 @@ class Target:
     @property
     def preparation(self) -> Preparation:
         """The imports, and any virtual GPU, that the target's worker can set up ahead."""
-        return preparation_for(self.subject.file or self.name, self.device == EMULATED, self.card)
+        return preparation_for(self.subject.file or self.name, self.is_emulated, self.card)
 
     def settle(self) -> Subject:
         """Return the subject, after switching this process to the virtual GPU if it is emulated."""
-        if self.device == EMULATED:
+        if self.is_emulated:
             rotadj_emulator.install(self.card)
         return self.subject
 
@@ -102,15 +96,13 @@ def preparation_for(source: Path | str, emulates: bool, card: str | None = None)
     if isinstance(source, Path):
         modules = opening_imports(source)
     else:
-        modules = {m for word, own in BUILT_IN_IMPORTS.items() if word in source for m in own}
+        modules = {module for word, module in BUILT_IN_IMPORTS.items() if word in source}
         modules |= {each.replace("-", ".") for each in gpu_backends().get(source, [()])[0]}
     # A real GPU's libraries may start CUDA as they are imported, which does not survive a fork.
     wanted = [m for m in SLOW_IMPORTS if m in modules and (emulates or m not in CUDA_IMPORTS)]
     card = card or rotadj_emulator.installed_card() or rotadj_emulator.CARD_NAMES[0]
-    return Preparation(
-        tuple(dict.fromkeys(each for m in wanted for each in SLOW_IMPORTS[m])),
-        card if emulates else None,
-    )
+    imports = dict.fromkeys(each for module in wanted for each in SLOW_IMPORTS[module])
+    return Preparation(tuple(imports), card if emulates else None)
 
 
 def locate_kernel(kernel: Kernel, file: Path, choices: Choices = NO_CHOICES) -> Target:
@@ -129,23 +121,19 @@ def locate(name: str, file: Path | None = None, emulates: bool = True) -> list[T
     """The targets of a registered backend: one for each device that it declares and can run on."""
     subject = Rotation(name, file)
     try:
-        devices = _devices_of(get_backend(name))
-        is_virtual = {
-            device: device != "cpu" and bool(rotadj_emulator.installed_card()) for device in devices
-        }
-        return [Target(subject, EMULATED if is_virtual[each] else each) for each in devices]
+        devices, hosts = _devices_of(get_backend(name)), rotadj_emulator.installed_card()
+        return [Target(subject, EMULATED if hosts and each != "cpu" else each) for each in devices]
     except BackendUnavailableError as error:
         if file and error.__cause__ and not isinstance(error.__cause__, ImportError | TypeError):
             raise error.__cause__ from None
         reason = rotadj_emulator.why_left_out() or str(error)
     if name not in GPU_BACKENDS:
         return [Target(subject, "cpu", "skip", reason)]
-    obstacle = _why_not_emulated(name) if emulates else "emulation is off"
-    return [
-        Target(subject, "cuda", "skip", f"{reason} ({obstacle})")
-        if obstacle
-        else Target(subject, EMULATED)
-    ]
+    obstacles = (rotadj_emulator.why_unavailable(*libraries) for libraries in gpu_backends()[name])
+    first, *others = obstacles if emulates else ["emulation is off"]
+    if first and all(others):
+        return [Target(subject, "cuda", "skip", f"{reason} ({first})")]
+    return [Target(subject, EMULATED)]
 
 
 def _devices_of(backend: Backend) -> list[str]:
@@ -159,8 +147,3 @@ def _devices_of(backend: Backend) -> list[str]:
         gpu = kind.home("cuda:0", backend.devices)
         return [gpu, home] if is_built_in(backend.name) and gpu != home else [gpu]
     return [home]
-
-
-def _why_not_emulated(name: str) -> str | None:
-    reasons = [rotadj_emulator.why_unavailable(*libraries) for libraries in gpu_backends()[name]]
-    return reasons[0] if all(reasons) else None

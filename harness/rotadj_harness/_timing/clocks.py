@@ -3,19 +3,15 @@
 import contextlib
 import ctypes
 import re
+import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from time import perf_counter  # This is bound before a contender's file could replace it.
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
 from rotadj.extend import ArrayKind
-
-if TYPE_CHECKING:
-    import cupy
-    import torch
-
-    Event: TypeAlias = torch.cuda.Event | cupy.cuda.Event
 
 Result = TypeVar("Result")
 Seen = TypeVar("Seen")
@@ -36,6 +32,12 @@ class Timing(NamedTuple):
     """On a GPU, the time until the call returned."""
     kernel: float | None = None
     """On a GPU, the time of the device's work alone, if that could be told apart."""
+
+    @staticmethod
+    def median(timings: Sequence["Timing"]) -> "Timing":
+        """The median of each time, over the calls for which it is known."""
+        known = ([t for t in column if t is not None] for column in zip(*timings, strict=True))
+        return Timing._make(statistics.median(times) if times else None for times in known)
 
 
 class Clock:
@@ -87,15 +89,19 @@ class CudaClock(Clock):
 
     def __init__(self, kind: ArrayKind, device: str, flush_bytes: int = FLUSH_BYTES) -> None:
         self._cuda, self._is_torch, self._xp = kind.xp.cuda, kind.name == "torch", kind.xp
-        self._flushes = 8
-        self._flush = kind.full((flush_bytes,), 0, "uint8", device)
+        self._flush, self._flushes = kind.full((flush_bytes,), 0, "uint8", device), 8
+        if self._is_torch:
+            self._event = partial(self._cuda.Event, enable_timing=True)
+            self._milliseconds = self._cuda.Event.elapsed_time
+        else:
+            self._event, self._milliseconds = self._cuda.Event, self._cuda.get_elapsed_time
 
     def time(self, call: Callable[[], Result]) -> tuple[Timing, Result]:
         """Time a call from an idle device with a cold L2 cache, until every stream is idle again.
 
         So the host's time counts whether or not the call synchronises, and no stream can hide work.
         """
-        start, stop = self._events()
+        start, stop = self._event(), self._event()
         self._flush[...] = 0
         self._synchronize()
         began = self.now()
@@ -105,7 +111,8 @@ class CudaClock(Clock):
         self._synchronize()
         stop.record()
         wall = self.now() - began
-        return Timing(self._between(start, stop), wall, returned - began), result
+        stop.synchronize()
+        return Timing(self._milliseconds(start, stop) / 1000, wall, returned - began), result
 
     def time_kernels(
         self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
@@ -118,7 +125,7 @@ class CudaClock(Clock):
         `renew` writes the new input behind them too, and the result is read straight after the
         call. So work on another stream, which the events would miss, gives `look` a wrong result.
         """
-        start, stop = self._events()
+        start, stop = self._event(), self._event()
         for _ in range(self._flushes):
             self._flush[...] = 0
         renew()
@@ -132,16 +139,7 @@ class CudaClock(Clock):
         if has_run_dry:
             self._flushes = min(2 * self._flushes, MOST_FLUSHES)
             return None
-        return self._between(start, stop), seen
-
-    def _events(self) -> list["Event"]:
-        options = {"enable_timing": True} if self._is_torch else {}
-        return [self._cuda.Event(**options) for _ in range(2)]
-
-    def _between(self, start: "Event", stop: "Event") -> float:
-        stop.synchronize()
-        elapsed = type(start).elapsed_time if self._is_torch else self._cuda.get_elapsed_time
-        return elapsed(start, stop) / 1000
+        return self._milliseconds(start, stop) / 1000, seen
 
     @contextlib.contextmanager
     def peak_memory(self, report: Callable[[int], None]) -> Iterator[None]:

@@ -12,6 +12,7 @@ from rotadj_harness._timing.sampler import Burst
 
 BURST_SECONDS, LONGEST_BURST = 0.005, 50
 LONGEST_SPAN_SECONDS = 0.1  # Renewing and checking may take far longer than the calls do.
+STALE = "a timed call gave a stale or unfinished result for new values"
 
 
 class Verdict(NamedTuple):
@@ -22,6 +23,10 @@ class Verdict(NamedTuple):
     error: float | None = None
     first_call: float | None = None
     peak_extra_bytes: int | None = None
+
+    @classmethod
+    def of(cls, finding: HazardSeen | NotEmulatedError) -> "Verdict":
+        return cls("fail" if isinstance(finding, HazardSeen) else "skip", str(finding))
 
     @property
     def is_timed(self) -> bool:
@@ -83,26 +88,18 @@ class Measurement:
         """Time a short burst of calls, or return the failure that one of them showed."""
         call, clock, timings = self._call, self._clock, list[Timing]()
         began = clock.now()
-        while not timings or self._has_room(timings, began):
+        while not timings or _has_room(timings, clock.now() - began):
             call.scramble()
             is_first = not (self._is_sampled or timings)
             with clock.peak_memory(self._peak.append) if is_first else nullcontext():
                 timing, result = self._timed()
             if not call.is_right(call.observe(result)):
-                return Verdict(
-                    "fail", "a timed call gave a stale or unfinished result for new values"
-                )
+                return Verdict("fail", STALE)
             del result  # Or the next call could not reuse its memory.
             timings.append(timing._replace(kernel=self._kernel_seconds()))
         self._is_sampled = True
         clock.settle()
         return Burst(timings, clock.now() - began)
-
-    def _has_room(self, timings: list[Timing], began: float) -> bool:
-        is_short = (
-            len(timings) < LONGEST_BURST and sum(each.wall for each in timings) < BURST_SECONDS
-        )
-        return is_short and self._clock.now() - began < LONGEST_SPAN_SECONDS
 
     def _timed(self) -> tuple[Timing, object]:
         with self._watch(self._grace):
@@ -119,5 +116,10 @@ class Measurement:
         try:
             raise_findings()
         except (HazardSeen, NotEmulatedError) as finding:
-            return Verdict("fail" if isinstance(finding, HazardSeen) else "skip", str(finding))
+            return Verdict.of(finding)
         return self._call.judge(result)._replace(first_call=timing.wall)
+
+
+def _has_room(timings: list[Timing], span: float) -> bool:
+    is_short = len(timings) < LONGEST_BURST and sum(each.wall for each in timings) < BURST_SECONDS
+    return is_short and span < LONGEST_SPAN_SECONDS

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from rotadj_harness._timing.clocks import Timing
@@ -25,15 +25,8 @@ class Burst(NamedTuple):
 
     @property
     def sample(self) -> Timing:
-        warm = self.calls[1:] or self.calls  # The first follows another contender's turn.
-        seconds, walls, hosts, kernels = zip(*warm, strict=True)
-        middle, wall = statistics.median(seconds), statistics.median(walls)
-        return Timing(middle, wall, median_of_known(hosts), median_of_known(kernels))
-
-
-def median_of_known(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.median(known) if known else None
+        # The first call follows another contender's turn, so it is not warm.
+        return Timing.median(self.calls[1:] or self.calls)
 
 
 class Estimate(NamedTuple):

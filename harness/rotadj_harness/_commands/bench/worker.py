@@ -3,14 +3,12 @@
 import sys
 
 import rotadj
-from rotadj.extend import ArrayKind
 from rotadj_harness._core.terminal import one_line
 from rotadj_harness._core.workers import Link
-from rotadj_harness._results.rows import EMULATED
 from rotadj_harness._rotation.guarded import COMPILE_SECONDS
 from rotadj_harness._targets.target import IMPORT_SECONDS, Target
 from rotadj_harness._timing.clocks import Clock, CudaClock
-from rotadj_harness._timing.measurement import Measurement, Verdict
+from rotadj_harness._timing.measurement import Measurement, TimedCall, Verdict
 from rotadj_harness._timing.sampler import Burst
 
 
@@ -18,24 +16,21 @@ class BenchWorker:
     """The object in a benchmark's worker, whose methods `BenchRun` calls."""
 
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self._watch = link.watch
         self._measurement: Measurement | None = None
 
     def enter(self, target: Target, case: object, threads: int) -> Verdict:
         """Set up, then make the first call, which compiles, and check all of its result."""
-        with self._link.watch(IMPORT_SECONDS):
+        with self._watch(IMPORT_SECONDS):
             target.settle().load()
         grace = COMPILE_SECONDS * target.subject.is_trusted
         try:
             _limit_threads(threads)  # A peer tries its layouts as it is set up.
-            limit = self._link.watch(IMPORT_SECONDS + grace)
-            call = target.subject.timed(case, target.home, limit)
+            call = target.subject.timed(case, target.home, self._watch(IMPORT_SECONDS + grace))
             if isinstance(call, Verdict):
                 return call
             _limit_threads(threads)
-            self._measurement = Measurement(
-                call, _clock_for(target, call.kind), self._link.watch, grace
-            )
+            self._measurement = Measurement(call, _clock_for(target, call), self._watch, grace)
         except target.subject.excuses as error:
             return Verdict("skip", f"it cannot run here: {one_line(error)}")
         return self._measurement.verdict()
@@ -58,13 +53,13 @@ def _limit_threads(count: int) -> None:
         sys.modules["torch"].set_num_threads(count)
 
 
-def _clock_for(target: Target, kind: ArrayKind) -> Clock:
+def _clock_for(target: Target, call: TimedCall) -> Clock:
     """The clock that times a target.
 
     A call on NumPy's arrays gets the CPU's: it is over when it returns, wherever it did its work.
     """
-    if kind.name == "numpy" or not target.is_on_a_gpu:
+    if call.kind.name == "numpy" or not target.is_on_a_gpu:
         return Clock()
-    if target.device == EMULATED:  # Emulated times are dropped, so no cache needs flushing.
-        return CudaClock(kind, target.home, flush_bytes=256)
-    return CudaClock(kind, target.home)
+    if target.is_emulated:  # Emulated times are dropped, so no cache needs flushing.
+        return CudaClock(call.kind, target.home, flush_bytes=256)
+    return CudaClock(call.kind, target.home)

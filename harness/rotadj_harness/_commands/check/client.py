@@ -13,7 +13,7 @@ from rotadj_harness._core.scope import Step
 from rotadj_harness._core.search import Shrinkable
 from rotadj_harness._core.trial import Outcome
 from rotadj_harness._core.workers import Worker, WorkerError
-from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow
+from rotadj_harness._results.rows import FAILURES, CheckRow
 
 HUGE_PATIENCE, EMULATED_PATIENCE = 40, 2
 """How many times the time limit a large case may be expected to take."""
@@ -34,13 +34,12 @@ class CheckClient(ExitStack):
 
     def __init__(self, check: Check, suspects: Suspects | None = None) -> None:
         super().__init__()
-        self._is_emulated, scope = check.target.device == EMULATED, check.scope
-        allowance = HUGE_PATIENCE if scope.huge else EMULATED_PATIENCE if self._is_emulated else 1
+        target, scope = check.target, check.scope
+        allowance = HUGE_PATIENCE if scope.huge else EMULATED_PATIENCE if target.is_emulated else 1
         self._check = check._replace(scope=scope._replace(patience=check.timeout * allowance))
         self._suspects = {} if suspects is None else suspects
-        log, preparation = check.folder / check.log, check.target.preparation
-        self._worker = Worker(log, check.timeout, preparation, CheckWorker)
-        self.callback(self._worker.close)
+        worker = Worker(check.folder / check.log, check.timeout, target.preparation, CheckWorker)
+        self._worker = self.enter_context(worker)
         self._broken: dict[tuple[str, str] | None, str] = {}
         """Why a method and dtype is tried no further. The key None stands for them all."""
         self.unrun_lines: list[str] = []
@@ -56,11 +55,11 @@ class CheckClient(ExitStack):
             try:
                 steps = sorted(self._start(), key=lambda step: step not in self._suspects)
                 # Only such a backend has enough small launches to be worth several workers.
-                if self._is_emulated and is_built_in(target.name):
+                if target.is_emulated and is_built_in(target.name):
                     yield from self._shared(steps)
                     return
                 yield from map(self._row, steps)
-                if self._is_emulated and self._worker.alive:
+                if target.is_emulated and self._worker.alive:
                     self.unrun_lines = self._worker.call(CheckWorker.unrun_lines)
             except WorkerError as error:
                 yield check.row(Step("load"), Outcome(error.status, error.detail))
@@ -98,7 +97,7 @@ class CheckClient(ExitStack):
             return self._check.row(step, Outcome("skip", reason))
         if not self._worker.alive:
             self._start()
-        row, case = self._attempt(step, self._suspects.pop(step, None))
+        row, case = self._attempt(step)
         if row.status in FAILURES:
             self._suspects[step] = case
         if row.status in ("crash", "timeout"):
@@ -108,27 +107,23 @@ class CheckClient(ExitStack):
             self._broken[step.variant] = f"not tried, since {row.law} could not be judged"
         return row
 
-    def _attempt(
-        self, step: Step, suspect: Shrinkable | None
-    ) -> tuple[CheckRow, Shrinkable | None]:
+    def _attempt(self, step: Step) -> tuple[CheckRow, Shrinkable | None]:
         """Return a step's row and its last case. A spoilt worker is replaced."""
-        check, self._worker.last_note = self._check, None
+        check, worker, suspect = self._check, self._worker, self._suspects.pop(step, None)
+        worker.last_note, restarts = None, 0
         try:
-            row, restarts = self._worker.call(CheckWorker.attempt, step, suspect), 0
-            case = self._worker.last_note
-            while row.status in FAILURES and self._worker.call(CheckWorker.is_spoilt):
+            row, case = worker.call(CheckWorker.attempt, step, suspect), worker.last_note
+            while row.status in FAILURES and worker.call(CheckWorker.is_spoilt):
                 self._start()
                 restarts += 1
-                smaller = restarts < MOST_RESTARTS and self._worker.call(
-                    CheckWorker.shrink, step, case
-                )
+                smaller = restarts < MOST_RESTARTS and worker.call(CheckWorker.shrink, step, case)
                 if not smaller:
                     break
-                row, case = replace(smaller, examples=row.examples), self._worker.last_note
+                row, case = replace(smaller, examples=row.examples), worker.last_note
         except WorkerError as error:
-            detail, case = error.detail, self._worker.last_note
+            detail, case = error.detail, worker.last_note
             if excuse := getattr(case, "excuse", ""):
-                self._worker.close()
+                worker.close()
                 return check.row(step, Outcome("skip", excuse + detail)), None
             if case:
                 detail = f"{error}, on {case}; see {error.log} and {check.write_script(step, case)}"

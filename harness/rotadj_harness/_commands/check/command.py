@@ -1,20 +1,19 @@
 """`rotadj check`, on the parent's side: check each target, and print and save its rows."""
 
 import argparse
+import re
 import sys
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing, redirect_stdout
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, redirect_stdout, suppress
 from itertools import count, groupby
 from pathlib import Path
 from typing import NoReturn
 
 from rotadj_emulator import NotEmulatedError
-from rotadj_harness._commands.check import watch
 from rotadj_harness._commands.check.client import CheckClient, Suspects
-from rotadj_harness._commands.check.document import document
-from rotadj_harness._commands.check.evidence import gist
+from rotadj_harness._commands.check.documents import as_json, write_junit
 from rotadj_harness._commands.check.worker import UNUSABLE, Check
 from rotadj_harness._core.comparisons import LEFT_OUT
 from rotadj_harness._core.scope import Scope
@@ -26,143 +25,154 @@ from rotadj_harness._core.terminal import (
     exit_status,
     say,
 )
-from rotadj_harness._core.trial import COVERED, SELDOM, TASKS_OWN
+from rotadj_harness._core.trial import CAUSE, COVERED, ERRATIC, SELDOM, TASKS_OWN
 from rotadj_harness._kernels.greatest import LAUNCH
 from rotadj_harness._results import machine
-from rotadj_harness._results.junit import write_junit
-from rotadj_harness._results.rows import EMULATED, FAILURES, CheckRow, grouped
+from rotadj_harness._results.rows import FAILURES, CheckRow, grouped
 from rotadj_harness._results.writing import Table, run_folder
-from rotadj_harness._targets.finding import Emulation, find_targets, is_a_file
+from rotadj_harness._targets.finding import Emulation, Finder, is_a_file
 from rotadj_harness._targets.subjects import LAW_NAMES, Choices
 
-MOST_LINES = 20
+MOST_LINES, POLL_SECONDS = 20, 0.03
 CANNOT_EMULATE = str(NotEmulatedError("")).strip()
 GAPS = LEFT_OUT, CANNOT_EMULATE, SELDOM
 NOT_ALL = "--quick has left out most cases, and all the large ones"
 
+Contents = dict[Path, bytes | None]
+"""The bytes in each file, or None if it cannot be read.
+
+A file's time would miss a save that follows another at once.
+"""
+
 
 def check(options: argparse.Namespace) -> int:
-    memory = _Memory()
+    run = _CheckRun(options)
     if not options.json:
-        return _check(options, memory)
+        return run.start()
     complaints.clear()
     try:
         with redirect_stdout(sys.stderr):
-            status = _check(options, memory)
+            status = run.start()
     except UsageError as error:
         complain(error)
         status = WRONG_CALL
-    gaps = (row for row in memory.rows if row.status == "skip" or row.detail.startswith(GAPS))
-    memory.gaps += dict.fromkeys(f"{row.backend}, in {row.law}: {row.detail}" for row in gaps)
-    print(document(status, memory.rows, memory.folder, memory.gaps + [NOT_ALL] * options.quick))
+    gaps = _named(row for row in run.rows if row.status == "skip" or row.detail.startswith(GAPS))
+    print(as_json(status, run.rows, run.folder, run.gaps + gaps + [NOT_ALL] * options.quick))
     return status
 
 
-def _check(options: argparse.Namespace, memory: "_Memory") -> int:
-    if unknown := [name for name in options.law if name not in LAW_NAMES]:
-        raise UsageError(f"no law is called {unknown[0]!r}; there are {', '.join(LAW_NAMES)}")
-    if options.watch and options.json:
-        raise UsageError("--json prints one document, so it does not go with --watch")
-    if options.watch:
-        _check_at_each_save(options)
-    return _check_once(options, run_folder(options.out), memory)
+class _CheckRun:
+    """A check, with what one round of `--watch` leaves for the next, and the last for `--json`."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options, self._suspects = options, defaultdict[str, Suspects](dict)
+        self._files: Contents = {}
+        self.folder: Path | None = None
+        self.rows: Sequence[CheckRow] = ()
+        self.gaps: list[str] = []
+        """What was not checked, beside what the rows say."""
+
+    def start(self) -> int:
+        options = self._options
+        if unknown := [name for name in options.law if name not in LAW_NAMES]:
+            raise UsageError(f"no law is called {unknown[0]!r}; there are {', '.join(LAW_NAMES)}")
+        if options.watch and options.json:
+            raise UsageError("--json prints one document, so it does not go with --watch")
+        return self._at_each_save() if options.watch else self._once(run_folder(options.out))
+
+    def _at_each_save(self) -> NoReturn:
+        options = self._options
+        named = [Path(each).absolute() for each in options.backends if is_a_file(each)]
+        if not named:
+            raise UsageError("--watch needs a file to watch")
+        folder = run_folder(options.out)
+        folders = (each for n in count(1) if not (each := folder / str(n)).exists())
+        while True:
+            self._files = _contents([*named, *filter(None, [options.against]), *self._files])
+            self._once(run_folder(next(folders)))
+            say("Waiting for a save; Ctrl-C ends this.")
+            wait_for_a_save(self._files)
+
+    def _once(self, folder: Path) -> int:
+        if junit := self._options.junit:
+            run_folder(junit.parent)
+        with Table[CheckRow](folder, CheckRow) as table:
+            self.folder, self.rows, self.gaps = folder, table.rows, []
+            try:
+                is_wrong = self._each_target(folder, table)
+            finally:
+                if junit:
+                    write_junit(junit, table.rows)
+        rows = table.rows
+        for gap in _named(row for row in rows if row.detail.startswith(GAPS)):
+            say(f"Not checked for {gap}")
+        if rows and self._options.quick:
+            say(f"{NOT_ALL}.")
+        if rows:
+            say(f"{_tally(rows)} in all; the table is {table.path}")
+        if is_empty := all(row.status == "skip" for row in rows):
+            complain("nothing ran")
+        has_failed = any(row.status in FAILURES for row in rows)
+        return exit_status(has_failed, is_wrong or is_empty or _is_incomplete(rows))
+
+    def _each_target(self, folder: Path, table: Table[CheckRow]) -> bool:
+        """Check each target in turn, and return whether a name or a file was wrong."""
+        options, seed, timeout = self._options, self._options.seed, self._options.timeout
+        scope = Scope(options.law, options.method, options.dtype, options.shape)
+        scope = scope._replace(quick=options.quick, huge=options.huge)
+        emulation: Emulation = "never" if options.no_emulation else "without a GPU"
+        emulation = "always" if options.sanitize else emulation
+        finder = Finder(folder, timeout, emulation, Choices.of(options), options.card)
+        found = finder.find(options.backends)
+        if options.watch:
+            self._files = _contents(map(Path, found.hashes)) | self._files
+        if found.targets:
+            machine.record_run(folder, machine.describe(found.card), found.hashes)
+        for target in sorted(found.targets, key=lambda target: not self._suspects[target.title]):
+            card = f", on a virtual {found.card}" * target.is_emulated
+            say(f"{target.title} ({target.label}), seed {seed}{card}")
+            start, suspects = len(table.rows), self._suspects[target.title]
+            client = CheckClient(Check(target, folder, seed, timeout, scope), suspects)
+            with closing(client.rows()) as rows:
+                _save_and_show(_until_a_failure(rows) if options.fail_fast else rows, table)
+            _sum_up(own := table.rows[start:], folder, client.unrun_lines)
+            self.gaps += (f"{target.title}: no case ran {line}" for line in client.unrun_lines)
+            if options.fail_fast and any(row.status in FAILURES for row in own):
+                break
+        return found.wrong
 
 
-@dataclass
-class _Memory:
-    """What one round of `--watch` leaves for the next, and a check for `--json`."""
-
-    files: dict[Path, bytes | None] = field(default_factory=dict)
-    suspects: dict[str, Suspects] = field(default_factory=lambda: defaultdict(dict))
-    folder: Path | None = None
-    rows: Sequence[CheckRow] = ()
-    gaps: list[str] = field(default_factory=list)
-    """What was not checked, beside what the rows say."""
+def _named(gaps: Iterable[CheckRow]) -> list[str]:
+    return list(dict.fromkeys(f"{row.backend}, in {row.law}: {row.detail}" for row in gaps))
 
 
-def _check_at_each_save(options: argparse.Namespace) -> NoReturn:
-    named = [Path(each).absolute() for each in options.backends if is_a_file(each)]
-    if not named:
-        raise UsageError("--watch needs a file to watch")
-    folder, memory = run_folder(options.out), _Memory()
-    folders = (each for n in count(1) if not (each := folder / str(n)).exists())
-    while True:
-        memory.files = watch.states([*named, *filter(None, [options.against]), *memory.files])
-        _check_once(options, run_folder(next(folders)), memory)
-        say("Waiting for a save; Ctrl-C ends this.")
-        watch.wait_for_a_save(memory.files)
-
-
-def _check_once(options: argparse.Namespace, folder: Path, memory: _Memory) -> int:
-    if options.junit:
-        run_folder(options.junit.parent)
-    with Table[CheckRow](folder, CheckRow) as table:
-        memory.folder, memory.rows, memory.gaps = folder, table.rows, []
-        try:
-            is_wrong = _check_each(options, folder, table, memory)
-        finally:
-            if options.junit:
-                write_junit(options.junit, table.rows)
-    statuses = {row.status for row in table.rows}
-    _name_what_was_left_out(table.rows, options.quick)
-    if table.rows:
-        say(f"{_tally(table.rows)} in all; the table is {table.path}")
-    if statuses <= {"skip"}:
-        complain("nothing ran")
+def _is_incomplete(rows: Sequence[CheckRow]) -> bool:
+    """Whether so much was left out that there is no verdict."""
     gaps = CANNOT_EMULATE, UNUSABLE, f"{LEFT_OUT} {TASKS_OWN}"
-    is_incomplete = any(gap in row.detail for row in table.rows for gap in gaps)
     # A trial launch judges no value, so it makes no verdict if it is all that could be done.
-    by_value = [row for row in table.rows if row.law != LAUNCH]
-    for rows in grouped(by_value, lambda row: row.backend).values():
-        is_unjudged = all(row.status == "skip" for row in rows)
-        is_incomplete |= is_unjudged and any(row.detail.startswith(LEFT_OUT) for row in rows)
-    return exit_status(
-        bool(statuses & set(FAILURES)), is_wrong or is_incomplete or statuses <= {"skip"}
-    )
+    by_value = grouped((row for row in rows if row.law != LAUNCH), lambda row: row.backend)
+    unjudged = (own for own in by_value.values() if all(row.status == "skip" for row in own))
+    has_a_gap = any(gap in row.detail for row in rows for gap in gaps)
+    return has_a_gap or any(row.detail.startswith(LEFT_OUT) for own in unjudged for row in own)
 
 
-def _check_each(
-    options: argparse.Namespace, folder: Path, table: Table[CheckRow], memory: _Memory
-) -> bool:
-    """Check each target in turn, and return whether a name or a file was wrong."""
-    scope = Scope(
-        laws=options.law,
-        methods=options.method,
-        dtypes=options.dtype,
-        shapes=options.shape,
-        quick=options.quick,
-        huge=options.huge,
-    )
-    seed = options.seed
-    emulation = Emulation.NEVER if options.no_emulation else Emulation.WITHOUT_A_GPU
-    emulation = Emulation.ALWAYS if options.sanitize else emulation
-    choices = Choices.of(options)
-    found = find_targets(
-        options.backends, folder, options.timeout, emulation, choices, options.card
-    )
-    if options.watch:
-        memory.files = watch.states(map(Path, found.hashes)) | memory.files
-    if found.targets:
-        machine.record_run(folder, machine.describe(found.card), found.hashes)
-    for target in sorted(found.targets, key=lambda target: not memory.suspects[target.title]):
-        card = f", on a virtual {found.card}" * (target.device == EMULATED)
-        say(f"{target.title} ({target.label}), seed {seed}{card}")
-        start, suspects = len(table.rows), memory.suspects[target.title]
-        client = CheckClient(Check(target, folder, seed, options.timeout, scope), suspects)
-        with closing(client.rows()) as rows:
-            for group in _by_law(_until_a_failure(rows) if options.fail_fast else rows, table):
-                _show(group)
-        failures = [row for row in table.rows[start:] if row.status in FAILURES]
-        _explain(failures, folder)
-        say(f"  {_tally(table.rows[start:]) or 'it has none of the chosen methods and dtypes'}")
-        notes = (row for row in table.rows[start:] if row.detail.startswith(COVERED))
-        for law, detail in dict.fromkeys((row.law, row.detail) for row in notes):
-            say(f"  In {law}, {detail}.")
-        memory.gaps += (f"{target.title}: no case ran {line}" for line in client.unrun_lines)
-        _quote(client.unrun_lines)
-        if failures and options.fail_fast:
-            break
-    return found.wrong
+def _contents(paths: Iterable[Path]) -> Contents:
+    found: Contents = dict.fromkeys(paths)
+    for path in found:
+        with suppress(OSError):
+            found[path] = path.read_bytes()
+    return found
+
+
+def wait_for_a_save(known: Contents) -> None:
+    """Return once the files differ from `known`, and have stayed the same for one poll.
+
+    An editor may remove a file, or empty it, before it writes.
+    """
+    before = known
+    while (now := _contents(known)) == known or now != before:
+        before = now
+        time.sleep(POLL_SECONDS)
 
 
 def _until_a_failure(rows: Iterator[CheckRow]) -> Iterator[CheckRow]:
@@ -172,13 +182,13 @@ def _until_a_failure(rows: Iterator[CheckRow]) -> Iterator[CheckRow]:
             return
 
 
-def _by_law(rows: Iterator[CheckRow], table: Table[CheckRow]) -> Iterator[list[CheckRow]]:
-    """Save each row as it comes, and yield the rows in groups of one law."""
+def _save_and_show(rows: Iterator[CheckRow], table: Table[CheckRow]) -> None:
+    """Save each row as it comes, and print a line as each law ends."""
     for _, group in groupby(rows, lambda row: row.law):
         start = len(table.rows)
         for row in group:
             table.add(row)
-        yield table.rows[start:]
+        _show(table.rows[start:])
 
 
 def _show(rows: list[CheckRow]) -> None:
@@ -196,9 +206,10 @@ def _show(rows: list[CheckRow]) -> None:
     say(f"  {row.law:20} {row.status.upper() if failures else row.status:8}{summary}".rstrip())
 
 
-def _explain(failures: Sequence[CheckRow], folder: Path) -> None:
-    """Print each distinct fault once, starting with the one that most laws share."""
-    faults = grouped(failures, lambda row: gist(row.detail)).values()
+def _sum_up(own: Sequence[CheckRow], folder: Path, unrun_lines: list[str]) -> None:
+    """Print each distinct fault of a target once, and then its tally and what was not covered."""
+    faults = grouped((row for row in own if row.status in FAILURES), _gist).values()
+    # The first is the one that most laws share.
     for rows in sorted(faults, key=lambda rows: -len({row.law for row in rows})):
         first, laws = rows[0], ", ".join(dict.fromkeys(row.law for row in rows))
         more = len({(row.method, row.dtype) for row in rows}) - 1
@@ -206,11 +217,12 @@ def _explain(failures: Sequence[CheckRow], folder: Path) -> None:
         say(f"  Fails {laws}, in {' '.join(filter(None, (first.method, first.dtype)))}{others}:")
         for n, line in enumerate(first.detail.split("\n")):
             say(f"      {'  ' * bool(n)}{line}")
-    if failures:
+    if faults:
         say(f"  Those files are in {folder}")
-
-
-def _quote(unrun_lines: list[str]) -> None:
+    say(f"  {_tally(own) or 'it has none of the chosen methods and dtypes'}")
+    notes = (f"  In {row.law}, {row.detail}." for row in own if row.detail.startswith(COVERED))
+    for note in dict.fromkeys(notes):
+        say(note)
     if unrun_lines:
         say(f"  No case ran {'these lines' if unrun_lines[1:] else 'this line'} of the kernel:")
     for line in unrun_lines[:MOST_LINES]:
@@ -219,12 +231,14 @@ def _quote(unrun_lines: list[str]) -> None:
         say(f"      and {len(unrun_lines) - MOST_LINES} more")
 
 
-def _name_what_was_left_out(rows: Sequence[CheckRow], is_quick: bool) -> None:
-    gaps = (row for row in rows if row.detail.startswith(GAPS))
-    for backend, law, detail in dict.fromkeys((row.backend, row.law, row.detail) for row in gaps):
-        say(f"Not checked for {backend}, in {law}: {detail}")
-    if is_quick and rows:
-        say(f"{NOT_ALL}.")
+def _gist(row: CheckRow) -> str:
+    """Reduce a failure's detail to a key that failures with the same cause share."""
+    detail, _, trace = row.detail.partition("\n")
+    cause = re.search(f"{CAUSE}([^;]*)", detail)
+    if detail.startswith(ERRATIC) or cause:
+        return cause[1] + "".join(re.findall(r" line \d+", detail)[:1]) if cause else ERRATIC
+    words = re.sub(r"[-+]?\d[\d.e+j-]*| at \(.*?\)", "", detail.partition(", on ")[0])
+    return words + " and is not finite" * bool(re.search("holds -?(nan|inf)", trace))
 
 
 def _tally(rows: Sequence[CheckRow]) -> str:

@@ -16,20 +16,14 @@ from rotadj_harness._core.guards import unwatched
 from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.workers import Link, Worker, WorkerError, is_a_worker
 from rotadj_harness._kernels.declaration import DECLARED
-from rotadj_harness._results.rows import EMULATED
-from rotadj_harness._targets.finding import GPU_WORDS, Emulation, find_targets
+from rotadj_harness._targets.finding import Finder, may_use_a_gpu
 from rotadj_harness._targets.target import Target, locate, locate_kernel
 
 
 def targets_for(subject: str | Callable[..., object]) -> list[Target]:
     """The targets for a backend's name, or for a function under `@kernel` or its name."""
-    kernels = [
-        each for each in DECLARED if subject in (each.original, each.title, each.family, each.name)
-    ]
-    if kernels:
-        return _on_the_virtual_gpu(
-            [locate_kernel(each, each.file) for each in kernels], kernels[0].file
-        )
+    if kernels := [k for k in DECLARED if subject in (k.original, k.title, k.family, k.name)]:
+        return _on_the_virtual_gpu([locate_kernel(k, k.file) for k in kernels], kernels[0].file)
     if not isinstance(subject, str):
         raise TypeError(f"{subject!r} is neither a backend's name nor a function under @kernel")
     targets = locate(subject)
@@ -45,15 +39,11 @@ def _on_the_virtual_gpu(targets: list[Target], file: Path) -> list[Target]:
 
     The virtual GPU takes over a whole process, so the file is tried in a worker.
     """
-    if (
-        rotadj_emulator.installed_card()
-        or is_a_worker()
-        or not (file.is_file() and GPU_WORDS.search(file.read_bytes()))
-    ):
+    if rotadj_emulator.installed_card() or is_a_worker() or not may_use_a_gpu(file):
         return targets
     with tempfile.TemporaryDirectory() as folder:
-        found = find_targets([str(file)], Path(folder), math.inf, Emulation.WITHOUT_A_GPU).targets
-    emulated = {each.name: each for each in found if each.device == EMULATED}
+        found = Finder(Path(folder), math.inf).find([str(file)]).targets
+    emulated = {each.name: each for each in found if each.is_emulated}
     return [emulated.get(each.name, each) for each in targets]
 
 
@@ -70,7 +60,7 @@ def verdict_of(target: Target, step: Step, seed: int, quick: bool = False) -> tu
     This raises `AssertionError` if the backend raised. The virtual GPU takes over a whole process,
     so an emulated target runs in a worker.
     """
-    if target.device != EMULATED or rotadj_emulator.installed_card():
+    if not target.is_emulated or rotadj_emulator.installed_card():
         return _verdict(None, target, step, seed, quick)
     worker = _emulator(target.preparation)
     try:

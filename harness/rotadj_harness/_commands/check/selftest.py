@@ -14,7 +14,7 @@ from rotadj_harness._core.terminal import exit_status, install_hint, say, table
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._results.rows import FAILURES, CheckRow
 from rotadj_harness._rotation.guarded import COMPILE_SECONDS
-from rotadj_harness._targets.finding import Emulation, find_targets
+from rotadj_harness._targets.finding import Finder
 from rotadj_harness._targets.loading import import_file
 from rotadj_harness._targets.target import Target, preparation_for
 
@@ -25,14 +25,14 @@ OTHERS = Path(__file__).parents[2] / "_kernels" / "planted"
 
 
 def selftest(options: argparse.Namespace) -> int:
-    with (
-        tempfile.TemporaryDirectory() as name,
-        ThreadPoolExecutor(min(get_num_threads(), 8)) as pool,
-    ):
+    pool = ThreadPoolExecutor(min(get_num_threads(), 8))
+    with tempfile.TemporaryDirectory() as name, pool:
         folder, seed = Path(name), options.seed
-        faults, honest = (kernels(file, folder) for file in ("faults.py", "honest.py"))
+        homes, finder = [HERE, OTHERS] if find_spec("torch") else [HERE], Finder(folder, TIMEOUT)
+        faults = finder.find([str(home / "faults.py") for home in homes]).targets
+        honest = finder.find([str(home / "honest.py") for home in homes]).targets
         say(f"Trying {len(faults)} planted faults and {len(honest)} right kernels with seed {seed}")
-        if not find_spec("torch"):
+        if OTHERS not in homes:
             say(f"Only rotations are tried, since the rest need torch; {install_hint('torch')}")
         caught = pool.map(lambda target: first_failure(target, folder, seed), faults)
         alarms = pool.map(lambda target: first_failure(target, folder, seed), honest)
@@ -47,23 +47,14 @@ def selftest(options: argparse.Namespace) -> int:
     ]
     totals = [sum(map(bool, column)) for column in (found, *zip(*rivals, strict=True))]
     rows.append((f"caught, of {len(faults)}", *map(str, totals)))
-    print(
-        table(("fault", "first law to fail", "gradcheck", "dot test", "allclose"), rows), end="\n\n"
-    )
+    header = "fault", "first law to fail", "gradcheck", "dot test", "allclose"
+    print(table(header, rows), end="\n\n")
     verdicts = [
         (target.name, f"FALSE ALARM: {row.detail}" if row else target.reason or "pass")
         for target, row in zip(honest, raised, strict=True)
     ]
     print(table(("right kernel", "verdict"), verdicts))
     return exit_status(not all(found) or any(raised), not faults)
-
-
-def kernels(file: str, folder: Path) -> list[Target]:
-    """The targets in the planted files of this name. Those that are no rotations need torch."""
-    folders = [HERE, OTHERS] if find_spec("torch") else [HERE]
-    return find_targets(
-        [str(each / file) for each in folders], folder, TIMEOUT, Emulation.WITHOUT_A_GPU
-    ).targets
 
 
 def first_failure(target: Target, folder: Path, seed: int) -> CheckRow | None:

@@ -32,19 +32,13 @@ def law_tests(
     from rotadj_harness._core.scope import Step
     from rotadj_harness._targets.target import Target
 
-    def parameters(target: Target) -> list[object]:
-        if target.status:
-            return [pytest.param(target, Step("load"), id=target.name)]
-        return [
-            pytest.param(
-                target, step, id="-".join(filter(None, (target.name, target.label, *step)))
-            )
-            for step in steps_of(target, dtypes, methods)
-        ]
+    parameters = []
+    for target in (each for name in backends or backend_names() for each in targets_for(name)):
+        for step in [Step("load")] if target.status else steps_of(target, dtypes, methods):
+            parts = [target.name] if target.status else [target.name, target.label, *step]
+            parameters.append(pytest.param(target, step, id="-".join(filter(None, parts))))
 
-    targets = [target for name in backends or backend_names() for target in targets_for(name)]
-
-    @pytest.mark.parametrize(("target", "step"), [p for t in targets for p in parameters(t)])
+    @pytest.mark.parametrize(("target", "step"), parameters)
     def test_laws(target: Target, step: Step) -> None:
         if target.status:
             pytest.skip(target.reason)

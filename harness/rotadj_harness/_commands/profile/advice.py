@@ -40,6 +40,7 @@ class ProfiledKernel:
         self.occupancy: Occupancy = run.occupancy(assembly.registers if assembly else None)
         self.busy = min(run.blocks, run.card.multiprocessors)
         """How many multiprocessors get a block."""
+        self.tensor_clocks = self.sum(lambda each: each.tensor_clocks(self.rates))
         self.least_bytes = min(least_bytes, self.sum(lambda each: each.used_bytes))
         self.least_clocks = max(
             self.least_bytes / self.rates.memory_bytes,
@@ -48,10 +49,6 @@ class ProfiledKernel:
             self.tensor_clocks,
         )
         """The clocks that the tightest resource needs with no waste, over all multiprocessors."""
-
-    @property
-    def tensor_clocks(self) -> float:
-        return self.sum(lambda each: each.tensor_clocks(self.rates))
 
     def sum(self, count: Callable[[Executed], float]) -> float:
         return sum(map(count, self.run.instructions))
@@ -78,8 +75,8 @@ def findings_of(kernels: Sequence[ProfiledKernel]) -> list[Waste]:
     return [same[0] for same in grouped(costliest, str).values()]
 
 
-def _scattered_accesses(kernel: ProfiledKernel) -> Iterator[Waste]:
-    for (place, is_load), own in _by_line(filter(_is_scattered, kernel.run.instructions)):
+def _strided_accesses(kernel: ProfiledKernel) -> Iterator[Waste]:
+    for (place, is_load), own in _by_line(filter(_is_strided, kernel.run.instructions)):
         used = sum(each.used_bytes for each in own) / sum(each.sectors for each in own)
         in_l1 = sum(each.lines - each.least_sectors / 4 for each in own)
         in_l2 = sum(map(_spare_l2_bytes, own)) / kernel.rates.l2_bytes
@@ -91,7 +88,7 @@ def _repeated_traffic(kernel: ProfiledKernel) -> Iterator[Waste]:
     """Find needless L2 traffic: blocks that load the same bytes, or sectors stored in parts."""
 
     def own_bytes(each: Executed) -> int:
-        return each.l2_bytes - _spare_l2_bytes(each) * _is_scattered(each)
+        return each.l2_bytes - _spare_l2_bytes(each) * _is_strided(each)
 
     moved = kernel.sum(own_bytes)
     if moved >= WASTEFUL * kernel.least_bytes > 0:
@@ -121,10 +118,9 @@ def _spills(kernel: ProfiledKernel) -> Iterator[Waste]:
         clocks = spilled * WARP * fullest.executions / kernel.rates.l2_bytes
         if kernel.occupancy.limit == "registers":  # The spills explain the low occupancy too.
             clocks += sum(each.clocks for each in _low_occupancy(kernel))
-        words = (
-            f"{kernel.assembly.registers} registers are too few, and spills move {spilled} bytes"
-        )
-        yield Waste(words, fullest.place, max(clocks, SLIGHT * 2 * kernel.least_clocks))
+        words = f"{kernel.assembly.registers} registers are too few, and spills move"
+        clocks = max(clocks, SLIGHT * 2 * kernel.least_clocks)
+        yield Waste(f"{words} {spilled} bytes", fullest.place, clocks)
     if local := kernel.sum(lambda each: each.local_bytes):
         words = "an array spills to local memory, as one with a varying index does"
         yield Waste(words, kernel.most(lambda e: e.local_bytes), local / kernel.rates.l2_bytes)
@@ -175,18 +171,11 @@ def _too_few_blocks(kernel: ProfiledKernel, whole: float) -> Iterator[Waste]:
         yield Waste(f"{words} multiprocessors idle", kernel.most(lambda e: e.executions), clocks)
 
 
-RULES = (
-    _scattered_accesses,
-    _repeated_traffic,
-    _bank_conflicts,
-    _spills,
-    _low_occupancy,
-    _divergence,
-)
+RULES = _strided_accesses, _repeated_traffic, _bank_conflicts, _spills, _low_occupancy, _divergence
 """The rules that find waste. Each prices it in the clocks of all multiprocessors together."""
 
 
-def _is_scattered(each: Executed) -> bool:
+def _is_strided(each: Executed) -> bool:
     return each.sectors >= WASTEFUL * each.least_sectors > 0
 
 

@@ -9,9 +9,9 @@ from rotadj_harness._commands.profile.worker import count
 from rotadj_harness._core.terminal import complain, exit_status, say
 from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._results import machine
-from rotadj_harness._results.rows import EMULATED, FAILURES, ProfileRow
+from rotadj_harness._results.rows import FAILURES, ProfileRow
 from rotadj_harness._results.writing import Table, run_folder
-from rotadj_harness._targets.finding import Emulation, find_targets
+from rotadj_harness._targets.finding import Finder
 from rotadj_harness._targets.subjects import AnyWorkload, Choices
 from rotadj_harness._targets.target import GPU_BACKENDS, Target
 from rotadj_harness._timing.measurement import Verdict
@@ -23,16 +23,14 @@ def profile(options: argparse.Namespace) -> int:
     vars(options).update(sweep=[], input=[], output_shape=[], mode=[], threads=[1])
     folder = run_folder(options.out)
     with Table[ProfileRow](folder, ProfileRow) as table, tempfile.TemporaryDirectory() as scratch:
-        names = options.backends or GPU_BACKENDS
-        found = find_targets(
-            names, folder, options.timeout, Emulation.ALWAYS, Choices.of(options), options.card
-        )
-        emulated = {target.name for target in found.targets if target.device == EMULATED}
+        finder = Finder(folder, options.timeout, "always", Choices.of(options), options.card)
+        found = finder.find(options.backends or GPU_BACKENDS)
+        emulated = {target.name for target in found.targets if target.is_emulated}
         for name in {target.name for target in found.targets if not target.status} - emulated:
             complain(f"{name} launches no kernel on a GPU, so there is nothing to count")
             found.wrong = True
         for target in found.targets:
-            if target.device == EMULATED or target.status:
+            if target.is_emulated or target.status:
                 log, limit = target.log(folder, "profile"), options.timeout
                 with Worker(log, limit, target.preparation) as worker:
                     for workload in target.subject.profiled(options):

@@ -34,7 +34,7 @@ def count(
                 result = call()
             raise_findings()
         except (HazardSeen, NotEmulatedError) as error:
-            return Verdict("fail" if isinstance(error, HazardSeen) else "skip", str(error)), {}, []
+            return Verdict.of(error), {}, []
     if not (verdict := call.judge(result)).is_timed:
         return verdict, {}, []
     if not profile.launches:

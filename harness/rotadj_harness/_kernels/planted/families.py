@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rotadj_harness._kernels.declaration import Input, kernel
 
@@ -13,9 +14,7 @@ ROWS = {"M": (1, 256), "N": (1, 4096)}
 
 softmax = partial(kernel, reference=lambda x: x.softmax(-1), inputs={"x": "M N"}, sizes=ROWS)
 row_sum = partial(kernel, reference=lambda x: x.sum(-1), inputs={"x": "M N"}, sizes=ROWS)
-gelu = partial(
-    kernel, reference=torch.nn.functional.gelu, inputs={"x": "N"}, sizes={"N": (1, 9999)}
-)
+gelu = partial(kernel, reference=functional.gelu, inputs={"x": "N"}, sizes={"N": (1, 9999)})
 norm = partial(
     kernel,
     reference=lambda x, weight: torch.layer_norm(x, weight.shape, weight, eps=EPSILON),

@@ -1,38 +1,19 @@
-"""The outside libraries that rotadj is timed beside, each in its best honest form."""
+"""The copy and the outside libraries that rotadj is timed beside, each in its best honest form."""
 
 import itertools
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rotadj.extend import METHOD_NAMES, SameKind
-from rotadj_harness._results.rows import (
-    BARE_FFTS,
-    BENCH_MODES,
-    COPY,
-    NDIMAGE,
-    PROJECTION_OPS,
-    ROTATION_OPS,
-)
-from rotadj_harness._rotation.bench.copying import copy_of
-from rotadj_harness._rotation.bench.runners import (
-    ORDERS,
-    Prepare,
-    Result,
-    Runner,
-    as_held,
-    differentiating,
-    filling,
-    image_by_image,
-    lanes,
-    like_ndimage,
-    result_like,
-    trial_seconds,
-)
+from rotadj.extend import METHOD_NAMES, SameKind, kind_of
+from rotadj_harness._results.rows import BARE_FFTS, COPY, NDIMAGE, ROTATION_OPS, STORAGES
+from rotadj_harness._rotation.bench.runners import Result, Runner, lanes
 from rotadj_harness._rotation.bench.workloads import Workload
 from rotadj_harness._rotation.cases import SPLINES, TAPPED
 
@@ -44,6 +25,8 @@ SCIPY_MODES = {"edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "
 OPENCV_BORDERS = {"constant": "CONSTANT", "edge": "REPLICATE", "reflect": "REFLECT_101"}
 OPENCV_BORDERS |= {"symmetric": "REFLECT", "wrap": "WRAP"}
 MOST_COLOURS = 4
+
+Prepare = Callable[[SameKind, Workload], Runner]
 
 
 class Peer(NamedTuple):
@@ -67,11 +50,11 @@ class Peer(NamedTuple):
         if workload.mode not in self.modes:
             return False
         is_complex, is_shared = workload.dtype.startswith("complex"), workload.layout == "shared"
-        if workload.output_shape:
-            expands = workload.output_shape == "expand" and is_shared
-            if not (self.frames == "any" or (self.frames == "expand" and expands)):
-                return False
-        if workload.is_special and self.prepare is not copy_of:
+        expands = self.frames == "expand" and workload.output_shape == "expand" and is_shared
+        if workload.output_shape and not (self.frames == "any" or expands):
+            return False
+        is_special = workload.storage != "planes" or workload.dtype == "uint8"
+        if is_special and self.prepare is not copy_of:
             has_colours = workload.storage == "interleaved" and workload.stack[0] <= MOST_COLOURS
             is_a_photo = workload.storage == "planes" or (has_colours and is_shared)
             return self.takes_photos and is_a_photo and not is_complex
@@ -91,7 +74,32 @@ def peer(name: str, package: str, **abilities: Any) -> Callable[[Prepare], Prepa
     return add
 
 
-peer(COPY, "numpy", devices=("cpu", "cuda"), ops=ROTATION_OPS, methods=METHOD_NAMES)(copy_of)
+@peer(COPY, "numpy", devices=("cpu", "cuda"), ops=ROTATION_OPS, methods=METHOD_NAMES)
+def copy_of(x: SameKind, workload: Workload) -> Runner:
+    """A plain copy of the images, on as many threads as the others have: the limit on speed."""
+    out, xp = workload.result_like(x), kind_of(x).xp
+    out = xp.empty_like(x) if workload.storage == "fortran" and x.shape == out.shape else out
+    if kind_of(x).name == "torch":
+        return Runner.filling(out, partial(out.copy_, x))
+    if xp is not np:
+        # In this order the driver's own copy does the work. An elementwise kernel would be slower.
+        order = np.argsort(out.strides)[::-1].tolist()
+        return Runner.filling(out, partial(xp.copyto, out.transpose(order), x.transpose(order)))
+    pair = lanes(out), np.broadcast_to(lanes(x), lanes(out).shape)
+    threads = max(1, min(workload.threads, out.nbytes // 2**21))
+    axis = STORAGES[workload.storage][0] if len(out) >= threads else 1
+    pieces = list(zip(*(np.array_split(array, threads, axis) for array in pair), strict=True))
+    pool = ThreadPoolExecutor(threads)
+
+    def call(copy: Callable[[np.ndarray, np.ndarray], object]) -> None:
+        others = [pool.submit(copy, *piece) for piece in pieces[1:]]
+        copy(*pieces[0])
+        for other in others:
+            other.result()
+
+    # The C library's copy is several times slower than a loop at some alignments on some CPUs.
+    ways = np.copyto, lambda target, values: np.multiply(values, 1, out=target)
+    return _fastest([Runner.filling(out, partial(call, way)) for way in ways], x)
 
 
 @peer("opencv", "cv2", frames="any", takes_photos=True, modes=tuple(OPENCV_BORDERS))
@@ -100,50 +108,35 @@ def _opencv(x: np.ndarray, workload: Workload) -> Runner:
 
     cv2.setNumThreads(workload.threads)
     mode = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
-    flags, out = mode[workload.method] | cv2.WARP_INVERSE_MAP, result_like(x, workload)
-    size, border = (
-        workload.output_sides[::-1],
-        getattr(cv2, f"BORDER_{OPENCV_BORDERS[workload.mode]}"),
-    )
+    flags, out = mode[workload.method] | cv2.WARP_INVERSE_MAP, workload.result_like(x)
+    size = workload.output_sides[::-1]
+    border = getattr(cv2, f"BORDER_{OPENCV_BORDERS[workload.mode]}")
     middle, own = ((np.array(sides) - 1) / 2 for sides in (workload.shape[:-3:-1], size))
 
     def matrix(degrees: float) -> np.ndarray:
         turn = cv2.getRotationMatrix2D(own, -degrees, 1)
         return turn + np.outer(middle - own, (0, 0, 1))
 
-    jobs = [
-        (lanes(a), matrix(degrees), lanes(b)) for a, degrees, b in image_by_image(x, out, workload)
-    ]
+    jobs = [(lanes(a), matrix(degrees), lanes(b)) for a, degrees, b in _each(x, out, workload)]
     if workload.storage == "interleaved":
-        jobs = [(as_held(x, workload), jobs[0][1], as_held(out, workload))]
-    return filling(out, lambda: [cv2.warpAffine(a, m, size, b, flags, border) for a, m, b in jobs])
+        jobs = [(workload.as_held(x), jobs[0][1], workload.as_held(out))]
+    warp = cv2.warpAffine
+    return Runner.filling(out, lambda: [warp(a, m, size, b, flags, border) for a, m, b in jobs])
 
 
-@peer(
-    "scipy",
-    "scipy",
-    methods=(*TAPPED, *SPLINES),
-    frames="expand",
-    takes_photos=True,
-    modes=BENCH_MODES,
-)
+_ndimage_peer = partial(peer, methods=(*TAPPED, *SPLINES), takes_photos=True)
+
+
+@_ndimage_peer("scipy", "scipy", frames="expand", modes=("constant", *SCIPY_MODES, NDIMAGE))
 def _scipy(x: np.ndarray, workload: Workload) -> Runner:
     from scipy import ndimage
 
     if workload.mode == NDIMAGE:
-        return like_ndimage(ndimage.rotate, x, workload)
+        return Runner.like_ndimage(ndimage.rotate, x, workload)
     return _through_ndimage(ndimage, x, workload)
 
 
-@peer(
-    "cupyx",
-    "cupy",
-    arrays="cupy",
-    devices=("cuda",),
-    methods=(*TAPPED, *SPLINES),
-    takes_photos=True,
-    modes=("constant", *SCIPY_MODES),
-)
+@_ndimage_peer("cupyx", "cupy", arrays="cupy", devices=("cuda",), modes=("constant", *SCIPY_MODES))
 def _cupyx(x: "cupy.ndarray", workload: Workload) -> Runner:
     from cupyx.scipy import ndimage
 
@@ -151,29 +144,24 @@ def _cupyx(x: "cupy.ndarray", workload: Workload) -> Runner:
 
 
 def _through_ndimage(ndimage: ModuleType, x: SameKind, workload: Workload) -> Runner:
-    out = result_like(x, workload)
+    out = workload.result_like(x)
     # A spline gets SciPy's default mode, which is also its fastest.
-    mode = "constant" if workload.method in SPLINES else "grid-constant"
-    options = {
-        "reshape": bool(workload.output_shape),
-        "order": ORDERS[workload.method],
-        "mode": SCIPY_MODES.get(workload.mode, mode),
-    }
+    usual = "constant" if workload.method in SPLINES else "grid-constant"
+    mode, reshape = SCIPY_MODES.get(workload.mode, usual), bool(workload.output_shape)
+    rotate = partial(ndimage.rotate, reshape=reshape, order=workload.order, mode=mode)
     whole = [(x, math.degrees(workload.angle), out)]
-    jobs = whole if workload.layout == "shared" else image_by_image(x, out, workload)
-    return filling(
-        out, lambda: [ndimage.rotate(a, d, (-2, -1), output=b, **options) for a, d, b in jobs]
-    )
+    jobs = whole if workload.layout == "shared" else _each(x, out, workload)
+    return Runner.filling(out, lambda: [rotate(a, d, (-2, -1), output=b) for a, d, b in jobs])
 
 
 @peer("scikit-image", "skimage")
 def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
     from skimage.transform import rotate
 
-    out, order = result_like(x, workload), ORDERS[workload.method]
+    out, order = workload.result_like(x), workload.order
     planes = [
         (a, degrees, b)
-        for image, degrees, target in image_by_image(x, out, workload)
+        for image, degrees, target in _each(x, out, workload)
         for a, b in zip(*(np.moveaxis(lanes(v), -1, 0) for v in (image, target)), strict=True)
     ]
 
@@ -182,19 +170,13 @@ def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
             target[...] = result
         return Result(lanes(out))
 
-    return Runner(
-        lambda: [rotate(a, degrees, order=order, clip=False) for a, degrees, _ in planes], read
-    )
+    return Runner(lambda: [rotate(a, d, order=order, clip=False) for a, d, _ in planes], read)
 
 
-@peer(
-    "grid_sample",
-    "torch",
-    arrays="torch",
-    devices=("cpu", "cuda"),
-    ops=ROTATION_OPS,
-    modes=("constant", "edge"),
-)
+_torch_peer = partial(peer, arrays="torch", devices=("cpu", "cuda"))
+
+
+@_torch_peer("grid_sample", "torch", ops=ROTATION_OPS, modes=("constant", "edge"))
 def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
     """torch's `grid_sample`. Images that share a grid may go as channels, if that proves faster."""
     import torch
@@ -213,12 +195,7 @@ def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
 
     def runner(groups: int) -> Runner:
         def planes(images: "Tensor") -> "Tensor":
-            return (
-                lanes(images)
-                .expand(count, -1, -1, -1)
-                .movedim(-1, 1)
-                .reshape(groups, -1, height, width)
-            )
+            return _channels_first(images, count).reshape(groups, -1, height, width)
 
         def back(result: "Tensor") -> "Tensor":
             return result.reshape(1 if sums else count, -1, height, width).movedim(1, -1)
@@ -227,14 +204,12 @@ def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
             return back(torch.grid_sampler(planes(images), grid_of(angle, groups), *how))
 
         if workload.op == "gradient":
-            return differentiating(x, workload, sample, lanes)
+            return Runner.differentiating(sample, x, workload, lanes)
         source, grid = planes(x), grid_of(torch.tensor(workload.angles), groups)
 
         def transpose() -> "Tensor":
-            only_image = [True, False]
-            result = torch.ops.aten.grid_sampler_2d_backward(
-                source, source, grid, *how, only_image
-            )[0]
+            backward, only_image = torch.ops.aten.grid_sampler_2d_backward, [True, False]
+            result = backward(source, source, grid, *how, only_image)[0]
             return result.sum(0) if sums else result
 
         forward = workload.op == "forward"
@@ -243,20 +218,18 @@ def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
 
     fewest = 1 if x.is_cuda else min(workload.threads, count)
     shares = workload.layout == "shared" and not x.is_complex() and count % fewest == 0
-    runners = [runner(groups) for groups in {count, fewest if shares else count}]
-    return min(runners, key=lambda each: trial_seconds(each, x)) if len(runners) > 1 else runners[0]
+    return _fastest([runner(groups) for groups in {count, fewest if shares else count}], x)
 
 
-@peer("kornia", "kornia", arrays="torch", devices=("cpu", "cuda"))
+@_torch_peer("kornia", "kornia")
 def _kornia(x: "Tensor", workload: Workload) -> Runner:
     import torch
     from kornia.geometry.transform import rotate
 
-    planes = lanes(x).expand(workload.stack[0], -1, -1, -1).movedim(-1, 1)
+    planes = _channels_first(x, workload.stack[0])
     degrees = torch.tensor(np.degrees(workload.angles)).to(planes)
-    return Runner(
-        lambda: rotate(planes, degrees, mode=workload.method), lambda r: Result(r.movedim(1, -1))
-    )
+    call = partial(rotate, planes, degrees, mode=workload.method)
+    return Runner(call, lambda result: Result(result.movedim(1, -1)))
 
 
 @peer(BARE_FFTS, "scipy", ops=("forward", "adjoint"), methods=("fft",))
@@ -277,10 +250,10 @@ def _bare_ffts(x: np.ndarray, workload: Workload) -> Runner:
             for lines in stacks * count:
                 fft.irfft(fft.rfft(lines), lines.shape[1])
 
-    return filling(x, call)
+    return Runner.filling(x, call)
 
 
-@peer("astra", "astra", ops=PROJECTION_OPS, methods=("bilinear",))
+@peer("astra", "astra", ops=("project", "project_adjoint"), methods=("bilinear",))
 def _astra(x: np.ndarray, workload: Workload) -> Runner:
     """ASTRA's CPU projector "linear", which works in float32."""
     import astra
@@ -301,7 +274,7 @@ def _astra(x: np.ndarray, workload: Workload) -> Runner:
         source[...] = x
         astra.algorithm.run(algorithm)
 
-    return filling(out, call)
+    return Runner.filling(out, call)
 
 
 @peer("radon", "skimage", ops=("project",), methods=("bilinear",))
@@ -319,3 +292,25 @@ def _radon(x: np.ndarray, workload: Workload) -> Runner:
         return Result(np.array(views, sinogram.dtype)[:, None, :, None])
 
     return Runner(partial(radon, x[0], -np.degrees(workload.angles), circle=False), read)
+
+
+def _each(x: SameKind, out: SameKind, workload: Workload) -> list[tuple[SameKind, float, SameKind]]:
+    """For each image of the result, its source, its angle in degrees, and its part of `out`."""
+    degrees = np.degrees(workload.angles).tolist()
+    return [(x[n % len(x)], degrees[n % len(degrees)], target) for n, target in enumerate(out)]
+
+
+def _channels_first(images: "Tensor", count: int) -> "Tensor":
+    return lanes(images).expand(count, -1, -1, -1).movedim(-1, 1)
+
+
+def _fastest(ways: Sequence[Runner], x: SameKind) -> Runner:
+    """The fastest of the ways to run a peer, by the better of two calls of each."""
+
+    def seconds(runner: Runner) -> float:
+        start = time.perf_counter()
+        runner.call()
+        kind_of(x).wait(str(x.device))
+        return time.perf_counter() - start
+
+    return min(ways, key=lambda way: min(seconds(way), seconds(way))) if ways[1:] else ways[0]

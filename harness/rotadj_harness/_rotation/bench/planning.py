@@ -14,8 +14,9 @@ from rotadj.extend import DTYPES
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.workers import free_memory
 from rotadj_harness._results.rows import NDIMAGE, PROJECTION_OPS
-from rotadj_harness._rotation.bench.pictures import load_image
-from rotadj_harness._rotation.bench.workloads import Workload
+from rotadj_harness._rotation.bench.workloads import Workload, load_image
+
+Shape = tuple[int, ...]
 
 SMALL, MEDIUM, LARGE, STACK = (256, 256), (1024, 1024), (2048, 2048), (100, 512, 512)
 ANGLE = math.radians(35)
@@ -41,44 +42,30 @@ def plan(options: argparse.Namespace) -> list[Workload]:
     threads = options.threads + counts * ("threads" in sweeps)
     names = [file.name.lower() for file in {file.resolve() for file in options.input}]
     if len(set(names)) < len(names):
-        raise UsageError(
-            "two --input files have the same name, so their rows could not be told apart"
-        )
+        clash = "two --input files have the same name"
+        raise UsageError(f"{clash}, so their rows could not be told apart")
     choices = "op", "method", "dtype", "output_shape", "storage", "input", "mode"
-    if shapes or any(getattr(options, name) for name in choices):
-        kinds = [replace(each, threads=cores) for each in _chosen(options, shapes)]
-    else:
-        kinds = list(_usual(cores, options.backends))
-    workloads = (
-        replace(each, angle=angle, threads=count, layout=layout)
-        for each in kinds
-        for angle in angles or [each.angle]
-        for count in threads or [each.threads]
-        for layout in _layouts(each, options.layout)
-    )
-    return list({workload.setting.rounded(): workload for workload in workloads}.values())
+    is_chosen = shapes or any(getattr(options, name) for name in choices)
+    kinds = _chosen(options, shapes, cores) if is_chosen else _usual(cores, options.backends)
+    workloads = {}
+    for kind in kinds:
+        # A projection is a fan, and SciPy's call has one angle.
+        asked = options.layout if kind.mode != NDIMAGE else []
+        layouts = ["fan"] if kind.projects else asked or ["shared"]
+        for angle, n, layout in product(angles or [kind.angle], threads or [kind.threads], layouts):
+            workload = replace(kind, angle=angle, threads=n, layout=layout)
+            workloads[workload.setting.rounded()] = workload
+    return list(workloads.values())
 
 
-def _layouts(workload: Workload, asked: list[str]) -> list[str]:
-    """The layouts to time a workload in. A projection is a fan, and SciPy's call has one angle."""
-    if workload.projects:
-        return ["fan"]
-    return asked if asked and workload.mode != NDIMAGE else ["shared"]
-
-
-def _chosen(options: argparse.Namespace, shapes: list[tuple[int, ...]]) -> Iterator[Workload]:
+def _chosen(options: argparse.Namespace, shapes: list[Shape], cores: int) -> Iterator[Workload]:
     ops, methods = options.op or ["forward", "adjoint"], options.method or ["bilinear"]
-    dtypes = [
-        each for each in options.dtype or ("float32", "complex64") if each in (*DTYPES, "uint8")
-    ]
+    dtypes = [d for d in options.dtype or ("float32", "complex64") if d in (*DTYPES, "uint8")]
     modes, frames = options.mode or ["constant"], options.output_shape or [""]
-    if others := [op for op in ops if op not in ("forward", "adjoint")]:
-        for option, values in (
-            ("--output-shape", options.output_shape),
-            ("--storage", options.storage),
-        ):
-            if values:
-                raise UsageError(f"{option} times only forward and adjoint, not {others[0]}")
+    others = [op for op in ops if op not in ("forward", "adjoint")]
+    if others and (options.output_shape or options.storage):
+        option = "--output-shape" if options.output_shape else "--storage"
+        raise UsageError(f"{option} times only forward and adjoint, not {others[0]}")
     if "fft" in methods and set(ops) & set(PROJECTION_OPS):
         raise UsageError("fft cannot project")
     if dtypes == ["uint8"] and "forward" not in ops:
@@ -89,32 +76,17 @@ def _chosen(options: argparse.Namespace, shapes: list[tuple[int, ...]]) -> Itera
         raise UsageError("--mode ndimage has no bicubic, and no output shape but expand")
     for file in options.input or [None]:
         own = [load_image(file).shape[len(load_image(file)) == 1 :]] if file else SHAPES
-        for kind, sides, storage, mode in product(
-            product(ops, methods, dtypes, shapes or own),
-            frames,
-            options.storage or ["planes"],
-            modes,
-        ):
-            op, method, dtype, shape = kind
+        lists = ops, methods, dtypes, shapes or own, frames, options.storage or ["planes"], modes
+        for op, method, dtype, shape, sides, storage, mode in product(*lists):
             if op == "forward" or (dtype != "uint8" and mode == "constant"):
-                yield Workload(
-                    op,
-                    method,
-                    dtype,
-                    shape,
-                    ANGLE,
-                    threads=1,
-                    file=file,
-                    output_shape=sides,
-                    storage=storage,
-                    mode=mode,
-                )
+                workload = Workload(op, method, dtype, shape, ANGLE, cores, file)
+                yield replace(workload, output_shape=sides, storage=storage, mode=mode)
 
 
 def _usual(cores: int, named: list[str]) -> Iterator[Workload]:
     """The cases of a run with no choices. A backend that is `named` takes part in all of them."""
 
-    def case(op: str, method: str, dtype: str, shape: tuple[int, ...], **others: Any) -> Workload:
+    def case(op: str, method: str, dtype: str, shape: Shape, **others: Any) -> Workload:
         is_scipys = method == "spline3" or others.get("mode") == NDIMAGE
         needed = [*named, *["scipy"] * is_scipys, *["radon"] * (shape[1:] == SMALL)]
         if shape == SMALL and not is_scipys and method != "fft":
@@ -124,7 +96,7 @@ def _usual(cores: int, named: list[str]) -> Iterator[Workload]:
         workload = Workload(op, method, dtype, shape, ANGLE, cores, left_out=left_out)
         return replace(replace(workload, budget_share=USUAL_SHARE), **others)
 
-    def swept(method: str, dtype: str, shape: tuple[int, ...], **others: Any) -> Iterator[Workload]:
+    def swept(method: str, dtype: str, shape: Shape, **others: Any) -> Iterator[Workload]:
         workload = case("forward", method, dtype, shape, budget_share=SWEPT_SHARE, **others)
         workload = replace(workload, left_out=(*workload.left_out, "grid_sample"))
         return (replace(workload, angle=angle) for angle in SWEPT_ANGLES)
@@ -133,24 +105,16 @@ def _usual(cores: int, named: list[str]) -> Iterator[Workload]:
     for op, dtype, shape in product(ops, ("float32", "complex64"), SHAPES):
         if (dtype, shape) != ("complex64", STACK):
             yield case(op, "bilinear", dtype, shape)
-    for methods, shape in (
-        (("nearest", "bicubic"), MEDIUM),
-        (("fft",), SMALL),
-        (("spline3",), MEDIUM),
-    ):
-        yield from (case(op, method, "float32", shape) for op, method in product(ops, methods))
+    for op, method in product(ops, ("nearest", "bicubic")):
+        yield case(op, method, "float32", MEDIUM)
+    yield from (case(op, "fft", "float32", SMALL) for op in ops)
+    yield from (case(op, "spline3", "float32", MEDIUM) for op in ops)
     yield case("gradient", "bilinear", "float32", MEDIUM)
     yield case("forward", "bilinear", "float32", (128, 128, 128), storage="interleaved")
     for shape, method in product([(28, 28), SMALL], ("bilinear", "spline3")):
         yield from swept(method, "float32", shape, threads=1, mode=NDIMAGE)
-    yield from swept(
-        "spline3",
-        "uint8",
-        (3, 300, 512),
-        output_shape="expand",
-        mode=NDIMAGE,
-        storage="interleaved",
-    )
+    expanded = {"output_shape": "expand", "mode": NDIMAGE, "storage": "interleaved"}
+    yield from swept("spline3", "uint8", (3, 300, 512), **expanded)
     for mode in ("edge", "reflect"):
         yield from swept("bilinear", "float32", MEDIUM, threads=1, mode=mode)
     yield from swept("bilinear", "uint8", PHOTO, storage="interleaved")
@@ -175,12 +139,7 @@ def require_room(workloads: list[Workload], contenders: int) -> None:
                 f" {needed // 2**20:,} MiB of memory, and {available // 2**20:,} MiB are free"
             )
         try:
-            Rotation(
-                workload.stack,
-                0.0,
-                axes=(-2, -1),
-                method=workload.method,
-                output_shape=workload.output_sides,
-            )
+            frame: dict[str, Any] = {"axes": (-2, -1), "output_shape": workload.output_sides}
+            Rotation(workload.stack, 0.0, method=workload.method, **frame)
         except ValueError as error:
             raise UsageError(f"shape {workload.setting.shape} is too large: {error}") from None

@@ -9,11 +9,9 @@ import numpy as np
 
 from rotadj.extend import KINDS, METHOD_NAMES
 from rotadj_harness._results.rows import BARE_FFTS, COPY, QualityRow
-from rotadj_harness._rotation.bench.ours import through_rotadj
-from rotadj_harness._rotation.bench.peers import PEERS
-from rotadj_harness._rotation.bench.pictures import default_image
-from rotadj_harness._rotation.bench.runners import Prepare
-from rotadj_harness._rotation.bench.workloads import Workload
+from rotadj_harness._rotation.bench.peers import PEERS, Prepare
+from rotadj_harness._rotation.bench.runners import through_rotadj
+from rotadj_harness._rotation.bench.workloads import Workload, default_image
 
 TURNS, RADIUS = 16, 200
 
@@ -26,14 +24,9 @@ def quality_rows(with_peers: bool) -> Iterator[QualityRow]:
     for method in METHOD_NAMES:
         yield _row("numba-cpu", method, "numpy", partial(through_rotadj, "numba-cpu"))
     for name, peer in PEERS.items() if with_peers else ():
-        if (
-            name not in (COPY, BARE_FFTS)
-            and "cpu" in peer.devices
-            and "forward" in peer.ops
-            and find_spec(peer.package)
-        ):
-            for method in peer.methods:
-                yield _row(name, method, peer.arrays, peer.prepare)
+        rotates = name not in (COPY, BARE_FFTS) and "forward" in peer.ops
+        if rotates and "cpu" in peer.devices and find_spec(peer.package):
+            yield from (_row(name, method, peer.arrays, peer.prepare) for method in peer.methods)
 
 
 def _row(name: str, method: str, arrays: str, prepare: Prepare) -> QualityRow:

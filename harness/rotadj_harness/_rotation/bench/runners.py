@@ -1,19 +1,19 @@
-"""A contender as a closure whose set-up is outside the timing, and the arrays that it works on."""
+"""A contender as a closure whose set-up is outside the timing, and our own backends as such."""
 
 import itertools
 import math
-import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+import rotadj
 from rotadj.extend import SameKind, kind_of
-from rotadj_harness._results.rows import STORAGES
+from rotadj_harness._results.rows import NDIMAGE
 from rotadj_harness._rotation.bench.workloads import Workload
-from rotadj_harness._rotation.cases import SPLINES
 
-ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
+Function = Callable[..., SameKind]
 
 
 class Result(NamedTuple):
@@ -31,8 +31,43 @@ class Runner(NamedTuple):
     read: Callable[[Any], Result]
     """Turns what `call` returned into a `Result`, outside the timing."""
 
+    @classmethod
+    def filling(cls, out: SameKind, call: Callable[[], object]) -> Self:
+        """A runner for a call that writes its result into `out`."""
+        result = Result(lanes(out))
+        return cls(call, lambda _: result)
 
-Prepare = Callable[[SameKind, Workload], Runner]
+    @classmethod
+    def like_ndimage(cls, rotate: Function, x: SameKind, workload: Workload) -> Self:
+        """A runner for SciPy's call as people write it, with no output given.
+
+        Its angle changes very slightly from call to call.
+        """
+        degrees, is_alone = math.degrees(workload.angle), len(x) == 1
+        source, axes = (x[0], (0, 1)) if is_alone else (workload.as_held(x), workload.axes)
+        options = {"reshape": bool(workload.output_shape), "order": workload.order}
+        # The change is far below any bound, but off a quarter turn SciPy would lose the border.
+        angles = itertools.cycle((degrees + 1e-13 * bool(degrees % 90) * np.arange(4096)).tolist())
+
+        def read(result: SameKind) -> Result:
+            moved = result[None] if is_alone else kind_of(x).xp.moveaxis(result, axes, (1, 2))
+            return Result(lanes(moved))
+
+        return cls(lambda: rotate(source, next(angles), axes, **options), read)
+
+    @classmethod
+    def differentiating(
+        cls, rotate: Function, x: SameKind, workload: Workload, cotangent: Function = lambda x: x
+    ) -> Self:
+        """A runner for forward and backward, by image and angle. The image is the cotangent."""
+        import torch
+
+        angles = torch.tensor(workload.angles, device=x.device, requires_grad=True)
+        leaves, seed = (x.detach().requires_grad_(), angles), cotangent(x.expand(workload.stack))
+        return cls(
+            lambda: torch.autograd.grad(rotate(*leaves), leaves, seed, materialize_grads=True),
+            lambda gradients: Result(lanes(gradients[0]), gradients[1]),
+        )
 
 
 def lanes(images: SameKind) -> SameKind:
@@ -45,90 +80,32 @@ def lanes(images: SameKind) -> SameKind:
     return images[..., None].view(images.real.dtype)
 
 
-def axes_of(workload: Workload) -> tuple[int, ...]:
-    """The row axis and the column axis of what `as_held` gives."""
-    order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
-    return order.index(1), order.index(2)
-
-
-def as_held(images: SameKind, workload: Workload) -> SameKind:
-    """A view of `(B, H, W)` with its axes in the order that a user of this storage would have."""
-    if workload.storage in ("planes", "fortran"):
-        return images
-    return kind_of(images).xp.moveaxis(images, STORAGES[workload.storage], (0, 1, 2))
-
-
-def like_ndimage(rotate: Callable[..., SameKind], x: SameKind, workload: Workload) -> Runner:
-    """A runner for SciPy's call as people write it, with no output given.
-
-    Its angle changes very slightly from call to call.
-    """
-    degrees, is_alone = math.degrees(workload.angle), len(x) == 1
-    axes = (0, 1) if is_alone else axes_of(workload)
-    source = x[0] if is_alone else as_held(x, workload)
-    options = {"reshape": bool(workload.output_shape), "order": ORDERS[workload.method]}
-    # The change is far below any bound, but off a quarter turn SciPy would lose the border.
-    angles = itertools.cycle((degrees + 1e-13 * bool(degrees % 90) * np.arange(4096)).tolist())
-
-    def read(result: SameKind) -> Result:
-        moved = result[None] if is_alone else kind_of(x).xp.moveaxis(result, axes, (1, 2))
-        return Result(lanes(moved))
-
-    return Runner(lambda: rotate(source, next(angles), axes, **options), read)
-
-
-def differentiating(
-    x: SameKind,
-    workload: Workload,
-    rotate: Callable[..., SameKind],
-    cotangent: Callable[..., SameKind] = lambda x: x,
-) -> Runner:
-    """A runner for forward and backward, by image and angle, with the image as the cotangent."""
-    import torch
-
-    leaves = (
-        x.detach().requires_grad_(),
-        torch.tensor(workload.angles, device=x.device, requires_grad=True),
-    )
-    seed = cotangent(x.expand(workload.stack))
-    return Runner(
-        lambda: torch.autograd.grad(rotate(*leaves), leaves, seed, materialize_grads=True),
-        lambda gradients: Result(lanes(gradients[0]), gradients[1]),
-    )
-
-
-def trial_seconds(runner: Runner, x: SameKind) -> float:
-    """The faster of two calls, for choosing between ways to run a peer."""
-
-    def seconds() -> float:
-        start = time.perf_counter()
-        runner.call()
-        kind_of(x).wait(str(x.device))
-        return time.perf_counter() - start
-
-    return min(seconds(), seconds())
-
-
-def result_like(x: SameKind, workload: Workload) -> SameKind:
-    """A poisoned array for a workload's result, in C order as the library would make it."""
-    kind, shape = kind_of(x), workload.case.shape_for(workload.operation.transposed)
-    order = STORAGES["planes" if workload.storage == "fortran" else workload.storage]
+def through_rotadj(name: str, x: SameKind, workload: Workload) -> Runner:
+    """A runner that calls a backend through rotadj's public function, with `out=` where it can."""
+    if workload.mode == NDIMAGE:
+        return Runner.like_ndimage(rotadj.ndimage.rotate, x, workload)
+    options: dict[str, Any] = {"method": workload.method, "backend": name, "axes": (-2, -1)}
+    if workload.op == "gradient":
+        return Runner.differentiating(partial(rotadj.rotate, **options), x, workload)
+    kind, shared = kind_of(x), workload.layout == "shared"
+    angle = workload.angle if shared else kind.adopt(workload.angles, kind.device(x))
+    out = workload.result_like(x)
+    out = out[:1] if workload.sums_images else out
+    if workload.op == "project":
+        return Runner.filling(out, partial(rotadj.project, x[0], angle, out=out[:, 0], **options))
     if workload.op == "project_adjoint":
-        shape = 1, *shape[1:]
-    poison = 77 if workload.dtype == "uint8" else math.nan
-    out = kind.full([shape[axis] for axis in order], poison, workload.dtype, kind.device(x))
-    return kind.xp.moveaxis(out, (0, 1, 2), order)
-
-
-def image_by_image(
-    x: SameKind, out: SameKind, workload: Workload
-) -> list[tuple[SameKind, float, SameKind]]:
-    """For each image of the result, its source, its angle in degrees, and its part of `out`."""
-    degrees = np.degrees(workload.angles).tolist()
-    return [(x[n % len(x)], degrees[n % len(degrees)], target) for n, target in enumerate(out)]
-
-
-def filling(out: SameKind, call: Callable[[], object]) -> Runner:
-    """A runner for a call that writes its result into `out`."""
-    result = Result(lanes(out))
-    return Runner(call, lambda _: result)
+        options |= {"input_shape": workload.shape[-2:], "out": out[0]}
+        return Runner.filling(out, partial(rotadj.project_adjoint, x[:, 0], angle, **options))
+    function = rotadj.rotate if workload.op == "forward" else rotadj.rotate_adjoint
+    source, target = map(workload.as_held, (x, out))
+    if workload.storage in ("interleaved", "rows"):
+        options["axes"] = workload.axes
+    if workload.mode != "constant":
+        options["mode"] = workload.mode
+    if workload.dtype == "uint8":
+        options["dtype"] = "uint8"
+    if workload.op == "adjoint" and out.shape != x.shape:
+        options["input_shape"] = tuple(target.shape)
+    elif workload.output_shape and workload.op == "forward":
+        options["output_shape"] = workload.output_sides
+    return Runner.filling(out, lambda: function(source, angle, out=target, **options))

@@ -1,17 +1,21 @@
-"""What is timed, and on which images."""
+"""What is timed, and on which pictures and arrays."""
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from rotadj import Rotation
-from rotadj.extend import Operation
+from rotadj.extend import Operation, SameKind, kind_of
+from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._results.rows import PROJECTION_OPS, STORAGES, Setting
-from rotadj_harness._rotation.bench.pictures import default_image, load_image
-from rotadj_harness._rotation.cases import Case
+from rotadj_harness._rotation.cases import SPLINES, Case
+
+ORDERS = {"nearest": 0, "bilinear": 1, "bicubic": 3} | {name: int(name[-1]) for name in SPLINES}
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,32 @@ class Workload:
         return self.op in PROJECTION_OPS
 
     @property
-    def is_special(self) -> bool:
-        """Whether the workload's arrays are other than dense planes of floats."""
-        return self.storage != "planes" or self.dtype == "uint8"
+    def order(self) -> int:
+        """The method, as SciPy and scikit-image name it."""
+        return ORDERS[self.method]
+
+    @property
+    def sums_images(self) -> bool:
+        """Whether all images are summed into one, as in the adjoint of a fan."""
+        return self.layout == "fan" and self.operation.is_adjoint
+
+    @property
+    def terms(self) -> int:
+        """How many values of rotated images are summed into one value of the result."""
+        if self.op == "project":
+            return math.ceil(math.hypot(*self.shape[-2:]))
+        return self.stack[0] if self.sums_images else 1
 
     @property
     def stack(self) -> tuple[int, int, int]:
         return math.prod(self.shape[:-2]), self.shape[-2], self.shape[-1]
+
+    @property
+    def source(self) -> tuple[int, int, int]:
+        """The shape of the input."""
+        count, height, width = self.case.shape_for(self.operation)
+        is_one = self.layout == "fan" and not self.op.endswith("adjoint")
+        return 1 if is_one else count, height, width
 
     @property
     def elements(self) -> int:
@@ -63,12 +86,11 @@ class Workload:
 
     @cached_property
     def output_sides(self) -> tuple[int, int]:
+        sides = self.shape
         if self.output_shape == "expand":
-            sides = Rotation(self.stack[1:], self.angles, output_shape="expand").output_shape[1:]
-        else:
-            sides = (
-                tuple(map(int, self.output_shape.split("x"))) if self.output_shape else self.shape
-            )
+            sides = Rotation(self.stack[1:], self.angles, output_shape="expand").output_shape
+        elif self.output_shape:
+            sides = tuple(map(int, self.output_shape.split("x")))
         return sides[-2], sides[-1]
 
     @property
@@ -91,37 +113,20 @@ class Workload:
     @property
     def setting(self) -> Setting:
         name = self.file.name if self.file else default_image()[0]
-        notes = ", ".join(
-            each for each in (self.layout, self.storage) if each not in ("shared", "planes")
-        )
-        label = f"{name} ({notes})" if notes else name
-        shape = "x".join(map(str, self.shape))
-        sides = "x".join(map(str, self.output_sides)) if self.output_shape else ""
-        return Setting(
-            op=self.op,
-            method=self.method,
-            dtype=self.dtype,
-            shape=shape,
-            angle=self.angle,
-            threads=self.threads,
-            input=label,
-            output_shape=sides,
-            mode=self.mode,
-        )
+        notes = [each for each in (self.layout, self.storage) if each not in ("shared", "planes")]
+        label = f"{name} ({', '.join(notes)})" if notes else name
+        shape, sides = ("x".join(map(str, each)) for each in (self.shape, self.output_sides))
+        setting = Setting(self.op, self.method, self.dtype, shape, self.angle, self.threads, label)
+        return setting._replace(output_shape=sides if self.output_shape else "", mode=self.mode)
 
     def images(self) -> np.ndarray:
         """The input: the picture, mirrored or cut to size, and shifted further in each image."""
         pictures = load_image(self.file) if self.file else default_image()[1]
-        count, height, width = self.case.shape_for(self.operation)
-        count = 1 if self.layout == "fan" and not self.op.endswith("adjoint") else count
-        images = np.empty((count, height, width), self.case.dtype)
+        images = np.empty(self.source, self.case.dtype)
+        _, height, width = images.shape
+        top, left = np.subtract(pictures.shape[1:], (height, width)).clip(0) // 2
         for n, image in enumerate(images):
-            picture = pictures[n % len(pictures)]
-            top, left = (
-                max(0, have - want) // 2
-                for have, want in zip(picture.shape, image.shape, strict=True)
-            )
-            picture = picture[top : top + height, left : left + width]
+            picture = pictures[n % len(pictures), top : top + height, left : left + width]
             missing = (0, height - picture.shape[0]), (0, width - picture.shape[1])
             picture = np.roll(np.pad(picture, missing, "symmetric"), 7 * (n // len(pictures)), 1)
             image.real = picture.real
@@ -136,5 +141,73 @@ class Workload:
         order = STORAGES[self.storage]
         return np.array(images.transpose(order), order="C").transpose(np.argsort(order))
 
+    @property
+    def _held_order(self) -> tuple[int, ...]:
+        """The axes of `(B, H, W)`, in the order that a user of this storage would have."""
+        return STORAGES["planes" if self.storage == "fortran" else self.storage]
+
+    @property
+    def axes(self) -> tuple[int, int]:
+        """The row axis and the column axis of what `as_held` gives."""
+        return self._held_order.index(1), self._held_order.index(2)
+
+    def as_held(self, images: SameKind) -> SameKind:
+        """A view of `(B, H, W)` with its axes in the user's order."""
+        return kind_of(images).xp.moveaxis(images, self._held_order, (0, 1, 2))
+
+    def result_like(self, x: SameKind) -> SameKind:
+        """A poisoned array for the result, in C order as the library would make it."""
+        kind, shape = kind_of(x), self.case.shape_for(self.operation.transposed)
+        shape = (1, *shape[1:]) if self.op == "project_adjoint" else shape
+        poison, order = 77 if self.dtype == "uint8" else math.nan, self._held_order
+        out = kind.full([shape[axis] for axis in order], poison, self.dtype, kind.device(x))
+        return kind.xp.moveaxis(out, (0, 1, 2), order)
+
     def __str__(self) -> str:
         return self.setting.describe()
+
+
+@cache
+def default_image() -> tuple[str, np.ndarray]:
+    """The name and the pixels of the picture that is timed unless --input gives one."""
+    if find_spec("skimage"):
+        from skimage.data import camera
+
+        return "camera", camera()[None] / 255
+    from scipy.ndimage import gaussian_filter
+
+    noise = np.random.default_rng(0).normal(size=(512, 512))
+    picture = np.sum([width * gaussian_filter(noise, width) for width in (1, 4, 16)], axis=0)
+    return "synthetic", (picture / abs(picture).max())[None]
+
+
+@cache
+def load_image(path: Path) -> np.ndarray:
+    """Read a file as a stack of grey pictures, scaled to a largest magnitude of 1."""
+    try:
+        is_numpys = path.suffix.lower() == ".npy"
+        values = np.load(path, allow_pickle=False) if is_numpys else _pages(path)
+        if values.dtype.kind not in "biufc" or values.ndim < 2 or not values.size:
+            raise ValueError(f"it holds {values.dtype} of shape {values.shape}, not an image")
+    except Exception as error:  # Each of the readers has exceptions of its own.
+        raise UsageError(f"cannot read {path}: {one_line(error)}") from error
+    values = values.astype(np.result_type(values, np.float64))
+    if not np.isfinite(values).all() or not values.any():
+        faults = "NaN, infinity or only zeros"
+        raise UsageError(f"{path} holds {faults}, on which nothing can be checked")
+    return values.reshape(-1, *values.shape[-2:]) / abs(values).max()
+
+
+def _pages(path: Path) -> np.ndarray:
+    try:
+        with Image.open(path) as file:
+            upright = map(ImageOps.exif_transpose, ImageSequence.Iterator(file))
+            pages = [np.asarray(page.convert("F")) for page in upright]
+    except UnidentifiedImageError:  # Pillow has no mode for a TIFF of doubles or complex numbers.
+        import tifffile
+
+        with tifffile.TiffFile(path) as tiff:
+            values, colour = tiff.asarray(), tiff.series[0].axes.find("S")
+        return values if colour < 0 else np.moveaxis(values, colour, 0)[:3].mean(0)
+    # Pages of another shape are previews.
+    return np.stack([page for page in pages if page.shape == pages[0].shape])

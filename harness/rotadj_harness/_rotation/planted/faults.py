@@ -2,22 +2,39 @@
 
 import ctypes
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numba
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from rotadj import Geometry, register
-from rotadj_harness._rotation.planted.plain import (
-    AxisTaps,
-    Differentiable,
-    Index,
-    Plain,
-    Swift,
-    Tap,
-)
+from rotadj_harness._rotation.planted import plain
+from rotadj_harness._rotation.planted.plain import AxisTaps, Differentiable, Plain, Swift, Tap
+
+Change = Callable[[np.ndarray], np.ndarray]
+
+
+def with_wrong_pose(name: str, field: str, change: Change) -> None:
+    """Plant a kernel whose forward and adjoint both change one field of the geometry."""
+
+    @register(name)
+    class WrongPose(Plain):
+        def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
+            changed: dict[str, Any] = {field: change(getattr(geometry, field))}
+            return super().pose(images, geometry._replace(**changed))
+
+
+def with_wrong_input(name: str, operation: str, change: Change) -> None:
+    """Plant a kernel whose forward, or whose adjoint, changes the values that it reads."""
+
+    def misread(self: Plain, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
+        getattr(Plain, operation)(self, change(x), out, geometry)
+
+    register(name)(type("WrongInput", (Plain,), {operation: misread}))
+
 
 # Faults of the mathematics.
 
@@ -28,28 +45,10 @@ class InverseAsAdjoint(Plain):
         self.forward(y, out, geometry._replace(angle=-geometry.angle))
 
 
-@register("dropped-imaginary")
-class DroppedImaginary(Plain):
-    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().adjoint(y.real, out, geometry)
-
-
-@register("stray-conjugate")
-class StrayConjugate(Plain):
-    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().adjoint(y.conj(), out, geometry)
-
-
-@register("half-pixel-centre")
-class HalfPixelCentre(Plain):
-    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
-        return super().pose(images, geometry._replace(center=geometry.center + 0.5))
-
-
-@register("swapped-axes")
-class SwappedAxes(Plain):
-    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
-        return super().pose(images, geometry._replace(center=geometry.center[:, ::-1]))
+with_wrong_input("dropped-imaginary", "adjoint", np.real)
+with_wrong_input("stray-conjugate", "adjoint", np.conj)
+with_wrong_pose("half-pixel-centre", "center", lambda center: center + 0.5)
+with_wrong_pose("swapped-axes", "center", lambda center: center[:, ::-1])
 
 
 @register("clamped-border")
@@ -72,25 +71,14 @@ class Float32Weights(Plain):
         return [(pixel, weight.astype(np.float32)) for pixel, weight in super().along(at)]
 
 
-@register("small-angle-shortcut")
-class SmallAngleShortcut(Plain):
-    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
-        angle = np.where(abs(geometry.angle) < 1e-3, 0, geometry.angle)
-        return super().pose(images, geometry._replace(angle=angle))
-
-
-@register("flushed-small-values")
-class FlushedSmallValues(Plain):
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().forward(np.where(abs(x) < 1e-20, 0, x), out, geometry)
+with_wrong_pose("small-angle-shortcut", "angle", lambda a: np.where(abs(a) < 1e-3, 0, a))
+with_wrong_input("flushed-small-values", "forward", lambda x: np.where(abs(x) < 1e-20, 0, x))
 
 
 @register("wrong-derivative")
 class WrongDerivative(Differentiable):
-    def slopes(
-        self, images: np.ndarray, geometry: Geometry, direction: np.ndarray
-    ) -> Iterator[Tap]:
-        return super().slopes(images, geometry, direction * (1, 1, -1))
+    def slopes(self, x: np.ndarray, geometry: Geometry, direction: np.ndarray) -> Iterator[Tap]:
+        return super().slopes(x, geometry, direction * (1, 1, -1))
 
 
 @register("broken-promise")
@@ -116,10 +104,7 @@ class SixteenBitIndex(Plain):
             yield (image, *np.divmod((i * width + j) % 2**16, width)), weight
 
 
-@register("first-angle-for-all")
-class FirstAngleForAll(Plain):
-    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
-        return super().pose(images, geometry._replace(angle=geometry.angle[:1]))
+with_wrong_pose("first-angle-for-all", "angle", lambda angles: angles[:1])
 
 
 @register("batch-past-65535")
@@ -155,12 +140,8 @@ class DroppedLastTile(Swift):
             out[:, :, out.shape[2] // 64 * 64 :] = 0
 
 
-@register("aligned-loads")
-class AlignedLoads(Plain):
-    """A forward whose vector loads ignore the low bits of their address."""
-
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().forward(np.roll(x, x.ctypes.data % 16 // x.itemsize), out, geometry)
+# Its vector loads ignore the low bits of their address.
+with_wrong_input("aligned-loads", "forward", lambda x: np.roll(x, x.ctypes.data % 16 // x.itemsize))
 
 
 @register("aligned-stores")
@@ -266,7 +247,7 @@ class SharedScratch(Plain):
 
 @register("lost-additions")
 class LostAdditions(Plain):
-    def add_at(self, out: np.ndarray, index: Index, values: np.ndarray) -> None:
+    def add_at(self, out: np.ndarray, index: plain.Index, values: np.ndarray) -> None:
         out[index] += values
 
 

@@ -8,41 +8,47 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rotadj import Backend, Geometry, register
-from rotadj_harness._rotation.planted.plain import AxisTaps, Differentiable, Index, Plain, Swift
+from rotadj_harness._rotation.planted.plain import (
+    AxisTaps,
+    Differentiable,
+    Index,
+    Plain,
+    Swift,
+    Tap,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-@register("float32-positions")
-class Float32Positions(Differentiable):
+class Narrow(Plain):
+    """The plain kernel, with positions that are no more precise than the images."""
+
     def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         return [values.astype(images.real.dtype) for values in super().pose(images, geometry)]
+
+
+@register("float32-positions")
+class Float32Positions(Narrow, Differentiable):
+    pass
 
 
 @register("ties-to-even")
-class TiesToEven(Plain):
+class TiesToEven(Narrow):
     methods = ("nearest",)
-
-    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
-        return [values.astype(images.real.dtype) for values in super().pose(images, geometry)]
 
     def along(self, at: np.ndarray) -> AxisTaps:
         return [(np.rint(at), np.array(1))]
 
 
 @register("float32-bicubic")
-class Float32Bicubic(Plain):
+class Float32Bicubic(Narrow):
     methods, dtypes = ("bicubic",), ("float32",)
-
-    def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
-        return [values.astype(np.float32) for values in super().pose(images, geometry)]
 
     def along(self, at: np.ndarray) -> AxisTaps:
         def keys(d: np.ndarray) -> np.ndarray:
-            return np.where(
-                d <= 1, 1.5 * d**3 - 2.5 * d**2 + 1, -0.5 * d**3 + 2.5 * d**2 - 4 * d + 2
-            )
+            near, far = 1.5 * d**3 - 2.5 * d**2 + 1, -0.5 * d**3 + 2.5 * d**2 - 4 * d + 2
+            return np.where(d <= 1, near, far)
 
         return [(np.floor(at) + k, keys(abs(at - np.floor(at) - k))) for k in (-1, 0, 1, 2)]
 
@@ -50,9 +56,8 @@ class Float32Bicubic(Plain):
 @register("atomics-in-any-order")
 class AnyOrder(Plain):
     def add_at(self, out: np.ndarray, index: Index, values: np.ndarray) -> None:
-        self.scatter_add(
-            out.ravel(), np.ravel_multi_index(index, out.shape).ravel(), values.ravel()
-        )
+        flat = np.ravel_multi_index(index, out.shape).ravel()
+        self.scatter_add(out.ravel(), flat, values.ravel())
 
     def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
         order = np.random.default_rng().permutation(len(index))
@@ -66,24 +71,19 @@ class MaskedTaps(Float32Positions):
     dtypes, promises = ("float32",), ("non-finite",)
 
     def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        out[...] = sum(
-            np.where(inside, w * x[at], 0) for at, w, inside in self._masked(x, geometry)
-        )
+        taps = self._masked(x, geometry)
+        out[...] = sum(np.where(inside, weight * x[index], 0) for (index, weight), inside in taps)
 
     def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
         out[...] = 0
-        for index, weight, inside in self._masked(y, geometry):
+        for (index, weight), inside in self._masked(y, geometry):
             self.add_at(out, index, np.where(inside, weight * y, 0))
 
-    def _masked(
-        self, images: np.ndarray, geometry: Geometry
-    ) -> Iterator[tuple[Index, np.ndarray, np.ndarray]]:
-        ones = (
-            [(pixel, np.array(1)) for pixel, _ in self.along(at)]
-            for at in self.positions(images, geometry)
-        )
-        pairs = zip(self.taps(images, geometry), self.products(images, *ones), strict=True)
-        return ((index, weight, inside) for (index, weight), (_, inside) in pairs)
+    def _masked(self, x: np.ndarray, geometry: Geometry) -> Iterator[tuple[Tap, np.ndarray]]:
+        axes = map(self.along, self.positions(x, geometry))
+        ones = ([(pixel, np.array(1)) for pixel, _ in taps] for taps in axes)
+        insides = (inside for _, inside in self.products(x, *ones))
+        return zip(self.taps(x, geometry), insides, strict=True)
 
 
 @register("locked-scratch")
@@ -117,12 +117,9 @@ class WrappedGridSample(Backend):
         import torch
 
         _, height, width = x.shape
-        angle, cy, cx = (
-            values.to(x)[:, None, None] for values in (geometry.angle, *geometry.center.T)
-        )
+        angle, cy, cx = (each.to(x)[:, None, None] for each in (geometry.angle, *geometry.center.T))
         i, j = torch.arange(height).to(x)[:, None] - cy, torch.arange(width).to(x) - cx
         row, column = cy + angle.cos() * i + angle.sin() * j, cx - angle.sin() * i + angle.cos() * j
         grid = torch.stack([(2 * column + 1) / width - 1, (2 * row + 1) / height - 1], -1)
-        return torch.nn.functional.grid_sample(
-            x[:, None], grid, geometry.method, align_corners=False
-        )[:, 0]
+        sample = torch.nn.functional.grid_sample
+        return sample(x[:, None], grid, geometry.method, align_corners=False)[:, 0]

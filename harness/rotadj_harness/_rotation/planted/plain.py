@@ -27,11 +27,8 @@ class Plain(Backend):
             self.add_at(out, index, weight * y)
 
     def add_at(self, out: np.ndarray, index: Index, values: np.ndarray) -> None:
-        np.add.at(
-            out.ravel(),
-            np.ravel_multi_index(index, out.shape).ravel(),
-            values.astype(out.dtype).ravel(),
-        )
+        flat = np.ravel_multi_index(index, out.shape).ravel()
+        np.add.at(out.ravel(), flat, values.astype(out.dtype).ravel())
 
     def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
         """The angle, the centre's row and the centre's column, each of shape `(B, 1, 1)`."""
@@ -92,17 +89,12 @@ class Differentiable(Plain):
         for index, weight in self.slopes(y, geometry, direction):
             self.add_at(out, index, weight * y)
 
-    def slopes(
-        self, images: np.ndarray, geometry: Geometry, direction: np.ndarray
-    ) -> Iterator[Tap]:
-        (angle, cy, cx), (row, column) = (
-            self.pose(images, geometry),
-            self.positions(images, geometry),
-        )
+    def slopes(self, x: np.ndarray, geometry: Geometry, direction: np.ndarray) -> Iterator[Tap]:
+        (angle, cy, cx), (row, column) = self.pose(x, geometry), self.positions(x, geometry)
         spin, dcy, dcx = direction.T[..., None, None]
         cos, sin = np.cos(angle), np.sin(angle)
         down = spin * (column - cx) + (1 - cos) * dcy - sin * dcx
         across = -spin * (row - cy) + (1 - cos) * dcx + sin * dcy
         rows, columns = self.along(row), self.along(column)
-        yield from self.products(images, [(rows[0][0], -down), (rows[1][0], down)], columns)
-        yield from self.products(images, rows, [(columns[0][0], -across), (columns[1][0], across)])
+        yield from self.products(x, [(rows[0][0], -down), (rows[1][0], down)], columns)
+        yield from self.products(x, rows, [(columns[0][0], -across), (columns[1][0], across)])

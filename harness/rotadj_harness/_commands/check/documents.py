@@ -1,4 +1,4 @@
-"""A check's verdict as one JSON document, for a program to read."""
+"""A check's verdict for a program to read: as one JSON document, or as JUnit XML."""
 
 import json
 import math
@@ -6,31 +6,33 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
 
-from rotadj_harness._core.terminal import complaints
+from rotadj_harness._core.terminal import complaints, plain
 from rotadj_harness._core.tracing import FINDING
 from rotadj_harness._core.trial import CAUSE
-from rotadj_harness._results.rows import FAILURES, FORMAT_VERSION, CheckRow
+from rotadj_harness._results.rows import FAILURES, FORMAT_VERSION, CheckRow, grouped, label
+from rotadj_harness._results.writing import write_atomically
 
+TAGS = {"fail": "failure", "crash": "error", "timeout": "error", "skip": "skipped"}
+COUNTS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 _PLACE = re.compile(r"(CUDA source|\S+) line (\d+)(?: \(`(.*?)`\))?")
 
 
-def document(
-    status: int, rows: Sequence[CheckRow], folder: Path | None, not_checked: Sequence[str]
-) -> str:
+def as_json(status: int, rows: Sequence[CheckRow], folder: Path | None, gaps: list[str]) -> str:
     whole = {
         "format_version": FORMAT_VERSION,
         "exit_status": status,
         "folder": folder and str(folder.absolute()),
-        "rows": [{key: _plain(value) for key, value in asdict(row).items()} for row in rows],
+        "rows": [{key: _finite(value) for key, value in asdict(row).items()} for row in rows],
         "failures": [_failure(row, folder or Path()) for row in rows if row.status in FAILURES],
-        "not_checked": not_checked,
+        "not_checked": gaps,
         "errors": complaints,
     }
     return json.dumps(whole, indent=2)
 
 
-def _plain(value: object) -> object:
+def _finite(value: object) -> object:
     """JSON has no NaN and no infinity."""
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -52,3 +54,18 @@ def _failure(row: CheckRow, folder: Path) -> dict[str, object]:
         "lines": [{"file": f, "line": int(n), "text": text} for f, n, text in places],
         "files": [str((folder / each).absolute()) for each in files],
     }
+
+
+def write_junit(path: Path, rows: Sequence[CheckRow]) -> None:
+    """Write the rows in the form that CI services show test by test."""
+    root = Element("testsuites", name="rotadj check")
+    for name, group in grouped(rows, lambda row: plain(label(row))).items():
+        tags = [TAGS.get(row.status) for row in group]
+        counts = {attribute: str(tags.count(tag)) for tag, attribute in COUNTS.items()}
+        suite = SubElement(root, "testsuite", counts, name=name, tests=str(len(group)))
+        for row, tag in zip(group, tags, strict=True):
+            title = "-".join(filter(None, (row.law, row.method, row.dtype)))
+            case = SubElement(suite, "testcase", classname=name, name=title)
+            if tag:
+                SubElement(case, tag, message=plain(row.detail)).text = plain(row.detail)
+    write_atomically(path, f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n')
