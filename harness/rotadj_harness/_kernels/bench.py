@@ -3,6 +3,7 @@
 import argparse
 import math
 import secrets
+from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.backward import Backward
 from rotadj_harness._kernels.kernel import Kernel, KernelCase
 from rotadj_harness._kernels.problems import Forward, Inputs
+from rotadj_harness._kernels.screening import CHUNK, judged
 from rotadj_harness._kernels.sizes import described
 from rotadj_harness._results.rows import COMPILED, Setting
 from rotadj_harness._timing.measurement import TimedCall, Verdict
@@ -99,18 +101,15 @@ class TimedKernel(TimedCall):
         for kind in (kernel.plain, "positive"):
             case = KernelCase(dict(workload.outline.sizes), workload.dtype, kind)
             self._problem = problem(kernel, Caller(self.kind), case)
-            try:
+            with suppress(NoAnswer):
+                small = self._problem.but(sizes=kernel.fitted(case.sizes, CHUNK))
+                small.expected(small.draw(0))  # It shows the function's domain at little cost.
                 self._known = self._problem.draw(0)
-                self._bounds = [each.bound for each in self._problem.expected(self._known)]
+                count = sum(each.numbers.size for each in self._problem.exact(self._known))
                 break
-            except NoAnswer:
-                continue
         else:
             raise NoAnswer("the reference has no finite answer at these sizes")
-        made = (
-            sum(each.size for each in self._bounds)
-            * Value.of("", np.zeros(1), case.dtype).stored.nbytes
-        )
+        made = count * Value.of("", np.zeros(1), case.dtype).stored.nbytes
         self.least_bytes = sum(each.stored.nbytes for each in self._known) + made
         self._x, self._arrays = self._known, self._placed(self._known)
         self._function = (
@@ -133,23 +132,27 @@ class TimedKernel(TimedCall):
     def is_right(self, seen: list[Value]) -> bool:
         """Compare a timed call's results with the reference's. A peer is trusted.
 
-        The bound was measured on other values of the same kind, so only its norm is used.
+        The bound is measured only if it is needed. That is done on other values of the same kind,
+        so only its mean is used.
         """
         self._draw_ahead()
         if self._is_peer:
             return True
         exact = self._problem.reference(self._x, 64)
-        return len(seen) == len(exact) and all(map(_is_near, seen, exact, self._bounds))
+        return len(seen) == len(exact) and all(
+            _is_near(got, right, np.zeros(1))
+            or _is_near(got, right, self._problem.expected(self._known)[n].bound)
+            for n, (got, right) in enumerate(zip(seen, exact, strict=True))
+        )
 
     def restore(self) -> None:
         self._load(self._known, self._placed(self._known))
 
     def judge(self, result: object) -> Verdict:
         try:
-            got = self._problem.flat(self._known, self._problem.fetched(result))
+            claim, _ = judged(self._problem, self._known, self._problem.fetched(result))
         except Violation as violation:
             return Verdict("fail", str(violation))
-        claim = self._problem.against_reference(self._known, got)
         is_finite = np.isfinite(claim.expected)
         got, right = (widened(each)[is_finite] for each in (claim.got, claim.expected))
         error = float(abs(got - right).max(initial=0) / (abs(right).max(initial=0) or 1))
@@ -187,9 +190,6 @@ def _is_near(got: Value, exact: Value, bound: np.ndarray) -> bool:
     known, room = np.isfinite(exact.numbers), bound[np.isfinite(bound)]
     misses = np.sort(abs(widened(got.numbers) - exact.numbers)[known])
     kept = misses[: len(misses) * 99 // 100]
-    limit = (
-        2 * np.mean(room) + 0.02 * np.mean(abs(widened(exact.numbers)[known]))
-        if kept.size and room.size
-        else np.inf
-    )
-    return not kept.size or bool(np.mean(kept) <= limit)
+    if not (kept.size and room.size):
+        return True
+    return bool(kept.mean() <= 2 * room.mean() + 0.02 * abs(widened(exact.numbers)[known]).mean())
