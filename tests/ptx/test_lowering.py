@@ -9,17 +9,8 @@ import pytest
 
 from rotadj_emulator._compiler import native
 from rotadj_emulator._compiler.lowering import lower
-from rotadj_emulator._runtime.rows import (
-    ROW32,
-    ROW64,
-    blend,
-    cast,
-    lane_numbers,
-    lanes_in,
-    least,
-    load,
-    select,
-)
+from rotadj_emulator._runtime.lanes import lanes_in, select
+from rotadj_emulator._runtime.rows import LANES, ROW32, ROW64
 
 NUMBERS = {
     int: [-9, -8, -3, -1, 0, 1, 2, 7, 8, 70],
@@ -89,9 +80,9 @@ def test_it_agrees_with_python(function):
 
 
 def rows(address: int, mask: int) -> int:
-    row = load(ROW32, address) - lane_numbers(ROW32)
-    blend(ROW32, address, select(row < 0, -1, row % 4), mask)
-    total = least(cast(ROW64, row))
+    row = ROW32.load(address) - LANES
+    ROW32.blend(address, select(row < 0, -1, row % 4), mask)
+    total = min(ROW64.cast(row))
     for lane in lanes_in(row == 0):
         total += 1000 * lane
     return total
@@ -122,11 +113,11 @@ def a_float_for_an_integer(x: float) -> int:
 
 
 def the_truth_of_a_row(n: int) -> int:
-    return 1 if cast(ROW32, n) else 0
+    return 1 if ROW32.cast(n) else 0
 
 
 def rows_of_two_widths(n: int) -> int:
-    return least(cast(ROW32, n) + cast(ROW64, n))
+    return min(ROW32.cast(n) + ROW64.cast(n))
 
 
 def a_list(n: int) -> int:

@@ -7,13 +7,11 @@ holds only while a row is reused at one width.
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from heapq import heappop, heappush
-from typing import cast
 
 from rotadj_emulator._compiler.basic_blocks import BasicBlock
 from rotadj_emulator._compiler.statements import Statement
-from rotadj_emulator._ptx.body import Negated
-from rotadj_emulator._ptx.declarations import Variable
-from rotadj_emulator._ptx.types import PRED
+from rotadj_emulator._ptx.body import predicate_of
+from rotadj_emulator._ptx.declarations import PRED, Variable
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.state import ROWS
 
@@ -35,9 +33,7 @@ class Lives:
             read[block], written[block] = self._scan(statements)
             places[block] = first, self._position
         self._variables = list(self._numbers)
-        dead = {
-            block: sum(self._numbers.get(each, 0) for each in written[block]) for block in blocks
-        }
+        dead = {each: sum(self._numbers.get(v, 0) for v in written[each]) for each in blocks}
         self._entering, leaving = read.copy(), dict.fromkeys(blocks, 0)
         is_settled = False
         while not is_settled:
@@ -59,12 +55,11 @@ class Lives:
     def _scan(self, statements: list[Statement]) -> tuple[int, set[Variable]]:
         """The registers that a block reads before it writes them, and those that it writes."""
         spans, fixed, read, written = self.spans, self._fixed, 0, set[Variable]()
-        for instruction, form, leaves, *_ in statements:
+        for statement in statements:
             position = self._position = self._position + 1
-            sources = cast(list[Variable], [leaves[n] for n in form.reads])
-            targets = cast(list[Variable], [leaves[n] for n in form.writes])
-            if guard := instruction.guard:  # The other lanes keep their old values.
-                sources += [*targets, guard_of(guard)[0]]
+            sources, targets = statement.reads, statement.writes
+            if guard := statement.instruction.guard:  # The other lanes keep their old values.
+                sources += [*targets, predicate_of(guard)]
             for variable in sources:
                 if variable not in written and variable not in fixed:
                     read |= self._numbers.setdefault(variable, 1 << len(self._numbers))
@@ -87,13 +82,7 @@ class Lives:
         return list(self._named(self._entering[block]))
 
 
-def guard_of(guard: object) -> tuple[Variable, bool]:
-    """A guard's predicate, and whether it is negated."""
-    is_negated = isinstance(guard, Negated)
-    return cast(Variable, guard.predicate if isinstance(guard, Negated) else guard), is_negated
-
-
-def row_bytes(variable: Variable) -> int:
+def _row_bytes(variable: Variable) -> int:
     return 4 if variable.type == PRED else variable.size * WARP
 
 
@@ -107,7 +96,7 @@ class Rows:
 
     def keep(self, variable: Variable) -> None:
         """Give a register a row that nothing else has."""
-        size = row_bytes(variable)
+        size = _row_bytes(variable)
         if not (free := self._free[size]):  # Rows start on cache lines, which small ones share.
             free += range(self.end, self.end + max(size, 64), size or 64)[::-1]
             self.end += size + -size % 64
@@ -123,4 +112,4 @@ class Rows:
                 self._free[size].append(offset)
             if variable not in self.offsets:
                 self.keep(variable)
-                heappush(alive, (last, row_bytes(variable), self.offsets[variable]))
+                heappush(alive, (last, _row_bytes(variable), self.offsets[variable]))

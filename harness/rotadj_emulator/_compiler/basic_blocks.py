@@ -5,21 +5,22 @@ An opcode that starts with `$` is the translator's own. `opcodes/control.py` has
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 from rotadj_emulator._compiler.flight import Flight
 from rotadj_emulator._compiler.program import Counted
 from rotadj_emulator._compiler.statements import Unit, function_address
 from rotadj_emulator._errors import NotEmulatedError
-from rotadj_emulator._ptx.body import Body, Instruction, Label, Line, Negated, Operand, leaves, made
-from rotadj_emulator._ptx.declarations import Immediate, Variable, register
-from rotadj_emulator._ptx.flow import Flow, live_words
-from rotadj_emulator._ptx.module import Function
+from rotadj_emulator._ptx.body import Body, Instruction, Label, Operand, leaves, made, negated
+from rotadj_emulator._ptx.declarations import B32, B64, PRED, Immediate, Variable, packed, register
+from rotadj_emulator._ptx.flow import ENDS, Flow, depth_first, grouped, live_words
+from rotadj_emulator._ptx.module import Function, Line
 from rotadj_emulator._ptx.origins import call_parts
-from rotadj_emulator._ptx.types import B32, B64, PRED, TYPES
 
 FRAME_ALIGNMENT = 64
 
 _ACCESSES = "ld", "st", "atom", "red"
+_NOT_GLOBAL = "shared", "param", "local"
 
 
 @dataclass(eq=False)
@@ -127,13 +128,13 @@ class Routine:
             self._branch(guard, self._block_at(instruction.operands[0]))
         elif opcode == "ret" and not self.body.function.is_kernel:
             self._branch(guard, self._epilogue)
-        elif opcode in ("ret", "exit", "trap"):
+        elif opcode in ENDS:
             self.blocks[-1].instructions.append(instruction)
             self._begin(is_entered=bool(guard))
         elif opcode == "brx" or (opcode == "call" and not _is_a_service(instruction)):
             after = BasicBlock(0)
             if guard:
-                self._branch(guard[0] if isinstance(guard, Negated) else Negated(guard), after)
+                self._branch(negated(guard), after)
             (self._switch if opcode == "brx" else self._call)(instruction, after)
             self._begin(after, is_entered=False)
         elif opcode in ("mma", "wmma", "wgmma"):
@@ -143,13 +144,13 @@ class Routine:
 
     def _multiply(self, instruction: Instruction) -> None:
         """Add a product, whose fragments must be rows. So a number there gets a register."""
-        wide = "f64" if "f64" in instruction.modifiers else "f32" * ("f32" in instruction.modifiers)
+        wide = next((each for each in ("f64", "f32") if each in instruction.modifiers), "")
         for fragment in (each for each in instruction.operands if isinstance(each, list)):
             for n, number in enumerate(fragment):
                 if isinstance(number, Immediate):
-                    type = TYPES[wide if isinstance(number.value, float) and wide else "b32"]
+                    type = wide if isinstance(number.value, float) and wide else "b32"
                     fragment[n] = register(B64 if wide == "f64" else B32)
-                    self._add(f"mov.{type.name}", fragment[n], number)
+                    self._add(f"mov.{type}", fragment[n], number)
         self.blocks[-1].instructions.append(instruction)
 
     def _dispatch(
@@ -190,10 +191,8 @@ class Routine:
         self._begin()
         passed = zip(callee.parameters, arguments, strict=True)
         block.callee, block.call = callee, [made("$pass", *pair) for pair in passed]
-        block.call.append(
-            made("$address", self._returns[callee], self.blocks[-1], like=instruction)
-        )
-        block.call[-1].guard = None
+        operands: list[Operand] = [self._returns[callee], self.blocks[-1]]
+        block.call.append(Instruction("$address", [], operands, None, instruction.lines))
         for pair in zip(results, callee.results, strict=False):
             self._add("$pass", *pair)
         self._branch(None, after)
@@ -204,11 +203,7 @@ class Routine:
         moved = [leaves(each.operands[1]) for each in body.instructions if each.opcode == "mov"]
         copies = [each for each in body.function.parameters if [each] in moved]
         variables = [each for each in body.variables if each.space == "local"]
-        offsets: dict[Variable, int] = {}
-        size = 0
-        for variable in variables + copies * (not body.function.is_kernel):
-            offsets[variable] = size + -size % variable.alignment
-            size = offsets[variable] + variable.size
+        offsets, size = packed(variables + copies * (not body.function.is_kernel))
         if not offsets:
             return 0
         # The padding goes first, so that an overrun at the end is seen at once.
@@ -225,9 +220,8 @@ class Routine:
         return size + padding
 
 
-def _fences_only_shared(instruction: Instruction) -> bool:
-    is_a_fence = instruction.opcode == "fence" and "async" in instruction.modifiers
-    return is_a_fence and any(each.startswith("shared") for each in instruction.modifiers)
+def _fences_only_shared(each: Instruction) -> bool:
+    return each.opcode == "fence" and "async" in each.modifiers and each.is_in("shared")
 
 
 def _is_a_service(call: Instruction) -> bool:
@@ -252,11 +246,45 @@ def _changes_of_step(body: Body, labels: set[int]) -> dict[int, bool]:
     for position, each in enumerate(body.instructions):
         if position in labels or each.opcode == "call":
             latest = None
-        is_generic = each.opcode in ("ld", "st", "atom") and not any(
-            modifier.startswith(("shared", "param", "local")) for modifier in each.modifiers
-        )
+        is_generic = each.opcode in ("ld", "st", "atom") and not each.is_in(*_NOT_GLOBAL)
         if is_generic or ("global" in each.modifiers and each.opcode not in ("fence", "prefetch")):
             if latest != (is_store := each.opcode in ("st", "atom", "red", "tensormap")):
                 changes[position] = is_store
             latest = is_store
     return changes
+
+
+def placed(blocks: list[BasicBlock]) -> list[BasicBlock]:
+    """The blocks that can be reached from the first, in the table's order.
+
+    Lanes with the lowest program counter run first. So a warp that has parted comes together again
+    if each block stands after all that lead to it, and each loop stands in one piece before its
+    exits. A loop has one way back, at its end, where its lanes wait for each other.
+    """
+    source = {block: number for number, block in enumerate(blocks)}
+    latest_first = partial(sorted, key=source.__getitem__, reverse=True)
+    order, latches = depth_first(blocks[0], lambda block: latest_first(block.successors))
+    rank = {block: number for number, block in enumerate(order)}
+    before = grouped((later, block) for block in order for later in block.successors)
+    keys: dict[BasicBlock, list[float]] = {block: [] for block in order}
+    """The heads of the loops round each block, from the outermost."""
+    bodies = {}
+    for head in sorted(latches, key=rank.__getitem__):
+        bodies[head], pending = {head}, list(latches[head])
+        while pending:
+            if (block := pending.pop()) not in bodies[head] and rank[block] > rank[head]:
+                bodies[head].add(block)
+                pending += before[block]
+        for block in bodies[head]:
+            keys[block].append(rank[head])
+    loops = {head: list(keys[head]) for head in latches}
+    for block in order:
+        keys[block].append(rank[block])
+    for head, ends in latches.items():
+        if ends != [max(bodies[head], key=keys.__getitem__)] or keys[ends[0]][:-1] != loops[head]:
+            latch = BasicBlock(0, following=head)
+            keys[latch] = [*loops[head], math.inf]
+            for block in ends:
+                block.target = latch if block.target is head else block.target
+                block.following = latch if block.following is head else block.following
+    return sorted(keys, key=keys.__getitem__)

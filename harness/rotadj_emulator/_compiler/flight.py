@@ -8,8 +8,8 @@ a write to those registers since a wait. `opcodes/matrices.py` has the checks th
 from collections import defaultdict
 
 from rotadj_emulator._ptx.body import Body, Instruction, Operand, leaves, made
-from rotadj_emulator._ptx.declarations import Variable, register
-from rotadj_emulator._ptx.types import B64
+from rotadj_emulator._ptx.declarations import B64, Variable, register
+from rotadj_emulator._ptx.flow import closure, grouped
 
 
 class Flight:
@@ -17,10 +17,9 @@ class Flight:
 
     def __init__(self, body: Body) -> None:
         products = [each for each in body.instructions if "mma_async" in each.modifiers]
-        self._sums = {leaf for each in products for leaf in leaves(each.operands[0])}
-        moves, count = list(filter(_is_a_move, body.instructions if products else ())), 0
-        while count < (count := len(self._sums)):
-            self._sums |= {each.operands[0] for each in moves if each.operands[1] in self._sums}
+        moves = filter(_is_a_move, body.instructions if products else ())
+        copies = grouped((each.operands[1], each.operands[0]) for each in moves)
+        self._sums = closure(leaves([each.operands[0] for each in products]), copies.__getitem__)
         self._watched = self._sums | {leaf for each in products for leaf in _registers(each)}
         self._shadows: dict[Operand, Variable] = defaultdict(lambda: register(B64))
 

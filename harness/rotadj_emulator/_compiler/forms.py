@@ -10,8 +10,8 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from rotadj_emulator._ptx.body import Instruction, Negated, Offset, Operand
-from rotadj_emulator._ptx.declarations import Variable
-from rotadj_emulator._ptx.types import B64, PRED, TYPES, Type
+from rotadj_emulator._ptx.declarations import B32, B64, PRED, TYPES, Type, Variable
+from rotadj_emulator._ptx.traits import Traits
 
 HEADER_BYTES = 16
 """What an entry has before its arguments: its handler, its guard's row, and that guard's sense."""
@@ -43,25 +43,6 @@ class Leaf(Variable):
     what: Is = Is.ROW
 
 
-class Traits(NamedTuple):
-    """What the rest of a kernel says about one of its accesses."""
-
-    counts: bool = False
-    in_kernel: bool = True
-    is_flag: bool = False
-    """Whether it is volatile, and signals between threads."""
-    is_guess: bool = False
-    """Whether a compare-and-swap verifies what it loads."""
-    used: tuple[bool, ...] = ()
-    """Whether the kernel uses each of the values that it gives."""
-    awaited_in: str = ""
-    """The memory in which a loop may be polling for this write: "shared", "global" or none."""
-    adds_zero: bool = False
-    neighbours: int = 0
-    """The bytes that are loaded near it, as `_ptx/neighbours.py` gives them to the profiler."""
-    follows_undefined: bool = False
-
-
 Shape = Any
 """An operand with no names or numbers, as nested tuples. A register is its number of bits."""
 Key = tuple[str, tuple[Shape, ...], Traits]
@@ -70,22 +51,30 @@ Key = tuple[str, tuple[Shape, ...], Traits]
 class Argument(NamedTuple):
     what: Is
     leaf: int = 0
-    type: Type = TYPES["b32"]
+    type: Type = B32
 
 
 @dataclass
-class SiteForm:
+class Access:
     """What a form says of one of its sites. `accesses.Site` explains the fields."""
 
     access: int = 0
     size: int = 0
-    needed: int = -1
-    is_windowed: bool = False
     space: str | None = None
-    pointer: int | None = None
-    """The leaf that the address comes from."""
+    pointer: Operand = ""
+    """The operand that the address comes from, or "" if that is unknown."""
+    needed: int = -1
     bit: int = 0
     is_aligned: bool = False
+
+    @property
+    def is_windowed(self) -> bool:
+        return self.space == "shared"
+
+    @property
+    def leaf(self) -> int | None:
+        base = self.pointer.base if isinstance(self.pointer, Offset) else self.pointer
+        return base.index if isinstance(base, Leaf) else None
 
 
 @dataclass
@@ -97,7 +86,7 @@ class Form:
     reads: list[int] = field(default_factory=list)
     writes: list[int] = field(default_factory=list)
     """The leaves whose rows it reads and writes."""
-    sites: list[SiteForm] = field(default_factory=list)
+    sites: list[Access] = field(default_factory=list)
     parts: set[str] = field(default_factory=set)
     """The parts of the runtime that it calls."""
     object_code: bytes = b""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rotadj_emulator._compiler.forms import HEADER_BYTES, Argument, Form, Is
-from rotadj_emulator._compiler.values import Code, Value, where
+from rotadj_emulator._llvm import Code, Value, where
 from rotadj_emulator._runtime.entries import PART_OF
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import WARP
@@ -56,6 +56,8 @@ class Frame:
     def finish(self) -> str:
         """The LLVM text of all the form's handlers."""
         self._end_the_handler()
+        for leaves in self.form.reads, self.form.writes:
+            leaves[:] = dict.fromkeys(leaves)
         return "\n".join([*self._definitions, *self._declarations.values()])
 
     def wait(self, function: str, *arguments: Value | int) -> Value:
@@ -129,12 +131,18 @@ class Frame:
         else:
             row.blend(value.spread(WARP), self.mask)
 
+    @property
+    def lane_numbers(self) -> Value:
+        """Each lane's number, or that of the one in hand."""
+        return self.lane.resized(32) if self.lane else self.code.vector("i32", range(WARP))
+
+    def in_lanes(self, truths: Value) -> Value:
+        """The mask of the instruction's lanes in which something holds."""
+        return self.mask & truths.spread(WARP).as_mask().resized(64)
+
     def of_first_lane(self, value: Value) -> Value:
         """One number for a value that all lanes must agree on."""
-        if value.lanes == 1:
-            return value
-        lane = self.mask.intrinsic("cttz")
-        return self.code.emit(value.type, f"extractelement {value}, {lane}", value.signed)
+        return value.lane(self.mask.intrinsic("cttz")) if value.lanes > 1 else value
 
     @contextmanager
     def each_lane(self, enters: bool = True) -> Iterator[Value]:
@@ -155,6 +163,11 @@ class Frame:
     def in_thread(self, *path: str) -> Value:
         """A pointer to a field of the `Thread` that has been entered."""
         return self.machine_field("thread").advanced(offset_of(Thread.dtype, *path))
+
+    def pass_rows(self, *rows: Value) -> None:
+        """Put operands in `machine.others`, for the runtime."""
+        for n, row in enumerate(rows):
+            self.in_machine("others").advanced(4 * WARP * n).store(row.spread(WARP))
 
     def machine_field(self, name: str) -> Value:
         return self.in_machine(name).load("i64")

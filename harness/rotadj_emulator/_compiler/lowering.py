@@ -3,7 +3,8 @@
 Numba would take ten times as long, and every new machine would wait for it. Here a value is a
 64-bit integer, a double, a row of lanes, or a `Record` in place. Integers wrap, and all else means
 what it does in Python or is refused. A name that is no local variable is a constant. A function is
-compiled once for each set of its arguments' types, so it may serve rows of several kinds.
+compiled once for each set of its arguments' types, so it may serve rows of several kinds. A loop
+over a constant tuple is written out.
 """
 
 import ast
@@ -11,14 +12,14 @@ import inspect
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from rotadj_emulator._compiler.primitives import FUNCTIONS, NEED_THE_CODE, cast, operate, plain
-from rotadj_emulator._compiler.values import Code, Value, vector_of, where
+from rotadj_emulator._compiler.primitives import FUNCTIONS, operate, plain
+from rotadj_emulator._llvm import Code, Value, vector_of, where
 from rotadj_emulator._runtime import rows
-from rotadj_emulator._runtime.records import Record, offset_of
+from rotadj_emulator._runtime.records import DTYPES, Record, offset_of
 from rotadj_emulator._runtime.rows import BITS64, Kind
 
 Function = Callable[..., object]
@@ -32,6 +33,10 @@ class _Place(NamedTuple):
     address: Value
     dtype: np.dtype
 
+    @property
+    def kind(self) -> Kind:
+        return Kind(f"i{8 * self.dtype.itemsize}")
+
 
 class _Known(NamedTuple):
     constant: Constant
@@ -41,7 +46,7 @@ def lower(
     entries: Iterable[Function], symbol: Callable[[str], str], linked: Iterable[Function] = ()
 ) -> str:
     """An LLVM module that exports these functions, with all that they call but the `linked`."""
-    module = _Lowering(symbol, set(entries := list(entries)), set(linked) - set(entries))
+    module = _Module(symbol, entries := list(entries), set(linked) - set(entries), {}, {})
     for function in entries:
         parameters = inspect.signature(function).parameters.values()
         module.instance(function, tuple(_kind_of(each.annotation) for each in parameters))
@@ -55,52 +60,61 @@ def _definitions_in(file: str) -> dict[str, ast.FunctionDef]:
 
 
 def _record_of(annotation: object) -> np.dtype | None:
-    return getattr(annotation, "dtype", None)
+    """The layout of a record that an annotation names. None stands for one at address 0."""
+    return getattr((get_args(annotation) or [annotation])[0], "dtype", None)
+
+
+def _viewed(word: Value, record: np.dtype | None) -> Value | _Place:
+    return word if record is None else _Place(word, record)
+
+
+def _number_of(value: Value | _Place) -> Value:
+    """A record stands for its address."""
+    return value.address if isinstance(value, _Place) else value
+
+
+def _truth(value: Value) -> Value:
+    if value.lanes > 1:
+        raise TypeError("a row is neither true nor false")
+    return ~value.equals(0)
 
 
 def _kind_of(annotation: object) -> Kind:
     return Kind("double") if annotation is float else BITS64
 
 
-class _Lowering:
-    """The functions that have been compiled, by their arguments' kinds and constants."""
+class _Module(NamedTuple):
+    """An LLVM module under construction."""
 
-    def __init__(
-        self, symbol: Callable[[str], str], exported: set[Function], linked: set[Function]
-    ) -> None:
-        self.symbol, self._exported, self.linked = symbol, exported, linked
-        self.instances: dict[object, _Instance] = {}
-        self.declarations: dict[str, str] = {}
+    symbol: Callable[[str], str]
+    exported: list[Function]
+    linked: set[Function]
+    instances: dict[object, "_Instance"]
+    """The functions that have been compiled, by their arguments' kinds and constants."""
+    declarations: dict[str, str]
 
     def instance(self, function: Function, arguments: tuple[Kind | _Known, ...]) -> "_Instance":
-        if (function, arguments) not in self.instances:
-            name, is_exported = function.__name__, function in self._exported
-            name = self.symbol(name) if is_exported else f"{name}.{len(self.instances)}"
-            # The entry is made first, so that a function may call itself.
-            body = self.instances[function, arguments] = _Instance(
-                self, function, name, is_exported
-            )
-            body.compile(arguments)
-        return self.instances[function, arguments]
+        return self.instances.get((function, arguments)) or _Instance(self, function, arguments)
 
 
 class _Instance:
     """The LLVM code of one Python function."""
 
-    def __init__(self, module: _Lowering, function: Function, name: str, is_exported: bool) -> None:
-        self._module, self._function, self._is_exported = module, function, is_exported
-        self.name, self.code = name, Code(module.declarations)
+    def __init__(
+        self, module: _Module, function: Function, arguments: tuple[Kind | _Known, ...]
+    ) -> None:
+        self._module, self._function, self.code = module, function, Code(module.declarations)
+        name, self._is_exported = function.__name__, function in module.exported
+        self.name = module.symbol(name) if self._is_exported else f"{name}.{len(module.instances)}"
+        module.instances[function, arguments] = self  # So a function may call itself.
         returns = function.__annotations__["return"]
         self.record = _record_of(returns)
         self.result = None if returns in (rows.Row, rows.Floats) else _kind_of(returns)
         """The kind of the result. That of a row is found at the first `return`."""
         self._variables: dict[str, tuple[Value, Kind, np.dtype | None]] = {}
-        self._constants: dict[str, Constant] = {}
+        self._constants: dict[str, object] = {}
         self._parameters: list[Value] = []
         self._exits: list[str] = []
-
-    def compile(self, arguments: tuple[Kind | _Known, ...]) -> None:
-        function = self._function
         parameters = inspect.signature(function).parameters.values()
         for parameter, argument in zip(parameters, arguments, strict=True):
             if isinstance(argument, _Known):
@@ -108,7 +122,7 @@ class _Instance:
                 continue
             word = Value(self.code, argument.type, f"%{parameter.name}.", True, argument.lanes)
             self._parameters.append(word)
-            self._bind(parameter.name, self._viewed(word, _record_of(parameter.annotation)))
+            self._bind(parameter.name, _viewed(word, _record_of(parameter.annotation)))
         self._run(_definitions_in(function.__code__.co_filename)[function.__name__].body)
 
     def __str__(self) -> str:
@@ -136,25 +150,26 @@ class _Instance:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(sources)):
                 for target, value in zip(targets, list(map(self._value, sources)), strict=True):
                     self._assign(target, value)
-            case ast.Assign([target], source) | ast.AnnAssign(target, _, ast.expr() as source):
-                self._assign(target, self._value(source))
+            case ast.Assign(targets, source):
+                value = self._value(source)
+                for target in targets:
+                    self._assign(target, value)
             case ast.AugAssign(ast.Name() as target, operation, source):
                 self._assign(target, self._value(ast.BinOp(target, operation, source)))
             case ast.AugAssign(target, operation, source):
-                old = self._read(place := self._place(target))
-                assert isinstance(old, Value)
+                old = _number_of(self._read(place := self._place(target)))
                 self._write(place, operate(operation, old, self._number(source)))
             case ast.Return(result):
                 self._return(self._number(result) if result else code.word(0))
             case ast.If(test, body, otherwise) if self._is_constant(test):
                 self._run(body if self._constant(test) else otherwise)
             case ast.If(test, body, otherwise):
-                with code.either(self._truth(test)) as begin_otherwise:
+                with code.either(_truth(self._number(test))) as begin_otherwise:
                     self._run(body)
                     begin_otherwise()
                     self._run(otherwise)
             case ast.While(test, body, []):
-                with code.loop(lambda: self._truth(test)) as after:
+                with code.loop(lambda: _truth(self._number(test))) as after:
                     self._repeat(body, after)
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), limits, []), body, []):
                 self._count(name, list(map(self._number, limits)), body)
@@ -162,10 +177,10 @@ class _Instance:
                 with code.each_bit(self._number(mask)) as (lane, after):
                     self._bind(name, lane)
                     self._repeat(body, after)
-            case ast.For(ast.Name(name), ast.Call(ast.Name("unrolled"), [count]), body, []):
+            case ast.For(ast.Name(name), items, body, []) if self._is_constant(items):
                 self._exits.append(code.new_name())
-                for number in range(self._constant(count)):
-                    self._bind(name, plain(code.word(number)))
+                for item in self._constant(items):
+                    self._constants[name] = item
                     self._run(body)
                 code.place(self._exits.pop())
             case ast.Break():
@@ -211,10 +226,9 @@ class _Instance:
 
     def _assign(self, target: ast.expr, value: Value | _Place) -> None:
         if isinstance(target, ast.Name):
-            return self._bind(target.id, value)
-        if not isinstance(value, Value):
-            raise TypeError("a record is not copied")
-        return self._write(self._place(target), value)
+            self._bind(target.id, value)
+        else:
+            self._write(self._place(target), _number_of(value))
 
     def _place(self, node: ast.expr) -> _Place:
         assert isinstance(node, ast.Attribute | ast.Subscript)
@@ -222,45 +236,32 @@ class _Instance:
             raise TypeError(f"`{ast.unparse(node.value)}` is no record")
         address, dtype = whole
         if isinstance(node, ast.Subscript):
-            return _Place(address + self._number(node.slice) * dtype.base.itemsize, dtype.base)
+            # A list from some record on is only its address, as that record is.
+            index = getattr(node.slice, "lower", node.slice)
+            return _Place(address + self._number(index) * dtype.base.itemsize, dtype.base)
         return _Place(address + offset_of(dtype, node.attr), dtype[node.attr])
 
-    @staticmethod
-    def _kind_at(place: _Place) -> Kind:
-        return Kind("double" if place.dtype.kind == "f" else f"i{8 * place.dtype.itemsize}")
-
     def _read(self, place: _Place) -> Value | _Place:
-        is_a_number = place.dtype.kind != "V"
-        return plain(place.address.load(*self._kind_at(place))) if is_a_number else place
+        if place.dtype.kind == "V":
+            return place
+        word, pointer = plain(place.address.load(*place.kind)), place.dtype.metadata
+        return _Place(word, DTYPES[pointer["target"]]) if pointer else word
 
     def _write(self, place: _Place, value: Value) -> None:
-        if value.lanes > 1 or place.dtype.kind == "V" or value.is_float > (place.dtype.kind == "f"):
+        if value.lanes > 1 or place.dtype.kind == "V" or value.is_float:
             raise TypeError(f"{value.whole_type} does not fit a field of {place.dtype}")
-        place.address.store(cast(self._kind_at(place), value))
-
-    @staticmethod
-    def _viewed(word: Value, record: np.dtype | None) -> Value | _Place:
-        return word if record is None else _Place(word, record)
+        place.address.store(place.kind.cast(value))
 
     def _number(self, node: ast.expr) -> Value:
-        """Evaluate an expression to a number. A record stands for its address."""
-        value = self._value(node)
-        return value.address if isinstance(value, _Place) else value
-
-    def _truth(self, node: ast.expr) -> Value:
-        return self._is_true(self._number(node))
-
-    @staticmethod
-    def _is_true(value: Value) -> Value:
-        if value.lanes > 1:
-            raise TypeError("a row is neither true nor false")
-        return ~value.equals(0)
+        return _number_of(self._value(node))
 
     def _is_constant(self, node: ast.expr) -> bool:
-        """Whether an expression has no variable, and calls only the methods of constants."""
+        """Whether an expression has no variable, and no call but to make one `Kind` of another."""
         return not any(
             (isinstance(each, ast.Name) and each.id in self._variables)
-            or (isinstance(each, ast.Call) and isinstance(each.func, ast.Name))
+            or (
+                isinstance(each, ast.Call) and getattr(each.func, "attr", "") not in ("of", "times")
+            )
             for each in ast.walk(node)
         )
 
@@ -272,11 +273,15 @@ class _Instance:
         match node:
             case ast.Name(name) if name in self._variables:
                 cell, kind, record = self._variables[name]
-                return self._viewed(cell.load(*kind).with_sign(True), record)
+                return _viewed(cell.load(*kind).with_sign(True), record)
             case _ if self._is_constant(node):
-                if isinstance(number := self._constant(node), int | float):
+                if isinstance(number := self._constant(node), tuple):
+                    return self.code.vector("i32", number).with_sign(True)
+                if isinstance(number, int | float | None):
                     type = "double" if isinstance(number, float) else "i64"
-                    return plain(self.code.constant(type, number))
+                    return plain(self.code.constant(type, number or 0))
+            case ast.Subscript(table, index) if self._is_constant(table):
+                return plain(self._number(table).lane(self._number(index)))
             case ast.Attribute() | ast.Subscript():
                 return self._read(self._place(node))
             case ast.BinOp(left, operation, right):
@@ -284,17 +289,17 @@ class _Instance:
             case ast.Compare(left, operations, others):
                 return self._compare(self._number(left), operations, others)
             case ast.UnaryOp(ast.Not(), operand):
-                return plain(~self._truth(operand))
+                return plain(~_truth(self._number(operand)))
             case ast.UnaryOp(ast.USub() | ast.Invert() as operation, operand):
                 value = self._number(operand)
                 return -value if isinstance(operation, ast.USub) else ~value
             case ast.BoolOp(operation, [first, *others]):
                 value = self._number(first)
                 rest = ast.BoolOp(operation, others) if others[1:] else others[0]
-                is_settled = self._is_true(value) ^ isinstance(operation, ast.And)
+                is_settled = _truth(value) ^ isinstance(operation, ast.And)
                 return self._choose(is_settled, lambda: value, lambda: self._number(rest))
             case ast.IfExp(test, yes, no):
-                holds = self._truth(test)
+                holds = _truth(self._number(test))
                 return self._choose(holds, lambda: self._number(yes), lambda: self._number(no))
             case ast.Call(callee, arguments, []):
                 return self._call(self._constant(callee), list(map(self._argument, arguments)))
@@ -331,9 +336,9 @@ class _Instance:
         if isinstance(record, type) and issubclass(record, Record):
             index = words[1] * record.dtype.itemsize if words[1:] else 0
             return _Place(words[0] + index, record.dtype)
-        if function in FUNCTIONS:
-            result = FUNCTIONS[function](*[self.code] * (function in NEED_THE_CODE), *arguments)
-            return plain(result or self.code.word(0))
+        if function in FUNCTIONS or hasattr(function, "is_built_in"):
+            emit: Callable[..., Any] = FUNCTIONS.get(function, function)
+            return plain(emit(*arguments) or self.code.word(0))
         if not inspect.isfunction(function):
             raise TypeError(f"{function} is not built in")
         if function in self._module.linked:
@@ -342,4 +347,4 @@ class _Instance:
         callee = self._module.instance(function, tuple(kinds))
         kind = callee.result or BITS64
         text = f"call {vector_of(*kind)} @{callee.name}({', '.join(map(str, words))})"
-        return self._viewed(self.code.emit(kind.type, text, True, kind.lanes), callee.record)
+        return _viewed(self.code.emit(kind.type, text, True, kind.lanes), callee.record)

@@ -120,5 +120,5 @@ def _fingerprint() -> str:
     files = [
         file for part in ("_compiler", "_ptx", "_runtime") for file in (home / part).rglob("*.py")
     ]
-    texts = [file.read_bytes() for file in sorted([*files, home / "_cards.py"])]
+    texts = [file.read_bytes() for file in sorted([*files, home / "_cards.py", home / "_llvm.py"])]
     return hashlib.sha256(repr((texts, host(), llvm.llvm_version_info)).encode()).hexdigest()

@@ -1,13 +1,12 @@
-"""The operators and built-in functions of the runtime's Python, as LLVM code."""
+"""Python's operators and built-in functions, as LLVM code for the runtime's numbers and rows."""
 
 import ast
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
-from rotadj_emulator._compiler.values import Code, Value, where
-from rotadj_emulator._runtime import pointers, rows
-from rotadj_emulator._runtime.rows import Kind
+from rotadj_emulator._llvm import Value, where
+from rotadj_emulator._runtime.lanes import matched
 
 
 def plain(value: Value) -> Value:
@@ -17,25 +16,6 @@ def plain(value: Value) -> Value:
     if value.lanes == 1 and not value.is_float:
         value = value.with_sign(False).resized(64)
     return value.with_sign(True)
-
-
-def cast(kind: Kind, value: Value) -> Value:
-    if kind.type in ("float", "double"):
-        value = value.to_float(kind.type)
-    else:
-        value = value.convert("fptosi", kind.type) if value.is_float else value
-        value = value.resized(8 * kind.size)
-    return value.spread(kind.lanes)
-
-
-def matched(a: Value, b: Value) -> tuple[Value, Value]:
-    """Two operands in one type. A number takes a row's type, and an integer a float's."""
-    model = max(a, b, key=lambda each: (each.lanes, each.is_float))
-    for each in (a, b):
-        is_other_row = each.lanes > 1 and each.whole_type != model.whole_type
-        if is_other_row or each.is_float > model.is_float:
-            raise TypeError(f"{a.whole_type} does not go with {b.whole_type}")
-    return cast(Kind(model.type), a), cast(Kind(model.type), b)
 
 
 def _exponent(divisor: Value) -> int | None:
@@ -58,14 +38,6 @@ def _quotient(a: Value, b: Value) -> Value:
     return a / b - where(rest.differs(0) & (rest ^ b < 0), a.like(1), 0)
 
 
-def _left(a: Value, b: Value) -> Value:
-    return where(b.with_sign(False) < a.bits, a << b, 0)
-
-
-def _right(a: Value, b: Value) -> Value:
-    return a >> b.with_sign(False).at_most(a.bits - 1)
-
-
 Binary = Callable[[Value, Value], Value]
 
 _FOR_ANY: dict[type, Binary] = {
@@ -74,7 +46,9 @@ _FOR_ANY: dict[type, Binary] = {
     ast.Eq: Value.equals, ast.NotEq: lambda a, b: ~a.equals(b),
 }  # fmt: skip
 _FOR_INTEGERS: dict[type, Binary] = {
-    ast.FloorDiv: _quotient, ast.Mod: _remainder, ast.LShift: _left, ast.RShift: _right,
+    ast.FloorDiv: _quotient, ast.Mod: _remainder,
+    ast.LShift: lambda a, b: where(b.with_sign(False) < a.bits, a << b, 0),
+    ast.RShift: lambda a, b: a >> b.with_sign(False).at_most(a.bits - 1),
     ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor, **_FOR_ANY,
 }  # fmt: skip
 
@@ -87,79 +61,15 @@ def operate(operation: ast.AST, a: Value, b: Value) -> Value:
     return plain(function(a, b))
 
 
-def _select(mask: Value, yes: Value, no: Value) -> Value:
-    yes, no = matched(yes, no)
-    return where(mask.as_truths(max(yes.lanes, no.lanes)), yes, no)
+def _extreme(pick: Binary, reduction: str, first: Value, *others: Value) -> Value:
+    """The extreme of several values, or of the lanes of one."""
+    if not others:
+        return first.reduced(reduction).resized(64)
+    return reduce(lambda a, b: pick(*matched(a, b)), others, first)
 
 
-def _blend(kind: Kind, place: Value, value: Value, mask: Value) -> None:
-    if kind.lanes > 1:
-        return place.blend(cast(kind, value), mask)
-    with place.code.when(mask.resized(1)):
-        return place.store(cast(kind, value))
-
-
-def _extreme(pick: Binary) -> Callable[..., Value]:
-    return lambda *values: reduce(lambda a, b: pick(*matched(a, b)), values)
-
-
-def _lane_numbers(code: Code, kind: Kind) -> Value:
-    return code.vector(kind.type, range(kind.lanes)) if kind.lanes > 1 else code.word(0)
-
-
-def _gathered(kind: Kind, base: Value, offsets: Value) -> Value:
-    row = base.code.constant(kind.type, 0).spread(kind.lanes)
-    for lane in range(kind.lanes):
-        offset = offsets.advanced(4 * lane).load("i32").with_sign(True)
-        text = f"insertelement {row}, {base.advanced(offset).load(kind.type)}, i32 {lane}"
-        row = base.code.emit(kind.type, text, lanes=kind.lanes)
-    return row
-
-
-def _fill(address: Value, count: Value, value: Value) -> None:
-    arguments = address.pointer(), value.resized(8), count, address.code.constant("i1", 0)
-    address.code.call("llvm.memset.p0.i64", "void", *arguments)
-
-
-def _copy(target: Value, source: Value, count: Value) -> None:
-    arguments = target.pointer(), source.pointer(), count, target.code.constant("i1", 0)
-    target.code.call("llvm.memmove.p0.p0.i64", "void", *arguments)
-
-
-def _call(function: Value, *words: Value) -> Value:
-    callee = function.pointer().name
-    return function.code.emit("i64", f"call i64 {callee}({', '.join(map(str, words))})")
-
-
-NEED_THE_CODE = {rows.lane_numbers}
-"""The functions that get the `Code` first, since none of their arguments is a `Value`."""
-
-FUNCTIONS: dict[object, Callable[..., Value | None]] = {
-    min: _extreme(Value.at_most),
-    max: _extreme(Value.at_least),
+FUNCTIONS: dict[object, Callable[..., Value]] = {
+    min: partial(_extreme, Value.at_most, "smin"),
+    max: partial(_extreme, Value.at_least, "smax"),
     abs: abs,
-    float: lambda number: number.to_float("double"),
-    int: lambda number: number.to_integer(64, True) if number.is_float else number,
-    pointers.address_of: lambda word: word,
-    pointers.bits_of: Value.as_bits,
-    pointers.double_of: Value.as_float,
-    pointers.call: _call,
-    pointers.fill: _fill,
-    pointers.copy: _copy,
-    rows.load: lambda kind, place: place.load(*kind),
-    rows.store: lambda kind, place, value: place.store(cast(kind, value)),
-    rows.blend: _blend,
-    rows.gathered: _gathered,
-    rows.cast: cast,
-    rows.view: lambda kind, value: value.viewed(*kind),
-    rows.select: _select,
-    rows.shuffled: Value.shuffled,
-    rows.lane_numbers: _lane_numbers,
-    rows.least: lambda row: row.reduced("smin").resized(64),
-    rows.greatest: lambda row: row.reduced("smax").resized(64),
-    rows.any_bits: lambda row: row.reduced("or").resized(64),
-    rows.fused: lambda a, b, c: a.intrinsic("fma", b, c),
-    rows.truncated: lambda row: row.intrinsic("trunc"),
-    rows.lowest: lambda mask: mask.intrinsic("cttz"),
-    rows.count: lambda mask: mask.intrinsic("ctpop"),
 }

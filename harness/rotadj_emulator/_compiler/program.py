@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rotadj_emulator._compiler.forms import Form, SiteForm
+from rotadj_emulator._compiler.forms import Access, Form
 from rotadj_emulator._ptx.body import Instruction, Line, Operand
+from rotadj_emulator._ptx.declarations import Variable
 from rotadj_emulator._ptx.origins import Origins
 
 
 @dataclass(kw_only=True)
-class Site(SiteForm):
+class Site(Access):
     """An instruction that the runtime may have to name. `accesses.Site` explains the fields."""
 
     instruction: str
@@ -18,12 +19,6 @@ class Site(SiteForm):
     beyond: int = 0
     number: int = -1
     """The `Instruction.number`."""
-
-
-class SharedVariable(NamedTuple):
-    name: str
-    size: int
-    address: int
 
 
 class Counted(NamedTuple):
@@ -45,7 +40,7 @@ class Logged(NamedTuple):
     target: Operand | None
     place: int
     """How many of the instruction's results come before this one."""
-    sources: list[Operand]
+    sources: list[Variable]
     """The registers and the parameters of calls that the instruction reads."""
 
 
@@ -75,8 +70,8 @@ class Program:
     local_stride: int = 0
     """The address space that each thread needs for local memory."""
     sites: list[Site] = field(default_factory=list)
-    shared: list[SharedVariable] = field(default_factory=list)
-    """The kernel's shared variables. The first stands for all dynamic shared memory."""
+    shared: list[tuple[str, int, int]] = field(default_factory=list)
+    """Each shared variable's name, size and address. The first is all dynamic shared memory."""
     static_shared: int = 0
     shared_span: int = 0
     """The address space that those variables are spread over."""

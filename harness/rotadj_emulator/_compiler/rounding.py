@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rotadj_emulator._compiler.values import Value, where
-from rotadj_emulator._ptx.types import F32, Type
+from rotadj_emulator._llvm import Value, where
+from rotadj_emulator._ptx.declarations import F32, Type
 
 TO_INTEGER = {"rn": "roundeven", "rna": "round", "rz": "trunc", "rm": "floor", "rp": "ceil"}
 """LLVM's intrinsic for each of PTX's rounding modes."""

@@ -1,29 +1,26 @@
 """The instructions of one function, each with its form and its leaves."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from rotadj_emulator._compiler.forms import Form, Is, Key, Shape, Traits
-from rotadj_emulator._compiler.layout import SharedLayout
+from rotadj_emulator._compiler.forms import Form, Is, Key, Shape
 from rotadj_emulator._compiler.program import Program, Variant
 from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._ptx.body import Body, Instruction, Label, Negated, Offset, Operand, reachable
-from rotadj_emulator._ptx.declarations import Immediate, Variable
-from rotadj_emulator._ptx.flags import Flags
+from rotadj_emulator._ptx.declarations import Immediate, Variable, packed
 from rotadj_emulator._ptx.module import Function, Module
-from rotadj_emulator._ptx.neighbours import neighbours
-from rotadj_emulator._ptx.origins import Provenance, parameter_offsets
-from rotadj_emulator._ptx.purposes import Purposes
-from rotadj_emulator._runtime.state import WIDEST_ACCESS
+from rotadj_emulator._ptx.origins import Provenance
+from rotadj_emulator._ptx.traits import Flags, Purposes
+from rotadj_emulator._runtime.state import SHARED_SLOT, SHARED_SLOTS, WIDEST_ACCESS
 
 FIRST_FUNCTION = 0x100
 """The address of a module's first function. Nothing can be read there."""
+RESERVED = 1024
+"""The bytes that the system keeps at the start of a block's shared memory."""
 
 _LITERAL = {"lop3", "prmt", "cp", "wgmma", "tensormap"}
 """The opcodes whose numbers are part of their form."""
-_ACCESSES = {"ld", "ldu", "st", "atom", "red", "cvta", "cp", "ldmatrix", "stmatrix", "tensormap"}
-_HAVE_TRAITS = {*_ACCESSES, "shfl"}
-_ORDERS = {"relaxed", "release", "volatile"}
-_PLAIN, _NUMBER, _LABEL = Traits(), (Is.NUMBER, "", 0), (Is.LABEL, "", 0)
+_NUMBER, _LABEL = (Is.NUMBER, "", 0), (Is.LABEL, "", 0)
 
 
 def function_address(function: Function, module: Module) -> int:
@@ -33,14 +30,34 @@ def function_address(function: Function, module: Module) -> int:
 class Unit:
     """What a kernel and the functions that it calls share, in one translation."""
 
-    def __init__(self, kernel: Function, module: Module, variant: Variant) -> None:
-        self.variant = variant
-        self.module, self.bodies = module, reachable(kernel, module)
-        self.provenance, self.offsets = Provenance(self.bodies), parameter_offsets(kernel)[0]
-        self.layout = SharedLayout(self.bodies, module)
-        self.flags = Flags(self.bodies, self.provenance)
-        self.program = Program(shared=self.layout.variables, static_shared=self.layout.static_bytes)
-        self.program.shared_span = self.layout.span
+    def __init__(
+        self, kernel: Function, module: Module, variant: Variant, form_of: Callable[[Key], Form]
+    ) -> None:
+        self.module, self.variant, self.form_of = module, variant, form_of
+        self.program, self.bodies = Program(), reachable(kernel, module)
+        self.provenance, self.offsets = Provenance(self.bodies), packed(kernel.parameters)[0]
+        self.flags, self.shared = Flags(self.bodies, self.provenance), self._lay_out_shared()
+
+    def _lay_out_shared(self) -> dict[Variable, int]:
+        """Return the address of each shared variable that the kernel uses, and tell the program.
+
+        NVIDIA's assembler packs the variables in the order of their declarations. Each keeps its
+        offset there, and so its alignment, within a slot of its own. Dynamic memory has the first.
+        A descriptor of `wgmma` has no room for a slot's number, so with one there are no slots.
+        """
+        program, instructions = self.program, [e for body in self.bodies for e in body.instructions]
+        named = {leaf for each in instructions for leaf in each.leaves}
+        declared = [*self.module.variables.values(), *(v for b in self.bodies for v in b.variables)]
+        used = [each for each in declared if each.space == "shared" and each in named]
+        static, end = packed([each for each in used if each.size], RESERVED)
+        is_flat = len(static) >= SHARED_SLOTS - 2 or any(e.opcode == "wgmma" for e in instructions)
+        slot = 0 if is_flat else SHARED_SLOT
+        static = {each: n * slot + static[each] for n, each in enumerate(static, start=1)}
+        start = end + -end % max([16, *(each.alignment for each in used if not each.size)])
+        program.shared = [("dynamic", 0, start), *((v.name, v.size, static[v]) for v in static)]
+        program.static_shared = end - RESERVED
+        program.shared_span = SHARED_SLOT + slot * len(static)
+        return dict.fromkeys(used, start) | static
 
 
 class Statement(NamedTuple):
@@ -48,101 +65,84 @@ class Statement(NamedTuple):
 
     instruction: Instruction
     form: Form
-    leaves: list[Operand]
+    leaves: list[Any]
     """What the form's leaves stand for: a variable with a row, a number, or a label."""
     offsets: dict[int, int]
     """What is added to some of those."""
     named: dict[int, Operand]
     """The variables that the instruction names, where a leaf stands for their address."""
 
+    @property
+    def reads(self) -> list[Variable]:
+        """The variables whose rows it reads."""
+        return [self.leaves[n] for n in self.form.reads]
+
+    @property
+    def writes(self) -> list[Variable]:
+        return [self.leaves[n] for n in self.form.writes]
+
 
 class Shaper:
     """The reader of one function's instructions, which parts their forms from their leaves."""
 
+    _leaves: list[Operand]
+    _offsets: dict[int, int]
+    _named: dict[int, Operand]
+
     def __init__(self, unit: Unit, body: Body, locals: dict[Variable, Variable]) -> None:
-        self._unit, self._body, self._purposes = unit, body, Purposes(body)
-        self._neighbours = neighbours(body) if unit.variant.counts else {}
+        self._unit, variant = unit, unit.variant
+        self._traits = Purposes(body, unit.flags, variant.counts, variant.follows_undefined).traits
         self._locals = locals
         """The register that holds the address of each variable in local memory."""
 
-    def part(self, instruction: Instruction) -> tuple[Key, Statement]:
-        """An instruction's form, and its `Statement`, which has no compiled form yet."""
-        statement = self._statement = Statement(instruction, None, [], {}, {})  # type: ignore[arg-type]
-        self._is_literal = instruction.opcode in _LITERAL
-        self._takes_addresses = instruction.opcode in ("mov", "cvta")
+    def statement(self, instruction: Instruction) -> Statement:
+        self._opcode, self._leaves, self._offsets, self._named = instruction.opcode, [], {}, {}
         shapes = tuple(map(self._shape, instruction.operands))
-        traits = self._traits(instruction) if instruction.opcode in _HAVE_TRAITS else _PLAIN
-        return (instruction.name, shapes, traits), statement
+        form = self._unit.form_of((instruction.name, shapes, self._traits(instruction)))
+        return Statement(instruction, form, self._leaves, self._offsets, self._named)
 
     def _shape(self, operand: Operand, offset: int = 0) -> Shape:
-        leaves = self._statement.leaves
-        if isinstance(operand, Variable):
-            if operand.space != "reg":
-                return self._shape_of_memory(operand, offset)
-            leaves.append(operand)
-            return operand.type.bits
+        shape: Shape
         match operand:
-            case Immediate() if not self._is_literal:
-                leaves.append(operand)
-                return _NUMBER
+            case Variable() if operand.space == "reg":
+                shape = operand.type.bits
+            case Variable():
+                self._named[len(self._leaves)] = operand
+                operand, shape = self._in_memory(operand, offset)
+            case Immediate() if self._opcode not in _LITERAL:
+                shape = _NUMBER
+            case Function():
+                operand, shape = Immediate(function_address(operand, self._unit.module)), _NUMBER
+            case Label():
+                shape = _LABEL
             case Offset(base, offset):
-                known, shape = len(leaves), self._shape(base, offset)
-                if len(leaves) == known or shape == (Is.ROW, "param", getattr(base, "size", 0)):
+                known, shape = len(self._leaves), self._shape(base, offset)
+                is_a_parameter = shape == (Is.ROW, "param", getattr(base, "size", 0))
+                if len(self._leaves) == known or is_a_parameter:
                     return "+", shape, offset
-                self._statement.offsets[known] = offset
+                self._offsets[known] = offset
                 return "+", shape, 0
             case list():
                 return "{", *map(self._shape, operand)
             case Negated(predicate):
                 return "!", self._shape(predicate)
-            case Function():
-                leaves.append(Immediate(function_address(operand, self._unit.module)))
-                return _NUMBER
-            case Label():
-                leaves.append(operand)
-                return _LABEL
-        return operand
+            case _:
+                return operand
+        self._leaves.append(operand)
+        return shape
 
-    def _shape_of_memory(self, variable: Variable, offset: int) -> Shape:
-        unit, (_, _, leaves, _, named) = self._unit, self._statement
-        named[len(leaves)] = variable
+    def _in_memory(self, variable: Variable, offset: int) -> tuple[Operand, Shape]:
+        """The leaf that stands for a variable's address, and its shape."""
+        unit, space = self._unit, variable.space
         if variable in unit.offsets:  # The address must fit a register of 32 bits.
-            leaves.append(Immediate(unit.offsets[variable]))
-            return Is.NUMBER, "param", min(variable.size - offset, WIDEST_ACCESS) * (offset >= 0)
-        if variable in self._locals and (variable.space == "local" or self._takes_addresses):
-            leaves.append(self._locals[variable])
-            return Is.ROW, "local", 0
-        if variable.space == "param":
-            leaves.append(variable)
-            return Is.ROW, "param", variable.size
-        if variable.space == "shared":
-            leaves.append(Immediate(unit.layout.addresses[variable]))
-            return Is.NUMBER, "shared", 0
+            size = min(variable.size - offset, WIDEST_ACCESS) * (offset >= 0)
+            return Immediate(unit.offsets[variable]), (Is.NUMBER, space, size)
+        if variable in self._locals and (space == "local" or self._opcode in ("mov", "cvta")):
+            return self._locals[variable], (Is.ROW, "local", 0)
+        if space == "param":
+            return variable, (Is.ROW, space, variable.size)
+        if space == "shared":
+            return Immediate(unit.shared[variable]), (Is.NUMBER, space, 0)
         if variable.name not in unit.module.variables:
-            raise NotEmulatedError(f"the .{variable.space} variable {variable.name} in a function")
-        leaves.append(Immediate(list(unit.module.variables).index(variable.name)))
-        return Is.VARIABLE, variable.space, 0
-
-    def _traits(self, instruction: Instruction) -> Traits:
-        opcode, flags, purposes = instruction.opcode, self._unit.flags, self._purposes
-        traits = Traits(self._unit.variant.counts, self._body.function.is_kernel)
-        if opcode == "shfl":
-            return Traits(follows_undefined=self._unit.variant.follows_undefined)
-        if opcode not in ("ld", "ldu", "st", "atom", "red"):
-            return traits
-        first = instruction.operands[0]
-        given = first if isinstance(first, list) else [first]
-        traits = traits._replace(is_flag=instruction in flags.volatile)
-        if opcode in ("ld", "ldu"):
-            traits = traits._replace(neighbours=self._neighbours.get(instruction, 0))
-            used = tuple(each in purposes.computed_with or len(given) == 1 for each in given)
-            return traits._replace(is_guess=given[0] in purposes.guesses, used=used)
-        if opcode == "atom":
-            traits = traits._replace(used=tuple(each in purposes.used for each in given))
-        if opcode == "st" and _ORDERS.isdisjoint(instruction.modifiers):
-            return traits
-        place = "shared" if flags.is_shared(instruction) else "global"
-        return traits._replace(
-            awaited_in=place * flags.may_end_a_wait(instruction),
-            adds_zero=instruction.operands[1 + (opcode == "atom")] == Immediate(0),
-        )
+            raise NotEmulatedError(f"the .{space} variable {variable.name} in a function")
+        return Immediate(list(unit.module.variables).index(variable.name)), (Is.VARIABLE, space, 0)

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from rotadj_emulator._compiler.forms import Argument, Is, Leaf, SiteForm, Traits
+from rotadj_emulator._compiler.forms import Access, Argument, Is, Key, Leaf, template
 from rotadj_emulator._compiler.frames import Frame
-from rotadj_emulator._compiler.registers import SPECIAL
+from rotadj_emulator._compiler.registers import special
 from rotadj_emulator._compiler.rounding import decoded, flushed
-from rotadj_emulator._compiler.values import Code, Value, joined
 from rotadj_emulator._errors import NotEmulatedError
-from rotadj_emulator._ptx.body import Instruction, Negated, Offset, Operand
-from rotadj_emulator._ptx.declarations import Immediate, pattern_of
-from rotadj_emulator._ptx.types import B32, B64, TYPES, Type
+from rotadj_emulator._llvm import Value, joined
+from rotadj_emulator._ptx.body import Negated, Offset, Operand, elements_of
+from rotadj_emulator._ptx.declarations import B32, B64, S32, TYPES, Immediate, Type, pattern_of
+from rotadj_emulator._runtime.accesses import WRITES
+from rotadj_emulator._runtime.requests import Request
+from rotadj_emulator._runtime.rows import WARP
 
 Handler = Callable[["Step"], None]
 
@@ -19,10 +21,18 @@ OPCODES: dict[tuple[str, str], Handler] = {}
 """The handlers, by opcode and the kind of the last type. With no type, the kind is "-"."""
 
 ANY_KIND, INTEGERS, FLOATS = "busfp-", "bus", "f"
+SPACES = (
+    *("global", "const", "local", "shared", "shared::cta", "shared::cluster"),
+    *("param", "param::entry", "param::func"),
+)
+CACHE_HINTS = "L1::", "L2::", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"
 
 
 def opcode(names: str, kinds: str = ANY_KIND) -> Callable[[Handler], Handler]:
-    """Enter a function in the table, for each of the opcodes in `names`."""
+    """Enter a function in the table, for each of the opcodes in `names`.
+
+    A name with a modifier, such as "cvt.pack", takes the instructions that have it.
+    """
 
     def add(handler: Handler) -> Handler:
         OPCODES.update({(name, kind): handler for name in names.split() for kind in kinds})
@@ -31,23 +41,28 @@ def opcode(names: str, kinds: str = ANY_KIND) -> Callable[[Handler], Handler]:
     return add
 
 
-class Step:
+class Step(Frame):
     """One instruction, with the means for its handler to read operands and write results.
 
     A value has a lane for each thread of the warp, or is one number if they all agree. A handler
     must ask about every modifier. One that it leaves is refused, never ignored.
+
+    A global or generic address is the host's own. Any other is an offset into a window.
     """
 
-    def __init__(self, frame: Frame, instruction: Instruction, traits: Traits) -> None:
-        self.frame, self.instruction, self.traits = frame, instruction, traits
+    def __init__(self, name: str, key: Key) -> None:
+        super().__init__(name)
+        self.instruction, self.traits = (instruction := template(key)), key[2]
         self.opcode, self.operands = instruction.opcode, instruction.operands
         self.types = [TYPES[each] for each in instruction.modifiers if each in TYPES]
         self._unasked = {each for each in instruction.modifiers if each not in TYPES}
 
     def translate(self) -> None:
         kind = self.types[-1].kind if self.types else "-"
-        handler = OPCODES.get((self.opcode, kind)) or self.refuse()
-        handler(self)
+        names = {f"{self.opcode}.{each}": each for each in self.instruction.modifiers}
+        name = next((each for each in names if (each, kind) in OPCODES), self.opcode)
+        self._unasked.discard(names.get(name, ""))
+        (OPCODES.get((name, kind)) or self.refuse())(self)
         if self._unasked:
             self.refuse()
 
@@ -60,14 +75,10 @@ class Step:
         return self.types[-1] if self.types else self.refuse()
 
     @property
-    def code(self) -> Code:
-        return self.frame.code
-
-    @property
     def site(self) -> Value:
         """The number of the instruction's first site, by which the runtime names it."""
-        self.frame.form.sites = self.frame.form.sites or [SiteForm()]
-        return self.frame.argument(Argument(Is.SITE)).resized(64)
+        self.form.sites = self.form.sites or [Access()]
+        return self.argument(Argument(Is.SITE)).resized(64)
 
     def has(self, modifier: str) -> bool:
         """Whether the instruction has a modifier, which now counts as handled."""
@@ -81,6 +92,11 @@ class Step:
     def required(self, *modifiers: str) -> str:
         """The first of these modifiers that the instruction has. With none, it is refused."""
         return self.choice(*modifiers) or self.refuse()
+
+    def needs(self, *modifiers: str) -> None:
+        """Refuse an instruction that lacks any of these modifiers."""
+        for modifier in modifiers:
+            self.required(modifier)
 
     def ignore(self, *prefixes: str) -> None:
         """Pass over hints that cannot change a result."""
@@ -103,6 +119,11 @@ class Step:
     def result(self, value: Value) -> None:
         self.write(self.operands[0], value)
 
+    def results(self, *values: Value) -> None:
+        """Write to a destination of the form `d` or `d|p`."""
+        for target, value in zip(elements_of(self.operands[0]), values, strict=False):
+            self.write(target, value)
+
     def read(self, operand: Operand, type: Type) -> Value:
         """An operand's bits, as an integer of the type's size."""
         return self._raw(operand, type).resized(type.bits).with_sign(type.signed)
@@ -119,36 +140,107 @@ class Step:
             for part, piece in zip(operand, value.as_bits().split(len(operand)), strict=True):
                 self.write(part, piece)
         elif isinstance(operand, Leaf) and operand.space == "reg":
-            row = self.frame.row(operand.index, writes=True)
-            self.frame.store(row, value.as_bits().resized(operand.type.bits))
+            row = self.row(operand.index, writes=True)
+            self.store(row, value.as_bits().resized(operand.type.bits))
         elif operand != "_":
             self.refuse()
 
     def _raw(self, operand: Operand, type: Type) -> Value:
-        frame = self.frame
         match operand:
             case Leaf(what=Is.ROW) if operand.space != "param":
-                return frame.load(frame.row(operand.index), operand.type.bits)
+                return self.load(self.row(operand.index), operand.type.bits)
             case Leaf(what=Is.NUMBER):
-                return frame.argument(Argument(Is.NUMBER, operand.index, type))
+                return self.argument(Argument(Is.NUMBER, operand.index, type))
             case Leaf(what=Is.VARIABLE):
-                number = frame.argument(Argument(Is.NUMBER, operand.index))
-                return frame.machine_field("variables").advanced(8 * number).load("i64")
+                number = self.argument(Argument(Is.NUMBER, operand.index))
+                return self.machine_field("variables").advanced(8 * number).load("i64")
             case Leaf(what=Is.LABEL):
-                distance = frame.argument(Argument(Is.LABEL, operand.index))
-                return frame.entry + distance.with_sign(True).resized(64)
+                distance = self.argument(Argument(Is.LABEL, operand.index))
+                return self.entry + distance.with_sign(True).resized(64)
             case Immediate():
                 return self.code.constant(f"i{type.bits}", pattern_of(operand, type))
             case Negated(predicate):
                 return ~self.read(predicate, type)
             case Offset(Leaf() as base):
                 offset = Argument(Is.OFFSET, base.index, B64 if type.bits > 32 else B32)
-                return self.read(base, offset.type) + frame.argument(offset)
+                return self.read(base, offset.type) + self.argument(offset)
             case Offset(base, number):
                 return self._raw(base, type) + number
             case list():
                 part = TYPES[f"b{type.bits // len(operand)}"]
                 return joined([self.read(each, part) for each in operand])
-            case str() if operand in SPECIAL:
-                return SPECIAL[operand](self.frame)
+            case str() if value := special(self, operand):
+                return value
         raise NotEmulatedError(f"the PTX operand `{operand}` of `{self.instruction.name}`")
+
+    def space(self, address: Operand = "") -> str | None:
+        """The state space that the instruction names. A variable in an address brings its own."""
+        named = self.choice(*SPACES)
+        return _space_at(address, named and named.partition(":")[0])
+
+    def window(self, space: str | None) -> Value:
+        """The host's address at which a state space begins."""
+        if space in ("shared", "local"):
+            return self.block_field(f"{space}_window")
+        return self.machine_field("parameters") if space == "param" else self.code.word(0)
+
+    def offset(self, operand: Operand, space: str | None) -> Value:
+        """An address in its own state space. One in shared memory has 32 bits."""
+        return self.read(operand, S32 if space == "shared" else B64)
+
+    def address(self, operand: Operand, space: str | None) -> Value:
+        """The host's address for an operand in a state space."""
+        space = _space_at(operand, space)
+        return self.offset(operand, space).resized(64) + self.window(space)
+
+    def declare(self, *accesses: Access) -> Value:
+        """Give each of the instruction's accesses a site, and return the number of the first."""
+        self.form.sites = list(accesses)
+        return self.site
+
+    def count(self, site: Access, offsets: Value, lanes: Value | None = None) -> None:
+        """Count a warp's access for the profiler, if the kernel is translated with counters."""
+        if self.traits.counts and site.space not in ("const", "param"):
+            addresses = offsets.resized(64) + self.window(site.space)
+            self.in_machine("addresses").store(addresses.spread(WARP))
+            skips_l1 = bool(site.access & WRITES or {"cg", "cv"} & {*self.instruction.modifiers})
+            about = self.argument(Argument(Is.POSITION)), lanes or self.mask, site.size, skips_l1
+            self.runtime("count_access", *about, self.traits.neighbours)
+
+    def aim(self, access: Access, offsets: Value) -> None:
+        """Give the runtime the lanes' addresses, from each one's `offset`."""
+        addresses = offsets if access.is_windowed else offsets + self.window(access.space)
+        self.in_machine("addresses").store(addresses.spread(WARP))
+
+    def load_lanes(self, access: Access, offsets: Value, elements: int = 1) -> list[Value]:
+        """Load so many elements for each lane, under the sanitizer."""
+        self.aim(access, offsets)
+        place = self.runtime("load_lanes", self.declare(access), self.mask)
+        whole = place.load(f"i{8 * access.size // elements}", WARP * elements)
+        return [whole.shuffled(range(n, WARP * elements, elements)) for n in range(elements)]
+
+    def store_lanes(self, access: Access, offsets: Value, elements: list[Value]) -> None:
+        """Store each lane's elements, under the sanitizer."""
+        rows = [each.spread(WARP) for each in elements]
+        while half := len(rows) // 2:
+            zipped = [n // 2 + n % 2 * rows[0].lanes for n in range(2 * rows[0].lanes)]
+            rows = [a.shuffled(zipped, b) for a, b in zip(rows[:half], rows[half:], strict=True)]
+        self.in_machine("values").store(rows[0])
+        self.aim(access, offsets)
+        self.runtime("store_lanes", self.declare(access), self.mask)
+
+    def checked(self, access: Access, further: int = 0) -> Value:
+        """The address that the lane in hand is to use, once the sanitizer has seen the host's."""
+        address = self.address(access.pointer, access.space) + further
+        return self.runtime("access", self.declare(access), address, access.size)
+
+    def complain(self, request: Request, is_wrong: Value, number: int = 0) -> None:
+        """Report a hazard for the first lane in which something `is_wrong`."""
+        with self.code.when((lanes := self.in_lanes(is_wrong)).differs(0)):
+            self.runtime("enter_lane", lanes.intrinsic("cttz"))
+            self.runtime("report", request, self.site, number)
+
+
+def _space_at(operand: Operand, space: str | None) -> str | None:
+    base = operand.base if isinstance(operand, Offset) else operand
+    return base.space if isinstance(base, Leaf) and base.space not in ("reg", "") else space

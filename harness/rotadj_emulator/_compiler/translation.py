@@ -2,21 +2,18 @@
 
 from array import array
 from collections.abc import Callable, Container, Iterator
-from typing import cast
 
-from rotadj_emulator._compiler.allocation import Lives, Rows, guard_of
-from rotadj_emulator._compiler.basic_blocks import BasicBlock, Routine
+from rotadj_emulator._compiler.allocation import Lives, Rows
+from rotadj_emulator._compiler.basic_blocks import BasicBlock, Routine, placed
 from rotadj_emulator._compiler.forms import Form, Is, Key
-from rotadj_emulator._compiler.placement import placed
 from rotadj_emulator._compiler.program import Logged, Program, Site, Variant
 from rotadj_emulator._compiler.statements import Shaper, Statement, Unit
 from rotadj_emulator._compiler.undefined import Undefined
 from rotadj_emulator._errors import NotEmulatedError
-from rotadj_emulator._ptx.body import Instruction, Label, Negated, made
-from rotadj_emulator._ptx.declarations import Immediate, Variable, pattern_of, register
-from rotadj_emulator._ptx.flow import Flow, live_words
+from rotadj_emulator._ptx.body import Instruction, Label, Negated, made, negated, predicate_of
+from rotadj_emulator._ptx.declarations import B32, Immediate, Variable, pattern_of, register
+from rotadj_emulator._ptx.flow import Flow, closure, live_words
 from rotadj_emulator._ptx.module import Function, Module
-from rotadj_emulator._ptx.types import B32
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import ALL
 from rotadj_emulator._runtime.stamps import SITE_BITS
@@ -30,14 +27,17 @@ def translate(
     kernel: Function, module: Module, variant: Variant, form_of: Callable[[Key], Form]
 ) -> Program:
     """Translate a kernel. `form_of` compiles a form, or finds it."""
-    unit = Unit(kernel, module, variant)
+    unit = Unit(kernel, module, variant, form_of)
     program, rows = unit.program, Rows()
     returns = {body.function: register(B32) for body in unit.bodies}
     routines = {body.function: Routine(unit, body, returns) for body in unit.bodies}
     signatures = [v for each in list(routines)[1:] for v in (*each.results, *each.parameters)]
     fixed = dict.fromkeys([*signatures, *returns.values()])
-    order, reached = _callees_first(routines)
-    functions = [_PlacedRoutine(unit, routines, each, form_of) for each in order]
+    callees = {f: {block.callee for block in routines[f].blocks if block.callee} for f in routines}
+    reached = {each: closure(callees[each], callees.__getitem__) for each in routines}
+    # Lanes in a call must run before those that wait for them after it, so callees come first.
+    order = sorted(routines, key=lambda each: len(reached[each] | {each}))
+    functions = [_PlacedRoutine(unit, routines, each) for each in order]
     lives = [each.lives(fixed, variant.follows_undefined) for each in functions]
     for function, live in zip(functions, lives, strict=True):
         for variable in live.at(function.entry):
@@ -64,36 +64,13 @@ def translate(
     return program
 
 
-def _callees_first(
-    routines: dict[Function, Routine],
-) -> tuple[list[Function], dict[Function, set[Function]]]:
-    """The functions in the table's order, and those that each may come to call.
-
-    Lanes in a call must run before those that wait for them after it.
-    """
-    reached = {
-        function: {block.callee for block in routine.blocks if block.callee}
-        for function, routine in routines.items()
-    }
-    for between in routines:
-        for callees in reached.values():
-            callees |= reached[between] if between in callees else set()
-    return sorted(routines, key=lambda each: len(reached[each] | {each})), reached
-
-
 class _PlacedRoutine:
     """The statements of one function's blocks, in the table's order."""
 
-    def __init__(
-        self,
-        unit: Unit,
-        routines: dict[Function, Routine],
-        function: Function,
-        form_of: Callable[[Key], Form],
-    ) -> None:
+    def __init__(self, unit: Unit, routines: dict[Function, Routine], function: Function) -> None:
         routine, marks = routines[function], unit.program.marks
-        self.function, self.entry, self._form_of = function, routine.blocks[0], form_of
-        self._shaper = Shaper(unit, routine.body, routine.locals)
+        self.function, self.entry = function, routine.blocks[0]
+        self._statement = Shaper(unit, routine.body, routine.locals).statement
         order = placed(routine.blocks)
         rank = {block: number for number, block in enumerate(order)}
         marks += (block.lines for block in routine.blocks if block not in rank)
@@ -101,8 +78,7 @@ class _PlacedRoutine:
         for block, after in zip(order, [*order[1:], None], strict=True):
             ways = [(block.guard, block.target), (None, block.following)]
             if block.guard and block.target is after and block.following is not after:
-                predicate, is_negated = guard_of(block.guard)
-                ways = [(predicate if is_negated else Negated(predicate), block.following)]
+                ways = [(negated(block.guard), block.following)]
             instructions = [made("$enter", Immediate(len(marks))), *block.instructions, *block.call]
             marks.append(block.lines)
             if block.callee:
@@ -114,34 +90,25 @@ class _PlacedRoutine:
                     instructions[-1].guard, instructions[-1].lines = guard, block.branch_lines
             self.blocks[block] = list(map(self._statement, instructions))
 
-    def _statement(self, instruction: Instruction) -> Statement:
-        key, (_, _, *rest) = self._shaper.part(instruction)
-        return Statement(instruction, self._form_of(key), *rest)  # type: ignore[arg-type]
-
     def lives(self, fixed: Container[Variable], follows_undefined: bool) -> Lives:
         """The lives of the registers, with any that it takes to follow undefined values."""
         lives = Lives(self.blocks, fixed)
-        if follows_undefined and Undefined(self.blocks, lives.at(self.entry)).follow(
-            self._statement
-        ):
-            return Lives(self.blocks, fixed)
-        return lives
+        undefined = follows_undefined and Undefined(self.blocks, lives.at(self.entry))
+        has_grown = undefined and undefined.follow(self._statement)
+        return Lives(self.blocks, fixed) if has_grown else lives
 
     def record(self, logged: list[Logged]) -> None:
         """Record each result straight after its instruction, before its row can be reused."""
 
         def records(statement: Statement) -> Iterator[Statement]:
-            instruction, form, leaves, *_ = statement
+            instruction, accesses = statement.instruction, any(s.size for s in statement.form.sites)
             yield statement
             if instruction.number < 0 and instruction.opcode != "$pass":
                 return
-            sources = [leaves[n] for n in dict.fromkeys(form.reads)]
-            targets = [leaves[n] for n in dict.fromkeys(form.writes)]
-            for n, each in enumerate(targets or [None] * any(site.size for site in form.sites)):
-                row = [each] if isinstance(each, Variable) and each.space == "reg" else []
-                step = Immediate(len(logged))
+            for n, each in enumerate(statement.writes or [None] * accesses):
+                step, row = Immediate(len(logged)), [each] if each and each.space == "reg" else []
                 yield self._statement(made("$record", step, *row, like=instruction))
-                logged.append(Logged(instruction, each, n, sources))
+                logged.append(Logged(instruction, each, n, statement.reads))
 
         for statements in self.blocks.values():
             statements[:] = [each for statement in statements for each in records(statement)]
@@ -182,9 +149,8 @@ class _Table:
         first_site, guard = len(program.sites), (_NEVER, ALL)
         if form.sites:
             self._add_sites(statement)
-        if instruction.guard:
-            predicate, is_negated = guard_of(instruction.guard)
-            guard = rows[predicate], ALL * is_negated
+        if condition := instruction.guard:
+            guard = rows[predicate_of(condition)], ALL * isinstance(condition, Negated)
         for symbol, arguments in form.handlers.items():
             if symbol not in program.handlers:
                 program.handlers[symbol], program.forms[symbol] = [], form
@@ -193,14 +159,14 @@ class _Table:
             words += 0, 0, *guard
             for what, leaf, type in arguments:
                 if what is Is.ROW:
-                    words.append(rows[leaves[leaf]])  # type: ignore[index]
+                    words.append(rows[leaves[leaf]])
                     continue
                 if what is Is.NUMBER:
-                    number = pattern_of(cast(Immediate, leaves[leaf]), type)
+                    number = pattern_of(leaves[leaf], type)
                 elif what is Is.OFFSET:
                     number = offsets.get(leaf, 0)
                 elif what is Is.LABEL:
-                    self._labels.append((number := len(words), start, cast(Label, leaves[leaf])))
+                    self._labels.append((number := len(words), start, leaves[leaf]))
                 else:
                     number = first_site + leaf if what is Is.SITE else instruction.number
                 words += (number >> shift & ALL for shift in range(0, type.bits, 32))
@@ -213,7 +179,7 @@ class _Table:
             name, lines = instruction.name.lstrip("$"), instruction.lines
             site = Site(**vars(each), instruction=name, lines=lines, number=instruction.number)
             if each.size:
-                pointer = "" if (n := each.pointer) is None else named.get(n, leaves[n])
+                pointer = "" if (n := each.leaf) is None else named.get(n, leaves[n])
                 site.origins = self._unit.provenance.of(pointer, each.space)
             sites.append(site)
         if len(form.sites) == 1:

@@ -3,24 +3,34 @@
 Each register that might hold one gets a shadow, which is true in the lanes where it does. Such a
 value is a hazard only if it reaches global memory, or decides an address or a branch. Bits are not
 followed one by one, so what is packed from parts is undefined only if all of them are.
-`opcodes/undefined.py` has the instructions that are added here.
+The instructions that keep the shadows are at the end of this file.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import and_, or_
 
-from rotadj_emulator._compiler.allocation import guard_of
 from rotadj_emulator._compiler.basic_blocks import BasicBlock
 from rotadj_emulator._compiler.statements import Statement
+from rotadj_emulator._compiler.step import Step, opcode
+from rotadj_emulator._llvm import Value
 from rotadj_emulator._ptx.body import Instruction, Offset, Operand, leaves, made
-from rotadj_emulator._ptx.declarations import Immediate, Variable, register
-from rotadj_emulator._ptx.types import PRED
+from rotadj_emulator._ptx.declarations import PRED, Immediate, Variable, register
+from rotadj_emulator._ptx.flow import ENDS, grouped
+from rotadj_emulator._runtime.requests import Request
+from rotadj_emulator._runtime.rows import WARP
 
 _PACKS = {"mov", "prmt", "bfi", "and", "or", "lop3", "shf"}
 _GIVE_DEFINED = {"ld", "ldu", "atom", "ldmatrix", "wmma", "mma", "wgmma", "movmatrix", "mbarrier"}
 _GIVE_DEFINED |= {"vote", "match", "redux", "bar", "barrier", "call", "$pass", "$unspill"}
 """The opcodes whose results are not computed from the lane's own registers."""
-_DECIDE = {"$branch", "exit", "ret", "trap"}
+_DECIDE = {"$branch", *ENDS}
+
+_NEEDS = {
+    "value": Request.UNDEFINED_VALUE,
+    "address": Request.UNDEFINED_ADDRESS,
+    "branch": Request.UNDEFINED_BRANCH,
+}
 
 
 class Undefined:
@@ -36,17 +46,15 @@ class Undefined:
         if not pending:
             return
         self._never_written = set(self._blank).difference(*map(_written, statements))
-        readers = defaultdict(list)
-        for each in statements:
-            for variable in _read(each) + leaves(each.instruction.guard or []):
-                readers[variable].append(each)
+        used = ((each, [*each.reads, *leaves(each.instruction.guard or [])]) for each in statements)
+        readers = grouped((variable, each) for each, variables in used for variable in variables)
         while pending:
             if (variable := pending.pop()) not in self._shadows:
                 self._shadows[variable] = register(PRED)
                 for each in readers[variable]:
                     pending += self._reached(each, statements)
 
-    def _reached(self, reader: Statement, statements: list[Statement]) -> list[Operand]:
+    def _reached(self, reader: Statement, statements: list[Statement]) -> list[Variable]:
         """The registers that an undefined operand of an instruction may get to."""
         if _may_be_private(reader.instruction, "st") and not self._is_in_memory:
             self._is_in_memory = True
@@ -60,12 +68,8 @@ class Undefined:
             starts = [made("mov.pred", self._shadows[each], Immediate(1)) for each in self._blank]
             followed = [statements[0], *map(statement_of, starts * (number == 0))]
             for each in statements[1:]:
-                before = [*self._checks(each), *self._before(each)]
-                followed += [
-                    *map(statement_of, before),
-                    each,
-                    *map(statement_of, self._after(each)),
-                ]
+                followed += map(statement_of, [*self._checks(each), *self._before(each)])
+                followed += [each, *map(statement_of, self._after(each))]
             statements[:] = followed
         return bool(self._shadows)
 
@@ -79,7 +83,7 @@ class Undefined:
         each = statement.instruction
         stores = each.opcode in ("st", "atom", "red") and "global" in each.modifiers
         if each.guard and (stores or each.opcode in _DECIDE):
-            for shadow in self._of([guard_of(each.guard)[0]]):
+            for shadow in self._of(leaves(each.guard)):
                 yield Instruction("$needs", ["branch"], [shadow], None, each.lines)
         bases = (operand.base for operand in each.operands if isinstance(operand, Offset))
         if statement.form.sites and (shadows := self._of(bases)):
@@ -92,7 +96,7 @@ class Undefined:
 
     def _before(self, statement: Statement) -> Iterable[Instruction]:
         each, targets = statement.instruction, self._of(_written(statement))
-        sources, operands = _read(statement), each.operands
+        sources, operands = statement.reads, each.operands
         if each.opcode == "shfl":
             yield made("$offer", self._or_false(operands[1]), like=each)
         elif self._is_in_memory and _may_be_private(each, "ld"):
@@ -111,7 +115,7 @@ class Undefined:
             name = "$shadow.all" if packs and known and not is_defined else "$shadow.any"
             yield made(name, targets, *known * (not is_defined), like=each)
         if each.guard and each.opcode not in _GIVE_DEFINED:
-            for shadow in self._of([guard_of(each.guard)[0]]):
+            for shadow in self._of(leaves(each.guard)):
                 yield from (made("or.pred", target, target, shadow) for target in targets)
 
     def _is_stored(self, store: Instruction) -> bool:
@@ -129,18 +133,58 @@ class Undefined:
             yield made("$carried", [])
 
 
-def _read(statement: Statement) -> list[Operand]:
-    return [statement.leaves[n] for n in dict.fromkeys(statement.form.reads)]
+def _written(statement: Statement) -> list[Variable]:
+    return [each for each in statement.writes if each.space == "reg"]
 
 
-def _written(statement: Statement) -> list[Operand]:
-    found = (statement.leaves[n] for n in dict.fromkeys(statement.form.writes))
-    return [each for each in found if getattr(each, "space", "") == "reg"]
-
-
-def _may_be_private(instruction: Instruction, opcode: str) -> bool:
+def _may_be_private(each: Instruction, opcode: str) -> bool:
     """Whether an instruction is a load, or a store, that may be of shared or local memory."""
-    spaces = "global", "param", "const", "async"
-    return instruction.opcode == opcode and not any(
-        each.startswith(spaces) for each in instruction.modifiers
-    )
+    return each.opcode == opcode and not each.is_in("global", "param", "const", "async")
+
+
+def _truths(step: Step, operands: list[Operand]) -> list[Value]:
+    return [step.read(each, PRED).spread(WARP) for each in operands]
+
+
+@opcode("$shadow")
+def shadow(step: Step) -> None:
+    """Set the shadows of an instruction's results, from those of its operands."""
+    how = step.required("any", "all", "chosen", "and", "or")
+    given = _truths(step, step.operands[1:])
+    if how == "chosen":
+        a, b, unsure, choice = given
+        result = a & choice | b & ~choice | unsure
+    elif how in ("and", "or"):  # One defined operand may settle the result.
+        a, b, *values = given
+        first, second = values if how == "and" else (~each for each in values)
+        result = a & (b | second) | b & first
+    else:
+        result = reduce(and_ if how == "all" else or_, given or [step.code.constant("i1", 0)])
+    for target in leaves(step.operands[0]):
+        step.write(target, result)
+
+
+@opcode("$needs")
+def needs(step: Step) -> None:
+    step.complain(_NEEDS[step.required(*_NEEDS)], reduce(or_, _truths(step, step.operands)))
+
+
+@opcode("$offer")
+def offer(step: Step) -> None:
+    """Say which lanes bring an undefined value to a shuffle."""
+    step.store(step.in_warp("undefined"), *_truths(step, step.operands))
+
+
+@opcode("$carry")
+def carry(step: Step) -> None:
+    """Tell the sanitizer which lanes of the next store are undefined."""
+    step.in_machine("undefined").store(step.in_lanes(reduce(and_, _truths(step, step.operands))))
+
+
+@opcode("$carried")
+def carried(step: Step) -> None:
+    """Take the lanes in which the last load or shuffle has met an undefined value."""
+    lanes = step.machine_field("undefined").as_truths(WARP)
+    step.in_machine("undefined").store(step.code.word(0))
+    for target in leaves(step.operands[0]):
+        step.write(target, lanes)

@@ -13,7 +13,7 @@ from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._runtime import clocks, counters, entries, matrices, ordering, requests, sweeps
 from rotadj_emulator._runtime.accesses import Epoch, Extent
 from rotadj_emulator._runtime.records import Words, offset_of
-from rotadj_emulator._runtime.reports import Request
+from rotadj_emulator._runtime.requests import Request
 from rotadj_emulator._runtime.stamps import LAST_TIME
 from rotadj_emulator._runtime.state import Machine
 

@@ -13,7 +13,7 @@ from rotadj_emulator._findings import Hazard
 from rotadj_emulator._ptx.module import Line
 from rotadj_emulator._runtime.accesses import ATOMIC, VOLATILE, WRITES, Actor
 from rotadj_emulator._runtime.records import Words
-from rotadj_emulator._runtime.reports import Request
+from rotadj_emulator._runtime.requests import Request
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.state import MOST_THREADS, WARP_GROUP, Block, Thread
 

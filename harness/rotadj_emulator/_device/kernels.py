@@ -18,7 +18,8 @@ from rotadj_emulator._device.libraries import Library, plain_name
 from rotadj_emulator._device.memory import Array
 from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, Status
 from rotadj_emulator._ptx.body import Line
-from rotadj_emulator._ptx.origins import LOCAL, SHARED, Origins, parameter_offsets
+from rotadj_emulator._ptx.declarations import packed
+from rotadj_emulator._ptx.origins import LOCAL, SHARED, Origins
 from rotadj_emulator._runtime import accesses
 from rotadj_emulator._runtime.accesses import ATOMIC, OBSERVES, WRITES
 from rotadj_emulator._runtime.state import MOST_THREADS
@@ -87,7 +88,7 @@ class Kernel:
         if not (function and function.is_kernel):
             raise CudaError(Status.NOT_FOUND)
         self.library, self.function, self.name = library, function, plain_name(function.name)
-        self.offsets, self.parameter_bytes = parameter_offsets(function)
+        self.offsets, self.parameter_bytes = packed(function.parameters)
         self.dynamic_shared_limit: int | None = None
         self.largest_cluster = _cards.PORTABLE_CLUSTER
         self.required_cluster = function.dimensions("reqnctapercluster")

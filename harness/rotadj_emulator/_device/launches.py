@@ -23,7 +23,7 @@ from rotadj_emulator._errors import KernelFault, NotEmulatedError, Status
 from rotadj_emulator._findings import Hazard
 from rotadj_emulator._runtime import accesses, clocks, counters, state
 from rotadj_emulator._runtime.records import Fields, put, start_of
-from rotadj_emulator._runtime.reports import Request
+from rotadj_emulator._runtime.requests import Request
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.state import BLANK
 

@@ -7,7 +7,7 @@ from itertools import product
 
 from rotadj_emulator._device.kernels import Configuration, Kernel
 from rotadj_emulator._ptx.body import Body
-from rotadj_emulator._ptx.dependence import independent_of_data
+from rotadj_emulator._ptx.flow import independent_of_data
 
 SPREAD = 7
 """How many blocks are run, beside those at the grid's corners."""

@@ -17,7 +17,7 @@ from rotadj_emulator._device.footprints import WRITTEN
 from rotadj_emulator._device.launches import Execution
 from rotadj_emulator._device.memory import Array, Span, bytes_at
 from rotadj_emulator._device.shadows import Shadow
-from rotadj_emulator._runtime.reports import Request
+from rotadj_emulator._runtime.requests import Request
 
 ADDRESS_SPACE = 2**31
 """What each core is given of a limit on the address space."""

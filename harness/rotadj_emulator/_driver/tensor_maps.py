@@ -9,8 +9,8 @@ from rotadj_emulator import _findings
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._driver.exports import Int, Ints, Words, export
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
-from rotadj_emulator._ptx.types import TYPES
-from rotadj_emulator._runtime.tensor_maps import (
+from rotadj_emulator._ptx.declarations import TYPES
+from rotadj_emulator._runtime.copies import (
     ELEMENTS,
     LONGEST_BOX,
     LONGEST_STEP,

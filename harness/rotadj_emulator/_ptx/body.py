@@ -3,17 +3,10 @@
 import re
 from collections import ChainMap, Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from rotadj_emulator._errors import NotEmulatedError
-from rotadj_emulator._ptx.declarations import (
-    NAME,
-    SPACES,
-    Immediate,
-    Variable,
-    declared,
-    immediate,
-)
+from rotadj_emulator._ptx.declarations import NAME, SPACES, Immediate, Variable, declared, immediate
 from rotadj_emulator._ptx.module import Function, Line, Module
 
 _STATEMENT = re.compile(
@@ -49,6 +42,7 @@ A list is a vector, an argument list or a pair `a|b`. A string is a name that PT
 """
 
 _WRAPPED = Negated, Offset
+_HAVE_NO_RESULT = "st", "red", "bra", "brx", "bar", "barrier", "nanosleep", "cp", "stmatrix"
 
 Scope = ChainMap[str, Variable | Function | Label]
 
@@ -72,12 +66,29 @@ class Instruction:
     def name(self) -> str:
         return ".".join([self.opcode, *self.modifiers])
 
+    @property
+    def results(self) -> list[Operand]:
+        """The leaves that it writes. They come first among its `leaves`."""
+        return [] if self.opcode in _HAVE_NO_RESULT else leaves(self.operands[:1])
+
+    def is_in(self, *spaces: str) -> bool:
+        """Whether it names one of these state spaces, or a part of one such as `shared::cta`."""
+        return any(each.startswith(spaces) for each in self.modifiers)
+
 
 def made(name: str, *operands: Operand, like: Instruction | None = None) -> Instruction:
     """An instruction that the translator adds. It has the guard and the lines of `like`."""
     opcode, *modifiers = name.split(".")
     guard, lines = (like.guard, like.lines) if like else (None, ())
     return Instruction(opcode, modifiers, list(operands), guard, lines)
+
+
+def predicate_of(guard: Operand) -> Variable:
+    return cast(Variable, guard.predicate if isinstance(guard, Negated) else guard)
+
+
+def negated(guard: Operand) -> Operand:
+    return guard.predicate if isinstance(guard, Negated) else Negated(guard)
 
 
 class Body:
@@ -193,6 +204,10 @@ def _numbered_register(name: str, scope: Scope) -> Operand:
             names[name] = Variable(name, run.space, run.type, run.size, run.alignment)
             return names[name]
     return name
+
+
+def elements_of(operand: Operand) -> list[Operand]:
+    return operand if isinstance(operand, list) else [operand]
 
 
 def leaves(operand: Operand) -> list[Operand]:

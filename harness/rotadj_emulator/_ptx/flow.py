@@ -1,19 +1,22 @@
-"""Telling a thread that went round a barrier from one that returned before it.
+"""The flow of control in a function, what that depends on, and walks over any graph."""
 
-Both end while others wait, and PTX has no word for the difference. But only the first goes on to
-do work that comes after the barrier.
-"""
-
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property, partial, reduce
 from itertools import accumulate
 from operator import and_
 from typing import TypeVar
 
-from rotadj_emulator._ptx.body import Body, Instruction, Label, Line
+from rotadj_emulator._ptx.body import Body, Instruction, Label, Line, Operand, leaves
 from rotadj_emulator._ptx.declarations import Variable
 
 Node = TypeVar("Node")
+Key = TypeVar("Key")
+
+ENDS = "ret", "exit", "trap"
+_DECIDE = "bra", "brx", *ENDS
+
+_FROM_MEMORY = "ld", "ldu", "atom", "ldmatrix", "wmma", "wgmma", "mbarrier", "call"
 
 
 class Flow:
@@ -22,13 +25,16 @@ class Flow:
     def __init__(self, body: Body) -> None:
         self._instructions = body.instructions
         self._next = [_successors(each, n) for n, each in enumerate(body.instructions)] + [[]]
-        self._previous: list[list[int]] = [[] for _ in self._next]
-        for position, successors in enumerate(self._next):
-            for successor in successors:
-                self._previous[successor].append(position)
+        before = grouped((later, n) for n, each in enumerate(self._next) for later in each)
+        self._previous = [before[n] for n in range(len(self._next))]
 
     def beyond(self, barriers: list[int], positions: Iterable[int]) -> list[int]:
-        """For each position, a bit for the barriers that it comes after and cannot lead back to."""
+        """For each position, a bit for the barriers that it comes after and cannot lead back to.
+
+        That tells a thread which went round a barrier from one that returned before it. Both end
+        while others wait, and PTX has no word for the difference. But only the first goes on to do
+        work that comes after the barrier.
+        """
         instructions, by_lines = self._instructions, dict[tuple[Line, ...], int]()
         after, before = (_spread(barriers, each) for each in (self._next, self._previous))
         for each, bits in zip(instructions, after, strict=False):
@@ -54,7 +60,7 @@ class Flow:
         def onward(position: int) -> list[int]:
             return [each for each in self._next[position] if not meetings >> each & 1]
 
-        return _closure(branch, onward) - {branch}
+        return closure([branch], onward) - {branch}
 
     @cached_property
     def _on_all_ways(self) -> list[int]:
@@ -64,7 +70,7 @@ class Flow:
             is_settled = True
             for n in reversed(range(len(ways))):
                 each = self._instructions[n] if self._next[n] else None
-                may_end = not each or each.opcode in ("ret", "exit", "trap")
+                may_end = not each or each.opcode in ENDS
                 shared = reduce(and_, (ways[later] for later in self._next[n]), may_end - 1)
                 is_settled &= ways[n] == shared | 1 << n
                 ways[n] = shared | 1 << n
@@ -72,23 +78,37 @@ class Flow:
 
     def block_starts(self) -> set[int]:
         """The positions at which a basic block begins."""
-        is_plain = (
-            before == [n - 1] and self._next[n - 1] == [n]
-            for n, before in enumerate(self._previous)
-        )
-        return {n for n, plain in enumerate(is_plain) if not plain}
+        entries = enumerate(self._previous)
+        return {n for n, before in entries if before != [n - 1] or self._next[n - 1] != [n]}
 
     def loop_exits(self) -> set[int]:
         """The positions of the branches that may leave a loop."""
         exits = set[int]()
         for head, ends in depth_first(0, self._next.__getitem__)[1].items():
-            backwards = partial(self._previous_within, head)
-            body = set[int]().union(*(_closure(end, backwards) for end in ends))
+            body = closure(ends, partial(self._previous_within, head))
             exits |= {n for n in body if not body.issuperset(self._next[n])}
         return exits
 
     def _previous_within(self, head: int, position: int) -> list[int]:
         return [] if position == head else self._previous[position]
+
+
+def closure(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """All nodes that can be reached from the starts, with those."""
+    found, pending = set(), list(starts)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += neighbours(node)
+    return found
+
+
+def grouped(pairs: Iterable[tuple[Key, Node]]) -> dict[Key, list[Node]]:
+    """For each first of these pairs, all its seconds. Any other key has none."""
+    groups = defaultdict(list)
+    for key, node in pairs:
+        groups[key].append(node)
+    return groups
 
 
 def depth_first(
@@ -131,7 +151,7 @@ def _is_written_later(lines: tuple[Line, ...], barrier: tuple[Line, ...]) -> boo
 
 
 def _successors(instruction: Instruction, position: int) -> list[int]:
-    if instruction.opcode not in ("bra", "brx", "ret", "exit", "trap"):
+    if instruction.opcode not in _DECIDE:
         return [position + 1]
     labels = [each for each in instruction.operands if isinstance(each, Label)]
     targets = [target for label in labels for target in label.targets or [label]]
@@ -155,11 +175,37 @@ def _spread(starts: list[int], neighbours: list[list[int]]) -> list[int]:
     return bits
 
 
-def _closure(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
-    """All positions that can be reached from `start`, itself included."""
-    found, pending = set(), [start]
-    while pending:
-        if (position := pending.pop()) not in found:
-            found.add(position)
-            pending += neighbours(position)
-    return found
+def independent_of_data(body: Body) -> set[int]:
+    """The positions of the accesses that no loaded value gives an address to, or leads round."""
+    flow, instructions = Flow(body), body.instructions
+    loaded: set[Operand] = set()
+    decided: set[int] = set()
+    """The positions that only some values lead to."""
+    branches: set[int] = set()
+    count = -1
+    while count < (count := len(loaded) + len(decided)):
+        for position, each in enumerate(instructions):
+            sources = each.leaves[len(each.results) :] + leaves(each.guard or [])
+            depends = not loaded.isdisjoint(sources)
+            if depends and each.opcode in _DECIDE and position not in branches:
+                branches.add(position)
+                decided |= flow.decided_by(position)
+            if depends or position in decided or _loads(each, body):
+                loaded.update(leaf for leaf in each.results if isinstance(leaf, Variable))
+    return {
+        position
+        for position, each in enumerate(instructions)
+        if position not in decided and loaded.isdisjoint(_where(each))
+    }
+
+
+def _loads(instruction: Instruction, body: Body) -> bool:
+    is_an_argument = not set(body.function.parameters).isdisjoint(instruction.leaves)
+    return instruction.opcode in _FROM_MEMORY and not is_an_argument
+
+
+def _where(access: Instruction) -> list[Operand]:
+    """What says where an access goes, and whether it is made. A value that it moves does not."""
+    first = {"st": 0, "red": 0, "ld": 1, "ldu": 1, "atom": 1}.get(access.opcode)
+    places = access.operands if first is None else access.operands[first]
+    return leaves([places, access.guard or []])

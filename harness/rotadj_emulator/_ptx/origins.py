@@ -4,15 +4,15 @@ Without this, an overrun that lands in a neighbouring array would be a legal add
 ignores the order of instructions, so it can name too many origins but never too few.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from itertools import product
 from typing import NamedTuple
 
 from rotadj_emulator._ptx.body import Body, Instruction, Offset, Operand, leaves
-from rotadj_emulator._ptx.declarations import Immediate, Variable
+from rotadj_emulator._ptx.declarations import Immediate, Variable, packed
+from rotadj_emulator._ptx.flow import closure, grouped
 from rotadj_emulator._ptx.module import Function
-from rotadj_emulator._ptx.purposes import HAVE_NO_RESULT
 
 ANYWHERE, VARIABLES, SHARED, LOCAL = -1, -2, -3, -4
 """The origins that are no parameter: unknown, a module's variable, shared and local memory."""
@@ -21,21 +21,7 @@ Origins = frozenset[int]
 """Where a pointer may come from: the four constants, or offsets in the kernel's parameters."""
 
 _OF_SPACE = {"shared": SHARED, "local": LOCAL, "const": VARIABLES, "global": VARIABLES}
-_KEEP_POINTERS = (
-    "mov",
-    "cvta",
-    "cvt",
-    "add",
-    "sub",
-    "and",
-    "or",
-    "xor",
-    "selp",
-    "min",
-    "max",
-    "mapa",
-)
-
+_KEEP_POINTERS = "mov cvta cvt add sub mad and or xor selp min max mapa".split()  # noqa: SIM905
 
 _STAGED = "shared"
 """The source of a value from shared memory. It may be any pointer, unless it is added to one."""
@@ -49,31 +35,16 @@ class _Added(NamedTuple):
 
 def _definitions(instructions: list[Instruction]) -> list[Instruction]:
     """The instructions that write a register which no other writes."""
-    results = (
-        each.operands[0]
-        for each in instructions
-        if each.opcode not in HAVE_NO_RESULT and each.operands
-    )
-    writes: Counter[Operand] = Counter(leaf for each in results for leaf in leaves(each))
+    writes = Counter(leaf for each in instructions for leaf in each.results)
     kept = (each for each in instructions if each.opcode in ("mov", "add", "cvta"))
     return [each for each in kept if writes[each.leaves[0]] == 1]
-
-
-def parameter_offsets(kernel: Function) -> tuple[dict[Variable, int], int]:
-    """Where each parameter lies in the launch's buffer, and the size of that."""
-    offsets, end = {}, 0
-    for parameter in kernel.parameters:
-        offsets[parameter] = end + -end % parameter.alignment
-        end = offsets[parameter] + parameter.size
-    return offsets, end
 
 
 class Provenance:
     """The flow of pointers through a kernel and the functions that it calls."""
 
     def __init__(self, bodies: list[Body]) -> None:
-        self._offsets = parameter_offsets(bodies[0].function)[0]
-        self._sources: dict[Hashable, list[Hashable]] = defaultdict(list)
+        self._offsets = packed(bodies[0].function.parameters)[0]
         instructions = [each for body in bodies for each in body.instructions]
         self._pointers: set[Operand] = set()
         """The registers that surely hold a pointer."""
@@ -89,27 +60,23 @@ class Provenance:
                 case "add" | "cvta", *_:
                     if each.opcode == "cvta" or not self._pointers.isdisjoint(each.leaves[1:]):
                         self._pointers.add(each.leaves[0])
-        for instruction in instructions:
-            for target, source in self._flows(instruction):
-                self._sources[target].append(source)
+        self._sources = grouped(flow for each in instructions for flow in self._flows(each))
 
     def of(self, address: Operand, space: str | None) -> Origins:
         """The origins of an address in a state space."""
         if space in ("shared", "local"):
             return frozenset([_OF_SPACE[space]])
-        nodes = [(_node(leaf), False) for leaf in leaves(address)]
-        seen: set[tuple[Hashable, bool]] = set()
-        while nodes:
-            node, is_added = pair = nodes.pop()
-            if isinstance(node, _Added):
-                nodes.append((node.register, True))
-            elif node == _STAGED:
-                nodes += [(ANYWHERE, False)] * (not is_added)
-            elif pair not in seen:
-                seen.add(pair)
-                nodes += ((each, is_added) for each in self._sources.get(node, ()))
+        seen = closure([(_node(leaf), False) for leaf in leaves(address)], self._behind)
         found = frozenset(node for node, _ in seen if isinstance(node, int))
         return found if found and ANYWHERE not in found else frozenset([ANYWHERE])
+
+    def _behind(self, step: tuple[Hashable, bool]) -> list[tuple[Hashable, bool]]:
+        """The sources of a node, each with whether it has been added to a pointer on its way."""
+        node, is_added = step
+        if isinstance(node, _Added):
+            return [(node.register, True)]
+        sources = [ANYWHERE] if node == _STAGED and not is_added else self._sources.get(node, ())
+        return [(each, is_added) for each in sources]
 
     def _flows(self, instruction: Instruction) -> Iterator[tuple[Hashable, Hashable]]:
         """Each pair of a target and a source between which an instruction may pass a pointer."""
@@ -128,7 +95,7 @@ class Provenance:
         elif opcode == "add" and len(self._pointers.intersection(operands[1:])) == 1:
             for leaf, each in product(_wide(operands[0]), operands[1:]):
                 yield leaf, _node(each) if each in self._pointers else _Added(_node(each))
-        elif opcode in (*_KEEP_POINTERS, "mad"):
+        elif opcode in _KEEP_POINTERS:
             sources = leaves(operands[3 if opcode == "mad" else 1 :])
             yield from ((leaf, _node(each)) for leaf in _wide(operands[0]) for each in sources)
 

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from rotadj_emulator._runtime.records import U4, Record
+from rotadj_emulator._runtime.records import U4, Pointer, Record
 from rotadj_emulator._runtime.rows import Lanes32
 
 READS, WRITES, ATOMIC, IN_BLOCK, OVERHANGS = 1, 2, 4, 8, 16
@@ -98,12 +98,11 @@ class Extent(Record):
     """The address of a flag for each byte, or 0 if all are initialised."""
     is_shared: int
     is_constant: int
-    shadow: int
-    """The address of the array's `Shadow`."""
+    shadow: Pointer[Shadow]
     written_to: int
     """An address up to which all flags are known to be set."""
-    following: int
-    """The address of the next extent in its list, or 0."""
+    following: Pointer["Extent"]
+    """The next extent in its list, if any."""
 
 
 class Site(Record):
@@ -126,8 +125,8 @@ class Site(Record):
     """The bits of the barriers that the site comes after."""
     is_aligned: int
     """Whether all threads must wait at this very barrier."""
-    extent: int
-    """The address of the extent that the site last touched, or 0."""
+    extent: Pointer[Extent]
+    """The extent that the site last touched, if any."""
     reported: int
     """A bit for each `Request` that the site has reported in this launch."""
 
@@ -164,6 +163,7 @@ class Signature(Record):
     """The kind of `Actor`."""
     actor: int
     """That kind times `MOST_THREADS`, plus the actor's number in the block."""
+    site: int
     access: int
     since: int
     """The time since which all stamps have been of this block."""
@@ -180,7 +180,7 @@ class Epoch(Record):
 class Epochs(Record):
     """The table of a launch's epochs, in the order of their times."""
 
-    table: int
+    table: Pointer[list[Epoch]]
     count: int
     capacity: int
 
@@ -220,3 +220,15 @@ class AccessLog(Record):
     entries: int
     count: int
     serial: int
+
+
+class Report(Record):
+    """What native code tells Python."""
+
+    request: int
+    site: int
+    address: int
+    size: int
+    other_actor: int
+    other_block: int
+    other_site: int

@@ -1,6 +1,6 @@
 """Comparing what two cores have touched of an array, for `_device/teams.py`."""
 
-from rotadj_emulator._runtime.rows import BITS8, ROW8, WARP, Kind, load, store
+from rotadj_emulator._runtime.rows import BITS8, ROW8, WARP, Kind
 
 READ, WRITTEN, POLLED, UPDATED = 1, 2, 4, 8
 """The modes in which a byte may be accessed. The last two are an atomic read and write."""
@@ -19,9 +19,9 @@ def merge_cells(cells: int, others: int, size: int) -> bool:
 
 
 def _merge(kind: Kind, cells: int, others: int) -> int:
-    second = load(kind, others)
+    second = kind.load(others)
     if not second != 0:
         return 0
-    first = load(kind, cells)
-    store(kind, cells, first | second)
+    first = kind.load(cells)
+    kind.store(cells, first | second)
     return (first != 0) & (second != 0) & ((first | second) & WRITTEN != 0)

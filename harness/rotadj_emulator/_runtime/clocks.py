@@ -8,11 +8,11 @@ bits. Nodes never change, so a clock is copied by its number. Times count from t
 from typing import Annotated
 
 from rotadj_emulator._runtime.accesses import Clocks
+from rotadj_emulator._runtime.lanes import lanes_in, select
 from rotadj_emulator._runtime.pointers import address_of, fill, noinline
 from rotadj_emulator._runtime.records import U4, Record, offset_of
-from rotadj_emulator._runtime.reports import Request
-from rotadj_emulator._runtime.requests import ask
-from rotadj_emulator._runtime.rows import ALL, ROW32, Row, cast, lanes_in, load, select, store
+from rotadj_emulator._runtime.requests import Request, ask
+from rotadj_emulator._runtime.rows import ALL, ROW32, Row
 from rotadj_emulator._runtime.state import MIXER, Machine
 
 BITS, WIDTH = 5, 32
@@ -56,8 +56,8 @@ def part(heap: Clocks, clock: int, digit: int) -> int:
 
 def _parts(heap: Clocks, clock: int) -> Row:
     if clock < NODE:
-        return cast(ROW32, clock)
-    return load(ROW32, Node.of(heap.nodes, clock - NODE).parts)
+        return ROW32.cast(clock)
+    return ROW32.load(Node.of(heap.nodes, clock - NODE).parts)
 
 
 def time_of(heap: Clocks, clock: int, key: int) -> int:
@@ -76,17 +76,9 @@ def with_part(heap: Clocks, clock: int, digit: int, value: int) -> int:
         return clock
     _reserve(heap)
     node = _new_node(heap)
-    store(ROW32, node.parts, _parts(heap, clock))
+    ROW32.store(node.parts, _parts(heap, clock))
     node.parts[digit], node.latest = value, max(_latest(heap, clock), _latest(heap, value))
     return NODE + heap.count - 1
-
-
-@noinline
-def only(heap: Clocks, value: int, key: int, spread: int) -> int:
-    """A clock that knows of one actor, or of all whose keys differ in the last `spread` digits."""
-    for digit in range(spread, heap.depth):
-        value = with_part(heap, 0, key >> digit * BITS & WIDTH - 1, value)
-    return value
 
 
 def of_lanes(heap: Clocks, time: int, lanes: int) -> int:
@@ -96,7 +88,7 @@ def of_lanes(heap: Clocks, time: int, lanes: int) -> int:
     _reserve(heap)
     node = _new_node(heap)
     node.latest = time
-    store(ROW32, node.parts, select(lanes, cast(ROW32, time), 0))
+    ROW32.store(node.parts, select(lanes, ROW32.cast(time), 0))
     return NODE + heap.count - 1
 
 
@@ -123,10 +115,10 @@ def _join(heap: Clocks, first: int, second: int) -> int:
         return memo.result
     node, a, b = _new_node(heap), _parts(heap, first), _parts(heap, second)
     number = NODE + heap.count - 1
-    store(ROW32, node.parts, select(a == 0, b, a))
+    ROW32.store(node.parts, select(a == 0, b, a))
     for n in lanes_in((a != b) & (a != 0) & (b != 0)):
         node.parts[n] = _join(heap, part(heap, first, n), part(heap, second, n))
-    both = load(ROW32, node.parts)
+    both = ROW32.load(node.parts)
     is_first, is_second = not (both != a), not (both != b)
     node.latest = latest
     memo.operands, memo.result = operands, first if is_first else second if is_second else number

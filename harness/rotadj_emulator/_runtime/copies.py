@@ -4,18 +4,14 @@ The bytes move at once, but under the name of an actor that no thread is ordered
 waits. A copy has three sites in a row: its load, its store, and its use of an mbarrier.
 """
 
+from typing import Annotated
+
+from rotadj_emulator._runtime import numbers
 from rotadj_emulator._runtime.accesses import Actor
-from rotadj_emulator._runtime.extents import owner_of
-from rotadj_emulator._runtime.lanes import load_lanes, store_lanes
+from rotadj_emulator._runtime.filter import load_lanes, store_lanes
+from rotadj_emulator._runtime.lanes import lanes_in
 from rotadj_emulator._runtime.mbarriers import actor_of, mbarrier_at, update
-from rotadj_emulator._runtime.numbers import (
-    SIGNED,
-    WIDTH,
-    decoded,
-    encoded,
-    exponent_bits,
-    whole,
-)
+from rotadj_emulator._runtime.numbers import FORMATS, SIGNED, TRUNCATED, WIDTH
 from rotadj_emulator._runtime.ordering import snapshot
 from rotadj_emulator._runtime.pointers import (
     address_of,
@@ -23,23 +19,14 @@ from rotadj_emulator._runtime.pointers import (
     fill,
     noinline,
     read_bytes,
-    site_of,
     write_bytes,
 )
-from rotadj_emulator._runtime.reports import Request
-from rotadj_emulator._runtime.requests import report
-from rotadj_emulator._runtime.rows import ROW32, WARP, lanes_in, load, store
-from rotadj_emulator._runtime.sanitizer import access
+from rotadj_emulator._runtime.records import U1, U4, Record
+from rotadj_emulator._runtime.requests import Request, ask, report
+from rotadj_emulator._runtime.rows import ROW32, WARP
+from rotadj_emulator._runtime.sanitizer import access, owner_of
 from rotadj_emulator._runtime.stamps import enter_lane, sign_for
-from rotadj_emulator._runtime.state import (
-    MOST_THREADS,
-    SHARED_WINDOW,
-    Block,
-    Machine,
-    Mbarrier,
-    Thread,
-    Warp,
-)
+from rotadj_emulator._runtime.state import MOST_THREADS, SHARED_WINDOW, Machine, Mbarrier
 
 CHUNK = 16
 """The bytes that a copy moves at a time."""
@@ -47,15 +34,26 @@ REDUCTIONS = "", "add", "min", "max", "and", "or", "xor", "inc", "dec"
 """The ways to combine a copy with its target. A `how` is an index here, and 0 only stores."""
 _ADD, _MIN, _MAX, _AND, _OR, _XOR, _INC = range(1, 8)
 
+MOST_AXES, LONGEST_BOX, LONGEST_STEP = 5, 256, 8
 
-def act_as(machine: Machine, kind: int) -> None:
+NAN_FILL = 0x7FF7
+"""What each 16 bits past the edge hold, if a map asks for NaN."""
+
+ELEMENTS = "u8 u16 u32 s32 u64 s64 f16 f32 f32 f64 bf16 tf32 tf32".split()  # noqa: SIM905
+"""The element types of a tensor map, as `tensormap.replace` numbers them."""
+
+_FORMATS = (*(FORMATS[name] for name in ELEMENTS), 0)
+_UNKNOWN = len(ELEMENTS)
+
+
+def _act_as(machine: Machine, kind: int) -> None:
     """Charge the next accesses to the running thread, or to its operations of one kind."""
-    sign_for(machine, Block.at(machine.block).number, machine.signature.phase)
-    machine.signature.actor = kind * MOST_THREADS + Thread.at(machine.thread).index
+    sign_for(machine, machine.block.number, machine.signature.phase)
+    machine.signature.actor = kind * MOST_THREADS + machine.thread.index
 
 
 @noinline
-def fetch(machine: Machine, site: int, source: int, size: int) -> None:
+def _fetch(machine: Machine, site: int, source: int, size: int) -> None:
     """Load a chunk into `machine.value`. Its bytes past `size` are zeros."""
     fill(address_of(machine.value), CHUNK, 0)
     if size > 0:
@@ -63,7 +61,7 @@ def fetch(machine: Machine, site: int, source: int, size: int) -> None:
 
 
 @noinline
-def deliver(machine: Machine, site: int, target: int, size: int, how: int, format: int) -> None:
+def _deliver(machine: Machine, site: int, target: int, size: int, how: int, format: int) -> None:
     """Store `machine.value`, or combine it with what is there by one of the `REDUCTIONS`."""
     place, width = access(machine, site, target, size), (format & WIDTH) // 8
     if not how:
@@ -76,13 +74,13 @@ def deliver(machine: Machine, site: int, target: int, size: int, how: int, forma
 
 
 def _reduced(old: int, new: int, how: int, format: int) -> int:
-    if exponent_bits(format):
-        a, b = decoded(old, format), decoded(new, format)
+    if numbers.exponent_bits(format):
+        a, b = numbers.decoded(old, format), numbers.decoded(new, format)
         if how == _ADD:
-            return encoded(a + b, format)
+            return numbers.encoded(a + b, format)
         return new if not a <= a or (b < a if how == _MIN else b > a) else old
     offset = 0 if format & SIGNED else -(2**63)
-    is_less = whole(new, format) ^ offset < whole(old, format) ^ offset
+    is_less = numbers.whole(new, format) ^ offset < numbers.whole(old, format) ^ offset
     if how <= _MAX:
         return old + new if how == _ADD else new if is_less == (how == _MIN) else old
     if how <= _XOR:
@@ -92,93 +90,219 @@ def _reduced(old: int, new: int, how: int, format: int) -> int:
     return new if old == 0 or old > new else old - 1
 
 
-def copy_async(machine: Machine, site: int, mask: int) -> int:
+def copy_async(machine: Machine, site: int, mask: int) -> None:
     """Copy some bytes of each lane to shared memory, and zeros for the rest, for `cp.async`.
 
     The sources are in `machine.addresses`. `machine.others` has the targets, and the byte counts.
     """
-    size, values = site_of(machine, site).size, address_of(machine.values)
-    warp, given = Warp.at(machine.warp), load(ROW32, machine.others[1])
-    whole = mask & ((given >= size) | (given < 0))
+    size, values = machine.sites[site].size, address_of(machine.values)
+    warp, given = machine.warp, ROW32.load(machine.others[1])
+    full = mask & ((given >= size) | (given < 0))
     machine.signature.kind, warp.copied = Actor.COPY, machine.time
     warp.copiers |= mask
-    loaded = load_lanes(machine, site, whole) if whole else values
+    loaded = load_lanes(machine, site, full) if full else values
     if loaded != values:
         copy(values, loaded, size * WARP)
-    for lane in lanes_in(mask & ~whole):
+    for lane in lanes_in(mask & ~full):
         enter_lane(machine, lane)
-        fetch(machine, site, machine.addresses[lane], machine.others[1][lane])
+        _fetch(machine, site, machine.addresses[lane], machine.others[1][lane])
         copy(values + lane * size, address_of(machine.value), size)
-    store(ROW32, machine.addresses, load(ROW32, machine.others[0]))
+    ROW32.store(machine.addresses, ROW32.load(machine.others[0]))
     store_lanes(machine, site + 1, mask)
     machine.signature.kind = Actor.THREAD
-    return 0
 
 
 @noinline
-def begin_bulk(machine: Machine, site: int, barrier: int) -> int:
-    """Charge the next accesses to the mbarrier at `barrier`. Return its record's address, or 0."""
+def _begin_bulk(machine: Machine, site: int, barrier: int) -> Mbarrier | None:
+    """Charge the next accesses to the mbarrier at `barrier`, and return it, if there is one."""
     found = mbarrier_at(machine, site + 2, barrier)
     if found:
-        owner = owner_of(Block.at(machine.block), barrier)
-        sign_for(machine, owner.number, machine.signature.phase)
-        machine.signature.actor = actor_of(Mbarrier.at(found))
+        sign_for(machine, owner_of(machine, barrier).number, machine.signature.phase)
+        machine.signature.actor = actor_of(found)
     return found
 
 
 @noinline
-def end_bulk(machine: Machine, site: int, barrier: int, found: int, size: int) -> None:
+def _end_bulk(machine: Machine, site: int, barrier: int, found: Mbarrier | None, size: int) -> None:
     """Report a copy's bytes to its mbarrier, or else add the copy to the thread's open group."""
-    thread = Thread.at(machine.thread)
-    act_as(machine, Actor.THREAD)
+    thread = machine.thread
+    _act_as(machine, Actor.THREAD)
     if found:
-        update(machine, Mbarrier.at(found), snapshot(machine, thread), 0, -size)
+        update(machine, found, snapshot(machine), 0, -size)
     elif not barrier:
         thread.bulk_site, thread.bulk_time = site, machine.time
 
 
-def offset_to(machine: Machine, address: int, receivers: int, rank: int) -> int:
+def _offset_to(machine: Machine, address: int, receivers: int, rank: int) -> int:
     """The distance from a shared address to the same place in a block that a multicast goes to."""
     if receivers < 0:
         return 0
-    return (rank - owner_of(Block.at(machine.block), address).rank) * SHARED_WINDOW
+    return (rank - owner_of(machine, address).rank) * SHARED_WINDOW
 
 
-def receives(receivers: int, rank: int) -> bool:
-    """Whether a copy goes to the block of this rank.
+def _ranks_of(machine: Machine, receivers: int) -> int:
+    """A bit for the rank of each block that a copy goes to.
 
-    `receivers` has a bit for each rank, or is negative for a copy that is no multicast.
+    `receivers` has those bits, or is negative for a copy that is no multicast.
     """
-    return rank == 0 if receivers < 0 else receivers >> rank & 1 != 0
+    return 1 if receivers < 0 else receivers & (1 << machine.cluster_size) - 1
 
 
 def copy_bulk(
     machine: Machine, site: int, target: int, source: int, size: int, barrier: int,
     receivers: int, how: int, format: int,
-) -> int:  # fmt: skip
+) -> None:  # fmt: skip
     """Copy or reduce a range of bytes, for `cp.async.bulk` and `cp.reduce.async.bulk`."""
     if size % CHUNK:
         report(machine, Request.BAD_SIZE, site, size)
-    for rank in range(machine.cluster_size):
-        if receives(receivers, rank):
-            shift = offset_to(machine, target, receivers, rank)
-            found = barrier and begin_bulk(machine, site, barrier + shift)
-            for offset in range(0, size - size % CHUNK, CHUNK):
-                if not barrier:
-                    act_as(machine, Actor.BULK_READ)
-                fetch(machine, site, source + offset, CHUNK)
-                if not barrier:
-                    act_as(machine, Actor.BULK_WRITE)
-                deliver(machine, site + 1, target + shift + offset, CHUNK, how, format)
-            end_bulk(machine, site, barrier, found, size)
-    return 0
+    for rank in lanes_in(_ranks_of(machine, receivers)):
+        shift = _offset_to(machine, target, receivers, rank)
+        found = _begin_bulk(machine, site, barrier + shift) if barrier else None
+        for offset in range(0, size - size % CHUNK, CHUNK):
+            if not barrier:
+                _act_as(machine, Actor.BULK_READ)
+            _fetch(machine, site, source + offset, CHUNK)
+            if not barrier:
+                _act_as(machine, Actor.BULK_WRITE)
+            _deliver(machine, site + 1, target + shift + offset, CHUNK, how, format)
+        _end_bulk(machine, site, barrier, found, size)
 
 
 def store_async(
     machine: Machine, site: int, target: int, barrier: int, how: int, format: int
-) -> int:
+) -> None:
     """Store `machine.value` and report to an mbarrier, for `st.async` and `red.async`."""
-    size, found = site_of(machine, site + 1).size, begin_bulk(machine, site, barrier)
-    deliver(machine, site + 1, target, size, how, format)
-    end_bulk(machine, site, barrier, found, size)
-    return 0
+    size, found = machine.sites[site + 1].size, _begin_bulk(machine, site, barrier)
+    _deliver(machine, site + 1, target, size, how, format)
+    _end_bulk(machine, site, barrier, found, size)
+
+
+class TensorMap(Record):
+    """The start of a tensor map's 128 opaque bytes.
+
+    Fields have PTX's names, innermost axis first.
+    """
+
+    global_address: int
+    global_stride: Annotated[list[int], MOST_AXES - 1]
+    global_dim: Annotated[list[U4], MOST_AXES]
+    box_dim: Annotated[list[U4], MOST_AXES]
+    element_stride: Annotated[list[U4], MOST_AXES]
+    rank: U1
+    """The number of axes, less one."""
+    elemtype: U1
+    interleave_layout: U1
+    swizzle_mode: U1
+    """The swizzle, whose pattern spans `16 << swizzle_mode` bytes. It is 0 for none."""
+    swizzle_atomicity: U1
+    fill_mode: U1
+
+
+class Corner(Record):
+    """Where a box starts in its tensor. It may lie outside."""
+
+    at_axis: Annotated[list[int], MOST_AXES]
+
+
+def _swizzled(address: int, mode: int) -> int:
+    """A shared address after a swizzle, which permutes the 16-byte chunks in each row of 128."""
+    return address ^ (address >> 7 & (1 << mode) - 1) << 4
+
+
+def _format_of(map: TensorMap) -> int:
+    return _FORMATS[min(map.elemtype, _UNKNOWN)]
+
+
+def _is_valid(map: TensorMap, axes: int) -> bool:
+    """Whether a tensor map passes the checks that the driver makes of one from the host."""
+    row = map.box_dim[0] * (_format_of(map) & WIDTH) // 8
+    is_valid = map.rank == axes - 1 and map.global_address != 0 and row > 0
+    is_valid &= (map.global_address | row) % CHUNK == 0
+    is_valid &= not map.swizzle_mode or (map.swizzle_mode < 4 and row <= CHUNK << map.swizzle_mode)
+    for axis in range(axes):
+        is_valid &= 0 < map.box_dim[axis] <= LONGEST_BOX
+        is_valid &= 0 < map.element_stride[axis] <= LONGEST_STEP
+        is_valid &= axis == 0 or map.global_stride[axis - 1] & CHUNK - 1 == 0
+    return is_valid
+
+
+def copy_tensor(
+    machine: Machine, site: int, shared: int, address: int, corner: Corner, axes: int,
+    barrier: int, receivers: int, how: int,
+) -> int:  # fmt: skip
+    """Load a box if there is an mbarrier, or else store one, and return its size in bytes.
+
+    A fourth site reads the map.
+    """
+    map = TensorMap.at(access(machine, site + 3, address, 8))
+    if address_of(map) != address or not _is_valid(map, axes):
+        ask(machine, Request.BAD_TENSOR_MAP, site, address_of(map))
+    if map.interleave_layout:
+        ask(machine, Request.INTERLEAVED, site, 0)
+    if shared % 128:
+        report(machine, Request.BAD_START, site, 128)
+    if corner.at_axis[0] * (_format_of(map) & WIDTH) // 8 % CHUNK:
+        ask(machine, Request.ASKEW_BOX, site, corner.at_axis[0])
+    for axis in range(0 if barrier else axes):
+        if corner.at_axis[axis] < 0:
+            ask(machine, Request.NEGATIVE_BOX, site, corner.at_axis[axis])
+    size = 0
+    for rank in lanes_in(_ranks_of(machine, receivers)):
+        shift = _offset_to(machine, shared, receivers, rank)
+        found = _begin_bulk(machine, site, barrier + shift) if barrier else None
+        size = _copy_box(machine, site, shared + shift, map, corner, -1 if barrier else how)
+        _end_bulk(machine, site, barrier, found, size)
+    return size
+
+
+@noinline
+def _copy_box(
+    machine: Machine, site: int, shared: int, map: TensorMap, corner: Corner, how: int
+) -> int:
+    """Move each row of the box, and return the count of bytes. A negative `how` loads."""
+    format = _format_of(map)
+    width, rows = (format & WIDTH) // 8, 1
+    length = map.box_dim[0] * width
+    pitch = CHUNK << map.swizzle_mode if map.swizzle_mode else length
+    for axis in range(1, map.rank + 1):
+        rows *= _count_along(map, axis)
+    for row in range(rows):
+        start, limit, rest = map.global_address, map.global_dim[0] * width, row
+        for axis in range(1, map.rank + 1):
+            at = corner.at_axis[axis] + rest % _count_along(map, axis) * map.element_stride[axis]
+            start += at * map.global_stride[axis - 1]
+            limit *= 0 <= at < map.global_dim[axis]
+            rest //= _count_along(map, axis)
+        for offset in range(0, length, CHUNK):
+            at = corner.at_axis[0] * width + offset
+            size = 0 if at < 0 else max(min(limit - at, CHUNK), 0)
+            place = _swizzled(shared + row * pitch + offset, map.swizzle_mode)
+            if how < 0:
+                _fetch(machine, site, start + at, size)
+                _finish_chunk(machine, map, format, size)
+                _deliver(machine, site + 1, place, CHUNK, 0, 0)
+            elif size:
+                if size < CHUNK and not how:  # A store writes only whole chunks.
+                    report(machine, Request.RAGGED_STORE, site, CHUNK - size)
+                    size = CHUNK
+                _act_as(machine, Actor.BULK_READ)
+                _fetch(machine, site, place, size)
+                _act_as(machine, Actor.BULK_WRITE)
+                _deliver(machine, site + 1, start + at, size, how, format & ~TRUNCATED)
+    return rows * length
+
+
+def _count_along(map: TensorMap, axis: int) -> int:
+    """How many elements a box has along an axis, given its element stride."""
+    return (map.box_dim[axis] + map.element_stride[axis] - 1) // map.element_stride[axis]
+
+
+def _finish_chunk(machine: Machine, map: TensorMap, format: int, size: int) -> None:
+    """Finish a loaded chunk: fill NaN past the edge if the map asks for it, and round any tf32."""
+    value = address_of(machine.value)
+    for offset in range(size, CHUNK if map.fill_mode else 0, 2):
+        write_bytes(value + offset, 2, NAN_FILL)
+    for offset in range(0, size if format & TRUNCATED else 0, 4):
+        bits = read_bytes(value + offset, 4)
+        if bits >> 23 & 255 != 255:
+            write_bytes(value + offset, 4, bits + 0xFFF + (bits >> 13 & 1) & ~0x1FFF)

@@ -1,10 +1,10 @@
 """The profiler's counters. A request is one warp's access."""
 
-from rotadj_emulator._ptx.neighbours import WIDEST
-from rotadj_emulator._runtime.pointers import first_of_cluster
+from rotadj_emulator._ptx.traits import WIDEST
+from rotadj_emulator._runtime.lanes import count, lanes_in, lowest
 from rotadj_emulator._runtime.records import Record
-from rotadj_emulator._runtime.rows import ROW64, WARP, Row, count, lanes_in, load, lowest
-from rotadj_emulator._runtime.state import SHARED_WINDOW, Block, Machine
+from rotadj_emulator._runtime.rows import ROW64, WARP
+from rotadj_emulator._runtime.state import Machine, in_local, in_shared
 
 LINE_BITS, SECTOR_BITS, WORD_BITS, BANKS = 7, 5, 2, 32
 SECTOR_BYTES, PASS_BYTES = 1 << SECTOR_BITS, BANKS << WORD_BITS
@@ -44,46 +44,36 @@ class Cached(Record):
     time: int
 
 
-def count_block(machine: Machine, number: int, mask: int) -> int:
+def count_block(machine: Machine, number: int, mask: int) -> None:
     """Count a warp's entry into a basic block."""
     tally = Tally.of(machine.tallies, number)
     tally.executions += 1
     tally.lanes += count(mask)
-    return 0
 
 
 def count_access(
     machine: Machine, number: int, mask: int, size: int, skips_l1: int, neighbours: int
-) -> int:
+) -> None:
     """Count an access to local, shared or global memory, at the whole `machine.addresses`."""
-    tally, block = Tally.of(machine.tallies, number), Block.at(machine.block)
-    addresses = load(ROW64, machine.addresses)
-    local = _within(addresses, block.local_window, machine.thread_count * machine.local_bytes)
-    span = (machine.cluster_size - 1) * SHARED_WINDOW + machine.shared_bytes
-    shared = _within(addresses, first_of_cluster(block).shared_window, span)
+    tally, addresses = Tally.of(machine.tallies, number), ROW64.load(machine.addresses)
+    local, shared = in_local(machine, addresses), in_shared(machine, addresses)
     tally.local_bytes += count(mask & local) * size
     merged = _merged_size(machine, mask, size, neighbours)
     if merged == size or machine.addresses[lowest(mask)] % merged == 0:
         _count_shared(machine, tally, mask & shared, merged, not skips_l1)
     _count_global(machine, tally, mask & ~local & ~shared, size, skips_l1)
-    return 0
 
 
-def count_bulk(machine: Machine, number: int, size: int) -> int:
+def count_bulk(machine: Machine, number: int, size: int) -> None:
     """Count a bulk copy, which goes between L2 and shared memory, past L1."""
     tally = Tally.of(machine.tallies, number)
     tally.used_bytes += size
     tally.l2_sectors += (size + SECTOR_BYTES - 1) // SECTOR_BYTES
-    return 0
-
-
-def _within(addresses: Row, start: int, size: int) -> int:
-    return (addresses >= start) & (addresses < start + size)
 
 
 def _alike(machine: Machine, lane: int, bits: int) -> int:
     """The lanes whose address agrees with one lane's, in the bits of a mask."""
-    return (load(ROW64, machine.addresses) ^ machine.addresses[lane]) & bits == 0
+    return (ROW64.load(machine.addresses) ^ machine.addresses[lane]) & bits == 0
 
 
 def _distinct(machine: Machine, mask: int, shift: int) -> int:
@@ -150,7 +140,7 @@ def _count_global(machine: Machine, tally: Tally, mask: int, size: int, skips_l1
 
 def _misses(machine: Machine, sector: int) -> bool:
     """Whether the running block loads a sector for the first time. A full table forgets it."""
-    now, home = Block.at(machine.block).started, sector + (sector >> CACHED_BITS) * 0x9E375
+    now, home = machine.block.started, sector + (sector >> CACHED_BITS) * 0x9E375
     for probe in range(PROBES):
         entry = Cached.of(machine.cached, (home + probe * 0x1F351) % 2**CACHED_BITS)
         if entry.time != now:

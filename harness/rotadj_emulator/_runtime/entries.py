@@ -7,10 +7,9 @@ from rotadj_emulator._runtime import (
     cells,
     copies,
     counters,
-    lanes,
+    filter,
     matrices,
     mbarriers,
-    meetings,
     ordering,
     recording,
     requests,
@@ -18,13 +17,12 @@ from rotadj_emulator._runtime import (
     scheduler,
     spinning,
     stamps,
-    tensor_maps,
     threads,
 )
 
 CORE = "core"
 
-PARTS: dict[str, tuple[Callable[..., int], ...]] = {
+PARTS: dict[str, tuple[Callable[..., object], ...]] = {
     CORE: (
         scheduler.run_grid,
         cells.merge_cells,
@@ -33,14 +31,14 @@ PARTS: dict[str, tuple[Callable[..., int], ...]] = {
         stamps.enter_lane,
         stamps.keep_step,
         sanitizer.access,
-        lanes.load_lanes,
-        lanes.store_lanes,
-        lanes.clear_lanes,
+        filter.load_lanes,
+        filter.store_lanes,
+        filter.clear_lanes,
         spinning.rest,
         spinning.end_lap,
         spinning.yield_before_store,
-        meetings.meet,
-        meetings.permute,
+        barriers.meet,
+        barriers.permute,
         barriers.wait_at_barrier,
         threads.finish,
         threads.push_frame,
@@ -69,15 +67,16 @@ PARTS: dict[str, tuple[Callable[..., int], ...]] = {
         copies.copy_async,
         copies.copy_bulk,
         copies.store_async,
-        tensor_maps.copy_tensor,
+        copies.copy_tensor,
     ),
     "matrices": (matrices.multiply,),
 }
 """The runtime's entry points, in parts that are compiled separately.
 
-Each function takes 64-bit words and returns one. A handler passes the machine's address first. A
-part is compiled when a kernel first needs it, so that a plain kernel waits only for the core. The
-other parts call the core's entries, and have their own copies of any other function.
+Each function takes 64-bit words and returns one, which is 0 for None. A handler passes the
+machine's address first. A part is compiled when a kernel first needs it, so that a plain kernel
+waits only for the core. The other parts call the core's entries, and have their own copies of any
+other function.
 """
 
 PART_OF = {function.__name__: part for part, functions in PARTS.items() for function in functions}

@@ -1,95 +1,38 @@
-"""A warp's loads and stores: the filter first, and then the rules for each lane that is left."""
+"""The runtime's built-in functions of rows, and of the masks that pick their lanes."""
 
-from rotadj_emulator._runtime.filter import address_in, cleared
-from rotadj_emulator._runtime.pointers import address_of, copy, noinline, site_of
-from rotadj_emulator._runtime.rows import (
-    ALL,
-    BITS8,
-    BITS16,
-    BITS32,
-    BITS64,
-    WARP,
-    Kind,
-    count,
-    gathered,
-    lanes_in,
-    load,
-    lowest,
-    store,
-)
-from rotadj_emulator._runtime.sanitizer import access
-from rotadj_emulator._runtime.stamps import enter_lane
-from rotadj_emulator._runtime.state import Machine
-from rotadj_emulator._runtime.sweeps import reached
+from collections.abc import Iterator
 
-_BITS128, _BITS256 = Kind("i64", 2), Kind("i64", 4)
+from rotadj_emulator._llvm import Value, where
+from rotadj_emulator._runtime.rows import Kind, built_in
 
 
-@noinline
-def load_lanes(machine: Machine, index: int, mask: int) -> int:
-    """Load from `machine.addresses`, and return where the lanes' bytes lie, one after another."""
-    site, reach, values = site_of(machine, index), machine.reach, address_of(machine.values)
-    clear, size = cleared(machine, index, mask), site.size
-    if clear and reach.is_run:
-        if clear == ALL:
-            return reach.first
-        copy(values + lowest(clear) * size, reach.first, count(clear) * size)
-    elif clear:
-        _move(machine, size, clear, False)
-    for lane in lanes_in(mask & ~clear):
-        enter_lane(machine, lane)
-        address = access(machine, index, address_in(machine, site, lane), size)
-        copy(values + lane * size, address, size)
-    return values
+def matched(a: Value, b: Value) -> tuple[Value, Value]:
+    """Two operands in one type. A number takes a row's type, and an integer a float's."""
+    model = max(a, b, key=lambda each: (each.lanes, each.is_float))
+    for each in (a, b):
+        is_other_row = each.lanes > 1 and each.whole_type != model.whole_type
+        if is_other_row or each.is_float > model.is_float:
+            raise TypeError(f"{a.whole_type} does not go with {b.whole_type}")
+    return Kind(model.type).cast(a), Kind(model.type).cast(b)
 
 
-@noinline
-def store_lanes(machine: Machine, index: int, mask: int) -> int:
-    """Store `machine.values` at `machine.addresses`."""
-    site, reach, values = site_of(machine, index), machine.reach, address_of(machine.values)
-    clear, size = cleared(machine, index, mask), site.size
-    if clear and reach.is_run:
-        copy(reach.first, values + lowest(clear) * size, count(clear) * size)
-    elif clear:
-        _move(machine, size, clear, True)
-    for lane in lanes_in(mask & ~clear):
-        enter_lane(machine, lane)
-        copy(address_of(machine.value), values + lane * size, size)
-        address = access(machine, index, address_in(machine, site, lane), size)
-        copy(address, values + lane * size, size)
-    return 0
+@built_in
+def select(mask: Value, yes: Value, no: Value) -> Value:
+    yes, no = matched(yes, no)
+    return where(mask.as_truths(max(yes.lanes, no.lanes)), yes, no)
 
 
-def clear_lanes(machine: Machine, index: int, mask: int) -> int:
-    """Run only the filter, for an atomic, whose handler then goes lane by lane."""
-    return cleared(machine, index, mask)
+shuffled = built_in(Value.shuffled)
+truncated = built_in(lambda row: row.intrinsic("trunc"))
+fused = built_in(lambda a, b, c: a.intrinsic("fma", b, c))
+"""a b + c, with one rounding."""
+any_bits = built_in(lambda row: row.reduced("or").resized(64))
+"""The bits that any lane of a row has."""
+lowest = built_in(lambda mask: mask.intrinsic("cttz"))
+"""The number of a mask's lowest bit."""
+count = built_in(lambda mask: mask.intrinsic("ctpop"))
 
 
-def _move(machine: Machine, size: int, mask: int, stores: bool) -> None:
-    """Move scattered lanes' bytes between `machine.reach` and `machine.values`."""
-    if size == 4:
-        _move_as(BITS32, machine, mask, stores)
-    elif size == 16:
-        _move_as(_BITS128, machine, mask, stores)
-    elif size == 8:
-        _move_as(BITS64, machine, mask, stores)
-    elif size == 2:
-        _move_as(BITS16, machine, mask, stores)
-    elif size == 1:
-        _move_as(BITS8, machine, mask, stores)
-    else:
-        _move_as(_BITS256, machine, mask, stores)
-
-
-def _move_as(kind: Kind, machine: Machine, mask: int, stores: bool) -> None:
-    values, reach = address_of(machine.values), machine.reach
-    size = kind.size * kind.lanes
-    if stores:
-        for lane in lanes_in(mask):
-            store(kind, reached(reach, lane), load(kind, values + lane * size))
-    # An idle lane's offset is 0, so it may load too, and no branch depends on the mask.
-    elif kind.lanes == 1:
-        store(kind.times(WARP), values, gathered(kind.times(WARP), reach.first, reach.offsets))
-    else:
-        for lane in range(WARP):
-            store(kind, values + lane * size, load(kind, reached(reach, lane)))
+def lanes_in(mask: int) -> Iterator[int]:
+    """The numbers of a mask's bits, from the lowest, for a `for` loop."""
+    return (lane for lane in range(64) if mask >> lane & 1)

@@ -1,29 +1,19 @@
 """The barriers in shared memory that count arrivals and bytes, and complete in phases."""
 
+from rotadj_emulator._runtime import ordering
 from rotadj_emulator._runtime.accesses import Actor
 from rotadj_emulator._runtime.clocks import join
-from rotadj_emulator._runtime.extents import owner_of
-from rotadj_emulator._runtime.ordering import (
-    FENCED_IN_BLOCK,
-    learn,
-    released,
-    with_actor,
-    with_warp,
-)
-from rotadj_emulator._runtime.pointers import Word, address_of, first_of_cluster, noinline
-from rotadj_emulator._runtime.reports import Request
-from rotadj_emulator._runtime.requests import report
-from rotadj_emulator._runtime.sanitizer import access
+from rotadj_emulator._runtime.pointers import Word, noinline
+from rotadj_emulator._runtime.requests import Request, report
+from rotadj_emulator._runtime.rows import BITS64
+from rotadj_emulator._runtime.sanitizer import access, owner_of
 from rotadj_emulator._runtime.spinning import spin
 from rotadj_emulator._runtime.state import (
     MOST_MBARRIERS,
     MOST_THREADS,
-    SHARED_WINDOW,
-    Block,
     Machine,
     Mbarrier,
-    Thread,
-    Warp,
+    in_shared,
 )
 
 VALID = 0x6D626172 << 32
@@ -32,41 +22,35 @@ VALID = 0x6D626172 << 32
 MOST_ARRIVALS = 2**20 - 1
 
 
-def _is_shared(machine: Machine, address: int) -> bool:
-    offset = address - first_of_cluster(Block.at(machine.block)).shared_window
-    return 0 <= offset < (machine.cluster_size - 1) * SHARED_WINDOW + machine.shared_bytes
-
-
-def initialise_mbarrier(machine: Machine, site: int, address: int, count: int) -> int:
+def initialise_mbarrier(machine: Machine, site: int, address: int, count: int) -> None:
     """Set up an mbarrier for `count` arrivals a phase, or invalidate it if that is negative."""
-    block, number = Block.at(machine.block), 0
+    block, number = machine.block, 0
     machine.time += 1
-    Word.at(address_of(machine.value)).value = machine.time  # No two are stores of one value.
+    BITS64.store(machine.value, machine.time)  # No two are stores of one value.
     word = Word.at(access(machine, site, address, 8))
-    while number < block.mbarrier_count and Mbarrier.of(block.mbarriers, number).address != address:
+    while number < block.mbarrier_count and block.mbarriers[number].address != address:
         number += 1
     word.value = 0
     if count == 0 or count > MOST_ARRIVALS or number == MOST_MBARRIERS:
         report(machine, Request.NO_MBARRIER, site, address)
     elif count > 0:
         block.mbarrier_count = max(block.mbarrier_count, number + 1)
-        each, word.value = Mbarrier.of(block.mbarriers, number), VALID | number
+        each, word.value = block.mbarriers[number], VALID | number
         each.address, each.count, each.pending = address, count, count
         each.bytes, each.phase, each.clock, each.completed = 0, 0, 0, 0
-    return 0
 
 
 @noinline
-def mbarrier_at(machine: Machine, site: int, address: int) -> int:
-    """The address of an mbarrier's record, or 0 if there is none."""
+def mbarrier_at(machine: Machine, site: int, address: int) -> Mbarrier | None:
+    """The record of the mbarrier at an address, if there is one."""
     number = Word.at(access(machine, site, address, 8)).value ^ VALID
-    if _is_shared(machine, address):
-        owner = owner_of(Block.at(machine.block), address)
-        each = Mbarrier.of(owner.mbarriers, number)
+    if in_shared(machine, address):
+        owner = owner_of(machine, address)
+        each = owner.mbarriers[number]
         if 0 <= number < owner.mbarrier_count and each.address == address:
-            return address_of(each)
+            return each
     report(machine, Request.NO_MBARRIER, site, address)
-    return 0
+    return None
 
 
 def actor_of(mbarrier: Mbarrier) -> int:
@@ -82,8 +66,8 @@ def update(machine: Machine, mbarrier: Mbarrier, clock: int, arrivals: int, byte
     mbarrier.bytes += bytes
     machine.progress = True
     if mbarrier.pending <= 0 and not mbarrier.bytes:
-        owner = owner_of(Block.at(machine.block), mbarrier.address)
-        mbarrier.clock = with_actor(machine, mbarrier.clock, owner, actor_of(mbarrier))
+        owner = owner_of(machine, mbarrier.address)
+        mbarrier.clock = ordering.with_actor(machine, mbarrier.clock, owner, actor_of(mbarrier))
         mbarrier.completed, mbarrier.pending = mbarrier.clock, mbarrier.count
         mbarrier.phase += 1
 
@@ -96,42 +80,36 @@ def arrive_at_mbarrier(
     If it `drops`, later phases expect fewer. The result is the state before the arrival: the
     pending count, in the bits above the phase.
     """
-    found = mbarrier_at(machine, site, address)
-    if not found:
+    mbarrier = mbarrier_at(machine, site, address)
+    if not mbarrier:
         return 0
-    mbarrier, thread = Mbarrier.at(found), Thread.at(machine.thread)
-    state = mbarrier.pending << 32 | mbarrier.phase & 2**32 - 1
+    before = mbarrier.pending << 32 | mbarrier.phase & 2**32 - 1
     if count > mbarrier.pending:
         report(machine, Request.EXTRA_ARRIVAL, site, address)
     mbarrier.count -= count * drops
-    clock = released(machine, thread, order, FENCED_IN_BLOCK) if count else 0
+    clock = ordering.released(machine, order, ordering.FENCED_IN_BLOCK) if count else 0
     update(machine, mbarrier, clock, count, bytes)
-    return state
+    return before
 
 
-def arrive_after_copies(machine: Machine, site: int, address: int, count: int) -> int:
+def arrive_after_copies(machine: Machine, site: int, address: int, count: int) -> None:
     """Tie the running thread's copies so far to this phase, for `cp.async.mbarrier.arrive`."""
-    found, thread = mbarrier_at(machine, site, address), Thread.at(machine.thread)
-    if found:
-        copies = Actor.COPY * MOST_THREADS + thread.index
+    mbarrier, thread = mbarrier_at(machine, site, address), machine.thread
+    if mbarrier:
         # The copies come after what the thread had done, so whoever follows them follows that.
-        block = Block.at(thread.block)
-        clock = with_warp(machine, thread.knows.clock, block, Warp.at(thread.warp))
-        clock = with_actor(machine, clock, block, copies)
-        update(machine, Mbarrier.at(found), clock, count, 0)
-    return 0
+        clock = ordering.with_warp(machine, thread.knows.clock, thread.warp)
+        clock = ordering.with_actor(
+            machine, clock, machine.block, Actor.COPY * MOST_THREADS + thread.index
+        )
+        update(machine, mbarrier, clock, count, 0)
 
 
 def test_mbarrier(machine: Machine, site: int, address: int, order: int, phase: int) -> int:
-    """Whether the phase with the parity of `phase` is over.
-
-    If so, the thread follows its arrivals.
-    """
-    found, thread = mbarrier_at(machine, site, address), Thread.at(machine.thread)
-    if found:
-        mbarrier = Mbarrier.at(found)
+    """Whether the phase of this parity is over. If so, the thread follows its arrivals."""
+    mbarrier = mbarrier_at(machine, site, address)
+    if mbarrier:
         if not (mbarrier.phase ^ phase) & 1:
-            spin(machine, thread, site, False)
+            spin(machine, site, False)
             return False
-        learn(machine, thread, mbarrier.completed, order, 0)
+        ordering.learn(machine, mbarrier.completed, order, 0)
     return True

@@ -1,9 +1,10 @@
-"""Numbers of any format that a tensor core or a bulk reduction knows, as doubles.
+"""The number formats that a tensor core or a bulk reduction knows.
 
 A format is one word: its width in bits, the width of its exponent, and three marks.
 """
 
-from rotadj_emulator._runtime.pointers import bits_of, double_of, noinline
+from rotadj_emulator._runtime.pointers import noinline
+from rotadj_emulator._runtime.rows import BITS64, Kind
 
 WIDTH, EXPONENT_SHIFT = 127, 7
 """The mask of a format's width, and the position of its exponent's width."""
@@ -19,6 +20,8 @@ FORMATS = {
     "e4m3": 8 | 4 << 7 | FINITE, "e5m2": 8 | 5 << 7, "tf32": 32 | 8 << 7 | TRUNCATED,
 }  # fmt: skip
 
+_DOUBLE = Kind("double")
+
 
 def exponent_bits(format: int) -> int:
     """The width of a format's exponent, which is 0 for an integer format."""
@@ -33,26 +36,22 @@ def whole(bits: int, format: int) -> int:
 
 @noinline
 def decoded(bits: int, format: int) -> float:
-    """The number that some bits stand for in a format."""
+    """The number that some bits stand for in one of IEEE's formats, or as a bfloat16."""
     width, exponent = format & WIDTH, exponent_bits(format)
-    if not exponent:
-        return float(whole(bits, format))
     if width == 64:
-        return double_of(bits)
+        return _DOUBLE.view(bits)
     fraction, sign = width - 1 - exponent, bits >> width - 1 << 63
-    size = bits & (1 << width - 1) - (2**13 if format & TRUNCATED else 1)
-    if size == 127 if format & FINITE else size >> fraction == (1 << exponent) - 1:
-        return double_of(sign | 0x7FF << 52 | size << 52 - fraction)
+    size = bits & (1 << width - 1) - 1
+    if size >> fraction == (1 << exponent) - 1:
+        return _DOUBLE.view(sign | 0x7FF << 52 | size << 52 - fraction)
     bias = (1 << exponent - 1) - 1
-    return double_of(sign | size << 52 - fraction) * double_of(2046 - bias << 52)
+    return _DOUBLE.view(sign | size << 52 - fraction) * _DOUBLE.view(2046 - bias << 52)
 
 
 @noinline
 def encoded(number: float, format: int) -> int:
-    """The bits of a format's nearest value to a number, with ties to even. An integer wraps."""
-    width, exponent, bits = format & WIDTH, exponent_bits(format), bits_of(number)
-    if not exponent:
-        return int(number)
+    """The bits of such a format's nearest value to a number, with ties to even."""
+    width, exponent, bits = format & WIDTH, exponent_bits(format), BITS64.view(number)
     if width == 64:
         return bits
     fraction, size = width - 1 - exponent, bits & 2**63 - 1

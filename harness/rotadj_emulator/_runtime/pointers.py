@@ -1,12 +1,11 @@
-"""Raw memory and function pointers. `_compiler/primitives.py` gives the stubs their meaning."""
+"""Raw memory and function pointers."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
-from rotadj_emulator._runtime.accesses import Site
+from rotadj_emulator._llvm import Value
 from rotadj_emulator._runtime.records import U1, Record
-from rotadj_emulator._runtime.rows import only_compiled
-from rotadj_emulator._runtime.state import Block, Machine, Thread, Warp
+from rotadj_emulator._runtime.rows import built_in
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -25,45 +24,26 @@ class Word(Record):
     value: int
 
 
-def address_of(record: object) -> int:
-    only_compiled()
+address_of = built_in(lambda record: record)
 
 
-def call(function: int, *words: int) -> int:
+@built_in
+def call(function: Value, *words: Value) -> Value:
     """Call the native function at an address."""
-    only_compiled()
+    callee = function.pointer().name
+    return function.code.emit("i64", f"call i64 {callee}({', '.join(map(str, words))})")
 
 
-def bits_of(number: float) -> int:
-    only_compiled()
+@built_in
+def fill(address: Value, count: Value, value: Value) -> None:
+    arguments = address.pointer(), value.resized(8), count, address.code.constant("i1", 0)
+    address.code.call("llvm.memset.p0.i64", "void", *arguments)
 
 
-def double_of(bits: int) -> float:
-    only_compiled()
-
-
-def fill(address: int, count: int, value: int) -> None:
-    only_compiled()
-
-
-def copy(target: int, source: int, count: int) -> None:
-    only_compiled()
-
-
-def site_of(machine: Machine, index: int) -> Site:
-    return Site.of(machine.sites, index)
-
-
-def thread_of(block: Block, index: int) -> Thread:
-    return Thread.of(block.threads, index)
-
-
-def warp_of(machine: Machine, block: Block, number: int) -> Warp:
-    return Warp.at(block.warps + number * machine.warp_bytes)
-
-
-def first_of_cluster(block: Block) -> Block:
-    return Block.of(address_of(block), -block.rank)
+@built_in
+def copy(target: Value, source: Value, count: Value) -> None:
+    arguments = target.pointer(), source.pointer(), count, target.code.constant("i1", 0)
+    target.code.call("llvm.memmove.p0.p0.i64", "void", *arguments)
 
 
 def read_bytes(address: int, count: int) -> int:

@@ -9,6 +9,7 @@ Two plain stores of one value do not race. But the second must still come after 
 met another value, so a cell keeps that stamp beside those of the two stores.
 """
 
+from rotadj_emulator._runtime import ordering, stamps
 from rotadj_emulator._runtime.accesses import (
     ASYNC_PROXY,
     ATOMIC,
@@ -20,49 +21,25 @@ from rotadj_emulator._runtime.accesses import (
     Extent,
     Shadow,
 )
-from rotadj_emulator._runtime.ordering import (
-    PROXIED_GLOBAL,
-    Flag,
-    flag_at,
-    group_of,
-    is_in_view,
-    is_ordered,
-    observe,
-    publish,
-    scope_of,
-)
-from rotadj_emulator._runtime.pointers import Byte, Word, address_of, noinline, site_of
-from rotadj_emulator._runtime.reports import Request
-from rotadj_emulator._runtime.requests import report
-from rotadj_emulator._runtime.rows import BITS64, WARP, Kind, Row, blend, cast, load, select
-from rotadj_emulator._runtime.stamps import (
-    CHANGED,
-    LOADED,
-    SITES,
-    STAMP_BYTES,
-    TIME_SHIFT,
-    actor_in,
-    are_of_one_moment,
-    block_of,
-    epoch_of,
-    signed,
-    time_in,
-)
-from rotadj_emulator._runtime.state import MOST_THREADS, Block, Machine, Thread
+from rotadj_emulator._runtime.lanes import select
+from rotadj_emulator._runtime.ordering import Flag, is_ordered
+from rotadj_emulator._runtime.pointers import Byte, Word, address_of, noinline
+from rotadj_emulator._runtime.requests import Request, report
+from rotadj_emulator._runtime.rows import BITS64, WARP, Kind, Row
+from rotadj_emulator._runtime.stamps import CHANGED, LOADED, SITES, STAMP_BYTES, time_in
+from rotadj_emulator._runtime.state import MOST_THREADS, Machine
 
 
-def watch(
-    machine: Machine, thread: Thread, index: int, extent: Extent, address: int, size: int
-) -> None:
-    """Check an access by site `index` against the stamps of each cell, and leave its own stamp."""
-    access, shadow = site_of(machine, index).access, Shadow.at(extent.shadow)
+def watch(machine: Machine, extent: Extent, address: int, size: int) -> None:
+    """Check the access in hand against the stamps of each cell, and leave its own stamp."""
+    access, shadow = machine.sites[machine.signature.site].access, extent.shadow
     # Stamps from before this time belong to another launch, or to another block's shared memory.
-    since = Block.at(thread.block).started if extent.is_shared else machine.launched
+    since = machine.block.started if extent.is_shared else machine.launched
     step, is_a_signal = 1 << shadow.shift, access & ATOMIC and access & WRITES and shadow.has_flags
     machine.time += is_a_signal != 0  # An earlier read of the flag must have an earlier time.
     note(machine, shadow, access, machine.signature.actor)
     if access & OBSERVES and machine.clocks.has_flags:
-        _read_flag(machine, thread, index, address, since)
+        _read_flag(machine, address, since)
     for offset in range(0, size, step):
         at = address + offset
         cell = (at >> shadow.shift) * STAMP_BYTES
@@ -70,23 +47,23 @@ def watch(
         atomics = shadow.atomics and shadow.atomics + cell
         loads = shadow.loads and shadow.loads + cell
         if atomics:
-            _check_atomics(machine, thread, index, shadow, atomics, since, at)
+            _check_atomics(machine, shadow, atomics, since, at)
         if access & ATOMIC or not access & WRITES:
-            if not (stores and _follows_a_repeat(machine, thread, shadow, stores, since)):
-                _check(machine, thread, index, shadow, stores, since, at)
+            if not (stores and _follows_a_repeat(machine, shadow, stores, since)):
+                _check(machine, shadow, stores, since, at)
             if access & WRITES:
-                _check(machine, thread, index, shadow, loads, since, at)
+                _check(machine, shadow, loads, since, at)
             elif access & (READ_ONLY | ASYNC_PROXY):
-                _check_path(machine, thread, index, extent, stores or atomics, since, at)
+                _check_path(machine, extent, stores or atomics, since, at)
             pair = atomics if access & WRITES else loads
-            keeps_oldest = not _is_past(machine, thread, Word.at(pair).value, since)
-            Word.at(pair + keeps_oldest * shadow.plane).value = signed(machine, index)
+            keeps_oldest = not _is_past(machine, Word.at(pair).value, since)
+            Word.at(pair + keeps_oldest * shadow.plane).value = stamps.signed(machine)
             shadow.has_later_loads |= keeps_oldest and pair == loads
         else:
             changes = differs(at, address_of(machine.value) + offset, min(step, size - offset))
-            _watch_a_store(machine, thread, index, shadow, since, at, changes)
+            _watch_a_store(machine, shadow, since, at, changes)
     if is_a_signal:
-        publish(machine, thread, address, access, since)
+        ordering.publish(machine, address, access, since)
 
 
 def note(machine: Machine, shadow: Shadow, access: int, actor: int) -> None:
@@ -102,59 +79,55 @@ def note(machine: Machine, shadow: Shadow, access: int, actor: int) -> None:
         shadow.stored = machine.time
 
 
-def _watch_a_store(
-    machine: Machine, thread: Thread, index: int, shadow: Shadow, since: int, at: int, changes: bool
-) -> None:
+def _watch_a_store(machine: Machine, shadow: Shadow, since: int, at: int, changes: bool) -> None:
     cell = (at >> shadow.shift) * STAMP_BYTES
     stores = shadow.stores + cell
     first, repeat = Word.at(stores).value, Word.at(stores + shadow.plane)
-    follows = _is_past(machine, thread, first, since)
-    if changes or (
-        follows and _is_past(machine, thread, shadow.has_repeats and repeat.value, since)
-    ):
-        _check(machine, thread, index, shadow, stores, since, at)
-        _check(machine, thread, index, shadow, shadow.loads and shadow.loads + cell, since, at)
-        stamp_a_store(BITS64, shadow, cell, signed(machine, index), changes, since << TIME_SHIFT, 1)
+    follows = _is_past(machine, first, since)
+    if changes or (follows and _is_past(machine, shadow.has_repeats and repeat.value, since)):
+        _check(machine, shadow, stores, since, at)
+        _check(machine, shadow, shadow.loads and shadow.loads + cell, since, at)
+        dead = since << stamps.TIME_SHIFT
+        stamp_a_store(BITS64, shadow, cell, stamps.signed(machine), changes, dead, 1)
         if shadow.has_repeats:
             repeat.value = 0
         return
     if not follows:
-        _check_a_repeat(machine, thread, index, shadow, since, at)
+        _check_a_repeat(machine, shadow, since, at)
     lanes = Word.at(stores + 3 * shadow.plane)
-    lanes.value *= _is_of_the_warp(machine, thread, repeat.value, since)
-    lanes.value |= (machine.signature.actor < MOST_THREADS) << thread.index % WARP
-    repeat.value, shadow.has_repeats = signed(machine, index), True
+    lanes.value *= _is_of_the_warp(machine, repeat.value, since)
+    lanes.value |= (machine.signature.actor < MOST_THREADS) << machine.thread.index % WARP
+    repeat.value, shadow.has_repeats = stamps.signed(machine), True
 
 
-def _is_of_the_warp(machine: Machine, thread: Thread, stamp: int, since: int) -> bool:
-    is_alike = time_in(stamp) >= since and actor_in(stamp) // WARP == thread.index // WARP
-    return is_alike and block_of(machine, stamp) == Block.at(thread.block).number
+def _is_of_the_warp(machine: Machine, stamp: int, since: int) -> bool:
+    if time_in(stamp) < since or stamps.actor_in(stamp) // WARP != machine.thread.index // WARP:
+        return False
+    return stamps.block_of(machine, stamp) == machine.block.number
 
 
 @noinline
-def _check_a_repeat(
-    machine: Machine, thread: Thread, index: int, shadow: Shadow, since: int, at: int
-) -> None:
+def _check_a_repeat(machine: Machine, shadow: Shadow, since: int, at: int) -> None:
     """Report a store of a cell's present value, if it may overtake an access that met another."""
     cell = (at >> shadow.shift) * STAMP_BYTES
     first, is_found = Word.at(shadow.stores + cell).value, False
-    is_near = block_of(machine, first) == machine.signature.block
+    is_near = stamps.block_of(machine, first) == machine.signature.block
     if first & CHANGED and machine.in_step and is_near:
         return
     for plane in range(2 if first & (CHANGED | LOADED) and shadow.loads else 0):
         loaded = Word.at(shadow.loads + plane * shadow.plane + cell).value
-        is_own = first & CHANGED and are_of_one_moment(loaded, first)
+        is_own = first & CHANGED and stamps.are_of_one_moment(loaded, first)
         if is_own or since <= time_in(loaded) < time_in(first):
             is_found |= is_own != 0 or first & LOADED != 0
-            if not is_ordered(machine, thread, loaded):
-                _conflict(machine, index, loaded, at)
+            if not is_ordered(machine, loaded):
+                _conflict(machine, loaded, at)
     # Where a later load has taken that one's place, the first store is named for it.
-    is_apart = first & LOADED and not (is_near or thread.knows.clock)
+    is_apart = first & LOADED and not (is_near or machine.thread.knows.clock)
     if (first & CHANGED or is_apart) and not is_found:
-        _conflict(machine, index, first, at)
+        _conflict(machine, first, at)
     earlier = Word.at(shadow.stores + 2 * shadow.plane + cell).value
-    if not _is_past(machine, thread, earlier, since):
-        _conflict(machine, index, earlier, at)
+    if not _is_past(machine, earlier, since):
+        _conflict(machine, earlier, at)
 
 
 def stamp_a_store(
@@ -164,22 +137,25 @@ def stamp_a_store(
 
     Usually that was a load, or the same instruction. A mark then does, and spares the third plane.
     """
-    old, loaded = load(kind, shadow.stores + cell), cast(kind, 0)
+    old, loaded = kind.load(shadow.stores + cell), latest_load(kind, shadow, cell)
     stored = old & ~(CHANGED | LOADED)
     if shadow.has_repeats:
-        stored = max(stored, load(kind, shadow.stores + shadow.plane + cell))
-    if shadow.loads:
-        loaded = load(kind, shadow.loads + cell)
-    if shadow.has_later_loads:
-        loaded = max(loaded, load(kind, shadow.loads + shadow.plane + cell))
+        stored = max(stored, kind.load(shadow.stores + shadow.plane + cell))
     is_a_load = changes & (loaded > stored)
     latest = select(changes, max(stored, loaded), select(old & CHANGED != 0, old & ~CHANGED, 0))
-    is_own = are_of_one_moment(latest, own) & (is_a_load | ((latest ^ own) & SITES == 0))
+    is_own = stamps.are_of_one_moment(latest, own) & (is_a_load | ((latest ^ own) & SITES == 0))
     others = mask & ~is_own & (latest >= dead)
     if others & ~is_a_load:
-        blend(kind, shadow.stores + 2 * shadow.plane + cell, latest, others & ~is_a_load)
+        kind.blend(shadow.stores + 2 * shadow.plane + cell, latest, others & ~is_a_load)
     marked = select(is_own, own | CHANGED, select(others & is_a_load, own | LOADED, own))
-    blend(kind, shadow.stores + cell, marked, mask)
+    kind.blend(shadow.stores + cell, marked, mask)
+
+
+def latest_load(kind: Kind, shadow: Shadow, cell: int) -> Row:
+    latest = kind.load(shadow.loads + cell) if shadow.loads else kind.cast(0)
+    if shadow.has_later_loads:
+        return max(latest, kind.load(shadow.loads + shadow.plane + cell))
+    return latest
 
 
 def differs(first: int, second: int, size: int) -> bool:
@@ -193,87 +169,81 @@ def differs(first: int, second: int, size: int) -> bool:
 
 
 @noinline
-def _read_flag(machine: Machine, thread: Thread, index: int, address: int, since: int) -> None:
+def _read_flag(machine: Machine, address: int, since: int) -> None:
     """Let an atomic read observe its location's `Flag`, if there is one."""
-    found = flag_at(machine, address, since, False)
-    if found:
-        flag = Flag.at(found)
-        observe(machine, thread, flag, site_of(machine, index).access)
-        flag.lanes *= _is_of_the_warp(machine, thread, flag.reader, machine.time)
-        flag.lanes |= 1 << thread.index % WARP
-        flag.reader = signed(machine, index)
+    flag = ordering.flag_at(machine, address, since, False)
+    if flag:
+        ordering.observe(machine, flag, machine.sites[machine.signature.site].access)
+        flag.lanes *= _is_of_the_warp(machine, flag.reader, machine.time)
+        flag.lanes |= 1 << machine.thread.index % WARP
+        flag.reader = stamps.signed(machine)
 
 
-def _is_past(machine: Machine, thread: Thread, stamp: int, since: int) -> bool:
+def _is_past(machine: Machine, stamp: int, since: int) -> bool:
     """Whether a stamp cannot race with the thread's next access: it is too old, or ordered."""
-    return time_in(stamp) < since or is_ordered(machine, thread, stamp)
+    return time_in(stamp) < since or is_ordered(machine, stamp)
 
 
-def _check(
-    machine: Machine, thread: Thread, index: int, shadow: Shadow, pair: int, since: int, at: int
-) -> None:
+def _check(machine: Machine, shadow: Shadow, pair: int, since: int, at: int) -> None:
     """Report each of a pair of stamps that the access races with. A pair at 0 is empty."""
     for plane in range(2 if pair else 0):
         stamp = Word.at(pair + plane * shadow.plane).value
-        if not _is_past(machine, thread, stamp, since):
-            _conflict(machine, index, stamp, at)
+        if not _is_past(machine, stamp, since):
+            _conflict(machine, stamp, at)
 
 
 @noinline
-def _check_atomics(
-    machine: Machine, thread: Thread, index: int, shadow: Shadow, pair: int, since: int, at: int
-) -> None:
+def _check_atomics(machine: Machine, shadow: Shadow, pair: int, since: int, at: int) -> None:
     """Report each of a pair of atomic writes that the access races with.
 
     A write to a flag is done, for whoever comes after a read of it or of a later one.
     """
     for plane in range(2):
         stamp = Word.at(pair + plane * shadow.plane).value
-        if time_in(stamp) >= since and not (
-            _are_atomic(machine, stamp) or is_ordered(machine, thread, stamp)
-        ):
-            found = flag_at(machine, at, since, False)
-            if not (found and _follows_a_read(machine, thread, Flag.at(found), time_in(stamp))):
-                _conflict(machine, index, stamp, at)
+        time = time_in(stamp)
+        if time >= since and not (_are_atomic(machine, stamp) or is_ordered(machine, stamp)):
+            flag = ordering.flag_at(machine, at, since, False)
+            if not (flag and _follows_a_read(machine, flag, time)):
+                _conflict(machine, stamp, at)
 
 
-def _follows_a_read(machine: Machine, thread: Thread, flag: Flag, since: int) -> bool:
+def _follows_a_read(machine: Machine, flag: Flag, since: int) -> bool:
     """Whether the thread comes after a read of a flag that was made from some time on."""
-    if flag.lanes >> thread.index % WARP & 1 and _is_of_the_warp(
-        machine, thread, flag.reader, since
-    ):
-        return True
-    return time_in(flag.reader) >= since and is_ordered(machine, thread, flag.reader)
+    return time_in(flag.reader) >= since and _follows_any(machine, flag.reader, flag.lanes)
+
+
+def _follows_any(machine: Machine, stamp: int, lanes: int) -> bool:
+    """Whether the thread comes after a stamp, or is among the lanes of its warp that did alike."""
+    is_among = lanes >> machine.thread.index % WARP & 1 != 0 and _is_of_the_warp(machine, stamp, 0)
+    return is_among or is_ordered(machine, stamp)
 
 
 @noinline
-def _check_path(
-    machine: Machine, thread: Thread, index: int, extent: Extent, pair: int, since: int, at: int
-) -> None:
+def _check_path(machine: Machine, extent: Extent, pair: int, since: int, at: int) -> None:
     """Report a load that is ordered after a store, but takes a path that may not see it.
 
     Those paths are the read-only cache, and the async proxy with no proxy fence.
     """
-    stamp = Word.at(pair).value
-    if time_in(stamp) < since or not is_ordered(machine, thread, stamp):
+    stamp, view = Word.at(pair).value, ordering.PROXIED_GLOBAL + extent.is_shared
+    if time_in(stamp) < since or not is_ordered(machine, stamp):
         return
+    is_bulk = stamps.actor_in(stamp) // MOST_THREADS > Actor.COPY
     if machine.signature.access & READ_ONLY:
-        report_with(machine, Request.STALE, index, stamp, at)
-    elif actor_in(stamp) // MOST_THREADS <= Actor.COPY and not is_in_view(
-        machine, thread, stamp, PROXIED_GLOBAL + extent.is_shared
-    ):
-        report_with(machine, Request.UNFENCED, index, stamp, at)
+        report_with(machine, Request.STALE, stamp, at)
+    elif not (is_bulk or ordering.is_in_view(machine, stamp, view)):
+        report_with(machine, Request.UNFENCED, stamp, at)
 
 
 def _are_atomic(machine: Machine, stamp: int) -> bool:
     """Whether the access in hand and a stamped one are both atomic, in scopes that hold both."""
-    own, other = machine.signature.access, site_of(machine, stamp & SITES).access
+    own, other = machine.signature.access, machine.sites[stamp & SITES].access
     if not own & other & ATOMIC:
         return False
-    scope, block = scope_of(own | other), machine.signature.block
-    return scope == SCOPES - 1 or (
-        group_of(machine, block_of(machine, stamp), scope) == group_of(machine, block, scope)
-    )
+    scope = ordering.scope_of(own | other)
+    if scope == SCOPES - 1:
+        return True
+    group = ordering.group_of(machine, stamps.block_of(machine, stamp), scope)
+    return group == ordering.group_of(machine, machine.signature.block, scope)
 
 
 def _are_in_step(machine: Machine, stamp: int) -> bool:
@@ -281,38 +251,35 @@ def _are_in_step(machine: Machine, stamp: int) -> bool:
 
     Those do not race.
     """
-    signature, other = machine.signature, site_of(machine, stamp & SITES).access
+    signature, other = machine.signature, machine.sites[stamp & SITES].access
     if not machine.in_step or signature.access & other & WRITES:
         return False
-    epoch = epoch_of(machine, stamp)
+    epoch = stamps.epoch_of(machine, stamp)
     lead = (signature.phase - epoch.phase) * (1 if signature.access & WRITES else -1)
     return lead > 0 and epoch.block == signature.block
 
 
 @noinline
-def _conflict(machine: Machine, index: int, stamp: int, address: int) -> None:
+def _conflict(machine: Machine, stamp: int, address: int) -> None:
     """Report a race with an unordered stamp, unless atomics or keeping in step excuse it."""
     if not (_are_atomic(machine, stamp) or _are_in_step(machine, stamp)):
-        report_with(machine, Request.RACE, index, stamp, address)
+        report_with(machine, Request.RACE, stamp, address)
 
 
 @noinline
-def report_with(machine: Machine, kind: Request, index: int, stamp: int, address: int) -> None:
-    """Report a hazard between the access by site `index` and a stamped one."""
-    if not site_of(machine, index).reported >> kind & 1:
-        machine.report.other_actor, machine.report.other_site = actor_in(stamp), stamp & SITES
-        machine.report.other_block = block_of(machine, stamp)
-        report(machine, kind, index, address)
+def report_with(machine: Machine, kind: Request, stamp: int, address: int) -> None:
+    """Report a hazard between the access in hand and a stamped one."""
+    site, about = machine.signature.site, machine.report
+    if not machine.sites[site].reported >> kind & 1:
+        about.other_actor, about.other_site = stamps.actor_in(stamp), stamp & SITES
+        about.other_block = stamps.block_of(machine, stamp)
+        report(machine, kind, site, address)
 
 
-def _follows_a_repeat(
-    machine: Machine, thread: Thread, shadow: Shadow, stores: int, since: int
-) -> bool:
+def _follows_a_repeat(machine: Machine, shadow: Shadow, stores: int, since: int) -> bool:
     """Whether the thread comes after one of several plain stores of one value, which is enough."""
     second = shadow.has_repeats and Word.at(stores + shadow.plane).value
     if time_in(second) < since:
         return False
     first, lanes = Word.at(stores).value, Word.at(stores + 3 * shadow.plane).value
-    if lanes >> thread.index % WARP & 1 and _is_of_the_warp(machine, thread, second, since):
-        return True
-    return _is_past(machine, thread, first, since) or is_ordered(machine, thread, second)
+    return _follows_any(machine, second, lanes) or _is_past(machine, first, since)

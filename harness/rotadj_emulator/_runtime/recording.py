@@ -4,8 +4,8 @@ from typing import Annotated
 
 from rotadj_emulator._runtime.pointers import address_of, noinline
 from rotadj_emulator._runtime.records import U4, Record
-from rotadj_emulator._runtime.rows import ROW64, Lanes64, load, store
-from rotadj_emulator._runtime.state import MOST_THREADS, Block, Machine, Thread, Warp
+from rotadj_emulator._runtime.rows import ROW64, Lanes64
+from rotadj_emulator._runtime.state import MOST_THREADS, Machine
 
 MOST_ENTRIES, MOST_ACCESSES = 2**20, 2**22
 
@@ -43,22 +43,21 @@ class Recording(Record):
     accesses: Annotated[list[RecordedAccess], MOST_ACCESSES]
 
 
-def record_entry(machine: Machine, step: int, mask: int) -> int:
+def record_entry(machine: Machine, step: int, mask: int) -> None:
     """Record the row in `machine.values`."""
     recording = Recording.at(machine.recording)
     entry = recording.entries[min(recording.entry_count, MOST_ENTRIES - 1)]
-    store(ROW64, entry.row, load(ROW64, address_of(machine.values)))
-    entry.thread = Block.at(machine.block).number * MOST_THREADS + Warp.at(machine.warp).first
+    ROW64.store(entry.row, ROW64.load(address_of(machine.values)))
+    entry.thread = machine.block.number * MOST_THREADS + machine.warp.first
     entry.step, entry.mask, entry.accesses = step, mask, recording.access_count
     recording.entry_count += 1
-    return 0
 
 
 @noinline
 def record_access(machine: Machine, site: int, address: int, size: int, is_global: int) -> None:
-    recording, thread = Recording.at(machine.recording), Thread.at(machine.thread)
+    recording, thread = Recording.at(machine.recording), machine.thread
     access = recording.accesses[min(recording.access_count, MOST_ACCESSES - 1)]
     access.address, access.size, access.site, access.is_global = address, size, site, is_global
-    access.thread = Block.at(thread.block).number * MOST_THREADS + thread.index
+    access.thread = machine.block.number * MOST_THREADS + thread.index
     access.entry = recording.entry_count
     recording.access_count += 1

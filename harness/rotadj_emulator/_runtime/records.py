@@ -2,7 +2,7 @@
 
 import ctypes
 from functools import cache
-from typing import Annotated, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import numpy as np
 
@@ -15,6 +15,12 @@ U2 = Annotated[int, "u2"]
 """An unsigned field of two bytes."""
 U4 = Annotated[int, "u4"]
 """An unsigned field of four bytes."""
+Target = TypeVar("Target")
+Pointer = Annotated[Target, "pointer"]
+"""A word with the address of a record, or of a list of them. At address 0 it is false."""
+
+DTYPES: dict[str, np.dtype] = {}
+"""Each record's layout by its name, since a pointer's target may be declared after it."""
 
 
 class Record:
@@ -27,6 +33,7 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         cls.dtype = np.dtype([(name, _dtype(each)) for name, each in cls.__annotations__.items()])
+        DTYPES[cls.__name__] = cls.dtype
 
     @classmethod
     def at(cls, address: int) -> Self:
@@ -95,12 +102,14 @@ def _words_of(record: np.dtype) -> dict[str, int]:
     return places
 
 
-def _dtype(annotation: object) -> np.dtype:
-    if annotation in (int, float):
-        return np.dtype("i8" if annotation is int else "f8")
+def _dtype(annotation: Any) -> np.dtype:
     if not (arguments := get_args(annotation)):
-        return annotation.dtype  # type: ignore[attr-defined]
+        return np.dtype("i8") if annotation is int else annotation.dtype
     kind, detail = arguments
+    if detail == "pointer":
+        (target,) = get_args(kind) or [kind]
+        name = getattr(target, "__forward_arg__", getattr(target, "__name__", target))
+        return np.dtype("i8", metadata={"target": name})
     return np.dtype(detail if kind is int else (_dtype(*get_args(kind)), detail))
 
 

@@ -4,9 +4,10 @@ Native code runs on a stack of its own, and switches back to Python's to ask. So
 inside a callback, where an exception from a signal's handler would be lost.
 """
 
-from rotadj_emulator._runtime.pointers import address_of, call, noinline, site_of
+from enum import IntEnum
+
+from rotadj_emulator._runtime.pointers import address_of, call, noinline
 from rotadj_emulator._runtime.records import offset_of
-from rotadj_emulator._runtime.reports import Request
 from rotadj_emulator._runtime.state import Machine
 
 SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
@@ -33,6 +34,57 @@ ASSEMBLY = (
 _SUSPENDED = offset_of(Machine.dtype, "suspended")
 
 
+class Request(IntEnum):
+    """Why native code hands control to Python. `_device/hazards.py` words those that are faults."""
+
+    DONE = 0
+    PAUSE = 1
+    """A chance for Python to see a Ctrl-C. Nothing else is needed."""
+    LOCATE = 2
+    """An access lies in no known extent, so Python must add one or report it."""
+    SLOT = 3
+    """The scheduler needs memory for one more resident cluster."""
+    PRINT = 4
+    TRAP = 5
+    ASSERT = 6
+    OVERFLOW = 7
+    STALLED = 8
+    MISALIGNED = 9
+    UNINITIALISED = 10
+    OVERHANG = 11
+    CONSTANT = 12
+    RACE = 13
+    STALE = 14
+    UNFENCED = 15
+    PASSED_BARRIER = 16
+    SKIPPED_BARRIER = 17
+    OTHER_BARRIER = 18
+    DEADLOCK = 19
+    OUTSIDE_MASK = 20
+    BARRIER_COUNT = 21
+    NO_MBARRIER = 22
+    EXTRA_ARRIVAL = 23
+    LEFT_IN_FLIGHT = 24
+    ABSENT_BLOCK = 25
+    REGISTER_IN_FLIGHT = 26
+    REGISTER_UNFENCED = 27
+    BAD_TENSOR_MAP = 28
+    INTERLEAVED = 29
+    BAD_START = 30
+    EARLY_END = 31
+    BAD_SIZE = 32
+    CLUSTERS = 33
+    """The scheduler has started all the clusters that it was given, and would take more."""
+    MORE_EPOCHS = 34
+    MORE_NODES = 35
+    ASKEW_BOX = 36
+    NEGATIVE_BOX = 37
+    RAGGED_STORE = 38
+    UNDEFINED_VALUE = 40
+    UNDEFINED_ADDRESS = 41
+    UNDEFINED_BRANCH = 42
+
+
 @noinline
 def ask(machine: Machine, request: int, site: int, address: int) -> int:
     """Hand control to Python, and return once it has dealt with the request."""
@@ -41,10 +93,9 @@ def ask(machine: Machine, request: int, site: int, address: int) -> int:
 
 
 @noinline
-def report(machine: Machine, request: Request, site: int, address: int) -> int:
+def report(machine: Machine, request: Request, site: int, address: int) -> None:
     """Tell Python of a hazard, once for each kind and instruction in a launch."""
-    record = site_of(machine, site)
+    record = machine.sites[site]
     if not record.reported >> request & 1:
         record.reported |= 1 << request
         ask(machine, request, site, address)
-    return 0

@@ -1,18 +1,18 @@
-"""Vectors in the runtime. `_compiler/primitives.py` gives these functions their meaning.
+"""Vectors in the runtime.
 
 A `Row` takes the operators of a number, and a plain number stands for a row of copies. A comparison
 of rows gives a mask: an `int` with a bit for each lane. A `Kind` of one lane is a plain number, so
 a function that takes a kind serves one lane and a whole warp alike.
 """
 
-from collections.abc import Iterator
-from typing import Annotated, NamedTuple, NoReturn, TypeVar
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
+from rotadj_emulator._llvm import Value
 from rotadj_emulator._runtime.records import U4
 
 Row = Annotated[int, "row"]
 Floats = Annotated[float, "row"]
-Lanes = TypeVar("Lanes", int, float)
 
 WARP = 32
 ALL = 2**WARP - 1
@@ -20,6 +20,12 @@ ALL = 2**WARP - 1
 Lanes32 = Annotated[list[U4], WARP]
 Lanes64 = Annotated[list[int], WARP]
 """The fields of a record that hold a row."""
+
+
+def built_in(emit: Callable[..., Value | None]) -> Callable[..., Any]:
+    """Mark a function that is not compiled, but writes the LLVM code of each call to it."""
+    emit.is_built_in = True  # type: ignore[attr-defined]
+    return emit
 
 
 class Kind(NamedTuple):
@@ -41,92 +47,48 @@ class Kind(NamedTuple):
         """Another number of lanes of this type."""
         return Kind(self.type, lanes)
 
+    @built_in
+    def load(self, place: Value) -> Value:
+        """The lanes at an address, or in a record's array."""
+        return place.load(*self)
+
+    @built_in
+    def store(self, place: Value, value: Value) -> None:
+        place.store(self.cast(value))
+
+    @built_in
+    def blend(self, place: Value, value: Value, mask: Value) -> None:
+        """Store a mask's lanes. The others are written back, so no other core may use them."""
+        if self.lanes > 1:
+            return place.blend(self.cast(value), mask)
+        with place.code.when(mask.resized(1)):
+            return place.store(self.cast(value))
+
+    @built_in
+    def gather(self, base: Value, offsets: Value) -> Value:
+        """The lanes at `base` plus each of an array's signed 32-bit offsets."""
+        row = base.code.constant(self.type, 0).spread(self.lanes)
+        for lane in range(self.lanes):
+            offset = offsets.advanced(4 * lane).load("i32").with_sign(True)
+            text = f"insertelement {row}, {base.advanced(offset).load(self.type)}, i32 {lane}"
+            row = base.code.emit(self.type, text, lanes=self.lanes)
+        return row
+
+    @built_in
+    def cast(self, value: Value) -> Value:
+        """The same numbers in this type. Fractions are dropped, and integers are signed."""
+        if self.type in ("float", "double"):
+            return value.to_float(self.type).spread(self.lanes)
+        whole = value.convert("fptosi", self.type) if value.is_float else value
+        return whole.resized(8 * self.size).spread(self.lanes)
+
+    @built_in
+    def view(self, value: Value) -> Value:
+        """The same bits as this kind."""
+        return value.viewed(*self)
+
 
 ROW8, ROW32, ROW64 = (Kind(f"i{bits}", WARP) for bits in (8, 32, 64))
+LANES: Any = tuple(range(WARP))
+"""The row of the lanes' own numbers. A tuple is a row of 32-bit constants."""
 BITS8, BITS16, BITS32, BITS64 = (Kind(f"i{bits}") for bits in (8, 16, 32, 64))
-
-
-def only_compiled() -> NoReturn:
-    raise TypeError("the runtime runs only when it is compiled")
-
-
-def load(kind: Kind, place: object) -> Row:
-    """The lanes at an address, or in a record's array."""
-    only_compiled()
-
-
-def store(kind: Kind, place: object, value: float) -> None:
-    only_compiled()
-
-
-def blend(kind: Kind, place: object, value: float, mask: int) -> None:
-    """Store the lanes of a mask. The others are written back, so no other core may use them."""
-    only_compiled()
-
-
-def cast(kind: Kind, value: float) -> Row:
-    """The same numbers in another type. Fractions are dropped, and integers are signed."""
-    only_compiled()
-
-
-def view(kind: Kind, value: float) -> Row:
-    """The same bits as another kind."""
-    only_compiled()
-
-
-def select(mask: int, yes: Lanes, no: Lanes) -> Lanes:
-    only_compiled()
-
-
-def shuffled(row: Lanes, order: tuple[int, ...]) -> Lanes:
-    only_compiled()
-
-
-def lane_numbers(kind: Kind) -> Row:
-    only_compiled()
-
-
-def least(row: Row) -> int:
-    only_compiled()
-
-
-def greatest(row: Row) -> int:
-    only_compiled()
-
-
-def any_bits(row: Row) -> int:
-    """The bits that any lane has."""
-    only_compiled()
-
-
-def fused(a: Floats, b: Floats, c: Floats) -> Floats:
-    """a b + c, with one rounding."""
-    only_compiled()
-
-
-def truncated(row: Floats) -> Floats:
-    only_compiled()
-
-
-def lowest(mask: int) -> int:
-    """The number of a mask's lowest bit."""
-    only_compiled()
-
-
-def count(mask: int) -> int:
-    only_compiled()
-
-
-def lanes_in(mask: int) -> Iterator[int]:
-    """The numbers of a mask's bits, from the lowest, for a `for` loop."""
-    only_compiled()
-
-
-def unrolled(count: int) -> Iterator[int]:
-    """A `range` of a constant length, whose loop is written out."""
-    only_compiled()
-
-
-def gathered(kind: Kind, base: int, offsets: object) -> Row:
-    """A row whose lanes are loaded from `base` plus each of an array's signed 32-bit offsets."""
-    only_compiled()

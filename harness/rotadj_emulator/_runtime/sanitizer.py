@@ -1,32 +1,23 @@
 """The rules for one thread's load, store or atomic. `filter.py` spares most accesses them."""
 
+from rotadj_emulator._runtime import state
 from rotadj_emulator._runtime.accesses import (
     ATOMIC,
     OBSERVES,
+    OVERHANGS,
     READS,
     VOLATILE,
     WRITES,
     Extent,
-    Shadow,
 )
-from rotadj_emulator._runtime.extents import holds, locate, owner_of
-from rotadj_emulator._runtime.pointers import (
-    Byte,
-    address_of,
-    fill,
-    first_of_cluster,
-    noinline,
-    read_bytes,
-    site_of,
-)
+from rotadj_emulator._runtime.pointers import Byte, address_of, fill, noinline, read_bytes
 from rotadj_emulator._runtime.races import watch
 from rotadj_emulator._runtime.recording import record_access
-from rotadj_emulator._runtime.reports import Request
-from rotadj_emulator._runtime.requests import report
+from rotadj_emulator._runtime.requests import Request, ask, report
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.spinning import poll
 from rotadj_emulator._runtime.stamps import signed
-from rotadj_emulator._runtime.state import MOST_THREADS, WIDEST_ACCESS, Block, Machine, Thread, Warp
+from rotadj_emulator._runtime.state import Block, Machine
 from rotadj_emulator._runtime.sweeps import flush_log
 
 UNDEFINED = 3
@@ -36,20 +27,20 @@ UNDEFINED = 3
 @noinline
 def access(machine: Machine, index: int, address: int, size: int) -> int:
     """Check the running thread's access by site `index`, and return the address to use."""
-    site, thread = site_of(machine, index), Thread.at(machine.thread)
-    warp, lane = Warp.at(thread.warp), thread.index % WARP
-    start, extent = address, Extent.at(site.extent)
-    machine.signature.access = site.access
+    site, thread = machine.sites[index], machine.thread
+    warp, lane = thread.warp, thread.index % WARP
+    start, extent = address, site.extent
+    machine.signature.site, machine.signature.access = index, site.access
     if site.access & VOLATILE and site.access & WRITES:
-        _suspect_an_update(machine, thread, warp.last_access[lane], address)
+        _suspect_an_update(machine, warp.last_access[lane], address)
     warp.last_access[lane] = index + 1
     warp.trails[lane] += address
-    if not (site.extent and holds(extent, address, size)):
+    if not (extent and holds(extent, address, size)):
         extent = thread.local
         if not holds(extent, address, size):
-            if not locate(machine, index, address, size):
+            if not _locate(machine, index, address, size):
                 return _refuse(machine)
-            extent, whole = Extent.at(site.extent), size
+            extent, whole = site.extent, size
             start = max(address, extent.start)
             size = min(address + size, extent.stop) - start
             if size < whole and _changes_outside(machine, index, start - address, size):
@@ -64,47 +55,46 @@ def access(machine: Machine, index: int, address: int, size: int) -> int:
     if machine.undefined >> lane & 1 and site.access & WRITES:
         _store_undefined(machine, index, extent, start, size)
     if machine.cluster_size > 1 and extent.is_shared and extent.written:
-        _visit(machine, thread, index, extent, address)
-    if extent.shadow:
-        shadow = Shadow.at(extent.shadow)
+        _visit(machine, index, address)
+    shadow = extent.shadow
+    if shadow:
         if shadow.touched:
             for cell in range(start >> shadow.shift, (start + size - 1 >> shadow.shift) + 1):
                 Byte.at(shadow.touched + cell).value |= site.mode * machine.mode_scale
         if shadow.logged == machine.log.serial:
             flush_log(machine)
         if shadow.stores or shadow.atomics:
-            watch(machine, thread, index, extent, start, size)
+            watch(machine, extent, start, size)
     if site.access & OBSERVES:
         poll(machine, index, address, read_bytes(start, min(size, 8)), not extent.is_shared)
     return address
 
 
-def _suspect_an_update(machine: Machine, thread: Thread, last_access: int, address: int) -> None:
+def _suspect_an_update(machine: Machine, last_access: int, address: int) -> None:
     """Count a volatile store as plain if it comes straight after a poll of the same place.
 
     Such a pair stands in for an atomic, and loses updates.
     """
-    if thread.polling.address == address and last_access:
-        before = site_of(machine, last_access - 1).access
+    if machine.thread.polling.address == address and last_access:
+        before = machine.sites[last_access - 1].access
         if before & VOLATILE and before & READS:
             machine.signature.access &= ~ATOMIC
 
 
 @noinline
-def _visit(machine: Machine, thread: Thread, index: int, extent: Extent, address: int) -> None:
+def _visit(machine: Machine, index: int, address: int) -> None:
     """Check and record an access to the shared memory of another block of the cluster.
 
     That memory exists only from a cluster barrier until its block ends.
     """
-    block = Block.at(thread.block)
-    owner = owner_of(block, address)
-    if owner.rank != block.rank:
-        if not (owner.running and first_of_cluster(block).cluster.phase):
+    owner = owner_of(machine, address)
+    if owner.rank != machine.block.rank:
+        if not (owner.running and machine.leader.cluster.phase):
             machine.report.other_block = owner.number
             report(machine, Request.ABSENT_BLOCK, index, address)
         else:
-            owner.visitor = signed(machine, index)
-            machine.clocks.has_async |= machine.signature.actor >= MOST_THREADS
+            owner.visitor = signed(machine)
+            machine.clocks.has_async |= machine.signature.actor >= state.MOST_THREADS
 
 
 @noinline
@@ -113,7 +103,7 @@ def _changes_outside(machine: Machine, index: int, first: int, count: int) -> bo
 
     The swap leaves the bits that it would change in `machine.value`.
     """
-    site, changes = site_of(machine, index), 0
+    site, changes = machine.sites[index], 0
     for offset in range(site.size if site.access & WRITES else 0):
         changes |= machine.value[offset] * (not first <= offset < first + count)
     return changes != 0
@@ -121,11 +111,11 @@ def _changes_outside(machine: Machine, index: int, first: int, count: int) -> bo
 
 def _track_written(machine: Machine, index: int, address: int, flags: int, size: int) -> None:
     """Report a read of memory that nothing has written, and mark what a write covers."""
-    site = site_of(machine, index)
+    site = machine.sites[index]
     if site.access & READS and _is_blank(flags, size, site.needed):
         report(machine, Request.UNINITIALISED, index, address)
     if site.access & READS and not site.access & WRITES and _are_undefined(flags, size):
-        machine.undefined |= 1 << Thread.at(machine.thread).index % WARP
+        machine.undefined |= 1 << machine.thread.index % WARP
     if site.access & WRITES:
         fill(flags, size, 1)
 
@@ -140,15 +130,14 @@ def _are_undefined(flags: int, size: int) -> bool:
 @noinline
 def _store_undefined(machine: Machine, index: int, extent: Extent, start: int, size: int) -> None:
     """Report an undefined value in global memory. Shared and local memory only pass it on."""
-    if not (extent.is_shared or extent == Thread.at(machine.thread).local):
+    if not (extent.is_shared or extent == machine.thread.local):
         report(machine, Request.UNDEFINED_VALUE, index, start)
     elif extent.written:
         fill(extent.written + start - extent.start, size, UNDEFINED)
         # Each pointer's origin has its own extent of the array.
-        following = first_of_cluster(Block.at(machine.block)).cluster.extents
-        while following:
-            each = Extent.at(following)
-            each.written_to, following = each.start, each.following
+        each = machine.leader.cluster.extents
+        while each:
+            each.written_to, each = each.start, each.following
 
 
 def _is_blank(flags: int, size: int, needed: int) -> bool:
@@ -164,5 +153,58 @@ def _is_blank(flags: int, size: int, needed: int) -> bool:
 
 def _refuse(machine: Machine) -> int:
     """The address for an illegal access to use, where a load reads zeros and a store is lost."""
-    fill(address_of(machine.void), WIDEST_ACCESS, 0)
+    fill(address_of(machine.void), state.WIDEST_ACCESS, 0)
     return address_of(machine.void)
+
+
+def holds(extent: Extent, address: int, size: int) -> bool:
+    return extent.start <= address <= extent.stop - size
+
+
+def owner_of(machine: Machine, address: int) -> Block:
+    """The block of the running cluster in whose shared memory an address lies."""
+    rank = (address - machine.leader.shared_window) // state.SHARED_WINDOW
+    return Block.of(address_of(machine.leader), rank)
+
+
+@noinline
+def _locate(machine: Machine, index: int, address: int, size: int) -> bool:
+    """Point the site at the extent that holds the address. Python adds one, or reports why not."""
+    site, cluster = machine.sites[index], machine.leader.cluster
+    extent = known_extent(machine, index, address, size)
+    if not extent:
+        if site.reported >> Request.LOCATE & 1:
+            return False
+        known, machine.report.size = machine.extent_count, size
+        ask(machine, Request.LOCATE, index, address)
+        if machine.extent_count == known:
+            site.reported |= 1 << Request.LOCATE
+            return False
+        extent = machine.extents[known]
+        if extent.is_shared:
+            extent.following, cluster.extents = cluster.extents, extent
+        else:
+            extent.following, machine.global_extents = machine.global_extents, extent
+    if extent.is_constant and site.access & WRITES:
+        report(machine, Request.CONSTANT, index, address)
+        return False
+    site.extent = extent
+    return True
+
+
+@noinline
+def known_extent(machine: Machine, index: int, address: int, size: int) -> Extent:
+    """The extent that allows an access, if Python has added it already."""
+    found = _search(machine, index, machine.leader.cluster.extents, address, size)
+    return found or _search(machine, index, machine.global_extents, address, size)
+
+
+def _search(machine: Machine, index: int, extent: Extent, address: int, size: int) -> Extent:
+    """The extent that allows an access, if there is one in the list from `extent` on."""
+    site = machine.sites[index]
+    while extent:
+        overlaps = extent.start - size < address < extent.stop and site.access & OVERHANGS
+        if extent.origin == site.origin and (overlaps or holds(extent, address, size)):
+            break
+        extent = extent.following
+    return extent

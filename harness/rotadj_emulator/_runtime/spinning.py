@@ -5,11 +5,12 @@ runs from one poll of an anchor address to the next. The anchor moves ever more 
 Brent's search for a cycle, so a loop over any number of flags is found.
 """
 
+from rotadj_emulator._runtime.lanes import lowest
 from rotadj_emulator._runtime.ordering import fence
-from rotadj_emulator._runtime.pointers import address_of, first_of_cluster, noinline
-from rotadj_emulator._runtime.rows import WARP, lowest
+from rotadj_emulator._runtime.pointers import address_of, noinline
+from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.stamps import enter_lane
-from rotadj_emulator._runtime.state import MIXER, Block, Machine, Thread, Warp
+from rotadj_emulator._runtime.state import MIXER, Machine
 
 FUEL = 256
 """The loop iterations in a warp's turn, since it may be waiting for another."""
@@ -27,13 +28,13 @@ GRACE = 64
 @noinline
 def poll(machine: Machine, index: int, address: int, value: int, is_global: bool) -> None:
     """Record an atomic read of a value, and decide whether the running thread spins."""
-    thread = Thread.at(machine.thread)
-    polling, warp, lane = thread.polling, Warp.at(thread.warp), thread.index % WARP
+    thread = machine.thread
+    polling, warp, lane = thread.polling, thread.warp, thread.index % WARP
     trail = warp.trails[lane] + value * MIXER
     polling.address = address
     if address == polling.anchor:
         if trail == polling.lap:
-            spin(machine, thread, index, is_global)
+            spin(machine, index, is_global)
         else:
             machine.progress = True
         polling.lap, trail, polling.misses = trail, 0, 0
@@ -45,19 +46,19 @@ def poll(machine: Machine, index: int, address: int, value: int, is_global: bool
     warp.trails[lane] = trail
 
 
-def spin(machine: Machine, thread: Thread, index: int, is_global: bool) -> None:
+def spin(machine: Machine, index: int, is_global: bool) -> None:
     """Note that a thread has waited in vain at a site. It will rest at the end of its loop."""
-    warp = Warp.at(thread.warp)
-    warp.spins_until = Block.at(thread.block).rounds + GRACE
-    warp.spinning |= 1 << thread.index % WARP
+    warp = machine.thread.warp
+    warp.spins_until = machine.block.rounds + GRACE
+    warp.spinning |= 1 << machine.thread.index % WARP
     if is_global or not machine.waits_for_others:
-        machine.spinner, machine.spin_site = address_of(thread), index
+        machine.spinner, machine.spin_site = address_of(machine.thread), index
     machine.waits_for_others |= is_global
 
 
 def rest(machine: Machine, lanes: int) -> int:
     """Let some of the running lanes sit out the rest of the round."""
-    warp = Warp.at(machine.warp)
+    warp = machine.warp
     warp.resting |= lanes
     warp.ready &= ~lanes
     warp.spinning &= ~lanes
@@ -66,8 +67,8 @@ def rest(machine: Machine, lanes: int) -> int:
 
 def end_lap(machine: Machine, lanes: int) -> int:
     """Decide which lanes may go round a loop again, when some spin or the fuel has run out."""
-    warp = Warp.at(machine.warp)
-    if warp.fuel <= 0 and Block.at(machine.block).rounds % FAIR_ROUNDS == 0:
+    warp = machine.warp
+    if warp.fuel <= 0 and machine.block.rounds % FAIR_ROUNDS == 0:
         warp.fuel = FUEL
         return rest(machine, lanes)
     return rest(machine, lanes & warp.spinning)
@@ -81,31 +82,30 @@ def yield_before_store(machine: Machine, lanes: int, is_global: bool) -> int:
     return rest(machine, lanes)
 
 
-def fence_in_a_loop(machine: Machine, index: int, access: int) -> int:
+def fence_in_a_loop(machine: Machine, index: int, access: int) -> None:
     """Execute a fence, and count it as a poll unless there was one since the last fence.
 
     A fence makes plain loads repeat too, so a loop round one may be a wait.
     """
-    thread = Thread.at(machine.thread)
+    thread = machine.thread
     if not thread.polling.address:
         poll(machine, index, -1 - index, 0, True)
     thread.polling.address = 0
-    return fence(machine, access)
+    fence(machine, access)
 
 
 def set_registers(machine: Machine, site: int, mask: int, count: int) -> int:
     """Execute `setmaxnreg`, and return True. If the block has too few to spare, the lanes rest."""
-    block, warp = Block.at(machine.block), Warp.at(machine.warp)
+    block, warp = machine.block, machine.warp
     if machine.registers and count - warp.registers > block.spare_registers:
         enter_lane(machine, lowest(mask))
-        spin(machine, Thread.at(machine.thread), site, False)
+        spin(machine, site, False)
         return rest(machine, mask)
     block.spare_registers -= count - warp.registers
     warp.registers = count
     return True
 
 
-def wait_for_the_launch_before(machine: Machine) -> int:
+def wait_for_the_launch_before(machine: Machine) -> None:
     """Execute `griddepcontrol.wait`. One thread's wait counts for its cluster, which may follow."""
-    first_of_cluster(Block.at(machine.block)).cluster.is_early, machine.mode_scale = False, 1
-    return 0
+    machine.leader.cluster.is_early, machine.mode_scale = False, 1

@@ -5,11 +5,10 @@ and its phase follow from the time, since each change of those begins an epoch.
 """
 
 from rotadj_emulator._runtime.accesses import ACTORS, Actor, Epoch
-from rotadj_emulator._runtime.pointers import address_of, noinline, thread_of
-from rotadj_emulator._runtime.reports import Request
-from rotadj_emulator._runtime.requests import ask
+from rotadj_emulator._runtime.pointers import noinline
+from rotadj_emulator._runtime.requests import Request, ask
 from rotadj_emulator._runtime.rows import Row
-from rotadj_emulator._runtime.state import MOST_THREADS, WARP_GROUP, Block, Machine, Warp
+from rotadj_emulator._runtime.state import MOST_THREADS, WARP_GROUP, Machine
 
 SITE_BITS, TIME_SHIFT, STAMP_BYTES = 16, 31, 8
 SITES, ACTOR = 2**SITE_BITS - 1, ACTORS * MOST_THREADS - 1 << SITE_BITS
@@ -32,9 +31,10 @@ def actor_in(stamp: int) -> int:
     return (stamp & ACTOR) >> SITE_BITS
 
 
-def signed(machine: Machine, index: int) -> int:
-    """The stamp of the access in hand, which site `index` makes."""
-    return machine.time << TIME_SHIFT | machine.signature.actor << SITE_BITS | index
+def signed(machine: Machine) -> int:
+    """The stamp of the access in hand."""
+    signature = machine.signature
+    return machine.time << TIME_SHIFT | signature.actor << SITE_BITS | signature.site
 
 
 @noinline
@@ -42,11 +42,11 @@ def epoch_of(machine: Machine, stamp: int) -> Epoch:
     low, high = 0, machine.epochs.count
     while high - low > 1:
         middle = (low + high) // 2
-        if Epoch.of(machine.epochs.table, middle).start <= time_in(stamp):
+        if machine.epochs.table[middle].start <= time_in(stamp):
             low = middle
         else:
             high = middle
-    return Epoch.of(machine.epochs.table, low)
+    return machine.epochs.table[low]
 
 
 def block_of(machine: Machine, stamp: int) -> int:
@@ -72,25 +72,22 @@ def _begin_epoch(machine: Machine, block: int, phase: int) -> None:
     if machine.clocks.is_on:
         if epochs.count == epochs.capacity:
             ask(machine, Request.MORE_EPOCHS, 0, 0)
-        epoch = Epoch.of(epochs.table, epochs.count)
+        epoch = epochs.table[epochs.count]
         epoch.start, epoch.block, epoch.phase = machine.time, block, phase
         epochs.count += 1
 
 
-def enter_lane(machine: Machine, lane: int) -> int:
+def enter_lane(machine: Machine, lane: int) -> None:
     """Make one lane of the running warp the running thread, for the rules that go lane by lane."""
-    warp, kind = Warp.at(machine.warp), machine.signature.kind
-    index, warp.is_dirty = warp.first + lane, True
-    machine.thread = address_of(thread_of(Block.at(machine.block), index))
+    warp, kind = machine.warp, machine.signature.kind
+    index, warp.is_dirty, machine.thread = warp.first + lane, True, warp.threads[lane]
     number = index // WARP_GROUP if kind == Actor.PRODUCT else index
     machine.signature.actor = kind * MOST_THREADS + number
-    return 0
 
 
-def keep_step(machine: Machine, is_store: int) -> int:
+def keep_step(machine: Machine, is_store: int) -> None:
     """Go on to a run of global loads or of stores, in a launch that keeps in step."""
-    warp = Warp.at(machine.warp)
+    warp = machine.warp
     if machine.in_step and warp.phase & 1 != is_store:
         warp.phase += 1
         sign_for(machine, machine.signature.block, warp.phase)
-    return 0

@@ -2,19 +2,10 @@
 
 from typing import Annotated
 
-from rotadj_emulator._runtime.accesses import (
-    SCOPES,
-    AccessLog,
-    Clocks,
-    Epochs,
-    Extent,
-    Reach,
-    Sight,
-    Signature,
-)
-from rotadj_emulator._runtime.records import U1, Record
-from rotadj_emulator._runtime.reports import Report
-from rotadj_emulator._runtime.rows import WARP, Lanes32, Lanes64
+from rotadj_emulator._runtime import accesses
+from rotadj_emulator._runtime.accesses import SCOPES
+from rotadj_emulator._runtime.records import U1, Pointer, Record
+from rotadj_emulator._runtime.rows import WARP, Lanes32, Lanes64, Row
 
 WARP_GROUP, MOST_THREADS = 128, 1024
 MOST_BARRIERS, MOST_MBARRIERS = 16, 1024
@@ -77,28 +68,6 @@ class Groups(Record):
     """When each of the latest groups was committed."""
 
 
-class Thread(Record):
-    """What is kept for one thread. An ordinary kernel needs none of it."""
-
-    index: int
-    block: int
-    warp: int
-    """The addresses of the thread's `Block` and `Warp`."""
-    spilled: int
-    """The bytes at the top of its local memory that hold the registers of recursive calls."""
-    cluster_phase: int
-    """How often the thread has arrived at the cluster's barrier."""
-    bulk_site: int
-    """The site of the thread's latest bulk copy out of shared memory."""
-    bulk_time: int
-    """The time of that bulk copy, or 0 if there was none."""
-    knows: Knowledge
-    polling: Polling
-    local: Extent
-    groups: Annotated[list[Groups], 3]
-    """The groups of the thread's copies, of its bulk copies and of its products."""
-
-
 class Offers(Record):
     """What the lanes of a warp bring to a meeting, such as a shuffle."""
 
@@ -138,10 +107,11 @@ class Warp(Record):
     """The offers of the lanes that wait for others."""
     given: Offers
     """The offers of the lanes that have just been woken."""
-    meeting: int
-    """The address of the `Offers` that the running lanes are to read."""
+    meeting: Pointer[Offers]
+    """The offers that the running lanes are to read."""
+    threads: Pointer[list["Thread"]]
     first: int
-    """The index of the warp's first thread."""
+    """The warp's threads, and the index of the first in its block."""
     lanes: int
     live: int
     ready: int
@@ -190,6 +160,43 @@ class Warp(Record):
 ROWS = Warp.dtype.itemsize + -Warp.dtype.itemsize % 64
 
 
+class Thread(Record):
+    """What is kept for one thread. An ordinary kernel needs none of it."""
+
+    index: int
+    block: Pointer["Block"]
+    warp: Pointer[Warp]
+    spilled: int
+    """The bytes at the top of its local memory that hold the registers of recursive calls."""
+    cluster_phase: int
+    """How often the thread has arrived at the cluster's barrier."""
+    bulk_site: int
+    """The site of the thread's latest bulk copy out of shared memory."""
+    bulk_time: int
+    """The time of that bulk copy, or 0 if there was none."""
+    knows: Knowledge
+    polling: Polling
+    local: accesses.Extent
+    groups: Annotated[list[Groups], 3]
+    """The groups of the thread's copies, of its bulk copies and of its products."""
+
+
+class Mbarrier(Record):
+    """The state of an mbarrier. Its word of shared memory holds this record's number."""
+
+    address: int
+    count: int
+    """The arrivals that each phase expects."""
+    pending: int
+    """The arrivals that this phase still expects."""
+    bytes: int
+    """The bytes that this phase still expects."""
+    phase: int
+    clock: int
+    completed: int
+    """The clock at the end of the last phase."""
+
+
 class Barrier(Record):
     """A barrier of a block or a cluster, with the clock that its arrivals pass on."""
 
@@ -205,8 +212,8 @@ class Cluster(Record):
     """How many of the cluster's threads have not finished."""
     spins: int
     """Whether the cluster last stopped to wait for another block."""
-    extents: int
-    """The address of the first in the list of extents in shared memory, or 0."""
+    extents: Pointer[accesses.Extent]
+    """The first in the list of extents in shared memory, if any."""
     is_early: int
     """Whether it may overlap the launch before, since no thread has waited for that."""
     phase: int
@@ -218,12 +225,12 @@ class Cluster(Record):
 class Block(Record):
     """A place for a resident block. Python gives it the fields before `rank`."""
 
-    threads: int
+    threads: Pointer[list[Thread]]
     warps: int
     shared_window: int
     local_window: int
     local_written: int
-    mbarriers: int
+    mbarriers: Pointer[list[Mbarrier]]
     rank: int
     number: int
     x: int
@@ -250,22 +257,6 @@ class Block(Record):
     """The stamp of the last access to this block's shared memory by another block."""
 
 
-class Mbarrier(Record):
-    """The state of an mbarrier. Its word of shared memory holds this record's number."""
-
-    address: int
-    count: int
-    """The arrivals that each phase expects."""
-    pending: int
-    """The arrivals that this phase still expects."""
-    bytes: int
-    """The bytes that this phase still expects."""
-    phase: int
-    clock: int
-    completed: int
-    """The clock at the end of the last phase."""
-
-
 class Machine(Record):
     """One core's state in a launch. Time ticks at synchronisation, and goes on between launches."""
 
@@ -275,11 +266,13 @@ class Machine(Record):
     """The bytes that the lanes store or have loaded, one lane after another."""
     others: Annotated[list[Lanes32], 2]
     """More operands of an instruction."""
-    reach: Reach
-    thread: int
-    warp: int
-    block: int
-    """The addresses of the running `Thread`, if there is only one, and of its warp and block."""
+    reach: accesses.Reach
+    thread: Pointer[Thread]
+    warp: Pointer[Warp]
+    block: Pointer[Block]
+    """The running thread, if there is only one, and its warp and block."""
+    leader: Pointer[Block]
+    """The block of rank 0 in the running cluster."""
     time: int
     launched: int
     """The time at which this launch began."""
@@ -295,11 +288,11 @@ class Machine(Record):
     """The address space that is used of a block's shared memory, and of a thread's local."""
     parameters: int
     variables: int
-    sites: int
-    extents: int
+    sites: Pointer[list[accesses.Site]]
+    extents: Pointer[list[accesses.Extent]]
     extent_count: int
-    global_extents: int
-    """The address of the first in the list of extents outside shared memory, or 0."""
+    global_extents: Pointer[accesses.Extent]
+    """The first in the list of extents outside shared memory, if any."""
     thread_count: int
     warp_count: int
     block_dim_x: int
@@ -329,7 +322,7 @@ class Machine(Record):
     """The registers that each thread starts with, or 0 if `setmaxnreg` has no effect."""
     undefined: int
     """The lanes whose value is undefined, in the access or the shuffle in hand."""
-    blocks: int
+    blocks: Pointer[list[Block]]
     slots: int
     """How many clusters have a place in `blocks`."""
     is_full: int
@@ -379,13 +372,30 @@ class Machine(Record):
     """The turns and loop iterations since the last pause."""
     ticks: int
     """The value of `%clock`, which only grows, and says nothing of a GPU's time."""
-    epochs: Epochs
-    sight: Sight
-    log: AccessLog
-    signature: Signature
-    clocks: Clocks
-    report: Report
+    epochs: accesses.Epochs
+    sight: accesses.Sight
+    log: accesses.AccessLog
+    signature: accesses.Signature
+    clocks: accesses.Clocks
+    report: accesses.Report
     value: Annotated[list[U1], WIDEST_ACCESS]
     """The bytes that one lane's store is about to write, for the race detector to compare."""
     void: Annotated[list[U1], WIDEST_ACCESS]
     """The bytes that an illegal access reads or writes in place of its target."""
+
+
+def warp_of(machine: Machine, number: int) -> Warp:
+    return Warp.at(machine.block.warps + number * machine.warp_bytes)
+
+
+def in_shared(machine: Machine, addresses: Row) -> int:
+    """Which addresses lie in the running cluster's shared memory."""
+    offsets = addresses - machine.leader.shared_window
+    span = (machine.cluster_size - 1) * SHARED_WINDOW + machine.shared_bytes
+    return (offsets >= 0) & (offsets < span)
+
+
+def in_local(machine: Machine, addresses: Row) -> int:
+    """Which addresses lie in the running block's local memory."""
+    offsets = addresses - machine.block.local_window
+    return (offsets >= 0) & (offsets < machine.thread_count * machine.local_bytes)

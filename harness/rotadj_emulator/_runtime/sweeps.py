@@ -18,33 +18,13 @@ from rotadj_emulator._runtime.accesses import (
     Shadow,
     Sight,
 )
-from rotadj_emulator._runtime.pointers import (
-    address_of,
-    noinline,
-    site_of,
-)
-from rotadj_emulator._runtime.races import differs, note, stamp_a_store
-from rotadj_emulator._runtime.records import Record
-from rotadj_emulator._runtime.rows import (
-    ALL,
-    BITS64,
-    ROW32,
-    ROW64,
-    WARP,
-    Kind,
-    Row,
-    any_bits,
-    blend,
-    cast,
-    count,
-    lane_numbers,
-    lanes_in,
-    load,
-    lowest,
-    store,
-)
+from rotadj_emulator._runtime.lanes import any_bits, count, lanes_in, lowest
+from rotadj_emulator._runtime.pointers import address_of, noinline
+from rotadj_emulator._runtime.races import differs, latest_load, note, stamp_a_store
+from rotadj_emulator._runtime.records import Pointer, Record
+from rotadj_emulator._runtime.rows import ALL, BITS64, LANES, ROW32, ROW64, WARP, Kind, Row
 from rotadj_emulator._runtime.stamps import ACTOR, SITE_BITS, STAMP_BYTES, TIME_SHIFT
-from rotadj_emulator._runtime.state import MOST_THREADS, Block, Machine, Warp
+from rotadj_emulator._runtime.state import MOST_THREADS, Machine
 
 LOG_ENTRIES = 2048
 _UPDATE = ATOMIC | WRITES
@@ -59,7 +39,7 @@ class LoggedAccess(Record):
     mask: int
     stamp: int
     """The stamp of the warp's first lane."""
-    shadow: int
+    shadow: Pointer[Shadow]
     synced: int
 
 
@@ -70,8 +50,8 @@ def reached(reach: Reach, lane: int) -> int:
 @noinline
 def clear_of_races(machine: Machine, index: int, extent: Extent, mask: int) -> int:
     """Check and leave the stamps of the lanes, up to the first that may race."""
-    block, warp, reach = Block.at(machine.block), Warp.at(machine.warp), machine.reach
-    site, shadow, log = site_of(machine, index), Shadow.at(extent.shadow), machine.log
+    block, warp, reach = machine.block, machine.warp, machine.reach
+    site, shadow, log = machine.sites[index], extent.shadow, machine.log
     is_private = extent.is_shared and machine.cluster_size == 1 and not shadow.has_bulk
     may_order_or_race = shadow.has_flags or (shadow.has_scopes and not is_private)
     if site.access & ASYNC_PROXY or (site.access & ATOMIC and may_order_or_race):
@@ -99,7 +79,7 @@ def clear_of_races(machine: Machine, index: int, extent: Extent, mask: int) -> i
 
 def _look(machine: Machine, is_shared: int, is_private: int, synced: int, learned: int) -> None:
     """Fill in `machine.sight`. Only the block's own threads reach memory that `is_private`."""
-    block, sight = Block.at(machine.block), machine.sight
+    block, sight = machine.block, machine.sight
     sight.started, sight.learned = block.started << TIME_SHIFT, learned << TIME_SHIFT
     sight.since = sight.started if is_shared else machine.launched << TIME_SHIFT
     sight.barrier, sight.synced = block.barrier_time + 1 << TIME_SHIFT, synced + 1 << TIME_SHIFT
@@ -114,10 +94,10 @@ def _log(machine: Machine, shadow: Shadow, stamp: int, mask: int) -> None:
         flush_log(machine)
     entry = LoggedAccess.of(log.entries, log.count)
     log.count += 1
-    store(ROW32, entry.reach.offsets, load(ROW32, reach.offsets))
+    ROW32.store(entry.reach.offsets, ROW32.load(reach.offsets))
     entry.reach.first, entry.reach.is_run, entry.mask = reach.first, reach.is_run, mask
-    entry.stamp, entry.shadow = stamp, address_of(shadow)
-    entry.synced = Warp.at(machine.warp).synced
+    entry.stamp, entry.shadow = stamp, shadow
+    entry.synced = machine.warp.synced
     if shadow.logged != log.serial:
         shadow.logged, shadow.log_start, shadow.log_stop = log.serial, reach.start, reach.stop
     shadow.log_start = min(shadow.log_start, reach.start)
@@ -130,7 +110,7 @@ def flush_log(machine: Machine) -> None:
     for number in range(machine.log.count):
         entry = LoggedAccess.of(machine.log.entries, number)
         _look(machine, True, True, entry.synced, 0)
-        _sweep(machine, entry.reach, Shadow.at(entry.shadow), entry.stamp, entry.mask, False, True)
+        _sweep(machine, entry.reach, entry.shadow, entry.stamp, entry.mask, False, True)
     drop_log(machine)
 
 
@@ -144,7 +124,7 @@ def _sweep(
     machine: Machine, reach: Reach, shadow: Shadow, stamp: int, mask: int, checks: int, stamps: int
 ) -> int:
     """Go over the lanes' cells, and return the lanes that are clear. `stamp` is that of lane 0."""
-    site = site_of(machine, stamp % 2**SITE_BITS)
+    site = machine.sites[stamp % 2**SITE_BITS]
     if reach.is_run:
         return _sweep_a_run(machine, reach, shadow, stamp, mask, checks, stamps)
     # The commonest loops are compiled apart, with no question inside about the kind of access.
@@ -180,7 +160,7 @@ def _sweep_a_run(
     machine: Machine, reach: Reach, shadow: Shadow, stamp: int, mask: int, checks: int, stamps: int
 ) -> int:
     """Go over neighbouring cells a row at a time. Either all lanes are clear, or none."""
-    site, sight, shift = site_of(machine, stamp % 2**SITE_BITS), machine.sight, shadow.shift
+    site, sight, shift = machine.sites[stamp % 2**SITE_BITS], machine.sight, shadow.shift
     access, cells = site.access, site.size >> shift
     first, total = (reach.first >> shift) * STAMP_BYTES, count(mask) * cells
     stamp += lowest(mask) << SITE_BITS
@@ -193,7 +173,7 @@ def _sweep_a_run(
     for done in range(0, total if stamps else 0, WARP):
         own, part = _stamps_of_a_run(stamp, done, cells), _first(total - done)
         if is_fresh:
-            blend(ROW64, _plane_of(shadow, access) + first + done * STAMP_BYTES, own, part)
+            ROW64.blend(_plane_of(shadow, access) + first + done * STAMP_BYTES, own, part)
         else:
             at, value = reach.first + (done << shift), values + (done << shift)
             _leave(ROW64, sight, shadow, access, at, value, own, part)
@@ -208,19 +188,19 @@ def _plane_of(shadow: Shadow, access: int) -> int:
 def _are_dead(sight: Sight, shadow: Shadow, first: int, cells: int) -> bool:
     """Whether nothing of this launch has met a run of cells, or all before the last barrier."""
     # The sign of the differences says so, with no comparison for each row.
-    signs, limit = cast(ROW64, 0), sight.dead - 1
+    signs, limit = ROW64.cast(0), sight.dead - 1
     for cell in range(first, first + cells * STAMP_BYTES, WARP * STAMP_BYTES):
         if shadow.stores:
-            signs |= limit - load(ROW64, shadow.stores + cell)
+            signs |= limit - ROW64.load(shadow.stores + cell)
         if shadow.loads:
-            signs |= limit - load(ROW64, shadow.loads + cell)
+            signs |= limit - ROW64.load(shadow.loads + cell)
         if shadow.has_later_loads:
-            signs |= limit - load(ROW64, shadow.loads + shadow.plane + cell)
+            signs |= limit - ROW64.load(shadow.loads + shadow.plane + cell)
     return not (shadow.has_repeats or shadow.atomics or any_bits(signs) < 0)
 
 
 def _stamps_of_a_run(stamp: int, done: int, cells: int) -> Row:
-    return stamp + cast(ROW64, lane_numbers(ROW32) + done >> lowest(cells) << SITE_BITS)
+    return stamp + ROW64.cast(LANES + done >> lowest(cells) << SITE_BITS)
 
 
 def _first(number: int) -> int:
@@ -232,20 +212,20 @@ def _are_clear(kind: Kind, sight: Sight, shadow: Shadow, access: int, cell: int,
     """The cells whose stamps plainly do not race with `own`, and where its plane is plain too."""
     clear = ALL
     if shadow.stores:
-        clear = _are_past(sight, load(kind, shadow.stores + cell), own, access)
+        clear = _are_past(sight, kind.load(shadow.stores + cell), own, access)
         if shadow.has_repeats:
-            clear &= load(kind, shadow.stores + shadow.plane + cell) < sight.since
+            clear &= kind.load(shadow.stores + shadow.plane + cell) < sight.since
     if access & ATOMIC:
-        clear &= _are_known(sight, load(kind, shadow.atomics + cell), own)
+        clear &= _are_known(sight, kind.load(shadow.atomics + cell), own)
     elif shadow.atomics:
-        clear &= _are_past(sight, load(kind, shadow.atomics + cell), own, access)
-        clear &= _are_past(sight, load(kind, shadow.atomics + shadow.plane + cell), own, access)
+        clear &= _are_past(sight, kind.load(shadow.atomics + cell), own, access)
+        clear &= _are_past(sight, kind.load(shadow.atomics + shadow.plane + cell), own, access)
     if not access & WRITES:
-        return clear & _are_known(sight, load(kind, shadow.loads + cell), own)
+        return clear & _are_known(sight, kind.load(shadow.loads + cell), own)
     if shadow.loads:
-        clear &= _are_past(sight, load(kind, shadow.loads + cell), own, 0)
+        clear &= _are_past(sight, kind.load(shadow.loads + cell), own, 0)
     if shadow.has_later_loads:
-        clear &= _are_past(sight, load(kind, shadow.loads + shadow.plane + cell), own, 0)
+        clear &= _are_past(sight, kind.load(shadow.loads + shadow.plane + cell), own, 0)
     return clear
 
 
@@ -274,35 +254,27 @@ def _leave(
     """Stamp the cells from an address on. A store is about to put the bytes at `value` there."""
     cell = (at >> shadow.shift) * STAMP_BYTES
     if access & WRITES and not access & ATOMIC:
-        latest = load(kind, shadow.stores + cell)
-        if shadow.loads:
-            latest = max(latest, load(kind, shadow.loads + cell))
-        if shadow.has_later_loads:
-            latest = max(latest, load(kind, shadow.loads + shadow.plane + cell))
+        latest = max(kind.load(shadow.stores + cell), latest_load(kind, shadow, cell))
         if mask & (latest >= sight.dead):
             changes = _changes(kind, 1 << shadow.shift, at, value, mask)
             stamp_a_store(kind, shadow, cell, own, changes, sight.dead, mask)
         else:
-            blend(kind, shadow.stores + cell, own, mask)
+            kind.blend(shadow.stores + cell, own, mask)
         return
     oldest = _plane_of(shadow, access) + cell
-    later = mask & ~_are_past(sight, load(kind, oldest), own, 0)
+    later = mask & ~_are_past(sight, kind.load(oldest), own, 0)
     if later != mask:
-        blend(kind, oldest, own, mask & ~later)
+        kind.blend(oldest, own, mask & ~later)
     if later:
-        blend(kind, oldest + shadow.plane, own, later)
+        kind.blend(oldest + shadow.plane, own, later)
         shadow.has_later_loads |= not access & WRITES
 
 
 def _changes(kind: Kind, size: int, at: int, value: int, mask: int) -> int:
     """The cells whose bytes a store changes."""
-    if mask == _first(kind.lanes):
-        if size == 4:
-            return load(kind.of("i32"), at) != load(kind.of("i32"), value)
-        if size == 2:
-            return load(kind.of("i16"), at) != load(kind.of("i16"), value)
-        if size == 1:
-            return load(kind.of("i8"), at) != load(kind.of("i8"), value)
+    for type in ("i32", "i16", "i8"):
+        if mask == _first(kind.lanes) and size == kind.of(type).size:
+            return kind.of(type).load(at) != kind.of(type).load(value)
     changes = 0
     for n in lanes_in(mask):
         changes |= differs(at + n * size, value + n * size, size) << n

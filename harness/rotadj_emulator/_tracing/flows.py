@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from rotadj_emulator._ptx.body import Instruction, Operand, leaves
-from rotadj_emulator._ptx.types import B32, TYPES, Type
+from rotadj_emulator._ptx.declarations import B32, TYPES, Type
 from rotadj_emulator._runtime.accesses import WRITES
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.state import WARP_GROUP

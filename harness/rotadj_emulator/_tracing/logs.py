@@ -12,8 +12,7 @@ from rotadj_emulator._compiler.program import Logged
 from rotadj_emulator._device.hazards import coordinates, source_line
 from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._ptx.body import Instruction, Negated, Operand
-from rotadj_emulator._ptx.declarations import Immediate, pattern_of
-from rotadj_emulator._ptx.types import B64, Type
+from rotadj_emulator._ptx.declarations import B64, Immediate, Type, pattern_of
 from rotadj_emulator._runtime.accesses import READS, WRITES
 from rotadj_emulator._runtime.recording import MOST_ACCESSES, MOST_ENTRIES, Recording
 from rotadj_emulator._runtime.rows import WARP

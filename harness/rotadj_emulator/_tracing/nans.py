@@ -10,7 +10,7 @@ import numpy as np
 
 from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._device.memory import bytes_at
-from rotadj_emulator._ptx.types import F32, F64, Type
+from rotadj_emulator._ptx.declarations import F32, F64, Type
 from rotadj_emulator._runtime.accesses import WRITES
 from rotadj_emulator._tracing import flows
 from rotadj_emulator._tracing.graph import ValueGraph, walk

@@ -3,10 +3,9 @@
 import pkgutil
 from importlib import import_module
 
-from rotadj_emulator._compiler.forms import Form, Key, template
-from rotadj_emulator._compiler.frames import Frame
+from rotadj_emulator._compiler.forms import Form, Key
 from rotadj_emulator._compiler.step import Step
-from rotadj_emulator._compiler.values import NoVectorError
+from rotadj_emulator._llvm import NoVectorError
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")  # Each adds its opcodes.
@@ -15,8 +14,8 @@ for _module in pkgutil.iter_modules(__path__):
 def handlers_of(key: Key, name: str) -> tuple[str, Form]:
     """The LLVM text of a form's handlers, and the `Form`, which has no object code yet."""
     try:
-        Step(frame := Frame(name), template(key), key[2]).translate()
+        (step := Step(name, key)).translate()
     except NoVectorError:
-        with (frame := Frame(name)).each_lane(enters=False):
-            Step(frame, template(key), key[2]).translate()
-    return frame.finish(), frame.form
+        with (step := Step(name, key)).each_lane(enters=False):
+            step.translate()
+    return step.finish(), step.form

@@ -1,13 +1,21 @@
 """Logic, shifts and bit fields."""
 
 import operator
+from collections.abc import Callable
 from functools import reduce
 
 from rotadj_emulator._compiler.step import INTEGERS, Step, opcode
-from rotadj_emulator._compiler.values import Value, joined, where
-from rotadj_emulator._ptx.types import PRED, S32, U32
+from rotadj_emulator._llvm import Value, joined, where
+from rotadj_emulator._ptx.declarations import PRED, S32, U32
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+_OF_ONE: dict[str, Callable[[Value], Value]] = {
+    "not": operator.invert,
+    "cnot": lambda x: x.equals(0),
+    "popc": lambda x: x.intrinsic("ctpop"),
+    "brev": lambda x: x.intrinsic("bitreverse"),
+    "clz": lambda x: x.intrinsic("ctlz"),
+}
 
 _PERMUTATIONS = {
     # For each value of the selector's low two bits, the selector of the general form.
@@ -26,13 +34,9 @@ def logic(step: Step) -> None:
 
 
 @opcode("not", "bp")
-def complement(step: Step) -> None:
-    step.result(~step.source(1))
-
-
-@opcode("cnot", "b")
-def cnot(step: Step) -> None:
-    step.result(step.source(1).equals(0))
+@opcode("cnot popc brev clz", "b")
+def of_one(step: Step) -> None:
+    step.result(_OF_ONE[step.opcode](step.source(1)))
 
 
 @opcode("lop3", "b")
@@ -45,13 +49,10 @@ def lop3(step: Step) -> None:
         if table >> row & 1:
             factors = (x if row >> 2 - n & 1 else ~x for n, x in enumerate(inputs))
             total |= reduce(operator.and_, factors)
-    if not combination:
-        step.result(total)
-    elif isinstance(targets := step.operands[0], list):
-        step.write(targets[1], LOGIC[combination](total.differs(0), step.source(5, PRED)))
-        step.write(targets[0], total)
+    if combination:
+        step.results(total, LOGIC[combination](total.differs(0), step.source(5, PRED)))
     else:
-        step.refuse()
+        step.result(total)
 
 
 def _shifted(x: Value, count: Value, left: bool) -> Value:
@@ -79,21 +80,6 @@ def _count(step: Step, operand: int) -> Value:
 def funnel_shift(step: Step) -> None:
     pair, count = joined(step.sources(3)[:2]), _count(step, 3).resized(64)
     step.result(pair << count >> 32 if step.required("l", "r") == "l" else pair >> count)
-
-
-@opcode("popc", "b")
-def popc(step: Step) -> None:
-    step.result(step.source(1).intrinsic("ctpop"))
-
-
-@opcode("brev", "b")
-def brev(step: Step) -> None:
-    step.result(step.source(1).intrinsic("bitreverse"))
-
-
-@opcode("clz", "b")
-def clz(step: Step) -> None:
-    step.result(step.source(1).intrinsic("ctlz"))
 
 
 @opcode("bfind", "us")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from rotadj_emulator._compiler.opcodes.bits import LOGIC
 from rotadj_emulator._compiler.rounding import encoded
 from rotadj_emulator._compiler.step import Step, opcode
-from rotadj_emulator._compiler.values import Value, joined, where
-from rotadj_emulator._ptx.types import PRED
+from rotadj_emulator._llvm import Value, joined, where
+from rotadj_emulator._ptx.declarations import PRED
 
 Test = Callable[[Value, Value], Value]
 
@@ -25,12 +25,16 @@ _FLOAT_TESTS = _ORDERED | {f"{name}u": _or_unordered(test) for name, test in _OR
 _FLOAT_TESTS |= {"nan": Value.is_unordered, "num": lambda a, b: ~a.is_unordered(b)}
 
 
-def _compare(step: Step) -> list[Value]:
-    """The outcome of a comparison, or the two outcomes for a packed pair."""
+def _compared(step: Step, index: int) -> list[Value]:
+    """An operand's number, or the two of a packed pair."""
     if step.type.kind != "f":
-        return [_INTEGER_TESTS[step.required(*_INTEGER_TESTS)](step.source(1), step.source(2))]
-    left, right = (step.numbers(each, step.type, step.has("ftz")) for each in step.operands[1:3])
-    return list(map(_FLOAT_TESTS[step.required(*_FLOAT_TESTS)], left, right))
+        return [step.source(index)]
+    return step.numbers(step.operands[index], step.type, step.has("ftz"))
+
+
+def _compare(step: Step) -> list[Value]:
+    tests = _FLOAT_TESTS if step.type.kind == "f" else _INTEGER_TESTS
+    return list(map(tests[step.required(*tests)], _compared(step, 1), _compared(step, 2)))
 
 
 def _combined(step: Step, outcomes: list[Value]) -> list[Value]:
@@ -47,13 +51,8 @@ def setp(step: Step) -> None:
 
     In `p|q`, `q` gets a pair's second outcome, or else `p`'s opposite.
     """
-    outcomes, targets = _compare(step), step.operands[0]
-    if not isinstance(targets, list):
-        targets = [targets]
-    elif len(outcomes) == 1:
-        outcomes.append(~outcomes[0])
-    for target, outcome in zip(targets, _combined(step, outcomes), strict=False):
-        step.write(target, outcome)
+    outcomes = _compare(step)
+    step.results(*_combined(step, outcomes if outcomes[1:] else [*outcomes, ~outcomes[0]]))
 
 
 @opcode("set")
@@ -74,10 +73,5 @@ def selp(step: Step) -> None:
 
 @opcode("slct")
 def slct(step: Step) -> None:
-    is_float, chosen = step.type.kind == "f", step.types[0]
-    c = (
-        step.numbers(step.operands[3], step.type, step.has("ftz"))[0]
-        if is_float
-        else step.source(3)
-    )
+    c, chosen = _compared(step, 3)[0], step.types[0]
     step.result(where(c >= 0, step.source(1, chosen), step.source(2, chosen)))

@@ -1,27 +1,18 @@
 """`cvt`, between any two of the integer and floating types."""
 
+from functools import partial
+
+from rotadj_emulator._compiler import rounding
 from rotadj_emulator._compiler.opcodes.integers import clamped
-from rotadj_emulator._compiler.rounding import (
-    FORMATS,
-    TO_INTEGER,
-    computed,
-    directed,
-    encoded,
-    flushed,
-    rounded,
-    rounded_to_odd,
-    saturated,
-)
+from rotadj_emulator._compiler.rounding import FORMATS, TO_INTEGER
 from rotadj_emulator._compiler.step import Step, opcode
-from rotadj_emulator._compiler.values import Value, joined, where
-from rotadj_emulator._ptx.types import B32, F32, S32, Type
+from rotadj_emulator._llvm import Value, joined, where
+from rotadj_emulator._ptx.declarations import B32, F32, S32, Type
 
 
 @opcode("cvt")
 def cvt(step: Step) -> None:
     """Convert between types. With two sources, the first makes the high half of a packed pair."""
-    if step.has("pack"):
-        return _pack(step)
     if len(step.types) != 2:
         step.refuse()
     target, source = step.types
@@ -38,10 +29,11 @@ def cvt(step: Step) -> None:
         numbers = [step.read(operand, source) for operand in sources]
     convert = _to_float if target.kind == "f" else _to_integer
     results = [convert(step, x, source.lane, target.lane) for x in numbers]
-    return step.result(joined(results) if len(results) > 1 else results[0])
+    step.result(joined(results) if len(results) > 1 else results[0])
 
 
-def _pack(step: Step) -> None:
+@opcode("cvt.pack")
+def pack(step: Step) -> None:
     """Saturate two integers into the low bits, and fill the rest from a third operand."""
     step.required("sat")
     name = step.choice("u2", "s2") or step.types[0].name
@@ -66,22 +58,21 @@ def _to_float(step: Step, x: Value, source: Type, target: Type) -> Value:
         # The wider type holds every such integer, so that there is only one rounding.
         x = x.to_float("x86_fp80" if source.bits == 64 else "double")
     if target.is_narrow:
-        x = rounded_to_odd(_to_double, x) if x.bits > 64 else _to_double(x)
-        x = rounded(x, target, mode)
+        to_double = partial(Value.to_float, type="double")
+        x = rounding.rounded_to_odd(to_double, x) if x.bits > 64 else to_double(x)
+        x = rounding.rounded(x, target, mode)
     elif mode == "rna":
         step.refuse()
     else:
-        x = directed(mode, lambda wide: wide.to_float("float" if target == F32 else "double"), x)
-    x = flushed(x, target) if step.has("ftz") and target == F32 else x
+        x = rounding.directed(
+            mode, lambda wide: wide.to_float("float" if target == F32 else "double"), x
+        )
+    x = rounding.flushed(x, target) if step.has("ftz") and target == F32 else x
     x = where(x <= 0.0, 0.0, x) if step.has("relu") else x
     if step.has("satfinite"):
         x = x.at_most(FORMATS[target.name].largest).at_least(-FORMATS[target.name].largest)
     # A card widens a bfloat16, and narrows a double, with the payload of its NaN.
     is_computed = source.name in ("f16", "f32") or (source.name == "bf16" and step.has("ftz"))
     is_copy = source == target and not (step.has("ftz") or step.choice("rni", "rzi", "rmi", "rpi"))
-    x = saturated(x) if step.has("sat") else x
-    return (computed if is_computed and not is_copy else encoded)(x, target)
-
-
-def _to_double(x: Value) -> Value:
-    return x.to_float("double")
+    x = rounding.saturated(x) if step.has("sat") else x
+    return (rounding.computed if is_computed and not is_copy else rounding.encoded)(x, target)

@@ -8,21 +8,12 @@ import math
 import operator
 from collections.abc import Callable
 
-from rotadj_emulator._compiler.rounding import (
-    FORMATS,
-    computed,
-    decoded,
-    directed,
-    encoded,
-    flushed,
-    rounded,
-    rounded_to_odd,
-    saturated,
-)
+from rotadj_emulator._compiler import rounding
+from rotadj_emulator._compiler.rounding import FORMATS
 from rotadj_emulator._compiler.step import FLOATS, Step, opcode
-from rotadj_emulator._compiler.values import Value, joined, where
-from rotadj_emulator._ptx.types import F32
-from rotadj_emulator._runtime.tensor_maps import NAN_FILL
+from rotadj_emulator._llvm import Value, joined, where
+from rotadj_emulator._ptx.declarations import F32
+from rotadj_emulator._runtime.copies import NAN_FILL
 
 Function = Callable[..., Value]
 
@@ -37,15 +28,15 @@ def _elementwise(step: Step, function: Function, count: int) -> None:
     flushes = step.has("ftz") and (element.name != "f64" or step.has("approx"))
     if len(step.operands) != count + 1:
         step.refuse()
-    results = []
-    for lanes in zip(
-        *(step.numbers(x, step.type, flushes) for x in step.operands[1:]), strict=True
-    ):
+    results, operands = [], [step.numbers(x, step.type, flushes) for x in step.operands[1:]]
+    for lanes in zip(*operands, strict=True):
         result = function(*lanes)
-        result = flushed(result, element) if flushes else result
+        result = rounding.flushed(result, element) if flushes else result
         result = where(result <= 0.0, 0.0, result) if step.has("relu") else result
-        result = saturated(result) if step.has("sat") else result
-        results.append((encoded if step.opcode == "copysign" else computed)(result, element))
+        result = rounding.saturated(result) if step.has("sat") else result
+        results.append(
+            (rounding.encoded if step.opcode == "copysign" else rounding.computed)(result, element)
+        )
     step.result(joined(results))
 
 
@@ -56,11 +47,11 @@ def _correctly_rounded(step: Step, function: Function, count: int) -> None:
 
     def compute(*operands: Value) -> Value:
         if not element.is_narrow:
-            return directed(mode, function, *operands)
+            return rounding.directed(mode, function, *operands)
         # Only a fused bfloat16 sum can need more bits than a double has, and be hurt by it.
         needs_care = count == 3 and element.name == "bf16"
-        exact = rounded_to_odd(function, *operands) if needs_care else function(*operands)
-        return rounded(exact, element, mode)
+        exact = rounding.rounded_to_odd(function, *operands) if needs_care else function(*operands)
+        return rounding.rounded(exact, element, mode)
 
     _elementwise(step, compute, count)
 
@@ -80,7 +71,7 @@ def _approximately(step: Step, function: Function) -> None:
             return result.to_float(x.type)
         # A card cuts its result short, unless it is all but at the next number, or overflows.
         is_huge = result >= 2.0 ** (FORMATS[element.name].highest_exponent + 1)
-        return where(is_huge, math.inf, rounded(result * (1 + 2.0**-20), element, "rz"))
+        return where(is_huge, math.inf, rounding.rounded(result * (1 + 2.0**-20), element, "rz"))
 
     _elementwise(step, compute, 1)
 
@@ -120,7 +111,7 @@ def fma(step: Step) -> None:
         total = a.intrinsic("fma", b, c)
         if not (step.type.is_narrow and step.has("oob")):
             return total
-        fill = decoded(step.code.constant("i16", NAN_FILL), step.type.lane).as_bits()
+        fill = rounding.decoded(step.code.constant("i16", NAN_FILL), step.type.lane).as_bits()
         return where(a.as_bits().equals(fill) | b.as_bits().equals(fill), 0.0, total)
 
     _correctly_rounded(step, fused, 3)
@@ -140,27 +131,6 @@ def div(step: Step) -> None:
         _correctly_rounded(step, operator.truediv, 2)
 
 
-@opcode("rcp", FLOATS)
-def rcp(step: Step) -> None:
-    if step.has("approx"):
-        _approximately(step, lambda x: 1.0 / x)
-    else:
-        _correctly_rounded(step, lambda x: 1.0 / x, 1)
-
-
-@opcode("sqrt", FLOATS)
-def sqrt(step: Step) -> None:
-    if step.has("approx"):
-        _approximately(step, lambda x: x.intrinsic("sqrt"))
-    else:
-        _correctly_rounded(step, lambda x: x.intrinsic("sqrt"), 1)
-
-
-@opcode("rsqrt", FLOATS)
-def rsqrt(step: Step) -> None:
-    _approximately(step, lambda x: 1.0 / x.intrinsic("sqrt"))
-
-
 @opcode("sin cos lg2 tanh", FLOATS)
 def transcendental(step: Step) -> None:
     def compute(x: Value) -> Value:
@@ -168,13 +138,8 @@ def transcendental(step: Step) -> None:
             x = ((x * _TURNS_PER_RADIAN).as_bits() & -(2**29)).as_float() * math.tau
         return step.code.call("log2" if step.opcode == "lg2" else step.opcode, "double", x)
 
-    with step.frame.each_lane(enters=False):
+    with step.each_lane(enters=False):
         _approximately(step, compute)
-
-
-@opcode("ex2", FLOATS)
-def ex2(step: Step) -> None:
-    _approximately(step, _power_of_two)
 
 
 def _power_of_two(x: Value) -> Value:
@@ -186,6 +151,22 @@ def _power_of_two(x: Value) -> Value:
     for n in range(8, -1, -1):
         total = total.intrinsic("fmuladd", fraction, math.log(2) ** n / math.factorial(n))
     return total * (shifted.as_bits() << 52).as_float()
+
+
+_FUNCTIONS: dict[str, Function] = {
+    "rcp": lambda x: 1.0 / x,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "rsqrt": lambda x: 1.0 / x.intrinsic("sqrt"),
+    "ex2": _power_of_two,
+}
+
+
+@opcode(" ".join(_FUNCTIONS), FLOATS)
+def function_of_one(step: Step) -> None:
+    if step.opcode in ("rcp", "sqrt") and not step.has("approx"):
+        _correctly_rounded(step, _FUNCTIONS[step.opcode], 1)
+    else:
+        _approximately(step, _FUNCTIONS[step.opcode])
 
 
 @opcode("abs neg", FLOATS)

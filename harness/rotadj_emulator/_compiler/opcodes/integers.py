@@ -1,10 +1,11 @@
 """Integer arithmetic."""
 
+import operator
 from collections.abc import Callable
 
 from rotadj_emulator._compiler.step import INTEGERS, Step, opcode
-from rotadj_emulator._compiler.values import Value, joined, where
-from rotadj_emulator._ptx.types import B32, TYPES, Type
+from rotadj_emulator._llvm import Value, joined, where
+from rotadj_emulator._ptx.declarations import B32, TYPES, Type
 
 
 def clamped(x: Value, type: Type) -> Value:
@@ -20,10 +21,10 @@ def _sum(step: Step, a: Value, b: Value, subtracts: bool = False) -> None:
     if takes_carry or gives_carry or saturates:
         a, b = (x.with_sign(saturates).resized(2 * bits) for x in (a, b))
     if takes_carry:
-        b += step.frame.load(step.frame.in_warp("carry"), 1).resized(2 * bits)
+        b += step.load(step.in_warp("carry"), 1).resized(2 * bits)
     total = a - b if subtracts else a + b
     if gives_carry:
-        step.frame.store(step.frame.in_warp("carry"), (total >> bits).resized(1))
+        step.store(step.in_warp("carry"), (total >> bits).resized(1))
     step.result(clamped(total, step.type) if saturates else total.resized(bits))
 
 
@@ -74,21 +75,19 @@ def div(step: Step) -> None:
     step.result(where(b.equals(0), -1, result))
 
 
-@opcode("abs", INTEGERS)
-def absolute(step: Step) -> None:
-    step.result(abs(*step.sources(1)))
+@opcode("abs neg", INTEGERS)
+def sign(step: Step) -> None:
+    step.result(getattr(operator, step.opcode)(*step.sources(1)))
 
 
-@opcode("neg", INTEGERS)
-def neg(step: Step) -> None:
-    step.result(-step.source(1))
+def _extreme(step: Step, a: Value, b: Value) -> Value:
+    chosen = a.at_most(b) if step.opcode == "min" else a.at_least(b)
+    return chosen.at_least(0) if step.has("relu") else chosen
 
 
 @opcode("min max", INTEGERS)
 def extreme(step: Step) -> None:
-    a, b = step.sources(2)
-    chosen = a.at_most(b) if step.opcode == "min" else a.at_least(b)
-    step.result(chosen.at_least(0) if step.has("relu") else chosen)
+    step.result(_extreme(step, *step.sources(2)))
 
 
 @opcode("add min max", "-")
@@ -97,11 +96,7 @@ def of_pairs(step: Step) -> None:
     signed, results = step.required("s16x2", "u16x2") == "s16x2", []
     for halves in zip(*(step.source(n, B32).split(2) for n in (1, 2)), strict=True):
         a, b = (each.with_sign(signed) for each in halves)
-        if step.opcode == "add":
-            results.append(a + b)
-        else:
-            chosen = a.at_most(b) if step.opcode == "min" else a.at_least(b)
-            results.append(chosen.at_least(0) if step.has("relu") else chosen)
+        results.append(a + b if step.opcode == "add" else _extreme(step, a, b))
     step.result(joined(results))
 
 
@@ -135,11 +130,10 @@ def video(step: Step) -> None:
     element = TYPES[f"{target.kind}{32 // count}"]
     if step.has("add"):
         step.result(sum(results, step.source(3)))
+    elif step.has("sat"):
+        step.result(joined([clamped(x, element) for x in results]))
     else:
-        saturates = step.has("sat")
-        step.result(
-            joined([clamped(x, element) if saturates else x.resized(element.bits) for x in results])
-        )
+        step.result(joined([x.resized(element.bits) for x in results]))
 
 
 @opcode("dp4a dp2a", INTEGERS)
@@ -148,7 +142,5 @@ def dot_product(step: Step) -> None:
     first = 2 * (count == 2 and step.required("lo", "hi") == "hi")
     left = step.source(1, step.types[0]).split(count)
     right = step.source(2, step.types[1]).split(4)[first:]
-    total = step.source(3, B32)
-    for a, b in zip(left, right, strict=False):
-        total += a.resized(32) * b.resized(32)
-    step.result(total)
+    products = (a.resized(32) * b.resized(32) for a, b in zip(left, right, strict=False))
+    step.result(sum(products, step.source(3, B32)))

@@ -4,40 +4,19 @@ import re
 
 import numpy as np
 
-from rotadj_emulator._compiler.forms import Argument, Is, Leaf
-from rotadj_emulator._compiler.opcodes.accesses import (
-    Access,
-    complain,
-    count,
-    declared,
-    load_lanes,
-    offset_of_address,
-    space_at,
-    space_of,
-    store_lanes,
-    window,
-)
+from rotadj_emulator._compiler.forms import Access, Argument, Is, Leaf
 from rotadj_emulator._compiler.opcodes.warps import Exchange
-from rotadj_emulator._compiler.registers import lane
 from rotadj_emulator._compiler.step import Step, opcode
-from rotadj_emulator._compiler.values import Value, joined, where
+from rotadj_emulator._llvm import Value, joined, where
 from rotadj_emulator._ptx.body import Operand, leaves
-from rotadj_emulator._ptx.types import B32, B64, PRED, S32, TYPES, Type
+from rotadj_emulator._ptx.declarations import B32, B64, PRED, S32, TYPES, Type
+from rotadj_emulator._runtime import matrices
 from rotadj_emulator._runtime.accesses import ASYNC_PROXY, READS, WRITES, Actor
 from rotadj_emulator._runtime.copies import CHUNK
-from rotadj_emulator._runtime.matrices import (
-    DEPTH_FIRST,
-    IN_REGISTERS,
-    TRANSPOSED,
-    A,
-    B,
-    C,
-    Scratch,
-    Shape,
-)
+from rotadj_emulator._runtime.matrices import A, B, C, Scratch, Shape
 from rotadj_emulator._runtime.numbers import FORMATS
 from rotadj_emulator._runtime.records import offset_of
-from rotadj_emulator._runtime.reports import Request
+from rotadj_emulator._runtime.requests import Request
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.state import Groups
 
@@ -46,8 +25,7 @@ _FINISHED = Actor.PRODUCT // 2 * Groups.dtype.itemsize + offset_of(Groups.dtype,
 
 def _sizes(step: Step) -> list[int]:
     """The rows, the columns and the depth in an instruction's name."""
-    step.required("sync")
-    step.required("aligned")
+    step.needs("sync", "aligned")
     names = (re.fullmatch(r"m(\d+)n(\d+)k(\d+)", each) for each in step.instruction.modifiers)
     found = next(filter(None, names), None) or step.refuse()
     step.has(found[0])
@@ -55,15 +33,15 @@ def _sizes(step: Step) -> list[int]:
 
 
 def _in_scratch(step: Step, name: str) -> Value:
-    return step.frame.machine_field("scratch").advanced(offset_of(Scratch.dtype, name))
+    return step.machine_field("scratch").advanced(offset_of(Scratch.dtype, name))
 
 
 def _multiply(
-    step: Step, types: list[Type], matrices: list[Operand], adds: Value | int = 1, **others: object
+    step: Step, types: list[Type], operands: list[Operand], adds: Value | int = 1, **others: object
 ) -> None:
     """Multiply. The types and the registers are those of A, B, C and D, which has its own."""
-    frame, shape = step.frame, np.zeros((), Shape.dtype)
-    fragments, (rows, columns, depth) = list(map(leaves, matrices)), _sizes(step)
+    shape = np.zeros((), Shape.dtype)
+    fragments, (rows, columns, depth) = list(map(leaves, operands)), _sizes(step)
     fields = {
         "warps": 1,
         "columns": columns,
@@ -82,9 +60,9 @@ def _multiply(
     for fragment in fragments:
         for each in fragment:
             index = each.index if isinstance(each, Leaf) and each.space == "reg" else step.refuse()
-            (frame.form.writes if fragment is fragments[-1] else frame.form.reads).append(index)
-            places.append(frame.place_of(Argument(Is.ROW, index)))
-    frame.wait("multiply", site, frame.mask, places[0].as_word())
+            (step.form.writes if fragment is fragments[-1] else step.form.reads).append(index)
+            places.append(step.place_of(Argument(Is.ROW, index)))
+    step.wait("multiply", site, step.mask, places[0].as_word())
 
 
 @opcode("mma", "fs")
@@ -117,11 +95,11 @@ def wmma(step: Step) -> None:
 
 def _move_fragment(step: Step, matrix: int, stores: bool) -> None:
     pointer, registers = step.operands[:2] if stores else step.operands[1::-1]
-    type, space = step.type, space_at(pointer, space_of(step))
+    type, space = step.type, step.space(pointer)
     access = Access(WRITES if stores else READS, type.size, space, pointer)
-    start = offset_of_address(step, pointer, space)
+    start = step.offset(pointer, space)
     stride = step.source(2, S32).resized(start.bits) * type.size
-    complain(step, Request.BAD_START, ((start | stride) & CHUNK - 1).differs(0), CHUNK)
+    step.complain(Request.BAD_START, ((start | stride) & CHUNK - 1).differs(0), CHUNK)
     run, is_transposed = max(32 // type.bits, 1), step.has("col") != (matrix == B)
     addresses = []
     for line, along in _positions(_sizes(step), matrix, run):
@@ -132,9 +110,9 @@ def _move_fragment(step: Step, matrix: int, stores: bool) -> None:
         word = type if type.bits >= 32 else B32
         elements = [part for each in leaves(registers) for part in step.read(each, word).split(run)]
         for at, element in zip(addresses, elements, strict=True):
-            store_lanes(step, access, at, [element])
+            step.store_lanes(access, at, [element])
         return
-    elements = [load_lanes(step, access, at)[0] for at in addresses] * len(leaves(registers))
+    elements = [step.load_lanes(access, at)[0] for at in addresses] * len(leaves(registers))
     for n, register in enumerate(leaves(registers)):
         step.write(register, joined(elements[n * run :][:run]))
 
@@ -156,60 +134,58 @@ def _positions(sizes: list[int], matrix: int, run: int) -> list[tuple[np.ndarray
 @opcode("wgmma")
 def wgmma(step: Step) -> None:
     step.ignore("sync", "aligned")
-    action = step.required("fence", "commit_group", "wait_group", "mma_async")
+    action = step.required("fence", "commit_group", "wait_group")
     if action == "commit_group":
-        step.frame.runtime("commit", step.frame.mask, Actor.PRODUCT)
+        step.runtime("commit", step.mask, Actor.PRODUCT)
     elif action == "wait_group":
-        step.frame.runtime("wait_for_groups", step.frame.mask, Actor.PRODUCT, step.number(0))
-    elif action == "mma_async":
-        _multiply_in_a_warp_group(step)
+        step.runtime("wait_for_groups", step.mask, Actor.PRODUCT, step.number(0))
 
 
-def _multiply_in_a_warp_group(step: Step) -> None:
+@opcode("wgmma.mma_async")
+def multiply_in_a_warp_group(step: Step) -> None:
     (sums, a, b, adds, *others), (result, *factors) = step.operands, step.types
-    numbers, uniform = [step.number(n) for n in range(4, 4 + len(others))], step.frame.of_first_lane
+    numbers, uniform = [step.number(n) for n in range(4, 4 + len(others))], step.of_first_lane
     signs, turns = numbers[:2] or [1, 1], [0, 0, *numbers[2:]][-2:]
-    places = [TRANSPOSED if turn else DEPTH_FIRST for turn in turns]
-    places[0] = IN_REGISTERS if isinstance(a, list) else places[0]
+    places = [matrices.TRANSPOSED if turn else matrices.DEPTH_FIRST for turn in turns]
+    places[0] = matrices.IN_REGISTERS if isinstance(a, list) else places[0]
     for n, factor in enumerate((a, b)):
         if not isinstance(factor, list):
             _in_scratch(step, "descriptors").advanced(8 * n).store(uniform(step.read(factor, B64)))
-    declared(step, Access(READS | ASYNC_PROXY, CHUNK, "shared", needed=0))
-    matrices: list[Operand] = [a if isinstance(a, list) else [], [], sums, sums]
+    step.declare(Access(READS | ASYNC_PROXY, CHUNK, "shared", needed=0))
+    operands: list[Operand] = [a if isinstance(a, list) else [], [], sums, sums]
     about = {"warps": 4, "places": places, "is_negated": signs[0] != signs[1]}
-    _multiply(step, [*factors, result, result], matrices, uniform(step.read(adds, PRED)), **about)
+    _multiply(step, [*factors, result, result], operands, uniform(step.read(adds, PRED)), **about)
 
 
 @opcode("$register_fence")
 def register_fence(step: Step) -> None:
-    frame = step.frame
-    needs, has_waited = frame.warp_field("needs_fence"), frame.warp_field("has_waited")
+    needs, has_waited = step.warp_field("needs_fence"), step.warp_field("has_waited")
     if step.required("fence", "wait_group") == "fence":
-        frame.in_warp("needs_fence").store(needs & ~frame.mask)
-        frame.in_warp("has_waited").store(has_waited & ~frame.mask)
+        step.in_warp("needs_fence").store(needs & ~step.mask)
+        step.in_warp("has_waited").store(has_waited & ~step.mask)
     else:
-        frame.in_warp("has_waited").store(has_waited | frame.mask)
+        step.in_warp("has_waited").store(has_waited | step.mask)
 
 
 @opcode("$take_off")
 def take_off(step: Step) -> None:
     """Check a product's fence, and give the time from which its registers are in flight."""
-    complain(step, Request.REGISTER_UNFENCED, step.frame.warp_field("needs_fence").as_truths(WARP))
-    step.result(step.frame.machine_field("time"))
+    step.complain(Request.REGISTER_UNFENCED, step.warp_field("needs_fence").as_truths(WARP))
+    step.result(step.machine_field("time"))
 
 
 @opcode("$in_flight")
 def in_flight(step: Step) -> None:
     """Check that the registers with these shadows have been waited for."""
-    frame, latest = step.frame, step.code.word(0)
+    latest = step.code.word(0)
     for shadow in step.operands:
         latest = latest.at_least(step.read(shadow, B64))
-    frame.runtime("enter_lane", frame.mask.intrinsic("cttz"))
-    finished = frame.in_thread("groups").advanced(_FINISHED).load("i64")
-    complain(step, Request.REGISTER_IN_FLIGHT, latest > finished)
+    step.runtime("enter_lane", step.mask.intrinsic("cttz"))
+    finished = step.in_thread("groups").advanced(_FINISHED).load("i64")
+    step.complain(Request.REGISTER_IN_FLIGHT, latest > finished)
     if step.has("writes"):
-        needs = frame.warp_field("needs_fence") | frame.warp_field("has_waited") & frame.mask
-        frame.in_warp("needs_fence").store(needs)
+        needs = step.warp_field("needs_fence") | step.warp_field("has_waited") & step.mask
+        step.in_warp("needs_fence").store(needs)
 
 
 @opcode("ldmatrix stmatrix")
@@ -218,17 +194,16 @@ def move_matrices(step: Step) -> None:
 
     Lanes 8n to 8n + 7 give the addresses of the rows of matrix n.
     """
-    for modifier in ("aligned", "m8n8"):
-        step.required(modifier)
+    step.needs("aligned", "m8n8")
     step.required("x1", "x2", "x4")
     stores, is_transposed = step.opcode == "stmatrix", step.has("trans")
     pointer, registers = step.operands if stores else step.operands[::-1]
-    space, kind = space_at(pointer, space_of(step)), WRITES if stores else READS
-    own = offset_of_address(step, pointer, space)
-    own = own if space == "shared" else (own - window(step, "shared")).resized(32)
+    space, kind = step.space(pointer), WRITES if stores else READS
+    own = step.offset(pointer, space)
+    own = own if space == "shared" else (own - step.window("shared")).resized(32)
     rows = Exchange(step, own, with_all=True).offers.with_sign(True)
-    is_askew = (lane(step.frame) < 8 * len(leaves(registers))) & (rows & CHUNK - 1).differs(0)
-    complain(step, Request.BAD_START, is_askew, CHUNK)
+    is_askew = (step.lane_numbers < 8 * len(leaves(registers))) & (rows & CHUNK - 1).differs(0)
+    step.complain(Request.BAD_START, is_askew, CHUNK)
     group, place = divmod(np.arange(WARP), 4)
 
     def addresses(matrix: int, row: np.ndarray, offset: np.ndarray) -> Value:
@@ -238,20 +213,19 @@ def move_matrices(step: Step) -> None:
     pairs = [(2 * place + k, 2 * group) for k in (0, 1)] if is_transposed else plain
     access = Access(kind, 4 // len(pairs), "shared")
     for n, register in enumerate(leaves(registers)):
-        count(step, Access(kind, 4, "shared"), addresses(n, *plain[0]))
+        step.count(Access(kind, 4, "shared"), addresses(n, *plain[0]))
         places = [addresses(n, *pair) for pair in pairs]
         if stores:
             for at, part in zip(places, step.read(register, B32).split(len(pairs)), strict=True):
-                store_lanes(step, access, at, [part])
+                step.store_lanes(access, at, [part])
         else:
-            step.write(register, joined([load_lanes(step, access, at)[0] for at in places]))
+            step.write(register, joined([step.load_lanes(access, at)[0] for at in places]))
 
 
 @opcode("movmatrix")
 def transpose(step: Step) -> None:
-    for modifier in ("aligned", "m8n8", "trans"):
-        step.required(modifier)
+    step.needs("aligned", "m8n8", "trans")
     rows, own = Exchange(step, step.source(1, B32), with_all=True).offers, np.arange(WARP)
     words = (rows.shuffled(8 * (own & 3) + 4 * k + (own >> 3)) for k in (0, 1))
-    is_odd = (lane(step.frame) & 4).differs(0)
+    is_odd = (step.lane_numbers & 4).differs(0)
     step.result(joined([where(is_odd, word >> 16, word).resized(16) for word in words]))

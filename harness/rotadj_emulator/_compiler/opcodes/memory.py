@@ -3,33 +3,16 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from rotadj_emulator._compiler.forms import Is, Leaf
-from rotadj_emulator._compiler.opcodes.accesses import (
-    CACHE_HINTS,
-    Access,
-    address_of,
-    aim,
-    checked,
-    count,
-    declared,
-    is_in,
-    load_lanes,
-    offset_of_address,
-    space_at,
-    space_of,
-    store_lanes,
-    window,
-)
+from rotadj_emulator._compiler.forms import Access, Is, Leaf
 from rotadj_emulator._compiler.opcodes.bits import LOGIC
 from rotadj_emulator._compiler.opcodes.control import parameter
-from rotadj_emulator._compiler.opcodes.copies import store_async
 from rotadj_emulator._compiler.opcodes.floats import extreme_of
 from rotadj_emulator._compiler.opcodes.ordering import order_of
 from rotadj_emulator._compiler.rounding import computed, decoded, flushed, rounded
-from rotadj_emulator._compiler.step import Step, opcode
-from rotadj_emulator._compiler.values import Value, joined, where
-from rotadj_emulator._ptx.body import Offset, Operand
-from rotadj_emulator._ptx.types import B64, F32, U32
+from rotadj_emulator._compiler.step import CACHE_HINTS, Step, opcode
+from rotadj_emulator._llvm import Value, joined, where
+from rotadj_emulator._ptx.body import Offset, Operand, elements_of
+from rotadj_emulator._ptx.declarations import B64, F32, U32
 from rotadj_emulator._runtime.accesses import (
     ATOMIC,
     COUNTS,
@@ -55,45 +38,57 @@ _UPDATES: dict[str, Callable[..., Value]] = {
 }
 
 
-def _elements(operand: Operand) -> list[Operand]:
-    return operand if isinstance(operand, list) else [operand]
+def _is_in(step: Step, address: Value, space: str) -> Value:
+    """Whether a generic address lies in local memory, or in the block's or the cluster's shared."""
+    if space == "local":
+        span = step.machine_field("local_bytes") * step.machine_field("thread_count")
+        return address - step.window(space) < span
+    offset, span = address - step.window("shared"), step.machine_field("shared_bytes")
+    if space == "shared::cluster":
+        offset += step.block_field("rank") * SHARED_WINDOW
+        span += (step.machine_field("cluster_size") - 1) * SHARED_WINDOW
+    return offset < span
+
+
+def _space_of(step: Step, address: Operand = "") -> str | None:
+    """A state space. A function's parameter is copied to local memory if its address is taken."""
+    space = step.space(address)
+    return "local" if space == "param" and not step.traits.in_kernel else space
 
 
 def _described(step: Step, operand: Operand, kind: int, length: int, needed: int = -1) -> Access:
     """An access of `length` elements, at an operand of the form `[base+offset]`."""
     step.ignore(*CACHE_HINTS, f"v{length}")
-    space = space_at(operand, space_of(step)) if isinstance(operand, Offset) else step.refuse()
-    if space == "param" and not step.traits.in_kernel:
-        space = "local"  # A function's parameter is copied there when its address is taken.
+    space = _space_of(step, operand) if isinstance(operand, Offset) else step.refuse()
     return Access(kind, length * step.type.size, space, operand, needed)
 
 
 def _counted(step: Step, access: Access) -> Value:
     """The lanes' addresses in the access's space, once the profiler has seen them."""
-    count(step, access, offsets := offset_of_address(step, access.pointer, access.space))
+    step.count(access, offsets := step.offset(access.pointer, access.space))
     return offsets
 
 
 def _moves_a_parameter(step: Step, access: Access, registers: list[Operand]) -> bool:
     """Load or store a parameter, if the access names one. That needs no sanitizer."""
     assert isinstance(access.pointer, Offset)
-    (base, offset), frame, type = access.pointer, step.frame, step.type
+    (base, offset), type = access.pointer, step.type
     if not (isinstance(base, Leaf) and base.space == "param"):
         return False
-    stores, is_a_row = access.kind & WRITES != 0, base.what == Is.ROW
+    stores, is_a_row = access.access & WRITES != 0, base.what == Is.ROW
     if not 0 <= offset <= base.size - access.size or (stores and not is_a_row):
         step.refuse()
     is_whole = is_a_row and base.size == type.size < 16
-    with frame.each_lane(enters=False) if is_a_row and not is_whole else nullcontext():
+    with step.each_lane(enters=False) if is_a_row and not is_whole else nullcontext():
         place = parameter(step, base, stores)[0] + offset if is_a_row else None
-        place = place or address_of(step, access.pointer, "param")
+        place = place or step.address(access.pointer, "param")
         for n, register in enumerate(registers):
             cell = place.advanced(n * type.size)
             if stores:
                 value = step.read(register, type)
-                frame.store(cell, value) if is_whole else cell.store(value)
+                step.store(cell, value) if is_whole else cell.store(value)
             else:
-                value = frame.load(cell, type.bits) if is_whole else cell.load(f"i{type.bits}")
+                value = step.load(cell, type.bits) if is_whole else cell.load(f"i{type.bits}")
                 step.write(register, value.with_sign(type.signed))
     return True
 
@@ -110,13 +105,13 @@ def _ordering(step: Step) -> int:
 def _yield_before_store(step: Step, access: int) -> None:
     """Before a write that others may wait for, let them go as far as they can without it."""
     if access & ATOMIC and not access & OBSERVES and step.traits.awaited_in:
-        step.frame.wait("yield_before_store", step.frame.mask, step.traits.awaited_in == "global")
-        step.frame.resume()
+        step.wait("yield_before_store", step.mask, step.traits.awaited_in == "global")
+        step.resume()
 
 
 def _note_change(step: Step, old: Value, new: Value) -> None:
     """Count a changed flag as progress, since it may end another thread's wait."""
-    progress = step.frame.in_machine("progress")
+    progress = step.in_machine("progress")
     progress.store(progress.load("i64") | old.differs(new).with_sign(False).resized(64))
 
 
@@ -127,15 +122,13 @@ def mov(step: Step) -> None:
 
 @opcode("cvta")
 def cvta(step: Step) -> None:
-    space = space_of(step)
-    if space == "param" and not step.traits.in_kernel:
-        space = "local"
+    space = _space_of(step)
     if step.has("to"):
-        step.result(step.source(1).resized(64) - window(step, space))
+        step.result(step.source(1).resized(64) - step.window(space))
     elif space == "shared":
-        step.result(address_of(step, step.operands[1], space))
+        step.result(step.address(step.operands[1], space))
     else:
-        step.result(step.source(1).resized(64) + window(step, space))
+        step.result(step.source(1).resized(64) + step.window(space))
 
 
 @opcode("isspacep")
@@ -143,81 +136,73 @@ def isspacep(step: Step) -> None:
     address = step.source(1, B64)
     space = step.required("global", "local", "shared", "shared::cta", "shared::cluster")
     if space == "global":
-        step.result(~(is_in(step, address, "shared::cluster") | is_in(step, address, "local")))
+        step.result(~(_is_in(step, address, "shared::cluster") | _is_in(step, address, "local")))
     else:
-        step.result(is_in(step, address, space))
+        step.result(_is_in(step, address, space))
 
 
 @opcode("mapa getctarank")
 def in_cluster(step: Step) -> None:
     """Map an address to the same place in another block's shared memory, or to its block's rank."""
-    space, own = space_of(step), step.frame.block_field("rank")
-    offset = address_of(step, step.operands[1], space) - window(step, "shared")
+    space, own = step.space(), step.block_field("rank")
+    offset = step.address(step.operands[1], space) - step.window("shared")
     rank = (offset + own * SHARED_WINDOW).with_sign(False) / SHARED_WINDOW
     if step.opcode == "getctarank":
         step.result(rank)
     else:
         offset += (step.source(2, U32).resized(64) - rank) * SHARED_WINDOW
-        step.result(offset if space else offset + window(step, "shared"))
+        step.result(offset if space else offset + step.window("shared"))
 
 
 @opcode("ld ldu")
 def ld(step: Step) -> None:
-    targets, type, is_a_guess = _elements(step.operands[0]), step.type, step.traits.is_guess
+    targets, type, is_a_guess = elements_of(step.operands[0]), step.type, step.traits.is_guess
     overhangs = is_a_guess and len(targets) * type.size == 4
     kind = READS | (order := _ordering(step)) | OBSERVES * bool(order) | ATOMIC * is_a_guess
     kind |= OVERHANGS * overhangs | READ_ONLY * step.has("nc")
-    needed = sum(
-        2**type.size - 1 << n * type.size for n, is_used in enumerate(step.traits.used) if is_used
-    )
+    used = (n for n, is_used in enumerate(step.traits.used) if is_used)
+    needed = sum(2**type.size - 1 << n * type.size for n in used)
     access = _described(step, step.operands[1], kind, len(targets), 0 if overhangs else needed)
     if _moves_a_parameter(step, access, targets):
         return
     offsets = _counted(step, access)
     if type.bits == 128:
-        with step.frame.each_lane():
-            place = checked(step, access, address_of(step, access.pointer, access.space))
-            step.result(place.load("i128"))
+        with step.each_lane():
+            step.result(step.checked(access).load("i128"))
         return
-    for target, value in zip(targets, load_lanes(step, access, offsets, len(targets)), strict=True):
+    for target, value in zip(targets, step.load_lanes(access, offsets, len(targets)), strict=True):
         step.write(target, value.with_sign(type.signed))
 
 
 @opcode("st")
 def st(step: Step) -> None:
-    if step.has("async"):
-        return store_async(step)
-    sources, type, order = _elements(step.operands[1]), step.type, _ordering(step)
+    sources, type, order = elements_of(step.operands[1]), step.type, _ordering(step)
     access = _described(step, step.operands[0], WRITES | order, len(sources))
     if _moves_a_parameter(step, access, sources):
-        return None
+        return
     _yield_before_store(step, order)
     offsets = _counted(step, access)
     if not order and type.bits < 128:
-        return store_lanes(step, access, offsets, [step.read(each, type) for each in sources])
-    with step.frame.each_lane():
+        step.store_lanes(access, offsets, [step.read(each, type) for each in sources])
+        return
+    with step.each_lane():
         values = [step.read(each, type) for each in sources]
         for n, value in enumerate(values):
-            step.frame.in_machine("value").advanced(n * type.size).store(value)
-        place = checked(step, access, address_of(step, access.pointer, access.space))
+            step.in_machine("value").advanced(n * type.size).store(value)
+        place = step.checked(access)
         for n, value in enumerate(values):
             cell = place.advanced(n * type.size)
             if order:
                 _note_change(step, cell.load(value.type), value)
             cell.store(value)
-    return None
 
 
 @opcode("atom red")
 def atom(step: Step) -> None:
     """Update memory atomically. The lanes go one by one, so a load and a store will do."""
-    if step.has("async"):
-        return store_async(step)
-    targets, (address, *others) = (
-        (step.operands[0], step.operands[1:]) if step.opcode == "atom" else ("_", step.operands)
-    )
-    name, type, frame = step.required(*_UPDATES), step.type, step.frame
-    operands = [_elements(each) for each in others[: 2 if name == "cas" else 1]]
+    targets, address, *others = step.operands if step.opcode == "atom" else ["_", *step.operands]
+    name, type = step.required(*_UPDATES), step.type
+    operands = [elements_of(each) for each in others[: 2 if name == "cas" else 1]]
     step.ignore("noftz")
     overhangs = name == "cas" and type.size == 4
     # An exchange whose result is dropped is a common way to give memory its first value.
@@ -226,16 +211,16 @@ def atom(step: Step) -> None:
     kind |= COUNTS * (name in ("add", "inc", "dec") and not step.traits.adds_zero)
     access = _described(step, address, kind, len(operands[0]), 0 if overhangs else -1)
     _yield_before_store(step, kind)
-    aim(step, access, _counted(step, access))
-    clear = frame.runtime("clear_lanes", declared(step, access), frame.mask)
-    with frame.each_lane(enters=False) as lane:
-        (chosen := step.code.variable("i64")).store(address_of(step, address, access.space))
+    step.aim(access, _counted(step, access))
+    clear = step.runtime("clear_lanes", step.declare(access), step.mask)
+    with step.each_lane(enters=False) as lane:
+        (chosen := step.code.variable("i64")).store(step.address(address, access.space))
         with step.code.when(~(clear >> lane).resized(1)):
-            frame.runtime("enter_lane", lane)
+            step.runtime("enter_lane", lane)
             if overhangs:
                 expected, desired = (step.read(each[0], type) for each in operands)
-                frame.in_machine("value").store(expected ^ desired)
-            chosen.store(checked(step, access, chosen.load("i64")))
+                step.in_machine("value").store(expected ^ desired)
+            chosen.store(step.checked(access))
         place = chosen.load("i64")
         for n, element in enumerate(zip(*operands, strict=True)):
             cell = place.advanced(n * type.size)
@@ -248,7 +233,6 @@ def atom(step: Step) -> None:
             _note_change(step, old, new)
             cell.store(new)
             step.write(targets[n] if isinstance(targets, list) else targets, old)
-    return None
 
 
 def _float_update(step: Step, name: str, old: Value, operand: Value, place: Value) -> Value:
@@ -263,7 +247,7 @@ def _float_update(step: Step, name: str, old: Value, operand: Value, place: Valu
             result = rounded(result, element, "rn")
         elif element == F32:  # Global memory's adder flushes subnormals, and shared memory's not.
             without = flushed(flushed(a, F32) + flushed(b, F32), F32)
-            result = where(is_in(step, place, "shared"), result, without)
+            result = where(_is_in(step, place, "shared"), result, without)
         results.append(computed(result, element))
     return joined(results)
 
@@ -277,11 +261,10 @@ def prefetch(step: Step) -> None:
 def discard(step: Step) -> None:
     """Drop a line of the cache. That is a write of unknown bytes, so they become NaN here."""
     step.required("L2")
-    access = Access(WRITES, 16, space_of(step), step.operands[0])
-    with step.frame.each_lane():
-        line = address_of(step, access.pointer, access.space)
+    access = Access(WRITES, 16, step.space(), step.operands[0])
+    with step.each_lane():
         for offset in range(0, 128, access.size):
-            checked(step, access, line + offset).store(step.code.constant("i128", -1))
+            step.checked(access, offset).store(step.code.constant("i128", -1))
 
 
 @opcode("createpolicy")

@@ -1,15 +1,9 @@
 """Fences and mbarriers, and what an access's modifiers say of its order."""
 
-from rotadj_emulator._compiler.opcodes.accesses import (
-    SCOPES,
-    Access,
-    address_of,
-    declared,
-    space_of,
-)
+from rotadj_emulator._compiler.forms import Access
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._ptx.body import Offset, Operand
-from rotadj_emulator._ptx.types import B64, U32
+from rotadj_emulator._ptx.declarations import B64, U32
 from rotadj_emulator._runtime.accesses import (
     ACQUIRES,
     ATOMIC,
@@ -28,7 +22,8 @@ _SEMANTICS = {
     "acq_rel": ACQUIRES | RELEASES,
     "sc": ACQUIRES | RELEASES,
 }
-_SCOPES: dict[str | None, int] = {"cta": IN_BLOCK, "cluster": IN_CLUSTER}
+_SCOPES = {"cta": IN_BLOCK, "cluster": IN_CLUSTER, "gpu": 0, "sys": 0}
+_ACTIONS = "init", "inval", "arrive", "arrive_drop", "expect_tx", "complete_tx"
 
 MBARRIER = Access(READS | ATOMIC, 8, "shared", needed=0)
 """The access that any use of an mbarrier makes.
@@ -39,8 +34,8 @@ It races only with the initialisation, or with a plain store over the mbarrier.
 
 def order_of(step: Step, default: int = 0) -> int:
     """The bits for an instruction's semantics and scope."""
-    name, scope = step.choice(*_SEMANTICS), step.choice(*SCOPES)
-    return (_SEMANTICS[name] if name else default) | _SCOPES.get(scope, 0)
+    name, scope = step.choice(*_SEMANTICS), step.choice(*_SCOPES)
+    return (_SEMANTICS[name] if name else default) | (_SCOPES[scope] if scope else 0)
 
 
 @opcode("membar fence")
@@ -48,14 +43,14 @@ def fence(step: Step) -> None:
     step.ignore("gl", "mbarrier_init", "sync_restrict")
     order = order_of(step, ACQUIRES | RELEASES)
     if not step.has("proxy"):
-        with step.frame.each_lane():
-            step.frame.runtime("fence_in_a_loop", step.site, order)
+        with step.each_lane():
+            step.runtime("fence_in_a_loop", step.site, order)
     elif step.required("async", "async::generic", "tensormap::generic").startswith("async"):
-        space = space_of(step)
+        space = step.space()
         first = PROXIED_SHARED if space == "shared" else PROXIED_GLOBAL
         last = PROXIED_GLOBAL if space == "global" else PROXIED_SHARED
-        with step.frame.each_lane():
-            step.frame.runtime("cover", first, last)
+        with step.each_lane():
+            step.runtime("cover", first, last)
 
 
 @opcode("mbarrier")
@@ -63,35 +58,31 @@ def mbarrier(step: Step) -> None:
     if step.has("pending_count"):
         step.result(step.source(1, B64) >> 32)
     else:
-        with step.frame.each_lane():
+        with step.each_lane():
             _use_an_mbarrier(step)
 
 
 def _use_an_mbarrier(step: Step) -> None:
-    frame, operands = step.frame, step.operands
     step.ignore("noComplete")
-    place = next(n for n, each in enumerate(operands) if isinstance(each, Offset))
-    address = address_of(step, operands[place], space_of(step))
-    given: Operand | None = next(iter(operands[place + 1 :]), None)
+    place = next(n for n, each in enumerate(step.operands) if isinstance(each, Offset))
+    address = step.address(step.operands[place], step.space())
+    given: Operand | None = next(iter(step.operands[place + 1 :]), None)
     number = step.read(given, U32).resized(64) if given else step.code.word(1)
-    action = step.required(
-        *("init", "inval", "arrive", "arrive_drop", "expect_tx", "complete_tx"),
-        *("test_wait", "try_wait"),
-    )
+    action = step.required("test_wait", "try_wait", *_ACTIONS)
     if action in ("init", "inval"):
         # `cuda::pipeline` invalidates in one lane, which nothing orders after the others' waits.
-        site = declared(step, Access(WRITES, 8, "shared") if given else MBARRIER)
-        frame.runtime("initialise_mbarrier", site, address, number if given else -1)
+        site = step.declare(Access(WRITES, 8, "shared") if given else MBARRIER)
+        step.runtime("initialise_mbarrier", site, address, number if given else -1)
     elif action.endswith("wait"):
         step.ignore("parity")  # The lowest bit of an arrival's state is its phase's parity too.
-        call = declared(step, MBARRIER), address, order_of(step, ACQUIRES), number
-        step.result(frame.runtime("test_mbarrier", *call))
+        call = step.declare(MBARRIER), address, order_of(step, ACQUIRES), number
+        step.result(step.runtime("test_mbarrier", *call))
     else:
         arrives, expects = action.startswith("arrive"), step.has("expect_tx")
         count = (1 if expects else number) if arrives else 0
         size = number if expects else 0 if arrives else -number
-        arrival = declared(step, MBARRIER), address, order_of(step, RELEASES), count
-        state = frame.runtime("arrive_at_mbarrier", *arrival, size, action == "arrive_drop")
+        arrival = step.declare(MBARRIER), address, order_of(step, RELEASES), count
+        state = step.runtime("arrive_at_mbarrier", *arrival, size, action == "arrive_drop")
         if place:
             step.result(state)
 
@@ -100,13 +91,12 @@ def _use_an_mbarrier(step: Step) -> None:
 def griddepcontrol(step: Step) -> None:
     """A dependent launch counts as started at once, so `launch_dependents` has nothing to add."""
     if step.required("wait", "launch_dependents") == "wait":
-        step.frame.wait("rest", step.frame.mask)  # What the others can do without it is then seen.
-        step.frame.resume()
-        step.frame.runtime("wait_for_the_launch_before")
+        step.wait("rest", step.mask)  # What the others can do without it is then seen.
+        step.resume()
+        step.runtime("wait_for_the_launch_before")
 
 
 @opcode("setmaxnreg")
 def setmaxnreg(step: Step) -> None:
     step.ignore("inc", "dec", "sync", "aligned")
-    frame = step.frame
-    frame.retry_unless(frame.runtime("set_registers", step.site, frame.mask, step.source(0)))
+    step.retry_unless(step.runtime("set_registers", step.site, step.mask, step.source(0)))

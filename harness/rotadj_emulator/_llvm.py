@@ -138,6 +138,9 @@ class Value:
         text = f"shufflevector {self}, {other or self}, {picks}"
         return self.code.emit(self.type, text, self.signed, picks.lanes)
 
+    def lane(self, number: "Value") -> "Value":
+        return self.code.emit(self.type, f"extractelement {self}, {number}", self.signed)
+
     def as_mask(self) -> "Value":
         """A truth value as an integer with a bit for each lane."""
         return self.mask or (self.viewed(f"i{self.lanes}", 1) if self.lanes > 1 else self)
@@ -289,11 +292,10 @@ class Code:
     def word(self, number: Value | int) -> Value:
         return number.resized(64) if isinstance(number, Value) else self.constant("i64", number)
 
-    def variable(self, type: str, is_zero: bool = True) -> Value:
+    def variable(self, type: str) -> Value:
         """A pointer to a new variable. It starts as zero, since LLVM exploits undefined values."""
         name = f"%{self.new_name()}"
-        self._prologue += [f"{name} = alloca {type}"]
-        self._prologue += [f"store {type} zeroinitializer, ptr {name}"] * is_zero
+        self._prologue += [f"{name} = alloca {type}", f"store {type} zeroinitializer, ptr {name}"]
         return Value(self, "ptr", name)
 
     def call(self, name: str, result: str, *arguments: Value, lanes: int = 1) -> Value:
