@@ -23,9 +23,8 @@ WRAPPED = "__wrap_"
 _CUDAS = re.compile(
     r"(?:(?:__)?cuda|cu|cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|rotadj)[A-Z]\w*"
 )
-_NVIDIAS_LIBRARY = re.compile(
-    rf"-l(?:cuda|cudart|cudadevrt|nvToolsExt|{toolchain.MACHINE_CODE})\w*"
-)
+_LIBRARY = re.compile(rf"-l(?:cuda|cudart|cudadevrt|nvToolsExt|{toolchain.MACHINE_CODE})\w*")
+"""The flag for one of NVIDIA's libraries, in whose place the virtual GPU stands."""
 _VARIANT = re.compile(r"(?:_v2)?(_pt[sd][sz])?$")
 """The endings of a function's variants. The driver serves only the per-thread one apart."""
 _HOST_FLAGS = "-fPIC", "-g1", *host_accesses.FLAGS
@@ -91,7 +90,7 @@ def link(
     the linker knows which libraries the flags name, so it runs each time. Equal results share a
     file.
     """
-    needed, flags = elf.needed_by(objects), [e for e in flags if not _NVIDIAS_LIBRARY.fullmatch(e)]
+    needed, flags = elf.needed_by(objects), [e for e in flags if not _LIBRARY.fullmatch(e)]
     with tempfile.TemporaryDirectory(prefix="rotadj-") as scratch:
         extra, made = Path(scratch, "extra.s"), Path(scratch, "made.so")
         text = assembly(needed) + device_link.assembly(objects, Path(scratch))
@@ -105,9 +104,7 @@ def link(
         return stored(digest(made), ".so", partial(shutil.move, made))
 
 
-def bind(
-    library: Path,
-) -> None:
+def bind(library: Path) -> None:
     """Give the process each function of CUDA that a library needs. A missing one will refuse."""
     names = {name.removeprefix(WRAPPED) for name in elf.needed_by([library])}
     if new := set(filter(_CUDAS.fullmatch, names)) - _bound:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rotadj_emulator._device.kernels import Kernel, Use
 from rotadj_emulator._device.memory import Array, Memory, Span
-from rotadj_emulator._ptx.origins import ANYWHERE, LOCAL, SHARED, VARIABLES
+from rotadj_emulator._ptx.origins import ANYWHERE, LOCAL, SHARED, VARIABLES, Origins
 from rotadj_emulator._runtime.accesses import WRITES
 from rotadj_emulator._runtime.state import SHARED_SLOT
 
@@ -54,7 +54,7 @@ class Bounds:
         self._memory, self._device, self._retired = memory, device, retired
         self.shared: list[Array] = []
         """The shared arrays of the running cluster."""
-        self._regions: dict[tuple[int, int], list[Region] | None] = {}
+        self._regions: dict[int, list[list[Region] | None]] = {}
 
     def find(self, use: int, address: int, size: int) -> Region | None:
         """Where an access lies, if it is legal."""
@@ -73,25 +73,21 @@ class Bounds:
 
     def uses_of(self, array: Array) -> tuple[Use, ...]:
         """Each use that might touch an array."""
-        return tuple(
-            use
-            for number, use in enumerate(self._kernel.uses)
-            if (regions := self._regions_of(number)) is None or array in [e.array for e in regions]
-        )
+        reach = zip(self._kernel.uses, self._reach(), strict=True)
+        return tuple(use for use, own in reach if own is None or array in [e.array for e in own])
 
     def works_in_place(self) -> bool:
         """Whether the launch might write to global memory that it also loads."""
         loaded, written = list[set[Array] | None](), list[set[Array] | None]()
-        for number, use in enumerate(self._kernel.uses):
+        for use, regions in zip(self._kernel.uses, self._reach(), strict=True):
             if not use.origins <= {SHARED, LOCAL}:
-                regions = self._regions_of(number)
                 arrays = None if regions is None else {region.array for region in regions}
                 loaded += [arrays] * any(not access & WRITES for access in use.accesses)
                 written += [arrays] * use.writes
         return any(a is None or b is None or a & b for a in loaded for b in written)
 
     def _candidates(self, use: int, address: int, margin: int = 0) -> list[Region]:
-        if (regions := self._regions_of(use)) is not None:
+        if (regions := self._reach()[use]) is not None:
             return regions
         parameters = Array(self._parameters.ctypes.data, self._parameters.size, name="a parameter")
         nearby = self._memory.arrays.overlapping(address - margin, 2 * margin + 1)
@@ -99,14 +95,15 @@ class Bounds:
         own = [parameters] * parameters.holds(address, 1)
         return [Region(array, array) for array in (*nearby, *shared, *own)]
 
-    def _regions_of(self, use: int) -> list[Region] | None:
-        """What a use's pointers may reach. None, for unknown origins, allows any array."""
-        if (key := (use, id(self.shared))) not in self._regions:
-            origins = self._kernel.uses[use].origins
-            found = [region for origin in origins for region in self._from_origin(origin)]
-            is_known = found or any(origin < ANYWHERE for origin in origins)
-            self._regions[key] = found if is_known else None
-        return self._regions[key]
+    def _reach(self) -> list[list[Region] | None]:
+        """What each use's pointers may reach. None, for unknown origins, allows any array."""
+        if (cluster := id(self.shared)) not in self._regions:
+            self._regions[cluster] = [self._regions_of(use.origins) for use in self._kernel.uses]
+        return self._regions[cluster]
+
+    def _regions_of(self, origins: Origins) -> list[Region] | None:
+        found = [region for origin in origins for region in self._from_origin(origin)]
+        return found if found or any(origin < ANYWHERE for origin in origins) else None
 
     def _from_origin(self, origin: int) -> list[Region]:
         if origin in (SHARED, VARIABLES):

@@ -5,7 +5,7 @@ import mmap
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +21,9 @@ MAP_NORESERVE = 0x4000  # Python's mmap module has this name only from 3.13.
 
 MOST_POISONED_BYTES = 2**26  # A larger array may count on its pages never being touched.
 
+# It starts at 1, since NumPy takes a buffer at 0 for none.
+_ADDRESS_SPACE: Any = (ctypes.c_char * 2**62).from_address(1)
+
 Kind = Literal["device", "pinned", "managed"]
 
 
@@ -32,17 +35,15 @@ def reserve(size: int, huge_pages: bool = True) -> np.ndarray:
     return np.frombuffer(pages, np.uint8)
 
 
-def bytes_at(address: int, size: int) -> np.ndarray:
-    """A NumPy view of the bytes at an address."""
-    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
-
-
 def array_at(
     address: int, shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int] | None = None
 ) -> np.ndarray:
     """A NumPy view of the array whose first element is at an address, by default in C's order."""
-    first = bytes_at(address or 1, np.dtype(dtype).itemsize).view(dtype)
-    return np.lib.stride_tricks.as_strided(first, shape, strides)
+    return np.ndarray(shape, dtype, _ADDRESS_SPACE, max(address - 1, 0), strides)
+
+
+def bytes_at(address: int, size: int) -> np.ndarray:
+    return array_at(address, (size,), np.uint8)
 
 
 @dataclass(eq=False)

@@ -32,8 +32,7 @@ Floats = Annotated["ctypes._Pointer[ctypes.c_float]", ctypes.POINTER(ctypes.c_fl
 Device = Annotated[int, ctypes.c_int, "device"]
 
 LOOKUPS: dict[object, Callable[[int], object]] = {Device: gpu.checked, Stream: gpu.stream}
-"""For each annotation that C gives a handle for, the function that checks it and finds its object.
-"""
+"""For each annotation that C gives a handle for, how that is checked and its object is found."""
 LOOKUPS |= {kind: partial(gpu.resource, kind=kind) for kind in (Event, Graph, Kernel, Library)}
 
 MOST_FUNCTIONS = 4096

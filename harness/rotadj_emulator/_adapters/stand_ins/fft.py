@@ -47,8 +47,7 @@ _THREADS = 256
 _entered = threading.local()
 """Each thread's `plan`, which is the one whose `with` block the thread is in."""
 _pending: dict[int, dict[bool, tuple[cupy.RawKernel, int]]] = defaultdict(dict)
-"""For the handle of each plan not yet made, its callbacks' kernels and pointers, by whether they
-store."""
+"""By the handle of a plan to come, and by whether it stores: a callback's kernel and pointer."""
 
 
 def _set_callback(handle: int, name: str, code: bytes, kind: int, info: int) -> None:
