@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rotadj_emulator import _cards, _children, _findings
 from rotadj_emulator._adapters.importing import when_imported
@@ -268,6 +268,18 @@ def _adapt(name: str) -> None:
 
 
 @contextmanager
+def launch_options(aim: str, **options: Any) -> Iterator[None]:
+    """Change the options of the launches inside this `with` block."""
+    if not (gpu := active()):
+        raise RuntimeError(f"there is nothing to {aim} until `rotadj_emulator.install` is called")
+    before, gpu.options = gpu.options, gpu.options._replace(**options)
+    try:
+        yield
+    finally:
+        gpu.options = before
+
+
+@contextmanager
 def sampling_blocks(seconds: float = 5.0) -> Iterator["Sample"]:
     """Make each launch inside this `with` block a trial, for sizes too large to run in full.
 
@@ -277,12 +289,9 @@ def sampling_blocks(seconds: float = 5.0) -> Iterator["Sample"]:
     """
     from rotadj_emulator._device.sampling import Sample
 
-    if not (gpu := active()):
-        raise RuntimeError("there is nothing to sample until `rotadj_emulator.install` is called")
-    before = gpu.options
-    gpu.options = before._replace(sample=(sample := Sample(seconds)))
-    _cards.only_reserves = True
-    try:
-        yield sample
-    finally:
-        gpu.options, _cards.only_reserves = before, bool(before.sample)
+    with launch_options("sample", sample=(sample := Sample(seconds))):
+        before, _cards.only_reserves = _cards.only_reserves, True
+        try:
+            yield sample
+        finally:
+            _cards.only_reserves = before

@@ -14,7 +14,7 @@ from rotadj_emulator._compiler.program import Counted
 from rotadj_emulator._device.assembler import Assembly, assemble
 from rotadj_emulator._device.hazards import source_line
 from rotadj_emulator._device.launches import Launch
-from rotadj_emulator._hosting import active
+from rotadj_emulator._hosting import active, launch_options
 from rotadj_emulator._runtime.counters import SECTOR_BYTES
 from rotadj_emulator._runtime.rows import WARP
 
@@ -226,14 +226,9 @@ def _counts_of(instructions: Iterable[Executed]) -> Counts:
 @contextmanager
 def profiling() -> Iterator[Profile]:
     """Count what the launches inside this `with` block execute."""
-    if not (gpu := active()):
-        raise RuntimeError("there is nothing to count until `rotadj_emulator.install` is called")
-    profile, before = Profile(), gpu.options
-    gpu.options = before._replace(tallied=profile._add)
-    try:
+    profile = Profile()
+    with launch_options("count", tallied=profile._add):
         yield profile
-    finally:
-        gpu.options = before
 
 
 def unrun_lines() -> list[str]:

@@ -11,7 +11,7 @@ from rotadj_emulator._device import transfers
 from rotadj_emulator._device.hazards import source_line
 from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._device.transfers import Layout
-from rotadj_emulator._hosting import active
+from rotadj_emulator._hosting import launch_options
 from rotadj_emulator._runtime.accesses import READS, WRITES
 from rotadj_emulator._runtime.recording import MOST_ACCESSES, MOST_ENTRIES
 from rotadj_emulator._runtime.state import MOST_THREADS
@@ -222,21 +222,10 @@ class Origin:
 
 
 @contextmanager
-def _options(**options: Any) -> Iterator[None]:
-    if not (gpu := active()):
-        raise RuntimeError("there is nothing to trace until `rotadj_emulator.install` is called")
-    before, gpu.options = gpu.options, gpu.options._replace(**options)
-    try:
-        yield
-    finally:
-        gpu.options = before
-
-
-@contextmanager
 def tracing() -> Iterator[Trace]:
     """Record the work inside this `with` block. That makes its launches several times slower."""
     trace = Trace()
-    with _options(recorded=trace._add):
+    with launch_options("trace", recorded=trace._add):
         transfers.listeners.append(trace._steps)
         try:
             yield trace
@@ -254,5 +243,5 @@ def erasing() -> Iterator[None]:
     def erase(data: np.ndarray, is_written: np.ndarray) -> None:
         data[is_written] = 0 if data[is_written].any() else 0x3C
 
-    with _options(wrote=erase):
+    with launch_options("trace", wrote=erase):
         yield

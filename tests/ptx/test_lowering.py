@@ -45,6 +45,15 @@ def division_by_constants(a: int) -> int:
     return a // 8 * 10**6 + a % 8 * 10**4 + a // 3 * 100 + a % -3
 
 
+def constant_tuples(n: int) -> int:
+    total = (3, 5, 7)[n % 3]
+    for each in (1, 2, 8):
+        if each > n:
+            break
+        total = 10 * total + each
+    return total
+
+
 def long_shifts(a: int, b: int) -> int:
     return (a >> abs(b)) + (a << abs(b) & 0xFFFF)
 
@@ -69,7 +78,7 @@ def mixed(a: int, b: float) -> float:
     "function",
     [
         *(a_choice_of_floats, any_step, division, division_by_constants, long_shifts),
-        *(comparisons, extremes, short_circuits, mixed),
+        *(comparisons, extremes, short_circuits, mixed, constant_tuples),
     ],
 )
 def test_it_agrees_with_python(function):
@@ -120,6 +129,12 @@ def rows_of_two_widths(n: int) -> int:
     return min(ROW32.cast(n) + ROW64.cast(n))
 
 
+def a_variable_for_a_constant(n: int) -> int:
+    for n in (1, 2):
+        lane = n
+    return lane
+
+
 def a_list(n: int) -> int:
     return sum([n, n])
 
@@ -128,7 +143,7 @@ def a_list(n: int) -> int:
     "function",
     [
         *(two_types, true_division, remainder_of_a_float, a_float_for_an_integer),
-        *(the_truth_of_a_row, rows_of_two_widths, a_list),
+        *(the_truth_of_a_row, rows_of_two_widths, a_variable_for_a_constant, a_list),
     ],
 )
 def test_it_refuses_what_it_cannot_do_alike(function):

@@ -178,6 +178,8 @@ class _Instance:
                     self._bind(name, lane)
                     self._repeat(body, after)
             case ast.For(ast.Name(name), items, body, []) if self._is_constant(items):
+                if name in self._variables:
+                    raise TypeError(f"`{name}` is a variable already")
                 self._exits.append(code.new_name())
                 for item in self._constant(items):
                     self._constants[name] = item

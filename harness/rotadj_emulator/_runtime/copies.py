@@ -13,17 +13,10 @@ from rotadj_emulator._runtime.lanes import lanes_in
 from rotadj_emulator._runtime.mbarriers import actor_of, mbarrier_at, update
 from rotadj_emulator._runtime.numbers import FORMATS, SIGNED, TRUNCATED, WIDTH
 from rotadj_emulator._runtime.ordering import snapshot
-from rotadj_emulator._runtime.pointers import (
-    address_of,
-    copy,
-    fill,
-    noinline,
-    read_bytes,
-    write_bytes,
-)
+from rotadj_emulator._runtime.pointers import address_of, copy, fill, noinline, read_bytes
 from rotadj_emulator._runtime.records import U1, U4, Record
 from rotadj_emulator._runtime.requests import Request, ask, report
-from rotadj_emulator._runtime.rows import ROW32, WARP
+from rotadj_emulator._runtime.rows import BITS8, BITS16, BITS32, ROW32, WARP
 from rotadj_emulator._runtime.sanitizer import access, owner_of
 from rotadj_emulator._runtime.stamps import enter_lane, sign_for
 from rotadj_emulator._runtime.state import MOST_THREADS, SHARED_WINDOW, Machine, Mbarrier
@@ -44,6 +37,7 @@ ELEMENTS = "u8 u16 u32 s32 u64 s64 f16 f32 f32 f64 bf16 tf32 tf32".split()  # no
 
 _FORMATS = (*(FORMATS[name] for name in ELEMENTS), 0)
 _UNKNOWN = len(ELEMENTS)
+"""The index of the last of those formats, which has no width and so makes a map invalid."""
 
 
 def _act_as(machine: Machine, kind: int) -> None:
@@ -69,8 +63,9 @@ def _deliver(machine: Machine, site: int, target: int, size: int, how: int, form
         return
     for offset in range(0, size, width):
         old = read_bytes(place + offset, width)
-        new = read_bytes(address_of(machine.value) + offset, width)
-        write_bytes(place + offset, width, _reduced(old, new, how, format))
+        new = _reduced(old, read_bytes(address_of(machine.value) + offset, width), how, format)
+        for n in range(width):
+            BITS8.store(place + offset + n, new >> 8 * n)
 
 
 def _reduced(old: int, new: int, how: int, format: int) -> int:
@@ -301,8 +296,8 @@ def _finish_chunk(machine: Machine, map: TensorMap, format: int, size: int) -> N
     """Finish a loaded chunk: fill NaN past the edge if the map asks for it, and round any tf32."""
     value = address_of(machine.value)
     for offset in range(size, CHUNK if map.fill_mode else 0, 2):
-        write_bytes(value + offset, 2, NAN_FILL)
+        BITS16.store(value + offset, NAN_FILL)
     for offset in range(0, size if format & TRUNCATED else 0, 4):
-        bits = read_bytes(value + offset, 4)
+        bits = BITS32.load(value + offset)
         if bits >> 23 & 255 != 255:
-            write_bytes(value + offset, 4, bits + 0xFFF + (bits >> 13 & 1) & ~0x1FFF)
+            BITS32.store(value + offset, bits + 0xFFF + (bits >> 13 & 1) & ~0x1FFF)

@@ -1,6 +1,6 @@
 """The barriers in shared memory that count arrivals and bytes, and complete in phases."""
 
-from rotadj_emulator._runtime import ordering
+from rotadj_emulator._runtime import ordering, state
 from rotadj_emulator._runtime.accesses import Actor
 from rotadj_emulator._runtime.clocks import join
 from rotadj_emulator._runtime.pointers import Word, noinline
@@ -8,13 +8,7 @@ from rotadj_emulator._runtime.requests import Request, report
 from rotadj_emulator._runtime.rows import BITS64
 from rotadj_emulator._runtime.sanitizer import access, owner_of
 from rotadj_emulator._runtime.spinning import spin
-from rotadj_emulator._runtime.state import (
-    MOST_MBARRIERS,
-    MOST_THREADS,
-    Machine,
-    Mbarrier,
-    in_shared,
-)
+from rotadj_emulator._runtime.state import MOST_MBARRIERS, MOST_THREADS, Machine, Mbarrier
 
 VALID = 0x6D626172 << 32
 """The upper half of an initialised mbarrier's word. The lower half is its record's number."""
@@ -44,7 +38,7 @@ def initialise_mbarrier(machine: Machine, site: int, address: int, count: int) -
 def mbarrier_at(machine: Machine, site: int, address: int) -> Mbarrier | None:
     """The record of the mbarrier at an address, if there is one."""
     number = Word.at(access(machine, site, address, 8)).value ^ VALID
-    if in_shared(machine, address):
+    if state.in_shared(machine, address):
         owner = owner_of(machine, address)
         each = owner.mbarriers[number]
         if 0 <= number < owner.mbarrier_count and each.address == address:

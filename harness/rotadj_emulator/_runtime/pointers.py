@@ -52,8 +52,3 @@ def read_bytes(address: int, count: int) -> int:
     for offset in range(count):
         number |= Byte.at(address + offset).value << 8 * offset
     return number
-
-
-def write_bytes(address: int, count: int, number: int) -> None:
-    for offset in range(count):
-        Byte.at(address + offset).value = number >> 8 * offset

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from rotadj_emulator._compiler.opcodes.warps import SHUFFLES, shuffle_source
 from rotadj_emulator._ptx.body import Instruction, Operand, leaves
 from rotadj_emulator._ptx.declarations import B32, TYPES, Type
 from rotadj_emulator._runtime.accesses import WRITES
@@ -214,12 +215,9 @@ def _in_shared(log: Log, chunks: list[int], line: int, is_transposed: object) ->
 def _shuffled_lane(node: Result) -> int:
     each, own = node.instruction, node.lane
     distance, control = (node.log.bits(e, node.entry, own, B32) for e in each.operands[2:4])
-    distance, segment = distance & 31, control >> 8 & 31
-    ways = {"up": own - distance, "down": own + distance, "bfly": own ^ distance}
-    source = next((ways[e] for e in each.modifiers if e in ways), None)
-    source = own & segment | distance & ~segment if source is None else source
-    limit = own & segment | control & 31 & ~segment
-    return source if (source >= limit if "up" in each.modifiers else source <= limit) else own
+    (mode,) = set(SHUFFLES).intersection(each.modifiers)
+    source, is_inside = shuffle_source(mode, own, distance, control)
+    return source if is_inside else own
 
 
 def _held(node: Result, operands: Sequence[Operand], lane: int | None = None) -> list[Node | None]:

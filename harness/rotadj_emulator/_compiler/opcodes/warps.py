@@ -1,5 +1,7 @@
 """What threads do together: barriers, shuffles and votes."""
 
+from typing import Any
+
 from rotadj_emulator._compiler.opcodes.ordering import order_of
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._llvm import Value, joined, where
@@ -9,6 +11,7 @@ from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import ALL, WARP
 from rotadj_emulator._runtime.state import MOST_BARRIERS, Offers
 
+SHUFFLES = "up", "down", "bfly", "idx"
 ABSENT = 2**32 - 1
 """What a shuffle gets from a lane that takes no part. As a float it is a NaN."""
 
@@ -91,29 +94,31 @@ class Exchange:
         names = ("low", "high") if self._is_wide else ("low",)
         return joined([self._row(name).load("i32", WARP) for name in names])
 
-    def offer_of(self, source: Value, absent: int) -> Value:
-        """For each lane, the 32-bit offer of the lane that it names."""
-        (place := self._step.in_machine("others")).store(source.spread(WARP))
-        self._step.runtime("permute")
-        return where((self.lanes >> source).resized(1), place.load("i32", WARP), absent)
+
+def shuffle_source(mode: str, own: Any, distance: Any, control: Any) -> tuple[Any, Any]:
+    """The lane that a shuffle names, and whether it is in range. This serves plain numbers too."""
+    distance, segment = distance & 31, control >> 8 & 31
+    ways = {"up": own - distance, "down": own + distance, "bfly": own ^ distance}
+    source = ways.get(mode, own & segment | distance & ~segment)
+    limit = own & segment | control & 31 & ~segment
+    return source, source >= limit if mode == "up" else source <= limit
 
 
 @opcode("shfl")
 def shfl(step: Step) -> None:
-    mode = step.required("up", "down", "bfly", "idx")
+    mode = step.required(*SHUFFLES)
     exchange = Exchange(step, step.source(1, B32))
-    own, distance, control = step.lane_numbers, step.source(2, U32) & 31, step.source(3, U32)
-    own, segment = own.with_sign(True), control >> 8 & 31
-    limit = own & segment | control & 31 & ~segment
-    ways = {"up": own - distance, "down": own + distance, "bfly": own ^ distance}
-    source = ways.get(mode) or own & segment | distance & ~segment
-    is_inside = source >= limit if mode == "up" else source <= limit
+    own = step.lane_numbers.with_sign(True)
+    source, is_inside = shuffle_source(mode, own, step.source(2, U32), step.source(3, U32))
     source = where(is_inside, source, own)
     if step.traits.follows_undefined:
         undefined = ~exchange.lanes | step.in_warp("undefined").load("i32")
         lanes = (undefined >> source).resized(1).as_mask().resized(64)
         step.in_machine("undefined").store(where(step.warp_field("has_strays").equals(0), lanes, 0))
-    step.results(exchange.offer_of(source, ABSENT), is_inside)
+    step.pass_rows(source)
+    step.runtime("permute")
+    offers = step.in_machine("others").load("i32", WARP)
+    step.results(where((exchange.lanes >> source).resized(1), offers, ABSENT), is_inside)
 
 
 @opcode("vote")
