@@ -71,19 +71,23 @@ def clear_lanes(machine: Machine, index: int, mask: int) -> int:
 
 def _move(machine: Machine, size: int, mask: int, stores: bool) -> None:
     """Move scattered lanes' bytes between `machine.reach` and `machine.values`."""
-    values, reach = address_of(machine.values), machine.reach
     for kind in _MOVED:
         if size == kind.size * kind.lanes:
-            if stores:
-                for lane in lanes_in(mask):
-                    kind.store(reached(reach, lane), kind.load(values + lane * size))
-            # An idle lane's offset is 0, so it may load too, and no branch depends on the mask.
-            elif kind.lanes == 1:
-                kind.times(WARP).store(values, kind.times(WARP).gather(reach.first, reach.offsets))
-            else:
-                for lane in range(WARP):
-                    kind.store(values + lane * size, kind.load(reached(reach, lane)))
-            return
+            _move_as(kind, machine, mask, stores)
+            break
+
+
+def _move_as(kind: Kind, machine: Machine, mask: int, stores: bool) -> None:
+    values, reach, size = address_of(machine.values), machine.reach, kind.size * kind.lanes
+    if stores:
+        for lane in lanes_in(mask):
+            kind.store(reached(reach, lane), kind.load(values + lane * size))
+    # An idle lane's offset is 0, so it may load too, and no branch depends on the mask.
+    elif kind.lanes == 1:
+        kind.times(WARP).store(values, kind.times(WARP).gather(reach.first, reach.offsets))
+    else:
+        for lane in range(WARP):
+            kind.store(values + lane * size, kind.load(reached(reach, lane)))
 
 
 def _cleared(machine: Machine, index: int, mask: int) -> int:

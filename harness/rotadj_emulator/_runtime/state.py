@@ -109,9 +109,8 @@ class Warp(Record):
     """The offers of the lanes that have just been woken."""
     meeting: Pointer[Offers]
     """The offers that the running lanes are to read."""
-    threads: Pointer[list["Thread"]]
     first: int
-    """The warp's threads, and the index of the first in its block."""
+    """The index of the warp's first thread."""
     lanes: int
     live: int
     ready: int
@@ -155,6 +154,7 @@ class Warp(Record):
     """The time of the warp's latest `cp.async`."""
     copies_done: int
     """A time up to which all its lanes have waited for those copies."""
+    threads: Pointer[list["Thread"]]
 
 
 ROWS = Warp.dtype.itemsize + -Warp.dtype.itemsize % 64
@@ -271,8 +271,6 @@ class Machine(Record):
     warp: Pointer[Warp]
     block: Pointer[Block]
     """The running thread, if there is only one, and its warp and block."""
-    leader: Pointer[Block]
-    """The block of rank 0 in the running cluster."""
     time: int
     launched: int
     """The time at which this launch began."""
@@ -372,6 +370,8 @@ class Machine(Record):
     """The turns and loop iterations since the last pause."""
     ticks: int
     """The value of `%clock`, which only grows, and says nothing of a GPU's time."""
+    leader: Pointer[Block]
+    """The block of rank 0 in the running cluster."""
     epochs: accesses.Epochs
     sight: accesses.Sight
     log: accesses.AccessLog
