@@ -17,7 +17,7 @@ from rotadj import (
     set_num_threads,
 )
 from rotadj._backends.cpu import backend as cpu
-from rotadj._backends.cpu import native, traffic
+from rotadj._backends.cpu import layouts, native, traffic
 from rotadj._backends.cpu.kernels import adding_kernel
 from rotadj._frontends.derivatives import Operator, all_rates
 from rotadj._plan.arguments import Pose
@@ -26,6 +26,7 @@ from rotadj.extend import Operation
 # Small images are to take the ways of large ones too.
 traffic.STREAMED_BYTES, traffic.CACHED_BYTES = 2**14, 2**12
 cpu.GROUPED_IMAGES, cpu.WAKING_PIXELS = 4, 2**8
+cpu.REARRANGED_PIXELS, layouts.SHORTEST_SLIDE = 2**14, 1
 finite = st.floats(allow_nan=False, allow_infinity=False)
 sides = st.integers(1, 9) | st.integers(1, 300)
 near = st.floats(-320, 320) | st.integers(-9, 600).map(lambda n: n / 2)

@@ -70,6 +70,8 @@ def test_a_long_sum_returns_to_python_between_its_parts(monkeypatch, noise):
     y, angles, parts = noise(12, 64, 64), np.arange(12.0), []
     expected, share_out = rotate_adjoint(y, angles, input_shape=(64, 64)), cpu._Launcher._planar
     monkeypatch.setattr(cpu, "LONGEST_CALL_PIXELS", 5 * 64 * 64)
+    monkeypatch.setattr(cpu, "REARRANGED_PIXELS", 1)  # A small job is never cut.
+    monkeypatch.setattr("rotadj._plan.plans._plans", {})
     monkeypatch.setattr(
         cpu._Launcher, "_planar", lambda *a: parts.append(len(a[1].source)) or share_out(*a)
     )

@@ -25,6 +25,9 @@ def in_planes(function, x, axes, **options):
         slow(3, "float32", "bilinear"),
         (3, "uint8", "bilinear"),
         slow(3, "uint8", "nearest"),
+        slow(3, "float64", "bicubic"),
+        slow(2, "int16", "bilinear"),
+        slow(3, "int32", "nearest"),
         slow(6, "uint16", "bicubic"),
         (21, "float32", "bilinear"),
         slow(2, "complex128", "bilinear"),
@@ -105,3 +108,49 @@ def test_the_channels_of_each_image_share_its_weights(noise):
     x, angles = noise(3, 50, 13, 15, dtype="float32"), noise(3)
     right = [[rotate(plane, a) for plane in each] for each, a in zip(x, angles, strict=True)]
     np.testing.assert_array_equal(rotate(x, angles[:, None]), right)
+
+
+@pytest.mark.parametrize("mode", ["constant", slow("reflect"), slow("edge")])
+@pytest.mark.parametrize(
+    ("channels", "dtype", "method"),
+    [
+        ((), "float32", "bilinear"),
+        slow((), "complex64", "bicubic"),
+        slow((), "float32", "spline3"),
+        slow((3,), "float32", "bicubic"),
+        slow((3,), "uint8", "bilinear"),
+    ],
+)
+def test_a_shift_has_the_bits_of_the_usual_kernel(noise, channels, dtype, method, mode):
+    x = (50 * abs(noise(70, 1100, *channels))).astype(dtype)
+    if dtype != "uint8" and method != "spline3":
+        x[30, 500] = np.nan
+    call = partial(rotate, method=method, mode=mode, fill=7, dtype=dtype)
+    axes = (-3, -2) if channels else (-2, -1)
+    for shift in (3.3, -7.6), (0, 0.5), (-80.25, 1000), (2, -3), (1e-9, -1e-9):
+        # Beside an image that turns, one that does not has the usual kernel too.
+        angles = np.reshape([0, 0.3], (2, *[1] * len(channels)))
+        right = call(np.stack([x, x]), angles, shift=shift, axes=axes)[0]
+        np.testing.assert_array_equal(call(x, 0.0, shift=shift, axes=axes), right)
+
+
+@pytest.mark.parametrize("dtype", ["float32", slow("uint8"), slow("float16"), slow("complex128")])
+def test_a_large_quarter_turn_is_rot90(noise, dtype):
+    x = (50 * abs(noise(2, 203, 331))).astype(dtype)
+    for turns in (1, -1, 3):
+        angle, right = turns * np.pi / 2, np.rot90(x, turns, (1, 2))
+        turned = rotate(x, angle, output_shape="expand", dtype=dtype)
+        np.testing.assert_array_equal(turned, right, strict=True)
+        np.testing.assert_array_equal(rotate_adjoint(right.copy(), angle, input_shape=x.shape), x)
+    moved = rotate(x, np.pi / 2, output_shape="expand", shift=(1, 0), dtype=dtype)
+    np.testing.assert_array_equal(moved[:, 1:], np.rot90(x, 1, (1, 2))[:, :-1])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "method"),
+    [("float32", "bilinear"), slow("uint8", "bicubic"), slow("int64", "nearest")],
+)
+def test_tiny_images_have_the_same_bits_among_many(noise, dtype, method):
+    x = (50 * abs(noise(1500, 7, 9))).astype(dtype)
+    call = partial(rotate, angle=0.6, method=method, fill=3, dtype=dtype, output_shape=(8, 5))
+    np.testing.assert_array_equal(call(x), np.concatenate([call(n) for n in np.split(x, 150)]))

@@ -11,7 +11,7 @@ import rotadj
 from rotadj import Projection, project, project_adjoint, rotate
 from rotadj._backends.cpu import backend as cpu
 from rotadj._backends.cpu import sinograms
-from rotadj._backends.cpu.quarters import turned_copies
+from rotadj._backends.cpu.sinograms import turned_copies
 from rotadj._threads import limited_to
 from rotadj_harness._rotation.definition import Definition
 from rotadj_harness._rotation.planted.plain import Plain

@@ -378,25 +378,11 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def is_numba_array(value: object) -> bool:
-    """Whether a value is a Numba device array.
-
-    One in managed or mapped memory is a NumPy array too, and is treated as that.
-    """
-    return is_instance(value, "numba.cuda.cudadrv.devicearray", "DeviceNDArray")
-
-
-def is_jax_array(value: object) -> bool:
-    """Whether a value is a JAX array, or a value that JAX is tracing."""
-    return is_instance(value, "jax", "Array")
-
-
-def is_jax_tracer(value: object) -> bool:
-    return is_instance(value, "jax.core", "Tracer")
-
-
-def is_dask_array(value: object) -> bool:
-    return is_instance(value, "dask.array", "Array")
+is_jax_array = partial(is_instance, module="jax", name="Array")  # Or a value that JAX is tracing.
+is_jax_tracer = partial(is_instance, module="jax.core", name="Tracer")
+is_dask_array = partial(is_instance, module="dask.array", name="Array")
+is_numba_array = partial(is_instance, module="numba.cuda.cudadrv.devicearray", name="DeviceNDArray")
+"""Whether a value is a Numba device array. One in managed or mapped memory counts as NumPy's."""
 
 
 def is_labelled(value: object) -> bool:

@@ -1,7 +1,7 @@
 """What the built-in backends share: the public interface on top of jobs, splines and `fft`."""
 
 import math
-from functools import partial
+from functools import partial, partialmethod
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rotadj._arrays.specs import Spec
 from rotadj._backends import splines
 from rotadj._backends.mapping import Mapping
 from rotadj._model.backend import PROMISES, Backend, Geometry
-from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT, Job, Step, Variant
+from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT, Direct, Job, Step, Variant
 from rotadj._model.methods import BASES, CROPPED, METHOD_NAMES, SPLINES
 from rotadj._model.operation import Operation
 from rotadj._model.prefilters import prefilter_of
@@ -50,6 +50,14 @@ class BuiltIn(Backend):
         """Whether the backend works on this array in place, although it is not dense `dtype`."""
         return False
 
+    def packs(self, variant: Variant, source: Spec, target: Spec) -> bool:
+        """Whether the backend takes the channels of these arrays' pixels together."""
+        return False
+
+    def direct(self, variant: Variant, source: Spec, target: Spec) -> Direct | None:
+        """A step for NumPy's stacks with these layouts, if one call of a kernel does their job."""
+        return None
+
     def sums_rates(self, variant: Variant) -> bool:
         """Whether `rates` serves this tangent."""
         return False
@@ -79,7 +87,7 @@ class BuiltIn(Backend):
 
     def bind(self, variant: Variant) -> Step:
         """The function that a plan calls for each job."""
-        operation, method, dtype, mode, _ = variant
+        operation, method, dtype, mode, *_ = variant
         plain = variant if self.has_modes else variant._replace(mode="constant")
         if method == "nearest" and operation.is_derivative:
             return lambda job: store(job, 0)
@@ -96,35 +104,28 @@ class BuiltIn(Backend):
         move = self.interpolator(Variant(operation, "nearest", dtype, mode))
         return partial(splines.with_exact_turns, variant, step, move)
 
-    def forward(self, x: Array, out: Array, geometry: Geometry, **options: SameKind) -> None:
-        self._run(Operation.FORWARD, geometry, x, out, **options)
-
-    def adjoint(self, y: Array, out: Array, geometry: Geometry, **options: SameKind) -> None:
-        self._run(Operation.ADJOINT, geometry, y, out, **options)
-
-    def tangent(
-        self, x: Array, out: Array, geometry: Geometry, direction: Array, **options: SameKind
-    ) -> None:
-        self._run(Operation.TANGENT, geometry, x, out, direction=direction, **options)
-
-    def tangent_adjoint(
-        self, y: Array, out: Array, geometry: Geometry, direction: Array, **options: SameKind
-    ) -> None:
-        self._run(Operation.TANGENT_ADJOINT, geometry, y, out, direction=direction, **options)
-
     def _run(
-        self, operation: Operation, geometry: Geometry, x: Array, out: Array, **options: SameKind
+        self,
+        operation: Operation,
+        x: Array,
+        out: Array,
+        geometry: Geometry,
+        direction: Array | None = None,
+        shift: Array | None = None,
+        **options: SameKind,
     ) -> None:
         """Make a job of a call through the public interface, and do it."""
         kind, rows = kind_of(geometry.angle), slice(1 if geometry.shared else None)
         angle, width = geometry.angle[rows], POSE_SIZE * (1 + operation.is_derivative)
         poses = kind.full((len(angle), width), 0, "float64", kind.device(angle))
         poses[:, ANGLE], poses[:, CENTER] = angle, geometry.center[rows]
-        for name, first in ("shift", SHIFT.start), ("direction", RATES.start):
-            if (values := options.pop(name, None)) is not None:
+        for values, first in (shift, SHIFT.start), (direction, RATES.start):
+            if values is not None:
                 poses[:, first : first + values.shape[1]] = values[rows]
         variant = Variant(operation, geometry.method, kind_of(out).dtype(out))
         self.bind(variant)(Job(x, out, poses, **options))
+
+    forward, adjoint, tangent, tangent_adjoint = map(partial(partialmethod, _run), Operation)
 
 
 def _shear(variant: Variant, job: Job) -> None:

@@ -59,6 +59,8 @@ class Variant(NamedTuple):
     """
     projects: bool = False
     """Whether the output's rows are one row, by a stride of 0. A forward then sums into it."""
+    channels: int = 1
+    """How many channels follow each other in a pixel. A job's arrays show only the first."""
 
     @property
     def continues(self) -> bool:
@@ -71,7 +73,8 @@ class Variant(NamedTuple):
 
         That gains nothing for wider pixels, or for more taps.
         """
-        if self.dtype != "float32" or self.method not in ("bilinear", "bicubic"):
+        is_narrow = self.dtype == "float32" and self.channels == 1
+        if not is_narrow or self.method not in ("bilinear", "bicubic"):
             return 1
         groups = {Operation.FORWARD: 4, Operation.ADJOINT: 1 if self.continues else 2}
         return groups.get(self.operation, 1)
@@ -98,7 +101,7 @@ class Job(NamedTuple):
     poses: SameKind
     """A float64 table with a row for each image, or one that all share, or a `BarePose`."""
     fill: SameKind = 0
-    """A number, or NumPy's array of one for each image if the backend `fills_channels`."""
+    """A number, a tuple for a pixel's channels, or an array for images if `fills_channels`."""
     add: bool = False
     """Whether the result is added to what the target holds."""
 
@@ -137,3 +140,10 @@ job_of = partial(tuple.__new__, Job)
 
 Step = Callable[[Job], None]
 """A function that does jobs of one variant."""
+
+
+class Direct(partial[None]):
+    """A step that takes only the addresses of a job's arrays, since the plan gave it their layout.
+
+    A stage that would just view them in another way is then left out.
+    """

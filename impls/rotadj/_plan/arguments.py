@@ -4,6 +4,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -44,6 +45,10 @@ class Request(NamedTuple):
     """Whether the shapes are as the user gave them, and not those of a tile or of a `vmap`."""
     fills: Shape = ()
     """The shape of `fill`."""
+
+
+request_of = partial(tuple.__new__, Request)
+"""Makes a request of a tuple of all its fields. The constructor adds a tenth to a small call."""
 
 
 class Pose(NamedTuple):

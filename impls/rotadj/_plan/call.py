@@ -14,14 +14,8 @@ from rotadj._model.job import SHARING_PIXELS, Variant
 from rotadj._model.methods import BASES, CROPPED, FILTERED, METHOD_NAMES, MODES, TAPPED
 from rotadj._model.operation import Operation
 from rotadj._model.types import DTYPES, HALVES, INTEGERS, Array, Device, DType, Shape, size_of
-from rotadj._plan.arguments import (
-    NAMED_CENTERS,
-    Pose,
-    Request,
-    as_image,
-    checked_request,
-    is_masked,
-)
+from rotadj._plan import arguments
+from rotadj._plan.arguments import NAMED_CENTERS, Pose, Request, checked_request
 from rotadj._plan.layout import Layout, expanded, layout_of, without_row
 
 _PLAIN = BuiltIn()
@@ -51,6 +45,8 @@ class Call(NamedTuple):
     projects: bool
     fills_channels: bool = False
     """Whether each job is the colours of one picture, with a fill for each."""
+    channels: int = 1
+    """How many channels the backend takes as one pixel."""
 
     @property
     def kind(self) -> Kind:
@@ -74,7 +70,8 @@ class Call(NamedTuple):
 
     @property
     def variant(self) -> Variant:
-        return Variant(self.operation, self.method, self.working_dtype, self.mode, self.projects)
+        settings = self.mode, self.projects, self.channels
+        return Variant(self.operation, self.method, self.working_dtype, *settings)
 
     @property
     def built_in(self) -> BuiltIn:
@@ -190,7 +187,7 @@ def check_out(out: Array | None, x: Array, call: Call) -> None:
             raise ValueError("accumulate=True needs an out to add into")
         return
     kind = kind_of(x)
-    is_array = kind is not NUMPY or (isinstance(out, np.ndarray) and not is_masked(out))
+    is_array = kind is not NUMPY or (isinstance(out, np.ndarray) and not arguments.is_masked(out))
     if kind_of(out) is not kind or not is_array:
         raise TypeError(f"out must be a {kind.name} array like the input, not {type(out).__name__}")
     if kind.dtype(out) != call.dtype:
@@ -204,5 +201,5 @@ def check_out(out: Array | None, x: Array, call: Call) -> None:
         raise ValueError(f"out must be on device {call.origin}, not {kind.device(out)}")
     if kind is NUMPY and not out.flags.writeable:
         raise ValueError("out is read-only")
-    if Spec.of(as_image(out, "out")).overlaps_itself:
+    if Spec.of(arguments.as_image(out, "out")).overlaps_itself:
         raise ValueError("out has elements that share memory, as a broadcast array does")

@@ -84,13 +84,13 @@ def expanded(request: Request, shape: Shape, pose: Pose) -> Request:
         return request
     if not isinstance(pose.center, str):
         raise ValueError("output_shape='expand' needs the center 'middle' or 'fft', not numbers")
-    axes = image_axes(request.axes, shape, "x")
-    height, width = (shape[axis] for axis in axes)
+    rows, columns = image_axes(request.axes, shape, "x")
+    sides = int(shape[rows]), int(shape[columns])
     if isinstance(pose.angle, float) and pose.center == "middle":
-        return request._replace(output_shape=holding_sides(pose.angle, int(height), int(width)))
+        return request._replace(output_shape=holding_sides(pose.angle, *sides))
     angle = pose.angle if isinstance(pose.angle, float) else on_the_host(pose.angle, "angle")
     angles = np.ravel(angle).astype(float) if np.size(angle) else np.zeros(1)
-    cos, sin, sides = np.cos(angles), np.sin(angles), (int(height), int(width))
+    cos, sin = np.cos(angles), np.sin(angles)
     lengths = (_holding(steps, sides, pose.center) for steps in ((cos, -sin), (sin, cos)))
     return request._replace(output_shape=tuple(lengths))
 
@@ -124,7 +124,8 @@ def image_axes(axes: Shape | None, shape: Shape, owner: str) -> tuple[int, int]:
     if axes is None:
         refuse_colours(shape, owner)
         return LAST_AXES
-    if len(axes) != 2 or not all(-rank <= a < rank for a in axes) or not (axes[0] - axes[1]) % rank:
+    is_inside = len(axes) == 2 and -rank <= axes[0] < rank and -rank <= axes[1] < rank
+    if not (is_inside and (axes[0] - axes[1]) % rank):
         raise ValueError(f"axes must be two different axes of a {rank}-D array, not {axes}")
     return axes[0] % rank - rank, axes[1] % rank - rank
 
@@ -180,12 +181,12 @@ def full_batch(shape: Shape, pose: Pose, direction: Array | None) -> Shape:
 
 
 def broadcast(batch: Shape, other: Shape, name: str) -> Shape:
-    if not other:
+    if not other or other == batch:
         return batch
     rank = max(len(batch), len(other))
-    pairs = list(zip(padded(batch, rank), padded(other, rank), strict=True))
-    if all(a == b or a == 1 or b == 1 for a, b in pairs):
-        return tuple(b if a == 1 else a for a, b in pairs)
+    pairs = zip(padded(batch, rank), padded(other, rank), strict=True)
+    if len(sizes := [b if a == 1 else a for a, b in pairs if a == b or a == 1 or b == 1]) == rank:
+        return tuple(sizes)
     message = f"{name} has batch shape {other}, which does not broadcast against the batch {batch}"
     if batch[: len(other)] == other:
         index = ", ".join([":"] * len(other) + ["None"] * (len(batch) - len(other)))

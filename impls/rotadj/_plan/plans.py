@@ -20,7 +20,7 @@ from rotadj._plan.fills import NUMBERS, as_numbers, fitted, one_by_one
 from rotadj._plan.layout import expanded
 from rotadj._plan.poses import Tabulator
 from rotadj._plan.stages import Stage, converting, filling, framing, kernel, viewing
-from rotadj._plan.stages.batching import batching
+from rotadj._plan.stages.batching import batching, packing
 from rotadj._plan.stages.continuing import continuing
 from rotadj._plan.stages.projecting import projecting
 from rotadj._plan.stages.reconstructing import reconstructing
@@ -34,7 +34,9 @@ STAGES: tuple[Stage, ...] = (
     converting.relabelling,
     converting.bytewise,
     converting.summing_widely,
+    packing,
     batching,
+    kernel.direct,
     converting.copying,
     converting.adopting,
     reconstructing,
@@ -161,6 +163,7 @@ class Plan:
         source = Spec.of(x)
         target = source.dense(call.layout.result, call.dtype) if out is None else Spec.of(out)
         self.call, self.caller, self._device = call, source.kind, call.device
+        self.variant = call.variant
         self.adds, self.is_on_the_host = call.adds, call.origin == call.device == "cpu"
         self.allocate = source.kind.allocator(target.shape, call.dtype, call.origin)
         arrays = (each for each in (x, *pose, direction) if kind_of(each) is not NUMPY)

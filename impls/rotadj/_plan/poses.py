@@ -12,6 +12,8 @@ from rotadj._model.types import DTYPES, Array, SameKind
 from rotadj._plan.arguments import NAMED_CENTERS, Placement, Pose, on_quarter_turns, on_the_host
 from rotadj._plan.call import Call
 
+_FIRST_ANGLE = 0, ANGLE
+
 
 class Tabulator:
     """Makes each call's table of poses, of the backend's kind and on the backend's device."""
@@ -80,7 +82,7 @@ class Tabulator:
     def _of_one_pose(self, pose: SameKind, direction: Array | None) -> np.ndarray:
         """The table for one pose, the commonest call. `_on_the_host` takes three times as long."""
         (angle, center, shift), table = pose, self._row.copy()
-        table[0, ANGLE] = angle if type(angle) is float else angle.item()
+        table[_FIRST_ANGLE] = angle if type(angle) is float else angle.item()
         if type(center) is not str:
             table[0, CENTER] = center
         if shift is not None:

@@ -1,10 +1,10 @@
 """The `numba-cpu` and `numba-cpu-atomic` backends."""
 
 import math
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.lib.stride_tricks import as_strided
 
 from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import UNORDERED, BuiltIn, store
@@ -12,16 +12,17 @@ from rotadj._backends.cpu import interleaved, kernels, layouts, sinograms
 from rotadj._backends.cpu.borders import RULES
 from rotadj._backends.cpu.helpers import MAILBOXES, helpers_for
 from rotadj._backends.cpu.kernels import Kernel, Storage
-from rotadj._backends.cpu.memory import vector_width
+from rotadj._backends.cpu.memory import CACHE_LINE, vector_width
 from rotadj._backends.cpu.native import FEATURES
-from rotadj._backends.cpu.quarters import COPIES, Quarters, sum_of_copies, turned_copies
 from rotadj._backends.cpu.scratch import of_this_thread
+from rotadj._backends.cpu.sinograms import COPIES, Quarters, sum_of_copies, turned_copies
 from rotadj._backends.cpu.strips import STRIP_ROWS
 from rotadj._backends.splines import Filter, Filtering
 from rotadj._model.backend import OPT_INS
-from rotadj._model.job import FEWEST_VIEWS, GROUPED_IMAGES, POSE_SIZE, Job, Step, Variant
+from rotadj._model.job import FEWEST_VIEWS, GROUPED_IMAGES, POSE_SIZE, Direct, Job, Step, Variant
 from rotadj._model.methods import TAPPED
-from rotadj._model.types import INTEGERS, size_of
+from rotadj._model.operation import Operation
+from rotadj._model.types import INTEGERS, DType, SameKind, size_of
 from rotadj._threads import get_num_threads
 
 WAKING_PIXELS = 2**12
@@ -29,7 +30,7 @@ WAKING_PIXELS = 2**12
 LONGEST_CALL_PIXELS = 2**25
 """The most pixels in one call of a kernel. Python hears of a Ctrl-C only between two calls."""
 REARRANGED_PIXELS = 2**16
-"""The fewest pixels that are turned upright or woven. Fewer lie in the cache at any strides."""
+"""The fewest pixels that are laid out anew for a kernel. Fewer lie in the cache at any strides."""
 MOST_PAIRED_PIXELS = 2**22
 """The largest image that the sinogram kernels copy. A paired copy has twice the image's size."""
 SHORT_INTEGERS = "uint8", "int8", "uint16", "int16"
@@ -51,15 +52,29 @@ class NumbaCpu(BuiltIn):
         is_one_pass = variant.method in TAPPED and variant.mode == "constant"
         return array.dtype in HALF and is_one_pass and not (variant.projects or self.scatters)
 
-    def interpolator(self, variant: Variant) -> Step:
+    def packs(self, variant: Variant, source: Spec, target: Spec) -> bool:
+        is_forward = variant.operation is Operation.FORWARD
+        is_real = variant.dtype in ("float32", "float64", "uint8")
+        return is_forward and is_real and self._is_ready(variant, source, target)
+
+    def direct(self, variant: Variant, source: Spec, target: Spec) -> Direct | None:
+        if not self._is_ready(variant, source, target):
+            return None
         if variant.dtype in INTEGERS:
-            bits = np.dtype(f"u{size_of(variant.dtype)}")
+            variant = variant._replace(dtype=_bits(variant.dtype).name)
+            source, target = (each._replace(dtype=variant.dtype) for each in (source, target))
+        return _launcher(variant).direct(source, target)
+
+    def _is_ready(self, variant: Variant, source: Spec, target: Spec) -> bool:
+        """Whether a rotation kernel needs no stage's help with these arrays."""
+        is_plain = variant.method in TAPPED and self.has_modes and not variant.projects
+        return is_plain and self.takes(variant, source) and self.takes(variant, target)
+
+    def interpolator(self, variant: Variant) -> Step:
+        if variant.dtype in INTEGERS and variant.channels == 1:
+            bits = _bits(variant.dtype)
             return partial(_move_integers, bits, _launcher(variant._replace(dtype=bits.name)))
-        launcher = _launcher(variant)
-        if variant.makes_sinograms:
-            return partial(_back_project if variant.operation.is_adjoint else _project, launcher)
-        sums = variant.projects and not variant.operation.is_adjoint
-        return launcher.sum if sums else launcher.run
+        return partial(_project, variant) if variant.projects else _launcher(variant).run
 
     def sums_rates(self, variant: Variant) -> bool:
         return variant.method in ("bilinear", "bicubic") and not variant.projects
@@ -69,7 +84,7 @@ class NumbaCpu(BuiltIn):
         rates = np.empty((count, -(-height // STRIP_ROWS), POSE_SIZE))
         arguments = *job[:3], places, rates, RULES.index(variant.mode)
         kernel(*_team_for(2 * count * height * width), *arguments)
-        return rates.sum(1)
+        return rates.sum(1) if height > STRIP_ROWS else rates[:, 0]
 
     def smear(self, job: Job) -> bool:
         if len(job.target) > 1 or job.source.dtype.kind != "f":
@@ -109,29 +124,42 @@ class NumbaCpuAtomic(NumbaCpu):
 class _Launcher:
     """Picks each job's kernel and threads. Each kernel is compiled when it is first needed."""
 
-    def __init__(self, variant: Variant, atomic: bool = False) -> None:
+    def __init__(self, variant: Variant, atomic: bool = False, is_finite: bool = False) -> None:
         self._variant, self._atomic, self._dtype = variant, atomic, np.dtype(variant.dtype)
         self._group, self._rule = 1 if atomic else variant.group, RULES.index(variant.mode)
-        self._compiled = cache(self._compile)
+        self._compiled, self._is_finite = cache(self._compile), is_finite
+
+    def direct(self, source: Spec, target: Spec) -> Direct | None:
+        """The step for dense rows that are too few to repay any but the usual kernel."""
+        count, channels, rule = target.shape[0], self._variant.channels, self._rule
+        pixels = max(math.prod(each.shape) for each in (source, target))
+        is_dense = all(s.strides[2] == channels * size_of(s.dtype) for s in (source, target))
+        group = self._group if count >= GROUPED_IMAGES else 1
+        if not is_dense or pixels > REARRANGED_PIXELS:
+            return None
+        reads, writes = (
+            as_strided(np.empty(1, each.dtype), each.shape, each.strides, writeable=False)
+            for each in (source, target)
+        )
+        storage = reads.dtype, writes.dtype, writes.flags.c_contiguous
+        compiled = cache(partial(self._compiled, *storage))  # A plan may be made and never run.
+
+        def step(job: Job) -> None:
+            images, results, poses, fill, add = job
+            team = _team_for(pixels * channels)
+            fill = fill if channels == 1 else self._pixel(fill, reads, writes)
+            kernel = compiled(1 if add or len(poses) > 1 else group, False)
+            kernel(*team, (images, reads), (results, writes), poses, fill, add, rule)
+
+        return Direct(step)
 
     def run(self, job: Job) -> None:
-        source, target, poses, fill, add = job
-        is_one_kernel = len(source) < GROUPED_IMAGES and type(fill) is not np.ndarray
-        if is_one_kernel and target.flags.c_contiguous:  # The commonest jobs come first.
-            is_plain = source.dtype is target.dtype is self._dtype
-            if source.size < 4 * WAKING_PIXELS > target.size:
-                kernel = self._plain if is_plain else self._compiled(source.dtype, target.dtype)
-                kernel(of_this_thread.address, 0, 0, source, target, poses, fill, add, self._rule)
-                return
-            if is_plain and len(source) == 1 and source.strides[2] == source.itemsize:
-                self._plain(*_team_for(max(source.size, target.size)), *job, self._rule)
-                return
-        pixels = max(source.size // len(source), target.size // len(target))
-        if source.strides[2] != source.itemsize or target.strides[2] != target.itemsize:
-            if layouts.is_a_photograph(self._variant, job):
-                self._packed(job, pixels)
-                return
-            is_large = pixels * len(source) >= REARRANGED_PIXELS
+        source, target, channels = job.source, job.target, self._variant.channels
+        pixels = max(source.size // len(source), target.size // len(target)) * channels
+        is_large = pixels * len(source) >= REARRANGED_PIXELS
+        if channels > 1:
+            job = job._replace(fill=self._pixel(job.fill, source, target))
+        elif source.strides[2] != source.itemsize or target.strides[2] != target.itemsize:
             job = layouts.upright(self._variant, job) if is_large else job
             if not self._atomic and (lanes := layouts.interleaved_lanes(self._variant, job)):
                 self._interleaved(job, pixels, lanes)
@@ -139,6 +167,12 @@ class _Launcher:
             if is_large and not self._atomic and layouts.is_worth_weaving(job):
                 self._woven(job, pixels)
                 return
+        elif is_large and (views := layouts.as_transposes(self._variant, job)):
+            _transpose(*views)
+            return
+        elif is_large and layouts.are_tiny(self._variant, job):
+            self._tiny(job, pixels)
+            return
         for part in job.parts(max(LONGEST_CALL_PIXELS // pixels, 1)):
             self._planar(part, pixels * len(part.source))
 
@@ -148,13 +182,11 @@ class _Launcher:
             job.target[:, : 1 if job.target.strides[1] == 0 else None] = 0
         self.run(job if self._atomic else job._replace(add=True))
 
-    def _packed(self, job: Job, pixels: int) -> None:
-        """Rotate a photograph as one image whose pixels are words."""
-        colours, fill = f"V{len(job.source)}", job.fill
-        is_each = isinstance(fill, np.ndarray)
-        word = int.from_bytes(fill.astype("u1") if is_each else [int(fill.real)] * 4, "little")
-        kernel = self._compiled(colours, colours)
-        kernel(*_team_for(pixels), job.source[:1], job.target[:1], job.poses, word, 0, self._rule)
+    def _pixel(self, fill: SameKind, source: np.ndarray, target: np.ndarray) -> SameKind:
+        """The fill of several channels as a kernel takes it: a tuple, or a word of bytes."""
+        fill = fill if type(fill) is tuple else (fill,) * self._variant.channels
+        is_word = source.dtype == target.dtype == np.uint8
+        return int.from_bytes(map(int, fill), "little") if is_word else fill
 
     def _interleaved(self, job: Job, pixels: int, lanes: int) -> None:
         """Rotate interleaved channels in place, with a channel in each vector lane."""
@@ -169,14 +201,29 @@ class _Launcher:
 
     def _woven(self, job: Job, pixels: int) -> None:
         """Rotate a few images at a time into planes, and weave those into the target."""
-        planes, weave = interleaved.planes_for(job.target), kernels.weaving_kernel(job.target.dtype)
+        # A gap after each plane keeps a pixel's channels from meeting in one set of the cache.
+        dtype, size = job.target.dtype, job.target[0].size
+        room = np.empty((layouts.PLANES, size + CACHE_LINE // dtype.itemsize), dtype)
+        planes = room[:, :size].reshape(-1, *job.target.shape[1:])
         for part in job.parts(len(planes)):
             if len(part.target) < len(planes):
                 self._planar(part, pixels * len(part.source))
                 continue
             self._planar(part._replace(target=planes, add=False), pixels * len(planes))
-            arrays = (each.transpose(1, 2, 0) for each in (planes, part.target))
-            weave(*_team_for(planes.size), *arrays, part.add)
+            _transpose(planes.transpose(1, 0, 2), part.target.transpose(1, 2, 0), part.add)
+
+    def _tiny(self, job: Job, pixels: int) -> None:
+        """Interleave some images at a time, rotate them so, and part them into the target."""
+        # An odd number of cache lines keeps a pixel's images from meeting in one set of the cache.
+        count = min(len(job.source), REARRANGED_PIXELS // pixels // 32 * 32 - 16, 1008)
+        before, after = (np.empty((*each.shape[1:], count), each.dtype) for each in job[:2])
+        work = Job(before.transpose(2, 0, 1), after.transpose(2, 0, 1), job.poses, job.fill)
+        images, results = (each.reshape(1, len(each), -1) for each in job[:2])
+        for start in range(0, len(job.source), count):
+            start = min(start, len(job.source) - count)
+            _transpose(images[:, start : start + count], before.reshape(1, -1, count))
+            self.run(work)
+            _transpose(after.reshape(1, -1, count), results[:, start : start + count])
 
     def _planar(self, job: Job, pixels: int) -> None:
         """Rotate plane by plane, or in groups that share their weights."""
@@ -184,32 +231,38 @@ class _Launcher:
             for part, fill in zip(job.parts(1), job.fill.tolist(), strict=True):
                 self._planar(part._replace(fill=fill), pixels // len(job.fill))
             return
-        count = len(job.target)
-        group = self._group if job.is_shared and count >= GROUPED_IMAGES else 1
+        count, slides = len(job.target), layouts.only_slides(self._variant, job)
+        group = self._group if job.is_shared and count >= GROUPED_IMAGES and not slides else 1
         if job.add and (spare := count % group):  # An overlap would be added twice.
             self._planar(job.part(slice(count - spare, count)), pixels // count * spare)
             job = job.part(slice(0, count - spare))
         storage = job.source.dtype, job.target.dtype, job.target.flags.c_contiguous
-        self._compiled(*storage, group)(*_team_for(pixels), *job, self._rule)
-
-    @cached_property
-    def _plain(self) -> Kernel:
-        return self._compiled(self._dtype, self._dtype)
+        self._compiled(*storage, group, slides)(*_team_for(pixels), *job, self._rule)
 
     def _compile(
-        self, source: DTypeLike, target: DTypeLike, is_dense: bool = True, group: int = 1
+        self, source: np.dtype, target: np.dtype, is_dense: bool, group: int, slides: bool
     ) -> Kernel:
-        storage = Storage(np.dtype(source), np.dtype(target), is_dense)
-        return kernels.rotation_kernel(Variant(*self._variant[:4]), self._atomic, storage, group)
+        variant, storage = self._variant._replace(projects=False), Storage(source, target, is_dense)
+        settings = self._atomic, self._is_finite, storage, group, slides
+        return kernels.rotation_kernel(variant, *settings)
 
 
-def _project(launcher: _Launcher, job: Job) -> None:
-    """Project with the sinogram kernel if that suits the job, or else with the general one."""
-    image, has_many_views = job.source[0], len(job.poses) >= FEWEST_VIEWS
-    is_one = job.source.strides[0] == 0 and image.size <= MOST_PAIRED_PIXELS
-    if not (is_one and has_many_views and np.isfinite(image).all()):
-        launcher.sum(job)
-        return
+def _project(variant: Variant, job: Job) -> None:
+    """Project or back-project, with the sinogram kernels if they suit the job."""
+    is_adjoint, has_many_views = variant.operation.is_adjoint, len(job.poses) >= FEWEST_VIEWS
+    is_one = job.sums if is_adjoint else job.source.strides[0] == 0
+    # The test is cheap beside many views, whose kernels then need not keep a NaN from spreading.
+    values = job.source[:, 0] if is_adjoint else job.source[0]
+    is_finite = is_one and has_many_views and bool(np.isfinite(values).all())
+    if is_finite and variant.makes_sinograms and (is_adjoint or values.size <= MOST_PAIRED_PIXELS):
+        (_spread_views if is_adjoint else _sum_views)(job)
+    else:
+        launcher = _launcher(variant, is_finite=is_finite)
+        (launcher.run if is_adjoint else launcher.sum)(job)
+
+
+def _sum_views(job: Job) -> None:
+    image = job.source[0]
     shared = Quarters.of(job.poses, image, job.target)
     kernel, views = kernels.sinogram_kernel(False, COPIES if shared else 1), job.target
     source = turned_copies(image) if shared else sinograms.paired(image)
@@ -220,11 +273,7 @@ def _project(launcher: _Launcher, job: Job) -> None:
         views[:, 0] = shared.sums.take(shared.places)
 
 
-def _back_project(launcher: _Launcher, job: Job) -> None:
-    """Back-project with the sinogram kernel if that suits the job, or else with the general one."""
-    if not (job.sums and len(job.poses) >= FEWEST_VIEWS and np.isfinite(job.source[:, 0]).all()):
-        launcher.run(job)
-        return
+def _spread_views(job: Job) -> None:
     image, work = job.target[0], job
     if shared := image.size <= MOST_PAIRED_PIXELS and Quarters.of(job.poses, image, job.source):
         np.add.at(shared.sums.reshape(-1), shared.places.ravel(), job.source[:, 0].ravel())
@@ -234,6 +283,10 @@ def _back_project(launcher: _Launcher, job: Job) -> None:
         kernel(*_team_for(image.size * len(part.source)), *part[:3], part.add)
     if shared:
         store(job, sum_of_copies(work.target.reshape(*image.shape, COPIES)))
+
+
+def _transpose(source: np.ndarray, target: np.ndarray, add: bool = False) -> None:
+    kernels.transposing_kernel(target.dtype)(*_team_for(target.size // 4), source, target, add)
 
 
 def _filter(method: str, dtype: np.dtype, job: Filtering) -> None:
@@ -258,8 +311,12 @@ def _team(threads: int) -> tuple[int, ...]:
 _launcher = cache(_Launcher)
 
 
+def _bits(dtype: DType) -> np.dtype:
+    """The type that stands for an integer, which `nearest` only moves."""
+    return np.dtype(f"u{size_of(dtype)}")
+
+
 def _move_integers(bits: np.dtype, launcher: _Launcher, job: Job) -> None:
-    """Rotate integers with `nearest`. They are only moved, so one kernel serves each size."""
     fill = np.array(job.fill, job.target.dtype).view(bits)
     fill = fill if fill.ndim else fill.item()
     launcher.run(Job(job.source.view(bits), job.target.view(bits), job.poses, fill))

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from rotadj._backends.cpu.control import when
-from rotadj._backends.cpu.memory import Buffer, element_of
+from rotadj._backends.cpu.control import either, when
+from rotadj._backends.cpu.memory import Buffer, element_of, parts_of
 from rotadj._backends.cpu.native import CHECKS_BOUNDS, ENTRY, LINK_PREFIX
 from rotadj._backends.cpu.vectors import BYTE, FLOAT64, INT32, INT64, Value, call, smaller
 
@@ -34,6 +34,7 @@ TYPE, DATA, RANK, SHAPE, STRIDES = (object.__basicsize__ + 8 * k for k in range(
 
 OBJECTS = {
     "ndarray": np.ndarray,
+    "tuple": tuple,
     "complex": complex,
     "none": None,
     "index_error": IndexError,
@@ -142,9 +143,9 @@ def unpack(record: Value, kinds: Sequence[ArgumentKind]) -> list[Any]:
             return Buffer(data, kind.dtype, shape, strides, kind.is_contiguous)
         if isinstance(kind, tuple):
             return type(kind)(*map(take, kind))
-        if kind.kind == "c":
-            return [take(np.finfo(kind).dtype) for _ in range(2)]
-        return peek(record + next(places), ir.IntType(1) if kind == FLAG else element_of(kind))
+        element = ir.IntType(1) if kind == FLAG else element_of(kind)
+        parts = [peek(record + next(places), element) for _ in range(parts_of(kind))]
+        return parts if len(parts) > 1 else parts[0]
 
     return [take(kind) for kind in kinds]
 
@@ -230,14 +231,25 @@ def _unboxed(box: Value, kind: ArgumentKind) -> Argument:
     def ask(function: str, result: ir.Type, *arguments: ir.Value) -> Value:
         return box.wrap(call(builder, function, result, *arguments))
 
+    def item(k: int) -> Value:
+        _leave_if((found := ask("PyTuple_GetItem", INT64, box.raw, INT64(k))) == 0)
+        return found
+
     if isinstance(kind, ArrayKind):
-        _require(
-            ask("PyType_IsSubtype", INT32, peek(box + TYPE).raw, _object(builder, "ndarray")) != 0
-        )
-        _require(peek(box + RANK, INT32) == kind.rank)
-        tables = peek(box + SHAPE), peek(box + STRIDES)
-        return peek(box + DATA), [peek(table + 8 * k) for table in tables for k in range(kind.rank)]
+        # A pair holds an array for the address, and another for the layout.
+        is_pair = peek(box + TYPE) == box.wrap(_object(builder, "tuple"))
+        data, layout = (either(is_pair, partial(item, k), lambda: box) for k in (0, 1))
+        for each in (data, layout):
+            kinds = peek(each + TYPE).raw, _object(builder, "ndarray")
+            _require(ask("PyType_IsSubtype", INT32, *kinds) != 0)
+        _require(peek(layout + RANK, INT32) == kind.rank)
+        tables = peek(layout + SHAPE), peek(layout + STRIDES)
+        return peek(data + DATA), [
+            peek(table + 8 * k) for table in tables for k in range(kind.rank)
+        ]
     assert isinstance(kind, np.dtype)  # Python passes a kernel no named tuple.
+    if kind.shape:  # A pixel of several channels comes as a tuple.
+        return [_unboxed(item(k), kind.base) for k in range(*kind.shape)]
     if kind == FLAG:
         return ask("PyObject_IsTrue", INT32, box.raw) > 0
     if kind.kind == "f":

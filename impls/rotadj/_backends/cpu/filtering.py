@@ -11,8 +11,7 @@ from rotadj._backends.cpu.footprints import Run
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, vector_width
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.traffic import copy_row, deliver, finish
-from rotadj._backends.cpu.vectors import Value, smaller, where
-from rotadj._backends.cpu.windows import join
+from rotadj._backends.cpu.vectors import Value, join, smaller, where
 from rotadj._model.prefilters import prefilter_of
 
 TILE_ROWS, TILE_ROW_BYTES = 384, 1536

@@ -1,10 +1,10 @@
-"""The kernels for a batch that is the fastest axis, such as a photograph's colours.
+"""The kernels for a batch that is the fastest axis, such as a volume's slices.
 
 A row is made in two passes. The first has a pixel in each lane, and lists the address and the
 weight of each of its taps. A tap that lies outside, or that has no weight, points at a spare pixel.
 The second has a channel in each lane, so one set of weights serves them all, with no branch.
 
-What that cannot do is made in planes, which `weave` copies in a whole cache line at a time.
+`transpose` makes a batch the fastest axis, or undoes that.
 """
 
 from collections.abc import Iterable
@@ -17,25 +17,32 @@ from rotadj._backends.cpu import footprints, positions
 from rotadj._backends.cpu.borders import CROPS, shown
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import anywhere, loop, when
-from rotadj._backends.cpu.footprints import Interval, Run, span
+from rotadj._backends.cpu.footprints import Interval, span
 from rotadj._backends.cpu.frames import Motion, frame_of, inverse_of
-from rotadj._backends.cpu.memory import CACHE_LINE, Buffer
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, separate
 from rotadj._backends.cpu.positions import Block, Site, entry, position, settle
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator, weighted_sum
 from rotadj._backends.cpu.strips import STRIP_ROWS
-from rotadj._backends.cpu.traffic import deliver, deliver_densely, prefetch
-from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, smaller, where
+from rotadj._backends.cpu.traffic import deliver, deliver_densely
+from rotadj._backends.cpu.vectors import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Value,
+    larger,
+    smaller,
+    where,
+)
+from rotadj._backends.cpu.windows import by_lane
 
 WIDEST_PIXEL_BYTES = 2**12
 WIDEST_TILE, ROW_BYTES = 128, 2**14
 ROOM = WIDEST_TILE + 16
 """The entries that a table has for one tap of a row's pixels, in whole vectors."""
 
-PITCH_BITS, SPARES_SIZE = 9, 3 * WIDEST_PIXEL_BYTES
-PLANES = 16
-"""The images that are rotated into planes before they are woven into the result."""
-PIXELS_AHEAD = 12
+PITCH_BITS = 9
 
 
 def _is_interleaved(images: Buffer) -> Value:
@@ -66,8 +73,6 @@ class Spares(NamedTuple):
     """The pixel that lies outside the image."""
     nothing: Buffer
     """Zeros, for a tap that has no weight."""
-    last: Buffer
-    """A copy of the pixel at the end of the source's memory, with room to read past it."""
 
 
 def _address(source: Buffer, row: Value, column: Value) -> Value:
@@ -79,11 +84,6 @@ def _address(source: Buffer, row: Value, column: Value) -> Value:
 def _holds(source: Buffer, row: Value, column: Value, margin: int = 0) -> Value:
     rows, columns = (larger(side.to(INT32) - margin, 0) for side in source.shape[1:])
     return row.below(rows) & column.below(columns)
-
-
-def _last_pixel(source: Buffer) -> Value:
-    ends = (where(source.strides[k] > 0, source.shape[k] - 1, 0) for k in (1, 2))
-    return source.address([0, *ends])
 
 
 def _list_taps(
@@ -105,14 +105,13 @@ def _list_taps(
         if operator.continues:
             place = list(map(shown, place, source.shape[1:], [tables.rule] * 2))
             address = _address(source, *place)
-        address = where(address == _last_pixel(source), spares.last.address([]), address)
         address = where(_holds(source, place[0], place[1]), address, spares.outside.address([]))
         for offset, fraction in zip(offsets, fractions, strict=False):
             if taps[offset]:
                 address = where(fraction == 0, spares.nothing.address([]), address)
         return address
 
-    is_special = _holds(source, top - 1, left - 1, len(taps) + 1) == 0
+    is_special = ~_holds(source, top, left, len(taps) - 1)
     for fraction in fractions:
         is_special |= fraction == 0
     with when(anywhere(is_special)):
@@ -144,7 +143,7 @@ def _list_readers(
 def interleaved(
     operator: Operator,
     transposed: bool,
-    width: int,
+    lanes: int,
     task: Task,
     source: Buffer,
     target: Buffer,
@@ -153,8 +152,7 @@ def interleaved(
     add: Value,
     rule: Value,
 ) -> None:
-    """Make one tile of all images, `width` of them at a time. All have the first pose."""
-    lanes = 4 if width == 3 else width  # The next pixel overwrites what the last lane makes.
+    """Make one tile of all images, `lanes` of them at a time. All have the first pose."""
     method, side = operator.method, operator.side
     pixel, term_type = operator.dtype.type, operator.term_type
     real, reach = np.float32 if pixel in (np.float32, np.complex64) else np.float64, operator.reach
@@ -184,20 +182,13 @@ def interleaved(
         with loop(*columns) as n:
             addresses = [tables.addresses.read([k * ROOM + n])[0] for k in range(count)]
             weights = [tables.weights.read([k * ROOM + n])[0] for k in range(weight_count)]
-            room = larger(channels, lanes)
-            taps = [source.viewed([room], [source.pixel_size], at) for at in addresses]
-            later = source.viewed([room], [source.pixel_size], addresses[count // 2] + ahead)
-
-            def make(channel: Value) -> None:
+            places = *addresses, addresses[count // 2] + ahead
+            *taps, later = (source.viewed([channels], [source.pixel_size], at) for at in places)
+            with loop(0, channels, lanes) as channel:
+                channel = smaller(channel, channels - lanes)  # The last vector steps back to fit.
                 values = [tap.seen_as(line.element).load([channel], lanes) for tap in taps]
                 line.store([n * pitch + channel], total(weights, values))
                 later.prefetch([channel])
-
-            if width < 4:
-                make(n.like(0))
-            else:
-                with loop(0, channels, lanes) as channel:  # The last vector steps back to fit.
-                    make(smaller(channel, channels - lanes))
 
     def blank(columns: Interval) -> None:
         with loop(*columns) as n, loop(0, channels, lanes) as channel:
@@ -224,18 +215,14 @@ def interleaved(
     line = at_address(task.scratch, line_size, pixel)
     pitch = channels + where(_is_interleaved(target), 0, gap)
     tables = Tables(on_stack(builder, table_size, "i8"), on_stack(builder, table_size, real), rule)
-    room = on_stack(builder, SPARES_SIZE, "u1")
-    spares = Spares(*(room.after(k * WIDEST_PIXEL_BYTES) for k in range(3)))
-    terms, seen = (
-        on_stack(builder, positions.TERMS_SIZE, term_type),
-        on_stack(builder, footprints.SPANS_SIZE, "i4"),
-    )
+    spares = Spares(*(on_stack(builder, WIDEST_PIXEL_BYTES, "u1") for _ in Spares._fields))
+    terms = on_stack(builder, positions.TERMS_SIZE, term_type)
+    seen = on_stack(builder, footprints.SPANS_SIZE, "i4")
     padded = on_stack(builder, WIDEST_PIXEL_BYTES // operator.dtype.itemsize + 16, pixel)
     with loop(0, channels) as channel:
         padded.write([channel], fills.read([channel]))
     _set(spares.outside, source, padded, rule != CROPS)
     _set(spares.nothing, source, padded, rule < 0)
-    _copy_last(spares.last, source)
     reads, reached = frame, operator.in_view(frame, source, rule)
     if transposed:
         reads = inverse_of(frame)
@@ -266,32 +253,22 @@ def _set(spare: Buffer, source: Buffer, values: Buffer, is_kept: Value) -> None:
         channels.seen_as(vector.element).store([step], where(is_kept, vector, 0))
 
 
-def _copy_last(spare: Buffer, source: Buffer) -> None:
-    places = spare.address([]), _last_pixel(source)
-    copy, last = (source.viewed(source.shape[:1], [source.pixel_size], at) for at in places)
-    with loop(0, source.shape[0], 1) as channel:
-        copy.write([channel], last.read([channel]))
+def transpose(task: Task, source: Buffer, target: Buffer, add: Value) -> None:
+    """Write the transpose of each matrix, a square of vectors at a time. A task is a tile.
 
-
-def planes_for(target: np.ndarray) -> np.ndarray:
-    """Allocate the planes that are woven into `target`.
-
-    A gap after each plane keeps a pixel's channels from meeting in one set of the cache.
+    Both have dense rows, and no side is shorter than a vector. The last squares step back to fit,
+    so a target that is added to must have rows of whole vectors.
     """
-    size = target[0].size
-    room = np.empty((PLANES, size + CACHE_LINE // target.itemsize), target.dtype)
-    return room[:, :size].reshape(PLANES, *target.shape[1:])
-
-
-def weave(task: Task, planes: Buffer, target: Buffer, add: Value) -> None:
-    """Copy or add `planes` to `target`. Both are `(H, W, PLANES)`, and a task is a row."""
-    row = task.among(target.shape[0])
-    target, zero = target.dense(), row.like(0)
-    with loop(0, target.shape[1], 1) as column:
-        prefetch(target, row, Run(column + PIXELS_AHEAD, zero, zero + PLANES + target.per_line - 1))
-        place = [row, column, zero]
-        pixel = planes.apart().load(place, PLANES)
-        with when(add):
-            target.store(place, pixel + target.load(place, PLANES))
-        with when(add == 0):
-            target.store(place, pixel)
+    (_, height, width), lanes = target.shape, target.width
+    n, top, left, rows, columns = task.tile(target.shape, STRIP_ROWS, 2048)
+    with loop(top, top + rows, lanes) as first, loop(left, left + columns, lanes) as column:
+        row, column = smaller(first, height - lanes), smaller(column, width - lanes)
+        vectors = [source.load([n, column + k, row]) for k in range(lanes)]
+        parts = [part for each in vectors for part in separate(each, source.parts)]
+        turned = by_lane(parts, fenced=source.element in (FLOAT32, FLOAT64))
+        with when(~add):
+            for k, vector in enumerate(turned):
+                target.store([n, row + k, column], vector)
+        for k, vector in enumerate(turned):
+            with when(add & (row + k >= first)):
+                target.store([n, row + k, column], vector + target.load([n, row + k, column]))

@@ -7,15 +7,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from rotadj._backends.cpu import calls, native, sinograms, team
-from rotadj._backends.cpu.atomics import add_at, scatter_atomically
 from rotadj._backends.cpu.calls import DOUBLE, FLAG, WORD, ArgumentKind, ArrayKind
 from rotadj._backends.cpu.filtering import filter_tile
-from rotadj._backends.cpu.folding import fold, scatter_and_fold
 from rotadj._backends.cpu.frames import Frame, Motion
 from rotadj._backends.cpu.gather import gather
-from rotadj._backends.cpu.interleaved import interleaved, weave
+from rotadj._backends.cpu.interleaved import interleaved, transpose
 from rotadj._backends.cpu.rates import sum_rates
-from rotadj._backends.cpu.scatter import scatter
+from rotadj._backends.cpu.scatter import add_at, fold, scatter, scatter_and_fold, scatter_atomically
 from rotadj._backends.cpu.smearing import smear
 from rotadj._backends.cpu.stencils import Operator
 from rotadj._backends.cpu.strips import Strip, Work
@@ -50,23 +48,31 @@ class Storage(NamedTuple):
 
     @property
     def kinds(self) -> tuple[ArrayKind, ArrayKind]:
-        source = ArrayKind(self.source, 3, self.source.kind == "V")  # Packed colours have no gaps.
-        return source, ArrayKind(self.target, 3, self.is_contiguous)
+        is_packed = self.source.kind == "V"  # Rows of several channels have no gaps.
+        return ArrayKind(self.source, 3, is_packed), ArrayKind(self.target, 3, self.is_contiguous)
 
 
 @cache
-def rotation_kernel(variant: Variant, atomic: bool, storage: Storage, group: int) -> Kernel:
+def rotation_kernel(
+    variant: Variant, atomic: bool, is_finite: bool, storage: Storage, group: int, slides: bool
+) -> Kernel:
     """The kernel of one operator: `run_tasks`, linked to that operator's routines for a strip."""
     operation, method, dtype = variant.operation, variant.method, np.dtype(variant.dtype)
     transposed, derivative = operation.is_adjoint, operation.is_derivative
-    continues, colours = variant.continues, storage.source.itemsize * (storage.source.kind == "V")
+    is_finite |= storage.source.kind in "iu" and storage.target.kind in "iu"
+    continues, colours = variant.continues, 0
+    if (channels := variant.channels) > 1 and storage.source == storage.target == np.uint8:
+        colours, word = channels, np.dtype(f"V{channels}")
+        storage = Storage(word, word, True)
+    elif channels > 1:
+        dtype, source, target = (np.dtype((each, channels)) for each in (dtype, *storage[:2]))
+        storage = Storage(source, target, True)
     adjoint: Staged = scatter_and_fold if continues else scatter
     adjoint = scatter_atomically if atomic else adjoint
     pixel = np.dtype(np.uint32) if colours else dtype
-    mover = Operator("nearest", derivative=False, dtype=pixel, continues=continues)
+    mover = Operator("nearest", False, pixel, continues=continues, slides=slides)
     kinds = (cast(ArgumentKind, Work._make((*storage.kinds, *GEOMETRY, pixel, WORD))),)
-    is_finite = storage.source.kind in "iuV" and storage.target.kind in "iuV"
-    operator = Operator(method, derivative, dtype, group, continues, colours, is_finite)
+    operator = Operator(method, derivative, dtype, group, continues, colours, slides, is_finite)
     operator = mover if method == "nearest" else operator
     links = {"work_on": _routine(adjoint if transposed else gather, kinds, operator)}
     if not (atomic or derivative or method in BASES or (continues and transposed)):
@@ -111,8 +117,9 @@ def smearing_kernel(storage: Storage) -> Kernel:
     return kernel_of(smear, (ArrayKind(storage.source, 3, True), storage.kinds[1], POSES, FLAG))
 
 
-def weaving_kernel(dtype: np.dtype) -> Kernel:
-    return kernel_of(weave, (*Storage(dtype, dtype, False).kinds, FLAG))
+@cache
+def transposing_kernel(dtype: np.dtype) -> Kernel:
+    return kernel_of(transpose, (ArrayKind(dtype, 3, True), ArrayKind(dtype, 3, True), FLAG))
 
 
 def adding_kernel(dtype: np.dtype) -> Kernel:

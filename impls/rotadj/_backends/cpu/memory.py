@@ -1,6 +1,7 @@
 """Loads and stores for staged code. A pixel is a list of parts: one real, or two if complex.
 
-A void dtype of 2 to 4 bytes stands for a photograph's colours, which staged code sees as one word.
+A dtype with a shape, such as `("f4", 3)`, has a part for each of a picture's channels. A void dtype
+of 2 to 4 bytes stands for channels of one byte, which staged code sees together as one word.
 """
 
 import copy
@@ -14,7 +15,7 @@ from llvmlite import ir
 from rotadj._backends.cpu import vectors
 from rotadj._backends.cpu.control import anywhere, when
 from rotadj._backends.cpu.native import CHECKS_BOUNDS, FEATURES
-from rotadj._backends.cpu.vectors import BYTE, INT32, INT64, Value, call, shuffle, where
+from rotadj._backends.cpu.vectors import BYTE, INT32, INT64, Value, call, join, shuffle, where
 
 VECTOR_BYTES = 64 if "+avx512f" in FEATURES.split(",") else 32
 CACHE_LINE = 64
@@ -34,11 +35,14 @@ def vector_width(dtype: np.dtype) -> int:
 
 def element_of(dtype: np.dtype) -> ir.Type:
     """The type of each part of a pixel."""
-    if dtype.kind in "fc":
-        return {2: vectors.FLOAT16, 4: vectors.FLOAT32, 8: vectors.FLOAT64}[
-            np.finfo(dtype).dtype.itemsize
-        ]
-    return BYTE if dtype.kind == "V" else ir.IntType(8 * dtype.itemsize)
+    kind, size = dtype.base.kind, dtype.itemsize // parts_of(dtype)
+    if kind in "fc":
+        return {2: vectors.FLOAT16, 4: vectors.FLOAT32, 8: vectors.FLOAT64}[size]
+    return BYTE if kind == "V" else ir.IntType(8 * size)
+
+
+def parts_of(dtype: np.dtype) -> int:
+    return 2 if dtype.kind == "c" else math.prod(dtype.shape)
 
 
 class Buffer:
@@ -56,7 +60,7 @@ class Buffer:
         cast = builder.inttoptr if data.is_integer else builder.bitcast
         self._data = cast(data.raw, BYTE.as_pointer())
         self.shape, self.strides = list(shape), list(strides)
-        self.parts, self.element = 2 if dtype.kind == "c" else 1, element_of(dtype)
+        self.parts, self.element = parts_of(dtype), element_of(dtype)
         self.part_size = vectors.size_of(self.element)
         self.dtype, self.seen, self._has_gaps = dtype, self.element, False
         self.width, self.is_contiguous = vector_width(dtype), is_contiguous
@@ -87,6 +91,12 @@ class Buffer:
         """This flat buffer, with each `count` neighbours seen as one pixel of all their parts."""
         other = self.viewed([self.shape[0] // count], [self.strides[0] * count])
         other.parts, other.pixel_size = count * self.parts, count * self.pixel_size
+        return other
+
+    def parted(self) -> "Buffer":
+        """This flat buffer, with each part seen as a pixel."""
+        other = self.viewed([self.shape[0] * self.parts], [self.part_size])
+        other.parts, other.pixel_size = 1, self.part_size
         return other
 
     def viewed(
@@ -226,15 +236,12 @@ class Buffer:
 
     def _widened(self, raw: ir.Value) -> Value:
         """A loaded vector in the type that it is seen as. Packed colours become words."""
-        if self.dtype.kind == "V":
+        if (kind := self.dtype.base.kind) == "V":
             size, count = self.pixel_size, raw.type.count // self.pixel_size
             order = [n * size + min(k, size - 1) for n in range(count) for k in range(4)]
-            padded = shuffle([Value(self.builder, raw)], order).raw
-            raw = self.builder.bitcast(padded, ir.VectorType(INT32, count))
+            raw = shuffle([Value(self.builder, raw)], order).cast(INT32).raw
         elif self.seen != self.element:
-            cast = getattr(
-                self.builder, {"i": "sitofp", "u": "uitofp", "f": "fpext"}[self.dtype.kind]
-            )
+            cast = getattr(self.builder, {"i": "sitofp", "u": "uitofp", "f": "fpext"}[kind])
             raw = cast(raw, ir.VectorType(self.seen, raw.type.count))
         return Value(self.builder, raw)
 
@@ -242,13 +249,12 @@ class Buffer:
         """A vector in the type that it is stored as. It rounds as `rounding.converted` does."""
         if self.seen == self.element:
             return vector.raw
-        if self.dtype.kind == "V":
-            count = 4 * (vector.width or 1)
-            padded = vector.wrap(self.builder.bitcast(vector.raw, ir.VectorType(BYTE, count)))
-            return shuffle([padded], [k for k in range(count) if k % 4 < self.pixel_size]).raw
+        if self.dtype.base.kind == "V":
+            kept = [k for k in range(4 * (vector.width or 1)) if k % 4 < self.pixel_size]
+            return shuffle([vector.cast(BYTE)], kept).raw
         if self.element == vectors.FLOAT16:
             return vector.to(vectors.FLOAT16).raw
-        limits, half = np.iinfo(self.dtype), vector.like(BELOW_A_HALF)
+        limits, half = np.iinfo(self.dtype.base), vector.like(BELOW_A_HALF)
         if limits.min:
             vector, half = where(vector == vector, vector, 0), where(vector < 0, -half, half)
         within = vectors.smaller(vectors.larger(vector + half, limits.min), limits.max)
@@ -272,7 +278,8 @@ def as_pixel(number: Value | Pixel) -> Pixel:
 def interleave(pixel: Pixel) -> Value:
     """One vector from a vector for each part, with each pixel's parts side by side."""
     width = pixel[0].width or 1
-    return shuffle(pixel, [k + part * width for k in range(width) for part in range(len(pixel))])
+    order = [k + part * width for k in range(width) for part in range(len(pixel))]
+    return shuffle([join([*pixel, pixel[0]] if len(pixel) == 3 else pixel)], order)
 
 
 def _stretched(mask: Value, width: int) -> Value:

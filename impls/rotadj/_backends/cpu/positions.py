@@ -146,7 +146,17 @@ def tabulate(block: Block, rows: Value, columns: Value) -> None:
 
 def _wrapped(number: Value) -> Value:
     """A number in fixed point, less a multiple of 2^32 that cancels within a buffer."""
-    return number.floor().to(INT32) * ONE + ((number - number.floor()) * ONE).rint().to(INT32)
+    whole, rest = to_fixed(number)
+    return whole * ONE + rest
+
+
+def to_fixed(number: Value) -> tuple[Value, Value]:
+    """A number's floor, and the rest in fixed point, which may round up to `ONE`."""
+    return number.floor().to(INT32), ((number - number.floor()) * ONE).rint().to(INT32)
+
+
+def fraction_of(fixed: Value) -> Value:
+    return (fixed & (ONE - 1)).to(FLOAT32) * (1 / ONE)
 
 
 class Site(NamedTuple):

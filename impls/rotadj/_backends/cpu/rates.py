@@ -45,11 +45,11 @@ def sum_rates(
     fill *= source.parts
     is_kinked = operator.method.kinked
     work = Work(source, cotangent, strip, frame, turning, fill, task.scratch)
-    with each_row(operator, work, is_uncached(source), 0) as tile:
+    with each_row(operator, work, 0, is_uncached(source)) as tile:
         row, start, stop = tile.seen
         sums = [Variable(fill[0].spread(lanes)) for _ in totals]
         with when(start < stop), tile.each_vector() as (step, lanes_corners, stencil):
-            column, corners = tile.block.left + step, list(lanes_corners)
+            column, corners = tile.left + step, list(lanes_corners)
             is_seen = (column - start).to(INT32).counted(lanes).below((stop - start).to(INT32))
             weights = separate(fetch(cotangent, [n, row, column], fill), source.parts)
             # Off its kinks, bilinear has a smaller window, in which no weight is zero.
@@ -74,7 +74,7 @@ def _slopes(
 ) -> dict[tuple[int, int], Value]:
     """The outputs' slopes down, across and along the motion, for each part of a pixel."""
     method, (down, across) = tile.operator.method, stencil.fractions
-    taps, start = method.taps(derivative=not is_smooth), is_smooth * (tile.pitch + 1)
+    taps, start = method.taps(not is_smooth), is_smooth * (tile.pitch + 1) * tile.patch.parts
     window = read_windows(tile.patch, [at + start for at in corners], len(taps), tile.pitch)
 
     def blend(weights: Sequence[Value | None], pixels: list[Pixel], spares: bool) -> Pixel:

@@ -1,22 +1,26 @@
 """The adjoint kernels. Each tile of the result sums, in cells of its own, all that lands on it.
 
 No two threads share a tile, so there are no atomics, and the order of each sum is fixed.
+
+A mode that continues the image scatters onto the continued image, in the forward's frame, and folds
+that. The atomic backend has a kernel of its own, in which each output adds into what it read.
 """
 
 from collections.abc import Sequence
 
-from rotadj._backends.cpu import traffic
-from rotadj._backends.cpu.borders import CROPS
-from rotadj._backends.cpu.control import Variable, loop, when
+from rotadj._backends.cpu import positions, strips, traffic
+from rotadj._backends.cpu.borders import CROPS, WRAP, Columns, shown
+from rotadj._backends.cpu.calls import Task
+from rotadj._backends.cpu.control import Variable, loop, loop_while, when
 from rotadj._backends.cpu.footprints import SPANS_SIZE, Run, footprint_of, list_spans, span
-from rotadj._backends.cpu.frames import inverse_of
-from rotadj._backends.cpu.memory import Buffer, separate
+from rotadj._backends.cpu.frames import inverse_of, permutes
+from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, separate
 from rotadj._backends.cpu.positions import LONGEST_RUN, TERMS_SIZE, Block, tabulate
 from rotadj._backends.cpu.scratch import SCRATCH_BYTES, WINDOW_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator
-from rotadj._backends.cpu.strips import LONGEST_LEAD, STRIP_ROWS, Work, each_tile
-from rotadj._backends.cpu.traffic import blank, deliver, fetch, is_uncached, line_of
-from rotadj._backends.cpu.vectors import INT64, Value, larger, smaller, where
+from rotadj._backends.cpu.strips import LONGEST_LEAD, STRIP_ROWS, WIDEST_REACH, Work, each_tile
+from rotadj._backends.cpu.traffic import Place, blank, deliver, fetch, flood, is_uncached, line_of
+from rotadj._backends.cpu.vectors import FLOAT64, INT64, Value, larger, smaller, where
 from rotadj._backends.cpu.windows import Cells
 
 TILE_ROW_BYTES = 512
@@ -96,3 +100,115 @@ def scatter(operator: Operator, work: Work, origin: Sequence[Value | int] = (0, 
         with when(closes), loop(top, bottom) as row:
             collect(row, left, count)
         cleared.value = count
+
+
+PITCH, TABLE_SIZE = WINDOW_BYTES // STRIP_ROWS, 1024
+"""The bytes in a row of the window that is folded, and the most columns folded at once."""
+
+
+def scatter_and_fold(operator: Operator, work: Work) -> None:
+    """Compute whole rows of the result, from the strips that show them, in their order."""
+    source, target, band, frame, _, zero, scratch = work
+    height, size = target.shape[1], target.pixel_size
+    shape, step = [*map(height.like, (1, STRIP_ROWS, PITCH // size))], (PITCH - CACHE_LINE) // size
+    window = target.viewed(shape, [0, PITCH, size], scratch + (SCRATCH_BYTES - WINDOW_BYTES))
+    with when(~band.add), loop(band.top, band.bottom) as row:
+        flood(target, band.image, Run(row, band.left, band.right), zero)
+    reached = footprint_of(frame, 0, 0, source.shape[1], source.shape[2], 0.0, WIDEST_REACH)
+    done, band = Variable(reached.top), band._replace(add=band.add.like(False))
+
+    def is_in_band() -> Value:
+        return (shown(done.value, height, band.rule) - band.top).below(band.bottom - band.top)
+
+    with loop_while(lambda: done.value < reached.bottom, target.builder):
+        top, row = done.value, shown(done.value, height, band.rule)
+        end = smaller(top + STRIP_ROWS, reached.bottom)
+        with loop_while(lambda: (done.value < end) & is_in_band(), target.builder):
+            done.value += 1
+        strip = band._replace(top=top, bottom=done.value, left=reached.left, right=reached.right)
+        with when(strip.bottom == top):  # Skip the rows that are too near to show the band.
+            after = where(band.rule == WRAP, height - row, row - band.bottom + 1)
+            done.value = top + where(row < band.top, band.top - row, after)
+        with when(strip.bottom > top):
+            start, stop = strips.in_reach(source, strip, frame, target.width)
+            with loop(start, stop, step) as left:
+                piece = strip._replace(left=left, right=smaller(left + step, stop))
+                own = piece._replace(image=top.like(0))
+                scatter(operator, work._replace(target=window, strip=own), (top, left))
+                _fold(window, piece._replace(term=own.image), left, target, band.rule)
+
+
+def fold(task: Task, windows: Buffer, starts: Buffer, images: Buffer, rule: Value) -> None:
+    """The kernel of `continuation.fold`: add each window to the pixels that it shows.
+
+    A task is a window, and the tasks must be done in their order.
+    """
+    n, (_, height, width) = task.among(windows.shape[0]), windows.shape
+    top, first = (starts.read([n % starts.shape[0], axis])[0] for axis in (0, 1))
+    with loop(first, first + width, TABLE_SIZE) as left:
+        block = top, top + height, left, smaller(left + TABLE_SIZE, first + width)
+        _fold(windows, (n, n % images.shape[0], *block), first, images, rule)
+
+
+def _fold(window: Buffer, strip: Place, first: Value, images: Buffer, rule: Value) -> None:
+    """Add a strip to the pixels that it shows. The window starts at its top, in column `first`."""
+    (_, height, width), (term, image, top, bottom, left, right) = images.shape, strip[:6]
+    columns = Columns(on_stack(images.builder, TABLE_SIZE, "i4"), left, rule)
+    columns.tabulate(right - left, width)
+    start, zero = smaller(larger(left, 0), right), left.like(0).to(FLOAT64)
+    stop = start + larger(smaller(right, width) - start, 0) // images.width * images.width
+    sums, yes = [Variable(zero) for _ in range(images.parts)], zero == 0
+    with loop(top, bottom) as place:
+        row, address = shown(place, height, rule), window.address([term, place - top])
+        line = window.viewed(window.shape[2:], [window.pixel_size], address)
+        deliver(images, (image, row, start), line.after(start - first), stop - start, yes)
+        for begin, end in (left, start), (stop, right):
+            # Neighbours that show one pixel, as all do past an edge, are summed in float64.
+            with loop(begin, end) as column:
+                for total, part in zip(sums, line.read([column - first]), strict=True):
+                    total.value += part.to(FLOAT64)
+                index, after = (image, row, columns.at(column)), smaller(column + 1, end - 1)
+                with when((after == column) | (columns.at(after) != index[2])):
+                    old = zip(images.read(index), sums, strict=True)
+                    images.write(index, [(a.to(FLOAT64) + b.value).to(a.element) for a, b in old])
+                    for total in sums:
+                        total.value = zero
+
+
+ADDS_PER_TASK = 256
+"""The adds in a task of `add_at`. They are few, so that the threads interleave finely."""
+
+
+def scatter_atomically(operator: Operator, work: Work) -> None:
+    """Scatter one strip of the source into a target that holds a sum."""
+    source, target, strip, frame, motion, *_ = work
+    method, derivative, real = operator.method, operator.derivative, source.element
+    taps, (images, height, width) = method.taps(derivative), target.shape
+    # A lone permutation is stored, because adding would lose the sign of a zero.
+    is_lone = (source.shape[0] == images) & ~strip.add
+    moves = permutes(frame) & is_lone & (method.interpolates and not derivative)
+    with loop(strip.top, strip.bottom) as own_row, loop(strip.left, strip.right) as own_column:
+        pixel = source.read([strip.term, own_row, own_column])
+        place = own_row.to(FLOAT64) - frame.anchor_row, own_column.to(FLOAT64) - frame.anchor_column
+        speeds = positions.velocity(frame, motion, *place, real) if derivative else None
+        ats = positions.position(frame, *place)
+        settled = (positions.settle(method, frame, at, real, derivative) for at in ats)
+        (top, down), (left, across) = settled
+        top, left = (top + frame.anchor_row).to(INT64), (left + frame.anchor_column).to(INT64)
+        for a in taps:
+            for b in taps:
+                weight, read = positions.entry(method, (down - a, across - b), speeds)
+                index = strip.image, top + a, left + b
+                read = read & index[1].below(height) & index[2].below(width)
+                with when(read & moves):
+                    target.write(index, pixel)
+                with when(read & ~moves):
+                    target.atomic_add(index, [weight * part for part in pixel])
+
+
+def add_at(task: Task, out: Buffer, index: Buffer, values: Buffer) -> None:
+    """The kernel that does `out[index[k]] += values[k]` with atomic adds."""
+    (count,) = index.shape
+    first = task.among(count.pieces(ADDS_PER_TASK)) * ADDS_PER_TASK
+    with loop(first, smaller(first + ADDS_PER_TASK, count)) as k:
+        out.atomic_add([index[k]], values.read([k]))

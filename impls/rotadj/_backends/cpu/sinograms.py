@@ -2,7 +2,7 @@
 
 Many angles repay a copy of the image in which a window is one vector, so no tile needs a patch.
 A tap of weight zero takes part too, so the input must be finite. With several `copies`, each pixel
-and each ray is followed in memory by the others, as `quarters` lays them out.
+and each ray is followed in memory by the others, as `Quarters` lays them out.
 
 A kernel walks along a *bundle* of neighbouring rays, one in each lane, through a box of pixels.
 Positions are those of `positions`, in fixed point, so the weights have the same bits.
@@ -15,18 +15,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rotadj._backends.cpu import vectors
+from rotadj._backends.cpu import positions, vectors
 from rotadj._backends.cpu.calls import Task
 from rotadj._backends.cpu.control import barrier, loop
 from rotadj._backends.cpu.footprints import footprint_of, off_zero
 from rotadj._backends.cpu.frames import Frame, frame_of, inverse_of
 from rotadj._backends.cpu.memory import Buffer, vector_width
-from rotadj._backends.cpu.positions import FRACTION_BITS, ONE, column_terms, row_terms
+from rotadj._backends.cpu.positions import FRACTION_BITS, fraction_of, row_terms, to_fixed
 from rotadj._backends.cpu.scratch import at_address, on_stack
 from rotadj._backends.cpu.stencils import weighted_sum
 from rotadj._backends.cpu.traffic import blank, deliver, fetch, finish
 from rotadj._backends.cpu.vectors import FLOAT32, INT32, INT64, Value, larger, smaller, where
 from rotadj._backends.cpu.windows import Cells, read_corners, read_windows
+from rotadj._model.job import ANGLE, CENTER, SHIFT
 from rotadj._model.methods import METHODS
 
 LANES = vector_width(np.dtype("float32"))
@@ -122,7 +123,7 @@ def back_project(
 
 def _sum(sums: Buffer, pairs: Buffer, bundle: Bundle, box: Box) -> None:
     flat = pairs.viewed([pairs.size // pairs.pixel_size], [pairs.pixel_size]).grouped(2)
-    with each_row(bundle, box, 1) as (corners, down, across):
+    with each_row(bundle, box, flat.parts) as (corners, down, across):
         lines = zip(*next(read_windows(flat, corners, 2, 0)), strict=True)
         value = _blend([_blend(list(line), across) for line in lines], down)
         sums.store([0], sums.load([0]) + value)
@@ -212,9 +213,8 @@ def each_row(
     """
     (frame, top, bottom, left), pitch = bundle, box.pitch.to(INT32)
     terms, corners = (on_stack(top.builder, count * ROWS, "i4") for count in (3, LANES))
-    own = _split(
-        column_terms(frame, (left.to(vectors.FLOAT64) - frame.anchor_column).counted(LANES)), pitch
-    )
+    across = (left.to(vectors.FLOAT64) - frame.anchor_column).counted(LANES)
+    own = _split(positions.column_terms(frame, across), pitch)
     row, column = frame.anchor_row.to(INT64) - box.top, frame.anchor_column.to(INT64) - box.left
     own[0] += ((row + RIM) * box.pitch + column + RIM).to(INT32)
     with loop(0, bottom - top, LANES) as step:
@@ -231,11 +231,82 @@ def each_row(
         carries = (row >> FRACTION_BITS) * pitch + (column >> FRACTION_BITS)
         corners.store([step * LANES], (offset + carries) * scale)
     with loop(0, bottom - top, 1) as step:
-        down, across = ((at & (ONE - 1)).to(FLOAT32) * (1 / ONE) for at in summed(step)[1:])
+        down, across = map(fraction_of, summed(step)[1:])
         yield read_corners(corners, step * LANES, LANES), down, across
 
 
 def _split(terms: tuple[Value, Value], pitch: Value) -> list[Value]:
     """The offset that a row's or a column's terms add, and their two fractions in fixed point."""
-    row, column = (term.floor().to(INT32) for term in terms)
-    return [row * pitch + column, *(((t - t.floor()) * ONE).rint().to(INT32) for t in terms)]
+    (row, down), (column, across) = map(to_fixed, terms)
+    return [row * pitch + column, down, across]
+
+
+STEPS = 2**40
+"""The steps into which a quarter turn is cut.
+
+Rounding an angle to one moves no position of float32.
+"""
+SHORTEST_SIDE, LARGEST_ANGLE = 64, 1e3
+
+
+class Quarters(NamedTuple):
+    """Views of a square that its symmetries map onto each other, and which share their weights.
+
+    A view at `angle + q` quarter turns is the view at `angle` of the image turned `q` times, and
+    one at `-angle` is that of its mirror image, backwards. A view's right half is the left half of
+    the opposite view. So half a view of the eight copies serves all such angles. The copies are
+    interleaved, and a kernel reads or adds to all of them at once.
+    """
+
+    poses: np.ndarray
+    """A pose for each set of views that share their weights."""
+    sums: np.ndarray
+    """The shared sums, at first zero: for each pose, each ray of the left half and each copy."""
+    rays: np.ndarray
+    """The first copy's sums, as a job holds a sinogram."""
+    places: np.ndarray
+    """Where in the flat `sums` each ray of each view is."""
+
+    @classmethod
+    def of(cls, poses: np.ndarray, image: np.ndarray, views: np.ndarray) -> "Quarters | None":
+        """Find the views that can share their work.
+
+        It is None unless the views turn about the middle of a square, and most have a partner.
+        """
+        if not image.shape[0] == image.shape[1] >= SHORTEST_SIDE:
+            return None
+        middle, (down, across) = (len(image) - 1) / 2, poses[:, SHIFT].T
+        _, rows, detectors = views.shape
+        is_centred = (poses[:, CENTER] == middle).all() and (down == down[0] // 0.5 / 2).all()
+        is_centred &= (middle + across == (detectors - 1) / 2).all()
+        if not (is_centred and abs(poses[:, ANGLE]).max() < LARGEST_ANGLE):
+            return None
+        turns, steps = np.divmod(np.rint(poses[:, ANGLE] * (2 * STEPS / np.pi)).astype("i8"), STEPS)
+        mirrors = steps > STEPS // 2
+        steps, sets = np.unique(np.where(mirrors, STEPS - steps, steps), return_inverse=True)
+        if len(steps) > 0.4 * len(poses):
+            return None
+        shared, rays, half = poses[: len(steps)].copy(), np.arange(detectors), (detectors + 1) // 2
+        shared[:, ANGLE] = steps * (np.pi / 2 / STEPS)
+        copies = (np.arange(4)[:, None] + 2 * (rays >= half)) % 4
+        places = COPIES * np.minimum(rays, rays[::-1]) + np.concatenate(
+            [copies, 4 + copies[:, ::-1]]
+        )
+        places = places[(turns + mirrors) % 4 + 4 * mirrors] + COPIES * half * sets[:, None]
+        sums = np.zeros((len(shared), half, COPIES), np.float32)
+        return cls(
+            shared, sums, np.broadcast_to(sums[:, None, :, 0], (len(sums), rows, half)), places
+        )
+
+
+def turned_copies(image: np.ndarray) -> np.ndarray:
+    """The image's quarter turns and their mirror images, with a rim, interleaved pixel by pixel."""
+    padded = np.pad(image, RIM)
+    turned = [np.rot90(padded, turns) for turns in range(4)]
+    return np.stack(turned + [each[:, ::-1] for each in turned], -1)
+
+
+def sum_of_copies(copies: np.ndarray) -> np.ndarray:
+    """The transpose of `turned_copies`, for copies with no rim."""
+    first, *others = (np.rot90(copies[..., q] + copies[:, ::-1, 4 + q], -q) for q in range(4))
+    return sum(others, first)

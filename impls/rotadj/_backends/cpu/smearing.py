@@ -5,8 +5,7 @@ from rotadj._backends.cpu.control import barrier, loop
 from rotadj._backends.cpu.memory import Buffer
 from rotadj._backends.cpu.scratch import at_address, on_stack
 from rotadj._backends.cpu.traffic import blank, deliver, finish
-from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, smaller
-from rotadj._backends.cpu.windows import join
+from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, join, larger, smaller
 from rotadj._model.job import POSE_SIZE
 
 ROWS, VECTORS, AT_ONCE = 32, 16, 4

@@ -11,14 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from rotadj._backends.cpu import positions
 from rotadj._backends.cpu.borders import CROPS, FILLS
 from rotadj._backends.cpu.control import Variable, anywhere, either, loop, when
 from rotadj._backends.cpu.footprints import ROUNDING, Footprint, Run, footprint_of
 from rotadj._backends.cpu.frames import Frame, inverse_of
 from rotadj._backends.cpu.memory import BELOW_A_HALF, Buffer, Pixel, vector_width
-from rotadj._backends.cpu.positions import ONE, Block, Site, nearest, settle, split, velocity
+from rotadj._backends.cpu.positions import ONE, Block, Site, fraction_of, settle, split
 from rotadj._backends.cpu.vectors import FLOAT32, FLOAT64, INT32, Value, larger, smaller, where
-from rotadj._backends.cpu.windows import Rows, Window, read_corners
+from rotadj._backends.cpu.windows import Rows, Separable, Window, read_corners
 from rotadj._model.methods import METHODS, SNAP, Method
 
 MARGIN = 2
@@ -32,7 +33,7 @@ class Stencil(NamedTuple):
     """Where in the flat buffer each lane's window starts."""
     gather: Callable[[Rows], Pixel]
     """Blends the windows into the outputs."""
-    scatter: Callable[[Pixel], Window]
+    scatter: Callable[[Pixel], Window | Separable]
     """The transpose of `gather`."""
     fractions: tuple[Value, ...] = ()
     """The fractions of the row and of the column."""
@@ -56,8 +57,10 @@ class Operator(NamedTuple):
     """Whether the rule is one that continues the image by its own pixels."""
     colours: int = 0
     """How many bytes are packed into each pixel, which is then a word, or 0. They share weights."""
+    slides: bool = False
+    """Whether no image is turned, so that the windows of a row lie side by side."""
     is_finite: bool = False
-    """Whether the pixels and the fill are integers, so that no NaN can cross."""
+    """Whether the source and the fill are known to be finite, so that no NaN can cross."""
 
     @property
     def method(self) -> Method:
@@ -74,12 +77,17 @@ class Operator(NamedTuple):
 
     @property
     def real(self) -> ir.Type:
-        return FLOAT32 if self.dtype.name in ("float32", "complex64") else FLOAT64
+        return FLOAT32 if self.dtype.base.name in ("float32", "complex64") else FLOAT64
 
     @property
     def term_type(self) -> type:
         """The element type of the position tables."""
         return np.int32 if self.method.rounds or self.real == FLOAT32 else np.float64
+
+    @property
+    def spares(self) -> bool:
+        """Whether a tap of no weight must be left out, since it may be a NaN."""
+        return self.method.interpolates and not self.is_finite
 
     @property
     def side(self) -> int:
@@ -115,9 +123,16 @@ class Operator(NamedTuple):
         site = partial(Site, block, pitch, row, block.terms_of(row))
         start = start if last is None else smaller(start, last)
         # Two passes, so that the loads of the second never wait for their addresses.
-        with loop(start, stop, block.corners.width) as step:
-            stencil = self.stencil(site(step, block.corners.width))
-            block.corners.store([step - start], stencil.corners * scale)
+        width, end = block.corners.width, stop
+        if self.method.rounds:  # Ties are rare, so only a run that may have one takes more care.
+            closest = Variable(start.to(INT32).like(ONE).spread(width))
+            with loop(start, stop, width) as step:
+                places = (own := site(step, width)).fixed(ONE // 2 + MARGIN)
+                closest.value = smaller(closest.value, _past_whole(*places))
+                block.corners.store([step - start], own.offset(*places) * scale)
+            end = where(anywhere(closest.value <= 2 * MARGIN), stop, start)
+        with loop(start, end, width) as step:
+            block.corners.store([step - start], self.stencil(site(step, width)).corners * scale)
         with loop(start, stop, self.lanes) as step:
             step = step if last is None else smaller(step, last)
             corners = read_corners(block.corners, step - start, self.lanes)
@@ -137,37 +152,26 @@ def weighted_sum(
     return own, sum((weight * value for weight, value in pairs), own)
 
 
-def _by_colour(operator: Operator, gather: Callable[[Rows], Pixel], words: Rows) -> Pixel:
-    """Blend each byte as a float, and round it as `Buffer` does."""
-    shifts = range(0, 8 * operator.colours, 8)
-    window = ([[((w >> k) & 255).to(FLOAT32) for k in shifts] for (w,) in line] for line in words)
-    colours = [value + BELOW_A_HALF for value in gather(window)]
-    if operator.side > 2:  # Only a cubic can overshoot.
-        colours = [smaller(larger(value, 0), 255) for value in colours]
-    placed = [value.to(INT32) << k for value, k in zip(colours, shifts, strict=True)]
-    return [sum(placed[1:], placed[0])]
-
-
 def _pick(_: Operator, site: Site) -> Stencil:
     """The stencil that copies the nearest pixel, bit for bit."""
     row, column = site.fixed(ONE // 2 + MARGIN)
     corners = either(
-        anywhere(_is_close(row, column)) == 0,
+        ~anywhere(_past_whole(row, column) <= 2 * MARGIN),
         lambda: site.offset(row, column),
-        lambda: site.offset(*map(nearest, site.exact())),
+        lambda: site.offset(*map(positions.nearest, site.exact())),
     )
     return Stencil(corners, lambda window: next(window)[0], lambda pixel: [[pixel]])
 
 
-def _is_close(row: Value, column: Value) -> Value:
-    """Whether a position in fixed point, which has `MARGIN` added, may be a whole number."""
-    return smaller(row & (ONE - 1), column & (ONE - 1)) <= 2 * MARGIN
+def _past_whole(row: Value, column: Value) -> Value:
+    """The lesser fraction of a position. With `MARGIN` added, up to twice that may be a tie."""
+    return smaller(row & (ONE - 1), column & (ONE - 1))
 
 
 def _fixed(site: Site, first_tap: int) -> list[Value]:
     """The windows' corners, and the fractions of the row and of the column, from fixed point."""
     places = site.fixed(first_tap * ONE)
-    return [site.offset(*places), *((at & (ONE - 1)).to(FLOAT32) * (1 / ONE) for at in places)]
+    return [site.offset(*places), *map(fraction_of, places)]
 
 
 def _settled(operator: Operator, site: Site) -> list[Value]:
@@ -181,53 +185,69 @@ def _settled(operator: Operator, site: Site) -> list[Value]:
 
     if operator.real == FLOAT64:
         return exactly()
-    found, is_close = list(map(Variable, _fixed(site, first))), _is_close(*site.fixed(MARGIN))
+    found = list(map(Variable, _fixed(site, first)))
+    is_close = _past_whole(*site.fixed(MARGIN)) <= 2 * MARGIN
     with when(anywhere(is_close)):
         for own, exact in zip(found, exactly(), strict=True):
             own.value = where(is_close, exact, own.value)
     return [own.value for own in found]
 
 
-def _interpolate(operator: Operator, site: Site) -> Stencil:
-    """The stencil that blends one axis after the other.
+def blend(operator: Operator, down: Value, across: Value, window: Rows) -> Pixel:
+    """Blend a window along one axis and then the other, at these fractions.
 
     On a pixel the other taps weigh nothing, and no NaN may cross.
     """
+    method = operator.method
+
+    def along(pixels: list[Pixel], fraction: Value) -> Pixel:
+        weights = [method.tap_weight(tap, fraction, where) for tap in method.taps()]
+        sums = [weighted_sum(method, weights, parts) for parts in zip(*pixels, strict=True)]
+        spares = operator.spares
+        return [where(fraction == 0, own, total) if spares else total for own, total in sums]
+
+    if not operator.colours:
+        return along([along(line, across) for line in window], down)
+    # Each byte is blended as a float, and rounded as `Buffer` does.
+    shifts = range(0, 8 * operator.colours, 8)
+    lines = ([[((w >> k) & 255).to(FLOAT32) for k in shifts] for (w,) in line] for line in window)
+    colours = [value + BELOW_A_HALF for value in along([along(n, across) for n in lines], down)]
+    if operator.side > 2:  # Only a cubic can overshoot.
+        colours = [smaller(larger(value, 0), 255) for value in colours]
+    placed = [value.to(INT32) << k for value, k in zip(colours, shifts, strict=True)]
+    return [sum(placed[1:], placed[0])]
+
+
+def _interpolate(operator: Operator, site: Site) -> Stencil:
+    """The stencil of `blend`."""
     method, taps = operator.method, operator.method.taps()
-    spares = method.interpolates and not operator.is_finite
     if operator.real == FLOAT64:
         (row, down), (column, across) = (split(site.block.frame, at) for at in site.exact())
         corners = site.offset(row, column) + taps[0] * (site.pitch + 1)
     else:
         corners, down, across = _fixed(site, taps[0])
 
-    def blend(pixels: list[Pixel], fraction: Value) -> Pixel:
-        weights = [method.tap_weight(tap, fraction, where) for tap in taps]
-        sums = (weighted_sum(method, weights, parts) for parts in zip(*pixels, strict=True))
-        return [where(fraction == 0, own, total) if spares else total for own, total in sums]
-
     def share(pixel: Pixel, fraction: Value) -> list[Pixel]:
         shares = [[method.tap_weight(t, fraction, where) * part for part in pixel] for t in taps]
         return [
-            [where(fraction == 0, 0, part) for part in parts] if tap and spares else parts
+            [where(fraction == 0, 0, part) for part in parts] if tap and operator.spares else parts
             for tap, parts in zip(taps, shares, strict=True)
         ]
 
-    def gather(window: Rows) -> Pixel:
-        return blend([blend(line, across) for line in window], down)
-
-    def scatter(pixel: Pixel) -> Window:
+    def scatter(pixel: Pixel) -> Window | Separable:
+        if operator.side > 2:
+            weights = [method.tap_weight(tap, across, where) for tap in taps]
+            return Separable(share(pixel, down), weights, operator.spares)
         return [share(line, across) for line in share(pixel, down)]
 
-    blends = partial(_by_colour, operator, gather) if operator.colours else gather
-    return Stencil(corners, blends, scatter, (down, across))
+    return Stencil(corners, partial(blend, operator, down, across), scatter, (down, across))
 
 
 def _differentiate(operator: Operator, site: Site) -> Stencil:
     """The stencil of the derivative by the pose."""
     method, taps, real = operator.method, operator.method.taps(derivative=True), operator.real
     corners, down, across = _settled(operator, site)
-    speeds = velocity(site.block.frame, site.block.motion, *site.place, real)
+    speeds = positions.velocity(site.block.frame, site.block.motion, *site.place, real)
     row_rates, column_rates = (
         [slope_of(method, tap, fraction) * speed for tap in taps]
         for fraction, speed in zip((down, across), speeds, strict=True)

@@ -5,14 +5,16 @@ Memory is asked for ahead of time, since a slanted tile's rows are too short for
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import product
+from operator import and_
 
 from rotadj._backends.cpu.borders import FILLS, Columns, shown
 from rotadj._backends.cpu.control import either, loop, when
 from rotadj._backends.cpu.footprints import Interval, Run, span
 from rotadj._backends.cpu.memory import CACHE_LINE, Buffer, Fill, as_pixel, repeated
-from rotadj._backends.cpu.vectors import FLOAT16, INT32, Value, call, larger, smaller, where
-from rotadj._backends.cpu.windows import join, side_by_side
+from rotadj._backends.cpu.vectors import FLOAT16, INT32, Value, call, join, larger, smaller, where
+from rotadj._backends.cpu.windows import side_by_side
 
 STREAMED_BYTES = 2**23
 """The size above which a result bypasses the caches. It would only push its own source out."""
@@ -104,6 +106,8 @@ def copy_row(
             copy(last)
     with when(steps_back == 0), loop(first, end, lanes) as column:
         copy(column, lambda index: _with_gaps(source, index, fill))
+        for own, half in product(images, (0, lanes // 2)):
+            source.prefetch([own, row + ahead[0], column + ahead[1] + half])
     beyond(larger(first, end), stop)
 
 
@@ -151,8 +155,7 @@ def line_of(target: Buffer, index: Place, size: Value, room: Value, spare: Buffe
 
 
 def is_zero(fill: Fill) -> Value:
-    real, *imaginary = (part == 0 for part in as_pixel(fill))
-    return real & imaginary[0] if imaginary else real
+    return reduce(and_, (part == 0 for part in as_pixel(fill)))
 
 
 def deliver(target: Buffer, index: Place, line: Buffer, count: Value, add: Value) -> None:
@@ -221,7 +224,7 @@ def streams(target: Buffer) -> Value:
     """Whether whole cache lines of the result are to bypass the caches, as 1 or 0."""
     steps = target.address([]) | target.strides[0] | target.strides[1]
     aligned = target.is_dense & ((steps & (target.pixel_size - 1)) == 0)
-    worthwhile = (target.size > STREAMED_BYTES) & (target.pixel_size >= 4)
+    worthwhile = (target.size > STREAMED_BYTES) & (target.pixel_size in (4, 8, 16))
     return where(aligned & worthwhile & (target.strides[1] != 0), target.size.like(1), 0)
 
 

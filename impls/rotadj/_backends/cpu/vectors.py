@@ -141,13 +141,13 @@ class Value:
         """This vector's lanes at `places`. It goes by 32 bits, for which x86 has an instruction."""
         builder, parts = self.builder, size_of(self.element) // 4
         count = (self.width or 0) * parts
-        words = result = builder.bitcast(self.raw, ir.VectorType(FLOAT32, count))
+        words = result = self.cast(FLOAT32).raw
         places = shuffle([places * parts], [k // parts for k in range(count)])
         places += places.lanes(count) % parts
         for lane in map(INT32, range(count)):
             picked = builder.extract_element(words, builder.extract_element(places.raw, lane))
             result = builder.insert_element(result, picked, lane)
-        return self.wrap(builder.bitcast(result, self.raw.type))
+        return self.wrap(result).cast(self.element)
 
     def to(self, element: ir.Type) -> "Value":
         if element == self.element:
@@ -159,6 +159,11 @@ class Value:
             cast = "sitofp" if self.is_integer else ("fpext" if widens else "fptrunc")
         kind = ir.VectorType(element, self.width) if self.width else element
         return self.wrap(getattr(self.builder, cast)(self.raw, kind))
+
+    def cast(self, element: ir.Type) -> "Value":
+        """This vector's bits, as a vector of another type."""
+        count = (self.width or 1) * size_of(self.element) // size_of(element)
+        return self.wrap(self.builder.bitcast(self.raw, ir.VectorType(element, count)))
 
     def lanes(self, width: int) -> "Value":
         """The vector 0, 1, 2, ... in this value's type."""
@@ -214,3 +219,11 @@ def shuffle(vectors: Sequence[Value], order: Sequence[int]) -> Value:
     """Pick elements from one vector, or from two laid end to end."""
     first, picks = vectors[0], ir.Constant(ir.VectorType(INT32, len(order)), list(order))
     return first.wrap(first.builder.shuffle_vector(first.raw, vectors[-1].raw, picks))
+
+
+def join(vectors: Sequence[Value]) -> Value:
+    """Lay vectors end to end as one."""
+    while len(vectors) > 1:
+        both = range(2 * (vectors[0].width or 1))
+        vectors = [shuffle(vectors[k : k + 2], both) for k in range(0, len(vectors), 2)]
+    return vectors[0]

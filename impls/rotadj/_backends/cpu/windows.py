@@ -9,9 +9,10 @@ from itertools import product
 from typing import NamedTuple
 
 from rotadj._backends.cpu.control import barrier
-from rotadj._backends.cpu.memory import Buffer, Pixel, separate
+from rotadj._backends.cpu.memory import Buffer, Pixel, interleave, separate
 from rotadj._backends.cpu.native import PROCESSOR
-from rotadj._backends.cpu.vectors import INT64, Value, shuffle, size_of
+from rotadj._backends.cpu.scratch import on_stack
+from rotadj._backends.cpu.vectors import INT64, Value, join, shuffle, size_of, where
 
 CHUNK_BYTES = 16
 """The bytes that a lane moves at once. Shuffles within 128 bits are the cheap ones on every CPU."""
@@ -27,6 +28,15 @@ Rows = Iterator[list[Pixel]]
 """A window that is loaded as each row is used, since all of a large one overflows the registers."""
 
 
+class Separable(NamedTuple):
+    """A large window, as the factors of its rows and of its columns."""
+
+    lines: list[Pixel]
+    weights: list[Value]
+    spares: bool
+    """Whether a column of no weight must get nothing, not even a NaN."""
+
+
 def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
     """Load each lane's corner from a table.
 
@@ -39,20 +49,19 @@ def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
 
 
 def read_windows(patch: Buffer, corners: Iterable[Value], side: int, pitch: int) -> Rows:
-    """Load the `side` x `side` pixels from each corner.
+    """Load the `side` x `side` pixels from each corner, which is counted in parts.
 
-    It loads, and drops, up to two more in a row.
+    It loads, and drops, up to three more parts in a row.
     """
-    count = side * patch.parts
+    count, flat = side * patch.parts, patch.parted()
     pair = 2 if LOADS_PAIRS else CHUNK_BYTES // patch.part_size
-    size = 1 if count == 1 else 4 if count > 2 else pair
-    width = max(1, size // patch.parts)
+    size = 1 if count == 1 else 4 if count > 2 and patch.part_size < 8 else pair
     corners = list(corners)
     for row in range(side):
         run: list[Value] = []
-        for column in range(0, side, width):
-            chunks = [patch.load([corner + (row * pitch + column)], width) for corner in corners]
-            run += _by_place(chunks, size)
+        for column in range(0, count, size):
+            offset = row * pitch * patch.parts + column
+            run += _by_place([flat.load([corner + offset], size) for corner in corners], size)
         yield [run[k : k + patch.parts] for k in range(0, count, patch.parts)]
         if side > 2:
             barrier(patch.builder)
@@ -80,8 +89,11 @@ class Cells(NamedTuple):
         """
         return (self.side, self.side) if self.side <= 2 else (1, 4)
 
-    def add(self, cells: Buffer, corners: Iterable[Value], window: Window) -> None:
+    def add(self, cells: Buffer, corners: Iterable[Value], window: Window | Separable) -> None:
         """Add each lane's window to the cells at its corner."""
+        if isinstance(window, Separable):
+            self._add_products(cells, corners, window)
+            return
         rows, columns = self.block
         nothing = [part.like(0).spread(part.width) for part in window[0][0]]
         blocks = {}
@@ -94,6 +106,26 @@ class Cells(NamedTuple):
             for offset, terms in blocks.items():
                 index = [corner + offset * self.slots]
                 cells.store(index, cells.load(index, self.slots) + terms[lane])
+
+    def _add_products(self, cells: Buffer, corners: Iterable[Value], window: Separable) -> None:
+        """Do `add`, but transpose only the factors, and multiply those lane by lane."""
+        (lines, weights, spares), parts = window, cells.parts
+        lanes, nothing = weights[0].width or 1, weights[0].like(0).spread(weights[0].width)
+        # A number is loaded into all lanes for nothing, where a shuffle would take a turn.
+        table = on_stack(cells.builder, len(lines) * lanes * parts, cells.dtype).parted()
+        for row, pixel in enumerate(lines):
+            table.store([row * lanes * parts], interleave(pixel))
+        barrier(cells.builder, clobbers=table.address([]))
+        padded = [*weights, nothing, nothing]
+        blocks = [by_lane(padded[k : k + 4], fenced=True) for k in range(0, self.side, 4)]
+        for lane, corner in enumerate(corners):
+            for row, (k, block) in product(range(self.side), enumerate(blocks)):
+                weight = shuffle([block[lane]], [n // parts for n in range(4 * parts)])
+                own = table.load([(row * lanes + lane) * parts], parts)
+                own = shuffle([own], [*range(parts)] * 4)
+                index = [corner + (row * self.pitch + 4 * k) * self.slots]
+                term = weight * (where(weight == 0, 0, own) if spares else own)
+                cells.store(index, cells.load(index, self.slots) + term)
 
     def take(self, cells: Buffer, corner: Value) -> Value:
         """Sum the slots that stand for each pixel of a vector. The result's parts are interleaved.
@@ -153,14 +185,6 @@ def _by_place(chunks: list[Value], size: int) -> list[Value]:
 
 def _pixels(vector: Value, order: Iterable[int], parts: int) -> Value:
     return shuffle([vector], [pixel * parts + part for pixel in order for part in range(parts)])
-
-
-def join(vectors: Sequence[Value]) -> Value:
-    """Lay vectors end to end as one."""
-    while len(vectors) > 1:
-        both = range(2 * (vectors[0].width or 1))
-        vectors = [shuffle(vectors[k : k + 2], both) for k in range(0, len(vectors), 2)]
-    return vectors[0]
 
 
 def _transpose(rows: list[Value]) -> list[Value]:

@@ -5,13 +5,16 @@ from itertools import product
 from operator import mod
 from typing import NamedTuple
 
+from rotadj._arrays.kinds import NUMPY
 from rotadj._arrays.specs import Spec
-from rotadj._model.job import FEWEST_VIEWS, GROUPED_IMAGES, SHARING_PIXELS, Job, Step, job_of
+from rotadj._model.job import FEWEST_VIEWS, GROUPED_IMAGES, SHARING_PIXELS, Direct, Job, job_of
 from rotadj._model.methods import FILTERED, TAPPED
 from rotadj._model.types import Shape, size_of
 from rotadj._plan.call import Call
 from rotadj._plan.layout import padded
-from rotadj._plan.stages import Planner
+from rotadj._plan.stages import Planner, Step
+
+MOST_CHANNELS = 4
 
 
 class _Run(NamedTuple):
@@ -22,6 +25,34 @@ class _Run(NamedTuple):
     target_stride: int
     is_shared: bool
     """Whether the pose stays the same along the run."""
+
+
+def packing(call: Call, source: Spec, target: Spec, plan: Planner) -> Step | None:
+    """Take a picture's few channels out of the batch, if the backend takes them as one pixel."""
+    layout, count = call.layout, math.prod(call.layout.batch[-1:])
+
+    def is_packed(spec: Spec) -> bool:
+        size, is_there = size_of(spec.dtype), spec.kind is NUMPY and spec.is_plain
+        steps = spec.shape[-3:-2] + spec.strides[-3::2]
+        return is_there and steps == (count, size, count * size)
+
+    def first(spec: Spec) -> Spec:
+        return spec.viewed(*(each[:-3] + each[-2:] for each in (spec.shape, spec.strides)))
+
+    is_shared = 2 <= count <= MOST_CHANNELS and math.prod(layout.poses[-1:]) == 1
+    is_shared &= is_packed(source) and is_packed(target)
+    if not (is_shared and call.built_in.packs(call.variant, source, target)):
+        return None
+    layout = layout._replace(batch=layout.batch[:-1], poses=layout.poses[:-1])
+    packed = call._replace(layout=layout, channels=count, fills_channels=False)
+    inner = plan(packed, first(source), first(target))
+
+    def step(job: Job) -> None:
+        images, results, poses, fill, add = job
+        fill = tuple(fill.tolist()) if call.fills_channels else fill
+        inner(job_of((images[..., 0, :, :], results[..., 0, :, :], poses, fill, add)))
+
+    return inner if isinstance(inner, Direct) and not call.fills_channels else step
 
 
 def batching(call: Call, source: Spec, target: Spec, plan: Planner) -> Step | None:
@@ -47,14 +78,18 @@ def batching(call: Call, source: Spec, target: Spec, plan: Planner) -> Step | No
         _stack(source, run.size, run.source_stride),
         _stack(target, writes[longest], run.target_stride),
     )
+    if isinstance(inner, Direct) and len(sizes) == 1 and not spreads_poses:
+        return inner
     if not batch:  # A new axis costs half as much as a new shape.
         return lambda job: inner(job_of((job[0][None], job[1][None], job[2], job[3], job[4])))
 
     def loop(job: Job) -> None:
-        sources, targets = (xp.moveaxis(each, longest, -3) for each in (job.source, job.target))
-        (_, _, poses, fill, add), is_shared = job, job.is_shared
+        (sources, targets, poses, fill, add), is_shared = job, job.is_shared
+        if longest != len(sizes) - 1:
+            sources, targets = (xp.moveaxis(each, longest, -3) for each in (sources, targets))
         if not is_shared:
-            poses = poses_xp.moveaxis(poses.reshape(*sizes, -1), longest, -2)
+            poses = poses.reshape(*sizes, -1)
+            poses = poses if longest == len(sizes) - 1 else poses_xp.moveaxis(poses, longest, -2)
             poses = poses[..., :1, :] if run.is_shared else poses
         for index in product(*map(range, sources.shape[:-3])):
             place = tuple(map(mod, index, targets.shape)) if loops_a_sum else index

@@ -1,10 +1,20 @@
 """The end of every plan: the call into the backend."""
 
+from rotadj._arrays.kinds import NUMPY
+from rotadj._arrays.specs import Spec
 from rotadj._backends.built_in import BuiltIn
 from rotadj._model.backend import Geometry
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, RATES, SHIFT, Job, Step
 from rotadj._model.types import Array
 from rotadj._plan.call import Call
+from rotadj._plan.stages import Planner
+
+
+def direct(call: Call, source: Spec, target: Spec, plan: Planner) -> Step | None:
+    """End a call early, if the backend can do it as it stands."""
+    is_plain = source.kind is NUMPY and source.is_plain and target.is_plain
+    is_plain &= not call.fills_channels
+    return call.built_in.direct(call.variant, source, target) if is_plain else None
 
 
 def step_for(call: Call) -> Step:

@@ -4,7 +4,7 @@ import warnings
 
 from rotadj._arrays.kinds import NUMPY, TORCH
 from rotadj._arrays.specs import Spec
-from rotadj._model.job import Job, Step, job_of
+from rotadj._model.job import Direct, Job, Step, job_of
 from rotadj._model.types import Shape
 from rotadj._plan.arguments import LAST_AXES
 from rotadj._plan.call import Call
@@ -66,6 +66,8 @@ def moving_axes(call: Call, source: Spec, target: Spec, plan: Planner) -> Step |
     (source, reads), (target, writes) = moved(source), moved(target)
     # A call of `moveaxis` takes as long as a small image does.
     inner, name = plan(call, source, target), "permute" if source.kind is TORCH else "transpose"
+    if isinstance(inner, Direct):
+        return inner
     return lambda job: inner(
         job_of((getattr(job.source, name)(reads), getattr(job.target, name)(writes), *job[2:]))
     )
