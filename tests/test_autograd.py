@@ -10,7 +10,7 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 from rotadj import Projection, Rotation, rotate, rotate_adjoint, rotate_dangle
-from rotadj._frontends import derivatives
+from rotadj._frontends import derivatives, tensors
 from rotadj.extend import rotate_in_plain_torch, thread_limit
 
 FUNCTIONS = {
@@ -162,12 +162,10 @@ def test_gradients_keep_their_dtype(dtype):
 
 def test_backward_saves_no_grid_and_skips_what_is_not_needed(monkeypatch):
     ops, saved = [], []
-    for name in ("evaluate", "all_rates"):
-        own = getattr(derivatives, name)
-        monkeypatch.setattr(
-            derivatives, name, lambda op, *a, own=own: ops.append(op[0]) or own(op, *a)
-        )
-    for x_needs, work, most in ((True, "adjoint", 1), (False, "tangent", 64)):
+    for owner, name in (derivatives, "compute"), (derivatives, "all_rates"), (tensors, "compute"):
+        own = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda op, *a, own=own: ops.append(op[0]) or own(op, *a))
+    for x_needs, work, most in ((True, "adjoint", 0), (False, "tangent", 64)):
         x, angle = (
             torch.ones(8, 8, requires_grad=x_needs),
             torch.tensor(0.3, requires_grad=not x_needs),
@@ -177,8 +175,15 @@ def test_backward_saves_no_grid_and_skips_what_is_not_needed(monkeypatch):
         ):
             turned = rotate(x, angle)
         turned.sum().backward()
-        assert (ops, max(saved)) == ([work], most)
+        assert (ops, max(saved, default=0)) == (["forward", work], most)
         ops.clear()
+
+
+def test_a_pose_that_changes_after_the_forward_does_not_change_the_gradient():
+    x, upstream, angle = torch.rand(9, 8, requires_grad=True), torch.rand(9, 8), torch.tensor([0.3])
+    turned, right = rotate(x, angle), rotate_adjoint(upstream, angle)[0]
+    angle += 1
+    torch.testing.assert_close(torch.autograd.grad(turned, x, upstream[None])[0], right)
 
 
 @pytest.mark.parametrize("fill", [0, 1])

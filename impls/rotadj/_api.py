@@ -1,7 +1,6 @@
 """The public functions."""
 
 from collections.abc import Callable
-from functools import partial
 from sys import modules
 
 import numpy as np
@@ -11,14 +10,11 @@ from rotadj._arrays.kinds import lazy_data
 from rotadj._frontends.labels import by_name
 from rotadj._model.operation import Operation
 from rotadj._model.types import ArrayLike, SameKind, Shape, Sides
-from rotadj._plan.arguments import NO_SHIFT, Request, as_image
+from rotadj._plan.arguments import NO_SHIFT, Request, as_image, request_of
 from rotadj._plan.plans import compute
 
 _FORWARD, _ADJOINT, _TANGENT = Operation.FORWARD, Operation.ADJOINT, Operation.TANGENT
-
-# `Request`'s own constructor would add a tenth to a small call. The rest are its defaults.
-_request = partial(tuple.__new__, Request)
-_REST, _ADJOINTS_REST = Request(_FORWARD)[7:], Request(_ADJOINT)[9:]
+_REST, _ADJOINTS_REST = Request(_FORWARD)[7:], Request(_ADJOINT)[9:]  # These are the defaults.
 
 
 def rotate(
@@ -62,7 +58,7 @@ def rotate(
         backend: A name from `backends()`. By default, the fastest for the device.
     """
     fields = _FORWARD, method, axes, backend, output_shape, mode, dtype
-    request = _request(fields + _REST)
+    request = request_of(fields + _REST)
     if "xarray" in modules:
         angle, center, shift, fill = by_name(x, axes, angle, center, shift, fill)
     return front_end(x)(request, x, angle, center, shift, fill, out)
@@ -92,7 +88,7 @@ def rotate_adjoint(
         accumulate: Add into `out` instead of overwriting it.
     """
     fields = _ADJOINT, method, axes, backend, None, mode, None, input_shape, accumulate
-    request = _request(fields + _ADJOINTS_REST)
+    request = request_of(fields + _ADJOINTS_REST)
     if "xarray" in modules:
         angle, center, shift = by_name(y, axes, angle, center, shift, input_shape=input_shape)
     return front_end(y)(request, y, angle, center, shift, 0, out)

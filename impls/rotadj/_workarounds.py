@@ -18,49 +18,9 @@ if TYPE_CHECKING:
 _configuring = threading.Lock()
 
 
-def torch_transforms() -> list[str]:
-    """The active `torch.func` transforms, such as "Jvp" and "Vmap".
-
-    torch 2.11 to 2.13 have no public way to ask. It is needed because a `jvp` of a `jvp` through
-    an `autograd.Function` gives zero without an error.
-    """
-    levels = sys.modules["torch"]._C._functorch.get_interpreter_stack()
-    return [level.key().name for level in levels or ()]
-
-
-def torch_is_tracing() -> bool:
-    """Whether a transform or a dispatch mode (as in `make_fx`) is active, in torch 2.11 to 2.13."""
-    core = sys.modules["torch"]._C
-    return core._len_torch_dispatch_stack() > 0 or core._are_functorch_transforms_active()
-
-
 def torch_raw_stream(index: int) -> int:
     """The handle of a device's current stream. In torch 2.11 to 2.16 the public way is slow."""
     return sys.modules["torch"]._C._cuda_getCurrentRawStream(index)
-
-
-def is_wrapped(tensor: SameKind) -> bool:
-    """Whether a tensor's memory must not be used directly, although it looks plain.
-
-    In torch 2.11 to 2.13, neither the batched gradients of `is_grads_batched` nor a tensor that has
-    outlived its transform shows in a public property.
-    """
-    core = sys.modules["torch"]._C._functorch
-    return core.is_legacy_batchedtensor(tensor) or core.is_functorch_wrapped_tensor(tensor)
-
-
-def has_tangent(tensor: SameKind) -> bool:
-    """Whether forward mode follows a tensor. Asking torch 2.11 to 2.13 for the level is quicker."""
-    forward = sys.modules["torch.autograd.forward_ad"]
-    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
-
-
-def applied(function: SameKind, *values: object) -> SameKind:
-    """`function.apply(*values)` outside all transforms, for whose sake torch 2.11 to 2.16 wrap it.
-
-    That wrapper takes as long as a small rotation.
-    """
-    return super(sys.modules["torch"].autograd.Function, function).apply(*values)
 
 
 def is_zero_tensor(tensor: SameKind) -> bool:

@@ -341,6 +341,8 @@ def _wrapped(request: Request, x: SameKind, turn: SameKind, shape: Shape) -> Sam
 
 
 def _where(mask: SameKind, chosen: SameKind, other: SameKind) -> SameKind:
+    if type(chosen) is np.ndarray:
+        return np.where(mask, chosen, other)
     if is_jax_array(chosen):
         return sys.modules["jax.numpy"].where(mask, chosen, other)
     if is_dask_array(chosen):

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from rotadj import _workarounds
 from rotadj._arrays.kinds import TORCH
-from rotadj._frontends import derivatives
+from rotadj._frontends import derivatives, watchers
 from rotadj._frontends.derivatives import Inputs, Operator
+from rotadj._frontends.watchers import TRACER, is_channels_last, is_traced, unwatched, watcher_of
 from rotadj._model.operation import NO_SECOND_DERIVATIVE, Operation
-from rotadj._model.types import DTYPES, INTEGERS, SameKind, Shape
+from rotadj._model.types import INTEGERS, SameKind, Shape
 from rotadj._plan.arguments import Pose
 from rotadj._plan.fills import as_numbers
 
@@ -25,58 +25,8 @@ if TYPE_CHECKING:
 
 _NAMES = "image", "angle", "center", "shift", "direction"
 
-_PLAIN, _NO_TENSORS = {Tensor, torch.nn.Parameter}, {type(None), str, float, tuple, np.ndarray}
-_NUMPYS = {getattr(torch, name) for name in (*DTYPES, *INTEGERS, "float16")}
-"""The dtypes that NumPy has too."""
-
 _LARGEST_NUMPY_SUM = 2**20
 """The most pixels that NumPy sums for a gradient. Beyond that, torch's threads are faster."""
-
-NOBODY, AUTOGRAD, TRACER = range(3)
-"""Who must see an operation. Under a tracer or a transform, the tensors' memory is off limits."""
-
-
-def is_recorded(tensor: Tensor) -> bool:
-    """Whether autograd follows a tensor, in reverse or in forward mode."""
-    needs_grad = tensor.requires_grad and torch.is_grad_enabled()
-    return needs_grad or _workarounds.has_tangent(tensor)
-
-
-def watcher_of(*values: SameKind) -> int:
-    watcher = NOBODY
-    for each in values:
-        if type(each) in _PLAIN:
-            if each.is_meta or _workarounds.is_wrapped(each):
-                return TRACER
-            watcher = AUTOGRAD if is_recorded(each) else watcher
-        elif type(each) not in _NO_TENSORS and isinstance(each, Tensor):
-            return TRACER
-    return TRACER if _workarounds.torch_is_tracing() else watcher
-
-
-def is_traced(*values: object) -> bool:
-    return watcher_of(*values) == TRACER
-
-
-def for_numpy(x: Tensor, backend: object) -> np.ndarray | None:
-    """NumPy's view of `x`, whose every step costs less, if a call can be done on that."""
-    is_known = x.is_cpu and x.dtype in _NUMPYS and backend in (None, "numba-cpu")
-    is_plain = is_known and TORCH.is_strided(x) and not _workarounds.is_zero_tensor(x)
-    return x.numpy(force=True) if is_plain else None
-
-
-def is_channels_last(x: Tensor) -> bool:
-    is_other = x.ndim == 4 and TORCH.is_strided(x) and not x.is_contiguous()
-    # `vmap` knows no memory format.
-    is_known = is_other and not _workarounds.torch_transforms()
-    return is_known and x.is_contiguous(memory_format=torch.channels_last)
-
-
-def unwatched(value: SameKind) -> SameKind:
-    """A part of a pose as `compute` takes it: as NumPy's array if it can be, and with no graph."""
-    if type(value) in _NO_TENSORS or not isinstance(value, Tensor):
-        return value
-    return value.numpy(force=True) if value.is_cpu and value.dtype in _NUMPYS else value.detach()
 
 
 def as_tensor(value: object) -> Tensor:
@@ -127,7 +77,8 @@ class _Torch(derivatives.Framework):
         return torch.stack([tensor.expand(shape) for tensor in tensors], -1)
 
     def sum_to(self, values: Tensor | np.ndarray, shape: Shape) -> Tensor:
-        values = torch.as_tensor(values, device=values.device)
+        if isinstance(values, np.ndarray):
+            return torch.from_numpy(np.asarray(super().sum_to(values, shape)))
         return values if values.shape == shape else values.sum_to_size(shape)
 
 
@@ -140,7 +91,7 @@ def _compute(operator: Operator, inputs: Inputs, keeps_format: bool = True) -> T
     if keeps_format and len(operator.shape) == 4 and is_channels_last(x) and not operator.projects:
         like = {"dtype": x.dtype, "device": x.device, "memory_format": torch.channels_last}
         out = torch.empty(operator.shape, **like)
-    if (array := for_numpy(x, operator.backend)) is None:
+    if (array := watchers.for_numpy(x, operator.backend)) is None:
         return derivatives.evaluate(operator, Inputs(x, pose, direction), None, out)
     result = derivatives.evaluate(operator, Inputs(array, pose, direction), None, unwatched(out))
     return torch.from_numpy(result) if out is None else out
@@ -153,8 +104,10 @@ def _all_rates(operator: Operator, inputs: Inputs, grad: Tensor) -> np.ndarray |
     if watcher_of(grad, *inputs.flat):
         return None
     tangent, x, y = derivatives.tangent_of(TORCH_FRAMEWORK, operator, inputs, grad)
-    x, y = (TORCH.to_numpy(TORCH.dense(each, TORCH.dtype(each))) for each in (x, y))
-    return derivatives.all_rates(tangent, x, y, Pose(*map(unwatched, inputs.pose)))
+    images, others = watchers.for_numpy(x, None), watchers.for_numpy(y, None)
+    if images is None or others is None:
+        return None
+    return derivatives.all_rates(tangent, images, others, Pose(*map(unwatched, inputs.pose)))
 
 
 @torch.library.custom_op(
@@ -249,7 +202,7 @@ class _Operator(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: FunctionCtx, *tangents: Tensor | None) -> Tensor | None:
-        if _workarounds.torch_transforms().count("Jvp") > 1:
+        if watchers.transforms().count("Jvp") > 1:
             raise NotImplementedError("rotadj cannot nest forward mode: torch would drop a tangent")
         inputs = _restored(ctx)
         if TORCH.dtype(inputs.image) in INTEGERS:
@@ -287,7 +240,7 @@ class _Eager(torch.autograd.Function):
 
 def recorded(operator: Operator, result: Tensor, *values: SameKind) -> Tensor:
     """Tell autograd that an operator has made a result from an image, angle, centre and shift."""
-    return _workarounds.applied(_Eager, *values, None, _Opaque(operator, False, result))
+    return watchers.bare_apply(_Eager)(*values, None, _Opaque(operator, False, result))
 
 
 class _Once(torch.autograd.Function):

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rotadj._arrays.kinds import NUMPY, kind_of
+from rotadj._arrays.kinds import kind_of
 from rotadj._backends import registry
 from rotadj._backends.built_in import BuiltIn
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT, Job, Variant
 from rotadj._model.operation import Operation
 from rotadj._model.types import Array, DType, SameKind, Shape
-from rotadj._plan.arguments import LAST_AXES, Pose, Request, checked_pose
+from rotadj._plan.arguments import LAST_AXES, Pose, checked_pose, request_of
 from rotadj._plan.call import Call
 from rotadj._plan.fills import Fill
 from rotadj._plan.layout import full_batch, images_last
@@ -123,8 +123,8 @@ def evaluate(
         output_shape = None if shape[-2:] == x.shape[-2:] else shape[-2:]
     elif x.shape != shape != (whole := (*full_batch(x.shape, pose, direction), *x.shape[-2:])):
         x, input_shape = kind_of(x).xp.broadcast_to(x, whole), shape
-    frames = output_shape, mode, dtype, input_shape
-    request = Request(operation, method, LAST_AXES, backend, *frames, False, projects, False)
+    options = output_shape, mode, dtype, input_shape, False, projects, False, ()
+    request = request_of((operation, method, LAST_AXES, backend, *options))
     return compute(request, x, *pose, fill, out, direction, True)
 
 
@@ -205,15 +205,15 @@ def has_one_pass(operator: Operator, image: Array) -> bool:
 
 def all_rates(tangent: Operator, x: np.ndarray, y: np.ndarray, pose: Pose) -> np.ndarray:
     """Each image's gradient by the five columns of its pose, in one pass. See `tangent_of`."""
-    request = Request(*tangent[:2], LAST_AXES, tangent.backend, y.shape[-2:], tangent.mode)
-    request, pose = request._replace(is_users=False), checked_pose(*pose)
-    plan = plan_for(request, x, pose, None, _UNITS[0])
-    call, batch = plan.call, tangent.shape[:-2]
+    options = y.shape[-2:], tangent.mode, None, None, False, False, False, ()
+    request = request_of((*tangent[:2], LAST_AXES, tangent.backend, *options))
+    plan, batch = plan_for(request, x, pose := checked_pose(*pose), None), tangent.shape[:-2]
+    call, variant = plan.call, plan.variant
     y = y if y.shape[:-2] == batch else np.broadcast_to(y, batch + y.shape[-2:])
-    images, y = (NUMPY.dense(v, call.working_dtype).reshape(-1, *v.shape[-2:]) for v in (x, y))
-    job = Job(images, y, plan.table(pose, _UNITS[0]))
-    places = _places(batch, x.shape[:-2], call.layout.poses)
-    return call.built_in.rates(call.variant, job, places).reshape(*batch, POSE_SIZE)
+    images = np.ascontiguousarray(x, variant.dtype).reshape(-1, *x.shape[-2:])
+    y = np.ascontiguousarray(y, variant.dtype).reshape(-1, *y.shape[-2:])
+    job, places = Job(images, y, plan.table(pose, None)), (x.shape[:-2], call.layout.poses)
+    return call.built_in.rates(variant, job, _places(batch, *places)).reshape(*batch, POSE_SIZE)
 
 
 @lru_cache(16)

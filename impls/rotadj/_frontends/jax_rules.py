@@ -1,7 +1,10 @@
-"""The bridge from JAX's transforms to the derivative rules: one primitive, computed on the host."""
+"""The bridge from JAX's transforms to the derivative rules: one primitive, computed on the host.
+
+`gathered` and `spread` let that primitive take arrays that are spread over a mesh of devices.
+"""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -11,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
 
-from rotadj._frontends import derivatives, jax_sharding, xla
+from rotadj._frontends import derivatives, xla
 from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._model.job import COLUMNS, POSE_SIZE
 from rotadj._model.operation import NO_SECOND_DERIVATIVE, Operation
@@ -43,7 +47,7 @@ class _Static:
     """Whether the call is `all_rates`. Its `y` is then the direction, and its result one row."""
 
     def computed(self, operands: Sequence[Array], out: np.ndarray | None = None) -> np.ndarray:
-        inputs = self.inputs([on_the_host(each) for each in operands])
+        inputs = self.inputs(map(on_the_host, operands))
         if not self.sums:
             return derivatives.evaluate(self.operator, inputs, self.dtype, out)
         out = np.empty(self.operator.shape, self.dtype) if out is None else out
@@ -56,7 +60,7 @@ class _Static:
         rest = iter(operands)
         return [next(rest) if each is ... else None for each in self.constants]
 
-    def inputs(self, operands: Sequence[Array]) -> Inputs:
+    def inputs(self, operands: Iterable[Array]) -> Inputs:
         rest = iter(operands)
         return Inputs.of([next(rest) if each is ... else each for each in self.constants])
 
@@ -83,10 +87,10 @@ class Jax(derivatives.Framework):
 
 def _bound(operands: Sequence[jax.Array], static: _Static) -> jax.Array:
     """Apply the primitive to operands of any sharding."""
-    result = _operate.bind(*jax_sharding.gathered(operands), static=static)
+    result = _operate.bind(*gathered(operands), static=static)
     gaps = zip(static.placed(operands), (0, 2, 1, 1, 1), strict=True)
     pairs = [(each, gap) for each, gap in gaps if each is not None and not static.sums]
-    return jax_sharding.spread(result, pairs)
+    return spread(result, pairs)
 
 
 def on_the_host(array: jax.Array) -> np.ndarray:
@@ -222,3 +226,49 @@ mlir.register_lowering(_operate, _lowered, platform="cpu")
 ad.primitive_jvps[_operate] = _jvp
 ad.primitive_transposes[_operate] = _transposed
 batching.primitive_batchers[_operate] = _batched
+
+
+def gathered(operands: Sequence[jax.Array]) -> list[jax.Array]:
+    """The operands, each whole along the mesh's explicit axes, and all varying along the same ones.
+
+    Inside `shard_map`, JAX then sums over the devices the gradient by what they share.
+    """
+    varying = frozenset().union(*map(_varying, operands))
+    whole = [_resharded(each, each, ()) if _is_split(each) else each for each in operands]
+    return [
+        jax.lax.pcast(each, tuple(varying - _varying(each)), to="varying")
+        if varying != _varying(each)
+        else each
+        for each in whole
+    ]
+
+
+def spread(result: jax.Array, operands: Sequence[tuple[jax.Array, int]]) -> jax.Array:
+    """The result, split as the operands were along each axis that it shares with one.
+
+    With each operand comes the number of axes by which its own end before the result's.
+    """
+    if not (split := [(each, gap) for each, gap in operands if _is_split(each)]):
+        return result
+    spec, used = [None] * result.ndim, set[object]()
+    for each, gap in split:
+        own = zip(each.shape, jax.typeof(each).sharding.spec, strict=False)
+        for axis, (size, names) in enumerate(own, result.ndim - gap - each.ndim):
+            wanted = {*names} if isinstance(names, tuple) else {names} - {None}
+            is_shared = 0 <= axis < result.ndim - 2 * (gap > 0) and result.shape[axis] == size
+            if is_shared and spec[axis] is None and not wanted & used:
+                spec[axis], used = names, used | wanted
+    return _resharded(result, split[0][0], spec)
+
+
+def _varying(array: jax.Array) -> frozenset[object]:
+    return jax.typeof(array).manual_axis_type.varying
+
+
+def _is_split(array: jax.Array) -> bool:
+    return any(names is not None for names in jax.typeof(array).sharding.spec)
+
+
+def _resharded(array: jax.Array, like: jax.Array, spec: Sequence[object]) -> jax.Array:
+    owner = jax.typeof(like) if isinstance(like, jax.core.Tracer) else like
+    return jax.sharding.reshard(array, NamedSharding(owner.sharding.mesh, PartitionSpec(*spec)))

@@ -24,7 +24,7 @@ def by_name(
 
     Names that `x` lacks become new axes in front. If `x` has no names, they go by position.
     """
-    if not (names := names_in(*values)):
+    if "xarray" not in sys.modules or not (names := names_in(*values)):
         return values
     if not is_labelled(x):
         require_agreement(names)

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from rotadj import _workarounds
 from rotadj._arrays.handover import borrowing
 from rotadj._arrays.kinds import CUPY, TORCH, kind_of
 from rotadj._arrays.rounding import converted
 from rotadj._frontends import autograd
-from rotadj._frontends.autograd import as_tensor, is_channels_last, is_recorded, is_traced
+from rotadj._frontends.autograd import as_tensor
 from rotadj._frontends.derivatives import Inputs, Operator
+from rotadj._frontends.watchers import is_channels_last, is_recorded, is_traced, transforms
 from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS, SameKind
 from rotadj._plan.arguments import LAST_AXES, NO_SHIFT, Pose, Request, as_image, checked_pose
@@ -75,7 +75,7 @@ def differentiable(x: Tensor, *arguments: SameKind) -> Tensor:
         check_out(out, x, call)
     else:
         call = plan_for(request, x, pose, out).call
-    if out is not None and (_workarounds.torch_transforms() or any(map(is_recorded, tensors))):
+    if out is not None and (transforms() or any(map(is_recorded, tensors))):
         raise ValueError("out cannot be used while autograd is recording")
 
     axes = call.layout.axes

@@ -22,7 +22,7 @@ def weighted(request: Request, rows: SameKind, angle: SameKind) -> SameKind:
 
         xp, angle = sys.modules["torch"], as_tensor(angle).detach().double()
     elif is_jax_array(rows) and any(map(is_jax_tracer, sys.modules["jax"].tree.leaves(angle))):
-        from rotadj._frontends.jax_sharding import gathered
+        from rotadj._frontends.jax_rules import gathered
 
         xp = sys.modules["jax.numpy"]
         (angle,) = gathered([xp.asarray(angle)])

@@ -6,7 +6,7 @@ The structures are those of `xla/ffi/api/c_api.h`, whose fields keep their place
 import ctypes
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import jax
@@ -58,11 +58,14 @@ def _field(address: int, place: int) -> int:
     return _WORDS[(address - _START) // 8 + place]
 
 
-def _views(frame: int, lists: Lists) -> Iterator[np.ndarray]:
+def _views(frame: int, lists: Lists) -> list[np.ndarray]:
+    views = []
     for field, kinds in lists:
         first = (_field(frame, field) - _START) // 8
-        for (shape, dtype), buffer in zip(kinds, _WORDS[first : first + len(kinds)], strict=True):
-            yield np.ndarray(shape, dtype, _BYTES, max(_field(buffer, BUFFER_DATA) - _START, 0))
+        for k, (shape, dtype) in enumerate(kinds, first):
+            address = _WORDS[(_WORDS[k] - _START) // 8 + BUFFER_DATA] or _START
+            views.append(np.ndarray(shape, dtype, _BYTES, address - _START))
+    return views
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
