@@ -14,7 +14,7 @@ from rotadj_harness import Input, kernel
 from rotadj_harness._answers.task import Task
 from rotadj_harness._answers.trial import AnswerTrial, TaskCases
 from rotadj_harness._cli import main
-from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.trial import Scope, Step
 from rotadj_harness._kernels import declaration, values
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.cases import Cases

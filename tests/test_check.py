@@ -17,15 +17,15 @@ from rotadj_harness._commands.check import command, selftest
 from rotadj_harness._commands.check.client import CheckClient
 from rotadj_harness._core import forking
 from rotadj_harness._core.comparisons import Violation, nowhere, require_all
-from rotadj_harness._core.scope import Scope
+from rotadj_harness._core.trial import Scope
 from rotadj_harness._results.reading import read_table
 from rotadj_harness._results.rows import CheckRow
 from rotadj_harness._rotation import oracle, windows
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.diagnosis import likely_cause
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.inputs import has_clear_taps
 from rotadj_harness._rotation.planted.plain import Differentiable
+from rotadj_harness._rotation.problems import GuardedBackend
 from rotadj_harness._rotation.trial import RotationTrial
 from rotadj_harness._targets.loading import opening_imports
 from rotadj_harness._targets.subjects import Rotation

@@ -9,10 +9,10 @@ from rotadj_harness import check_gradient, check_operator
 from rotadj_harness._commands import doctor
 from rotadj_harness._commands.check.in_pytest import verdict_of
 from rotadj_harness._core.comparisons import Violation, require_all
-from rotadj_harness._core.scope import Step
+from rotadj_harness._core.trial import Step
 from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.planted.plain import Plain
+from rotadj_harness._rotation.problems import GuardedBackend
 from rotadj_harness._rotation.trial import RotationTrial
 from rotadj_harness._targets.target import locate
 

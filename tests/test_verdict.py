@@ -8,12 +8,11 @@ import pytest
 import torch
 
 from rotadj_harness import Input, kernel
-from rotadj_harness._answers.weights import redraw
+from rotadj_harness._answers.models import redraw
 from rotadj_harness._core.comparisons import Violation, require_all
-from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.trial import Scope, Step
 from rotadj_harness._kernels import declaration
-from rotadj_harness._kernels.cases import Cases
-from rotadj_harness._kernels.covering import covering
+from rotadj_harness._kernels.cases import Cases, covering
 from rotadj_harness._kernels.kernel import KernelCase
 from rotadj_harness._kernels.planted.families import softmax_backward, softmax_with
 from rotadj_harness._kernels.trial import KernelTrial

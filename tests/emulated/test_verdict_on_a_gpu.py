@@ -10,7 +10,7 @@ import triton.language as tl
 
 from rotadj_emulator import profiling
 from rotadj_harness import Input, kernel
-from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.trial import Scope, Step
 from rotadj_harness._kernels import declaration
 from rotadj_harness._kernels.trial import KernelTrial
 

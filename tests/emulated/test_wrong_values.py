@@ -13,7 +13,7 @@ from rotadj_harness import kernel
 from rotadj_harness._answers.task import Task
 from rotadj_harness._answers.trial import AnswerTrial
 from rotadj_harness._core import tracing
-from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.trial import Scope, Step
 from rotadj_harness._kernels import declaration
 from rotadj_harness._kernels.trial import KernelTrial
 

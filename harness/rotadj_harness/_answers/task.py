@@ -13,14 +13,12 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from rotadj_emulator import NotEmulatedError
-from rotadj_harness._answers.models import Costing, TooLong, Widening, widened
-from rotadj_harness._answers.weights import redraw, unmatched
+from rotadj_harness._answers.models import Costing, TooLong, Widening, redraw, unmatched, widened
 from rotadj_harness._core.precision import HALVES, Precision, dtype_name
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import Value
-from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase
-from rotadj_harness._kernels.sizes import Sizes
+from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase, Sizes
 
 NEEDED = "Model", "get_inputs", "get_init_inputs"
 DTYPES: dict[int | None, torch.dtype] = {32: torch.float32, 64: torch.float64}
@@ -69,10 +67,10 @@ class Task(Kernel):
             self._numbers = _numbers_in(self._globals({}))
             self._require_a_task()
             inputs = self._inputs({})
+        except UsageError:
+            raise
         except (Exception, SystemExit) as error:
-            raise (
-                error if isinstance(error, UsageError) else UsageError(f"{path}: {one_line(error)}")
-            ) from None
+            raise UsageError(f"{path}: {one_line(error)}") from None
         free = [name for name in self._numbers if not self._is_derived(name)]
         self.varied = [name for name in free if self._shapes_an_input(name)]
         sizes = [name for name in free if name in self.varied or self._shapes_a_weight(name)]
@@ -93,9 +91,8 @@ class Task(Kernel):
             raise UsageError(f"{self._path} is no KernelBench task: it lacks {', '.join(lacking)}")
         known = {*self._numbers, *(name.partition("[")[0] for name in self._numbers)}
         if unknown := [name for name in self._chosen if name not in known]:
-            raise UsageError(
-                f"--size names {unknown[0]!r}, but {self._path} has {', '.join(self._numbers)}"
-            )
+            own = ", ".join(self._numbers)
+            raise UsageError(f"--size names {unknown[0]!r}, but {self._path} has {own}")
 
     def _is_derived(self, name: str) -> bool:
         """Whether a number is computed from one before it, which it then follows."""
@@ -227,19 +224,16 @@ class Task(Kernel):
         key = tuple(case.sizes.items())
         names = unmatched(self._model(key, 0, "cpu"), self._model(key, None, "cpu"))
         how = "so the answer must draw its own as the task does, in the same order"
-        return (
-            f"the two models' weights differ, in {', '.join(names[:3])}, {how}" if names else None
-        )
+        cause = f"the two models' weights differ, in {', '.join(names[:3])}, {how}"
+        return cause if names else None
 
     def reserve(self, case: KernelCase, device: str) -> list[torch.Tensor]:
         return [each.to(device) for each in _tensors(self._inputs(case.sizes, "cpu"))]
 
     def draw(self, case: KernelCase, number: int = 0) -> list[Value]:
         torch.manual_seed(int(case.random(number).integers(2**31)))
-        own = [
-            Value.fetched(f"input {n}", each)
-            for n, each in enumerate(_tensors(self._inputs(case.sizes, "cpu")))
-        ]
+        tensors = _tensors(self._inputs(case.sizes, "cpu"))
+        own = [Value.fetched(f"input {n}", each) for n, each in enumerate(tensors)]
         for n, (name, numbers, dtype) in enumerate(own):
             if own[n].is_float and (kind := case.kind_of(name)) != values.OWN:
                 other = values.drawn(name, kind, numbers.shape, dtype, case.random(number, n))
@@ -257,7 +251,6 @@ class Task(Kernel):
     def _calling(self, case: KernelCase, bits: int | None, device: str) -> Function:
         """A model as a function of its tensor inputs. Other inputs are the task's own."""
         key, template = tuple(case.sizes.items()), self._inputs(case.sizes)
-
         built: list[nn.Module] = []
 
         def call(*tensors: torch.Tensor) -> object:
@@ -267,11 +260,10 @@ class Task(Kernel):
             if not built:  # A constructor may raise or hang, as the call itself may.
                 build = partial(self._build, draws=False) if case.is_a_trial_launch else self._model
                 built.append(build(key, bits, device))
-            given, model = iter(tensors), built[0]
+            given = iter(tensors)
+            inputs = [next(given) if isinstance(each, torch.Tensor) else each for each in template]
             with torch.no_grad(), Widening(DTYPES[bits]) if bits in DTYPES else nullcontext():
-                return model(
-                    *(next(given) if isinstance(each, torch.Tensor) else each for each in template)
-                )
+                return built[0](*inputs)
 
         return call
 

@@ -2,35 +2,25 @@
 
 import math
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rotadj_emulator import installed_card
-from rotadj_harness._core.comparisons import (
-    LEFT_OUT,
-    Claims,
-    Comparison,
-    Violation,
-    nowhere,
-    require_all,
-    widened,
-)
+from rotadj_harness._core.comparisons import LEFT_OUT, Claims, Comparison, nowhere, widened
 from rotadj_harness._core.guards import CallError, HazardSeen, sanitized
-from rotadj_harness._core.scope import Scope, Step
-from rotadj_harness._core.search import Search
+from rotadj_harness._core.search import FAULTS, Search
 from rotadj_harness._core.terminal import UsageError
-from rotadj_harness._core.trial import TASKS_OWN, Skipped
+from rotadj_harness._core.trial import TASKS_OWN, Scope, Skipped, Step
 from rotadj_harness._kernels import laws, values
 from rotadj_harness._kernels.cases import MANY, MOST, PRIMES, Cases
 from rotadj_harness._kernels.greatest import LAUNCH, launches, up_to_the_greatest
-from rotadj_harness._kernels.kernel import KernelCase
+from rotadj_harness._kernels.kernel import KernelCase, Sizes
 from rotadj_harness._kernels.problems import HAS_SHAPE, Forward
 from rotadj_harness._kernels.run import LawRun
-from rotadj_harness._kernels.sizes import Sizes
-from rotadj_harness._kernels.trial import UNJUDGED, KernelTrial
+from rotadj_harness._kernels.trial import KernelTrial
 
 if TYPE_CHECKING:
     from rotadj_harness._answers.task import Task
@@ -66,14 +56,14 @@ class TaskCases(Cases):
 
 
 def _up_to_its_own(run: LawRun) -> Iterator[KernelCase]:
-    yield from run.some(run.cases.typical())
+    yield from run.typical()
     yield from up_to_the_greatest(run)
 
 
 def _side_stream(run: LawRun) -> Iterable[KernelCase]:
     if "streams" not in run.scope.laws:
         raise Skipped("a task uses the default stream; name this law to try another")
-    return run.some(run.cases.typical())
+    return run.typical()
 
 
 def _dropout(f: Any) -> Claims:
@@ -84,10 +74,8 @@ def _dropout(f: Any) -> Claims:
     with f.kernel.training():
         runs = [(f.unjudged(x), f.reference(x, 0)) for _ in range(DROPOUT_CALLS)]
     for n, each in enumerate(expected):
-        ours, theirs = (
-            float(np.linalg.norm(np.std([widened(run[side][n].numbers) for run in runs], 0)))
-            for side in range(2)
-        )
+        sides = ([widened(run[side][n].numbers) for run in runs] for side in range(2))
+        ours, theirs = (float(np.linalg.norm(np.std(side, 0))) for side in sides)
         what = f"in training, {each.exact.name} varies by {ours:.2g} from call to call, but by"
         bound = max(ours, theirs) * (1 - 1 / MOST_RATIO) + np.linalg.norm(each.bound)
         yield Comparison(f"{what} {theirs:.2g} with the task's dropout", ours, theirs, bound)
@@ -104,12 +92,12 @@ def _own_kernel(f: Forward) -> Claims:
         for other in x, f.but(values="signed").draw(0):
             try:
                 results = results if other is x else f.unjudged(other)
-            except (Violation, CallError):
+            except FAULTS:
                 continue  # An input that the answer refuses shows nothing of its kernel.
             try:
                 with erasing():
                     pairs = list(zip(f.unjudged(other), results, strict=True))
-            except (Violation, CallError, ValueError):
+            except (*FAULTS, ValueError):
                 return
             if not all(np.array_equal(a.numbers, b.numbers, equal_nan=True) for a, b in pairs):
                 return
@@ -177,12 +165,9 @@ class AnswerTrial(KernelTrial):
         own = own.but(is_a_trial_launch=own.size > MOST or not self._fits(own))
         self._passed = None
         if not self.caller.is_spoilt() and (is_for_a_launch or not own.is_a_trial_launch):
-            try:
-                require_all(self.claims(law, own))
-            except (Violation, CallError):
-                return SHOWS
-            except (*UNJUDGED, UsageError):
-                pass
+            with suppress(UsageError):
+                if self._holds(law, own) is False:
+                    return SHOWS
         if not self._passed or self._passed.obstacle:
             return "the task's own sizes are too large to tell whether it shows at those"
         how = "a trial launch" if own.is_a_trial_launch else "the same case"

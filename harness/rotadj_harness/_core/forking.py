@@ -26,6 +26,8 @@ import rotadj_emulator
 CAN_FORK = sys.platform == "linux"  # macOS's libraries do not survive a fork.
 LONGEST_START_SECONDS = 300
 
+Main = Callable[..., None]
+
 _SERVE = (
     f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 )
@@ -60,9 +62,7 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-def start(
-    preparation: Preparation, function: Callable[..., None], *arguments: object
-) -> tuple[Process, Connection]:
+def start(preparation: Preparation, function: Main, *arguments: Any) -> tuple[Process, Connection]:
     """Call `function(pipe, *arguments)` in a new process, and return it with our pipe end."""
     ours, theirs = multiprocessing.Pipe()
     with theirs:
@@ -77,12 +77,7 @@ def start(
         return server.fork(theirs, function, arguments), ours
 
 
-def _prepared(
-    preparation: Preparation,
-    function: Callable[..., None],
-    pipe: Connection,
-    arguments: tuple[object, ...],
-) -> None:
+def _prepared(preparation: Preparation, function: Main, pipe: Connection, arguments: tuple) -> None:
     preparation._replace(modules=()).apply()
     function(pipe, *arguments)
 
@@ -97,12 +92,8 @@ def warm_up(preparation: Preparation) -> "_Server":
     Each environment has its own server, since a library may read it while being imported.
     """
     environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-    key = (
-        preparation,
-        frozenset(environment.items()),
-        os.getpid(),
-        frozenset(os.sched_getaffinity(0)),
-    )
+    cores = frozenset(os.sched_getaffinity(0))
+    key = preparation, frozenset(environment.items()), os.getpid(), cores
     with _starting:
         if key not in _servers or _servers[key].has_died():
             _servers[key] = _Server(preparation, environment)
@@ -139,9 +130,7 @@ class _Server:
     def has_died(self) -> bool:
         return bool(self._is_ready) and self._process.poll() is not None
 
-    def fork(
-        self, pipe: Connection, function: Callable[..., None], arguments: tuple[object, ...]
-    ) -> "_Fork":
+    def fork(self, pipe: Connection, function: Main, arguments: tuple[object, ...]) -> "_Fork":
         self.is_ready()
         work = os.getcwd(), sys.path, pickle.dumps((function, arguments))
         return _Fork(self, self.ask(work, pipe))

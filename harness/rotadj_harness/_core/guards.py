@@ -10,10 +10,12 @@ import rotadj_emulator
 from rotadj.extend import ArrayKind
 from rotadj_emulator import Hazard, InternalError, NotEmulatedError
 from rotadj_harness._core.comparisons import NoAnswer, Violation, nowhere, require, same_bits
-from rotadj_harness._core.interleaving import Interleaver
-from rotadj_harness._core.side_stream import write_late
+from rotadj_harness._core.stress import Interleaver, write_late
 
 Result = TypeVar("Result")
+Tested = Callable[..., object]
+Arrays = Mapping[str, np.ndarray]
+"""The inputs of a call, by name."""
 
 Watch = Callable[..., AbstractContextManager[object]]
 """A function that makes the context which puts a time limit on one call.
@@ -79,15 +81,6 @@ def raise_findings() -> None:
         raise finding if isinstance(finding, Exception) else HazardSeen(finding)
 
 
-def _require_joined_streams() -> None:
-    """Fail if a call has left work on a stream that nothing waits for.
-
-    The virtual GPU does all work at once, so the values alone would not show this.
-    """
-    if operation := rotadj_emulator.join_streams():
-        require(nowhere(f"the call leaves {operation} on a stream that nothing waits for", True))
-
-
 class Conditions(NamedTuple):
     """The settings under which a `Caller` makes its calls."""
 
@@ -129,11 +122,8 @@ class _Guarded:
         inside = whole[self._inside].reshape(self._values.shape)
         if not may_change and not np.array_equal(inside, self._values):
             require(same_bits(f"{function} changes its {role}", inside, self._values))
-        ends, guard = (
-            (whole[: self._inside.start], whole[self._inside.stop :]),
-            self._guard.tobytes(),
-        )
-        if any(end.tobytes() != guard * len(end) for end in ends):
+        ends = whole[: self._inside.start], whole[self._inside.stop :]
+        if any(end.tobytes() != self._guard.tobytes() * len(end) for end in ends):
             guards = np.full_like(bands := np.concatenate(ends), self._guard)
             what = f"memory outside the {role} of {function} was written"
             require(nowhere(what, bands.view(np.uint8) != guards.view(np.uint8)))
@@ -196,8 +186,10 @@ class Caller:
                     raise
                 raise CallError from error
             raise_findings()
-        if not others:
-            _require_joined_streams()
+        # The virtual GPU does all work at once, so the values alone would not show this.
+        if not others and (operation := rotadj_emulator.join_streams()):
+            what = f"the call leaves {operation} on a stream that nothing waits for"
+            require(nowhere(what, True))
         return result
 
     def is_spoilt(self) -> bool:
@@ -208,13 +200,7 @@ class Caller:
             return True
         return False
 
-    def updating(
-        self,
-        name: str,
-        function: Callable[..., object],
-        out: np.ndarray,
-        inputs: dict[str, np.ndarray],
-    ) -> np.ndarray:
+    def updating(self, name: str, function: Tested, out: np.ndarray, inputs: Arrays) -> np.ndarray:
         """Call a function that changes its first argument, and return what that then holds."""
         target = self._buffer(OUTPUT, out, SENTINEL, self.conditions.output_offset)
         array = target.put(out)
@@ -222,13 +208,7 @@ class Caller:
         result = target.take(name, OUTPUT, may_change=True)
         return result if self._buffers is None else result.copy()
 
-    def writing(
-        self,
-        name: str,
-        function: Callable[..., object],
-        like: np.ndarray,
-        inputs: dict[str, np.ndarray],
-    ) -> np.ndarray:
+    def writing(self, name: str, function: Tested, like: np.ndarray, inputs: Arrays) -> np.ndarray:
         """Call a function that must overwrite all of its first argument, and return the result.
 
         That argument has the shape and the dtype of `like`, and starts out poisoned.
@@ -248,7 +228,7 @@ class Caller:
         self,
         name: str,
         function: Callable[..., Result],
-        inputs: dict[str, np.ndarray],
+        inputs: Arrays,
         changing: Container[str] = (),
         offsets: Mapping[str, int] = {},
     ) -> Result:
@@ -257,11 +237,11 @@ class Caller:
         The guard bands of floats hold NaN, so a read past either end shows in the result. An
         input in `offsets` starts so many elements past an aligned address.
         """
-        held = {
-            role: self._buffer(role, array, np.nan if array.dtype.kind in "fc" else 0, offset)
-            for role, array in inputs.items()
-            for offset in [offsets.get(role, self.conditions.input_offset)]
-        }
+        held = {}
+        for role, array in inputs.items():
+            offset = offsets.get(role, self.conditions.input_offset)
+            guard = np.nan if array.dtype.kind in "fc" else 0
+            held[role] = self._buffer(role, array, guard, offset)
         arguments = [held[role].put(array) for role, array in inputs.items()]
         if self.conditions.is_late:
             write_late(self.kind, self.device, arguments)

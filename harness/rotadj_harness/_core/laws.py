@@ -1,15 +1,85 @@
-"""The general laws. Each yields claims about a problem, and the problem supplies the bounds."""
+"""The general laws, which yield claims about a problem: a function, its inputs and its bounds."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from rotadj.extend import thread_limit
-from rotadj_harness._core.comparisons import Claims, Comparison, inner, same_bits, widened
-from rotadj_harness._core.problem import AdjointPair, Input, Linear, Problem
-from rotadj_harness._core.side_stream import side_stream
+from rotadj_harness._core.comparisons import Bound, Claims, Comparison, inner, same_bits, widened
+from rotadj_harness._core.guards import Caller
+from rotadj_harness._core.precision import Precision
+from rotadj_harness._core.stress import side_stream
+
+Input = TypeVar("Input")
+
+
+class Problem(ABC, Generic[Input]):
+    """One function under test, on inputs of one shape and dtype, with its reference and bounds."""
+
+    name: str
+    caller: Caller
+    trials: int = 1
+    """How many inputs a law draws."""
+
+    @abstractmethod
+    def __call__(self, x: Input) -> np.ndarray:
+        """The function's result, from a guarded call."""
+
+    @abstractmethod
+    def draw(self, number: int) -> Input:
+        """A random input. The same number gives the same input."""
+
+    @abstractmethod
+    def against_reference(self, x: Input, got: np.ndarray) -> Comparison:
+        """The claim that `got` is the right result for `x`."""
+
+    @abstractmethod
+    def size(self, x: Input) -> Bound:
+        """The magnitude of an input, as `alike` takes it."""
+
+    @abstractmethod
+    def alike(self, what: str, got: np.ndarray, expected: np.ndarray, size: Bound) -> Comparison:
+        """The claim that two results of inputs of this size differ by rounding alone."""
+
+
+class Linear(Problem[np.ndarray]):
+    """A linear function of one array."""
+
+    precision: Precision
+    weights: tuple[complex, float]
+    """Two factors for a linear combination. The first is complex if the function must allow it."""
+
+
+class AdjointPair(ABC):
+    """Two linear functions, of which each should be the other's adjoint."""
+
+    forward: Linear
+    adjoint: Linear
+    is_real: bool = False
+    """Whether the inner product is `Re <a, b>`, as a map between real and complex arrays needs."""
+
+    @abstractmethod
+    def product_bound(self, x: np.ndarray, y: np.ndarray) -> float:
+        """How far rounding can part `<A x, y>` from `<x, A^H y>`."""
+
+    @abstractmethod
+    def matrices(self) -> tuple[np.ndarray, np.ndarray, Bound] | None:
+        """Each side's results for impulses, as rows, and a bound on an entry. None if too large."""
+
+    def locate(self, x: np.ndarray, y: np.ndarray) -> str:
+        """Words that lead to the fault behind a failed dot test, if there is a way to find it."""
+        return ""
+
+
+def signed_noise(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Noise of random sign, with magnitudes from 0.5 to 1.5.
+
+    No value is near zero, so that no matrix entry can hide behind a small one.
+    """
+    return random.uniform(0.5, 1.5, shape) * random.choice([-1.0, 1.0], shape)
 
 
 def reference(f: Problem[Input]) -> Claims:
@@ -112,9 +182,8 @@ def threads(problems: Sequence[Problem[Input]], rounds: int) -> Claims:
     for _ in range(rounds):
         together = problems[0].caller.at_once(calls)
         for f, x, got, expected in zip(problems, inputs, together, alone, strict=True):
-            yield f.alike(
-                f"{f.name} changes while another thread calls it", got, expected, f.size(x)
-            )
+            what = f"{f.name} changes while another thread calls it"
+            yield f.alike(what, got, expected, f.size(x))
 
 
 def streams(f: Problem[Input]) -> Claims:

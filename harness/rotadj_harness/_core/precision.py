@@ -11,6 +11,7 @@ EIGHTHS = "float8_e4m3fn", "float8_e5m2"
 SINGLE = 2.0**-23
 
 _WITH_SINGLE_RANGE = {"bfloat16": 2.0**-7, "tf32": 2.0**-10}
+_NAMED = "tf32", "float32", "float64", *HALVES, *EIGHTHS
 
 
 class Precision(NamedTuple):
@@ -43,13 +44,7 @@ class Precision(NamedTuple):
             return own
         if isinstance(coarser, float) and 0 < coarser < 1:
             other = own._replace(epsilon=coarser, of_sums=min(coarser, SINGLE))
-        elif (name := str(coarser).removeprefix("torch.")) in (
-            "tf32",
-            "float32",
-            "float64",
-            *HALVES,
-            *EIGHTHS,
-        ):
+        elif (name := str(coarser).removeprefix("torch.")) in _NAMED:
             other = cls.of(name)
             if name in EIGHTHS:  # Values are scaled to fit these, so their range is no limit.
                 other = own._replace(epsilon=other.epsilon, of_sums=SINGLE)

@@ -16,9 +16,15 @@ from rotadj_harness._core.comparisons import (
     require_all,
 )
 from rotadj_harness._core.guards import CallError, HazardSeen
+from rotadj_harness._core.terminal import joined
 
 SHRINK_STEPS, SHRINK_ELEMENTS = 80, 2**20
 RETRIES = 6
+
+FAULTS = Violation, CallError
+"""The ways in which the code under test fails on a case."""
+UNJUDGED = NoAnswer, LeftOut, NotEmulatedError
+"""The ways in which a case ends with no verdict."""
 
 
 class Shrinkable(Protocol):
@@ -91,7 +97,7 @@ class Search(Generic[Case]):
             except Violation as again:
                 if _are_alike(first, again):
                     continue
-            except (CallError, LeftOut, NoAnswer, NotEmulatedError):
+            except (CallError, *UNJUDGED):
                 return False
             return True
         return False
@@ -115,10 +121,10 @@ class Search(Generic[Case]):
         except NoAnswer:
             self.examples -= self.problem is None
             self.discarded += self.problem is None
-        except (LeftOut, NotEmulatedError) as reason:
+        except UNJUDGED as reason:
             if str(reason) not in (self.skipped or ""):
-                self.skipped = "; ".join(filter(None, (self.skipped, str(reason))))
-        except (Violation, CallError) as problem:
+                self.skipped = joined(self.skipped or "", str(reason))
+        except FAULTS as problem:
             # A smaller case that fails in another way would tell of another fault.
             if self.problem is None or type(problem) is type(self.problem):
                 self.case, self.problem = case, problem

@@ -1,8 +1,8 @@
-"""What a command needs of any code under test: its laws, and what to say when one fails."""
+"""What a command needs of any code under test: its laws, their scope, and words for a failure."""
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,6 @@ from typing import Any, Generic, NamedTuple
 
 from rotadj_harness._core.comparisons import Claims, Measure, Violation
 from rotadj_harness._core.guards import Caller, HazardSeen
-from rotadj_harness._core.scope import Scope, Step, chosen
 from rotadj_harness._core.search import Case, Search
 from rotadj_harness._core.terminal import joined, one_line
 
@@ -20,6 +19,37 @@ COVERED = "sizes were tried "
 SELDOM = "too little was judged: only "
 TASKS_OWN = "the task's own"
 ERRATIC = "the same input gives different results, as a data race or leftover state would"
+
+
+class Step(NamedTuple):
+    """One law with one method and dtype. Each step gives one row of a check."""
+
+    law: str
+    method: str = ""
+    dtype: str = ""
+
+    @property
+    def variant(self) -> tuple[str, str]:
+        """The method and the dtype, which the steps of different laws share."""
+        return self.method, self.dtype
+
+
+class Scope(NamedTuple):
+    """The laws, methods, dtypes and shapes that a check tries. An empty list means all."""
+
+    laws: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    shapes: Sequence[tuple[int, ...]] = ()
+    quick: bool = False
+    huge: bool = False
+    patience: float = 30.0
+    """The seconds that a call may be expected to take. A slower case is left out."""
+
+
+def chosen(available: Iterable[str], asked: Sequence[str]) -> list[str]:
+    """Those of the available names that an option asks for, or all if it was not given."""
+    return [each for each in available if each in asked or not asked]
 
 
 @dataclass(frozen=True)
@@ -129,18 +159,14 @@ class Trial(ABC, Generic[Case]):
         except Skipped as reason:
             search.skipped = str(reason)
         search.narrow_down()
-        if search.skipped:
+        if search.skipped or search.examples:
             return search
-        if not search.examples and search.discarded:
-            search.skipped = (
-                f"the reference has no finite answer in any of {search.discarded} cases"
-            )
-        elif not search.examples:
-            search.skipped = (
-                "--quick leaves out all its cases, which are large"
-                if scope.quick
-                else "the options leave it no case"
-            )
+        if count := search.discarded:
+            search.skipped = f"the reference has no finite answer in any of {count} cases"
+        elif scope.quick:
+            search.skipped = "--quick leaves out all its cases, which are large"
+        else:
+            search.skipped = "the options leave it no case"
         return search
 
     def shrink(self, law: str, case: Case, announce: Callable[[Case], None]) -> Search[Case]:
@@ -194,11 +220,10 @@ class Trial(ABC, Generic[Case]):
         sentence = f"{violation.comparison.located()}, on {self.described(law, case)}"
         if is_erratic:
             return f"{ERRATIC}: {sentence}{self.remark(law, case, violation)}"
-        cause = (
-            violation.hazard.likely_cause
-            if isinstance(violation, HazardSeen)
-            else not self.caller.is_spoilt() and self.likely_cause(case, violation, law)
-        )
+        if isinstance(violation, HazardSeen):
+            cause = violation.hazard.likely_cause
+        else:
+            cause = None if self.caller.is_spoilt() else self.likely_cause(case, violation, law)
         sentence += f"{CAUSE}{cause}" if cause else ""
         sentence += self.remark(law, case, violation)
         is_traced = not (isinstance(violation, HazardSeen) or self.caller.is_spoilt())

@@ -6,9 +6,8 @@ from typing import Any
 
 from rotadj.extend import SameKind
 from rotadj_harness._kernels import values
-from rotadj_harness._kernels.arrays import FLOATS, Value
+from rotadj_harness._kernels.arrays import FLOATS, LAYOUTS, Value, results_of
 from rotadj_harness._kernels.kernel import UPSTREAM, Function, Kernel, KernelCase
-from rotadj_harness._kernels.layouts import LAYOUTS
 from rotadj_harness._kernels.problems import Forward, Inputs
 
 
@@ -23,11 +22,8 @@ class Backward(Forward):
 
     def _drawn(self, case: KernelCase, number: int) -> Inputs:
         inputs, forward = self.kernel.draw(case, number), Forward(self.kernel, self.caller, case)
-        outputs = (
-            forward._answer_to(inputs)
-            if case is self.case and not number
-            else forward.reference(inputs, 64)
-        )
+        is_first = case is self.case and not number
+        outputs = forward._answer_to(inputs) if is_first else forward.reference(inputs, 64)
         if self._forward_dtypes is None:
             self._forward_dtypes = {each.name: each.dtype for each in forward.own(inputs)}
         upstream = []
@@ -91,8 +87,7 @@ def recorded(
         for name, array in zip(kernel.names, arrays, strict=True)
     }
     result = function(*(e.clone() if name in kernel.mutates else e for name, e in inputs.items()))
-    results: Sequence[SameKind] = result if isinstance(result, tuple | list) else [result]
-    floats = [each for each in results if each.is_floating_point() or each.is_complex()]
+    floats = [each for each in results_of(result) if each.is_floating_point() or each.is_complex()]
     leaves = [inputs[name] for name in kernel.gradients]
 
     def backward(upstream_of: Callable[[list[SameKind]], Sequence[SameKind]]) -> list[SameKind]:

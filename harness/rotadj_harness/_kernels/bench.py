@@ -13,13 +13,12 @@ from rotadj import get_num_threads
 from rotadj.extend import KINDS, SameKind
 from rotadj_harness._core.comparisons import NoAnswer, Violation, widened
 from rotadj_harness._core.guards import Caller
-from rotadj_harness._core.scope import chosen
+from rotadj_harness._core.trial import chosen
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.backward import Backward
-from rotadj_harness._kernels.kernel import Kernel, KernelCase
+from rotadj_harness._kernels.kernel import Kernel, KernelCase, described
 from rotadj_harness._kernels.problems import Forward, Inputs
 from rotadj_harness._kernels.screening import CHUNK, judged
-from rotadj_harness._kernels.sizes import described
 from rotadj_harness._results.rows import COMPILED, Setting
 from rotadj_harness._timing.measurement import TimedCall, Verdict
 
@@ -37,15 +36,9 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Kernel, device: str) -> "Outline":
-        sizes = kernel.timed_sizes(device)
-        return cls(
-            family=kernel.family,
-            arrays=kernel.arrays,
-            dtypes=tuple(kernel.dtypes),
-            has_gradients=bool(kernel.gradients),
-            sizes=tuple(sizes.items()),
-            shape=kernel.shapes(sizes)[0] or (1,),
-        )
+        sizes, dtypes = kernel.timed_sizes(device), tuple(kernel.dtypes)
+        has_gradients, shape = bool(kernel.gradients), kernel.shapes(sizes)[0] or (1,)
+        return cls(kernel.family, kernel.arrays, dtypes, has_gradients, tuple(sizes.items()), shape)
 
 
 class KernelWorkload(NamedTuple):

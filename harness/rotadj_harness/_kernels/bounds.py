@@ -5,16 +5,16 @@ on inputs that are shaken as rounding would shake them.
 """
 
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from rotadj_harness._core.comparisons import Comparison, NoAnswer, widened
+from rotadj_harness._core.comparisons import Comparison, NoAnswer, nowhere, widened
 from rotadj_harness._core.precision import EIGHTHS, HALVES, Precision
 from rotadj_harness._kernels.arrays import Value
-from rotadj_harness._kernels.shaking import Reference, Shaker, Steps, difference
+from rotadj_harness._kernels.shaking import Reference, Shaker, difference
 
 FINEST_SHAKE = 2.0**-40  # A finer one would drown in the reference's own rounding.
 
@@ -36,6 +36,9 @@ STAND_IN = 1e4
 PEER_BITS = 6
 """An element's bound ignores the elements over 2^PEER_BITS times as large, such as a mask's fill.
 """
+
+Breach = Callable[[Sequence[Value]], np.ndarray]
+"""A function that marks where some results lack a property of the reference's."""
 
 
 class Expected(NamedTuple):
@@ -80,7 +83,7 @@ class Expected(NamedTuple):
 
     def against(self, judged: np.ndarray) -> Comparison:
         what = f"{self.exact.name} differs from the reference"
-        return Comparison(what, judged, self.values, self.bound)
+        return Comparison(what, judged.reshape(self.values.shape), self.values, self.bound)
 
 
 class Plain(NamedTuple):
@@ -94,43 +97,10 @@ class Plain(NamedTuple):
     is_finite: bool
 
 
-class Setting(NamedTuple):
-    """What the bounds depend on, apart from the reference and its inputs."""
-
-    precisions: Sequence[Precision]
-    """The precision of each result."""
-    result_sizes: Sequence[int]
-    """The number of elements in each, of which the reference may give only some."""
-    unwidened: Sequence[Value] | None
-    """The results in the inputs' own dtypes, if the bounds would otherwise miss their roundings."""
-    native_bits: int
-    """The width of a second run of the reference, whose rounding error a kernel may have too."""
-    plain: Sequence[Plain] | None
-    peak: float
-    """The largest magnitude among the inputs, and at least 1."""
-    is_nearly_constant: bool
-    is_masked: bool
-    """Whether an input holds -inf."""
-    gradients: Container[str]
-    """The inputs by which the results are gradients."""
-    made: Container[str]
-
-
-class Least(NamedTuple):
-    """The part of a result's bound that needs no measuring."""
-
-    relative: float
-    absolute: float
-
-
-def least(
-    inputs: Sequence[Value], exact: Sequence[Value], precisions: Sequence[Precision]
-) -> list[Least]:
-    return [
-        Least(each.roundings(ROUNDINGS + math.sqrt(terms), COARSE_ROUNDINGS), each.tiny)
-        for result, each in zip(exact, precisions, strict=True)
-        for terms in [_terms(inputs, result.numbers.size)]
-    ]
+def least(inputs: Sequence[Value], result: Value, precision: Precision) -> float:
+    """The part of a result's relative bound that needs no measuring."""
+    roundings = ROUNDINGS + math.sqrt(_terms(inputs, result.numbers.size))
+    return precision.roundings(roundings, COARSE_ROUNDINGS)
 
 
 def _terms(inputs: Sequence[Value], result_size: int) -> float:
@@ -141,33 +111,39 @@ def _terms(inputs: Sequence[Value], result_size: int) -> float:
 
 
 def expectations(
-    reference: Reference,
-    inputs: Sequence[Value],
-    exact: list[Value],
-    setting: Setting,
-    random: np.random.Generator,
+    shaker: Shaker,
+    precisions: Sequence[Precision],
+    result_sizes: Sequence[int],
+    unwidened: Sequence[Value],
+    plains: Sequence[Plain] | None,
+    is_nearly_constant: bool,
 ) -> list[Expected]:
-    """Measure a bound for each of the reference's `exact` results.
+    """Measure a bound for each of the reference's results, or raise `NoAnswer` if none fits.
 
-    Raises `NoAnswer` if the reference gives no result that the dtype holds.
+    `precisions` and `result_sizes` are of each whole result, though the reference may give only
+    some elements. `unwidened` has the results in the inputs' own dtypes, if the bounds would
+    otherwise miss their roundings.
     """
-    native = reference(inputs, setting.native_bits)
-    shaker = Shaker(reference, inputs, random, setting.gradients)
-    shaker.spare_masks(setting.made, exact)
-    movements, found = cache(partial(shaker.movements, exact)), []
+    inputs, exact, found = shaker.inputs, shaker.exact, []
+    # A kernel may have the rounding error of this run too. A gradient may read a rounded result.
+    native = shaker.reference(inputs, 16 if shaker.kinked else 32)
+    shaker.spare_masks()
+    movements = cache(shaker.movements)
+    drawn = [abs(each.numbers) for each in inputs if each.is_float and each.name not in shaker.made]
+    peak = max((float(each.max(initial=1, where=np.isfinite(each))) for each in drawn), default=1)
+    is_masked = any(np.isinf(each).any() for each in drawn)
+    del drawn  # The shakes of a large case need the memory.
     truncation = TRUNCATION * any(each.dtype in (*HALVES, *EIGHTHS) for each in inputs)
-    for n, (result, own, precision) in enumerate(
-        zip(exact, native, setting.precisions, strict=True)
-    ):
+    for n, (result, own, precision) in enumerate(zip(exact, native, precisions, strict=True)):
         shake, limit = max(precision.epsilon, FINEST_SHAKE), precision.largest / 2
         reach = 2 * shake if precision.epsilon > precision.of_sums else 8 * shake
         shape, values = result.numbers.shape, widened(result.numbers)
-        plain = setting.plain[n] if setting.plain and len(setting.plain) == len(exact) else None
+        plain = plains[n] if plains and len(plains) == len(exact) else None
         if result.is_float:
             moved, jumps = movements(shake)[n]
-            runs = [own, *(setting.unwidened or [])[n : n + 1]]
+            runs = [own, *unwidened[n : n + 1]]
             runs_here = [widened(each.numbers) for each in runs if each.numbers.shape == shape]
-            has_gaps = setting.is_masked or bool(plain and not plain.is_finite)
+            has_gaps = is_masked or bool(plain and not plain.is_finite)
             is_ordinary = _ordinary(values, runs_here, moved, limit, has_gaps)
             size, spread = (np.where(is_ordinary, each, 0) for each in (abs(values), moved / shake))
             slips = (np.where(is_ordinary, abs(each - values), 0) for each in runs_here)
@@ -177,12 +153,12 @@ def expectations(
             jumps = jumps & (spread > 64 * (size + unit))
             spread = np.where(jumps, 0, spread)
             typical, usual_slip = _among_peers(np.maximum(size + spread, usual), size, slip)
-            terms = _terms(inputs, setting.result_sizes[n])
+            terms = _terms(inputs, result_sizes[n])
             # The errors of a sum in any order grow with the root of its length, or else all add up.
             sums = (ROUNDINGS + math.sqrt(terms)) * (size + spread)
-            sums += terms / 2 * size * setting.is_nearly_constant
+            sums += terms / 2 * size * is_nearly_constant
             sums += terms * truncation * (size + spread / 2)
-            cancelled = ROUNDINGS / 2 * (unit * setting.peak + typical)
+            cancelled = ROUNDINGS / 2 * (unit * peak + typical)
             coarse = COARSE_ROUNDINGS * (size + spread + unit / 2)
             stored = Precision.of(own.dtype) if own.is_float else precision
             bound = precision.roundings(sums + cancelled, coarse) + 4 * slip + 8 * usual_slip
@@ -192,13 +168,12 @@ def expectations(
         else:
             # An index is exact, unless rounding could decide it. Kernels mark with -inf what they
             # have taken or padded, so beside -inf of the input's own no index is judged.
-            bound, scale = np.full(shape, np.inf if setting.is_masked else 0.0), np.zeros(shape)
+            bound, scale = np.full(shape, np.inf if is_masked else 0.0), np.zeros(shape)
             jumps, values = np.ones(shape, bool), values * (abs(values) < 2**52)
-        steps, bound = Steps(reach, np.asarray(jumps), bool(setting.gradients)), np.asarray(bound)
-        explains = partial(shaker.explains, n, result, room=bound, steps=steps)
-        nearby = partial(shaker.nearby, n, result, bound, reach)
-        stand_in = STAND_IN if setting.is_masked else np.inf
-        checks = cache(partial(shaker.slip, n, result, shake)), explains, nearby
+        bound, stand_in = np.asarray(bound), STAND_IN if is_masked else np.inf
+        explains = partial(shaker.explains, n, bound, reach, np.asarray(jumps))
+        nearby = partial(shaker.nearby, n, bound, reach)
+        checks = cache(partial(shaker.slip, n, shake)), explains, nearby
         found.append(Expected(result, np.asarray(values), bound, scale, limit, *checks, stand_in))
     if any(each.numbers.size for each in exact) and all(np.isnan(e.numbers).all() for e in exact):
         raise NoAnswer
@@ -262,3 +237,48 @@ def plain_results(reference: Reference, draws: Sequence[Sequence[Value]]) -> lis
     if any(len(run) != len(others) for run in runs):
         return None
     return list(map(plain, zip(*runs, strict=True), others))
+
+
+def broken_tie(
+    expected: Sequence[Expected], outputs: Sequence[Value], tied: Sequence[int]
+) -> Comparison | None:
+    """A false claim, if the `tied` outputs lack a property that every nearby answer has.
+
+    The elements that one tie decides would each be right alone, and no few shakes find every way to
+    break a wide tie. But what all of them keep, a kernel must keep too: that the indices in a row
+    differ, or that the shares of a gradient have the same sum.
+    """
+    shapes = [each.values.shape for each in expected]
+    for number in tied:
+        found = [each for each in _properties(expected, number) if each[1](outputs).any()]
+        runs = expected[number].nearby() if found else ()
+        for results in (run for run in runs if [each.numbers.shape for each in run] == shapes):
+            if not (found := [each for each in found if not each[1](results).any()]):
+                break
+        for words, breach in found:
+            name = expected[number].exact.name
+            return nowhere(f"{name} breaks a tie as no nearby input does: {words}", breach(outputs))
+    return None
+
+
+def _properties(expected: Sequence[Expected], number: int) -> Iterator[tuple[str, Breach]]:
+    exact = expected[number].exact
+    axes = range(exact.numbers.ndim)
+
+    def repeats(axis: int, results: Sequence[Value]) -> np.ndarray:
+        return (np.diff(np.sort(results[number].numbers, axis), axis=axis) == 0).any(axis)
+
+    def sums_differ(which: list[int], along: tuple, results: Sequence[Value]) -> np.ndarray:
+        errors = sum(np.sum(difference(results[n], expected[n].exact), along) for n in which)
+        return np.asarray(abs(errors) > 2 * sum(np.sum(expected[n].bound, along) for n in which))
+
+    for axis in axes if exact.numbers.dtype.kind in "iu" else ():
+        if not repeats(axis, [each.exact for each in expected]).any():
+            yield f"it repeats an index along axis {axis}", partial(repeats, axis)
+    for along in dict.fromkeys([*((axis,) for axis in axes), tuple(axes[-2:]), tuple(axes)]):
+        words = f"its sum along axis {' and '.join(map(str, along))} differs"
+        yield words, partial(sums_differ, [number], along)
+    for other, each in enumerate(expected):
+        if other != number and each.values.shape == exact.numbers.shape:
+            words = f"its sum with {each.exact.name} differs"
+            yield words, partial(sums_differ, [number, other], ())

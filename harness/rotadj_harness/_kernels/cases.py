@@ -1,17 +1,14 @@
 """Where the laws look at a kernel: at which sizes, and with which choices for each input."""
 
-from collections.abc import Sequence
-from itertools import combinations, cycle
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import combinations, cycle, product
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rotadj_harness._kernels import values
-from rotadj_harness._kernels.arrays import Value
-from rotadj_harness._kernels.covering import covering
-from rotadj_harness._kernels.kernel import UPSTREAM, Kernel, KernelCase
-from rotadj_harness._kernels.layouts import FAR, LAYOUTS, MOST_FAR_ROWS, STRIDED
-from rotadj_harness._kernels.sizes import Sizes, at_least, at_most
+from rotadj_harness._kernels.arrays import FAR, MOST_FAR_ROWS, OF_GRADIENTS, STRIDED, Value
+from rotadj_harness._kernels.kernel import UPSTREAM, Kernel, KernelCase, Sizes, at_least, at_most
 
 FEW, SOME, MANY, MOST = 2**12, 2**15, 2**18, 2**21
 """Limits on the number of elements in a case."""
@@ -25,6 +22,9 @@ WHOLE_VECTORS = 20, 100, 160, 640, 1000
 
 Factors = dict[tuple[str, str], Sequence[Any]]
 """The levels of each choice, by the field of `KernelCase` and the size or input that it is for."""
+
+Factor = TypeVar("Factor", bound=Hashable)
+Item = TypeVar("Item")
 
 
 class Cases:
@@ -93,11 +93,7 @@ class Cases:
         """Cases with these numbers as values, and with them and their neighbours as sizes."""
         fitting = [each for each in constants if 1e-6 <= abs(each) <= 1e6]
         floats = [each for each in fitting if isinstance(each, float) or each < 0]
-        found = [
-            case.but(values=f"{values.NEAR}{each!r}")
-            for each in floats
-            for case in self.typical()[-1:]
-        ]
+        found = self._middling(f"{values.NEAR}{each!r}" for each in floats)
         near = {each + step for each in fitting if isinstance(each, int) for step in (0, 1, -1)}
         for name in self._ranges():
             new = sorted(n for n in near - set(self._corners(name)) if n in self._allowed[name])
@@ -112,11 +108,7 @@ class Cases:
 
     def collisions(self) -> list[KernelCase]:
         """Cases for the law `races`. Sparse values make indices collide."""
-        return [
-            case.but(values=kind)
-            for case in self.typical()[-1:]
-            for kind in (case.values, "sparse")
-        ]
+        return self._middling([self._kernel.plain, "sparse"])
 
     def crowded(self) -> list[KernelCase]:
         """Cases in which many blocks may add to one result: with collisions, or a long axis."""
@@ -134,7 +126,7 @@ class Cases:
     def upstream(self, operands: Sequence[Value]) -> list[KernelCase]:
         """Cases with all upstream gradients in one layout."""
         names = [each.name for each in operands if each.name.startswith(UPSTREAM)]
-        layouts = [dict.fromkeys(names, each) if each != "dense" else {} for each in LAYOUTS]
+        layouts = [dict.fromkeys(names, each) if each != "dense" else {} for each in OF_GRADIENTS]
         return [case.but(layouts=each) for case in self.typical() for each in layouts]
 
     def apart(self, field: str, operands: Sequence[Value]) -> list[KernelCase]:
@@ -169,6 +161,9 @@ class Cases:
             if kernel.runs_at(each)
         ]
 
+    def _middling(self, kinds: Iterable[str]) -> list[KernelCase]:
+        return [case.but(values=kind) for kind in kinds for case in self.typical()[-1:]]
+
     def _forms(self, operands: Sequence[Value]) -> Factors:
         """The choices for which a kernel may be compiled apart: sizes, layouts and offsets."""
         factors: Factors = {}
@@ -178,7 +173,7 @@ class Cases:
         for each in operands:
             factors["offsets", each.name] = sorted({0, 1, 2, 8 // each.stored.itemsize})
             if each.name.startswith(UPSTREAM):
-                factors["layouts", each.name] = tuple(LAYOUTS)
+                factors["layouts", each.name] = OF_GRADIENTS
             elif "strides" in self._kernel.accepts:
                 factors["layouts", each.name] = "dense", *STRIDED
         return factors
@@ -230,3 +225,44 @@ class Cases:
 
     def _clipped(self, sizes: Sizes) -> Sizes:
         return {name: at_most(values, sizes[name]) for name, values in self._allowed.items()}
+
+
+def covering(
+    factors: Mapping[Factor, Sequence[Any]],
+    random: np.random.Generator,
+    bases: Sequence[dict[Factor, Any]] = ({},),
+) -> list[dict[Factor, Any]]:
+    """Rows that give each factor one of its levels, and any two factors each pair of theirs.
+
+    Each row extends one of the `bases`, which must be a covering of their own factors. That keeps
+    down the combinations of those, for each of which a kernel may be compiled anew.
+    """
+
+    def shuffled(items: Iterable[Item]) -> list[Item]:
+        listed = list(items)
+        return [listed[n] for n in random.permutation(len(listed))]
+
+    def pairs(row: dict[Factor, Any]) -> Iterable[frozenset]:
+        return map(frozenset, combinations(row.items(), width))
+
+    width = min(len(factors), 2)
+    wanted = (
+        frozenset(zip(some, levels, strict=True))
+        for some in combinations(factors, width)
+        for levels in product(*(factors[each] for each in some))
+    )
+    missing, rows = dict.fromkeys(shuffled(wanted)), []
+    while missing:
+        start = dict(next(iter(missing)))
+        fitting = (base | start for base in shuffled(bases) if base | start == start | base)
+        row = max(fitting, key=lambda each: sum(pair in missing for pair in pairs(each)))
+        for factor in shuffled(each for each in factors if each not in row):
+            gains = {
+                level: sum(frozenset([(factor, level), item]) in missing for item in row.items())
+                for level in shuffled(factors[factor])
+            }
+            row[factor] = max(gains, key=gains.__getitem__)
+        for pair in pairs(row):
+            missing.pop(pair, None)
+        rows.append({factor: row[factor] for factor in factors})
+    return rows

@@ -6,13 +6,12 @@ from contextlib import suppress
 import numpy as np
 
 from rotadj_harness._core.comparisons import Comparison
-from rotadj_harness._core.guards import sanitized
-from rotadj_harness._core.tracing import Inputs, Rerun, Spy
+from rotadj_harness._core.guards import Arrays, sanitized
+from rotadj_harness._core.tracing import Rerun, Spy
 from rotadj_harness._kernels import triton_control
-from rotadj_harness._kernels.arrays import Value
+from rotadj_harness._kernels.arrays import FAR, Value, results_of
 from rotadj_harness._kernels.cases import MOST
 from rotadj_harness._kernels.kernel import UPSTREAM, KernelCase
-from rotadj_harness._kernels.layouts import FAR
 from rotadj_harness._kernels.problems import Forward
 
 NUDGE, NUDGES = 2.0**-6, 5
@@ -24,7 +23,9 @@ SLIGHT, OTHERS = 0.02, 4
 """The largest relative error that may be of rounding, and on how many more inputs."""
 
 
-def likely_cause(f: Forward, claim: Comparison, holds: Callable[[KernelCase], bool]) -> str | None:
+def likely_cause(
+    f: Forward, claim: Comparison, holds: Callable[[KernelCase], object]
+) -> str | None:
     """Name the likely cause of a false claim, or return None. `holds` tries the law on a case."""
     case = f.case
     if f"changes its {UPSTREAM}" in claim.what:
@@ -66,16 +67,15 @@ def rerun(f: Forward, claim: Comparison) -> Rerun:
     x = f.draw(0)
     n = next(n for n, each in enumerate(f.exact(x)) if claim.what.startswith(f"{each.name} "))
 
-    def values(inputs: Inputs) -> list[Value]:
+    def values(inputs: Arrays) -> list[Value]:
         return [Value.of(each.name, inputs[each.name], each.dtype) for each in x]
 
-    def kernel(inputs: Inputs, spy: Spy) -> np.ndarray:
+    def kernel(inputs: Arrays, spy: Spy) -> np.ndarray:
         def around(tested: Callable[..., object], arrays: list[object]) -> object:
             results: list[object] = []
 
             def call() -> object:
-                result = tested(arrays)
-                results.extend(result if isinstance(result, tuple | list) else [result])
+                results.extend(results_of(tested(arrays)))
                 return results[n]
 
             spy(call, arrays)
@@ -90,15 +90,8 @@ def rerun(f: Forward, claim: Comparison) -> Rerun:
 def _is_rounding(f: Forward) -> bool:
     """Whether the errors stay slight, and yet change wholly with a slight change of the inputs."""
     x, random, errors = f.draw(0), f.case.random(98), []
-
-    def nudged(value: Value) -> Value:
-        factors = 1 - NUDGE * random.random(value.numbers.shape)
-        return (
-            Value.of(value.name, value.numbers * factors, value.dtype) if value.is_float else value
-        )
-
     for _ in range(NUDGES):
-        near = list(map(nudged, x))
+        near = [each.times(1 - NUDGE * random.random(each.numbers.shape)) for each in x]
         expected = f.expected(near)
         right = np.concatenate([each.values.ravel() for each in expected])
         errors.append(f(near) - right)

@@ -1,14 +1,17 @@
 """`@kernel`: what a user says of a function, so that it can be checked and timed."""
 
+import ast
 import copy
 import math
+import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
+from types import CodeType
 from typing import TypeVar
 
 import numpy as np
@@ -18,9 +21,8 @@ from rotadj.extend import KINDS, SameKind
 from rotadj_harness._core.precision import Precision, dtype_name
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import values
-from rotadj_harness._kernels.arrays import FLOATS, MOST_WRITTEN, ONLY_IN_TORCH, Value
-from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase
-from rotadj_harness._kernels.sizes import Size, Sizes, allowed, compiled, described, evaluate
+from rotadj_harness._kernels.arrays import FLOATS, MOST_WRITTEN, ONLY_IN_TORCH, Value, results_of
+from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase, Sizes, described
 
 Decorated = TypeVar("Decorated", bound=Callable[..., object])
 
@@ -28,6 +30,12 @@ Keywords = dict[str, object]
 
 DECLARED: list["Declared"] = []
 """Each kernel of this process, with each combination of options and parameters, in order."""
+
+Size = int | tuple[int, int] | range | Set[int]
+_ARITHMETIC = (
+    *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.Name, ast.Load, ast.Constant, ast.USub),
+    *(ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.Pow),
+)
 
 
 @dataclass(frozen=True)
@@ -100,9 +108,8 @@ def kernel(
         _require_torch_where_needed(model)
         if twice := (options or {}).keys() & (parameters or {}).keys():
             raise ValueError(f"{min(twice)!r} is in both options and parameters")
-        variants = list(
-            product(_combinations("options", options), _combinations("parameters", parameters))
-        )
+        choices = _combinations("options", options), _combinations("parameters", parameters)
+        variants = list(product(*choices))
         if not (model.dtypes and variants):
             raise ValueError("dtypes, and each parameter and option, must list at least one value")
     except (TypeError, ValueError) as error:
@@ -142,6 +149,11 @@ def _name_of(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
+def _with_settings(title: str, keywords: Keywords) -> str:
+    settings = ", ".join(f"{key}={value}" for key, value in keywords.items())
+    return f"{title}({settings})" if settings else title
+
+
 def _combinations(name: str, choices: Mapping[str, Sequence[object]] | None) -> list[Keywords]:
     listed = {key: _listed(f"{name}[{key!r}]", each) for key, each in (choices or {}).items()}
     return [dict(zip(listed, each, strict=True)) for each in product(*listed.values())]
@@ -158,20 +170,15 @@ class Declared(Kernel):
     _function: Function
 
     def __init__(
-        self,
-        reference: Function,
-        inputs: Mapping[str, str | Input],
-        sizes: Mapping[str, Size],
+        self, reference: Function, inputs: Mapping[str, str | Input], sizes: Mapping[str, Size]
     ) -> None:
         if not callable(reference):
             raise TypeError(f"reference must be callable, not {type(reference).__name__}")
         if not (inputs and all(isinstance(each, str | Input) for each in dict(inputs).values())):
             raise TypeError('inputs must give the axes of each input, as in {"x": "M N"}')
         self._reference = reference
-        self.inputs = {
-            n: each if isinstance(each, Input) else Input(each) for n, each in inputs.items()
-        }
-        self.allowed = {name: allowed(name, size) for name, size in sizes.items()}
+        self.inputs = {n: e if isinstance(e, Input) else Input(e) for n, e in inputs.items()}
+        self.allowed = {name: _allowed(name, size) for name, size in sizes.items()}
         self.made = [name for name, each in self.inputs.items() if each.make is not None]
         self.unbounded = [n for n, e in self.inputs.items() if e.low is None and e.make is None]
         self.names, self.varied = list(self.inputs), list(self.allowed)
@@ -180,23 +187,16 @@ class Declared(Kernel):
 
     def _require_sound(self, name: str, given: Input) -> None:
         texts = [*given.axes.split(), *(b for b in (given.low, given.high) if isinstance(b, str))]
-        known = [text for text in texts if not (text in self.allowed or text.isdecimal())]
-        if unknown := [
-            w for text in known for w in compiled(text).co_names if w not in self.allowed
-        ]:
-            sizes = ", ".join(self.allowed) or "none"
-            raise ValueError(
-                f"input {name!r} has the unknown size {unknown[0]!r}; sizes has {sizes}"
-            )
-        if given.make is not None and not (
-            callable(given.make) and given.low is given.high is None
-        ):
-            raise TypeError(
-                f"make of input {name!r} must be a function, with no low or high beside it"
-            )
-        low, high = _number(given.low, self.greatest), _number(given.high, self.greatest)
-        if low is not None and high is not None and not low < high:
-            raise ValueError(f"input {name!r} has no values from {given.low} to below {given.high}")
+        formulas = [text for text in texts if not (text in self.allowed or text.isdecimal())]
+        words = [word for text in formulas for word in _compiled(text).co_names]
+        which, sizes = f"input {name!r}", ", ".join(self.allowed) or "none"
+        if unknown := [word for word in words if word not in self.allowed]:
+            raise ValueError(f"{which} has the unknown size {unknown[0]!r}; sizes has {sizes}")
+        is_bounded = given.low is not None or given.high is not None
+        if given.make is not None and (is_bounded or not callable(given.make)):
+            raise TypeError(f"make of {which} must be a function, with no low or high beside it")
+        if _is_empty(given, self.greatest):
+            raise ValueError(f"{which} has no values from {given.low} to below {given.high}")
 
     def bound(self, function: Function, options: Keywords, parameters: Keywords) -> "Declared":
         """A copy of this declaration for one function and one choice of options and parameters."""
@@ -204,11 +204,8 @@ class Declared(Kernel):
         variant.original, variant.title = function, _name_of(function)
         variant._function = self._with_mutated(partial(function, **options, **parameters))
         variant._reference = self._with_mutated(partial(self._reference, **options))
-        variant.family, variant.name = (
-            f"{variant.title}({settings})" if settings else variant.title
-            for keywords in (options, options | parameters)
-            for settings in [", ".join(f"{key}={value}" for key, value in keywords.items())]
-        )
+        variant.family = _with_settings(variant.title, options)
+        variant.name = _with_settings(variant.title, options | parameters)
         return variant
 
     def _with_mutated(self, function: Function) -> Function:
@@ -217,9 +214,7 @@ class Declared(Kernel):
 
         def call(*arrays: object) -> object:
             result = function(*arrays)
-            results = (
-                [] if result is None else result if isinstance(result, tuple | list) else [result]
-            )
+            results = () if result is None else results_of(result)
             return (*results, *(arrays[place] for place in places))
 
         return call if places else function
@@ -231,10 +226,8 @@ class Declared(Kernel):
         return variant
 
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
-        return [
-            tuple(evaluate(axis, sizes) for axis in each.axes.split())
-            for each in self.inputs.values()
-        ]
+        axes = (each.axes.split() for each in self.inputs.values())
+        return [tuple(_evaluate(axis, sizes) for axis in each) for each in axes]
 
     def draw(self, case: KernelCase, number: int = 0) -> list[Value]:
         return [self._drawn(case, number, n) for n in range(len(self.names))]
@@ -259,39 +252,26 @@ class Declared(Kernel):
         name, shape = self.names[position], self.shapes(case.sizes)[position]
         given, random = self.inputs[name], case.random(number, position)
         dtype = dtype_name(given.dtype) if given.dtype else None
-        if given.make:
-            numbers = self._made(name, given.make, random, case.sizes, shape)
-            return values.made(name, numbers, dtype, case.dtype)
-        bounds = _number(given.low, case.sizes), _number(given.high, case.sizes)
-        return values.drawn(name, case.kind_of(name), shape, dtype or case.dtype, random, bounds)
-
-    def _made(
-        self,
-        name: str,
-        make: Function,
-        random: np.random.Generator,
-        sizes: Sizes,
-        shape: tuple[int, ...],
-    ) -> np.ndarray:
-        whose, where = f"make of {self.title}'s input {name!r}", f"on {described(sizes)}"
+        if not given.make:
+            kind, bounds = case.kind_of(name), _bounds(given, case.sizes)
+            return values.drawn(name, kind, shape, dtype or case.dtype, random, bounds)
+        whose, where = f"make of {self.title}'s input {name!r}", f"on {described(case.sizes)}"
         try:
-            numbers = np.asarray(make(random, **sizes))
+            numbers = np.asarray(given.make(random, **case.sizes))
         except Exception as error:
             raise UsageError(f"{whose} raised {one_line(error)}, {where}") from error
         if numbers.shape != shape or numbers.dtype.kind not in "biufc":
-            raise UsageError(
-                f"{whose} gave {numbers.dtype} of shape {numbers.shape},"
-                f" not numbers of shape {shape}, {where}"
-            )
-        return numbers
+            gave = f"{numbers.dtype} of shape {numbers.shape}"
+            raise UsageError(f"{whose} gave {gave}, not numbers of shape {shape}, {where}")
+        return values.made(name, numbers, dtype, case.dtype)
 
     def runs_at(self, sizes: Sizes) -> bool:
         try:
-            bounds = [(_number(e.low, sizes), _number(e.high, sizes)) for e in self.inputs.values()]
+            is_empty = [_is_empty(each, sizes) for each in self.inputs.values()]
             is_shaped = all(side >= 0 for shape in self.shapes(sizes) for side in shape)
         except ZeroDivisionError:
             return False
-        return is_shaped and all(low is None or high is None or low < high for low, high in bounds)
+        return is_shaped and not any(is_empty)
 
     def function(self, case: KernelCase, device: str) -> Function:
         return self._function
@@ -300,8 +280,14 @@ class Declared(Kernel):
         return self._reference
 
 
-def _number(bound: float | str | None, sizes: Sizes) -> float | None:
-    return evaluate(bound, sizes) if isinstance(bound, str) else bound
+def _bounds(given: Input, sizes: Sizes) -> values.Bounds:
+    low, high = (_evaluate(e, sizes) if isinstance(e, str) else e for e in (given.low, given.high))
+    return low, high
+
+
+def _is_empty(given: Input, sizes: Sizes) -> bool:
+    low, high = _bounds(given, sizes)
+    return low is not None and high is not None and not low < high
 
 
 def _listed(name: str, items: Iterable[object]) -> tuple:
@@ -318,12 +304,51 @@ def _among(name: str, items: Iterable[str], choices: tuple[str, ...]) -> tuple[s
 
 
 def _require_torch_where_needed(model: Declared) -> None:
-    dtypes = [
-        *model.dtypes,
-        *(dtype_name(each.dtype) for each in model.inputs.values() if each.dtype),
-    ]
-    needs = ["gradients need"] * bool(model.gradients) + [
-        f"{d} needs" for d in dtypes if d in ONLY_IN_TORCH
-    ]
-    if model.arrays != "torch" and needs:
-        raise ValueError(f'{needs[0]} arrays="torch"')
+    own = [dtype_name(each.dtype) for each in model.inputs.values() if each.dtype]
+    needs = [f"{dtype} needs" for dtype in (*model.dtypes, *own) if dtype in ONLY_IN_TORCH]
+    if model.arrays != "torch" and (model.gradients or needs):
+        raise ValueError(f'{"gradients need" if model.gradients else needs[0]} arrays="torch"')
+
+
+def _allowed(name: str, size: Size) -> Sequence[int]:
+    """The values that a declared size may take, from the least to the greatest."""
+    values: Sequence[int]
+    try:
+        if isinstance(size, range):
+            values = size if size.step > 0 else size[::-1]
+        elif isinstance(size, Set):
+            values = tuple(sorted(map(operator.index, size)))
+        else:
+            low, high = map(operator.index, np.broadcast_to(size, 2))
+            values = range(low, high + 1)
+    except (TypeError, ValueError):
+        values = ()
+    if not values or values[0] < 0 or not values[-1]:
+        raise ValueError(
+            f"size {name!r} must be a number or a range (least, greatest), or else a `range` or a"
+            f" set of whole numbers that is not empty, not {size!r}"
+        )
+    return values
+
+
+@cache
+def _compiled(expression: str) -> CodeType:
+    """Compile an arithmetic expression in sizes. The code's `co_names` are the sizes used."""
+    try:
+        nodes = list(ast.walk(tree := ast.parse(expression, mode="eval")))
+    except SyntaxError:
+        nodes = []
+    numbers = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    is_arithmetic = nodes and all(isinstance(node, _ARITHMETIC) for node in nodes)
+    if not (is_arithmetic and all(type(number) is int for number in numbers)):
+        raise ValueError(
+            f"{expression!r} is no expression in sizes and whole numbers, with + - * // % ** and"
+            " no spaces"
+        )
+    return compile(tree, expression, "eval")
+
+
+def _evaluate(expression: str, sizes: Mapping[str, int]) -> int:
+    if expression in sizes:  # A name need not be one that Python allows.
+        return sizes[expression]
+    return int(expression) if expression.isdecimal() else eval(_compiled(expression), {}, sizes)

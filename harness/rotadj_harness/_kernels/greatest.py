@@ -1,19 +1,27 @@
-"""Trying all sizes at their greatest at once: by value, or else by a trial launch."""
+"""Trying all sizes at their greatest at once: by value, or else by a trial launch.
+
+That is a call at sizes that are too large to compute, on memory that is only reserved. The virtual
+GPU checks each launch's limits, and runs some of its blocks. No value is judged.
+"""
 
 import math
+import re
+import traceback
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
-from rotadj_harness._core.comparisons import LEFT_OUT
-from rotadj_harness._core.terminal import joined
+import rotadj_emulator
+from rotadj_harness._core.comparisons import LEFT_OUT, Claims, nowhere
+from rotadj_harness._core.guards import CallError, sanitized
+from rotadj_harness._core.terminal import joined, one_line
 from rotadj_harness._core.trial import COVERED, Skipped
-from rotadj_harness._kernels.backward import Backward
+from rotadj_harness._kernels.arrays import results_of
+from rotadj_harness._kernels.backward import Backward, recorded
 from rotadj_harness._kernels.cases import MANY, MOST
-from rotadj_harness._kernels.kernel import KernelCase
-from rotadj_harness._kernels.launching import NO_MEMORY
-from rotadj_harness._kernels.problems import Forward
+from rotadj_harness._kernels.kernel import KernelCase, described
+from rotadj_harness._kernels.problems import HAS_SHAPE, Forward
 from rotadj_harness._kernels.run import QUICK_ELEMENTS, LawRun
-from rotadj_harness._kernels.sizes import described
 
 LAUNCH = "launch"
 """The name of the law that makes the trial launch."""
@@ -21,6 +29,8 @@ LAUNCH = "launch"
 WRAPPING = 2**31
 MOST_ELEMENTS = 2**25
 """The most elements that are judged by value, unless --huge is given."""
+
+NO_MEMORY = "the memory cannot be reserved"
 
 
 class _Cost(NamedTuple):
@@ -102,7 +112,58 @@ def _is_affordable(case: KernelCase, costs: list[_Cost], run: LawRun) -> bool:
         power = math.log(now / before, last.elements / first.elements) if is_known else 1
         return now * (case.size / max(last.elements, 1)) ** min(max(power, least_power), 3)
 
-    results = expected(first.results, last.results, 0)
-    return expected(first.seconds, last.seconds, 1) <= run.scope.patience / 2 and (
-        run.scope.huge or results <= 2 * MOST_ELEMENTS
-    )
+    is_small = expected(first.results, last.results, 0) <= 2 * MOST_ELEMENTS or run.scope.huge
+    return is_small and expected(first.seconds, last.seconds, 1) <= run.scope.patience / 2
+
+
+def trial_launch(f: Forward) -> Claims:
+    """Each launch keeps to the card's limits and to its arrays, in the backward pass too.
+
+    If the call cannot finish for a reason that is not the kernel's fault, `f.obstacle` says so.
+    """
+    kernel, device = f.kernel, f.caller.device
+    if not (rotadj_emulator.installed_card() and device.startswith("cuda")):
+        f.obstacle = "a trial launch needs arrays on the virtual GPU"
+        return
+
+    def call() -> None:
+        function, arrays = kernel.function(f.case, device), kernel.reserve(f.case, device)
+        results = results_of(function(*arrays))
+        shapes.extend(tuple(each.shape) for each in results if hasattr(each, "shape"))
+        if kernel.gradients:
+            backward = recorded(kernel, function, arrays)
+            backward(lambda ys: list(map(f.caller.kind.xp.empty_like, ys)))
+
+    operators, shapes = None, list[tuple[int, ...]]()
+    if kernel.arrays == "torch":
+        from rotadj_harness._kernels.reserving import Reserving
+
+        operators = Reserving()
+    with sanitized() as seen, rotadj_emulator.sampling_blocks() as sample:
+        seen.rejections.clear()
+        try:
+            with operators or nullcontext():
+                f.caller.call(call)
+        except CallError as error:
+            # Its frames hold the arrays.
+            traceback.clear_frames((error.__cause__ or error).__traceback__)
+            words = one_line(error.__cause__ or error)
+            if re.search("out ?of ?memory|MemoryError|allocate memory", words, re.I):
+                f.obstacle = f"{NO_MEMORY} ({words})"
+            elif operators and operators.has_guessed:
+                f.obstacle = f"the call depends on values ({words})"
+            elif not _refused_launches(seen):
+                raise
+        finally:
+            if kernel.arrays == "cupy":  # Or its pool would leave later calls no memory.
+                f.caller.kind.xp.get_default_memory_pool().free_all_blocks()
+        for reason in _refused_launches(seen):
+            yield nowhere(reason.replace(";", ","), True)
+    for got, right in zip(shapes, kernel.result_shapes(f.case.sizes) or (), strict=False):
+        what = f"the output {HAS_SHAPE} {got}, but the reference's has {right}"
+        yield nowhere(what, got != right)
+    f.obstacle = f.obstacle or next(iter(sample.unfinished), None)
+
+
+def _refused_launches(seen: rotadj_emulator.Seen) -> list[str]:
+    return [reason for reason in seen.rejections if reason.startswith("kernel `")]

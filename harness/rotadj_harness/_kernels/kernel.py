@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 
 from rotadj.extend import SameKind
 from rotadj_harness._kernels.arrays import Value
-from rotadj_harness._kernels.sizes import Allowed, Sizes, at_most, described
 from rotadj_harness._kernels.values import MASKED
 
 Function = Callable[..., object]
+Sizes = dict[str, int]
+Allowed = dict[str, Sequence[int]]
+"""Each size's values, from the least to the greatest."""
 
 
 UPSTREAM = "upstream gradient"
@@ -74,9 +77,8 @@ class KernelCase:
             wanted = least, (own + least) // 2, own - (own - least) // 8 - 1
             for smaller in dict.fromkeys(at_most(values, each) for each in wanted):
                 if smaller < own:
-                    yield self.but(
-                        sizes=self.sizes | {name: smaller}, size=self.size * smaller // own
-                    )
+                    sizes = self.sizes | {name: smaller}
+                    yield self.but(sizes=sizes, size=self.size * smaller // own)
 
     def keywords(self) -> dict[str, object]:
         plain = vars(KernelCase({}, "", "", seed=-1)) | {"sizes": None}
@@ -196,3 +198,16 @@ class Kernel(ABC):
         for name in sorted(sizes, key=lambda name: -sizes[name]):
             for group in ([name], [each for each in sizes if sizes[each] == sizes[name]]):
                 yield sizes | {n: at_most(self.allowed[n], (sizes[n] + 1) // 2) for n in group}
+
+
+def at_most(values: Sequence[int], size: int) -> int:
+    """The greatest value that is not over a size, or else the least."""
+    return values[max(bisect_right(values, size) - 1, 0)]
+
+
+def at_least(values: Sequence[int], size: int) -> int:
+    return values[min(bisect_left(values, size), len(values) - 1)]
+
+
+def described(sizes: Mapping[str, int]) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())

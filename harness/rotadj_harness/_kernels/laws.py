@@ -13,19 +13,17 @@ from rotadj_emulator import profiling
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, NoAnswer
 from rotadj_harness._core.guards import Caller, sanitized
-from rotadj_harness._core.poison import poison_the_pool
 from rotadj_harness._core.search import spread
+from rotadj_harness._core.stress import poison_the_pool
 from rotadj_harness._core.trial import Law, Skipped, unless_on_a_gpu
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.backward import Backward
 from rotadj_harness._kernels.cases import MOST
-from rotadj_harness._kernels.greatest import LAUNCH, launches, up_to_the_greatest
-from rotadj_harness._kernels.hunting import hunt, with_infinities
+from rotadj_harness._kernels.greatest import LAUNCH, launches, trial_launch, up_to_the_greatest
 from rotadj_harness._kernels.kernel import KernelCase
-from rotadj_harness._kernels.launching import trial_launch
 from rotadj_harness._kernels.problems import Forward
 from rotadj_harness._kernels.rounding import has_a_narrow_result, rounding
-from rotadj_harness._kernels.run import LawRun
+from rotadj_harness._kernels.run import LawRun, hunt, with_infinities
 from rotadj_harness._kernels.screening import judged
 
 EDITS, MOST_EDITED, MOST_EXTRA_CASES = 4, 3, 24
@@ -73,9 +71,8 @@ def _reference(f: Forward) -> Claims:
 def _memory(f: Forward) -> Claims:
     """Every element of an output is written, even if its memory comes from a pool."""
     x = f.draw(0)
-    poison_the_pool(
-        f.caller.kind, f.caller.device, [each.values.size for each in f.expected(x)], f.case.dtype
-    )
+    sizes = [each.values.size for each in f.expected(x)]
+    poison_the_pool(f.caller.kind, f.caller.device, sizes, f.case.dtype)
     yield f.against_reference(x, f(x))
 
 
@@ -116,12 +113,8 @@ def _devices(f: Forward) -> Claims:
         yield claim._replace(what=f"{claim.what} on {other}, which is not the current device")
 
 
-def _typical(run: LawRun) -> Iterable[KernelCase]:
-    return run.some(run.cases.typical())
-
-
 def _whole(run: LawRun) -> Iterator[KernelCase]:
-    yield from _typical(run)
+    yield from run.typical()
     yield from () if run.scope.quick else up_to_the_greatest(run)
 
 
@@ -178,7 +171,7 @@ def _two_gpus(run: LawRun) -> Iterable[KernelCase]:
     cuda = run.caller.kind.xp.cuda
     if (cuda.device_count() if run.kernel.arrays == "torch" else cuda.runtime.getDeviceCount()) < 2:
         raise Skipped("there is only one GPU")
-    return _typical(run)
+    return run.typical()
 
 
 def _gradients(run: LawRun) -> Iterator[KernelCase]:
@@ -210,7 +203,10 @@ def _unless_any_device(trial: Any) -> str | None:
     return unless_on_a_gpu(trial)
 
 
+_replay = partial(laws.staleness, calls=EQUAL_CALLS)
+_races = partial(laws.repeatability, repeats=REPEATS)
 _once = partial(KernelLaw, tries_each_configuration=False)
+_in_a_series = partial(_once, has_one_draw=False)
 
 LAWS = {
     "reference": KernelLaw(_reference, _whole, tunes=True),
@@ -223,22 +219,16 @@ LAWS = {
         has_one_draw=False,
     ),
     "strides": KernelLaw(_reference, _strides),
-    "memory": KernelLaw(_memory, _typical),
+    "memory": KernelLaw(_memory, LawRun.typical),
     "alignment": KernelLaw(_alignment, _offsets),
     "combinations": KernelLaw(_reference, _combinations),
-    "history": _once(_history, _typical, has_one_draw=False),
+    "history": _in_a_series(_history, LawRun.typical),
     "resizing": KernelLaw(_resizing, _resized),
-    "replay": _once(
-        partial(laws.staleness, calls=EQUAL_CALLS),
-        lambda run: run.first(run.cases.typical(), 1),
-        has_one_draw=False,
-    ),
-    "threads": _once(lambda f: laws.threads([f] * THREADS, ROUNDS), _typical, has_one_draw=False),
-    "streams": _once(laws.streams, _typical, unless_on_a_gpu),
+    "replay": _in_a_series(_replay, lambda run: run.first(run.cases.typical(), 1)),
+    "threads": _in_a_series(lambda f: laws.threads([f] * THREADS, ROUNDS), LawRun.typical),
+    "streams": _once(laws.streams, LawRun.typical, unless_on_a_gpu),
     "devices": _once(_devices, _two_gpus, _unless_any_device),
-    "races": _once(
-        partial(laws.repeatability, repeats=REPEATS), lambda run: run.some(run.cases.collisions())
-    ),
+    "races": _once(_races, lambda run: run.some(run.cases.collisions())),
     "deterministic": KernelLaw(
         partial(laws.determinism, repeats=REPEATS),
         lambda run: run.some(run.cases.crowded()),

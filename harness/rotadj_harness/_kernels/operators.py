@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,12 +12,11 @@ from rotadj.extend import KINDS
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Bound, Claims, Comparison, inner, nowhere, widened
 from rotadj_harness._core.guards import Caller
-from rotadj_harness._core.noise import signed_noise
+from rotadj_harness._core.laws import AdjointPair, Linear, signed_noise
 from rotadj_harness._core.precision import Precision, dtype_name
-from rotadj_harness._core.problem import AdjointPair, Linear
-from rotadj_harness._kernels import for_jax
+from rotadj_harness._kernels import report
 from rotadj_harness._kernels.arrays import FLOATS, Value
-from rotadj_harness._kernels.report import Broken, Function, Report, UserFunction, finding
+from rotadj_harness._kernels.report import Broken, Function, JaxFunction, Report, UserFunction
 
 PROBES = 8
 LARGEST_MATRIX = 1024  # Inputs plus outputs, up to which the matrices are compared whole.
@@ -47,49 +47,45 @@ def check_operator(
     if name == "bfloat16" and arrays not in ("torch", "jax"):
         raise TypeError('dtype bfloat16 needs arrays="torch" or "jax"')
     if arrays == "jax":
-        for_jax.require_dtype(name)
+        report.require_in_jax(name)
     shape = tuple(map(operator.index, np.atleast_1d(shape)))
     if min(shape, default=1) < 1:
         raise ValueError(f"shape must not be empty or negative: {shape}")
-    kind, wrapped = (
-        (KINDS["numpy"], for_jax.JaxFunction) if arrays == "jax" else (KINDS[arrays], UserFunction)
-    )
+    kind = KINDS["numpy" if arrays == "jax" else arrays]
+    wrapped = JaxFunction if arrays == "jax" else UserFunction
     caller = Caller(kind, kind.home(device or "cpu"))
-    functions = wrapped("forward", forward, caller), wrapped("adjoint", adjoint, caller)
-    pair = _Pair(*functions, shape, name, seed, Precision.of(name, precision))
-    first = finding("calls", pair.calls)
-    others = {
-        "linearity": pair.linearity,
-        "scaling": lambda: (claim for side in pair.sides for claim in laws.scaling(side, 1 / 3)),
-        "history": lambda: (claim for side in pair.sides for claim in side.history()),
-        "adjoint": lambda: laws.adjoint(pair),
-    }
-    return Report((first, *(finding(*law) for law in others.items() if first.ok)))
+    first, second = wrapped("forward", forward, caller), wrapped("adjoint", adjoint, caller)
+    pair = _Pair(_Side(first, shape, name, seed, Precision.of(name, precision)), second)
+    return report.tried(
+        calls=pair.calls,
+        linearity=pair.linearity,
+        scaling=lambda: (claim for side in pair.sides for claim in laws.scaling(side, 1 / 3)),
+        history=lambda: (claim for side in pair.sides for claim in side.history()),
+        adjoint=lambda: laws.adjoint(pair),
+    )
 
 
+@dataclass
 class _Side(Linear):
     """The forward or the adjoint, as a problem for the general laws.
 
     Nothing is known of its terms, so errors are judged by norm.
     """
 
+    function: UserFunction
+    shape: tuple[int, ...]
+    dtype: str
+    seed: int
+    precision: Precision
+    ceiling: float = 0.0
+    """The largest norm that the rounding error in one result can have."""
+    noise: float = 0.0
+    """The measured norm of the rounding error in one result."""
     weights, trials = (0.7, -1.3), PROBES
 
-    def __init__(
-        self,
-        function: UserFunction,
-        shape: tuple[int, ...],
-        dtype: str,
-        seed: int,
-        precision: Precision,
-    ) -> None:
-        self.name, self.caller, self.function = function.name, function.caller, function
-        self.shape, self.dtype, self._seed = shape, dtype, seed
-        self.precision, self.is_complex = precision, dtype.startswith("complex")
-        self.ceiling = 0.0
-        """The largest norm that the rounding error in one result can have."""
-        self.noise = 0.0
-        """The measured norm of the rounding error in one result."""
+    def __post_init__(self) -> None:
+        self.name, self.caller = self.function.name, self.function.caller
+        self.is_complex = self.dtype.startswith("complex")
         self._in_new_memory: dict[int, np.ndarray] = {}
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -99,7 +95,7 @@ class _Side(Linear):
         return widened(result)
 
     def draw(self, number: int) -> np.ndarray:
-        random = np.random.default_rng([self._seed, self.name == "adjoint", number])
+        random = np.random.default_rng([self.seed, self.name == "adjoint", number])
         real, imaginary = (signed_noise(random, self.shape) for _ in range(2))
         return Value.of("", real + 1j * imaginary if self.is_complex else real, self.dtype).numbers
 
@@ -111,9 +107,8 @@ class _Side(Linear):
 
         `size` is not used, since all inputs are of about one size, which the ceiling allows for.
         """
-        return Comparison(
-            f"{what} in the input's precision", _rms([got - expected]), 0, self.ceiling
-        )
+        change = _rms([got - expected])
+        return Comparison(f"{what} in the input's precision", change, 0, self.ceiling)
 
     def against_reference(self, x: np.ndarray, got: np.ndarray) -> Comparison:
         """The claim that a result is what the function itself gave on fresh memory."""
@@ -140,17 +135,8 @@ class _Pair(AdjointPair):
     adjoint: _Side
     is_real = True
 
-    def __init__(
-        self,
-        forward: UserFunction,
-        adjoint: UserFunction,
-        shape: tuple[int, ...],
-        dtype: str,
-        seed: int,
-        precision: Precision,
-    ) -> None:
-        self.forward = _Side(forward, shape, dtype, seed, precision)
-        self._adjoint_function, self._seed = adjoint, seed
+    def __init__(self, forward: _Side, adjoint: UserFunction) -> None:
+        self.forward, self._adjoint_function = forward, adjoint
 
     def calls(self) -> Claims:
         """Both functions run, on the right shapes. This also measures the operator's size."""
@@ -159,7 +145,7 @@ class _Pair(AdjointPair):
         if not y.size:
             raise Broken("forward returns an empty array")
         dtype = dtype if dtype in FLOATS else forward.draw(0).real.dtype.name
-        self.adjoint = _Side(self._adjoint_function, y.shape, dtype, self._seed, forward.precision)
+        self.adjoint = replace(forward, function=self._adjoint_function, shape=y.shape, dtype=dtype)
         back = self.adjoint(self.adjoint.draw(0))
         what = f"adjoint returns shape {back.shape}, not {forward.shape}"
         yield nowhere(what, back.shape != forward.shape)

@@ -11,25 +11,17 @@ from typing import Any, Self
 import numpy as np
 
 from rotadj.extend import KINDS, SameKind
-from rotadj_harness._core.comparisons import (
-    Bound,
-    Comparison,
-    NoAnswer,
-    nowhere,
-    require,
-    widened,
-)
+from rotadj_harness._core.comparisons import Bound, Comparison, NoAnswer, nowhere, require, widened
 from rotadj_harness._core.guards import Caller
-from rotadj_harness._core.poison import poisoning_new_memory
+from rotadj_harness._core.laws import Problem
 from rotadj_harness._core.precision import Precision
-from rotadj_harness._core.problem import Problem
+from rotadj_harness._core.stress import poisoning_new_memory
 from rotadj_harness._core.terminal import UsageError, one_line
-from rotadj_harness._kernels import bounds, ties, values
-from rotadj_harness._kernels.arrays import FLOATS, Number, Value, fetched_all
+from rotadj_harness._kernels import bounds, values
+from rotadj_harness._kernels.arrays import FLOATS, LAYOUTS, Number, Value, results_of
 from rotadj_harness._kernels.bounds import Expected
 from rotadj_harness._kernels.kernel import UPSTREAM, Function, Kernel, KernelCase
-from rotadj_harness._kernels.layouts import FAR, LAYOUTS, far_apart
-from rotadj_harness._kernels.shaking import LARGE
+from rotadj_harness._kernels.shaking import LARGE, Shaker
 
 Inputs = Sequence[Value]
 
@@ -95,7 +87,7 @@ class Forward(Problem[Inputs]):
         with np.errstate(all="ignore"):
             judged = [each.judged(got) for got, each in zip(outputs, expected, strict=True)]
             tied = [n for n, (_, is_tied) in enumerate(judged) if is_tied]
-            if claim := ties.broken(expected, outputs, tied):
+            if claim := bounds.broken_tie(expected, outputs, tied):
                 require(claim)
         return np.concatenate([each.ravel() for each, _ in judged])
 
@@ -107,14 +99,10 @@ class Forward(Problem[Inputs]):
         exact = self.exact(x)
         what = f"{self.name} gives {len(outputs)} outputs, but the reference {len(exact)}"
         require(nowhere(what, len(outputs) != len(exact)))
-        for got, (name, numbers, _) in zip(outputs, exact, strict=True):
-            require(
-                nowhere(f"{name} is no array of numbers", got.numbers.dtype.kind not in "biufc")
-            )
-            what = (
-                f"{name} {HAS_SHAPE} {got.numbers.shape}, but the reference's has {numbers.shape}"
-            )
-            require(nowhere(what, got.numbers.shape != numbers.shape))
+        for (_, ours, _), (name, theirs, _) in zip(outputs, exact, strict=True):
+            require(nowhere(f"{name} is no array of numbers", ours.dtype.kind not in "biufc"))
+            what = f"{name} {HAS_SHAPE} {ours.shape}, but the reference's has {theirs.shape}"
+            require(nowhere(what, ours.shape != theirs.shape))
         for got, own in zip(outputs, [] if self.is_a_gradient else self.own(x), strict=False):
             is_typed = not (isinstance(got, Number) or isinstance(own, Number))
             if is_typed and got.dtype not in (own.dtype, *self.kernel.returns):
@@ -124,10 +112,10 @@ class Forward(Problem[Inputs]):
     def own(self, x: Inputs) -> list[Value]:
         """Results of the reference with its dtypes for the case's, or none if it cannot run so."""
         if self._own_dtypes is None:
-            self._own_dtypes = self._unwidened(x)
+            self._own_dtypes = self.unwidened(x)
         return self._own_dtypes
 
-    def _unwidened(self, x: Inputs) -> list[Value]:
+    def unwidened(self, x: Inputs) -> list[Value]:
         try:
             return self.reference(x, 0)
         except NoAnswer:
@@ -136,10 +124,7 @@ class Forward(Problem[Inputs]):
     def against_reference(self, x: Inputs, got: np.ndarray) -> Comparison:
         expected = self.expected(x)
         parts = np.split(got, np.cumsum([each.values.size for each in expected])[:-1])
-        claims = [
-            each.against(part.reshape(each.values.shape))
-            for each, part in zip(expected, parts, strict=True)
-        ]
+        claims = map(Expected.against, expected, parts)
         return max(claims, key=lambda claim: claim.worst().excess)
 
     def size(self, x: Inputs) -> Bound:
@@ -189,9 +174,8 @@ class Forward(Problem[Inputs]):
                 if numbers.size and np.isfinite(numbers).mean() < values.MOSTLY:
                     raise NoAnswer
                 if results[n].is_float and kinds != {values.MASKED_ROWS}:
-                    results[n] = results[n]._replace(
-                        numbers=np.where(np.isinf(numbers), np.nan, numbers)
-                    )
+                    unknown = np.where(np.isinf(numbers), np.nan, numbers)
+                    results[n] = results[n]._replace(numbers=unknown)
             self._exact[id(x)] = x, results
         return self._exact[id(x)][1]
 
@@ -199,33 +183,21 @@ class Forward(Problem[Inputs]):
         """The reference's results for these inputs, with their bounds, cached until `forget`."""
         if id(x) not in self._expected:
             with np.errstate(all="ignore"):
-                given = x, self.exact(x), self._setting(x), self.case.random(99)
-                self._expected[id(x)] = x, bounds.expectations(self.reference, *given)
+                self._expected[id(x)] = x, self._measured(x)
         return self._expected[id(x)][1]
 
-    def _setting(self, x: Inputs) -> bounds.Setting:
+    def _measured(self, x: Inputs) -> list[Expected]:
         exact, precisions = self.exact(x), self.precisions(x)
-        drawn = [abs(e.numbers) for e in x if e.is_float and e.name not in self.kernel.made]
-        kinds = {self.case.kind_of(each.name) for each in x}
+        sizes = [math.prod(shape) for shape, _ in self._places] or [e.numbers.size for e in exact]
         # NumPy holds bfloat16 in 32 bits, so only the unwidened reference rounds to it.
-        rounds_unseen = min(precisions) < self.precision(x) or (
-            self.is_a_gradient and any(each.dtype == "bfloat16" for each in x)
-        )
-        return bounds.Setting(
-            precisions=precisions,
-            result_sizes=[math.prod(shape) for shape, _ in self._places]
-            or [each.numbers.size for each in exact],
-            unwidened=self._unwidened(x) if rounds_unseen else None,
-            native_bits=16 if self.is_a_gradient else 32,  # It may read a rounded result.
-            plain=self._plain_results(x, exact),
-            peak=max((float(e.max(initial=1, where=np.isfinite(e))) for e in drawn), default=1),
-            is_nearly_constant=any(
-                kind in values.NEARLY_CONSTANT or kind.startswith(values.NEAR) for kind in kinds
-            ),
-            is_masked=any(np.isinf(each).any() for each in drawn),
-            gradients=self.kernel.gradients if self.is_a_gradient else (),
-            made=self.kernel.made,
-        )
+        has_bfloat16 = self.is_a_gradient and any(each.dtype == "bfloat16" for each in x)
+        rounds_unseen = min(precisions) < self.precision(x) or has_bfloat16
+        unwidened = self.unwidened(x) if rounds_unseen else []
+        plains = self._plain_results(x, exact)
+        is_constant = any(values.is_nearly_constant(self.case.kind_of(each.name)) for each in x)
+        kinked = self.kernel.gradients if self.is_a_gradient else ()
+        shaker = Shaker(self.reference, x, exact, self.case.random(99), self.kernel.made, kinked)
+        return bounds.expectations(shaker, precisions, sizes, unwidened, plains, is_constant)
 
     def forget(self, x: Inputs) -> None:
         self._expected.pop(id(x), None)
@@ -237,10 +209,8 @@ class Forward(Problem[Inputs]):
         If it raises or returns no numbers, this raises `NoAnswer`. A shaken input then gives no
         bound, and for any other the reference's file may be at fault.
         """
-        kind, inputs = (
-            KINDS["torch" if self.kernel.arrays == "torch" else "numpy"],
-            [each.widened(bits) for each in x],
-        )
+        kind = KINDS["torch" if self.kernel.arrays == "torch" else "numpy"]
+        inputs = [each.widened(bits) for each in x]
         function, grace = self.kernel.reference(self.case, bits), 4 * self.caller.conditions.grace
         try:
             with np.errstate(all="ignore"), self.caller.watch(grace, "the reference"):
@@ -268,17 +238,13 @@ class Forward(Problem[Inputs]):
             case = self.case.but(values=kind, kinds={}, layouts={})
             with suppress(NoAnswer):
                 draws = [
-                    [
-                        old if keep else new
-                        for keep, old, new in zip(stays, x, self._drawn(case, 50 + n), strict=False)
-                    ]
-                    for n in range(count)
+                    [old if keep else new for keep, old, new in zip(stays, x, draw, strict=False)]
+                    for draw in (self._drawn(case, 50 + n) for n in range(count))
                 ]
                 found = bounds.plain_results(self.reference, draws)
-                # Signed inputs may lie outside the function's domain.
-                is_whole = found and all(each.is_finite for each in found)
                 self._plain = found or self._plain
-                if is_whole:
+                # Signed inputs may lie outside the function's domain.
+                if found and all(each.is_finite for each in found):
                     break
         return self._plain
 
@@ -287,6 +253,7 @@ class Forward(Problem[Inputs]):
 
         A reference that is random, or that fails on a case which it must take, is a `UsageError`.
         """
+        whose = f"the reference of {self.kernel.family}"
         try:
             first = self.reference(x, 64)
             # A second call is dear on a large case, and the small ones have shown enough.
@@ -295,14 +262,10 @@ class Forward(Problem[Inputs]):
         except NoAnswer as reason:
             if self.kernel.may_refuse(self.case):
                 raise
-            raise UsageError(
-                f"the reference of {self.kernel.family} {reason}, on {self.case} in float64"
-            ) from None
+            raise UsageError(f"{whose} {reason}, on {self.case} in float64") from None
         for one, other in zip(first, again, strict=True) if again is not first else ():
             if not np.allclose(widened(one.numbers), widened(other.numbers), equal_nan=True):
-                raise UsageError(
-                    f"the reference of {self.kernel.family} is random, so it can judge nothing"
-                )
+                raise UsageError(f"{whose} is random, so it can judge nothing")
         self._is_steady = True
         return first
 
@@ -318,7 +281,11 @@ class Forward(Problem[Inputs]):
         return function(*arrays)
 
     def fetched(self, result: object) -> list[Value]:
-        return fetched_all(result, self.kernel.mutates)
+        """Copy a call's results to the host, and name them. The inputs that it writes come last."""
+        results, written = results_of(result), [f"input {name}" for name in self.kernel.mutates]
+        count = len(results) - len(written)
+        names = ["the output"] if count == 1 else [f"output {n}" for n in range(count)]
+        return list(map(Value.fetched, names + written, results))
 
     def outputs(self, x: Inputs) -> list[Value]:
         """The kernel's outputs. Raises `NoAnswer` first if the reference has no answer."""
@@ -330,30 +297,21 @@ class Forward(Problem[Inputs]):
 
         `around` makes the call, given its function and the list of the device's arrays.
         """
-        names = [self.case.layouts.get(each.name, "dense") for each in x]
-        layouts, tested = [LAYOUTS["dense" if n == FAR else n] for n in names], self._tested(x)
+        layouts = [LAYOUTS[self.case.layouts.get(each.name, "dense")] for each in x]
+        laid_out, tested = list(zip(layouts, x, strict=True)), self._tested(x)
 
         def call(*stores: SameKind) -> list[Value]:
             arrays = [
                 layout.view(value.typed(store), value.numbers.shape)
-                for layout, value, store in zip(layouts, x, stores, strict=True)
+                for (layout, value), store in zip(laid_out, stores, strict=True)
             ]
-            try:
-                arrays = [
-                    far_apart(a) if n == FAR else a for n, a in zip(names, arrays, strict=True)
-                ]
-            except (MemoryError, RuntimeError) as error:
-                raise NoAnswer from error
             with poisoning_new_memory():
                 start, results = time.perf_counter(), self.fetched(around(tested, arrays))
             self.seconds = min(self.seconds, time.perf_counter() - start)
             self.result_size = sum(each.numbers.size for each in results)
             return results
 
-        stores = {
-            _role(value): layout.store(value.stored)
-            for layout, value in zip(layouts, x, strict=True)
-        }
+        stores = {_role(value): layout.store(value.stored) for layout, value in laid_out}
         changing = [_role(value) for value in x if value.name in self.kernel.mutates]
         offsets = {_role(value): self.case.offsets.get(value.name, 0) for value in x}
         return self.caller.with_inputs(self.name, call, stores, changing, offsets)

@@ -1,5 +1,6 @@
 """How `check_operator` and `check_gradient` call a user's function, and what they return."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 from rotadj.extend import SameKind
 from rotadj_harness._core.comparisons import Comparison, Violation, require_all
 from rotadj_harness._core.guards import Caller, CallError
-from rotadj_harness._core.terminal import one_line, table
+from rotadj_harness._core.terminal import number, one_line, table
 from rotadj_harness._kernels.arrays import Value
 
 Function = Callable[[SameKind], object]
@@ -46,13 +47,9 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
+        shown = partial(number, style=".1e")
         rows = [
-            (
-                f.law,
-                "pass" if f.ok else "FAIL",
-                *("" if v is None else f"{v:.1e}" for v in (f.error, f.bound)),
-                f.detail,
-            )
+            (f.law, "pass" if f.ok else "FAIL", shown(f.error), shown(f.bound), f.detail)
             for f in self.findings
         ]
         return table(("law", "status", "error", "bound", "detail"), rows)
@@ -62,8 +59,13 @@ class Broken(Exception):
     """The code under test raised, or returned something that cannot be judged."""
 
 
-def finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
-    """Try one law, and turn its outcome into a `Finding`."""
+def tried(**laws: Callable[[], Iterable[Comparison]]) -> Report:
+    """Try the laws in order. The first, `calls`, prepares the others, and must hold for them."""
+    first = _finding("calls", laws.pop("calls"))
+    return Report((first, *(_finding(*law) for law in laws.items() if first.ok)))
+
+
+def _finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
     try:
         _, error, bound = require_all(claims())
     except Violation as violation:
@@ -96,3 +98,32 @@ class UserFunction:
     def _called(self, value: Value, array: SameKind) -> Value:
         """Call the function on `array`, which holds the bits of `value`."""
         return Value.fetched(self.name, self._function(value.typed(array)))
+
+
+def is_jax_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def require_in_jax(dtype: str) -> None:
+    """Raise if JAX lacks a dtype. It would narrow the values, and a right function would fail."""
+    import jax
+
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(f"JAX has no {dtype} unless jax_enable_x64 is set")
+
+
+def fetched_from_jax(name: str, array: SameKind) -> Value:
+    numbers = np.array(array)
+    if numbers.dtype.name == "bfloat16":
+        return Value(name, numbers.astype("float32"), "bfloat16")
+    return Value(name, numbers, numbers.dtype.name)
+
+
+class JaxFunction(UserFunction):
+    """A user's JAX function. It gets a copy of the guarded input, as a JAX array never changes."""
+
+    def _called(self, value: Value, array: SameKind) -> Value:
+        import jax.numpy as jnp
+
+        require_in_jax(value.dtype)
+        return fetched_from_jax(self.name, self._function(jnp.array(value.numbers, value.dtype)))

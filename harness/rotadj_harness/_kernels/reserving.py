@@ -41,9 +41,8 @@ class Reserving(TorchDispatchMode):
         twins = {id(each): _reserved(each, "meta") for each in given}
         try:
             shaped = tree_map_only(torch.Tensor, lambda each: twins[id(each)], (args, kwargs))
-            shapes = func(
-                *shaped[0], **shaped[1] | dict.fromkeys(kwargs.keys() & {"device"}, "meta")
-            )
+            on_meta = dict.fromkeys(kwargs.keys() & {"device"}, "meta")
+            shapes = func(*shaped[0], **shaped[1] | on_meta)
         except Exception:  # The result's shape, or the result itself, needs the values.
             if is_known:
                 return self._marked(func(*args, **kwargs), is_blank=False)

@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from rotadj_harness._core.comparisons import Claims, Comparison, NoAnswer, widened
+from rotadj_harness._core.comparisons import Claims, Comparison, widened
 from rotadj_harness._core.precision import EIGHTHS, HALVES, SINGLE, Precision
 from rotadj_harness._kernels.bounds import Expected
 from rotadj_harness._kernels.problems import Forward
@@ -35,9 +35,8 @@ class _Errors:
         self._value_squares = 0.0
 
     def add(self, expected: Expected, got: np.ndarray, epsilon: float) -> None:
-        counts = (
-            (expected.scale > 0) & np.isfinite(got) & (abs(expected.values) > expected.bound / 64)
-        )
+        is_large = abs(expected.values) > expected.bound / 64
+        counts = (expected.scale > 0) & np.isfinite(got) & is_large
         values, scale = expected.values[counts].real, expected.scale[counts]
         # An element near underflow has a bound far above its scale, and so counts for little.
         weight = np.minimum(1, 16 * epsilon * scale / expected.bound[counts]) / scale
@@ -82,10 +81,7 @@ def rounding(f: Forward) -> Claims:
         x = f.draw(number)
         outputs = f.outputs(x)
         yield f.against_reference(x, f.flat(x, outputs))
-        try:
-            own = f.reference(x, 0)
-        except NoAnswer:
-            own = [each.exact for each in f.expected(x)]
+        own = f.unwidened(x) or [each.exact for each in f.expected(x)]
         for expected, *results in zip(f.expected(x), outputs, own, strict=True):
             epsilon = Precision.of(results[0].dtype).epsilon if results[0].is_float else 0
             if epsilon := max(epsilon, f.precision(x).epsilon) * (epsilon > SINGLE):
@@ -93,14 +89,11 @@ def rounding(f: Forward) -> Claims:
                 for errors, result in zip(pair, results, strict=True):
                     errors.add(expected, widened(result.numbers), epsilon)
         f.forget(x)
-        is_last = number + 1 == MOST_DRAWS or (
-            number + 1 >= FEWEST_DRAWS
-            and all(e.count >= ENOUGH_ELEMENTS for e, _ in totals.values())
-        )
         if all(_excess(*pair, -4) <= 1 for pair in totals.values()):
             return
-        is_clear = number + 1 >= FEWEST_DRAWS and any(_excess(*p, 4) > 1 for p in totals.values())
-        if is_last or is_clear:
+        is_enough = all(errors.count >= ENOUGH_ELEMENTS for errors, _ in totals.values())
+        is_clear = any(_excess(*pair, 4) > 1 for pair in totals.values())
+        if number + 1 == MOST_DRAWS or (number + 1 >= FEWEST_DRAWS and (is_enough or is_clear)):
             for name, pair in totals.items():
                 yield from _claims(name, *pair, 2)
             return

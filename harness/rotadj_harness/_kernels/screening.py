@@ -4,9 +4,12 @@ Most elements lie within the part of their bound that needs no measuring. The wh
 measured only for the others, and for a sample of their peers.
 """
 
+from functools import partial
+
 import numpy as np
 
 from rotadj_harness._core.comparisons import Comparison, widened
+from rotadj_harness._core.precision import Precision
 from rotadj_harness._kernels import bounds
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.cases import MOST
@@ -28,14 +31,13 @@ def judged(
         return f.against_reference(x, f.flat(x, outputs)), outputs
     outputs = f.unjudged(x) if outputs is None else outputs
     f.require_form(x, outputs)
-    screens = list(map(_screened, outputs, exact, bounds.least(x, exact, f.precisions(x))))
+    screens = list(map(partial(_screened, x), outputs, exact, f.precisions(x)))
     if not any(suspects.size for suspects, _ in screens):
         return max((claim for _, claim in screens), key=Comparison.worst), outputs
     random, places = f.case.random(97), []
     for (suspects, _), each in zip(screens, exact, strict=True):
-        chosen = random.random(each.numbers.size, "f4") * each.numbers.size < max(
-            CHUNK, PEERS * suspects.size
-        )
+        size, wanted = each.numbers.size, max(CHUNK, PEERS * suspects.size)
+        chosen = random.random(size, "f4") * size < wanted
         chosen[suspects] = True
         places.append(np.flatnonzero(chosen))
     part = f.only(x, places)
@@ -50,7 +52,9 @@ def judged(
     return Comparison(f"{claim.what} at {index}", *(np.ravel(e)[at] for e in claim[1:])), outputs
 
 
-def _screened(got: Value, exact: Value, least: bounds.Least) -> tuple[np.ndarray, Comparison]:
+def _screened(
+    x: Inputs, got: Value, exact: Value, precision: Precision
+) -> tuple[np.ndarray, Comparison]:
     """The places that exceed the least bound, and the claim for the chunk that comes closest."""
     ours, theirs = got.numbers.ravel(), exact.numbers.ravel()
     what, suspects = f"{exact.name} differs from the reference", [np.zeros(0, int)]
@@ -59,7 +63,7 @@ def _screened(got: Value, exact: Value, least: bounds.Least) -> tuple[np.ndarray
         return np.flatnonzero(ours != theirs), closest
     for start in range(0, ours.size, CHUNK):
         own, right = (widened(each[start : start + CHUNK]) for each in (ours, theirs))
-        bound = least.relative * abs(right) + least.absolute
+        bound = bounds.least(x, exact, precision) * abs(right) + precision.tiny
         excess = abs(own - right) / bound
         if not (worst := excess.max()) <= 1:
             is_a_fill = np.isinf(right) & (own == right)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from rotadj.extend import SameKind
 from rotadj_harness._core.comparisons import NoAnswer, widened
 from rotadj_harness._kernels.arrays import Value
 
@@ -31,84 +32,76 @@ _SUM, _SQUARES, _LARGEST = range(3)
 _HASH = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Movement(NamedTuple):
-    """How far each element of one result moves when the inputs are shaken."""
-
-    rms: np.ndarray
-    jumps: np.ndarray
-    """Whether each element moves by one step or not at all, as at a threshold."""
-
-
+@dataclass
 class Shaker:
     """Runs a reference on randomly perturbed copies of one set of inputs."""
 
-    def __init__(
-        self,
-        reference: Reference,
-        inputs: Sequence[Value],
-        random: np.random.Generator,
-        kinked: Container[str] = (),
-    ) -> None:
-        """`kinked` names the inputs of a gradient, which may take either side of any kink.
+    reference: Reference
+    inputs: Sequence[Value]
+    exact: list[Value]
+    """The reference's results for the inputs as they are."""
+    random: np.random.Generator
+    made: Container[str]
+    """The inputs that the user's function has made."""
+    kinked: Container[str]
+    """The inputs of a gradient, which may take either side of any kink, or any value between.
 
-        In any other input, no rounding moves a zero or -inf.
-        """
-        self._reference, self._inputs, self._random = reference, inputs, random
-        self._kinked = kinked
-        self._floats = {each.name: each.numbers.shape for each in inputs if each.is_float}
+    In any other input, no rounding moves a zero or -inf.
+    """
 
-    def spare_masks(self, names: Container[str], exact: list[Value]) -> None:
-        """Never shake an input among these that holds whole numbers, at which a result steps."""
-        for each in self._inputs:
-            is_asked = each.is_float and each.name in names and each.name not in self._kinked
+    def __post_init__(self) -> None:
+        self._floats = {each.name: each.numbers.shape for each in self.inputs if each.is_float}
+
+    def spare_masks(self) -> None:
+        """Never shake a `made` input that holds whole numbers, at which a result steps."""
+        for each in self.inputs:
+            is_asked = each.is_float and each.name in self.made and each.name not in self.kinked
             if is_asked and (each.numbers == each.numbers.round()).all():
                 runs = (self._results({each.name: np.array(s)}, 2.0**-22) for s in (1.0, -1.0))
-                pairs = (pair for run in runs for pair in zip(run, exact, strict=False))
-                if any(
-                    _differ(got, still, 0.1 * abs(widened(still.numbers)).mean())
-                    for got, still in pairs
-                ):
+                pairs = (pair for run in runs for pair in zip(run, self.exact, strict=False))
+                if any(_differ(a, b, 0.1 * abs(widened(b.numbers)).mean()) for a, b in pairs):
                     del self._floats[each.name]
 
-    def movements(self, exact: list[Value], shake: float) -> list[Movement]:
-        """How far each result moves when each input changes by about `shake` of itself."""
-        sums = [np.zeros((3, *each.numbers.shape)) for each in exact]
+    def movements(self, shake: float) -> list[tuple[np.ndarray, np.ndarray]]:
+        """How each result moves when each input changes by about `shake` of itself.
+
+        That is each element's rms, and whether it moves by a step or not at all, as at a threshold.
+        """
+        sums = [np.zeros((3, *each.numbers.shape)) for each in self.exact]
         for _ in range(SHAKES if self._floats else 0):
             results = self._results(self._noise(), shake)
-            for total, result, still in zip(sums, results, exact, strict=False):
+            for total, result, still in zip(sums, results, self.exact, strict=False):
                 if result.numbers.shape == still.numbers.shape:
                     change = _distance(result, still)
                     total[_SUM] += change
                     total[_SQUARES] += change * change
                     total[_LARGEST] = np.maximum(total[_LARGEST], change)
         return [
-            Movement(np.sqrt(squares / SHAKES), squares > 0.98 * plain * largest)
+            (np.sqrt(squares / SHAKES), squares > 0.98 * plain * largest)
             for plain, squares, largest in sums
         ]
 
-    def slip(self, number: int, exact: Value, shake: float) -> np.ndarray:
+    def slip(self, number: int, shake: float) -> np.ndarray:
         """The most that the reference errs in single precision on some inputs near these.
 
         A formula may cancel in a way that no shake shows, and at an element that has no peers,
         such as a softmax's largest. There the reference's one run may be exact by luck.
         """
-        shape = exact.numbers.shape
-        worst = self._by_saved(number, exact, shake) if self._kinked else np.zeros(shape)
+        shape = self.exact[number].numbers.shape
+        worst = self._by_saved(number, shake) if self.kinked else np.zeros(shape)
         for _ in range(NUDGES):
             noise = self._noise()
             nudged = [
-                Value.of(e.name, e.numbers * (1 + NUDGE * noise[e.name]), e.widened(32).dtype)
-                if e.name in noise
-                else e
-                for e in self._inputs
+                each.widened(32).times(1 + NUDGE * noise[each.name]) if each.name in noise else each
+                for each in self.inputs
             ]
             with suppress(NoAnswer, IndexError):
-                own, wide = (self._reference(nudged, bits)[number] for bits in (32, 64))
+                own, wide = (self.reference(nudged, bits)[number] for bits in (32, 64))
                 if own.numbers.shape == wide.numbers.shape == shape:
                     worst = np.maximum(worst, _distance(own, wide))
         return worst
 
-    def _by_saved(self, number: int, exact: Value, shake: float) -> np.ndarray:
+    def _by_saved(self, number: int, shake: float) -> np.ndarray:
         """How far a gradient moves if what the forward pass saves for it is off by `shake`.
 
         All saved values move alike, so ties stay. A kink shows on one side only, and is left out.
@@ -116,26 +109,31 @@ class Shaker:
         from torch.autograd.graph import saved_tensors_hooks
 
         def moved(factor: float) -> np.ndarray:
-            with saved_tensors_hooks(
-                lambda saved: saved * factor if saved.is_floating_point() else saved, lambda s: s
-            ):
-                results = self._results({}, 0)
-            return _distance(results[number] if results else exact, exact)
+            def pack(saved: SameKind) -> SameKind:
+                return saved * factor if saved.is_floating_point() else saved
+
+            with saved_tensors_hooks(pack, lambda saved: saved):
+                results = self._results({}, 0) or self.exact
+            return _distance(results[number], self.exact[number])
 
         return np.minimum(moved(1 + shake), moved(1 - shake))
 
     def explains(
-        self, number: int, exact: Value, errors: np.ndarray, room: np.ndarray, steps: "Steps"
+        self, number: int, room: np.ndarray, shake: float, known: np.ndarray, errors: np.ndarray
     ) -> np.ndarray:
-        """Mark the errors in result `number` that exceed `room` but suit a nearby input."""
-        nearby = self.nearby(number, exact, room, steps.shake, errors)
+        """Mark the errors in result `number` that exceed `room` but suit a nearby input.
+
+        `shake` is the largest relative change of an input that rounding could amount to, and
+        `known` marks the elements that are known to lie at a step of the function.
+        """
+        exact, nearby = self.exact[number], self.nearby(number, room, shake, errors)
         places = np.flatnonzero(~(abs(errors) <= room))
-        error, room, is_known = (each.ravel()[places] for each in (errors, room, steps.known))
+        error, room, is_known = (each.ravel()[places] for each in (errors, room, known))
         low, high = np.zeros((2, len(places)))
         is_met, answers = np.zeros(len(places), bool), np.zeros(len(places), np.uint64)
         is_explained, idle = is_met, 0
         still = exact._replace(numbers=exact.numbers.ravel()[places])
-        blur = 4 * steps.shake * exact.is_float  # A shake moves the far side of a step too.
+        blur = 4 * shake * exact.is_float  # A shake moves the far side of a step too.
         is_small = sum(map(math.prod, self._floats.values())) < LARGE
         patience = PATIENCE if is_small else PATIENCE_IF_LARGE
         for results in nearby if np.isfinite(error).all() else ():
@@ -145,19 +143,15 @@ class Shaker:
                 low, high = np.minimum(low, change.real), np.maximum(high, change.real)
                 is_met = is_met | (abs(change - error) <= room + blur * abs(change))
                 answers |= np.uint64(1) << (change.real.copy().view(np.uint64) * _HASH >> 58)
-            has_more = (np.bitwise_count(answers) >= SEVERAL_ANSWERS) | steps.allows_between
+            has_more = (np.bitwise_count(answers) >= SEVERAL_ANSWERS) | bool(self.kinked)
             margin = room + (high - low) * (blur if exact.is_float else 1 / 4)
             is_between = has_more & (low - margin <= error.real) & (error.real <= high + margin)
             if not exact.is_float and len(places):  # The margin reaches past no element's answers.
                 base = widened(still.numbers)
-                is_between &= ((base + low).min() <= base + error) & (
-                    base + error <= (base + high).max()
-                )
-            is_a_step = is_known | (high - low > 8 * room)
-            before, is_explained = (
-                is_explained,
-                is_a_step & (is_met | is_between & np.isreal(error)),
-            )
+                least, most = (base + low).min(), (base + high).max()
+                is_between &= (least <= base + error) & (base + error <= most)
+            before, is_a_step = is_explained, is_known | (high - low > 8 * room)
+            is_explained = is_a_step & (is_met | is_between & np.isreal(error))
             idle = 0 if is_explained.sum() > before.sum() else idle + 1
             if is_explained.all() or idle == patience:
                 break
@@ -166,12 +160,7 @@ class Shaker:
         return explained.reshape(errors.shape)
 
     def nearby(
-        self,
-        number: int,
-        exact: Value,
-        room: np.ndarray,
-        shake: float,
-        errors: np.ndarray | None = None,
+        self, number: int, room: np.ndarray, shake: float, errors: np.ndarray | None = None
     ) -> Iterator[list[Value]]:
         """The reference's results for nearby inputs, each shake followed by its opposite.
 
@@ -182,11 +171,11 @@ class Shaker:
         if not self._floats:
             return
         yield self._results(None, 0)
-        step, sides = FLOAT_STEP if exact.is_float else INDEX_STEP, dict[str, float]()
-        for each in self._inputs:
-            for side in (
-                (step, -step) if each.name in self._floats and not each.numbers.all() else ()
-            ):
+        exact, sides = self.exact[number], dict[str, float]()
+        step = FLOAT_STEP if exact.is_float else INDEX_STEP
+        for each in self.inputs:
+            has_zeros = each.name in self._floats and not each.numbers.all()
+            for side in (step, -step) if has_zeros else ():
                 run = self._results({each.name: np.zeros(())}, 0, {each.name: side})
                 if len(run) > number and not _differ(run[number], exact, room):
                     sides.setdefault(each.name, side)
@@ -195,7 +184,7 @@ class Shaker:
             for name, shape in self._floats.items()
         }
         firsts = [ramps]
-        if self._kinked and errors is not None:
+        if self.kinked and errors is not None:
             # A gradient differs most at the element that the kernel has let win a tie.
             size = abs(np.nan_to_num(errors.real))
             own = np.asarray(1.7 * size / (size.max(initial=0) or 1))
@@ -208,7 +197,7 @@ class Shaker:
     def _noise(self) -> dict[str, np.ndarray]:
         """Uniform noise with a variance of 1, for each float input."""
         shapes = self._floats.items()
-        return {name: self._random.uniform(-(3**0.5), 3**0.5, shape) for name, shape in shapes}
+        return {name: self.random.uniform(-(3**0.5), 3**0.5, shape) for name, shape in shapes}
 
     def _results(
         self, noise: dict[str, np.ndarray] | None, shake: float, sides: Mapping[str, float] = {}
@@ -223,16 +212,15 @@ class Shaker:
                 return value
             own, side = noise[value.name], sides.get(value.name)
             numbers = widened(value.numbers) * (1 + shake * own)
-            if value.name in self._kinked:
-                numbers = np.where(
-                    np.isinf(numbers), -(2 - own) / FLOAT_STEP, numbers + FLOAT_STEP * own
-                )
+            if value.name in self.kinked:
+                far = -(2 - own) / FLOAT_STEP
+                numbers = np.where(np.isinf(numbers), far, numbers + FLOAT_STEP * own)
             elif side:
                 numbers = np.where(numbers == 0, side * (2 + np.sign(side) * own), numbers)
             return value._replace(numbers=np.asarray(numbers))
 
         with suppress(NoAnswer):  # The shake may leave the reference's domain.
-            return self._reference(list(map(shaken, self._inputs)), 32 if noise is None else 64)
+            return self.reference(list(map(shaken, self.inputs)), 32 if noise is None else 64)
         return []
 
 
@@ -243,17 +231,6 @@ def _distance(got: Value, exact: Value) -> np.ndarray:
 def _differ(got: Value, exact: Value, room: np.ndarray | float) -> bool:
     is_alike = got.numbers.shape == exact.numbers.shape
     return not is_alike or bool((abs(difference(got, exact)) > room).any())
-
-
-class Steps(NamedTuple):
-    """How a result may differ where the function steps, so that rounding decides it."""
-
-    shake: float
-    """The largest relative change of an input that rounding could amount to."""
-    known: np.ndarray
-    """The elements that are known to lie at a step."""
-    allows_between: bool
-    """Whether any value between the answers on the two sides of a step is right too."""
 
 
 def difference(got: Value, exact: Value) -> np.ndarray:

@@ -1,37 +1,25 @@
 """Trying the laws that hold for any kernel on one."""
 
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Generator
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-import rotadj_emulator
 from rotadj.extend import KINDS
-from rotadj_harness._core.comparisons import (
-    Claims,
-    Comparison,
-    LeftOut,
-    NoAnswer,
-    Violation,
-    nowhere,
-    require,
-    require_all,
-)
-from rotadj_harness._core.guards import Caller, CallError, HazardSeen, Watch, sanitized, unwatched
-from rotadj_harness._core.scope import Scope, Step
-from rotadj_harness._core.search import Search
+from rotadj_harness._core.comparisons import Claims, LeftOut, NoAnswer, Violation, require_all
+from rotadj_harness._core.guards import Caller, HazardSeen, Watch, sanitized, unwatched
+from rotadj_harness._core.search import FAULTS, UNJUDGED, Search
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.tracing import FINDING, told
-from rotadj_harness._core.trial import Trial
+from rotadj_harness._core.trial import Scope, Step, Trial
 from rotadj_harness._core.workers import free_memory
 from rotadj_harness._kernels import causes, triton_control
 from rotadj_harness._kernels.cases import MOST, Cases
-from rotadj_harness._kernels.greatest import MOST_ELEMENTS, WRAPPING
+from rotadj_harness._kernels.greatest import MOST_ELEMENTS, WRAPPING, trial_launch
 from rotadj_harness._kernels.kernel import Kernel, KernelCase
-from rotadj_harness._kernels.launching import trial_launch
 from rotadj_harness._kernels.laws import LAWS
 from rotadj_harness._kernels.problems import Forward
 from rotadj_harness._kernels.run import LawRun
@@ -41,8 +29,6 @@ HUGE_ELEMENTS = 2**40
 SECONDS_PER_ELEMENT = 4e-6  # What the virtual GPU may need on top of the time limit.
 MOST_SHOWN = 16
 DIFFERS, TRACING_SECONDS = " differs from the reference", 2
-
-UNJUDGED = NoAnswer, LeftOut, rotadj_emulator.NotEmulatedError
 
 
 class KernelTrial(Trial[KernelCase]):
@@ -110,20 +96,19 @@ class KernelTrial(Trial[KernelCase]):
         statement = trial_launch if case.is_a_trial_launch else own.statement
         grace = 0 if case.is_a_trial_launch else size * SECONDS_PER_ELEMENT
 
-        def tried(number: int | None) -> Generator[Comparison, None, int]:
-            with (
-                self.caller.under(grace=grace),
-                sanitized(sanitize=False) if is_dear else nullcontext(),
-            ):
-                found, count = _configured(statement, problem, number)
+        def tried(number: int | None) -> Claims:
+            nonlocal count
+            sanitizer = sanitized(sanitize=False) if is_dear else nullcontext()
+            with self.caller.under(grace=grace), sanitizer:
+                found, seen = triton_control.configured(partial(statement, problem), number)
+            count = max(count, seen)
             yield from found
-            return count
 
         if is_dear or not own.tries_each_configuration:
             yield from tried(case.seed)
         else:
             while configuration < count:
-                count = max(count, (yield from tried(configuration)))
+                yield from tried(configuration)
                 configuration += 1
             if count > 1 and own.tunes and not case.is_a_trial_launch:
                 yield from tried(None)
@@ -136,11 +121,14 @@ class KernelTrial(Trial[KernelCase]):
     def _problem(self, law: str, case: KernelCase) -> Forward:
         return self.laws[law].problem(self.kernel, self.caller, case)
 
-    def _holds(self, law: str, case: KernelCase) -> bool:
+    def _holds(self, law: str, case: KernelCase) -> bool | None:
+        """Whether a law holds on a case, or None if that cannot be judged."""
         try:
             require_all(self.claims(law, case))
-        except (Violation, CallError, *UNJUDGED):
+        except FAULTS:
             return False
+        except UNJUDGED:
+            return None
         return True
 
     def described(self, law: str, case: KernelCase) -> str:
@@ -177,35 +165,3 @@ class KernelTrial(Trial[KernelCase]):
                 lines.append(f"{FINDING}part of the work is done in too low a precision")
         self._traced[kind] = self._traced.get(kind, 0) + time.monotonic() - began
         return lines
-
-
-def _configured(
-    statement: Callable[[Forward], Claims], problem: Forward, number: int | None
-) -> tuple[list[Comparison], int]:
-    """Try a law with one configuration of each autotuned kernel.
-
-    Returns its closest claim, unless the card refuses that one, and how many there are.
-    """
-
-    def named(claim: Comparison) -> Comparison:
-        how = f", with {tuning}" if tuning.chosen else ", in the call that tunes" * (number is None)
-        return claim._replace(what=claim.what + how)
-
-    with triton_control.choosing(number) as tuning:
-        try:
-            found = [named(_worst(statement(problem)))]
-        except Violation as violation:
-            violation.comparison, violation.configuration = named(violation.comparison), number
-            raise
-        except CallError as error:
-            if not tuning.is_refused:
-                error.add_note(str(tuning))
-                raise
-            found = []
-    return found, tuning.count
-
-
-def _worst(claims: Claims) -> Comparison:
-    """The claim that comes closest to its bound. Raises `Violation` at the first false one."""
-    with closing(claims):  # type: ignore[type-var]
-        return max(claims, key=require, default=nowhere("", False))

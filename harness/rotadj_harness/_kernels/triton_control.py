@@ -3,9 +3,12 @@
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
+
+from rotadj_harness._core.comparisons import Claims, Comparison, Violation, nowhere, require
+from rotadj_harness._core.guards import CallError
 
 if TYPE_CHECKING:
     from triton.runtime.autotuner import Autotuner, Config
@@ -115,3 +118,28 @@ def _wrapping_run(module: str, name: str, wrapper: Run) -> Iterator[None]:
         yield
     finally:
         owner.run = run
+
+
+def configured(law: Callable[[], Claims], number: int | None) -> tuple[list[Comparison], int]:
+    """Try a law with one configuration of each autotuned kernel.
+
+    Returns its closest claim, unless the card refuses that one, and how many there are.
+    """
+
+    def named(claim: Comparison) -> Comparison:
+        how = f", with {tuning}" if tuning.chosen else ", in the call that tunes" * (number is None)
+        return claim._replace(what=claim.what + how)
+
+    with choosing(number) as tuning:
+        try:
+            with closing(law()) as claims:  # type: ignore[type-var]
+                found = [named(max(claims, key=require, default=nowhere("", False)))]
+        except Violation as violation:
+            violation.comparison, violation.configuration = named(violation.comparison), number
+            raise
+        except CallError as error:
+            if not tuning.is_refused:
+                error.add_note(str(tuning))
+                raise
+            found = []
+    return found, tuning.count

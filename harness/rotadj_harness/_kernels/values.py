@@ -17,6 +17,8 @@ Shaper = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 The uniform noise lies in [0, 1), and the epsilon is the dtype's.
 """
 
+Bounds = tuple[float | None, float | None]
+
 NEAR = "near "
 """The prefix of a kind such as "near 0.5", which mixes that number and its neighbours into noise.
 """
@@ -77,17 +79,16 @@ def _mask(kind: str, uniform: np.ndarray) -> np.ndarray:
     if kind == MASKED_ROWS:
         hidden = np.broadcast_to((rows if sides else columns) % 4 == 1, (rows.size, width))
     else:
-        starts, stops = (
-            np.take(each, rows % 4) * width // 4 for each in ((0, 2, 1, 0), (3, 4, 3, 0))
-        )
+        quarters = np.take(((0, 2, 1, 0), (3, 4, 3, 0)), rows % 4, axis=1)
+        starts, stops = quarters * width // 4
         hidden = (starts <= columns) & (columns < stops) & (width > 1)
     return hidden.reshape(uniform.shape)
 
 
-NEARLY_CONSTANT = ("constant", "small", "sparse", "offset", "far negative", "zero blocks", "ties")
-"""The kinds of value on which the terms of a sum may all round the same way."""
-
-Bounds = tuple[float | None, float | None]
+def is_nearly_constant(kind: str) -> bool:
+    """Whether, on this kind of value, the terms of a sum may all round the same way."""
+    kinds = "constant", "small", "sparse", "offset", "far negative", "zero blocks", "ties"
+    return kind in kinds or kind.startswith(NEAR)
 
 
 def drawn(
@@ -130,10 +131,8 @@ def _within(value: Value, bounds: Bounds, random: np.random.Generator) -> Value:
     if bounds == (None, None):
         return value
     name, numbers, dtype = value
-    low, high = (
-        -np.inf if bounds[0] is None else bounds[0],
-        np.inf if bounds[1] is None else bounds[1],
-    )
+    low = -np.inf if bounds[0] is None else bounds[0]
+    high = np.inf if bounds[1] is None else bounds[1]
     if np.isfinite(high - low):
         others, safe = random.uniform(low, high, numbers.shape), (low + high) / 2
     elif np.isfinite(low):
@@ -160,11 +159,8 @@ def _whole_numbers(
     if high is None:
         high = 2 if dtype == "bool" else max(low, 0) + 10
     first, last = math.ceil(low), math.ceil(high) - 1
-    pools = {
-        "constant": [last],
-        "far negative": [first],
-        "sparse": [first, (first + last) // 2, last],
-    }
+    ends_and_middle = [first, (first + last) // 2, last]
+    pools = {"constant": [last], "far negative": [first], "sparse": ends_and_middle}
     if kind in pools:
         return np.asarray(random.choice(pools[kind], shape))
     numbers = np.asarray(random.integers(first, last, shape, endpoint=True))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from rotadj.extend import METHOD_NAMES, Operation
-from rotadj_harness._core.noise import signed_noise
+from rotadj_harness._core.laws import signed_noise
 
 Pose = tuple[float, float, float]
 """An angle, and a centre's row and column."""
@@ -123,13 +123,10 @@ class Case:
         return replace(self, **changes)
 
     def keywords(self) -> dict[str, object]:
-        rows = {
-            name: tuple(tuple(map(float, row)) for row in getattr(self, name))
-            for name in ("poses", "shifts")
-        }
-        return {
-            key: value for key, value in asdict(self).items() if key not in ("rates", "precision")
-        } | rows
+        own = {k: value for k, value in asdict(self).items() if k not in ("rates", "precision")}
+        for name in ("poses", "shifts"):
+            own[name] = tuple(tuple(map(float, row)) for row in own[name])
+        return own
 
     def simpler(self) -> Iterator["Case"]:
         if self.data == "blob":  # A blob would not fit a smaller image.
@@ -180,10 +177,8 @@ def _blob(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """A well-sampled Gaussian near the middle, on which all Fourier rotations agree."""
     count, height, width = shape
     row, column, gain = random.uniform(-4, 4, (3, count, 1, 1))
-    down, across = (
-        np.arange(height)[:, None] - height / 2 - row,
-        np.arange(width) - width / 2 - column,
-    )
+    down = np.arange(height)[:, None] - height / 2 - row
+    across = np.arange(width) - width / 2 - column
     return (1 + gain / 8) * np.exp(-(down**2 + across**2) / (2 * BLOB_WIDTH**2))
 
 

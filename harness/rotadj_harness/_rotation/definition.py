@@ -40,8 +40,7 @@ class Definition(NamedTuple):
     fill: complex = 0
 
     def rotate(self, x: np.ndarray) -> np.ndarray:
-        rows, columns = self._axes()
-        return self._sample(x, rows, columns)
+        return self._sample(x, *self._axes())
 
     def rotate_adjoint(self, y: np.ndarray) -> np.ndarray:
         rows, columns = self._axes()
@@ -54,11 +53,8 @@ class Definition(NamedTuple):
     def rotate_dangle(self, x: np.ndarray) -> np.ndarray:
         (rows, columns), (row_slopes, column_slopes) = self._axes(), self._axes(derivative=1)
         down, across = (self.positions() - self._center()[:, None]).reshape(2, *self.output_sides)
-        by_row, by_column = (
-            self._sample(x, row_slopes, columns),
-            self._sample(x, rows, column_slopes),
-        )
-        return across * by_row - down * by_column
+        by_row = self._sample(x, row_slopes, columns)
+        return across * by_row - down * self._sample(x, rows, column_slopes)
 
     def project(self, x: np.ndarray) -> np.ndarray:
         """The projection of `x`, with a detector for each output column. Rows do not count."""
@@ -88,9 +84,8 @@ class Definition(NamedTuple):
     def _origin(self) -> np.ndarray:
         """Where the input's first pixel lands at angle 0."""
         inner, outer = np.array(self.input_sides), np.array(self.output_sides)
-        return (
-            outer // 2 - inner // 2 if self.center == "fft" else (outer - inner) / 2
-        ) + self.shift
+        margin = outer // 2 - inner // 2 if self.center == "fft" else (outer - inner) / 2
+        return margin + self.shift
 
     def _rays(self) -> "Definition":
         """The rotation whose columns are the rays: a frame with all the rows that see the image.
@@ -100,9 +95,8 @@ class Definition(NamedTuple):
         (height, width), detectors = self.input_sides, self.output_sides[1]
         frame, reach = self._replace(output_sides=(height, detectors)), 3 + _rim(self.method)
         corners = np.array([[-reach, -reach], [height + reach, width + reach]]) - self._center()
-        rows = np.subtract.outer(
-            math.cos(self.angle) * corners[:, 0], math.sin(self.angle) * corners[:, 1]
-        )
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        rows = np.subtract.outer(cos * corners[:, 0], sin * corners[:, 1])
         top = math.floor(rows.min() + self._center()[0] + self.shift[0])
         return frame.window((top, 0), (math.ceil(np.ptp(rows)) + 2, detectors))
 

@@ -11,12 +11,12 @@ import numpy as np
 from rotadj.extend import Operation
 from rotadj_emulator import installed_card
 from rotadj_harness._core.comparisons import Comparison, Violation, inner, require
-from rotadj_harness._core.guards import CallError, Unwritten
-from rotadj_harness._core.tracing import MOST_ELEMENTS, Inputs, Rerun, Spy, told, unseen
+from rotadj_harness._core.guards import Arrays, Unwritten
+from rotadj_harness._core.search import FAULTS
+from rotadj_harness._core.tracing import MOST_ELEMENTS, Rerun, Spy, told, unseen
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.guarded import GuardedBackend
-from rotadj_harness._rotation.problems import Decided
+from rotadj_harness._rotation.problems import Decided, GuardedBackend
 
 PROBE = Case((1, 11, 14), ((0.6, 4.3, 7.1),))
 """A case big and lopsided enough to tell the known mistakes apart, which a shrunk case is not."""
@@ -35,7 +35,7 @@ def likely_cause(subject: GuardedBackend, case: Case, violation: Violation) -> s
             got = subject.apply(op, x, probe)
         except Unwritten:
             return _why_unwritten(subject, op, probe)
-        except (Violation, CallError):
+        except FAULTS:
             return None
         claim = oracle.agreement(op, x, got, probe)
         if claim.worst().excess > 1:
@@ -57,12 +57,12 @@ def traced(subject: GuardedBackend, case: Case, violation: Violation) -> list[st
         return []
     f = Decided(subject, op, case)
 
-    def kernel(inputs: Inputs, spy: Spy) -> np.ndarray:
+    def kernel(inputs: Arrays, spy: Spy) -> np.ndarray:
         with subject.caller.under(poison=0), patch.object(subject, "spy", spy):
             return f(inputs["source"])
 
     inputs = {"source": f.draw(0)}
-    with suppress(Violation, CallError):
+    with suppress(*FAULTS):
         claim = f.against_reference(inputs["source"], kernel(inputs, unseen))
         if claim.worst().excess > 1:
             rerun = partial(Rerun, inputs, kernel, lambda x: oracle.exact(op, x["source"], case))
@@ -72,7 +72,7 @@ def traced(subject: GuardedBackend, case: Case, violation: Violation) -> list[st
 
 def _why_unwritten(subject: GuardedBackend, op: Operation, probe: Case) -> str | None:
     x = probe.images()
-    with subject.caller.under(poison=0), suppress(Violation, CallError):
+    with subject.caller.under(poison=0), suppress(*FAULTS):
         require(oracle.agreement(op, x, subject.apply(op, x, probe), probe))
         return f"the {op} is right only if out holds zeros, so it must clear out first"
     return None
@@ -89,11 +89,9 @@ def _mistakes(
         return oracle.exact(op, x, case.but(poses=(pose,)))
 
     if op is Operation.ADJOINT:
-        yield (
-            "the adjoint equals the rotation by -angle",
-            posed(-angle, row, column, op=Operation.FORWARD),
-        )
-        yield "the adjoint equals the forward", posed(angle, row, column, op=Operation.FORWARD)
+        forward = partial(posed, op=Operation.FORWARD)
+        yield "the adjoint equals the rotation by -angle", forward(-angle, row, column)
+        yield "the adjoint equals the forward", forward(angle, row, column)
     yield f"the {op} turns the wrong way, or swaps rows and columns", posed(-angle, row, column)
     yield "the angle is taken for degrees", posed(np.radians(angle), row, column)
     yield "the centre's row and column are swapped", posed(angle, column, row)
@@ -117,7 +115,7 @@ def _lost_terms(subject: GuardedBackend, probe: Case) -> str | None:
     """
     ones = np.ones(probe.shape, probe.dtype)
     right = oracle.exact(Operation.ADJOINT, ones, probe).real
-    with suppress(Violation, CallError):
+    with suppress(*FAULTS):
         missing = right - subject.apply(Operation.ADJOINT, ones, probe).real
         if missing.min() > -1e-3 and missing.max() > 1e-2 and (missing[right > 0.5] < 1e-3).any():
             return "the adjoint loses terms where outputs share a tap: use atomics, or np.add.at"

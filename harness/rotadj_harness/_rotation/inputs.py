@@ -10,11 +10,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 from rotadj.extend import SNAP
-from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import spread
+from rotadj_harness._core.trial import Scope, Step
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import TAPPED, Case, Pose
-from rotadj_harness._rotation.guarded import GuardedBackend
+from rotadj_harness._rotation.problems import GuardedBackend
 
 Shift = tuple[float, float]
 
@@ -251,9 +251,8 @@ def cases(draw: st.DrawFn, longest: int) -> Case:
     side = st.integers(1, min(12, longest)) | st.integers(1, longest)
     height, width, count = draw(side), draw(side), draw(st.integers(1, 3))
     angle = st.floats(-7, 7) | st.sampled_from(ANGLES) | st.floats(-100, 100)
-    center = st.sampled_from(centers(height, width)) | st.tuples(
-        st.floats(-2, height + 1), st.floats(-2, width + 1)
-    )
+    anywhere = st.tuples(st.floats(-2, height + 1), st.floats(-2, width + 1))
+    center = st.sampled_from(centers(height, width)) | anywhere
     drawn = tuple((draw(angle), *draw(center)) for _ in range(draw(st.sampled_from([count, 1]))))
     data = draw(st.sampled_from(["noise", "impulses", "smooth"]))
     case = Case((count, height, width), drawn, data, draw(st.integers(0, 2**16)))
@@ -320,10 +319,8 @@ CROWDED = Inputs(
 ON_GRID = Inputs(_by_size(_on_grid()), grid_cases, shifted=SHIFTED_ON_GRID)
 ON_KINKS = Inputs(_by_size(_on_kinks()), grid_cases, shifted=SHIFTED_ON_GRID[:1])
 FAR_REACHING = Inputs(_by_size(_far_reaching()), cases, shifted=SHIFTED[4:])
-BLOBS = Inputs(
-    _by_size(_blobs()),
-    shifted=[_framed((1, 120, 120), (131, 116), (0.6,), (1.3, -2.0)).but(data="blob")],
-)
+SHIFTED_BLOB = _framed((1, 120, 120), (131, 116), (0.6,), (1.3, -2.0)).but(data="blob")
+BLOBS = Inputs(_by_size(_blobs()), shifted=[SHIFTED_BLOB])
 TWO_BLOBS = BLOBS._replace(corners=BLOBS.corners[:2])
 LONG = Inputs(
     [

@@ -7,12 +7,10 @@ from typing import Any
 
 from rotadj.extend import METHOD_NAMES, implements
 from rotadj_harness._core.comparisons import Claims
-from rotadj_harness._core.scope import Scope, chosen
-from rotadj_harness._core.trial import Law
+from rotadj_harness._core.trial import Law, Scope, chosen
 from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.inputs import Inputs
-from rotadj_harness._rotation.problems import Rotating, each_operation
+from rotadj_harness._rotation.problems import GuardedBackend, Rotating
 
 Statement = Callable[[GuardedBackend, Case], Claims]
 Pairs = Iterable[tuple[str, str]]
@@ -74,4 +72,4 @@ def unless_another(trial: Any) -> str | None:
 
 def of_each_operation(general: Callable[[Rotating], Claims]) -> Statement:
     """The statement that a general law holds for each of a backend's operations."""
-    return lambda subject, case: (c for f in each_operation(subject, case) for c in general(f))
+    return lambda subject, case: (c for f in subject.problems(case) for c in general(f))

@@ -109,8 +109,8 @@ def sensitivity(
     if case.method == "fft":
         return tolerance(op, case, epsilon) * peak(source) + np.zeros(centre.shape)
     delta = delta + 2 * SNAP * (op.is_derivative and case.method == "bilinear")
-    nudged = _nudged(op, source, case, delta, [(1, 0), (-1, 0), (0, 1), (0, -1)])
-    up, down, left, right = (abs(values - centre) for values in nudged)
+    ways = (1, 0), (-1, 0), (0, 1), (0, -1)
+    up, down, left, right = (abs(exact(op, source, case, delta[:, 0] * w) - centre) for w in ways)
     curvature = STEEPNESS[case.method] * delta**2 * peak(source)
     return np.maximum(up, down) + np.maximum(left, right) + curvature
 
@@ -141,8 +141,8 @@ def alternatives(
     op: Operation, source: np.ndarray, case: Case, epsilon: float | None = None
 ) -> np.ndarray:
     """The reference's four results with the positions at the four corners of their slack."""
-    corners = [(1, 1), (1, -1), (-1, 1), (-1, -1)]
-    return np.stack(_nudged(op, source, case, slack(case, epsilon) + 2 * SNAP, corners))
+    delta, corners = slack(case, epsilon) + 2 * SNAP, [(1, 1), (1, -1), (-1, 1), (-1, -1)]
+    return np.stack([exact(op, source, case, delta[:, 0] * corner) for corner in corners])
 
 
 def decided(op: Operation, case: Case, margin: np.ndarray | None = None) -> np.ndarray:
@@ -161,10 +161,3 @@ def _groups(case: Case) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndar
     used = zip(case.poses[: case.shape[0]], case.all_shifts, case.direction(), strict=False)
     for n, (pose, shift, rates) in enumerate(used):
         yield slice(n, None, len(case.poses)), np.array(pose, float), shift, rates
-
-
-def _nudged(
-    op: Operation, source: np.ndarray, case: Case, delta: np.ndarray, ways: list[tuple[int, int]]
-) -> list[np.ndarray]:
-    """The results with every position moved by `delta` times each of the `ways`."""
-    return [exact(op, source, case, delta[:, 0] * way) for way in ways]

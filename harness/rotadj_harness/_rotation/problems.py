@@ -1,36 +1,98 @@
-"""A backend's operations on one case, as problems for the general laws."""
+"""A backend under test, called through its public interface, as problems for the general laws."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from rotadj.extend import Operation
+from rotadj import Backend, Geometry
+from rotadj.extend import KINDS, Operation, implements, is_built_in
 from rotadj_harness._core.comparisons import Bound, Comparison, widened
+from rotadj_harness._core.guards import Caller, Conditions, Watch, unwatched
+from rotadj_harness._core.laws import AdjointPair, Linear
 from rotadj_harness._core.precision import Precision
-from rotadj_harness._core.problem import AdjointPair, Linear
+from rotadj_harness._core.tracing import Spy, unseen
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.guarded import GuardedBackend
+
+COMPILE_SECONDS = 120.0  # A built-in backend may need this on top of the time limit.
 
 LARGEST_MATRIX = 48
 """The most pixels for which two matrices are compared entry by entry."""
 
 
+class GuardedBackend:
+    """A backend under test, whose operations take NumPy arrays and run as guarded calls."""
+
+    patience = math.inf
+    """The seconds that a call may be expected to take. A slower case is left out."""
+
+    def __init__(self, backend: Backend, device: str = "cpu", watch: Watch = unwatched) -> None:
+        """Wrap a backend that works on `device`."""
+        self.backend, self.built_in = backend, is_built_in(backend.name)
+        kind = KINDS[backend.arrays]
+        self.caller = Caller(kind, "cpu" if kind.name == "numpy" else device, watch)
+        self.caller.conditions = Conditions(grace=COMPILE_SECONDS * self.built_in)
+        self.spy: Spy = unseen
+        self.operations = [each for each in Operation if implements(backend, each)]
+        self.rotations = [each for each in self.operations if not each.is_derivative]
+        """The forward, and the adjoint if there is one."""
+
+    def apply(self, operation: Operation, source: np.ndarray, case: Case) -> np.ndarray:
+        """Run an operation on `source`, with the poses of a case."""
+        poses = case.per_image(case.poses)
+        geometry = Geometry(case.method, poses[:, 0], poses[:, 1:], len(case.poses) == 1)
+        direction = case.per_image(case.direction()) if operation.is_derivative else None
+        shift = case.per_image(case.all_shifts) if case.is_shifted else None
+        like = np.broadcast_to(source.dtype.type(0), case.shape_for(operation.transposed))
+        return self.run(operation, source, like, geometry, direction, shift)
+
+    def run(
+        self,
+        operation: Operation,
+        source: np.ndarray,
+        like: np.ndarray,
+        geometry: Geometry,
+        direction: np.ndarray | None = None,
+        shift: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Run an operation in a guarded call. The result has the shape and the dtype of `like`."""
+        inputs = {"input": source, "angle": geometry.angle, "centre": geometry.center}
+        optional = {"direction": direction, "shift": shift}
+        inputs |= {role: array for role, array in optional.items() if array is not None}
+
+        def call(out: object, source: object, angle: object, center: object, *rest: object) -> None:
+            given = geometry._replace(angle=angle, center=center)
+            options = {} if shift is None else {"shift": rest[-1]}
+            rates = rest[: direction is not None]
+            function = partial(getattr(self.backend, operation), source, out, given, *rates)
+            self.spy(lambda: (function(**options), out)[1], [source])
+
+        return self.caller.writing(operation, call, like, inputs)
+
+    def problems(self, case: Case) -> list["Rotating"]:
+        return [Rotating(self, operation, case) for operation in self.operations]
+
+    def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> np.ndarray:
+        inputs = {"index": index, "values": values}
+        return self.caller.updating("scatter_add", self.backend.scatter_add, out, inputs)
+
+
+@dataclass
 class Rotating(Linear):
     """One operation of a backend on one case, as a problem for the general laws."""
 
-    def __init__(
-        self,
-        subject: GuardedBackend,
-        operation: Operation,
-        case: Case,
-        epsilon: float | None = None,
-    ) -> None:
-        """Set up the problem. `epsilon` is the positions' precision, if finer than the dtype's."""
-        self.subject, self.operation, self.case, self._epsilon = subject, operation, case, epsilon
-        self.name, self.caller = operation.value, subject.caller
-        self.precision = Precision.of(case.dtype, case.precision)
-        self.weights = (0.3 - 1.1j if case.is_complex else -1.3), 40.7
+    subject: GuardedBackend
+    operation: Operation
+    case: Case
+    epsilon: float | None = None
+    """The positions' precision, if it is finer than the dtype's."""
+
+    def __post_init__(self) -> None:
+        self.name, self.caller = self.operation.value, self.subject.caller
+        self.precision = Precision.of(self.case.dtype, self.case.precision)
+        self.weights = (0.3 - 1.1j if self.case.is_complex else -1.3), 40.7
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return self.subject.apply(self.operation, x, self.case)
@@ -39,7 +101,7 @@ class Rotating(Linear):
         return self.case.images(number, self.operation)
 
     def against_reference(self, x: np.ndarray, got: np.ndarray) -> Comparison:
-        return oracle.agreement(self.operation, x, got, self.case, self._epsilon)
+        return oracle.agreement(self.operation, x, got, self.case, self.epsilon)
 
     def size(self, x: np.ndarray) -> Bound:
         return oracle.peak(x)
@@ -65,10 +127,6 @@ class Decided(Rotating):
         return super().draw(number + 1) * oracle.decided(self.operation, self.case)
 
 
-def each_operation(subject: GuardedBackend, case: Case) -> list[Rotating]:
-    return [Rotating(subject, operation, case) for operation in subject.operations]
-
-
 class Transposes(AdjointPair):
     """An operation of a backend and its transpose, as a pair for the law `adjoint`."""
 
@@ -86,9 +144,8 @@ class Transposes(AdjointPair):
         operation, case = self.forward.operation, self.forward.case
         room = oracle.tolerance(operation, case) * oracle.peak(x)
         if operation is Operation.FORWARD and case.data == "smooth" and case.method != "nearest":
-            room = oracle.sensitivity(
-                operation, x, case, oracle.exact(operation, x, case)
-            ) + oracle.rounding(case) * oracle.peak(x)
+            moved = oracle.sensitivity(operation, x, case, oracle.exact(operation, x, case))
+            room = moved + oracle.rounding(case) * oracle.peak(x)
         terms = 2 * room * abs(widened(y))
         # Against random signs, errors add in squares. Eight deviations are never reached by chance.
         by_chance = 8 * np.linalg.norm(terms) if case.data == "noise" else math.inf

@@ -5,14 +5,13 @@ from typing import Any
 
 from rotadj.extend import DTYPES, Operation
 from rotadj_harness._core.comparisons import Claims, Violation
-from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search
-from rotadj_harness._core.trial import Trial
+from rotadj_harness._core.trial import Scope, Step, Trial
 from rotadj_harness._rotation import diagnosis
 from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.law import LAWS
 from rotadj_harness._rotation.laws import algebra, compounds, conduct, derivatives, promises, scale
+from rotadj_harness._rotation.problems import GuardedBackend
 
 # Importing them adds their laws, in this order.
 __all__ = ["LAWS", "algebra", "compounds", "conduct", "derivatives", "promises", "scale"]

@@ -98,9 +98,8 @@ def suspects(op: Operation, source: np.ndarray, got: np.ndarray, case: Case) -> 
     for start in product(*map(range, (0, 0, 0), got.shape, block)):
         window = _window(got.shape, start, block)
         small, part, _ = crop(op, case, window)
-        differs = (
-            abs(got[window] - oracle.exact(op, source[part], small, backend="numba-cpu")) > limit
-        )
+        fast = oracle.exact(op, source[part], small, backend="numba-cpu")
+        differs = abs(got[window] - fast) > limit
         if differs.any():
             for axis in (1, 2):
                 differs = np.add.reduceat(differs, range(0, differs.shape[axis], TILE), axis, int)

@@ -30,7 +30,7 @@ from rotadj_harness._rotation.bench.peers import PEERS
 from rotadj_harness._rotation.bench.quality import quality_rows
 from rotadj_harness._rotation.bench.timed import TimedRotation, why_skipped
 from rotadj_harness._rotation.bench.workloads import Workload
-from rotadj_harness._rotation.guarded import GuardedBackend
+from rotadj_harness._rotation.problems import GuardedBackend
 from rotadj_harness._rotation.trial import RotationTrial
 from rotadj_harness._targets.loading import import_file
 from rotadj_harness._timing.measurement import TimedCall, Verdict

@@ -5,7 +5,7 @@ import sys
 import rotadj
 from rotadj_harness._core.terminal import one_line
 from rotadj_harness._core.workers import Link
-from rotadj_harness._rotation.guarded import COMPILE_SECONDS
+from rotadj_harness._rotation.problems import COMPILE_SECONDS
 from rotadj_harness._targets.target import IMPORT_SECONDS, Target
 from rotadj_harness._timing.clocks import Clock, CudaClock
 from rotadj_harness._timing.measurement import Measurement, TimedCall, Verdict

@@ -9,9 +9,8 @@ from queue import SimpleQueue
 
 from rotadj.extend import is_built_in
 from rotadj_harness._commands.check.worker import UNUSABLE, Check, CheckWorker
-from rotadj_harness._core.scope import Step
 from rotadj_harness._core.search import Shrinkable
-from rotadj_harness._core.trial import Outcome
+from rotadj_harness._core.trial import Outcome, Step
 from rotadj_harness._core.workers import Worker, WorkerError
 from rotadj_harness._results.rows import FAILURES, CheckRow
 

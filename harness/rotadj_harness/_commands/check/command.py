@@ -16,7 +16,6 @@ from rotadj_harness._commands.check.client import CheckClient, Suspects
 from rotadj_harness._commands.check.documents import as_json, write_junit
 from rotadj_harness._commands.check.worker import UNUSABLE, Check
 from rotadj_harness._core.comparisons import LEFT_OUT
-from rotadj_harness._core.scope import Scope
 from rotadj_harness._core.terminal import (
     WRONG_CALL,
     UsageError,
@@ -25,7 +24,7 @@ from rotadj_harness._core.terminal import (
     exit_status,
     say,
 )
-from rotadj_harness._core.trial import CAUSE, COVERED, ERRATIC, SELDOM, TASKS_OWN
+from rotadj_harness._core.trial import CAUSE, COVERED, ERRATIC, SELDOM, TASKS_OWN, Scope
 from rotadj_harness._kernels.greatest import LAUNCH
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import FAILURES, CheckRow, grouped

@@ -13,7 +13,7 @@ import rotadj_emulator
 from rotadj.extend import get_backend, is_built_in
 from rotadj_harness._core.forking import Preparation
 from rotadj_harness._core.guards import unwatched
-from rotadj_harness._core.scope import Scope, Step
+from rotadj_harness._core.trial import Scope, Step
 from rotadj_harness._core.workers import Link, Worker, WorkerError, is_a_worker
 from rotadj_harness._kernels.declaration import DECLARED
 from rotadj_harness._targets.finding import Finder, may_use_a_gpu

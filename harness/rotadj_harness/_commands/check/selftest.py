@@ -13,7 +13,7 @@ from rotadj_harness._commands.check.worker import Check
 from rotadj_harness._core.terminal import exit_status, install_hint, say, table
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._results.rows import FAILURES, CheckRow
-from rotadj_harness._rotation.guarded import COMPILE_SECONDS
+from rotadj_harness._rotation.problems import COMPILE_SECONDS
 from rotadj_harness._targets.finding import Finder
 from rotadj_harness._targets.loading import import_file
 from rotadj_harness._targets.target import Target, preparation_for

@@ -29,7 +29,7 @@ def law_tests(
     import pytest
 
     from rotadj_harness._commands.check.in_pytest import steps_of, targets_for, verdict_of
-    from rotadj_harness._core.scope import Step
+    from rotadj_harness._core.trial import Step
     from rotadj_harness._targets.target import Target
 
     parameters = []

@@ -14,10 +14,9 @@ import rotadj_emulator
 from rotadj_emulator import profiling
 from rotadj_harness._core.comparisons import Comparison, Violation
 from rotadj_harness._core.guards import CallError
-from rotadj_harness._core.scope import Scope, Step
 from rotadj_harness._core.search import Search, Shrinkable
 from rotadj_harness._core.terminal import UsageError
-from rotadj_harness._core.trial import Outcome
+from rotadj_harness._core.trial import Outcome, Scope, Step
 from rotadj_harness._core.workers import Link, file_name
 from rotadj_harness._results.rows import CheckRow
 from rotadj_harness._targets.target import IMPORT_SECONDS, Target

@@ -7,9 +7,8 @@ from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims
 from rotadj_harness._rotation import inputs
 from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.law import law, needs, of_each_operation, unless_another
-from rotadj_harness._rotation.problems import Decided, Rotating, Transposes, each_operation
+from rotadj_harness._rotation.problems import Decided, GuardedBackend, Rotating, Transposes
 
 
 @law("reference", inputs.WIDE._replace(blobs=inputs.BLOBS), unless_another)
@@ -27,7 +26,7 @@ def adjoint(subject: GuardedBackend, case: Case) -> Claims:
 @law("linearity", inputs.NARROW)
 def linearity(subject: GuardedBackend, case: Case) -> Claims:
     """Each operation is linear, and the two parts of a complex image rotate alike."""
-    for problem in each_operation(subject, case):
+    for problem in subject.problems(case):
         yield from laws.linearity(problem)
     if case.is_complex:
         f = Rotating(subject, Operation.FORWARD, case)

@@ -14,8 +14,10 @@ from rotadj_harness._core.comparisons import Claims, Comparison, inner, widened
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import SPLINES, TAPPED, Case
 from rotadj_harness._rotation.definition import Definition
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.law import law
+from rotadj_harness._rotation.problems import GuardedBackend
+
+Pair = tuple[np.ndarray, np.ndarray]
 
 MODES = "constant", "edge", "reflect", "symmetric", "wrap"
 FILL = -0.75
@@ -77,17 +79,11 @@ def _call(
     return subject.caller.call(call)
 
 
-def _transposes(
-    name: str,
-    inputs: tuple[np.ndarray, np.ndarray],
-    outputs: tuple[np.ndarray, np.ndarray],
-    bound: np.ndarray,
-) -> Comparison:
+def _transposes(name: str, inputs: Pair, outputs: Pair, bound: np.ndarray) -> Comparison:
     """The claim that a compound and its adjoint pass the dot test.
 
     The bound is a norm, since against random signs errors add in squares.
     """
     room = 8 * float(np.linalg.norm(bound * widened(outputs[1])))
-    return Comparison(
-        f"the adjoint of {name} fails the dot test", inner(*inputs), inner(*outputs), room
-    )
+    what = f"the adjoint of {name} fails the dot test"
+    return Comparison(what, inner(*inputs), inner(*outputs), room)

@@ -14,10 +14,9 @@ from rotadj_harness._core.laws import Change
 from rotadj_harness._core.trial import unless_on_a_gpu
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import Case, Pose
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.law import costly_law, first_pair, law, needs, of_each_operation
 from rotadj_harness._rotation.oracle import peak
-from rotadj_harness._rotation.problems import Decided, Rotating, each_operation
+from rotadj_harness._rotation.problems import Decided, GuardedBackend, Rotating
 
 REPEATS, EQUAL_CALLS, EDITS = 10, 40, 3
 THREADS, ROUNDS = 3, 3
@@ -31,7 +30,7 @@ def batch(subject: GuardedBackend, case: Case) -> Claims:
     """An image's result does not change with the other images of its batch."""
     case = case.but(shape=(max(case.shape[0], 2), *case.sides))
     kept = (np.arange(case.shape[0]) % 2 == case.seed % 2)[:, None, None]
-    for f in each_operation(subject, case):
+    for f in subject.problems(case):
         gain = 2.0 ** min(30, f.precision.max_exponent // 2)
         x, loud = f.draw(0), gain * case.but(data="noise").images(1, f.operation)
         quiet, disturbed = f(x), f(np.where(kept, x, loud))
@@ -45,9 +44,7 @@ law("alignment", inputs.PACKED)(of_each_operation(laws.alignment))
 @law("history", inputs.FEW._replace(others=None, blobs=inputs.TWO_BLOBS))
 def history(subject: GuardedBackend, case: Case) -> Claims:
     for operation in subject.operations:
-        problems = [
-            (what, Decided(subject, operation, step)) for what, step in _steps(subject, case)
-        ]
+        problems = [(what, Decided(subject, operation, c)) for what, c in _steps(subject, case)]
         changes = [Change(what, f, f.draw(0)) for what, f in problems]
         if case.data != "blob":
             _, f, x = changes[0]
@@ -79,7 +76,7 @@ def _steps(subject: GuardedBackend, case: Case) -> Iterator[tuple[str, Case]]:
 def replay(subject: GuardedBackend, case: Case) -> Claims:
     """No cached result is returned for new values, or rescaled for nearly proportional ones."""
     # A built-in backend's operations, methods and dtypes all take one path to their kernels.
-    for f in list(each_operation(subject, case))[: 1 if subject.built_in else None]:
+    for f in subject.problems(case)[: 1 if subject.built_in else None]:
         yield from laws.staleness(f, EQUAL_CALLS) if case.size < 2**12 else ()
         yield from laws.rescaling(f, _impulses(f.draw(0), case.random(2)))
 
@@ -105,9 +102,8 @@ def threads(subject: GuardedBackend, case: Case) -> Claims:
         yield from laws.threads([Rotating(subject, operation, each) for each in cases], ROUNDS)
 
 
-costly_law("streams", inputs.FEW._replace(others=None, resized=1), unless_on_a_gpu)(
-    of_each_operation(laws.streams)
-)
+_ON_STREAMS = inputs.FEW._replace(others=None, resized=1)
+costly_law("streams", _ON_STREAMS, unless_on_a_gpu)(of_each_operation(laws.streams))
 
 
 @law("races", inputs.CROWDED, needs("adjoint"), methods=("bilinear", "bicubic"))
@@ -147,22 +143,18 @@ def opt_ins(subject: GuardedBackend, case: Case) -> Claims:
 
         def run(function: str, source: np.ndarray, **options: object) -> np.ndarray:
             options |= {"method": case.method, "center": poses[:, 1:], "backend": name}
-            return subject.caller.call(
-                partial(getattr(rotadj, function), source, poses[:, 0], axes=(-2, -1), **options)
-            )
+            call = partial(getattr(rotadj, function), source, poses[:, 0], axes=(-2, -1), **options)
+            return subject.caller.call(call)
 
+        rotate, adjoint = partial(run, "rotate"), partial(run, "rotate_adjoint")
         strided = np.ascontiguousarray(x[::-1].swapaxes(1, 2))[::-1].swapaxes(1, 2)
-        yield Comparison(
-            "strides change the result", run("rotate", strided), run("rotate", x), bound
-        )
-        repeated = run("rotate", np.repeat(x[:1], len(x), 0))
-        yield Comparison("a broadcast changes the result", run("rotate", x[0]), repeated, bound)
+        yield Comparison("strides change the result", rotate(strided), rotate(x), bound)
+        repeated = rotate(np.repeat(x[:1], len(x), 0))
+        yield Comparison("a broadcast changes the result", rotate(x[0]), repeated, bound)
         if Operation.ADJOINT in subject.operations:
-            expected = x[0] + run("rotate_adjoint", x).sum(0)
-            total = run(
-                "rotate_adjoint", x, input_shape=case.sides, out=x[0].copy(), accumulate=True
-            )
+            expected = x[0] + adjoint(x).sum(0)
+            total = adjoint(x, input_shape=case.sides, out=x[0].copy(), accumulate=True)
             yield Comparison("a sum is wrong", total, expected, bound)
         if case.method != "fft":
-            filled = run("rotate", x - 2) + 2  # The weights sum to 1.
-            yield Comparison("fill is wrong", run("rotate", x, fill=2), filled, 4 * bound)
+            filled = rotate(x - 2) + 2  # The weights sum to 1.
+            yield Comparison("fill is wrong", rotate(x, fill=2), filled, 4 * bound)

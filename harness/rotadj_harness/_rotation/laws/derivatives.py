@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import rotadj
-from rotadj import Geometry
 from rotadj.extend import Operation, SameKind, rotate_in_plain_torch, standing_in
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, Comparison, inner, widened
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import Case
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.law import law, needs
-from rotadj_harness._rotation.problems import Decided, Transposes
+from rotadj_harness._rotation.problems import Decided, GuardedBackend, Transposes
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,9 +79,8 @@ def gradient(subject: GuardedBackend, case: Case) -> Claims:
         for way, (by_image, by_pose) in written.items():
             along = inner(by_image, dx).real + np.sum(by_pose * drows)
             what = f"the {way} gradient of {name} differs from central differences"
-            yield Comparison(
-                what, along, difference, noise + np.sum(pose_bounds * (1 + abs(drows)))
-            )
+            room = noise + np.sum(pose_bounds * (1 + abs(drows)))
+            yield Comparison(what, along, difference, room)
 
 
 def _table(case: Case) -> np.ndarray:
@@ -146,18 +143,9 @@ class _Guarded(rotadj.Backend):
     accepts = ("shift",)
 
     def __init__(self, subject: GuardedBackend) -> None:
+        def run(op: Operation, x: np.ndarray, out: np.ndarray, *rest: Any, **options: Any) -> None:
+            out[...] = subject.run(op, x, out, *rest, **options)
+
         self.methods = subject.backend.methods
         for operation in Operation:
-            setattr(self, operation, partial(_pass_on, subject, operation))
-
-
-def _pass_on(
-    subject: GuardedBackend,
-    operation: Operation,
-    source: np.ndarray,
-    out: np.ndarray,
-    geometry: Geometry,
-    direction: np.ndarray | None = None,
-    shift: np.ndarray | None = None,
-) -> None:
-    out[...] = subject.run(operation, source, out, geometry, direction, shift)
+            setattr(self, operation, partial(run, operation))

@@ -9,9 +9,8 @@ from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, Comparison, nowhere, same_bits
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import TAPPED, Case
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.law import Statement, law, needs, of_each_operation
-from rotadj_harness._rotation.problems import Decided, each_operation
+from rotadj_harness._rotation.problems import Decided, GuardedBackend
 
 
 def promise(
@@ -52,7 +51,7 @@ def accurate_positions(subject: GuardedBackend, case: Case) -> Claims:
 @promise("symmetric-kinks", inputs.ON_KINKS, "tangent", methods=("bilinear",))
 def symmetric_kinks(subject: GuardedBackend, case: Case) -> Claims:
     """On a kink, the derivative is the mean of the two one-sided ones."""
-    for f in each_operation(subject, case):
+    for f in subject.problems(case):
         if f.operation.is_derivative:
             x, what = f.draw(0), f"{f.name} is not the mean of the two sides"
             bound = oracle.tolerance(f.operation, case) * oracle.peak(x)

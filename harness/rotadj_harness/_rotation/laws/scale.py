@@ -14,9 +14,8 @@ from rotadj_harness._core.guards import CallError, sanitized
 from rotadj_harness._core.workers import free_memory
 from rotadj_harness._rotation import inputs, windows
 from rotadj_harness._rotation.cases import TAPPED, Case
-from rotadj_harness._rotation.guarded import GuardedBackend
 from rotadj_harness._rotation.law import costly_law, unless_another
-from rotadj_harness._rotation.problems import Decided
+from rotadj_harness._rotation.problems import Decided, GuardedBackend
 
 METHODS = tuple(sorted(TAPPED, key=lambda method: method == "nearest"))
 """The methods with taps, "nearest" last, since a law that tries only one takes the first."""
