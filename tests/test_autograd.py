@@ -279,6 +279,24 @@ def test_one_pass_gives_the_gradient_by_the_whole_pose(noise, function, method, 
     assert torch.equal(found[1], found[2])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+@pytest.mark.parametrize(
+    ("shape", "poses"),
+    [((2, 8), (2, 1)), ((1, 8), (2, 1)), ((16,), ()), ((2, 8), (1, 8)), ((3, 6), (3, 1))],
+)
+def test_channels_that_share_a_pose_all_add_to_its_gradient(noise, shape, poses, mode):
+    x = torch.tensor(noise(*shape, 70, 21, dtype="float32"))
+    seed = torch.tensor(noise(*np.broadcast_shapes(shape, poses), 70, 21, dtype="float32"))
+    angle = torch.tensor(np.arange(np.prod(poses)).reshape(poses) * 2.3, requires_grad=True)
+    shift = torch.tensor([0.3, -1.0], dtype=torch.float64, requires_grad=True)
+    right, got = (
+        grad(rotate(x, angle, shift=shift, mode=mode, backend=name), (angle, shift), seed)
+        for name in ("reference", None)
+    )
+    torch.testing.assert_close(got, right, rtol=0, atol=1e-5 * right[0].abs().max().item())
+
+
 @pytest.mark.parametrize("records", [False, True])
 def test_channels_last_and_torchvisions_types_are_kept(noise, monkeypatch, records):
     # torchvision's own start needs its compiled operators, which may be for another build of torch.

@@ -315,6 +315,14 @@ def test_fbp_takes_traced_angles_and_has_its_transpose(noise):
 
 
 @pytest.mark.slow
+def test_each_example_has_its_own_gradient_by_a_shared_angle(noise):
+    x = jnp.asarray(noise(16, 4, 5, dtype="float32"))
+    by_angle = jax.jit(jax.grad(lambda angle, image: (rotate(image, angle) ** 2).sum()))
+    got = jax.vmap(by_angle, (None, 0))(0.4, x)
+    np.testing.assert_allclose(got, [by_angle(0.4, image) for image in x], atol=1e-4)
+
+
+@pytest.mark.slow
 def test_the_gradient_in_one_pass_has_its_own_derivatives(doubles, noise):
     x, y = (noise(2, 4, 5, dtype="complex128") for _ in range(2))
     pose = np.array([[0.4, 0.3, -0.2], [2.1, 0.0, 1.4]])

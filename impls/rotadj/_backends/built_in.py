@@ -62,10 +62,11 @@ class BuiltIn(Backend):
         """Whether `rates` serves this tangent."""
         return False
 
-    def rates(self, variant: Variant, job: Job, places: Array) -> Array:
+    def rates(self, variant: Variant, job: Job, places: Array, pooled: int) -> Array:
         """For each image of the target, which is only read, its product with the five tangents.
 
-        The two rows of `places` say which image of the source and which pose go with it.
+        The two rows of `places` say which image of the source and which pose go with it. Of each
+        run of `pooled` neighbours, which have one pose, only the sum is wanted.
         """
         raise NotImplementedError
 

@@ -107,7 +107,7 @@ def _all_rates(operator: Operator, inputs: Inputs, grad: Tensor) -> np.ndarray |
     images, others = watchers.for_numpy(x, None), watchers.for_numpy(y, None)
     if images is None or others is None:
         return None
-    return derivatives.all_rates(tangent, images, others, Pose(*map(unwatched, inputs.pose)))
+    return derivatives.all_rates(tangent, images, others, Pose(*map(unwatched, inputs.pose)), True)
 
 
 @torch.library.custom_op(

@@ -203,8 +203,11 @@ def has_one_pass(operator: Operator, image: Array) -> bool:
     return isinstance(backend, BuiltIn) and backend.sums_rates(variant) and not is_empty
 
 
-def all_rates(tangent: Operator, x: np.ndarray, y: np.ndarray, pose: Pose) -> np.ndarray:
-    """Each image's gradient by the five columns of its pose, in one pass. See `tangent_of`."""
+def all_rates(tangent: Operator, x: Array, y: Array, pose: Pose, pools: bool = False) -> np.ndarray:
+    """Each image's gradient by the five columns of its pose, in one pass. See `tangent_of`.
+
+    A caller that `pools` sums over the images of each pose, so one may get its neighbours' share.
+    """
     options = y.shape[-2:], tangent.mode, None, None, False, False, False, ()
     request = request_of((*tangent[:2], LAST_AXES, tangent.backend, *options))
     plan, batch = plan_for(request, x, pose := checked_pose(*pose), None), tangent.shape[:-2]
@@ -212,8 +215,10 @@ def all_rates(tangent: Operator, x: np.ndarray, y: np.ndarray, pose: Pose) -> np
     y = y if y.shape[:-2] == batch else np.broadcast_to(y, batch + y.shape[-2:])
     images = np.ascontiguousarray(x, variant.dtype).reshape(-1, *x.shape[-2:])
     y = np.ascontiguousarray(y, variant.dtype).reshape(-1, *y.shape[-2:])
-    job, places = Job(images, y, plan.table(pose, None)), (x.shape[:-2], call.layout.poses)
-    return call.built_in.rates(variant, job, _places(batch, *places)).reshape(*batch, POSE_SIZE)
+    job, poses = Job(images, y, plan.table(pose, None)), call.layout.poses
+    pooled = math.prod(x.shape[-3:-2]) if pools and math.prod(poses[-1:]) == 1 else 1
+    rates = call.built_in.rates(variant, job, _places(batch, x.shape[:-2], poses), pooled)
+    return rates.reshape(*batch, POSE_SIZE)
 
 
 @lru_cache(16)

@@ -79,9 +79,12 @@ class NumbaCpu(BuiltIn):
     def sums_rates(self, variant: Variant) -> bool:
         return variant.method in ("bilinear", "bicubic") and not variant.projects
 
-    def rates(self, variant: Variant, job: Job, places: np.ndarray) -> np.ndarray:
-        (count, height, width), kernel = job.target.shape, kernels.rates_kernel(variant)
-        rates = np.empty((count, -(-height // STRIP_ROWS), POSE_SIZE))
+    def rates(self, variant: Variant, job: Job, places: np.ndarray, pooled: int) -> np.ndarray:
+        count, height, width = job.target.shape
+        group = variant._replace(operation=Operation.FORWARD).group
+        is_grouped = variant.method == "bilinear" and count >= GROUPED_IMAGES and not pooled % group
+        kernel = kernels.rates_kernel(variant, group if is_grouped else 1)
+        rates = np.zeros((count, -(-height // STRIP_ROWS), POSE_SIZE))
         arguments = *job[:3], places, rates, RULES.index(variant.mode)
         kernel(*_team_for(2 * count * height * width), *arguments)
         return rates.sum(1) if height > STRIP_ROWS else rates[:, 0]

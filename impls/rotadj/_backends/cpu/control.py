@@ -35,6 +35,12 @@ def barrier(builder: ir.IRBuilder, clobbers: Value | None = None) -> None:
     builder.asm(ir.FunctionType(ir.VoidType(), [w.type for w in words]), "", rule, words, True)
 
 
+def opaque(word: Value) -> Value:
+    """An integer whose origin LLVM cannot see, and so cannot load or compute in another way."""
+    kind = ir.FunctionType(word.element, [word.element])
+    return word.wrap(word.builder.asm(kind, "", "=r,0", [word.raw], False))
+
+
 def when(condition: Value) -> AbstractContextManager[None]:
     """The staged `if`."""
     return condition.builder.if_then(condition.raw)

@@ -89,9 +89,9 @@ def interleaved_kernel(variant: Variant, storage: Storage, lanes: int) -> Kernel
 
 
 @cache
-def rates_kernel(variant: Variant) -> Kernel:
+def rates_kernel(variant: Variant, group: int) -> Kernel:
     images = ArrayKind(np.dtype(variant.dtype), 3)
-    operator = Operator(variant.method, True, images.dtype, continues=variant.continues)
+    operator = Operator(variant.method, True, images.dtype, group, variant.continues)
     kinds = images, images, POSES, ArrayKind(WORD, 2), ArrayKind(DOUBLE, 3), WORD
     return kernel_of(sum_rates, kinds, operator)
 

@@ -31,10 +31,12 @@ def sum_rates(
 ) -> None:
     """Write the five `rates` of one band of rows of one cotangent. A task is a band.
 
-    `places` has the number of each cotangent's image, and that of its pose.
+    `places` has the number of each cotangent's image, and that of its pose. The first of a group
+    gets the rates of them all.
     """
-    n, top, left, rows, width = task.tile(cotangent.shape, STRIP_ROWS, cotangent.shape[2])
-    lanes, no = operator.lanes, n < 0
+    (count, height, width), group = cotangent.shape, operator.group
+    n, top, left, rows, _ = task.tile((count // group, height, width), STRIP_ROWS, width)
+    n, lanes, no = n * group, operator.lanes, n < 0
     image, pose = (places.read([k, n])[0] for k in (0, 1))
     border = rule if operator.continues else None
     frame = frame_of(poses, pose, source.shape[1:], cotangent.shape[1:], border)
@@ -51,7 +53,8 @@ def sum_rates(
         with when(start < stop), tile.each_vector() as (step, lanes_corners, stencil):
             column, corners = tile.left + step, list(lanes_corners)
             is_seen = (column - start).to(INT32).counted(lanes).below((stop - start).to(INT32))
-            weights = separate(fetch(cotangent, [n, row, column], fill), source.parts)
+            vectors = (fetch(cotangent, [n + k, row, column], fill) for k in range(group))
+            weights = [part for vector in vectors for part in separate(vector, source.parts)]
             # Off its kinks, bilinear has a smaller window, in which no weight is zero.
             is_smooth = ~anywhere(smaller(*stencil.fractions) == 0) & is_kinked
             for case in {False, is_kinked}:

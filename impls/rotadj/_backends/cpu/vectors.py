@@ -165,6 +165,10 @@ class Value:
         count = (self.width or 1) * size_of(self.element) // size_of(element)
         return self.wrap(self.builder.bitcast(self.raw, ir.VectorType(element, count)))
 
+    def as_word(self) -> "Value":
+        """This vector's 64 bits, as one integer."""
+        return self.wrap(self.builder.bitcast(self.raw, INT64))
+
     def lanes(self, width: int) -> "Value":
         """The vector 0, 1, 2, ... in this value's type."""
         return self.wrap(ir.Constant(ir.VectorType(self.element, width), list(range(width))))

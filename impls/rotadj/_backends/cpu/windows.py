@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from rotadj._backends.cpu.control import barrier
+from rotadj._backends.cpu.control import barrier, opaque
 from rotadj._backends.cpu.memory import Buffer, Pixel, interleave, separate
 from rotadj._backends.cpu.native import PROCESSOR
 from rotadj._backends.cpu.scratch import on_stack
-from rotadj._backends.cpu.vectors import INT64, Value, join, shuffle, size_of, where
+from rotadj._backends.cpu.vectors import INT32, INT64, Value, join, shuffle, size_of, where
 
 CHUNK_BYTES = 16
 """The bytes that a lane moves at once. Shuffles within 128 bits are the cheap ones on every CPU."""
@@ -38,14 +38,15 @@ class Separable(NamedTuple):
 
 
 def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
-    """Load each lane's corner from a table.
+    """Load each lane's corner from a table, two in one word, since loads are what is scarce.
 
     They come a few at a time: early, so that no load waits for them, but no more than registers
     hold.
     """
     for first in range(0, count, CORNERS_AT_ONCE):
-        lanes = range(first, min(first + CORNERS_AT_ONCE, count))
-        yield from [table.read([start + lane])[0].to(INT64) for lane in lanes]
+        lanes = range(first, min(first + CORNERS_AT_ONCE, count), 2)
+        for word in [table.load([start + lane], 2).as_word() for lane in lanes]:
+            yield from (opaque(word.to(INT32).to(INT64)), opaque(word >> 32))
 
 
 def read_windows(patch: Buffer, corners: Iterable[Value], side: int, pitch: int) -> Rows:

@@ -7,15 +7,17 @@ the output. The adjoint is the same graph backwards, with the pieces added into 
 import math
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, pairwise, product
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 from rotadj._arrays.kinds import kind_of
 from rotadj._backends.continuation import shown
@@ -263,7 +265,7 @@ class _Graph:
     """The tasks that make the array `name` from `images`."""
 
     def __init__(self, work: Work, images: da.Array, name: str) -> None:
-        self.tasks: dict[Hashable, object] = {}
+        self.tasks: dict[Hashable, Task] = {}
         self._work, self._images, self._name = work, images, name
         self._is_cut = math.prod(images.chunksize) * images.itemsize >= SMALLEST_CUT
 
@@ -276,20 +278,20 @@ class _Graph:
             parts = [self._piece((images.name, *block, *p.tile), p.in_tile) for p in pieces]
             shape, places = (*batch, *step.footprint.sides), [p.in_window for p in pieces]
             paste, *keys = _pasting(images._meta, shape, places, parts, adds=False)
-            self.tasks[self._name, *step.block, *step.tile] = self._turn(step, paste), *keys
+            self._add((self._name, *step.block, *step.tile), self._turn(step, paste), *keys)
 
     def add_adjoint(self, steps: Iterator[_Step], chunks: Chunks, meta: Array) -> None:
         terms: dict[Shape, list[tuple[Place, Part]]] = defaultdict(list)
         for step in filter(lambda step: step.footprint.pieces, steps):
             window = f"window-{self._name}", *step.block, *step.tile
             source = self._images.name, *self._source_block(step), *step.tile
-            self.tasks[window] = self._turn(step), source
+            self._add(window, self._turn(step), source)
             for tile, in_tile, in_window in step.footprint.pieces:
                 terms[*step.block, *tile].append((in_tile, self._piece(window, in_window)))
         for index, _, shape in _grid(chunks):
             places = [place for place, _ in terms[index]]
             parts = [part for _, part in terms[index]]
-            self.tasks[self._name, *index] = _pasting(meta, shape, places, parts, adds=True)
+            self._add((self._name, *index), *_pasting(meta, shape, places, parts, adds=True))
 
     def add_parts(self, joined: Chunks, chunks: Chunks) -> str:
         """Cut joined tiles apart again, and name the result. `rechunk`'s tasks take longer."""
@@ -298,8 +300,11 @@ class _Graph:
             tile = [bisect(own, at) - 1 for own, at in zip(bounds, starts[-2:], strict=True)]
             top, left = (starts[k] - bounds[k][tile[k]] for k in (-2, -1))
             place = slice(top, top + shape[-2]), slice(left, left + shape[-1])
-            self.tasks[name, *index] = partial(_cut_out, place), (self._name, *index[:-2], *tile)
+            self._add((name, *index), itemgetter((..., *place)), (self._name, *index[:-2], *tile))
         return name
+
+    def _add(self, key: Hashable, function: Callable[..., Array], *inputs: Hashable) -> None:
+        self.tasks[key] = Task(key, function, *map(TaskRef, inputs))
 
     def _source_block(self, step: _Step) -> list[int]:
         """Along an axis that is broadcast, the source has only one block."""
@@ -319,7 +324,7 @@ class _Graph:
         if not self._is_cut:
             return block, place
         key = f"piece-{self._name}", len(self.tasks)
-        self.tasks[key] = partial(_cut_out, place), block
+        self._add(key, itemgetter((..., *place)), block)
         return key, (slice(None), slice(None))
 
 
@@ -331,13 +336,9 @@ def _turned(turn: partial[Array], arguments: SameKind, paste: SameKind, *blocks:
     return turn(paste(*blocks) if paste else blocks[0], *arguments)
 
 
-def _cut_out(place: Place, block: Array) -> Array:
-    return block[..., place[0], place[1]].copy()
-
-
 def _pasting(
     like: Array, shape: Shape, places: Sequence[Place], parts: Sequence[Part], adds: bool
-) -> tuple[object, ...]:
+) -> tuple[Any, ...]:
     """The task that pastes or adds parts into their places in zeros."""
     moves = [(place, own) for place, (_, own) in zip(places, parts, strict=True)]
     return partial(_pasted, like, shape, moves, adds), *(key for key, _ in parts)
