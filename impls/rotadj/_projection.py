@@ -118,10 +118,7 @@ def projecting(
 
 
 def _with_row(array: SameKind, axis: int, name: str) -> SameKind:
-    """View a sinogram with a row axis of size 1.
-
-    What is no array is left for the checks to name.
-    """
+    """View a sinogram with a row axis of size 1. What is no array is left for the checks."""
     if not hasattr(array, "ndim"):
         return array
     if array.ndim < max(-axis - 1, 1):

@@ -22,6 +22,7 @@ from rotadj._model.operation import Operation
 from rotadj._model.types import INTEGERS, ArrayLike, DType, Pair, SameKind, Shape
 from rotadj._plan import arguments, fills, layout
 from rotadj._plan.arguments import NO_SHIFT, Pose, Request
+from rotadj._plan.fills import Fill
 from rotadj._plan.plans import MOST_PLANS, Plan, plan_for
 
 __all__ = ["rotate", "rotate_adjoint"]
@@ -43,12 +44,9 @@ _MODES = {
 
 _NUMBERS = {int, float, np.float64, np.float32, np.int64}
 _PLAIN = {type(None), type, str, bool, *_NUMBERS}
-"""The types of option that may be in a cache key.
+"""The types of option that may be in a key: fixed, and equal only if they mean the same."""
 
-They cannot change, and are equal only if they mean the same.
-"""
-
-_known: dict[Hashable, tuple[Plan, fills.Fill]] = {}
+_known: dict[Hashable, tuple[Plan, Fill]] = {}
 """The plan and the fill of earlier calls on NumPy's arrays, whose checks are then skipped."""
 
 
@@ -166,9 +164,7 @@ def _key(x: SameKind, angle: SameKind, axes: Sequence[int], *options: SameKind) 
     return x.shape, x.strides, x.dtype, x.flags.num, given, sides, values, types
 
 
-def _remember(
-    key: Hashable, request: Request, x: SameKind, out: SameKind, fill: fills.Fill
-) -> None:
+def _remember(key: Hashable, request: Request, x: SameKind, out: SameKind, fill: Fill) -> None:
     """Keep a call's plan and fill under its key, if it has one."""
     if len(_known) >= MOST_PLANS:
         _known.clear()
@@ -177,9 +173,7 @@ def _remember(
         _known[key] = plan, fills.fitted(fill, plan.call.dtype)
 
 
-def _repeated(
-    plan: Plan, fill: fills.Fill, x: SameKind, angle: SameKind, output: object
-) -> SameKind:
+def _repeated(plan: Plan, fill: Fill, x: SameKind, angle: SameKind, output: object) -> SameKind:
     """Do a call again with its known plan, and no checks."""
     out = output if type(output) is np.ndarray else plan.allocate()
     pose = _radians(angle), "middle", None
@@ -199,10 +193,7 @@ def _apply(
 
 
 def _unmasked(value: SameKind) -> SameKind:
-    """A masked array's data, if its mask hides nothing.
-
-    Any other value stays. SciPy ignores every mask.
-    """
+    """A masked array's data, if its mask hides nothing, as SciPy takes it. Other values stay."""
     is_clear = is_instance(value, "numpy.ma", "MaskedArray") and not value.mask.any()
     return value.data if is_clear else value
 
@@ -234,7 +225,7 @@ def _value(turn: SameKind, needer: str) -> float:
     return float(arguments.checked_pose(turn, "middle", None).angle)
 
 
-def _working(dtype: DType, fill: fills.Fill, order: int) -> tuple[DType, fills.Fill]:
+def _working(dtype: DType, fill: Fill, order: int) -> tuple[DType, Fill]:
     """The dtype to rotate into, and its fill. SciPy blends `cval` in float64, and converts last."""
     if isinstance(fill, np.ndarray):
         return dtype, fill
@@ -255,10 +246,7 @@ def _converted(result: SameKind, dtype: DType) -> SameKind:
 def _request(
     operation: Operation, shape: Shape, axes: Sequence[int], order: int, mode: str, prefilter: bool
 ) -> Request:
-    """Check SciPy's options, and make them a `Request`.
-
-    The errors are SciPy's, in type and words.
-    """
+    """Check SciPy's options, with its own errors and words, and make them a `Request`."""
     if len(shape) < 2:
         raise ValueError("input array should be at least 2D")
     if len(axes := list(axes)) != 2:

@@ -336,14 +336,12 @@ class _Cupy(_DeviceKind):
 
     def adopt(self, array: SameKind, device: Device) -> SameKind:
         kind = kind_of(array)
-        if kind is TORCH:
-            if device_type(kind.device(array)) != "cuda":
-                array = kind.to_numpy(array)
-            else:
-                array = array.detach()
-                with self.using(kind.device(array)):
-                    plain = array if kind.is_plain(array) else kind.copy(array, kind.dtype(array))
-                    array = self.xp.asarray(plain)
+        if kind is TORCH and not array.is_cuda:
+            array = kind.to_numpy(array)
+        elif kind is TORCH:
+            with self.using(kind.device(array := array.detach())):
+                plain = array if kind.is_plain(array) else kind.copy(array, kind.dtype(array))
+                array = self.xp.asarray(plain)
         with self.using(device):
             return self.xp.asarray(array)
 

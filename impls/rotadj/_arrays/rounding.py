@@ -36,9 +36,8 @@ def converted(values: Array, dtype: DType) -> Array:
     whole = kind.cast(within + half, dtype)
     if top == limits.max:
         return whole
-    return xp.where(
-        values > float(top), kind.adopt(np.array(limits.max, dtype), kind.device(values)), whole
-    )
+    largest = kind.adopt(np.array(limits.max, dtype), kind.device(values))
+    return xp.where(values > float(top), largest, whole)
 
 
 def _saturated(integers: Array, dtype: DType) -> Array:

@@ -34,9 +34,8 @@ class Spec(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether the array is C-contiguous. An axis of size 1 may have any stride."""
-        steps = zip(
-            self.shape, self.strides, self.dense(self.shape, self.dtype).strides, strict=True
-        )
+        wanted = self.dense(self.shape, self.dtype).strides
+        steps = zip(self.shape, self.strides, wanted, strict=True)
         return all(size == 1 or stride == dense for size, stride, dense in steps)
 
     @property

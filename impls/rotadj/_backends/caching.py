@@ -36,9 +36,8 @@ def compile_cached(
     """
     import numba
 
-    copy = FunctionType(
-        function.__code__, function.__globals__ | bound, closure=function.__closure__
-    )
+    names = function.__globals__ | bound
+    copy = FunctionType(function.__code__, names, closure=function.__closure__)
     copy.__qualname__ = f"{function.__name__}_{label}_{disk.digest_of(sources)}"
     linecache.checkcache(function.__code__.co_filename)
     if text := linecache.getlines(function.__code__.co_filename, function.__globals__):
@@ -56,10 +55,8 @@ def compile_cached(
 def why_numba_is_off() -> str | None:
     import numba
 
-    is_off = numba.config.DISABLE_JIT
-    return (
-        "NUMBA_DISABLE_JIT is set, and its kernels exist only as compiled code" if is_off else None
-    )
+    reason = "NUMBA_DISABLE_JIT is set, and its kernels exist only as compiled code"
+    return reason if numba.config.DISABLE_JIT else None
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ def period_of(size: int, mode: str) -> int:
 def take(images: Array, starts: Array, sides: Sides, mode: str) -> Array:
     """Copy a window with these sides out of each continued image."""
     rows, columns = (_shown(starts[:, k], sides[k], images.shape[1 + k], mode) for k in (0, 1))
-    return images[_numbered(images)[:, None, None], rows[:, :, None], columns[:, None]]
+    return images[_numbered(images), rows[:, :, None], columns[:, None]]
 
 
 def fold(window: Array, starts: Array, images: Array, mode: str) -> None:
@@ -65,7 +65,7 @@ def _fold_rows(window: Array, starts: Array, size: int, mode: str) -> Array:
     def total(places: Array) -> Array:
         is_there = (places >= 0) & (places < length)
         rows = kind.cast(xp.clip(places, 0, length - 1), "int64")
-        terms = window[_numbered(window)[:, None, None], rows]
+        terms = window[_numbered(window), rows]
         return xp.where(is_there[..., None], terms, 0).sum(2)
 
     own, start = kind.arange(size, device)[:, None], starts[:, None, None]
@@ -85,4 +85,4 @@ def _fold_rows(window: Array, starts: Array, size: int, mode: str) -> Array:
 
 def _numbered(images: Array) -> Array:
     kind = kind_of(images)
-    return kind.cast(kind.arange(len(images), kind.device(images)), "int64")
+    return kind.cast(kind.arange(len(images), kind.device(images)), "int64")[:, None, None]

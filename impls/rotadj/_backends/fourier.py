@@ -80,10 +80,7 @@ def sheared_width(height: int, width: int) -> int:
 
 
 def _shears(mapping: Mapping, rest: "_Rest", sides: Sides) -> list[Shear]:
-    """The three shears that follow the quarter turns.
-
-    `sides` are those of what the first one reads.
-    """
+    """The three shears that follow the quarter turns. The first reads images with these sides."""
     kind, (height, width) = kind_of(rest.cos), mapping.output_sides
     side, wide, linear = max(mapping.input_sides), sheared_width(height, width), kind.fused(_linear)
     lines = kind.arange(max(sides[0], wide, height), kind.device(rest.cos))[:, None]

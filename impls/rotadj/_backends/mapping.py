@@ -48,10 +48,7 @@ class Mapping(NamedTuple):
     def of(
         cls, poses: Array, input_sides: Sides, output_sides: Sides, far: float | None = None
     ) -> "Mapping":
-        """The maps of a table of poses.
-
-        No shift is longer than `far`, which by default is well out of sight.
-        """
+        """The maps of a table of poses. No shift passes `far`, which by default is out of sight."""
         (height, width), (rows, columns) = input_sides, output_sides
         values = [poses[:, column, None, None] for column in range(poses.shape[1])]
         far = far or 4.0 * (max(height, rows) + max(width, columns)) + 64

@@ -69,12 +69,8 @@ def _coefficients(order: int, images: np.ndarray) -> np.ndarray:
     band = _b_spline(order, np.arange(-reach, reach + 1.0))[:, None]
     for _ in range(2):
         lines = images.transpose(2, 0, 1)
-        solved = solve_banded(
-            (reach, reach),
-            band.repeat(len(lines), 1),
-            lines.reshape(len(lines), -1),
-            check_finite=False,
-        )
+        system = band.repeat(len(lines), 1), lines.reshape(len(lines), -1)
+        solved = solve_banded((reach, reach), *system, check_finite=False)
         images = solved.reshape(lines.shape).swapaxes(0, 1)
     return images
 
@@ -83,10 +79,9 @@ KERNELS = {
     "nearest": Kernel(0, _hat, np.zeros_like),
     "bilinear": Kernel(1, _hat, _hat_slope),
     "bicubic": Kernel(2, _keys, _keys_slope),
-    **{
-        name: Kernel(order // 2 + 1, partial(_b_spline, order), partial(_b_spline_slope, order))
-        for name, order in ORDERS.items()
-    },
+} | {
+    name: Kernel(order // 2 + 1, partial(_b_spline, order), partial(_b_spline_slope, order))
+    for name, order in ORDERS.items()
 }
 
 
@@ -187,9 +182,8 @@ def _through_a_spline(
     sides = tuple(side + 2 * RIM for side in turn.input_sides)
     turn, order = turn._replace(input_sides=sides, shift=turn.shift + RIM), ORDERS[method]
     if transposed:
-        return _coefficients(order, _product(method, lanes, fills, turn, True))[
-            :, RIM:-RIM, RIM:-RIM
-        ]
+        spread = _product(method, lanes, fills, turn, True)
+        return _coefficients(order, spread)[:, RIM:-RIM, RIM:-RIM]
     levels = fills[:, None, None]
     padded = np.pad(lanes.astype(float) - levels, [(0, 0), (RIM, RIM), (RIM, RIM)])
     return _product(method, _coefficients(order, padded), 0 * fills, turn, False) + levels

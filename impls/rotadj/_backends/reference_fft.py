@@ -29,17 +29,10 @@ def apply(images: np.ndarray, turn: Turn, transposed: bool) -> np.ndarray:
     slant = -sin / (1 + cos)
     dslant = (sin * dcos - dsin * (1 + cos)) / (1 + cos) ** 2
     first, second, third = (np.arange(n) - (n - 1) / 2 for n in (rows, wide, height))
-    shears = [
-        _Shear(
-            slant * (first - down) + across + (columns - wide) / 2,
-            dslant * (first - down) - slant * ddown + dacross,
-            (columns, side, wide),
-        ),
-        _Shear(
-            sin * second + down + (rows - height) / 2, dsin * second + ddown, (rows, side, height)
-        ),
-        _Shear(slant * third + (wide - width) / 2, dslant * third, (wide, wide, width)),
-    ]
+    offsets = slant * (first - down) + across, sin * second + down, slant * third
+    rates = dslant * (first - down) - slant * ddown + dacross, dsin * second + ddown, dslant * third
+    lengths = (columns, side, wide), (rows, side, height), (wide, wide, width)
+    shears = list(map(_Shear, offsets, rates, lengths))
 
     def chain(differentiated: int | None) -> np.ndarray:
         lines = images if transposed else np.rot90(images, turns, (1, 2))
@@ -52,10 +45,9 @@ def apply(images: np.ndarray, turn: Turn, transposed: bool) -> np.ndarray:
 
 
 class _Shear:
-    """A shear as dense matrices.
+    """A shear as dense matrices, with offsets between the middles of a line and of its result.
 
-    Each line is multiplied by `inverse DFT @ diagonal @ DFT`, cut to the samples that go in and
-    out.
+    Each line is multiplied by `inverse DFT @ diagonal @ DFT`, cut to the samples in and out.
     """
 
     def __init__(self, offsets: np.ndarray, rates: np.ndarray, lengths: tuple[int, ...]) -> None:
@@ -63,7 +55,7 @@ class _Shear:
         length = transform_length(padded, after)
         self.into, self.back = _dft(before, length), _dft(after, length)
         omega = 2j * np.pi * np.arange(length // 2 + 1) / length
-        offsets, rates = offsets[:, None], rates[:, None]
+        offsets, rates = offsets[:, None] + (before - after) / 2, rates[:, None]
         ahead = np.clip((offsets - (padded - 1)) / MARGIN, 0, 1)
         behind = np.clip((-offsets - (after - 1)) / MARGIN, 0, 1)
         gain = (1 + 2 * (ahead + behind)) * (1 - ahead - behind) ** 2

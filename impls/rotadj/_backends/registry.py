@@ -1,12 +1,12 @@
 """Backends by name. Each is imported and built when it is first needed."""
 
-import importlib
 import inspect
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from rotadj._arrays.kinds import KINDS, device_type
@@ -65,13 +65,8 @@ class BackendInfo:
         return self.reason is None
 
 
-def _load_built_in(path: str) -> type[Backend]:
-    module, name = path.split(":")
-    return getattr(importlib.import_module(f"rotadj._backends.{module}"), name)
-
-
 _loaders: dict[str, Callable[[], type[Backend]]] = {
-    name: partial(_load_built_in, entry.path) for name, entry in BUILT_IN.items()
+    name: partial(resolve_name, f"rotadj._backends.{own.path}") for name, own in BUILT_IN.items()
 }
 _ready: dict[str, Backend] = {}
 
@@ -184,11 +179,9 @@ def _validate(backend: object) -> None:
             raise TypeError(f"{label}.{field} must be a tuple of names, not {values!r}")
         if unknown := [value for value in values if value not in allowed]:
             raise ValueError(f"{label}.{field} has {unknown[0]!r}; the choices are {allowed}")
-    coarse = backend.precision
+    coarse, wanted = backend.precision, f"an epsilon or one of {PRECISIONS}"
     if not (coarse in (None, *PRECISIONS) or (isinstance(coarse, float) and 0 < coarse < 1)):
-        raise ValueError(
-            f"{label}.precision must be an epsilon or one of {PRECISIONS}, not {coarse!r}"
-        )
+        raise ValueError(f"{label}.precision must be {wanted}, not {coarse!r}")
     if not (backend.methods and backend.dtypes):
         raise ValueError(f"{label} must list at least one method and one dtype")
     blank = object.__new__(backend)  # Its methods bind without running the user's __init__.

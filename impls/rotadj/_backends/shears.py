@@ -22,10 +22,7 @@ PHASE_BLOCK = 32
 
 
 class Shear(NamedTuple):
-    """A shift of each line by its own offset.
-
-    Sample `k` of each new line is the old line's value at `k + offset`.
-    """
+    """A shift of each line by its own offset: sample `k` becomes the value at `k + offset`."""
 
     offset: Array
     """Each line's shift in pixels, of shape `(B, lines, 1)`."""
@@ -78,12 +75,9 @@ def shifted(state: Array, shear: Shear) -> Array:
 
     starts = range(0, count, step)
     threads = min(get_num_threads(), len(starts)) if kind is NUMPY else 1
-    if threads > 1:
-        with ThreadPoolExecutor(threads - 1) as pool:
-            others = pool.map(shift, [start for start in starts if start // step % threads])
-            list(chain(map(shift, starts[::threads]), others))
-    else:
-        list(map(shift, starts))
+    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:  # It starts no thread without work.
+        others = pool.map(shift, [start for start in starts if start // step % threads])
+        list(chain(map(shift, starts[::threads]), others))
     return result
 
 

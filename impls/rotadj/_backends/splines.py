@@ -13,7 +13,7 @@ from rotadj._backends.mapping import FARTHEST, Mapping
 from rotadj._model.job import ANGLE, CENTER, POSE_SIZE, SHIFT, Job, Step, Variant
 from rotadj._model.methods import CROPPED, METHODS, QUARTER_TURN_LIMIT, SPLINES
 from rotadj._model.prefilters import prefilter_of
-from rotadj._model.types import Array, DType, size_of
+from rotadj._model.types import Array, size_of
 
 HOST_CHUNK_BYTES, DEVICE_CHUNK_BYTES = 2**20, 2**26
 
@@ -32,6 +32,7 @@ class Filtering(NamedTuple):
 
 
 Filter = Callable[[Filtering], None]
+Weights = tuple[float, ...]
 
 
 def prefiltered(variant: Variant, taps: Step, prefilter: Filter) -> Step:
@@ -121,11 +122,7 @@ def with_exact_turns(variant: Variant, step: Step, move: Step, job: Job) -> None
         start = stop
 
 
-def filter_by_lines(
-    along_rows: Callable[[Array, tuple[float, ...]], Array],
-    weights: tuple[float, ...],
-    job: Filtering,
-) -> None:
+def filter_by_lines(along_rows: Callable[..., Array], weights: Weights, job: Filtering) -> None:
     """Filter both axes with `along_rows`, which keeps only the outputs that it reads whole."""
     kind, reach = kind_of(job.target), len(weights) - 1
     _, height, width = job.target.shape
@@ -133,12 +130,15 @@ def filter_by_lines(
     if job.mode != "constant":
         window = take(job.source, _corner(job.source, job.start - reach), sides, job.mode)
     else:
-        window = _padded(job.source, reach - job.start, job.fill, dtype)
+        rim, window = reach - job.start, job.source
+        if rim:
+            window = kind.full((len(window), *sides), job.fill, dtype, kind.device(window))
+            window[:, rim:-rim, rim:-rim] = job.source
     result = along_rows(along_rows(window, weights).swapaxes(1, 2), weights).swapaxes(1, 2)
     kind.store(job.target, result, job.add)
 
 
-def by_slices(lines: Array, weights: tuple[float, ...]) -> Array:
+def by_slices(lines: Array, weights: Weights) -> Array:
     """Filter along the last axis by sums of slices, and keep the outputs whose taps are inside."""
     reach, length = len(weights) - 1, lines.shape[-1] - 2 * len(weights) + 2
     total = 0
@@ -148,15 +148,6 @@ def by_slices(lines: Array, weights: tuple[float, ...]) -> Array:
         pair += total
         total = pair
     return total + weights[0] * lines[..., reach : reach + length]
-
-
-def _padded(images: Array, rim: int, fill: complex, dtype: DType) -> Array:
-    if not rim:
-        return images
-    kind, (count, height, width) = kind_of(images), images.shape
-    window = kind.full((count, height + 2 * rim, width + 2 * rim), fill, dtype, kind.device(images))
-    window[:, rim:-rim, rim:-rim] = images
-    return window
 
 
 def _corner(like: Array, start: int) -> Array:

@@ -118,10 +118,7 @@ def _all_rates(operator: Operator, inputs: Inputs, grad: Tensor) -> np.ndarray |
     " str mode, bool projects) -> Tensor",
 )
 def _traced(*arguments: Any) -> Tensor:
-    """The custom operator that a tracer records.
-
-    The fill is text, since no type in a schema holds every number.
-    """
+    """The operator that a tracer records. The fill is text, as no schema holds every number."""
     *values, hidden = _untraced(*arguments)
     return _compute(hidden.operator, Inputs.of(values), keeps_format=False)
 

@@ -136,10 +136,7 @@ def batched(
     size: int,
     own_axes: Shape = OWN_AXES,
 ) -> tuple[Operator, Inputs]:
-    """Rewrite a `vmap` over these axes of the flat inputs as one call.
-
-    That axis leads in its result.
-    """
+    """Rewrite a `vmap` over these axes of the flat inputs as one call, whose result it leads."""
     entries = list(zip(inputs.flat, axes, own_axes, strict=False))
     ranks = (getattr(value, "ndim", 0) - own - (axis is not None) for value, axis, own in entries)
     rank = max(*ranks, len(operator.shape) - 2)
@@ -258,7 +255,6 @@ def _less_fill(framework: Framework, x: Array, fill: Fill) -> Array:
     """`x - fill`, which has the same derivative by the pose with no fill.
 
     The weights sum to 1, so `x` continued by `fill` moves as `x - fill` continued by 0 does.
-
     Outputs that a NaN or infinite fill reaches have no derivative, and it leaves the rest alone.
     """
     if isinstance(fill, np.ndarray):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rotadj._arrays.kinds import is_jax_tracer
 from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._frontends.jax_rules import Jax, on_the_host
 from rotadj._model.types import INTEGERS, SameKind
@@ -49,10 +50,8 @@ def value_of(angle: jax.Array, needer: str) -> np.ndarray:
     """An angle's value, which is known under `grad` and `jvp` but not under `jit` and `vmap`."""
     value = jax.lax.stop_gradient(angle)
     if isinstance(value, jax.core.Tracer):
-        raise ValueError(
-            f"{needer} needs the angle's value, but that is being traced;"
-            " call without it, or make the angle static"
-        )
+        advice = "call without it, or make the angle static"
+        raise ValueError(f"{needer} needs the angle's value, but that is being traced; {advice}")
     return on_the_host(value)
 
 
@@ -62,10 +61,7 @@ def _is_concrete(value: object) -> bool:
 
 def _stacked(value: SameKind) -> SameKind:
     """Stack a sequence that holds traced values into one array, which keeps their derivatives."""
-    is_traced = isinstance(value, list | tuple) and any(
-        isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)
-    )
-    if is_traced:
+    if isinstance(value, list | tuple) and any(map(is_jax_tracer, jax.tree.leaves(value))):
         return jnp.asarray(value)
     return on_the_host(value) if _is_concrete(value) else value
 
@@ -79,10 +75,7 @@ def _stand_in(value: SameKind) -> SameKind:
 
 
 def _kept(given: object, known: SameKind) -> SameKind:
-    """A part of the pose to bind.
-
-    Another library's array is copied, since it may change before the work is done.
-    """
+    """A part of the pose to bind. Any other library's array is copied, since it may change."""
     if isinstance(given, jax.Array):
         return given
     return known if known is None or isinstance(known, float | str | tuple) else known.copy()

@@ -21,6 +21,7 @@ from rotadj._frontends.derivatives import Inputs, Operator
 from rotadj._model.job import COLUMNS, POSE_SIZE
 from rotadj._model.operation import NO_SECOND_DERIVATIVE, Operation
 from rotadj._model.types import Array, DType
+from rotadj._plan.arguments import read_back
 
 if TYPE_CHECKING:
     from jax.core import ShapedArray
@@ -96,8 +97,7 @@ def _bound(operands: Sequence[jax.Array], static: _Static) -> jax.Array:
 def on_the_host(array: jax.Array) -> np.ndarray:
     """A JAX array's values, in a dtype of NumPy's own."""
     values = np.asarray(array)
-    is_unknown = values.dtype.kind == "V" and values.dtype == jnp.bfloat16
-    return values.astype("float32") if is_unknown else values
+    return read_back(values) if values.dtype.kind == "V" else values
 
 
 @_operate.def_impl
@@ -107,19 +107,15 @@ def _eagerly(*operands: jax.Array, static: _Static) -> jax.Array:
     A callback would be compiled for each call, and would hide the type of an error.
     """
     place = next((each.sharding for each in operands if getattr(each, "committed", False)), None)
-    if isinstance(place, jax.sharding.NamedSharding):
-        place = place.update(spec=jax.sharding.PartitionSpec())
+    place = place.update(spec=PartitionSpec()) if isinstance(place, NamedSharding) else place
     return jax.device_put(static.computed(operands), place)
 
 
 @_operate.def_abstract_eval
 def _described(*operands: "ShapedArray", static: _Static) -> "ShapedArray":
-    """The result's abstract value.
-
-    Inside `shard_map`, it varies between devices as all operands do.
-    """
+    """The result's abstract value. In `shard_map`, it varies between devices as operands do."""
     image, shape = operands[0], static.operator.shape
-    whole = image.sharding.update(spec=jax.sharding.PartitionSpec())
+    whole = image.sharding.update(spec=PartitionSpec())
     return image.update(shape=shape, dtype=np.dtype(static.dtype), weak_type=False, sharding=whole)
 
 
@@ -149,9 +145,8 @@ def _jvp(
     operands: Sequence[jax.Array], tangents: Sequence[jax.Array], *, static: _Static
 ) -> tuple[jax.Array, jax.Array]:
     result = _operate.bind(*operands, static=static)
-    rates = static.placed(
-        [None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents]
-    )
+    given = [None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents]
+    rates = static.placed(given)
     if all(rate is None for rate in rates) or not jnp.issubdtype(result.dtype, jnp.inexact):
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
     if static.sums:
@@ -168,17 +163,12 @@ def _jvp(
 def _transposed(
     cotangent: jax.Array, *operands: jax.Array, static: _Static
 ) -> list[jax.Array | None]:
-    """The primitive's transpose rule.
-
-    An operator is linear in its image, and a tangent is linear in its direction too.
-    """
+    """The transpose rule. A call is linear in its image, and a tangent in its direction too."""
     results: list[jax.Array | None] = [None] * len(operands)
     inputs, framework = static.inputs(operands), Jax(static.moving)
     unknown = [each for each in operands if ad.is_undefined_primal(each)]
     if len(unknown) > 1 or any(map(ad.is_undefined_primal, inputs.pose)):
-        raise NotImplementedError(
-            "rotadj is linear in the image, and not in angle, center or shift"
-        )
+        raise NotImplementedError("rotadj is linear in the image, not in angle, center or shift")
     if type(cotangent) is ad.Zero:
         return results
     rule, wanted = (framework, static.operator, inputs), unknown[0].aval
@@ -212,9 +202,8 @@ def _batched(
     size = next(v.shape[axis] for v, axis in zip(operands, axes, strict=True) if axis is not None)
     inputs, shape = static.inputs(operands), static.operator.shape
     own = *derivatives.OWN_AXES[:-1], 1 + static.sums
-    operator, inputs = derivatives.batched(
-        jnp, static.operator, inputs, static.placed(axes), size, own
-    )
+    mapped = static.placed(axes)
+    operator, inputs = derivatives.batched(jnp, static.operator, inputs, mapped, size, own)
     values = zip(inputs.flat, static.constants, strict=True)
     moved = [value for value, constant in values if constant is ...]
     result = _bound(moved, replace(static, operator=operator))
@@ -235,12 +224,8 @@ def gathered(operands: Sequence[jax.Array]) -> list[jax.Array]:
     """
     varying = frozenset().union(*map(_varying, operands))
     whole = [_resharded(each, each, ()) if _is_split(each) else each for each in operands]
-    return [
-        jax.lax.pcast(each, tuple(varying - _varying(each)), to="varying")
-        if varying != _varying(each)
-        else each
-        for each in whole
-    ]
+    pairs = ((each, tuple(varying - _varying(each))) for each in whole)
+    return [jax.lax.pcast(each, axes, to="varying") if axes else each for each, axes in pairs]
 
 
 def spread(result: jax.Array, operands: Sequence[tuple[jax.Array, int]]) -> jax.Array:

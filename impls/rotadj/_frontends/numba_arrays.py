@@ -23,9 +23,7 @@ def apply(request: Request, x: "DeviceNDArray", *arguments: SameKind) -> "Device
     """Do a call on a Numba device array. The arguments are `compute`'s."""
     out = arguments[-1]
     if not (out is None or is_numba_array(out)):
-        raise TypeError(
-            f"out must be a Numba device array like the input, not {type(out).__name__}"
-        )
+        raise TypeError(f"out must be a Numba device array like the input, not {type(out)}")
     result = on_views(partial(compute, request), x, *arguments)
     return result if out is None else out
 

@@ -42,10 +42,7 @@ def stacked(value: SameKind) -> SameKind:
 
 
 def _kept(value: SameKind) -> SameKind:
-    """A part of the pose for autograd to keep.
-
-    Another library's array is copied into a tensor, since it may change before the backward.
-    """
+    """A part of the pose for autograd to keep. Another library's array may change, so is copied."""
     if value is None or isinstance(value, (int, float, str, tuple, Tensor)):
         return value
     if kind_of(value) is not CUPY:

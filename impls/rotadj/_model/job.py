@@ -37,10 +37,7 @@ SHARING_PIXELS = 2**12
 """The smallest image for which sharing weights on the CPU repays a loop in Python."""
 
 GROUPED_IMAGES = 16
-"""The fewest images for a grouped kernel.
-
-The last group overlaps the one before it, which is cheap only among many.
-"""
+"""The fewest images for a grouped kernel, whose last two groups may overlap and so waste work."""
 
 FEWEST_VIEWS = 16
 """The fewest angles of one image that repay the CPU's sinogram kernels."""
@@ -94,10 +91,7 @@ class Job(NamedTuple):
 
     source: Array
     target: Array
-    """The array to write.
-
-    If it holds one image and the source holds more, it gets the sum of their results.
-    """
+    """The array to write. If it has one image and the source more, it gets their results' sum."""
     poses: SameKind
     """A float64 table with a row for each image, or one that all share, or a `BarePose`."""
     fill: SameKind = 0

@@ -25,10 +25,7 @@ SINGLE_ROUNDING = 2.0**-23
 """The relative error within which a float32 angle counts as a quarter turn."""
 
 QUARTER_TURN_LIMIT = 2.0**-20
-"""The widest gap to a quarter turn that counts as rounding.
-
-Without it, every huge angle would be a quarter turn.
-"""
+"""The widest gap to a quarter turn that counts as rounding, or every huge angle would be one."""
 
 
 def polynomial(coefficients: tuple[float, ...], u: Number) -> Number:
@@ -47,10 +44,8 @@ class Method:
 
     pieces: Pieces
     """The kernel's polynomials in `u`. Piece `k` is the weight at distance `k * step + u`."""
-
     rounds: bool = False
     """Whether a position moves to its nearest pixel first."""
-
     step: float = 1
     """The length of a piece: a pixel, or half of one."""
 
@@ -148,9 +143,8 @@ def _b_spline(order: int) -> Method:
         return (-1) ** power * math.comb(order, power) * sum(ahead) / math.factorial(order)
 
     starts = (k * step for k in range(round(math.ceil(half_width) / step)))
-    return Method(
-        tuple(tuple(coefficient(s, n) for n in range(order + 1)) for s in starts), step=step
-    )
+    pieces = tuple(tuple(coefficient(start, n) for n in range(order + 1)) for start in starts)
+    return Method(pieces, step=step)
 
 
 TAPPED = {

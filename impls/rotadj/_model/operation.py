@@ -7,9 +7,7 @@ from functools import cached_property
 class Operation(StrEnum):
     """Which operator to apply: the rotation `A`, its derivative `T`, or the transpose of either.
 
-    `T` is taken along a change of angle, centre and shift.
-
-    Each value is the name of the `Backend` method that does it.
+    `T` is taken along a change of the pose. Each value names the `Backend` method that does it.
     """
 
     FORWARD = "forward"

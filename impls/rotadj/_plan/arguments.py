@@ -91,9 +91,7 @@ def as_dtype(dtype: Any) -> DType:
     except (TypeError, ValueError):
         name = None
     if name is None or name not in DTYPES + HALVES + INTEGERS:
-        raise TypeError(
-            f"dtype must be a boolean, integer, floating or complex type, not {dtype!r}"
-        )
+        raise TypeError(f"dtype must be boolean, integer, floating or complex, not {dtype!r}")
     return name
 
 
@@ -193,9 +191,14 @@ def _as_reals(value: ArrayLike, name: str, read: bool) -> Array:
 
 def on_the_host(values: Array, name: str) -> np.ndarray:
     """Read an angle, a centre or a shift back to the host, and check that it is finite."""
+    return _finite(read_back(values), name)
+
+
+def read_back(values: Array) -> np.ndarray:
+    """An array's values in NumPy, which has no bfloat16."""
     kind = kind_of(values)
-    plain = kind.cast(values, "float32") if kind.dtype(values) == "bfloat16" else values
-    return _finite(kind.to_numpy(plain), name)
+    is_unknown = kind.dtype(values) == "bfloat16"
+    return kind.to_numpy(kind.cast(values, "float32") if is_unknown else values)
 
 
 def _finite(values: np.ndarray, name: str) -> np.ndarray:

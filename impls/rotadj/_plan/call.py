@@ -37,10 +37,7 @@ class Call(NamedTuple):
     origin: Device
     """Where the caller's arrays are."""
     exact_dtype: DType
-    """A dtype that holds the input and the result.
-
-    It is an integer only if pixels are just moved.
-    """
+    """A dtype that holds the input and the result. It is an integer only if pixels just move."""
     mode: str
     projects: bool
     fills_channels: bool = False
@@ -102,20 +99,8 @@ def checked_call(request: Request, x: Array, pose: Pose, direction: Array | None
     if isinstance(backend, BuiltIn):
         variant = Variant(operation, method, "", request.mode, request.projects)
         backend = backend.suited_to(kind, origin, variant)
-    call = Call(
-        operation,
-        method,
-        backend,
-        layout,
-        dtype,
-        is_shifted,
-        adds=request.accumulate,
-        origin=origin,
-        exact_dtype=exact,
-        mode=request.mode,
-        projects=request.projects,
-        fills_channels=_fills_channels(request, backend, layout),
-    )
+    work = operation, method, backend, layout, dtype, is_shifted, request.accumulate, origin, exact
+    call = Call(*work, request.mode, request.projects, _fills_channels(request, backend, layout))
     if request.mode in MODES[1:] and 0 in layout.input_sides and 0 not in layout.output_sides:
         raise ValueError(f"mode {request.mode!r} cannot continue an image that has no pixels")
     if name is not None:
@@ -166,8 +151,7 @@ def _exact_dtype(given: DType, request: Request) -> DType:
 
 
 def _require_support(call: Call) -> None:
-    operation, method, backend = call.operation, call.method, call.backend
-    dtype = call.working_dtype
+    operation, method, backend, dtype = *call[:3], call.working_dtype
     name, works_on_a_gpu = backend.name, not backend.devices or "cuda" in backend.devices
     if call.kind is TORCH and device_type(call.origin) == "cuda" and works_on_a_gpu:
         registry.require(name, TORCH.why_unavailable(("cuda",)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from rotadj._arrays.kinds import is_instance, kind_of
 from rotadj._model.types import INTEGERS, Array, DType, SameKind
-from rotadj._plan.arguments import LAST_AXES, Placement, Request, as_image
+from rotadj._plan.arguments import LAST_AXES, Placement, Request, as_image, read_back
 from rotadj._plan.layout import Layout
 
 Fill: TypeAlias = complex | np.ndarray
@@ -26,11 +26,7 @@ def as_numbers(fill: SameKind) -> Fill:
             return number(fill)
     if getattr(fill, "requires_grad", False):
         raise TypeError("fill must hold plain numbers, since it has no gradient")
-    values = as_image(fill, "fill")
-    kind = kind_of(values)
-    values = kind.to_numpy(
-        kind.cast(values, "float32") if kind.dtype(values) == "bfloat16" else values
-    )
+    values = read_back(as_image(fill, "fill"))
     if values.dtype.kind not in "biufc":
         raise TypeError(f"fill must be a number or an array of numbers, not {fill!r}")
     return values.copy() if values.ndim else values.item()

@@ -18,10 +18,7 @@ Columns are counted in 32-bit lanes, with room for positions well outside the im
 """
 
 LONGEST_FFT_SIDE = 2**14
-"""The longest side with `fft`.
-
-It works on a square of the longer side, which takes about 10 GB at this length.
-"""
+"""The longest side with `fft`, which works on a square of that side, and so takes about 10 GB."""
 COLOURS, SHORTEST_SIDE = (3, 4), 16
 
 
@@ -72,9 +69,7 @@ def layout_of(request: Request, shape: Shape, pose: Pose, direction: Array | Non
                 f"y has shape {given}, but input_shape {input_shape} projects to {wanted}"
                 f" at these angles, on {output_sides[1]} detectors; the angles' axes come first"
             )
-        raise ValueError(
-            f"{name} has shape {shape}, but input_shape {input_shape} rotates to {rotated}"
-        )
+        raise ValueError(f"y has shape {shape}, but input_shape {input_shape} rotates to {rotated}")
     return Layout(axes, input_sides, output_sides, poses, batch, request.input_shape or rotated)
 
 

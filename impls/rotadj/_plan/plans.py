@@ -151,10 +151,7 @@ def _key_of(value: str | Pair | Array) -> Hashable:
 
 
 class Plan:
-    """All that can be decided about a call without a value.
-
-    It serves every call with the same key.
-    """
+    """All that can be decided about a call without a value. It serves all calls with one key."""
 
     def __init__(
         self, call: Call, x: Array, pose: Pose, out: Array | None, direction: Array | None

@@ -42,9 +42,8 @@ class Tabulator:
         elif self._kind is not NUMPY and not self._stays_on_the_host(call):
             self.table = self._uploaded
         else:
-            self.table = (
-                self._of_one_pose if direction is None and self._count == 1 else self._on_the_host
-            )
+            is_one = direction is None and self._count == 1
+            self.table = self._of_one_pose if is_one else self._on_the_host
 
     def _stays_on_the_host(self, call: Call) -> bool:
         """Whether a GPU's stages take NumPy's table, on which a step is no launch."""

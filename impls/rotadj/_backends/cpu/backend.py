@@ -115,9 +115,7 @@ class NumbaCpuAtomic(NumbaCpu):
 
     def scatter_add(self, out: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
         index, values = np.asarray(index, np.int64), np.asarray(values, out.dtype)
-        if index.shape != values.shape or (
-            index.size and not 0 <= index.min() <= index.max() < len(out)
-        ):
+        if index.shape != values.shape or not ((index >= 0) & (index < len(out))).all():
             raise ValueError(f"index must hold one position in [0, {len(out)}) for each value")
         if not out.flags.writeable:
             raise TypeError("out must be writeable")

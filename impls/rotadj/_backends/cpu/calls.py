@@ -244,9 +244,8 @@ def _unboxed(box: Value, kind: ArgumentKind) -> Argument:
             _require(ask("PyType_IsSubtype", INT32, *kinds) != 0)
         _require(peek(layout + RANK, INT32) == kind.rank)
         tables = peek(layout + SHAPE), peek(layout + STRIDES)
-        return peek(data + DATA), [
-            peek(table + 8 * k) for table in tables for k in range(kind.rank)
-        ]
+        sizes = [peek(table + 8 * k) for table in tables for k in range(kind.rank)]
+        return peek(data + DATA), sizes
     assert isinstance(kind, np.dtype)  # Python passes a kernel no named tuple.
     if kind.shape:  # A pixel of several channels comes as a tuple.
         return [_unboxed(item(k), kind.base) for k in range(*kind.shape)]

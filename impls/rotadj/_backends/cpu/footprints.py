@@ -42,10 +42,7 @@ class Footprint(NamedTuple):
 
 
 def off_zero(number: Value) -> Value:
-    """`number`, moved off zero so that it can divide.
-
-    A huge slant selects the same pixels as an infinite one.
-    """
+    """`number`, moved off zero to divide by. A huge slant does what an infinite one would."""
     return where(abs(number) > 2.0**-100, number, 2.0**-100)
 
 

@@ -58,14 +58,10 @@ def frame_of(
     """The frame of one image's pose, which is always bounded. A continued input has a `rule`."""
     angle, cy, cx, sy, sx = (poses.read([image, column])[0] for column in range(5))
     height, width = (larger(*sides).to(FLOAT64) for sides in zip(inputs, outputs, strict=True))
-    one = angle.like(1.0)
     cos, sin = angle.cos(), angle.sin()
     rounding = smaller(QUARTER_TURN_ROUNDING * abs(angle), QUARTER_TURN_LIMIT)
-    is_level, is_upright = abs(sin) <= rounding, abs(cos) <= rounding
-    cos, sin = (
-        where(is_level, where(cos < 0.0, -one, one), where(is_upright, 0.0, cos)),
-        where(is_upright, where(sin < 0.0, -one, one), where(is_level, 0.0, sin)),
-    )
+    is_quarter = smaller(abs(sin), abs(cos)) <= rounding
+    cos, sin = (where(is_quarter, each.rint() + 0.0, each) for each in (cos, sin))
     row = smaller(larger(cy, 0.0), height - 1.0).floor()
     column = smaller(larger(cx, 0.0), width - 1.0).floor()
     shrink = _cos_minus_one(cos, sin)

@@ -74,9 +74,8 @@ def gather(operator: Operator, work: Work) -> None:
         # A blend of fills is not quite the fill. Mending that reads the row, which two threads
         # may be making if their groups overlap.
         mends = (strip.rule == CROPS) | ~is_zero(fill)
-        room = where(
-            add | (mends & (group > 1)), 0, traffic.room_after(target, row, count, strip.bottom)
-        )
+        room = traffic.room_after(target, row, count, strip.bottom)
+        room = where(add | (mends & (group > 1)), 0, room)
 
         def line(k: Value | int) -> Buffer:
             own = spare.after(k * longest)
@@ -151,9 +150,8 @@ def each_row(operator: Operator, work: Work, ahead: Value | int, is_cold: Value)
             load_row(block, row, rows, border)
         with loop(top, bottom) as row:
             with when(is_cold):
-                traffic.look_ahead(
-                    source, (term, term + group), tile, row, (spans, rows), next_tile
-                )
+                images = term, term + group
+                traffic.look_ahead(source, images, tile, row, (spans, rows), next_tile)
             _, start, stop = span(seen, top, row)
             run = Run(row, larger(start, left), smaller(stop, right))
             yield Row(operator, block, patch, pitch, run, left, count)

@@ -20,10 +20,7 @@ from rotadj._backends.cpu.team import ADDRESS, FREE, LOCK, MAILBOX_SIZE, SHARE, 
 from rotadj._threads import MOST_THREADS
 
 STACK_BYTES = 2**22
-"""The size of a helper's stack.
-
-Its scratch is there, and a program may have set a small default.
-"""
+"""A helper's stack, which holds its scratch. A program may have set a small default."""
 
 _mailboxes = np.zeros((MOST_THREADS, MAILBOX_SIZE), np.int64)
 MAILBOXES = _mailboxes.ctypes.data

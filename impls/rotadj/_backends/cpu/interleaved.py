@@ -25,16 +25,7 @@ from rotadj._backends.cpu.scratch import SCRATCH_BYTES, at_address, on_stack
 from rotadj._backends.cpu.stencils import Operator, weighted_sum
 from rotadj._backends.cpu.strips import STRIP_ROWS
 from rotadj._backends.cpu.traffic import deliver, deliver_densely
-from rotadj._backends.cpu.vectors import (
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    Value,
-    larger,
-    smaller,
-    where,
-)
+from rotadj._backends.cpu.vectors import FLOAT64, INT32, INT64, Value, larger, smaller, where
 from rotadj._backends.cpu.windows import by_lane
 
 WIDEST_PIXEL_BYTES = 2**12
@@ -51,10 +42,7 @@ def _is_interleaved(images: Buffer) -> Value:
 
 
 class Tables(NamedTuple):
-    """The address and the weight of each tap in a row.
-
-    Entry `k * ROOM + n` is for tap `k` of the row's pixel `n`.
-    """
+    """The address and the weight of each tap in a row, with pixel `n`'s at `tap * ROOM + n`."""
 
     addresses: Buffer
     weights: Buffer
@@ -128,9 +116,8 @@ def _list_readers(
     middles = frame.cos * rows - frame.sin * columns, frame.sin * rows + frame.cos * columns
     top, left = ((middle - (side - 2) / 2).floor() for middle in middles)
     for k, (i, j) in enumerate(product(range(side), repeat=2)):
-        settled = (
-            settle(method, frame, at, FLOAT64, False) for at in position(frame, top + i, left + j)
-        )
+        ats = position(frame, top + i, left + j)
+        settled = (settle(method, frame, at, FLOAT64, False) for at in ats)
         offsets = [(whole - own) + part for (whole, part), own in zip(settled, place, strict=True)]
         weight, is_read = entry(method, offsets, None)
         reader = (top + i + frame.anchor_row).to(INT32), (left + j + frame.anchor_column).to(INT32)
@@ -265,7 +252,7 @@ def transpose(task: Task, source: Buffer, target: Buffer, add: Value) -> None:
         row, column = smaller(first, height - lanes), smaller(column, width - lanes)
         vectors = [source.load([n, column + k, row]) for k in range(lanes)]
         parts = [part for each in vectors for part in separate(each, source.parts)]
-        turned = by_lane(parts, fenced=source.element in (FLOAT32, FLOAT64))
+        turned = by_lane(parts, fenced=source.part_size >= 4 and not parts[0].is_integer)
         with when(~add):
             for k, vector in enumerate(turned):
                 target.store([n, row + k, column], vector)

@@ -67,8 +67,7 @@ def rotation_kernel(
     elif channels > 1:
         dtype, source, target = (np.dtype((each, channels)) for each in (dtype, *storage[:2]))
         storage = Storage(source, target, True)
-    adjoint: Staged = scatter_and_fold if continues else scatter
-    adjoint = scatter_atomically if atomic else adjoint
+    adjoint: Staged = scatter_atomically if atomic else scatter_and_fold if continues else scatter
     pixel = np.dtype(np.uint32) if colours else dtype
     mover = Operator("nearest", False, pixel, continues=continues, slides=slides)
     kinds = (cast(ArgumentKind, Work._make((*storage.kinds, *GEOMETRY, pixel, WORD))),)

@@ -16,10 +16,7 @@ TINY_PIXELS = 2**9
 SHORTEST_SLIDE = 128
 """The shortest row that repays compiling a kernel for shifts alone."""
 FEWEST_ADJOINT_CHANNELS = 8
-"""The fewest channels for an interleaved adjoint.
-
-Finding a pixel's readers costs as much as scattering a few planes.
-"""
+"""The fewest channels for an interleaved adjoint. Finding readers costs as much as a few planes."""
 
 
 def interleaved_lanes(variant: Variant, job: Job) -> int:

@@ -26,11 +26,8 @@ SOURCES = Path(__file__).parent, _PACKAGE / "_model", _PACKAGE / "_threads.py"
 _compiling = threading.RLock()
 
 if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler that is half way through.
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
-    )
+    os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release)
+    os.register_at_fork(after_in_child=_compiling.release)
 
 
 def _processor() -> tuple[str, str]:
@@ -87,9 +84,7 @@ def _machine() -> binding.TargetMachine:
     binding.initialize_native_asmparser()
     target = binding.Target.from_triple(binding.get_process_triple())
     model = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(
-        PROCESSOR, FEATURES, opt=3, reloc=model, codemodel="jitdefault", jit=True
-    )
+    return target.create_target_machine(PROCESSOR, FEATURES, opt=3, reloc=model, jit=True)
 
 
 @cache

@@ -18,10 +18,7 @@ from rotadj._backends.cpu.vectors import FLOAT32, FLOAT64, INT32, Value, larger,
 from rotadj._model.methods import SNAP, Method
 
 FRACTION_BITS = 23
-"""The bits of a fraction in fixed point.
-
-With 8 bits for a place in a buffer, a position fits a signed 32-bit lane.
-"""
+"""The bits of a fraction in fixed point. With 8 for a place in a buffer, that fits an int32."""
 ONE = 2**FRACTION_BITS
 LONGEST_RUN = 256
 """The room in a block's tables for its rows, or for its columns."""

@@ -71,10 +71,7 @@ def paired(image: np.ndarray) -> np.ndarray:
 
 
 def project(copies: int, task: Task, pairs: Buffer, target: Buffer, poses: Buffer) -> None:
-    """The projection kernel.
-
-    A task is one bundle in a few views. Each sum has the order that `gather` gives it.
-    """
+    """The projection kernel. A task is a bundle in a few views, summed in `gather`'s order."""
     (count, rows, columns), builder = target.shape, target.builder
     bundles, zero = columns.pieces(LANES), count.like(0)
     number = task.among(count.pieces(VIEWS) * bundles)
@@ -141,17 +138,15 @@ def _sum_copies(sums: Buffer, images: Buffer, bundle: Bundle, box: Box) -> None:
     with each_row(bundle, box, COPIES) as row:
         for lane, taps in enumerate(_taps(box, *row)):
             terms = [weight * flat.load([at], COPIES) for at, weight in taps]
-            sums.store(
-                [COPIES * lane], sums.load([COPIES * lane], COPIES) + sum(terms[1:], terms[0])
-            )
+            own = [COPIES * lane]
+            sums.store(own, sums.load(own, COPIES) + sum(terms[1:], terms[0]))
 
 
 def _spread_copies(cells: Buffer, source: Buffer, view: Value, bundle: Bundle, box: Box) -> None:
     rays = [bundle.left + lane for lane in range(LANES)]
-    values = [
-        _at(source, view, smaller(ray, source.shape[2] - 1)).load([0], COPIES) for ray in rays
-    ]
-    values = [where(ray < source.shape[2], v, 0) for ray, v in zip(rays, values, strict=True)]
+    last = source.shape[2] - 1
+    values = [_at(source, view, smaller(ray, last)).load([0], COPIES) for ray in rays]
+    values = [where(ray <= last, value, 0) for ray, value in zip(rays, values, strict=True)]
     with each_row(bundle, box, COPIES) as row:
         for value, taps in zip(values, _taps(box, *row), strict=True):
             for at, weight in taps:
@@ -207,10 +202,7 @@ def rows_in_view(frame: Frame, left: Value, box: Box, rows: Value) -> tuple[Valu
 def each_row(
     bundle: Bundle, box: Box, scale: int
 ) -> Iterator[tuple[Iterator[Value], Value, Value]]:
-    """The staged loop over a bundle's rows.
-
-    It gives each lane's corner in the buffer, times `scale`, and fractions.
-    """
+    """The staged loop over a bundle's rows: each lane's corner times `scale`, and fractions."""
     (frame, top, bottom, left), pitch = bundle, box.pitch.to(INT32)
     terms, corners = (on_stack(top.builder, count * ROWS, "i4") for count in (3, LANES))
     across = (left.to(vectors.FLOAT64) - frame.anchor_column).counted(LANES)
@@ -242,10 +234,7 @@ def _split(terms: tuple[Value, Value], pitch: Value) -> list[Value]:
 
 
 STEPS = 2**40
-"""The steps into which a quarter turn is cut.
-
-Rounding an angle to one moves no position of float32.
-"""
+"""The steps in a quarter turn. Rounding an angle to one moves no position of float32."""
 SHORTEST_SIDE, LARGEST_ANGLE = 64, 1e3
 
 
@@ -289,14 +278,12 @@ class Quarters(NamedTuple):
         shared, rays, half = poses[: len(steps)].copy(), np.arange(detectors), (detectors + 1) // 2
         shared[:, ANGLE] = steps * (np.pi / 2 / STEPS)
         copies = (np.arange(4)[:, None] + 2 * (rays >= half)) % 4
-        places = COPIES * np.minimum(rays, rays[::-1]) + np.concatenate(
-            [copies, 4 + copies[:, ::-1]]
-        )
+        copies = np.concatenate([copies, 4 + copies[:, ::-1]])
+        places = COPIES * np.minimum(rays, rays[::-1]) + copies
         places = places[(turns + mirrors) % 4 + 4 * mirrors] + COPIES * half * sets[:, None]
         sums = np.zeros((len(shared), half, COPIES), np.float32)
-        return cls(
-            shared, sums, np.broadcast_to(sums[:, None, :, 0], (len(sums), rows, half)), places
-        )
+        first = np.broadcast_to(sums[:, None, :, 0], (len(sums), rows, half))
+        return cls(shared, sums, first, places)
 
 
 def turned_copies(image: np.ndarray) -> np.ndarray:

@@ -91,9 +91,8 @@ def in_reach(source: Buffer, strip: Strip, writes: Frame, unit: int) -> tuple[Va
     """The columns of a strip that the source, placed by `writes`, reaches, in whole units."""
     _, height, width = source.shape
     top, bottom, left, right = strip.top, strip.bottom, strip.left, strip.right
-    read = footprint_of(
-        inverse_of(writes), top, left, bottom - top, right - left, 0.0, WIDEST_REACH
-    )
+    block = top, left, bottom - top, right - left
+    read = footprint_of(inverse_of(writes), *block, 0.0, WIDEST_REACH)
     first, last = Variable(right), Variable(left)
     with when((read.bottom > 0) & (read.top < height) & (read.right > 0) & (read.left < width)):
         spans = on_stack(source.builder, SPANS_SIZE, np.int32)

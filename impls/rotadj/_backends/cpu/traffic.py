@@ -27,10 +27,7 @@ Spans = tuple[Buffer, Interval]
 CACHED_BYTES = 2**20
 """The size above which prefetching pays. Less is likely in a near cache, where it only costs."""
 SMALL_IMAGE_BYTES = 2**22
-"""The largest image that counts as small.
-
-In a stack of these, the next ones fit a far cache too.
-"""
+"""The largest image that counts as small. In a stack of these, the next ones fit a far cache."""
 
 
 def fetch(source: Buffer, index: Place, fill: Fill) -> Value:

@@ -65,11 +65,12 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     return apply
 
 
-class Value:
-    """A scalar or a vector in staged code.
+def _intrinsic(name: str) -> Callable[..., "Value"]:
+    return lambda self: self._through(name)
 
-    Scalars and Python numbers broadcast; types never promote.
-    """
+
+class Value:
+    """A scalar or a vector in staged code. Scalars and numbers broadcast; types never promote."""
 
     def __init__(self, builder: ir.IRBuilder, raw: ir.Value) -> None:
         self.builder, self.raw = builder, raw
@@ -88,6 +89,7 @@ class Value:
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    ceil, floor, rint, cos, sin = map(_intrinsic, ("ceil", "floor", "rint", "cos", "sin"))
 
     def __bool__(self) -> bool:
         raise TypeError("a staged value is not known until run time: use where() or when()")
@@ -100,21 +102,6 @@ class Value:
 
     def __abs__(self) -> "Value":
         return larger(self, -self) if self.is_integer else self._through("fabs")
-
-    def ceil(self) -> "Value":
-        return self._through("ceil")
-
-    def cos(self) -> "Value":
-        return self._through("cos")
-
-    def sin(self) -> "Value":
-        return self._through("sin")
-
-    def floor(self) -> "Value":
-        return self._through("floor")
-
-    def rint(self) -> "Value":
-        return self._through("rint")
 
     def fenced(self) -> "Value":
         """This value behind a fence: LLVM moves no operation from one side of it to the other."""
@@ -182,9 +169,8 @@ class Value:
         if self.width or not width:
             return self
         single = ir.Constant(ir.VectorType(self.element, 1), None)
-        return shuffle(
-            [self.wrap(self.builder.insert_element(single, self.raw, INT32(0)))], [0] * width
-        )
+        single = self.builder.insert_element(single, self.raw, INT32(0))
+        return shuffle([self.wrap(single)], [0] * width)
 
     def like(self, other: "Value | float") -> "Value":
         """A Python number as a constant of this value's type. A `Value` stays as it is."""

@@ -18,10 +18,7 @@ CHUNK_BYTES = 16
 """The bytes that a lane moves at once. Shuffles within 128 bits are the cheap ones on every CPU."""
 CORNERS_AT_ONCE = 8
 LOADS_PAIRS = PROCESSOR == "znver1"
-"""Whether to load two numbers at a time.
-
-Zen 1 splits wide shuffles in two, so narrow loads cost less.
-"""
+"""Whether to load two numbers at a time. That costs less on Zen 1, which splits wide shuffles."""
 
 Window = list[list[Pixel]]
 Rows = Iterator[list[Pixel]]
@@ -40,8 +37,7 @@ class Separable(NamedTuple):
 def read_corners(table: Buffer, start: Value, count: int) -> Iterator[Value]:
     """Load each lane's corner from a table, two in one word, since loads are what is scarce.
 
-    They come a few at a time: early, so that no load waits for them, but no more than registers
-    hold.
+    They come a few at a time: early, so that no load waits, but no more than registers hold.
     """
     for first in range(0, count, CORNERS_AT_ONCE):
         lanes = range(first, min(first + CORNERS_AT_ONCE, count), 2)
@@ -84,10 +80,7 @@ class Cells(NamedTuple):
 
     @property
     def block(self) -> tuple[int, int]:
-        """The rows and columns of the block that one cell holds.
-
-        A larger window is several blocks.
-        """
+        """The rows and columns of the block that one cell holds. A larger window has several."""
         return (self.side, self.side) if self.side <= 2 else (1, 4)
 
     def add(self, cells: Buffer, corners: Iterable[Value], window: Window | Separable) -> None:

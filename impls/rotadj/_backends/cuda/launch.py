@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from itertools import product
+from itertools import product, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -60,10 +60,7 @@ class Tuning(NamedTuple):
     group: int = 16
     """The images for which a thread reuses its weights, if they share a pose."""
     patches: int = 2
-    """The patches that a block of `cupy` holds.
-
-    With two, it loads a group's next image while it sums this one.
-    """
+    """The patches in a block of `cupy`. With two, it loads one image while it sums another."""
     forward_group: int = 8
     """The `group` of a tiled forward, whose weights cost little."""
 
@@ -74,17 +71,9 @@ class Tuning(NamedTuple):
             raise ValueError(f"ROTADJ_GPU_TUNING must be like 4,4,16,16,2,8, not {text!r}")
         return cls(*map(int, text.split(","))) if text else cls()
 
-    def warps(self, operation: Operation, is_grouped: bool) -> int:
-        if not is_grouped:
-            return self.single_warps
-        return self.adjoint_warps if operation.is_adjoint else self.forward_warps
-
 
 class Images(NamedTuple):
-    """How a stack of images lies in memory.
-
-    The steps are in bytes, so any view is read or written in place.
-    """
+    """How a stack of images lies in memory. Steps are in bytes, so any view is used in place."""
 
     step: int
     row_step: int
@@ -204,21 +193,18 @@ class Cuda(BuiltIn):
             return Kernel("rays", dtype, method, operation)
         is_usual = method == "bilinear" and dtype in ("float32", "complex64")
         if is_usual and not (operation.is_derivative or self.scatters):
-            warps = self._tuning.warps(operation, is_grouped)
-            patches = self._tuning.patches if is_grouped else 1
-            return Kernel(
-                "tiled", dtype, method, operation, warps, is_grouped, patches, variant.continues
-            )
+            tuning = self._tuning
+            warps = tuning.adjoint_warps if operation.is_adjoint else tuning.forward_warps
+            form = (warps, True, tuning.patches) if is_grouped else (tuning.single_warps, False, 1)
+            return Kernel("tiled", dtype, method, operation, *form, variant.continues)
         name = "scatter" if self.scatters and operation.is_adjoint else "gather"
         return Kernel(name, dtype, method, operation, continues=variant.continues)
 
     def kernels(self) -> Iterator[Kernel]:
         """Every kernel that this backend can launch."""
-        for operation, method, dtype, projects in product(
-            Operation, METHODS, DTYPES, (False, True)
-        ):
-            variant = Variant(operation, method, dtype, projects=projects)
-            if not (operation.is_derivative and METHODS[method].rounds):
+        settings = product(Operation, METHODS, DTYPES, ["constant"], (False, True))
+        for variant in starmap(Variant, settings):
+            if not (variant.operation.is_derivative and METHODS[variant.method].rounds):
                 yield from {self.kernel_for(variant, each): None for each in (False, True)}
         yield from (Kernel("add_at", dtype) for dtype in DTYPES if self.scatters)
 
@@ -232,13 +218,8 @@ class Cuda(BuiltIn):
         def step(job: Job) -> None:
             source, target, poses, fill, _ = job
             is_bare, strides = type(poses) is BarePose, kind.strides
-            launch, sizes, clears = shaped(
-                source.shape,
-                strides(source),
-                target.shape,
-                strides(target),
-                is_bare or job.is_shared,
-            )
+            layouts = source.shape, strides(source), target.shape, strides(target)
+            launch, sizes, clears = shaped(layouts, is_bare or job.is_shared)
             if clears:
                 target[...] = 0
             table = poses if is_bare else kind_of(poses).dense(poses, "float64")
@@ -248,15 +229,10 @@ class Cuda(BuiltIn):
         return step
 
     def _shaped(
-        self,
-        variant: Variant,
-        source: Shape,
-        source_strides: Shape,
-        target: Shape,
-        target_strides: Shape,
-        is_shared: bool,
+        self, variant: Variant, layouts: tuple[Shape, ...], is_shared: bool
     ) -> tuple[Launcher, tuple[object, ...], bool]:
         """The launch with its grid and block, a `Call`'s first fields, and whether it scatters."""
+        source, source_strides, target, target_strides = layouts
         count, tuning = target[0], self._tuning
         is_light = self.kernel_for(variant, True).warps and not variant.operation.is_adjoint
         # The groups are made even, so that no block is left with a few images.
@@ -304,20 +280,14 @@ def _launch_rays(kernel: Kernel, launch: Launcher, job: Job) -> None:
     """Launch a projection or its transpose. A group is the views that are summed into one image."""
     kind, (count, height, width) = kind_of(job.target), job.target.shape
     target = kind.xp.empty_like(job.target) if job.add else job.target
-    across, layers = _ceil(width, TILE), _ceil(count, LONGEST_GRID_Y)
-    down = _ceil(height, RAY_PARTS) if kernel.operation.is_adjoint else 1
+    grid = grid_of(height if kernel.operation.is_adjoint else 1, width, RAY_PARTS, TILE, count)
     table = kind.dense(job.poses, "float64")
     poses = described(table)._replace(step=0) if job.is_shared else described(table)
-    sizes = count, len(job.source) // count, across, 0.0, 0.0
-    call = Call(_images(kind, job.source), _images(kind, target), *sizes, poses)
-    grid = across * down, _ceil(count, layers), layers
+    read, written = (Images(*kind.strides(each), *each.shape[1:]) for each in (job.source, target))
+    call = Call(read, written, count, len(job.source) // count, _ceil(width, TILE), 0.0, 0.0, poses)
     launch(grid, (TILE, RAY_PARTS, 1), job.source, target, call)
     if job.add:
         kind.store(job.target, target, add=True)
-
-
-def _images(kind: Kind, array: Array) -> Images:
-    return Images(*kind.strides(array), *array.shape[1:])
 
 
 def grid_of(height: int, width: int, rows: int, columns: int, groups: int) -> Triple:
@@ -333,14 +303,8 @@ def described(poses: BarePose | Array) -> Poses:
     if not isinstance(poses, BarePose):
         start, width = kind_of(poses).address(poses), poses.shape[1]
         addresses = tuple((start + 8 * each[0]) * (each[0] < width) for each in COLUMNS)
-        return Poses(
-            constants=(0.0,) * 2 * POSE_SIZE,
-            rounding=QUARTER_TURN_ROUNDING,
-            addresses=addresses,
-            step=8 * width,
-            singles=0,
-            in_memory=1,
-        )
+        zeros = (0.0,) * 2 * POSE_SIZE
+        return Poses(zeros, QUARTER_TURN_ROUNDING, addresses, 8 * width, singles=0, in_memory=1)
     if not poses.parts:  # A record's own constructor would take a twentieth of the host's time.
         return tuple.__new__(Poses, (poses.numbers, QUARTER_TURN_ROUNDING, (0, 0, 0, 0), 0, 0, 0))
     parts = [poses.parts.get(n) for n in range(len(COLUMNS))]

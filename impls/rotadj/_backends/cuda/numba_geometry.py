@@ -69,14 +69,10 @@ def times(rate: Rate, n: int) -> int:
 
 @register_jitable
 def fixed_of(wide: np.ndarray) -> Fixed:
-    return Fixed(
-        rate_of(wide[COS], FIXED_ONE),
-        rate_of(wide[SIN], FIXED_ONE),
-        libdevice.double2ll_rn(wide[ROW] * FIXED_ONE),
-        libdevice.double2ll_rn(wide[COLUMN] * FIXED_ONE),
-        libdevice.double2ll_rn(wide[BACK_ROW] * FIXED_ONE),
-        libdevice.double2ll_rn(wide[BACK_COLUMN] * FIXED_ONE),
-    )
+    whole, one = libdevice.double2ll_rn, FIXED_ONE
+    row, column = whole(wide[ROW] * one), whole(wide[COLUMN] * one)
+    back = whole(wide[BACK_ROW] * one), whole(wide[BACK_COLUMN] * one)
+    return Fixed(rate_of(wide[COS], one), rate_of(wide[SIN], one), row, column, back[0], back[1])
 
 
 @register_jitable

@@ -7,27 +7,13 @@ from types import FunctionType
 import numpy as np
 from numba.extending import register_jitable
 
+from rotadj._backends.cuda import numba_geometry as maps
+from rotadj._backends.cuda import numba_tiles as tiles
 from rotadj._backends.cuda.launch import PATCH, TILE, Call, Kernel
-from rotadj._backends.cuda.numba_geometry import (
-    STATE,
-    TURNS,
-    WIDE_WORDS,
-    cuda,
-    hold,
-    offset,
-    write_map,
-)
+from rotadj._backends.cuda.numba_geometry import WIDE_WORDS, cuda, hold, offset, write_map
 from rotadj._backends.cuda.numba_memory import access_to
 from rotadj._backends.cuda.numba_pixels import pixel_function
 from rotadj._backends.cuda.numba_rays import ray_function
-from rotadj._backends.cuda.numba_tiles import (
-    PITCH,
-    TILE_WORDS,
-    Tile,
-    read_tile,
-    tile_function,
-    write_tile,
-)
 
 
 def body(*arguments: int | Call) -> None:
@@ -49,10 +35,8 @@ def _on_cells(out: int, index: int, values: int, cells: int, count: int) -> None
 def function_of(kernel: Kernel) -> Callable[..., None]:
     """The Python function that Numba compiles into a kernel."""
     makers = {"add_at": _adding, "tiled": _by_tile, "rays": ray_function}
-    own, entry = (
-        makers.get(kernel.name, _by_pixel)(kernel),
-        _on_cells if kernel.name == "add_at" else _on_images,
-    )
+    own = makers.get(kernel.name, _by_pixel)(kernel)
+    entry = _on_cells if kernel.name == "add_at" else _on_images
     code = entry.__code__.replace(co_name=own.__name__)
     return FunctionType(code, {"__name__": __name__, "body": register_jitable(own)})
 
@@ -90,15 +74,15 @@ def _by_pixel(kernel: Kernel) -> Callable[..., None]:
 
 def _by_tile(kernel: Kernel) -> Callable[..., None]:
     """The body of a kernel in which a block makes a tile, from a patch in shared memory."""
-    make_tile = tile_function(kernel)
+    make_tile = tiles.tile_function(kernel)
     do_pixel = pixel_function(kernel._replace(warps=0, reuses=False))
     load = access_to(np.dtype(np.float32), kernel.lanes).load
     transposed, warps = kernel.operation.is_adjoint, kernel.warps
-    words = PATCH * PITCH * kernel.lanes
+    words, tile_words = PATCH * tiles.PITCH * kernel.lanes, tiles.TILE_WORDS
 
     @register_jitable
     def mend_tile(
-        source: int, target: int, call: Call, count: int, wide: np.ndarray, tile: Tile
+        source: int, target: int, call: Call, count: int, wide: np.ndarray, tile: tiles.Tile
     ) -> None:
         """Make this thread's pixels that `make_tile` has not made, or has not made finite."""
         column = tile.left + cuda.threadIdx.x % TILE
@@ -107,7 +91,7 @@ def _by_tile(kernel: Kernel) -> Callable[..., None]:
             own = target + image * call.target.step
             if not hold(call.target, row, column):
                 continue
-            if wide[STATE] == TURNS:
+            if wide[maps.STATE] == maps.TURNS:
                 made = load(own, offset(call.target, row, column))
                 if math.isfinite(made[0]) and math.isfinite(made[1]):
                     continue
@@ -116,17 +100,18 @@ def _by_tile(kernel: Kernel) -> Callable[..., None]:
     def by_tile(source: int, target: int, call: Call) -> None:
         patch = cuda.shared.array(words, np.float32, alignment=8)
         wide = cuda.shared.array(WIDE_WORDS, np.float64)
-        tile = cuda.shared.array(TILE_WORDS, np.int32, alignment=16)
+        tile = cuda.shared.array(tile_words, np.int32, alignment=16)
         first, count = _group(call)
         if count < 1:
             return
         if cuda.threadIdx.x == 0:
             write_map(wide, call, 0 if call.group > 1 else first, False)
-            write_tile(tile, call, wide, transposed)
+            tiles.write_tile(tile, call, wide, transposed)
         cuda.syncthreads()
         source, target = source + first * call.source.step, target + first * call.target.step
-        if wide[STATE] != TURNS or make_tile(source, target, call, count, read_tile(tile), patch):
-            mend_tile(source, target, call, count, wide, read_tile(tile))
+        turns = wide[maps.STATE] == maps.TURNS
+        if not turns or make_tile(source, target, call, count, tiles.read_tile(tile), patch):
+            mend_tile(source, target, call, count, wide, tiles.read_tile(tile))
 
     return by_tile
 

@@ -3,25 +3,38 @@
 A pixel is a pair. In a real image its second part is zero, and the compiler drops it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
+from numba.core.cgutils import pack_array, unpack_tuple
 from numba.extending import intrinsic
 
-if TYPE_CHECKING:
-    from numba.core.base import BaseContext
-    from numba.core.typing import Signature
-
 BYTE, WORD, LANE = ir.IntType(8), ir.IntType(64), ir.IntType(32)
+REALS = {4: ir.FloatType(), 8: ir.DoubleType()}
 
 Pixel = tuple[types.Number, types.Number]
 
-Lowering = tuple["Signature", Callable[..., ir.Value | None]]
-"""What a Numba intrinsic returns: its signature, and the function that writes its LLVM code."""
+
+def in_llvm(emit: Callable[..., ir.Value | None], result: types.Type, *wanted: types.Type) -> Any:
+    """A device function whose code `emit(context, builder, *arguments)` writes.
+
+    Each argument is cast to its `wanted` type, but an array comes as the pointer to its data.
+    """
+
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value | None:
+        def given(value: ir.Value, kind: types.Type, other: types.Type) -> ir.Value:
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, value).data
+            return context.cast(builder, value, kind, other)
+
+        arguments = map(given, unpack_tuple(builder, values[0]), signature.args[0], wanted)
+        return emit(context, builder, *arguments)
+
+    return intrinsic(lambda _, *kinds: (result(types.StarArgTuple.from_types(kinds)), lower))
 
 
 class Access(NamedTuple):
@@ -37,80 +50,33 @@ class Access(NamedTuple):
 
 @cache
 def access_to(dtype: np.dtype, lanes: int = 1) -> Access:
-    """The functions that move pixels of `lanes` reals.
-
-    Both lanes of a complex one move as a word.
-    """
-    real = from_dtype(dtype)
+    """The functions that move pixels of `lanes` reals. A complex one moves as one word."""
+    real, word = from_dtype(dtype), types.int64
     pair, array, size = types.UniTuple(real, 2), types.Array(real, 1, "C"), real.bitwidth // 8
+    vector = ir.VectorType(ir.IntType(8 * size) if dtype.kind == "i" else REALS[size], lanes)
 
-    def pointer(
-        context: "BaseContext",
-        builder: ir.IRBuilder,
-        kinds: Sequence[types.Type],
-        values: Sequence[ir.Value],
-    ) -> ir.Value:
-        element = context.get_value_type(real)
-        if isinstance(kinds[0], types.Array):
-            start = builder.bitcast(
-                context.make_array(kinds[0])(context, builder, values[0]).data, BYTE.as_pointer()
-            )
-            return builder.bitcast(
-                builder.gep(start, [values[1]]), ir.VectorType(element, lanes).as_pointer()
-            )
-        return builder.inttoptr(
-            builder.add(*values[:2]), ir.VectorType(element, lanes).as_pointer(1)
-        )
+    def pointer(builder: ir.IRBuilder, place: ir.Value, offset: ir.Value) -> ir.Value:
+        if place.type == WORD:
+            return builder.inttoptr(builder.add(place, offset), vector.as_pointer(1))
+        start = builder.bitcast(place, BYTE.as_pointer())
+        return builder.bitcast(builder.gep(start, [offset]), vector.as_pointer())
 
-    @intrinsic
-    def load(_: object, place: types.Type, offset: types.Type) -> Lowering:
-        def emit(
-            context: "BaseContext",
-            builder: ir.IRBuilder,
-            signature: "Signature",
-            values: Sequence[ir.Value],
-        ) -> ir.Value:
-            vector = builder.load(
-                pointer(context, builder, signature.args, values), align=size * lanes
-            )
-            parts = [builder.extract_element(vector, LANE(lane)) for lane in range(lanes)]
-            return context.make_tuple(builder, pair, [*parts, parts[0].type(0)][:2])
+    def load(_: object, builder: ir.IRBuilder, *place: ir.Value) -> ir.Value:
+        loaded = builder.load(pointer(builder, *place), align=size * lanes)
+        parts = [builder.extract_element(loaded, LANE(lane)) for lane in range(lanes)]
+        return pack_array(builder, [*parts, vector.element(0)][:2])
 
-        return pair(place, types.int64), emit
+    def store(_: object, builder: ir.IRBuilder, *arguments: ir.Value) -> None:
+        (*place, pixel), made = arguments, vector(ir.Undefined)
+        for lane in range(lanes):
+            made = builder.insert_element(made, builder.extract_value(pixel, lane), LANE(lane))
+        builder.store(made, pointer(builder, *place), align=size * lanes)
 
-    @intrinsic
-    def store(_: object, place: types.Type, offset: types.Type, pixel: types.Type) -> Lowering:
-        def emit(
-            context: "BaseContext",
-            builder: ir.IRBuilder,
-            signature: "Signature",
-            values: Sequence[ir.Value],
-        ) -> None:
-            target = pointer(context, builder, signature.args, values)
-            vector = target.type.pointee(ir.Undefined)
-            for lane in range(lanes):
-                vector = builder.insert_element(
-                    vector, builder.extract_value(values[2], lane), LANE(lane)
-                )
-            builder.store(vector, target, align=size * lanes)
+    def lanes_at(context: Any, builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+        result = context.make_array(array)(context, builder)
+        layout = {"shape": [WORD(lanes)], "strides": [WORD(size)], "itemsize": WORD(size)}
+        data = builder.inttoptr(address, result.data.type)
+        return context.populate_array(result, data=data, meminfo=None, **layout)._getvalue()
 
-        return types.void(place, types.int64, pair), emit
-
-    @intrinsic
-    def lanes_at(_: object, address: types.Type) -> Lowering:
-        def emit(
-            context: "BaseContext",
-            builder: ir.IRBuilder,
-            _: "Signature",
-            values: Sequence[ir.Value],
-        ) -> ir.Value:
-            result = context.make_array(array)(context, builder)
-            data, step = builder.inttoptr(values[0], result.data.type), WORD(size)
-            context.populate_array(
-                result, data=data, shape=[WORD(lanes)], strides=[step], itemsize=step, meminfo=None
-            )
-            return result._getvalue()
-
-        return array(types.int64), emit
-
-    return Access(load, store, lanes_at)
+    stores = in_llvm(store, types.void, word, word, pair)
+    return Access(in_llvm(load, pair, word, word), stores, in_llvm(lanes_at, array, word))

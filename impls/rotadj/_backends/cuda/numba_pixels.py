@@ -11,28 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
+from rotadj._backends.cuda import numba_geometry as maps
 from rotadj._backends.cuda.launch import Call, Images, Kernel
-from rotadj._backends.cuda.numba_geometry import (
-    BROKEN,
-    COLUMN,
-    COLUMN_SPEED,
-    COS,
-    PERMUTES,
-    ROW,
-    ROW_SPEED,
-    SIN,
-    SPIN,
-    STATE,
-    Fixed,
-    cuda,
-    fixed_of,
-    hold,
-    libdevice,
-    offset,
-    times,
-)
+from rotadj._backends.cuda.numba_geometry import COS, SIN, STATE, Fixed, cuda, hold, offset, times
 from rotadj._backends.cuda.numba_memory import Pixel, access_to
-from rotadj._backends.cuda.numba_weights import Place, places_of, weights_of
+from rotadj._backends.cuda.numba_weights import Place, settler, split, weights_of
 from rotadj._model.methods import METHODS, Method
 from rotadj._model.operation import Operation
 
@@ -67,7 +50,7 @@ def _readers_corner(fixed: Fixed, i: int, j: int, side: int) -> tuple[int, int]:
 @cache
 def _locator(real: type, rounds: bool, snaps: bool) -> Locator:
     """The function that says where an output reads."""
-    settle, split = places_of(real, rounds, snaps)
+    settle = settler(real, rounds, snaps)
 
     def wide_position(wide: np.ndarray, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
         """Where an output reads, from the map in float64.
@@ -75,8 +58,8 @@ def _locator(real: type, rounds: bool, snaps: bool) -> Locator:
         It has the same bits in every kernel, so that forward and adjoint agree on ties and kinks.
         """
         down, across = np.float64(i), np.float64(j)
-        row = cuda.fma(wide[SIN], across, cuda.fma(wide[COS], down, wide[ROW]))
-        column = cuda.fma(wide[COS], across, cuda.fma(-wide[SIN], down, wide[COLUMN]))
+        row = cuda.fma(wide[SIN], across, cuda.fma(wide[COS], down, wide[maps.ROW]))
+        column = cuda.fma(wide[COS], across, cuda.fma(-wide[SIN], down, wide[maps.COLUMN]))
         return settle(row), settle(column)
 
     def fixed_position(wide: np.ndarray, fixed: Fixed, i: int, j: int) -> tuple[Place, Place]:
@@ -101,9 +84,10 @@ def _entry_of(method: Method, real: type, derivative: bool) -> Callable[..., flo
         across = real(np.int32(at[1].whole - column)) + at[1].fraction
         if not derivative:
             return weight_at(down) * weight_at(across)
-        cos, sin = real(wide[COS]) * real(wide[SPIN]), real(wide[SIN]) * real(wide[SPIN])
-        row_speed = real(wide[ROW_SPEED]) - sin * real(i) + cos * real(j)
-        column_speed = real(wide[COLUMN_SPEED]) - cos * real(i) - sin * real(j)
+        spin = real(wide[maps.SPIN])
+        cos, sin = real(wide[COS]) * spin, real(wide[SIN]) * spin
+        row_speed = real(wide[maps.ROW_SPEED]) - sin * real(i) + cos * real(j)
+        column_speed = real(wide[maps.COLUMN_SPEED]) - cos * real(i) - sin * real(j)
         by_row = slope_at(down) * row_speed * weight_at(across)
         return by_row + slope_at(across) * column_speed * weight_at(down)
 
@@ -147,7 +131,7 @@ def _band(offset: float, slope: float, reach: float) -> tuple[int, int]:
     """The range of `k` in which `offset + k * slope` is within reach."""
     inverse = _single(1) / (slope if abs(slope) > _LEAST_SLOPE else _LEAST_SLOPE)
     middle, half = -_single(offset) * inverse, reach * abs(inverse)
-    return libdevice.float2ll_ru(middle - half), libdevice.float2ll_rd(middle + half) + 1
+    return cuda.libdevice.float2ll_ru(middle - half), cuda.libdevice.float2ll_rd(middle + half) + 1
 
 
 @cache
@@ -225,7 +209,7 @@ def pixel_function(kernel: Kernel) -> Callable[..., None]:
     lists_readers = transposed and kernel.name != "scatter"
     locate, _, fill_window, side = _windows(method, real, derivative, lists_readers)
     is_lean = transposed and (side > 6 or derivative or kernel.name == "tiled")
-    is_wide, can_move = transposed and side == 6, method.interpolates and not derivative
+    is_lean_alone, can_move = transposed and side == 6, method.interpolates and not derivative
     sum_of_readers = lean_sum(method, real, lanes, kernel.operation)
     load, store, lanes_at = access_to(np.dtype(real), lanes)
     zero, nan, window_shape, cut = real(0), real(math.nan), (side, side), _cutter(real, side)
@@ -233,11 +217,11 @@ def pixel_function(kernel: Kernel) -> Callable[..., None]:
     def gather(
         source: int, target: int, call: Call, count: int, wide: np.ndarray, row: int, column: int
     ) -> None:
-        fill, fixed = (real(call.fill_real), real(call.fill_imaginary)), fixed_of(wide)
+        fill, fixed = (real(call.fill_real), real(call.fill_imaginary)), maps.fixed_of(wide)
         reads, writes, target = call.source, call.target, target + offset(call.target, row, column)
-        if wide[STATE] == BROKEN:
-            fill = nan, nan
-        if wide[STATE] == BROKEN or only_moves or (can_move and wide[STATE] == PERMUTES):
+        is_broken = wide[STATE] == maps.BROKEN
+        fill = (nan, nan) if is_broken else fill
+        if is_broken or only_moves or (can_move and wide[STATE] == maps.PERMUTES):
             # A copy keeps every bit, where arithmetic would rewrite a NaN.
             if transposed:
                 i, j = _readers_corner(fixed, row, column, 1)
@@ -245,14 +229,10 @@ def pixel_function(kernel: Kernel) -> Callable[..., None]:
                 at = locate(wide, fixed, row, column)
                 i, j = at[0].whole, at[1].whole
             for n in range(count):
-                value = (
-                    load(source, n * reads.step + offset(reads, i, j))
-                    if hold(reads, i, j)
-                    else fill
-                )
-                store(target, n * writes.step, value)
+                place = n * reads.step + offset(reads, i, j)
+                store(target, n * writes.step, load(source, place) if hold(reads, i, j) else fill)
             return
-        if is_lean or (is_wide and count == 1):
+        if is_lean or (is_lean_alone and count == 1):
             for n in range(count):
                 value = sum_of_readers(source + n * reads.step, reads, wide, fixed, row, column)
                 store(target, n * writes.step, value)
@@ -266,26 +246,25 @@ def pixel_function(kernel: Kernel) -> Callable[..., None]:
                 for b in range(side):
                     if weights[a, b] != zero:
                         value = load(source, n * reads.step + offset(reads, a, b))
-                        first, second = (
-                            first + weights[a, b] * value[0],
-                            second + weights[a, b] * value[1],
-                        )
+                        first += weights[a, b] * value[0]
+                        second += weights[a, b] * value[1]
             store(target, n * writes.step, (first, second))
 
     def scatter(
         source: int, target: int, call: Call, count: int, wide: np.ndarray, row: int, column: int
     ) -> None:
         reads, writes, source = call.source, call.target, source + offset(call.source, row, column)
-        if wide[STATE] == BROKEN:
+        if wide[STATE] == maps.BROKEN:
             for n in range(count):
                 for i in range(row, writes.height, reads.height):
                     for j in range(column, writes.width, reads.width):
                         store(target, n * writes.step + offset(writes, i, j), (nan, nan))
             return
         weights = cuda.local.array(window_shape, real)
-        top, left = fill_window(weights, wide, fixed_of(wide), row, column)
+        top, left = fill_window(weights, wide, maps.fixed_of(wide), row, column)
         cut(weights, top, left, writes, (zero, zero))
-        moves, target = can_move and wide[STATE] == PERMUTES, target + offset(writes, top, left)
+        moves = can_move and wide[STATE] == maps.PERMUTES
+        target += offset(writes, top, left)
         for n in range(count):
             value = load(source, n * reads.step)
             for a in range(side):

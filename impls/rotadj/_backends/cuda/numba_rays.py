@@ -5,17 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rotadj._backends.cuda import numba_geometry as maps
 from rotadj._backends.cuda.launch import RAY_PARTS, TILE, VIEWS_AT_ONCE, Call, Kernel
-from rotadj._backends.cuda.numba_geometry import (
-    BROKEN,
-    STATE,
-    WIDE_WORDS,
-    cuda,
-    fixed_of,
-    hold,
-    offset,
-    write_map,
-)
+from rotadj._backends.cuda.numba_geometry import WIDE_WORDS, cuda, fixed_of, hold, offset, write_map
 from rotadj._backends.cuda.numba_memory import access_to
 from rotadj._backends.cuda.numba_pixels import lean_sum
 from rotadj._model.methods import METHODS
@@ -29,22 +21,16 @@ def ray_function(kernel: Kernel) -> Callable[..., None]:
     zero, nan = real(0), real(math.nan)
 
     def project(source: int, target: int, call: Call) -> None:
-        wide, parts = (
-            cuda.shared.array(WIDE_WORDS, np.float64),
-            cuda.shared.array((2, RAY_PARTS, TILE), real),
-        )
-        view, x, y = (
-            cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y,
-            cuda.threadIdx.x,
-            cuda.threadIdx.y,
-        )
-        column = cuda.blockIdx.x * TILE + x
+        wide = cuda.shared.array(WIDE_WORDS, np.float64)
+        parts = cuda.shared.array((2, RAY_PARTS, TILE), real)
+        view, x = cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y, cuda.threadIdx.x
+        y, column = cuda.threadIdx.y, cuda.blockIdx.x * TILE + x
         if view >= call.images:
             return
         if x + y == 0:
             write_map(wide, call, view, derivative)
         cuda.syncthreads()
-        first = second = nan if wide[STATE] == BROKEN else zero
+        first = second = nan if wide[maps.STATE] == maps.BROKEN else zero
         fixed, image, row = fixed_of(wide), source + view * call.source.step, np.int64(y)
         while hold(call.target, row, column):
             value = value_of(image, call.source, wide, fixed, row, column)
@@ -57,12 +43,9 @@ def ray_function(kernel: Kernel) -> Callable[..., None]:
             store(target, view * call.target.step + offset(call.target, 0, column), (first, second))
 
     def back_project(source: int, target: int, call: Call) -> None:
-        maps = cuda.shared.array((VIEWS_AT_ONCE, WIDE_WORDS), np.float64)
-        image, x, y = (
-            cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y,
-            cuda.threadIdx.x,
-            cuda.threadIdx.y,
-        )
+        wides = cuda.shared.array((VIEWS_AT_ONCE, WIDE_WORDS), np.float64)
+        image = cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y
+        x, y = cuda.threadIdx.x, cuda.threadIdx.y
         tile, across = np.uint32(cuda.blockIdx.x), np.uint32(call.tiles_across)
         row, column = np.int64(tile // across) * RAY_PARTS + y, np.int64(tile % across) * TILE + x
         if image >= call.images:
@@ -71,17 +54,16 @@ def ray_function(kernel: Kernel) -> Callable[..., None]:
         for start in range(image * call.group, end, VIEWS_AT_ONCE):
             count = min(VIEWS_AT_ONCE, end - start)
             if y * TILE + x < count:
-                write_map(maps[y * TILE + x], call, start + y * TILE + x, derivative)
+                write_map(wides[y * TILE + x], call, start + y * TILE + x, derivative)
             cuda.syncthreads()
             for k in range(count if hold(call.target, row, column) else 0):
-                view, wide = source + (start + k) * call.source.step, maps[k]
+                view, wide = source + (start + k) * call.source.step, wides[k]
                 value = value_of(view, call.source, wide, fixed_of(wide), row, column)
-                value = (nan, nan) if wide[STATE] == BROKEN else value
+                value = (nan, nan) if wide[maps.STATE] == maps.BROKEN else value
                 first, second = first + value[0], second + value[1]
             cuda.syncthreads()
         if hold(call.target, row, column):
-            store(
-                target, image * call.target.step + offset(call.target, row, column), (first, second)
-            )
+            place = image * call.target.step + offset(call.target, row, column)
+            store(target, place, (first, second))
 
     return back_project if kernel.operation.is_adjoint else project

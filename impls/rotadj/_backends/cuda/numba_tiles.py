@@ -3,35 +3,19 @@
 Numba widens every integer to 64 bits. The casts tell the compiler that 32 will do.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 from numpy import float32, int32, uint32
 
+from rotadj._backends.cuda import numba_geometry as maps
 from rotadj._backends.cuda.launch import PATCH, TILE, Call, Kernel
-from rotadj._backends.cuda.numba_geometry import (
-    BACK_COLUMN,
-    BACK_ROW,
-    COLUMN,
-    COS,
-    ROW,
-    SIN,
-    Rate,
-    cuda,
-    hold,
-    libdevice,
-    offset,
-    rate_of,
-)
-from rotadj._backends.cuda.numba_memory import Lowering, Pixel, access_to
-
-if TYPE_CHECKING:
-    from numba.core.base import BaseContext
-    from numba.core.typing import Signature
+from rotadj._backends.cuda.numba_geometry import COS, SIN, Rate, cuda, hold, libdevice, offset
+from rotadj._backends.cuda.numba_memory import Pixel, access_to, in_llvm
 
 BITS, PITCH = 23, 65
 """The bits of a position's fraction, and the pixels from one row of a patch to the next."""
@@ -75,25 +59,12 @@ class Tile(NamedTuple):
 def _in_ptx(text: str, result: types.Type, count: int) -> Callable[..., types.Number]:
     """A device function of `count` 32-bit integers, written in PTX. `$0` is its result."""
 
-    @intrinsic
-    def function(_: object, *operands: types.Type) -> Lowering:
-        def emit(
-            context: "BaseContext",
-            builder: ir.IRBuilder,
-            signature: "Signature",
-            values: Sequence[ir.Value],
-        ) -> ir.Value:
-            words = [
-                context.cast(builder, builder.extract_value(values[0], n), kind, types.int32)
-                for n, kind in enumerate(signature.args[0])
-            ]
-            type = ir.FunctionType(context.get_value_type(result), [ir.IntType(32)] * count)
-            constraints = ("=f" if result == types.float32 else "=r") + ",r" * count
-            return builder.asm(type, f"{{ .reg .b32 t; {text} }}", constraints, words, False)
+    def emit(context: Any, builder: ir.IRBuilder, *words: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(context.get_value_type(result), [ir.IntType(32)] * count)
+        constraints = ("=f" if result == types.float32 else "=r") + ",r" * count
+        return builder.asm(kind, f"{{ .reg .b32 t; {text} }}", constraints, words, False)
 
-        return result(types.StarArgTuple.from_types(operands)), emit
-
-    return function
+    return in_llvm(emit, result, *[types.int32] * count)
 
 
 _mad_twice = _in_ptx("mad.lo.s32 t, $1, $3, $4; mad.hi.s32 $0, $2, $3, t;", types.int32, 4)
@@ -151,37 +122,30 @@ def write_tile(words: np.ndarray, call: Call, wide: np.ndarray, transposed: bool
     number, across = uint32(cuda.blockIdx.x), uint32(call.tiles_across)
     top, left = int32(number // across * TILE), int32(number % across * TILE)
     c, s = wide[COS], -wide[SIN] if transposed else wide[SIN]
-    down = wide[BACK_ROW if transposed else ROW] + c * top + s * left
-    along = wide[BACK_COLUMN if transposed else COLUMN] - s * top + c * left
+    down = wide[maps.BACK_ROW if transposed else maps.ROW] + c * top + s * left
+    along = wide[maps.BACK_COLUMN if transposed else maps.COLUMN] - s * top + c * left
     back = (TILE - 1) * libdevice.fmin(c, 0.0) - (0.51 if transposed else 0.01)
     least_row = libdevice.double2int_rd(down + back + (TILE - 1) * libdevice.fmin(s, 0.0))
     first_column = libdevice.double2int_rd(along + back - (TILE - 1) * libdevice.fmax(s, 0.0))
     direction, sign = -1 if c * s < 0 else 1, -1 if c * wide[SIN] < 0 else 1
     first_row = least_row + (direction < 0) * (PATCH - 1)
     last = least_row + PATCH - 1, first_column + PATCH - 1
-    row_by_j, column_by_j = rate_of(-sign * wide[SIN], ONE), rate_of(-c, ONE)
-    row = sign * (_fixed(wide[ROW]) - (top if transposed else first_row) * ONE)
-    column = _fixed(wide[COLUMN]) - (left if transposed else first_column) * ONE
+    row_by_j, column_by_j = maps.rate_of(-sign * wide[SIN], ONE), maps.rate_of(-c, ONE)
+    row = sign * (_fixed(wide[maps.ROW]) - (top if transposed else first_row) * ONE)
+    column = _fixed(wide[maps.COLUMN]) - (left if transposed else first_column) * ONE
     if transposed:
         words[AT_NEAR_ROW] = _fixed(direction * (down - first_row) - 0.5)
-        words[AT_NEAR_ROW + 1], words[AT_NEAR_ROW + 2] = (
-            _fixed(direction * c),
-            _fixed(direction * s),
-        )
-        words[AT_NEAR_COLUMN], words[AT_NEAR_COLUMN + 1], words[AT_NEAR_COLUMN + 2] = (
-            _fixed(along - first_column - 0.5),
-            _fixed(-s),
-            _fixed(c),
-        )
+        words[AT_NEAR_ROW + 1] = _fixed(direction * c)
+        words[AT_NEAR_ROW + 2] = _fixed(direction * s)
+        words[AT_NEAR_COLUMN] = _fixed(along - first_column - 0.5)
+        words[AT_NEAR_COLUMN + 1], words[AT_NEAR_COLUMN + 2] = _fixed(-s), _fixed(c)
         words[AT_ROW_BY_Y] = -sign * ONE
-        words[AT_ROW_ZERO], words[AT_COLUMN_ZERO] = (
-            -_term(row_by_j, first_column, 0),
-            -_term(column_by_j, first_column, 0),
-        )
+        words[AT_ROW_ZERO] = -_term(row_by_j, first_column, 0)
+        words[AT_COLUMN_ZERO] = -_term(column_by_j, first_column, 0)
         row, column = row + words[AT_ROW_ZERO], column + words[AT_COLUMN_ZERO]
-    words[AT_ROW_BY_I], words[AT_ROW_BY_I + 1] = rate_of(sign * c, ONE)
+    words[AT_ROW_BY_I], words[AT_ROW_BY_I + 1] = maps.rate_of(sign * c, ONE)
     words[AT_ROW_BY_J], words[AT_ROW_BY_J + 1] = row_by_j
-    words[AT_COLUMN_BY_I], words[AT_COLUMN_BY_I + 1] = rate_of(-wide[SIN], ONE)
+    words[AT_COLUMN_BY_I], words[AT_COLUMN_BY_I + 1] = maps.rate_of(-wide[SIN], ONE)
     words[AT_COLUMN_BY_J], words[AT_COLUMN_BY_J + 1] = column_by_j
     words[AT_ROW], words[AT_COLUMN], words[AT_TOP], words[AT_LEFT] = row, column, top, left
     words[AT_FIRST_ROW], words[AT_FIRST_COLUMN] = first_row, first_column
@@ -258,10 +222,7 @@ def _between(a: Pixel, b: Pixel, share: float) -> Pixel:
 
 
 def tile_function(kernel: Kernel) -> Callable[..., bool]:
-    """The device function that makes a tile in `count` images.
-
-    It returns whether a pixel has to be made again.
-    """
+    """The device function that makes a tile in `count` images, and says if any needs mending."""
     warps, transposed, size = kernel.warps, kernel.operation.is_adjoint, 4 * kernel.lanes
     pixels, rows, zero = TILE // warps, min(warps // 3 * 2, 8), float32(0)
     reuses, is_complex = kernel.reuses, kernel.lanes == 2
@@ -269,22 +230,17 @@ def tile_function(kernel: Kernel) -> Callable[..., bool]:
     window_of, shape = (_readers, (pixels, 9)) if transposed else (_taps, (pixels, 2))
 
     def sum_of_taps(patch: np.ndarray, corner: int, weights: np.ndarray, k: int) -> Pixel:
+        below = corner + PITCH * size
         upper = _between(load(patch, corner), load(patch, corner + size), weights[k, 1])
-        lower = _between(
-            load(patch, corner + PITCH * size),
-            load(patch, corner + (PITCH + 1) * size),
-            weights[k, 1],
-        )
+        lower = _between(load(patch, below), load(patch, below + size), weights[k, 1])
         return _between(upper, lower, weights[k, 0])
 
     def sum_of_readers(patch: np.ndarray, corner: int, weights: np.ndarray, k: int) -> Pixel:
         first = second = zero
         for n in range(9):
             value = load(patch, corner + (n // 3 * PITCH + n % 3) * size)
-            first, second = (
-                cuda.fma(weights[k, n], value[0], first),
-                cuda.fma(weights[k, n], value[1], second),
-            )
+            first = cuda.fma(weights[k, n], value[0], first)
+            second = cuda.fma(weights[k, n], value[1], second)
         return first, second
 
     sum_of = register_jitable(sum_of_readers if transposed else sum_of_taps)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
-from rotadj._backends.cuda.numba_memory import Lowering
+from rotadj._backends.cuda.numba_memory import in_llvm
 from rotadj._model.methods import SNAP, Method, Pieces
 
 Curve = Callable[[float], float]
@@ -28,15 +28,11 @@ class Place(NamedTuple):
 
 
 @cache
-def places_of(
-    real: type, rounds: bool, snaps: bool
-) -> tuple[Callable[[float], Place], Callable[[int], Place]]:
-    """The functions that split a position into a `Place`."""
-    zero, unit, least = real(0), real(2.0**-32), 2.0**-23 if real is np.float32 else 0.0
+def settler(real: type, rounds: bool, snaps: bool) -> Callable[[float], Place]:
+    """The function that splits a float64 position, and decides ties and kinks."""
+    zero, least = real(0), 2.0**-23 if real is np.float32 else 0.0
 
-    @register_jitable
     def settle(at: float) -> Place:
-        """Split a float64 position, deciding ties and kinks."""
         whole = math.floor(at + (0.5 + SNAP if rounds else SNAP if snaps else 0.0))
         fraction = at - whole
         if rounds or (snaps and fraction <= SNAP):
@@ -45,12 +41,13 @@ def places_of(
             fraction = min(max(fraction, least), 1.0 - least)
         return Place(np.int64(whole), real(fraction))
 
-    @register_jitable
-    def split(at: int) -> Place:
-        """Split a fixed-point position."""
-        return Place(at >> 32, real(np.uint32(at & 0xFFFFFFFF)) * unit)
+    return register_jitable(settle)
 
-    return settle, split
+
+@register_jitable
+def split(at: int) -> Place:
+    """Split a fixed-point position, which only float32 uses."""
+    return Place(at >> 32, np.float32(np.uint32(at & 0xFFFFFFFF)) * np.float32(2.0**-32))
 
 
 @cache
@@ -91,11 +88,8 @@ def _piecewise(pieces: Pieces, step: float, real: type) -> Curve:
     def from_piece(builder: ir.IRBuilder, distance: ir.Value, piece: int) -> ir.Value:
         if piece == len(pieces) - 1:
             return horner(builder, distance, piece)
-        is_here, results = (
-            builder.fcmp_ordered("<", distance, distance.type((piece + 1) * step)),
-            [],
-        )
-        with builder.if_else(is_here) as (here, beyond):
+        end, results = distance.type((piece + 1) * step), []
+        with builder.if_else(builder.fcmp_ordered("<", distance, end)) as (here, beyond):
             with here:
                 results.append((horner(builder, distance, piece), builder.block))
             with beyond:
@@ -105,9 +99,5 @@ def _piecewise(pieces: Pieces, step: float, real: type) -> Curve:
             merged.add_incoming(*result)
         return merged
 
-    @intrinsic
-    def function(_: object, distance: types.Type) -> Lowering:
-        kind = from_dtype(np.dtype(real))
-        return kind(kind), lambda _, builder, __, values: from_piece(builder, values[0], 0)
-
-    return function
+    kind = from_dtype(np.dtype(real))
+    return in_llvm(lambda _, builder, distance: from_piece(builder, distance, 0), kind, kind)

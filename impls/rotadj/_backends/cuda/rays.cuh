@@ -46,8 +46,7 @@ project(const char* __restrict__ source, char* __restrict__ target, const Call c
 // A thread sums one pixel over its image's group of views. The first threads make their maps.
 template <class Real, int lanes, Op op, class Method>
 __global__ void __launch_bounds__(MOST_THREADS, blocks_for<Real, lanes, Method>)
-back_project(const char* __restrict__ source, char* __restrict__ target,
-             const Call call) {
+back_project(const char* __restrict__ source, char* __restrict__ target, const Call call) {
     using Value = Pixel<Real, lanes>;
     constexpr bool derivative = op == TANGENT_ADJOINT;
     __shared__ Wide maps[VIEWS_AT_ONCE];

@@ -10,18 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from rotadj._arrays.kinds import CUPY, kind_of
-from rotadj._backends.cuda.launch import (
-    PATCH,
-    RAY_PARTS,
-    TILE,
-    VIEWS_AT_ONCE,
-    Atomic,
-    Call,
-    Cuda,
-    Kernel,
-    Launcher,
-    Triple,
-)
+from rotadj._backends.cuda import launch
+from rotadj._backends.cuda.launch import Atomic, Call, Cuda, Kernel, Launcher, Triple
 from rotadj._model.methods import BASES, QUARTER_TURN_LIMIT, SNAP
 from rotadj._model.types import SameKind
 from rotadj._workarounds import torch_raw_stream
@@ -29,14 +19,8 @@ from rotadj._workarounds import torch_raw_stream
 HERE = Path(__file__).parent
 FILES = "geometry.cuh", "windows.cuh", "tiles.cuh", "kernels.cu", "rays.cuh"
 OPTIONS = ("--std=c++17",)
-CONSTANTS = {
-    "SNAP": SNAP,
-    "QUARTER_TURN_LIMIT": QUARTER_TURN_LIMIT,
-    "TILE": TILE,
-    "PATCH": PATCH,
-    "RAY_PARTS": RAY_PARTS,
-    "VIEWS_AT_ONCE": VIEWS_AT_ONCE,
-}
+CONSTANTS = {"SNAP": SNAP, "QUARTER_TURN_LIMIT": QUARTER_TURN_LIMIT}
+CONSTANTS |= {n: getattr(launch, n) for n in ("TILE", "PATCH", "RAY_PARTS", "VIEWS_AT_ONCE")}
 
 _CALL = struct.Struct("15q13d7q")
 """The layout of geometry.cuh's `Call`, which a kernel takes by value."""
@@ -98,10 +82,8 @@ def _basis_functions() -> Iterator[str]:
                 for coefficient in piece[-2::-1]:
                     value = f"fma({value}, d - Real({k * method.step}), Real({coefficient!r}))"
                 choices += f"d < Real({(k + 1) * method.step}) ? {value} : "
-            head = (
-                f"template <> template <class Real> __device__ Real {_class_of(name)}::{function}"
-            )
-            yield f"{head}(Real d) {{ return {choices}0; }}\n"
+            yield "template <> template <class Real> __device__ Real "
+            yield f"{_class_of(name)}::{function}(Real d) {{ return {choices}0; }}\n"
 
 
 def _class_of(method: str) -> str:
@@ -125,8 +107,5 @@ def expression(kernel: Kernel) -> str:
 @cache
 def _function(kernel: Kernel, device: int) -> Callable[..., None]:
     """Compile a kernel and load it on `device`, which must be the current one."""
-    name = expression(kernel)
-    module = CUPY.xp.RawModule(
-        code=source(kernel.continues), options=OPTIONS, name_expressions=[name]
-    )
-    return module.get_function(name)
+    name, code = expression(kernel), source(kernel.continues)
+    return CUPY.xp.RawModule(code=code, options=OPTIONS, name_expressions=[name]).get_function(name)

@@ -15,10 +15,7 @@ if TYPE_CHECKING:
     from numba.cuda.dispatcher import CUDADispatcher
 
 MOST_REGISTERS = 64
-"""The registers that a thread of the commonest kernels may use.
-
-A multiprocessor then holds 1,024 of their threads.
-"""
+"""The registers of a thread in the commonest kernels, so that a multiprocessor holds 1,024."""
 
 
 class NumbaCuda(Cuda):
@@ -53,9 +50,7 @@ def _launch(kernel: Kernel, grid: Triple, block: Triple, *arguments: Array | Cal
         dispatcher, stream = _dispatcher(kernel), cuda.external_stream(handle) if handle else 0
         with without_occupancy_warning():
             configured = dispatcher[grid, block, stream]
-        configured(
-            *(each if isinstance(each, int | Call) else kind.address(each) for each in arguments)
-        )
+        configured(*(a if isinstance(a, int | Call) else kind.address(a) for a in arguments))
 
 
 def launch_bounds(kernel: Kernel) -> tuple[int, int]:

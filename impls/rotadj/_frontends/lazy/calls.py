@@ -25,10 +25,7 @@ With more, the images are joined instead.
 """
 
 FARTHEST_TILED = 2.0**40
-"""The farthest centre or shift that is tiled.
-
-Beyond it, float64 would round away a tile's place in its frame.
-"""
+"""The farthest centre or shift that is tiled. Beyond it, float64 would lose a tile's place."""
 
 
 def apply(request: Request, given: SameKind, *arguments: SameKind) -> SameKind:

@@ -46,10 +46,7 @@ class Footprint(NamedTuple):
     mode: str
     """How the window goes on where it ends at the image's border."""
     pieces: list[Piece]
-    """The pieces to paste in.
-
-    The rest of the window is out of the outputs' reach, and may hold anything finite.
-    """
+    """The pieces to paste in. The rest is out of reach, and may hold anything finite."""
 
 
 class _Run(NamedTuple):
@@ -74,10 +71,8 @@ class Tiling:
         halves = (np.array(sides) - 1) / 2
         middle = center + turn @ (corner + halves - shift - center)
         extents = abs(turn) @ halves + self._reach
-        wanted = [
-            range(math.floor(m - e), math.ceil(m + e) + 1)
-            for m, e in zip(middle, extents, strict=True)
-        ]
+        starts, lasts = map(math.floor, middle - extents), map(math.ceil, middle + extents)
+        wanted = [range(start, last + 1) for start, last in zip(starts, lasts, strict=True)]
         spans = list(map(self._span, wanted, self._bounds))
 
         (cos, sin), (row, column), (tall, wide) = turn[0].tolist(), middle.tolist(), halves.tolist()
@@ -88,10 +83,8 @@ class Tiling:
             down, across = (top + bottom) / 2 - row, (left + right) / 2 - column
             high, long = (bottom - top) / 2 + self._reach, (right - left) / 2 + self._reach
             is_level = abs(cos * down - sin * across) <= tall + abs(cos) * high + abs(sin) * long
-            return (
-                is_level
-                and abs(sin * down + cos * across) <= wide + abs(sin) * high + abs(cos) * long
-            )
+            is_abreast = abs(sin * down + cos * across) <= wide + abs(sin) * high + abs(cos) * long
+            return is_level and is_abreast
 
         pairs = filter(is_read, product(*map(self._runs, spans, self._bounds)))
         pieces = [Piece(*zip(*runs, strict=True)) for runs in pairs]
@@ -130,10 +123,7 @@ class Tiling:
 
 
 LARGEST_TILE = 2**24
-"""The most bytes in a tile that one task turns.
-
-It holds five times as many, so a larger tile is made in parts.
-"""
+"""The most bytes in a tile that one task turns. It holds five times as many."""
 
 GROUP_BYTES, FEWEST_GROUPS = 2**21, 4
 """Small tiles are turned in groups of so many bytes, if that leaves so many along each axis."""
@@ -168,10 +158,8 @@ def rotated(work: Work, images: da.Array) -> da.Array:
     if is_adjoint:  # A long strip of the output would have a huge window.
         squares = _tiles(work, images, images.shape[-2:], images.itemsize, reach)
         images = images.rechunk((*images.chunks[:-2], *_worked(squares, images.itemsize, depth)))
-    sizes = (
-        _bytes(images.chunks[-2:], images.itemsize),
-        max(_bytes(each, size_of(dtype)) for each in (final, tiles)),
-    )
+    largest = max(_bytes(each, size_of(dtype)) for each in (final, tiles))
+    sizes = _bytes(images.chunks[-2:], images.itemsize), largest
     # Images share a window only if they share their pose.
     varies = padded(call.layout.poses, images.ndim - 2)
     own = zip(varies, work.batch_chunks(images, *sizes), strict=True)
@@ -195,10 +183,7 @@ def rotated(work: Work, images: da.Array) -> da.Array:
 
 
 def _worked(tiles: Chunks, itemsize: int, depth: int) -> Chunks:
-    """The tiles that tasks turn: small ones joined, and large ones cut evenly.
-
-    A block holds `depth` images.
-    """
+    """The tiles that tasks turn, in blocks of `depth` images: small ones joined, large ones cut."""
     if (most := math.isqrt(GROUP_BYTES // (depth * _bytes(tiles, itemsize)))) > 1:
         counts = (max(min(most, len(sides) // FEWEST_GROUPS), 1) for sides in tiles)
         return tuple(
@@ -248,9 +233,8 @@ def _steps(work: Work, batch: Chunks, tiling: Tiling, outputs: Chunks) -> Iterat
             if (key := (pose.tobytes(), tile)) not in known:
                 known[key] = tiling.under(pose, corner, sides)
             window = known[key]
-            moved = within(
-                pose[CENTER], pose[SHIFT], (window.corner, corner), (window.sides, sides)
-            )
+            frames = (window.corner, corner), (window.sides, sides)
+            moved = within(pose[CENTER], pose[SHIFT], *frames)
             yield _Step(block, tile, sides, window, (float(pose[ANGLE]), *moved, fill))
 
 
@@ -308,9 +292,8 @@ class _Graph:
 
     def _source_block(self, step: _Step) -> list[int]:
         """Along an axis that is broadcast, the source has only one block."""
-        return [
-            min(n, count - 1) for n, count in zip(step.block, self._images.numblocks, strict=False)
-        ]
+        counts = self._images.numblocks
+        return [min(n, count - 1) for n, count in zip(step.block, counts, strict=False)]
 
     def _turn(self, step: _Step, paste: object = None) -> partial[Array]:
         """The task that turns a pasted window into a tile, or else a tile back into its window."""
@@ -329,10 +312,7 @@ class _Graph:
 
 
 def _turned(turn: partial[Array], arguments: SameKind, paste: SameKind, *blocks: Array) -> Array:
-    """Turn a block, or the window that blocks are pasted into.
-
-    Dask would order two nested tasks each time that they run.
-    """
+    """Turn a block, or the window that blocks are pasted into. Nested tasks would cost more."""
     return turn(paste(*blocks) if paste else blocks[0], *arguments)
 
 

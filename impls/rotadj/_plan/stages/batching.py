@@ -113,7 +113,6 @@ def _merit(call: Call, run: _Run) -> tuple[int, ...]:
     """How well a run suits as the backend's batch. The greatest is chosen.
 
     On the CPU, a pixel's channels share their weights, as a projected volume's slices do.
-
     But a slice that is seen in many views is projected sooner on its own, while it is in the cache.
     """
     is_innermost = 0 < run.source_stride <= size_of(call.dtype)

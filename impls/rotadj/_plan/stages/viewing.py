@@ -1,6 +1,7 @@
 """Stages that only look at the caller's arrays in another way, or need not look at all."""
 
 import warnings
+from operator import methodcaller
 
 from rotadj._arrays.kinds import NUMPY, TORCH
 from rotadj._arrays.specs import Spec
@@ -68,6 +69,5 @@ def moving_axes(call: Call, source: Spec, target: Spec, plan: Planner) -> Step |
     inner, name = plan(call, source, target), "permute" if source.kind is TORCH else "transpose"
     if isinstance(inner, Direct):
         return inner
-    return lambda job: inner(
-        job_of((getattr(job.source, name)(reads), getattr(job.target, name)(writes), *job[2:]))
-    )
+    read, write = methodcaller(name, reads), methodcaller(name, writes)
+    return lambda job: inner(job_of((read(job.source), write(job.target), *job[2:])))
