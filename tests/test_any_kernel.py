@@ -199,7 +199,7 @@ def failure_of(kernel, law):
     trial = AnswerTrial(kernel)
     outcome = trial.attempt(Step(law, "", "float32"), 0, Scope(quick=True))
     assert outcome.examples
-    return outcome.problem and trial.explanation(law, outcome.case, outcome.problem)
+    return outcome.problem and trial.failure(law, outcome.case, outcome.problem).detail
 
 
 def test_a_task_is_shrunk_by_its_weights_too(task):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rotadj_harness._core.tracing import pattern, sliced, support
+from rotadj_harness._core.regions import pattern, sliced, support
 
 
 def mask_of(*indices, shape=(6, 200)):

@@ -308,7 +308,7 @@ def seeds(count):
 
 def complaint(trial, law, seed):
     outcome = trial.attempt(Step(law, "", trial.kernel.dtypes[0]), seed, Scope())
-    return outcome.problem and trial.explanation(law, outcome.case, outcome.problem)
+    return outcome.problem and trial.failure(law, outcome.case, outcome.problem).detail
 
 
 @pytest.mark.parametrize("seed", seeds(5))
@@ -489,7 +489,7 @@ def test_a_wrong_element_among_nearly_equal_ones_is_not_put_down_to_precision(de
     trial, case = KernelTrial(wrong), KernelCase({"M": 2, "N": 50}, values="offset")
     with pytest.raises(Violation) as failure:
         require_all(trial.claims("values", case))
-    assert "precision" not in trial.explanation("values", case, failure.value)
+    assert "precision" not in trial.failure("values", case, failure.value).detail
 
 
 @pytest.mark.parametrize(("off", "is_right"), [(2**-23, True), (-(2**-23), True), (2**-17, False)])

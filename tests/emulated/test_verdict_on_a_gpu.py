@@ -24,7 +24,7 @@ def complaint(monkeypatch, gpu):
         kernel(**{"inputs": {"x": "N"}, "devices": ("cuda",)} | options)(function)
         trial = KernelTrial(declaration.DECLARED[-1], "cuda:0")
         outcome = trial.attempt(Step(law, "", "float32"), seed, Scope())
-        return outcome.problem and trial.explanation(law, outcome.case, outcome.problem)
+        return outcome.problem and trial.failure(law, outcome.case, outcome.problem).detail
 
     return of
 

@@ -39,7 +39,7 @@ LOAD, STORE = "(`sum += x[row * stride + i];`)", "(`if (t == 0) y[row] = sum;`)"
 def failure(trial, law):
     search = trial.attempt(Step(law, "", "float32"), 0, Scope(quick=True))
     assert search.examples
-    return search.problem and trial.explanation(law, search.case, search.problem)
+    return search.problem and trial.failure(law, search.case, search.problem).detail
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """A KernelBench task and an answer to it, as a kernel. Neither file is changed."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -22,6 +22,9 @@ from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase, Sizes
 
 NEEDED = "Model", "get_inputs", "get_init_inputs"
 DTYPES: dict[int | None, torch.dtype] = {32: torch.float32, 64: torch.float64}
+
+Key = tuple[tuple[str, int], ...]
+"""Sizes, in a form that a cache can take."""
 
 OPERATIONS_PER_ELEMENT = 64
 """How much of a product's arithmetic is taken to cost as much to check as one element."""
@@ -48,12 +51,10 @@ class Task(Kernel):
     Its sizes are the task's whole-number globals that shape the inputs or the weights.
     """
 
-    plain = values.OWN
+    plain, how_to_allow = values.OWN, ""
     devices = "cpu", "cuda"  # Only on a GPU can its own sizes be tried.
 
-    def __init__(
-        self, path: Path, answer: Callable[..., nn.Module], name: str, chosen: Mapping[str, int]
-    ) -> None:
+    def __init__(self, path: Path, answer: Function, name: str, chosen: Sizes) -> None:
         self.name = self.family = name
         self._path, self._answer, self._chosen = path, answer, dict(chosen)
         self._globals_for = lru_cache(32)(self._execute)
@@ -104,10 +105,9 @@ class Task(Kernel):
         return False
 
     def _shapes_an_input(self, name: str) -> bool:
-        try:
+        with suppress(Exception):
             return self.shapes({name: 2 * self._numbers[name]}) != self.shapes({})
-        except Exception:
-            return False
+        return False
 
     def _shapes_a_weight(self, name: str) -> bool:
         if self._numbers[name] <= LONGEST_WINDOW:
@@ -118,14 +118,14 @@ class Task(Kernel):
     def _outlined(self, sizes: Sizes) -> _Outline | None:
         return self._outline_for(tuple((n, s) for n, s in sizes.items() if s != self._numbers[n]))
 
-    def _outline(self, sizes: tuple[tuple[str, int], ...]) -> _Outline | None:
+    def _outline(self, sizes: Key) -> _Outline | None:
         """Run the task's model on torch's meta device, or return None if it raises there."""
         results = []
         try:
             with torch.device("meta"), torch.no_grad():
-                names, inputs = self._globals(dict(sizes)), self._inputs(dict(sizes))
+                names, x = self._globals(dict(sizes)), self._inputs(dict(sizes))
                 model = widened(names["Model"](*names["get_init_inputs"]()), torch.float32)
-                wide = [e.float() if _is_float(e) else e for e in inputs]
+                wide = [e.float() if torch.is_tensor(e) and e.is_floating_point() else e for e in x]
                 with Widening(torch.float32) as casts, Costing() as cost, suppress(TooLong):
                     results = _tensors(tree_leaves(model(*wide)))
         except Exception:
@@ -133,7 +133,7 @@ class Task(Kernel):
         weights = sum(each.numel() for each in model.state_dict().values())
         work = max(cost.largest, cost.operations // OPERATIONS_PER_ELEMENT)
         if cost.is_cut_short:  # Its work is unknown, but must be taken to grow with its inputs.
-            work += OPERATIONS_PER_ELEMENT * sum(each.numel() for each in _tensors(inputs))
+            work += OPERATIONS_PER_ELEMENT * sum(each.numel() for each in _tensors(x))
         shapes = [tuple(each.shape) for each in results]
         return _Outline(weights, work, {*map(dtype_name, casts.named)}, shapes, cost.has_dropout)
 
@@ -145,7 +145,7 @@ class Task(Kernel):
         changed = {name: size for name, size in sizes.items() if size != self._numbers[name]}
         return self._globals_for(tuple((self._chosen | changed).items()))
 
-    def _execute(self, sizes: tuple[tuple[str, int], ...]) -> dict[str, object]:
+    def _execute(self, sizes: Key) -> dict[str, object]:
         """Run the task's file, overriding these sizes after each statement."""
         names: dict[str, object] = {"__name__": "task", "__file__": str(self._path)}
         for statement in self._code:
@@ -154,21 +154,19 @@ class Task(Kernel):
                 _override(names, name, size)
         return names
 
-    def _inputs(self, sizes: Sizes, device: str = "meta") -> list[object]:
+    def _inputs(self, sizes: Sizes, device: str = "meta") -> list[Any]:
         """The task's own inputs at these sizes. On torch's meta device they take no memory."""
         with torch.device(device):
             return list(self._globals(sizes)["get_inputs"]())
 
-    def _build(
-        self, sizes: tuple[tuple[str, int], ...], bits: int | None, device: str, draws: bool = True
-    ) -> nn.Module:
+    def _build(self, sizes: Key, bits: int | None, device: str, draws: bool = True) -> nn.Module:
         """Build the answer's model if `bits` is None, and otherwise the reference at that width.
 
         The two have the same weights only because each is built after the same seed.
         """
         names = self._globals(dict(sizes))
 
-        def built(build: Callable[..., nn.Module]) -> nn.Module:
+        def built(build: Function) -> nn.Module:
             torch.manual_seed(0)
             arguments = names["get_init_inputs"]()
             torch.manual_seed(0)
@@ -209,9 +207,6 @@ class Task(Kernel):
     def may_refuse(self, case: KernelCase) -> bool:
         """A task may refuse all but its own sizes and values."""
         return bool(case.kinds) or (case.values, case.sizes) != (values.OWN, self.greatest)
-
-    def how_to_allow(self, dtype: str) -> str:
-        return ""
 
     def timed_sizes(self, device: str) -> Sizes:
         return self.greatest
@@ -279,10 +274,6 @@ def refuse_extensions() -> None:
         raise NotEmulatedError("a C++ extension, which needs a GPU or the virtual one")
 
     cpp_extension.load = cpp_extension.load_inline = refuse
-
-
-def _is_float(value: object) -> TypeGuard[torch.Tensor]:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
 def _tensors(inputs: list[object]) -> list[torch.Tensor]:

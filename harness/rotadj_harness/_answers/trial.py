@@ -1,7 +1,7 @@
 """Trying the laws on an answer, whose task was written for one set of sizes and its own values."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,12 @@ import numpy as np
 from rotadj_emulator import installed_card
 from rotadj_harness._core.comparisons import LEFT_OUT, Claims, Comparison, nowhere, widened
 from rotadj_harness._core.guards import CallError, HazardSeen, sanitized
-from rotadj_harness._core.search import FAULTS, Search
+from rotadj_harness._core.search import FAULTS
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.trial import TASKS_OWN, Scope, Skipped, Step
 from rotadj_harness._kernels import laws, values
 from rotadj_harness._kernels.cases import MANY, MOST, PRIMES, Cases
-from rotadj_harness._kernels.greatest import LAUNCH, launches, up_to_the_greatest
+from rotadj_harness._kernels.greatest import LAUNCH
 from rotadj_harness._kernels.kernel import KernelCase, Sizes
 from rotadj_harness._kernels.problems import HAS_SHAPE, Forward
 from rotadj_harness._kernels.run import LawRun
@@ -53,11 +53,6 @@ class TaskCases(Cases):
     def _corners(self, name: str) -> list[int]:
         own = self._small[name]
         return sorted({1, max(own - 1, 1), own + 1, max(p for p in (1, *PRIMES) if p <= own)})
-
-
-def _up_to_its_own(run: LawRun) -> Iterator[KernelCase]:
-    yield from run.typical()
-    yield from up_to_the_greatest(run)
 
 
 def _side_stream(run: LawRun) -> Iterable[KernelCase]:
@@ -110,9 +105,7 @@ def _unless_launches_are_seen(trial: KernelTrial) -> str | None:
     return None if is_seen else "only the virtual GPU sees launches; add --sanitize"
 
 
-# Even --quick tries the task's own sizes, since they are all that it was written for.
-_CASES = {"reference": _up_to_its_own, "streams": _side_stream, LAUNCH: launches}
-LAWS = {name: replace(law, cases=_CASES.get(name, law.cases)) for name, law in laws.LAWS.items()}
+LAWS = laws.LAWS | {"streams": replace(laws.LAWS["streams"], cases=_side_stream)}
 LAWS["dropout"] = laws.KernelLaw(
     _dropout,
     lambda run: run.cases.typical(),
@@ -133,11 +126,9 @@ class AnswerTrial(KernelTrial):
     kernel: "Task"
     laws, case_lists = LAWS, TaskCases
 
-    def cases(
-        self, step: Step, seed: int, scope: Scope, search: Search[KernelCase]
-    ) -> Generator[KernelCase, None, None]:
+    def cases(self, step: Step, seed: int, scope: Scope) -> Generator[KernelCase, None, None]:
         most = math.inf if step.law in scope.laws else CASES_IF_LARGE.get(step.law, 0)
-        with closing(super().cases(step, seed, scope, search)) as cases:
+        with closing(super().cases(step, seed, scope)) as cases:
             for count, case in enumerate(cases):
                 if count >= most and case.size > 4 * MOST:
                     part = "all cases but one" if count else "all cases"

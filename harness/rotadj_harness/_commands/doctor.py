@@ -15,6 +15,7 @@ import numba
 import numpy as np
 
 from rotadj.extend import import_numba_cuda
+from rotadj_harness._core.forking import Preparation
 from rotadj_harness._core.terminal import exit_status, install_hint, one_line, table
 from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._results import machine
@@ -76,7 +77,7 @@ def _verdict(compile_kernel: Callable[[], str], hint: str) -> str:
 def _probe(package: str, folder: Path) -> str:
     if not find_spec(package):
         return f"not installed; {install_hint('cuda13')}"
-    with Worker(folder / "logs" / "probe.log", TIMEOUT) as worker:
+    with Worker(folder / "logs" / "probe.log", TIMEOUT, Preparation()) as worker:
         try:
             return worker.call(_compile, package)
         except WorkerError as error:

@@ -1,6 +1,7 @@
 """The claims that a law yields, each an error against a bound, and how they are judged."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator
+from contextlib import closing
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,11 +22,11 @@ class Comparison(NamedTuple):
 
     def excess(self) -> np.ndarray:
         """Each element's error over its bound. The claim is false above 1, and for a NaN."""
-        return self._excess(self._error())
+        return self._excess(self.error())
 
     def worst(self) -> "Measure":
         """The error and the bound at the element whose `excess` is largest."""
-        error = self._error()
+        error = self.error()
         excess = self._excess(error)
         if not excess.size:
             return Measure()
@@ -43,14 +44,14 @@ class Comparison(NamedTuple):
         with np.errstate(all="ignore"):
             return np.where(error == 0, 0, np.fmin(error / self.bound, np.inf))
 
-    def _error(self) -> np.ndarray:
+    def error(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             error = np.atleast_1d(abs(widened(self.got) - widened(self.expected)))
         # Equal infinities have no difference.
         return np.where(self.got == self.expected, 0, error) if np.isnan(error).any() else error
 
 
-Claims: TypeAlias = Iterator[Comparison]
+Claims: TypeAlias = Generator[Comparison, None, None]
 
 
 class Measure(NamedTuple):
@@ -91,9 +92,10 @@ def require(comparison: Comparison) -> Measure:
     return measure
 
 
-def require_all(claims: Iterable[Comparison]) -> Measure:
+def require_all(claims: Claims) -> Measure:
     """Raise `Violation` at the first false claim, or return the worst element of them all."""
-    with np.errstate(all="ignore"):
+    # A law that is left open would keep its conditions in force for the laws after it.
+    with np.errstate(all="ignore"), closing(claims):
         return max(map(require, claims), default=Measure())
 
 

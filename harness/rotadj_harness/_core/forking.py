@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import gc
 import importlib
+import math
 import multiprocessing
 import os
 import pickle
@@ -19,7 +20,8 @@ import traceback
 from collections.abc import Callable
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple, Protocol
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple, TypeAlias
 
 import rotadj_emulator
 
@@ -27,6 +29,7 @@ CAN_FORK = sys.platform == "linux"  # macOS's libraries do not survive a fork.
 LONGEST_START_SECONDS = 300
 
 Main = Callable[..., None]
+Process: TypeAlias = "BaseProcess | _Fork"
 
 _SERVE = (
     f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
@@ -51,17 +54,6 @@ class Preparation(NamedTuple):
                     getattr(loaded, function)()
 
 
-class Process(Protocol):
-    """The part of `multiprocessing.Process` that a worker's parent uses."""
-
-    @property
-    def pid(self) -> int | None: ...
-    @property
-    def exitcode(self) -> int | None: ...
-    def join(self, timeout: float | None = None) -> None: ...
-    def kill(self) -> None: ...
-
-
 def start(preparation: Preparation, function: Main, *arguments: Any) -> tuple[Process, Connection]:
     """Call `function(pipe, *arguments)` in a new process, and return it with our pipe end."""
     ours, theirs = multiprocessing.Pipe()
@@ -71,10 +63,11 @@ def start(preparation: Preparation, function: Main, *arguments: Any) -> tuple[Pr
             process = multiprocessing.get_context("spawn").Process(target=_prepared, args=work)
             process.start()
             return process, ours
-        server = warm_up(preparation)
-        if not server.is_ready():  # An import has crashed. The worker will show where.
-            server = warm_up(preparation._replace(modules=()))
-        return server.fork(theirs, function, arguments), ours
+        if not (server := _server_for(preparation)).is_ready:
+            # An import has crashed. The worker will show where.
+            server = _server_for(preparation._replace(modules=()))
+        request = os.getcwd(), sys.path, pickle.dumps((function, arguments))
+        return _Fork(server, server.ask(request, theirs)), ours
 
 
 def _prepared(preparation: Preparation, function: Main, pipe: Connection, arguments: tuple) -> None:
@@ -86,7 +79,7 @@ _servers: dict[object, "_Server"] = {}
 _starting = threading.Lock()
 
 
-def warm_up(preparation: Preparation) -> "_Server":
+def _server_for(preparation: Preparation) -> "_Server":
     """The fork server for a preparation, which is started if none is running.
 
     Each environment has its own server, since a library may read it while being imported.
@@ -105,8 +98,7 @@ class _Server:
 
     def __init__(self, preparation: Preparation, environment: dict[str, str]) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
-        self._lock = threading.Lock()
-        self._is_ready: bool | None = None
+        self._lock, self.is_ready = threading.Lock(), False
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         with theirs:
             self._process = subprocess.Popen(
@@ -117,23 +109,11 @@ class _Server:
             )
         self._pipe.send(preparation)
         atexit.register(self._stop)
-
-    def is_ready(self) -> bool:
-        with self._lock:
-            if self._is_ready is None:
-                try:
-                    self._is_ready = self._pipe.poll(LONGEST_START_SECONDS) and self._pipe.recv()
-                except (EOFError, OSError):
-                    self._is_ready = False
-            return bool(self._is_ready)
+        with contextlib.suppress(EOFError, OSError):
+            self.is_ready = self._pipe.poll(LONGEST_START_SECONDS) and self._pipe.recv()
 
     def has_died(self) -> bool:
-        return bool(self._is_ready) and self._process.poll() is not None
-
-    def fork(self, pipe: Connection, function: Main, arguments: tuple[object, ...]) -> "_Fork":
-        self.is_ready()
-        work = os.getcwd(), sys.path, pickle.dumps((function, arguments))
-        return _Fork(self, self.ask(work, pipe))
+        return self.is_ready and self._process.poll() is not None
 
     def ask(self, request: object, pipe: Connection | None = None) -> Any:
         """Ask the server to fork for some work, or for a pid's exit code, and return its reply."""
@@ -172,9 +152,9 @@ class _Fork:
                 self._code = -signal.SIGKILL  # type: ignore[assignment]
         return self._code
 
-    def join(self, timeout: float | None = None) -> None:
-        began = time.monotonic()
-        while self.exitcode is None and (timeout is None or time.monotonic() < began + timeout):
+    def join(self, timeout: float = math.inf) -> None:
+        deadline = time.monotonic() + timeout
+        while self.exitcode is None and time.monotonic() < deadline:
             time.sleep(0.002)
 
     def kill(self) -> None:

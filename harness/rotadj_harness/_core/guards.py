@@ -1,8 +1,11 @@
 """Calling code that is under test. Each call is watched for what it does to memory."""
 
+import operator
+import threading
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple, TypedDict, TypeVar, Unpack
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,7 +13,7 @@ import rotadj_emulator
 from rotadj.extend import ArrayKind
 from rotadj_emulator import Hazard, InternalError, NotEmulatedError
 from rotadj_harness._core.comparisons import NoAnswer, Violation, nowhere, require, same_bits
-from rotadj_harness._core.stress import Interleaver, write_late
+from rotadj_harness._core.stress import taking_turns, write_late
 
 Result = TypeVar("Result")
 Tested = Callable[..., object]
@@ -22,6 +25,9 @@ Watch = Callable[..., AbstractContextManager[object]]
 
 It takes the seconds to allow beyond the limit, and optionally the callee's name.
 """
+
+Spy = Callable[[Callable[[], Sequence[Any]], Sequence[Any]], Sequence[Any]]
+"""A function that makes a call and returns its results, given that call and the inputs' arrays."""
 
 SENTINEL = 1.2345e-30
 """The value in an output's guard bands. It is so tiny that adding anything to it shows."""
@@ -49,20 +55,12 @@ class Unwritten(Violation):
     """Part of an output still holds what it held before the call."""
 
 
-class _SanitizerOptions(TypedDict, total=False):
-    """The keywords of `rotadj_emulator.watching`."""
-
-    sanitize: bool
-    show: bool
-    on_compile: Callable[[str], AbstractContextManager[object]]
-
-
 _watchers: list[rotadj_emulator.Seen] = []
 
 
 @contextmanager
-def sanitized(**options: Unpack[_SanitizerOptions]) -> Iterator[rotadj_emulator.Seen]:
-    """Collect the virtual GPU's findings in this context, for `raise_findings`."""
+def sanitized(**options: Any) -> Iterator[rotadj_emulator.Seen]:
+    """A `rotadj_emulator.watching` context, whose findings `raise_findings` takes."""
     if _watchers and not options:
         yield _watchers[-1]
         return
@@ -93,6 +91,11 @@ class Conditions(NamedTuple):
     """How many elements past an aligned address the arrays start."""
     is_late: bool = False
     """Whether the current stream has yet to write the inputs when the call begins."""
+    buffers: dict[object, "_Guarded"] | None = None
+    """The arrays of the calls so far, if each argument is to keep its address."""
+    start: threading.Barrier | None = None
+    """Where the threads meet, if several make a call at once."""
+    spy: Spy = lambda call, inputs: call()
 
 
 class _Guarded:
@@ -139,43 +142,29 @@ class Caller:
     def __init__(self, kind: ArrayKind, device: str = "cpu", watch: Watch = unwatched) -> None:
         self.kind, self.device, self.watch = kind, device, watch
         self.conditions = Conditions()
-        self._buffers: dict[object, _Guarded] | None = None
-        self._interleaver: Interleaver | None = None
 
     @contextmanager
-    def under(self, **changes: float) -> Iterator[None]:
+    def under(self, **changes: Any) -> Iterator[None]:
         """A context in which some fields of `conditions` have other values."""
         before = self.conditions
-        self.conditions = before._replace(**changes)  # type: ignore[arg-type]
+        self.conditions = before._replace(**changes)
         try:
             yield
         finally:
             self.conditions = before
 
-    @contextmanager
-    def reusing_buffers(self) -> Iterator[None]:
-        """A context in which each argument keeps its address from one call to the next."""
-        self._buffers = {}
-        try:
-            yield
-        finally:
-            self._buffers = None
-
     def at_once(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         """Do each task, which makes one call, on a thread of its own. The calls overlap."""
-        self._interleaver = Interleaver(len(tasks))
-        try:
-            with sanitized(), self.watch(self.conditions.grace):
-                return self._interleaver.run(tasks)
-        finally:
-            self._interleaver = None
+        together, grace = self.under(start=threading.Barrier(len(tasks))), self.conditions.grace
+        with together, sanitized(), self.watch(grace), ThreadPoolExecutor(len(tasks)) as pool:
+            return list(pool.map(operator.call, tasks))
 
     def call(self, function: Callable[[], Result]) -> Result:
         """Call a function under the time limit and the sanitizer. Its errors become `CallError`."""
-        others = self._interleaver
+        others = self.conditions.start
         with sanitized():
             try:
-                with others.taking_turns() if others else self.watch(self.conditions.grace):
+                with taking_turns(others) if others else self.watch(self.conditions.grace):
                     result = function()
                     self.kind.wait(self.device)  # A GPU reports faults, and hangs, only now.
             except (InternalError, NoAnswer):
@@ -206,7 +195,7 @@ class Caller:
         array = target.put(out)
         self.with_inputs(name, lambda *arguments: function(array, *arguments), inputs)
         result = target.take(name, OUTPUT, may_change=True)
-        return result if self._buffers is None else result.copy()
+        return result if self.conditions.buffers is None else result.copy()
 
     def writing(self, name: str, function: Tested, like: np.ndarray, inputs: Arrays) -> np.ndarray:
         """Call a function that must overwrite all of its first argument, and return the result.
@@ -251,7 +240,7 @@ class Caller:
         return result
 
     def _buffer(self, role: str, like: np.ndarray, guard: float, offset: int) -> _Guarded:
-        buffers = {} if self._buffers is None else self._buffers
+        buffers = {} if self.conditions.buffers is None else self.conditions.buffers
         if (key := (role, like.shape, like.dtype)) not in buffers:
             buffers[key] = _Guarded(self, like, guard, offset)
         return buffers[key]

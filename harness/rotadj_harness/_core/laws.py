@@ -1,14 +1,24 @@
 """The general laws, which yield claims about a problem: a function, its inputs and its bounds."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from rotadj.extend import thread_limit
-from rotadj_harness._core.comparisons import Bound, Claims, Comparison, inner, same_bits, widened
+from rotadj_harness._core.comparisons import (
+    Bound,
+    Claims,
+    Comparison,
+    LeftOut,
+    inner,
+    same_bits,
+    widened,
+)
 from rotadj_harness._core.guards import Caller
 from rotadj_harness._core.precision import Precision
 from rotadj_harness._core.stress import side_stream
@@ -136,7 +146,7 @@ class Change(NamedTuple, Generic[Input]):
 def history(changes: Iterable[Change[Input]]) -> Claims:
     """No result depends on an earlier call: the buffers stay, and one thing changes at a time."""
     changes = list(changes)
-    with changes[0].problem.caller.reusing_buffers():
+    with changes[0].problem.caller.under(buffers={}):
         for change, f, x in changes:
             claim = f.against_reference(x, f(x))
             yield claim._replace(what=claim.what + (change and f" after a change of {change}"))
@@ -146,7 +156,7 @@ def staleness(f: Problem[Input], calls: int) -> Claims:
     """No cached result is returned for new values, even after many calls with equal ones."""
     x, z = f.draw(0), f.draw(1)
     fresh, what = f(z), f"{f.name} goes stale after {calls} equal calls"
-    with f.caller.reusing_buffers():
+    with f.caller.under(buffers={}):
         first = f(x)
         for _ in range(calls):
             yield f.alike(what, f(x), first, f.size(x))
@@ -156,7 +166,7 @@ def staleness(f: Problem[Input], calls: int) -> Claims:
 def rescaling(f: Linear, edits: Iterable[np.ndarray]) -> Claims:
     """No old result is rescaled for an input that is a multiple of the last but for an edit."""
     x, what = f.draw(0), f"{f.name} rescales its last result for an input that is no multiple"
-    with f.caller.reusing_buffers():
+    with f.caller.under(buffers={}):
         for edit in edits:
             f(f.draw(1))
             change, before = f(edit), f(x)
@@ -179,6 +189,11 @@ def threads(problems: Sequence[Problem[Input]], rounds: int) -> Claims:
     inputs = [f.draw(n) for n, f in enumerate(problems)]
     calls = list(map(partial, problems, inputs))
     alone = [call() for call in calls]
+    # Numba's last-resort thread pool ends the process when two parallel kernels overlap.
+    with suppress(ValueError):  # No parallel kernel has run.
+        if "numba" in sys.modules and sys.modules["numba"].threading_layer() == "workqueue":
+            what = "calls from several threads, which Numba's workqueue forbids; install tbb"
+            raise LeftOut(what)
     for _ in range(rounds):
         together = problems[0].caller.at_once(calls)
         for f, x, got, expected in zip(problems, inputs, together, alone, strict=True):

@@ -70,3 +70,10 @@ def dtype_name(dtype: object) -> str:
     if name in ("bfloat16", *EIGHTHS):
         return name
     return np.dtype(name if name != str(dtype) else dtype).name  # type: ignore[call-overload]
+
+
+def as_precise_as(dtype: str, is_complex: bool) -> str:
+    """The real or the complex dtype that has a dtype's precision. No complex one is a half."""
+    if dtype in ("float64", "complex128"):
+        return "complex128" if is_complex else "float64"
+    return "complex64" if is_complex else dtype.replace("complex64", "float32")

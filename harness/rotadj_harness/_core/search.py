@@ -7,14 +7,7 @@ from typing import Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from rotadj_emulator import NotEmulatedError
-from rotadj_harness._core.comparisons import (
-    Claims,
-    LeftOut,
-    Measure,
-    NoAnswer,
-    Violation,
-    require_all,
-)
+from rotadj_harness._core.comparisons import LeftOut, Measure, NoAnswer, Violation
 from rotadj_harness._core.guards import CallError, HazardSeen
 from rotadj_harness._core.terminal import joined
 
@@ -50,23 +43,21 @@ class Search(Generic[Case]):
     It stops trying cases at the first failure, and keeps the outcome in its fields.
     """
 
-    statement: Callable[[Case], Claims]
+    judge: Callable[[Case], Measure]
     announce: Callable[[Case], None]
     """A callback that is told of each case before its calls, which might end the process."""
+    is_spoilt: Callable[[], bool]
+    """Whether the process can run nothing more, so that every further case would seem to fail."""
     examples: int = 0
     discarded: int = 0
     """The number of cases that could not be judged. They do not count as examples."""
     worst: Measure = Measure()  # noqa: RUF009 - It is immutable.
     skipped: str | None = None
-    note: str = ""
-    """What the row should say of the cases that were covered, if none fails."""
     case: Case | None = None
     """The smallest failing case found. `problem` says how it fails."""
     problem: Violation | CallError | None = None
     is_erratic: bool = False
     """Whether the failing case gives different results when it is repeated."""
-    is_spoilt: Callable[[], bool] = lambda: False
-    """Whether the process can run nothing more, so that every further case would seem to fail."""
 
     def visit(self, cases: Iterable[Case]) -> None:
         """Try these cases in order, up to the first failure."""
@@ -81,30 +72,36 @@ class Search(Generic[Case]):
         if self.case is None or self.case.size > 4 * SHRINK_ELEMENTS or self.is_spoilt():
             return
         if not self._varies(self.case):
-            self.shrink()
+            self.shrink(self.case)
             if self.case == found[0] or self.is_spoilt() or not self._varies(self.case):
                 return
         (self.case, self.problem), self.is_erratic = found, True
 
     def _varies(self, case: Case) -> bool:
-        """Whether a failing case passes, or gives another result, when it is repeated."""
-        if not isinstance(first := self.problem, Violation) or isinstance(first, HazardSeen):
+        """Whether a failing case passes, or gives another result, when it is repeated.
+
+        The order of atomic sums may change a result, but by no more than its bound.
+        """
+        if not isinstance(self.problem, Violation) or isinstance(self.problem, HazardSeen):
             return False
+        _, first, _, bound = self.problem.comparison
         self.announce(case)
         for _ in range(RETRIES if case.size < SHRINK_ELEMENTS else 1):
             try:
-                require_all(self.statement(case))
+                self.judge(case)
             except Violation as again:
-                if _are_alike(first, again):
-                    continue
+                got = np.asarray(again.comparison.got)
+                with np.errstate(all="ignore"):
+                    if got.shape == np.shape(first) and not (abs(got - first) > bound).any():
+                        continue
             except (CallError, *UNJUDGED):
                 return False
             return True
         return False
 
-    def shrink(self) -> None:
+    def shrink(self, case: Case) -> None:
+        self.case, candidates = case, case.simpler()
         steps, elements = SHRINK_STEPS, SHRINK_ELEMENTS
-        candidates = self.case.simpler() if self.case else iter(())
         while steps > 0 and elements > 0 and (candidate := next(candidates, None)):
             if candidate != self.case:
                 steps, elements = steps - 1, elements - candidate.size
@@ -117,7 +114,7 @@ class Search(Generic[Case]):
         """Try one case and record the outcome. Return False if it is now the failing case."""
         self.announce(case)
         try:
-            self.worst = max(self.worst, require_all(self.statement(case)))
+            self.worst = max(self.worst, self.judge(case))
         except NoAnswer:
             self.examples -= self.problem is None
             self.discarded += self.problem is None
@@ -135,14 +132,3 @@ class Search(Generic[Case]):
 def spread(cases: Sequence[Case], count: int) -> Sequence[Case]:
     """Up to `count` evenly spaced cases, ending with the last."""
     return cases[:: -max(len(cases) // count, 1)][:count][::-1]
-
-
-def _are_alike(first: Violation, second: Violation) -> bool:
-    """Whether two failures have the same result, to within the bound.
-
-    The order of atomic sums may change a result, but by no more than that.
-    """
-    _, one, _, bound = first.comparison
-    other = second.comparison.got
-    with np.errstate(all="ignore"):
-        return np.shape(one) == np.shape(other) and not (abs(np.subtract(one, other)) > bound).any()

@@ -11,16 +11,15 @@ import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
+from itertools import count
 from types import FrameType
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
 import rotadj_emulator
 from rotadj.extend import ArrayKind, SameKind
-from rotadj_harness._core.comparisons import LeftOut
 
 _M_PERTURB = -6
 _ALL_ONES = 0x100  # glibc fills new memory with the complement of this number's low byte.
@@ -29,8 +28,6 @@ _BLOCKS = 4
 
 BALLAST_BYTES, BALLAST_ROUNDS = 2**27, 200
 """The size of a buffer, and how often it is cleared, to keep a real GPU busy for milliseconds."""
-
-Result = TypeVar("Result")
 
 MOST_PAUSES = 200
 """The most pauses in one call. A kernel that loops in Python has shown its shared state by then."""
@@ -88,46 +85,32 @@ def write_late(kind: ArrayKind, device: str, arrays: Sequence[SameKind]) -> None
         array[...] = saved
 
 
-def _require_safe_threads() -> None:
-    """Leave the case out if Numba uses its last-resort thread pool, "workqueue".
+@contextmanager
+def at_each_line(visit: Callable[[FrameType], object], skipped: tuple[str, ...]) -> Iterator[None]:
+    """A context that visits each line that this thread runs, but in the folders `skipped`."""
 
-    That pool ends the process when two parallel kernels overlap.
-    """
-    with suppress(ValueError):  # No parallel kernel has run.
-        if "numba" in sys.modules and sys.modules["numba"].threading_layer() == "workqueue":
-            what = "calls from several threads, which Numba's workqueue forbids; install tbb"
-            raise LeftOut(what)
+    def trace(frame: FrameType, event: str, _: object) -> Any:
+        if frame.f_code.co_filename.startswith(skipped):
+            return None
+        visit(frame)
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
 
 
-class Interleaver:
-    """Makes calls overlap: threads start together, and pause at each line of the tested code."""
+def taking_turns(start: threading.Barrier) -> AbstractContextManager[None]:
+    """Wait for the other threads, and return a context that pauses at each line of the user's."""
+    pauses, before = count(1), sys.gettrace()
+    start.wait()
 
-    def __init__(self, count: int) -> None:
-        self._start = threading.Barrier(count)
+    def pause(_: FrameType) -> None:
+        time.sleep(1e-5)
+        if next(pauses) == MOST_PAUSES:
+            sys.settrace(before)  # Being traced would slow the rest of the call.
 
-    def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        _require_safe_threads()
-        with ThreadPoolExecutor(len(tasks)) as pool:
-            return list(pool.map(lambda task: task(), tasks))
-
-    @contextmanager
-    def taking_turns(self) -> Iterator[None]:
-        """Wait for the other threads, then pause at each line outside installed libraries."""
-        pauses = iter(range(MOST_PAUSES))
-
-        def pause(frame: FrameType, event: str, _: object) -> object:
-            if frame.f_code.co_filename.startswith(LIBRARIES):
-                return None
-            if next(pauses, None) is None:
-                sys.settrace(before)  # Being traced would slow the rest of the call.
-                return None
-            time.sleep(1e-5)
-            return pause
-
-        before = sys.gettrace()
-        self._start.wait()
-        sys.settrace(pause)  # type: ignore[arg-type]
-        try:
-            yield
-        finally:
-            sys.settrace(before)
+    return at_each_line(pause, LIBRARIES)

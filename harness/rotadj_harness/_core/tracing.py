@@ -5,18 +5,17 @@ is named only if a change of those elements moves the one value and not the othe
 """
 
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import rotadj_emulator
 from rotadj_harness._core.comparisons import Comparison, NoAnswer, inner
-from rotadj_harness._core.guards import Arrays
+from rotadj_harness._core.guards import Arrays, Caller
+from rotadj_harness._core.regions import pattern, sliced, some, support
 from rotadj_harness._core.terminal import joined, one_line
 
 if TYPE_CHECKING:
@@ -28,23 +27,16 @@ MOST_ELEMENTS, MOST_PLACED = 2**20, 2**13
 MOST_LINES, SECONDS = 10, 1.5
 """How many lines of a value's way are quoted, and how long the reference is probed for."""
 
-Spy = Callable[[Callable[[], Any], Sequence[Any]], object]
-"""Makes a call that returns the result's array, given that call and the inputs' arrays."""
-
-MOST_BOXES, ONE_BY_ONE = 4, 64
-
-
-def unseen(call: Callable[[], Any], _: Sequence[Any]) -> object:
-    """The `Spy` that only makes the call."""
-    return call()
-
 
 class Rerun(NamedTuple):
     """The means to repeat a failing call. Each function gives the result that the claim is of."""
 
+    caller: Caller
     inputs: Arrays
-    kernel: Callable[[Arrays, Spy], np.ndarray]
+    kernel: Callable[[Arrays], np.ndarray]
     reference: Callable[[Arrays], np.ndarray]
+    number: int = 0
+    """Which of the call's results that is."""
     fixed: Container[str] = ()
     """The inputs that must keep their values."""
 
@@ -80,26 +72,26 @@ def told(claim: Comparison, size: int, rerun: Callable[[], Rerun] | None) -> lis
 class _Story:
     """One wrong element, and the further calls that explain it."""
 
-    def __init__(
-        self, claim: Comparison, rerun: Rerun, wrong: np.ndarray, at: tuple[int, ...]
-    ) -> None:
+    def __init__(self, claim: Comparison, rerun: Rerun, wrong: np.ndarray, at: tuple) -> None:
         self._rerun, self._wrong, self._at = rerun, wrong, at
         self._got, right, self._bound = (np.broadcast_to(e, wrong.shape)[at] for e in claim[1:])
         self._is_imaginary = abs(np.imag(self._got - right)) > abs(np.real(self._got - right))
         self._deadline = np.inf
 
-    def _spy(self, call: Callable[[], Any], arrays: Sequence[Any]) -> None:
+    def _spy(self, call: Callable[[], Sequence[Any]], arrays: Sequence[Any]) -> Sequence[Any]:
         from rotadj_emulator.tracing import tracing
 
         with tracing() as self._trace:
-            result = call()
+            results = call()
         self._inputs = dict(zip(self._rerun.inputs, map(_addresses, arrays), strict=True))
-        self._result = _addresses(result)
+        self._result = _addresses(results[self._rerun.number])
+        return results
 
     def lines(self) -> Iterator[str]:
         from rotadj_emulator.tracing import LIMIT
 
-        again = self._rerun.kernel(self._rerun.inputs, self._spy)
+        with self._rerun.caller.under(spy=self._spy):
+            again = self._rerun.kernel(self._rerun.inputs)
         trace: Trace = self._trace
         if not trace.has_launches or self._result.shape != again.shape:
             return
@@ -150,7 +142,7 @@ class _Story:
         self._deadline, needed, findings, route = time.monotonic() + SECONDS, {}, [], []
         try:
             for name in (each for each in used if is_finite and each not in self._rerun.fixed):
-                moves = partial(self._moves_the_reference, name, self._bound / 2**20)
+                moves = partial(self._moves_reference, name, self._bound / 2**20)
                 needed[name] = support(moves, np.ones_like(used[name]))
                 if finding := self._difference(origin, name, used[name], needed[name]):
                     findings.append(finding[0])
@@ -179,19 +171,19 @@ class _Story:
         This also clears the elements in `used` that neither value depends on.
         """
         missing, extra, addresses = needed & ~used, used & ~needed, self._inputs[name]
-        lacks = self._moves_the_reference(name, self._bound, missing)
-        lacks = lacks and not self._moves_the_kernel(name, self._bound, missing)
+        lacks = self._moves_reference(name, self._bound, missing)
+        lacks = lacks and not self._moves_kernel(name, self._bound, missing)
         # The reference may use an element to little effect, or to none, as in x - mean(x).
         push = 2**10 if needed.any() else np.nan
-        strays = self._moves_the_kernel(name, self._bound, extra)
+        strays = self._moves_kernel(name, self._bound, extra)
         if not strays:  # The trace may name too much, as behind a product of torch's.
             used &= needed
             extra &= needed
-        strays = strays and not self._moves_the_reference(name, self._bound, extra, push)
+        strays = strays and not self._moves_reference(name, self._bound, extra, push)
         if not (lacks or strays):
             return None
         with suppress(TimeoutError):  # Leave out what the kernel only multiplies by zero.
-            extra = support(partial(self._moves_the_kernel, name, 0), extra) if strays else extra
+            extra = support(partial(self._moves_kernel, name, 0), extra) if strays else extra
         part, used = extra if strays else used, used & needed | extra
         words = f"the reference uses {sliced(name, needed)}; the kernel uses"
         words += f"{' only' * bool(used.any() and not extra.any())} {sliced(name, used)}"
@@ -219,21 +211,15 @@ class _Story:
         for other in others if mask.any() else ():
             yield {**self._rerun.inputs, name: np.where(mask, other, numbers).astype(numbers.dtype)}
 
-    def _moves_the_reference(
-        self, name: str, bound: float, mask: np.ndarray, push: float = 1
-    ) -> bool:
-        try:
-            results = map(self._rerun.reference, self._changed(name, mask, push))
-            return any(
-                each.shape != self._exact.shape
-                or _differs(each[self._at], self._exact[self._at], bound)
-                for each in results
-            )
-        except NoAnswer:
-            return True
+    def _moves_reference(self, name: str, bound: float, mask: np.ndarray, push: float = 1) -> bool:
+        exact, at = self._exact, self._at
+        results = map(self._rerun.reference, self._changed(name, mask, push))
+        with suppress(NoAnswer):
+            return any(e.shape != exact.shape or _differs(e[at], exact[at], bound) for e in results)
+        return True
 
-    def _moves_the_kernel(self, name: str, bound: float, mask: np.ndarray) -> bool:
-        results = (self._rerun.kernel(x, unseen) for x in self._changed(name, mask))
+    def _moves_kernel(self, name: str, bound: float, mask: np.ndarray) -> bool:
+        results = map(self._rerun.kernel, self._changed(name, mask))
         return any(_differs(each[self._at], self._got, bound) for each in results)
 
 
@@ -253,77 +239,3 @@ def _addresses(array: Any) -> np.ndarray:
     if not found:
         return np.zeros(0, int)
     return Layout(found["data"][0], array.dtype.itemsize, array.shape, array.strides).addresses()
-
-
-def support(matters: Callable[[np.ndarray], bool], among: np.ndarray) -> np.ndarray:
-    """Narrow a mask to the elements that matter, given a test of whether any in a mask does.
-
-    Each axis is trimmed by bisection. Gaps are found only among `ONE_BY_ONE` slices or elements.
-    """
-    if not (among.any() and matters(among)):
-        return np.zeros_like(among)
-
-    def part(axis: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        return among & np.isin(axis, indices)
-
-    everything = np.arange(among.size).reshape(among.shape)
-    for axis in (*np.indices(among.shape, sparse=True), everything):
-        kept = np.unique(np.broadcast_to(axis, among.shape)[among])
-        for _ in "up", "down":
-            ends = range(1, len(kept))
-            idle = bisect_left(ends, True, key=lambda n: matters(part(axis, kept[:n])))
-            kept = kept[idle:][::-1]
-        if 2 < len(kept) <= ONE_BY_ONE:
-            kept = kept[[True, *(matters(part(axis, each)) for each in kept[1:-1]), True]]
-        among = part(axis, kept)
-    return among
-
-
-def sliced(name: str, mask: np.ndarray) -> str:
-    """A set of elements as Python's slices, such as `b[0:16, 3]`."""
-    boxes = [f"`{name}[{', '.join(box) or '()'}]`" for box in islice(_boxes(mask), MOST_BOXES + 1)]
-    if len(boxes) > MOST_BOXES:
-        return f"{', '.join(boxes[: MOST_BOXES - 1])} and more, {mask.sum()} in all"
-    return ", ".join(boxes) or f"nothing of `{name}`"
-
-
-def _boxes(mask: np.ndarray) -> Iterator[tuple[str, ...]]:
-    if not mask.ndim:
-        yield from [()] * bool(mask)
-        return
-    alike: dict[bytes, list[int]] = {}
-    for n in np.flatnonzero(mask.reshape(len(mask), -1).any(1)).tolist():
-        alike.setdefault(mask[n].tobytes(), []).append(n)
-    for indices in alike.values():
-        for span in _spans(indices):
-            yield from ((span, *rest) for rest in _boxes(mask[indices[0]]))
-
-
-def _spans(indices: list[int]) -> Iterator[str]:
-    steps = np.diff(indices)
-    if len(indices) > 2 and steps.min() == steps.max() > 1:
-        yield f"{indices[0]}:{indices[-1] + 1}:{steps[0]}"
-        return
-    for run in np.split(indices, np.flatnonzero(steps > 1) + 1):
-        yield f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else str(run[0])
-
-
-def pattern(wrong: np.ndarray) -> str:
-    """Where the wrong elements of a result lie, in words."""
-    if (count := wrong.sum()) in (1, wrong.size):
-        return f"all {count} are wrong" if count > 1 else "no other is wrong" * (wrong.size > 1)
-    for axis, word in zip(range(-1, -wrong.ndim - 1, -1), ("column", "row"), strict=False):
-        lines = np.moveaxis(wrong, axis, 0).reshape(wrong.shape[axis], -1)
-        if wrong.ndim > 1 and (lines == lines[:, :1]).all() and (words := some(word, lines[:, 0])):
-            return f"{count} of {wrong.size} are wrong: {words}"
-    return f"{count} of {wrong.size} are wrong: {sliced('', wrong)}"
-
-
-def some(noun: str, chosen: np.ndarray) -> str | None:
-    """Words such as "the last row" or "every block but the first", if any fit."""
-    for end, n in ("last", -1), ("first", 0):
-        if chosen[n] and chosen.sum() == 1 < len(chosen):
-            return f"the {end} {noun}"
-        if not chosen[n] and chosen.sum() == len(chosen) - 1 > 1:
-            return f"every {noun} but the {end}"
-    return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple
 
-from rotadj_harness._core.comparisons import Claims, Measure, Violation
+from rotadj_harness._core.comparisons import Claims, Measure, Violation, require_all
 from rotadj_harness._core.guards import Caller, HazardSeen
 from rotadj_harness._core.search import Case, Search
 from rotadj_harness._core.terminal import joined, one_line
@@ -99,11 +99,13 @@ class Trial(ABC, Generic[Case]):
     laws: Mapping[str, Law]
     dtypes: Iterable[str]
     caller: Caller
+    announce: Callable[[Case], None] = staticmethod(lambda case: None)
+    note = ""
+    """What the last step's row should say of the cases that were covered, if none fails."""
+    has_failed = False
 
     @abstractmethod
-    def cases(
-        self, step: Step, seed: int, scope: Scope, search: Search[Case]
-    ) -> Generator[Case, None, None]:
+    def cases(self, step: Step, seed: int, scope: Scope) -> Generator[Case, None, None]:
         """The cases of a step, for a search that tries each as it comes."""
 
     @abstractmethod
@@ -123,11 +125,11 @@ class Trial(ABC, Generic[Case]):
         """Rebuild a case from its `keywords`."""
 
     @abstractmethod
-    def likely_cause(self, case: Case, violation: Violation, law: str) -> str | None:
+    def cause(self, law: str, case: Case, violation: Violation) -> str | None:
         """A guess at the mistake behind a failure. The guess never decides a verdict."""
 
     @abstractmethod
-    def traced(self, case: Case, violation: Violation, law: str) -> list[str]:
+    def traced(self, law: str, case: Case, violation: Violation) -> list[str]:
         """The lines that `tracing.told` gives for a failure, if it is of a wrong value."""
 
     def steps(self, scope: Scope) -> list[Step]:
@@ -135,30 +137,24 @@ class Trial(ABC, Generic[Case]):
         names = chosen(self.laws, scope.laws)
         return [Step(law, *each) for law in names for each in self.laws[law].variants(self, scope)]
 
-    def attempt(
-        self,
-        step: Step,
-        seed: int,
-        scope: Scope,
-        announce: Callable[[Case], None] = lambda _: None,
-        suspect: Case | None = None,
-    ) -> Search[Case]:
+    def attempt(self, step: Step, seed: int, scope: Scope, suspect: Case | None = None) -> Search:
         """Run one step: search for a failure and shrink it, or say why nothing was tried.
 
         A `suspect` is a case that failed before an edit. It is tried first.
         """
-        search = self._search(step.law, announce)
+        search, self.note = self.search(step.law), ""
         try:
             if reason := self.laws[step.law].why_skipped(self):
                 raise Skipped(reason)
             search.visit([suspect] if suspect and self.admits(suspect) else [])
-            search = search if search.problem else self._search(step.law, announce)
+            search = search if search.problem else self.search(step.law)
             seed = zlib.crc32(" ".join(filter(None, (str(seed), *step))).encode())
-            with closing(self.cases(step, seed, scope, search)) as cases:
+            with closing(self.cases(step, seed, scope)) as cases:
                 search.visit(cases)
         except Skipped as reason:
             search.skipped = str(reason)
         search.narrow_down()
+        self.has_failed |= bool(search.problem)
         if search.skipped or search.examples:
             return search
         if count := search.discarded:
@@ -169,19 +165,15 @@ class Trial(ABC, Generic[Case]):
             search.skipped = "the options leave it no case"
         return search
 
-    def shrink(self, law: str, case: Case, announce: Callable[[Case], None]) -> Search[Case]:
-        """Look for a smaller case than one that has spoilt another process."""
-        search = self._search(law, announce)
-        search.case = case
-        search.shrink()
-        return search
+    def search(self, law: str) -> Search[Case]:
+        return Search(partial(self.judge, law), self.announce, self.caller.is_spoilt)
 
-    def _search(self, law: str, announce: Callable[[Case], None]) -> Search[Case]:
-        return Search(partial(self.claims, law), announce, is_spoilt=self.caller.is_spoilt)
+    def judge(self, law: str, case: Case) -> Measure:
+        return require_all(self.claims(law, case))
 
     def outcome(self, law: str, search: Search[Case]) -> Outcome:
         """Put a search's result into words."""
-        case, problem, note = search.case, search.problem, search.note
+        case, problem, note = search.case, search.problem, self.note
         if case is not None and isinstance(problem, Violation):
             return self.failure(law, case, problem, search.is_erratic)
         if case is not None and problem:
@@ -195,12 +187,22 @@ class Trial(ABC, Generic[Case]):
             note = joined(f"{SELDOM}{search.examples} of {total} cases have a finite answer", note)
         return Outcome("pass", note, search.worst)
 
-    def failure(
-        self, law: str, case: Case, violation: Violation, is_erratic: bool = False
-    ) -> Outcome:
-        # Beside a hazard the values may be right, so there is no error.
-        worst = None if isinstance(violation, HazardSeen) else violation.comparison.worst()
-        return Outcome("fail", self.explanation(law, case, violation, is_erratic), worst)
+    def failure(self, law: str, case: Case, fault: Violation, is_erratic: bool = False) -> Outcome:
+        """Describe a failure, with its likely cause, and the trace of a wrong value below.
+
+        A result that comes by chance gets no cause, since it has no pattern to name.
+        """
+        sentence = f"{fault.comparison.located()}, on {self.described(law, case)}"
+        if isinstance(fault, HazardSeen):  # The values may be right, so there is no error.
+            cause, worst = fault.hazard.likely_cause, None
+        else:
+            cause = None if is_erratic or self.caller.is_spoilt() else self.cause(law, case, fault)
+            worst = fault.comparison.worst()
+        sentence += (f"{CAUSE}{cause}" if cause else "") + self.remark(law, case, fault)
+        if is_erratic:
+            return Outcome("fail", f"{ERRATIC}: {sentence}", worst)
+        lines = self.traced(law, case, fault) if worst and not self.caller.is_spoilt() else []
+        return Outcome("fail", "\n".join([sentence, *lines]), worst)
 
     def described(self, law: str, case: Case) -> str:
         """A failing case in words."""
@@ -209,22 +211,3 @@ class Trial(ABC, Generic[Case]):
     def remark(self, law: str, case: Case, problem: Exception) -> str:
         """What else a reader should know of a failure. It is empty, or starts with a semicolon."""
         return ""
-
-    def explanation(
-        self, law: str, case: Case, violation: Violation, is_erratic: bool = False
-    ) -> str:
-        """Describe a failure, with its likely cause, and the trace of a wrong value below.
-
-        A result that comes by chance gets no cause, since it has no pattern to name.
-        """
-        sentence = f"{violation.comparison.located()}, on {self.described(law, case)}"
-        if is_erratic:
-            return f"{ERRATIC}: {sentence}{self.remark(law, case, violation)}"
-        if isinstance(violation, HazardSeen):
-            cause = violation.hazard.likely_cause
-        else:
-            cause = None if self.caller.is_spoilt() else self.likely_cause(case, violation, law)
-        sentence += f"{CAUSE}{cause}" if cause else ""
-        sentence += self.remark(law, case, violation)
-        is_traced = not (isinstance(violation, HazardSeen) or self.caller.is_spoilt())
-        return "\n".join([sentence, *(self.traced(case, violation, law) if is_traced else ())])

@@ -1,26 +1,19 @@
-"""Code in a process of its own, under a time limit, so that its crash or hang ends nothing else."""
+"""Code in a process of its own, so that its crash or hang ends nothing else."""
 
 import contextlib
 import ctypes
 import faulthandler
 import io
-import math
-import mmap
 import multiprocessing
 import os
 import pickle
-import re
 import signal
 import sys
-import tempfile
 import threading
 import time
 import traceback
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from functools import wraps
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -31,19 +24,7 @@ import rotadj_emulator
 from rotadj_harness._core import forking
 from rotadj_harness._core.guards import sanitized
 from rotadj_harness._core.terminal import UsageError, complain, one_line
-
-COMPILERS = {
-    # By module: the class, if any, and the function through which each kernel is compiled.
-    "numba.core.dispatcher": ("Dispatcher", "compile"),
-    "numba.cuda.dispatcher": ("CUDADispatcher", "compile"),
-    "triton.runtime.jit": ("JITFunction", "_do_compile"),
-    "cupy.cuda.compiler": (None, "_compile_with_cache_cuda"),
-    "torch.utils.cpp_extension": (None, "_jit_compile"),
-    "torch._dynamo.convert_frame": (None, "_compile"),
-}
-
-_DEADLINE, _COMPILING_SINCE, _COMPILED = range(3)
-_NAME, _CALLEE = slice(24, 128), slice(128, 192)
+from rotadj_harness._core.time_limit import TimeLimit
 
 Result = TypeVar("Result")
 
@@ -53,94 +34,6 @@ MEMORY_SHARE = 0.9  # A worker may take this share of the memory that is free as
 PR_SET_PDEATHSIG = 1
 
 _is_a_worker = False
-
-
-class TimeLimit:
-    """The deadline of a worker's current call, shared with its parent through a mapped file.
-
-    The worker writes it and the parent reads it, which works even while the worker is stuck.
-    Its clock stands still while a kernel is being compiled.
-    """
-
-    def __init__(self, seconds: float, path: str | None = None) -> None:
-        """Create the shared file, in the parent, or open the one at `path`, in the worker."""
-        descriptor, self.path = (os.open(path, os.O_RDWR), path) if path else tempfile.mkstemp()
-        with open(descriptor, "r+b") as file:
-            file.truncate(_CALLEE.stop)
-            self._page = mmap.mmap(descriptor, _CALLEE.stop)
-        self.seconds, self._times = seconds, memoryview(self._page)[: _NAME.start].cast("d")
-        self._times[_DEADLINE] = math.inf
-        self._depth, self._lock, self._wrapped = 0, threading.Lock(), set[str]()
-
-    def is_past(self) -> bool:
-        return not self._times[_COMPILING_SINCE] and time.monotonic() > self._times[_DEADLINE]
-
-    @property
-    def callee(self) -> str:
-        return self._text(_CALLEE)
-
-    def compilation(self) -> tuple[str, float] | None:
-        """What is being compiled now, and how long this call has been compiling."""
-        if not (since := self._times[_COMPILING_SINCE]):
-            return None
-        return self._text(_NAME), self._times[_COMPILED] + time.monotonic() - since
-
-    @contextmanager
-    def watch(self, grace: float = 0.0, callee: str = "a call") -> Iterator[None]:
-        """Put a block under the time limit. The parent kills the worker if the block overruns."""
-        for module in COMPILERS.keys() - self._wrapped:
-            if module in sys.modules:
-                self._wrap(module)
-        self._put(_CALLEE, callee)
-        self._times[_COMPILED] = 0
-        self._times[_DEADLINE] = time.monotonic() + self.seconds + grace
-        try:
-            yield
-        finally:
-            self._times[_DEADLINE] = math.inf
-
-    @contextmanager
-    def compiling(self, name: str) -> Iterator[None]:
-        """Stop the clock during a block that compiles the kernel `name`."""
-        with self._lock:
-            self._depth += 1
-            if self._depth == 1:
-                self._put(_NAME, name)
-                self._times[_COMPILING_SINCE] = time.monotonic()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._depth -= 1
-                if not self._depth:
-                    spent = time.monotonic() - self._times[_COMPILING_SINCE]
-                    self._times[_DEADLINE] += spent
-                    self._times[_COMPILED] += spent
-                    self._times[_COMPILING_SINCE] = 0
-
-    def _put(self, place: slice, text: str) -> None:
-        size = place.stop - place.start
-        self._page[place] = text.encode()[:size].ljust(size, b"\0")
-
-    def _text(self, place: slice) -> str:
-        return self._page[place].rstrip(b"\0").decode(errors="replace")
-
-    def _wrap(self, module: str) -> None:
-        """Patch a library's compiler, so that it runs inside `compiling`."""
-        self._wrapped.add(module)
-        holder, name = COMPILERS[module]
-        owner = getattr(sys.modules[module], holder, None) if holder else sys.modules[module]
-        plain: Callable[..., object] | None = getattr(owner, name, None)
-        if plain is None:  # Another version's compiling then counts, which is all that is lost.
-            return
-
-        @wraps(plain)
-        def compile_off_the_clock(*args: object, **kwargs: object) -> object:
-            kernel = getattr(args[0], "__name__", None) if args else None
-            with self.compiling(f"`{kernel}`" if kernel else "a kernel"):
-                return plain(*args, **kwargs)
-
-        setattr(owner, name, compile_off_the_clock)
 
 
 class WorkerError(Exception):
@@ -163,7 +56,7 @@ class Link:
         self._pipe.send(("note", value))
 
 
-class Worker:
+class Worker(contextlib.AbstractContextManager["Worker"]):
     """The parent's handle on a process that starts at the first call, and again after it has died.
 
     All that the process prints goes to `log`. Each call's first argument is the process's `Link`,
@@ -174,11 +67,13 @@ class Worker:
         self,
         log: Path,
         timeout: float,
-        preparation: forking.Preparation = forking.Preparation(),  # noqa: B008 - It is immutable.
+        preparation: forking.Preparation,
         factory: Callable[[Link], object] | None = None,
     ) -> None:
         self.log, self.timeout, self._factory = log, timeout, factory
-        self._preparation, self._next_progress = with_the_harness(preparation), 0.0
+        if preparation.card == rotadj_emulator.installed_card():  # The worker inherits that.
+            preparation = preparation._replace(card=None)
+        self._preparation, self._next_progress = preparation, 0.0
         self.alive = self._is_cancelled = False
         self.last_note: Any = None
 
@@ -200,7 +95,10 @@ class Worker:
         except (EOFError, OSError):
             if not self._is_cancelled:
                 self._process.join(1)
-                self._stop("crash", _cause_of_death(self._process.exitcode))
+                if (code := self._process.exitcode) is None or code >= 0:
+                    self._stop("crash", f"the worker exited with status {code}")
+                cause = f"{signal.Signals(-code).name} ({signal.strsignal(-code)})"
+                self._stop("crash", f"the worker died of {cause}")
         raise CancelledError
 
     def cancel(self) -> None:
@@ -223,9 +121,6 @@ class Worker:
         Path(self._limit.path).unlink(missing_ok=True)
         if not self._log_bytes():
             self.log.unlink(missing_ok=True)
-
-    def __enter__(self) -> "Worker":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -254,11 +149,11 @@ class Worker:
         return self._pipe.recv()
 
     def _enforce_limits(self) -> None:
-        if self._limit.is_past():
+        if callee := self._limit.overdue():
             if hasattr(signal, "SIGUSR1") and self._process.pid:
                 os.kill(self._process.pid, signal.SIGUSR1)  # The worker logs where it is stuck.
                 time.sleep(POLL_SECONDS)
-            self._stop("timeout", f"{self._limit.callee} did not return within {self.timeout:g} s")
+            self._stop("timeout", f"{callee} did not return within {self.timeout:g} s")
         if self._log_bytes() > self._log_start + MOST_LOG_BYTES:
             self._stop("crash", f"it printed more than the limit of {MOST_LOG_BYTES >> 20} MiB")
         with contextlib.suppress(psutil.Error):
@@ -267,7 +162,7 @@ class Worker:
                 self._stop("crash", f"it took more memory than the limit of {limit}")
 
     def _show_progress(self) -> None:
-        name, seconds = self._limit.compilation() or ("", 0.0)
+        name, seconds = self._limit.compilation()
         is_long = seconds >= min(PROGRESS_SECONDS, self.timeout)
         if is_long and time.monotonic() > self._next_progress:
             complain(f"compiling {name}, {seconds:.0f} s so far; that is not in the time limit")
@@ -280,15 +175,6 @@ class Worker:
         raise WorkerError(status, cause, self.log) from None
 
 
-def with_the_harness(preparation: forking.Preparation) -> forking.Preparation:
-    """A preparation that also imports the laws, which every worker needs.
-
-    The card is dropped if the parent has that virtual GPU, since the worker inherits it anyway.
-    """
-    card = None if preparation.card == rotadj_emulator.installed_card() else preparation.card
-    return forking.Preparation(("rotadj_harness._targets.finding", *preparation.modules), card)
-
-
 def free_memory() -> int:
     """The bytes of memory that are available. A container may allow less than the machine has."""
     free = psutil.virtual_memory().available
@@ -299,25 +185,6 @@ def free_memory() -> int:
 
 def is_a_worker() -> bool:
     return _is_a_worker
-
-
-def file_name(*parts: str) -> str:
-    """Join parts into a safe file name, which no other parts give.
-
-    A backend's name can hold any character, and some file systems ignore case. A name that is
-    not plain therefore ends with a hash.
-    """
-    whole = "-".join(filter(None, parts))
-    if re.fullmatch(r"[a-z0-9_-]{0,120}", whole):
-        return whole
-    safe = re.sub(r"[^\w-]+", "_", whole, flags=re.ASCII)[:120]
-    return f"{safe}-{zlib.crc32(whole.encode(errors='replace')):08x}"
-
-
-def _cause_of_death(code: int | None) -> str:
-    if code is not None and code < 0:
-        return f"the worker died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-    return f"the worker exited with status {code}"
 
 
 def _serve(
@@ -339,21 +206,18 @@ def _serve(
     _die_with_parent()
     with sanitized(on_compile=lambda name: limit.compiling(f"`{name}` for the virtual GPU")):
         link = Link(pipe, limit)
-        _answer(pipe, factory(link) if factory else link)
-
-
-def _answer(pipe: Connection, served: object) -> None:
-    while request := pipe.recv_bytes():
-        try:
-            function, arguments = pickle.loads(request)
-            reply = "result", function(served, *arguments)
-        except UsageError as error:
-            reply = "usage", str(error)
-        except Exception as error:
-            traceback.print_exc()
-            reply = "error", one_line(error if error.args else error.__cause__ or error)
-        sys.stdout.flush()
-        pipe.send(reply)
+        served = factory(link) if factory else link
+        while request := pipe.recv_bytes():
+            try:
+                function, arguments = pickle.loads(request)
+                reply = "result", function(served, *arguments)
+            except UsageError as error:
+                reply = "usage", str(error)
+            except Exception as error:
+                traceback.print_exc()
+                reply = "error", one_line(error if error.args else error.__cause__ or error)
+            sys.stdout.flush()
+            pipe.send(reply)
 
 
 def _die_with_parent() -> None:

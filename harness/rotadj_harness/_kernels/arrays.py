@@ -46,10 +46,12 @@ class Value(NamedTuple):
         kind = kind_of(array)
         if hasattr(array, "copy_to_host"):  # This is a Numba device array.
             array = array.copy_to_host()
-        dtype = str(array.dtype).removeprefix("torch.") if kind.name == "torch" else None
-        numbers = np.array(kind.to_numpy(array.float() if dtype in ONLY_IN_TORCH else array))
-        made = cls if hasattr(array, "dtype") else Number
-        return made(name, numbers, dtype if dtype in ONLY_IN_TORCH else numbers.dtype.name)
+        dtype = str(getattr(array, "dtype", "")).removeprefix("torch.")
+        if dtype in ONLY_IN_TORCH:  # JAX has them too.
+            wide = array.float() if kind.name == "torch" else array.astype("float32")
+            return cls(name, np.array(kind.to_numpy(wide)), dtype)
+        numbers = np.array(kind.to_numpy(array))
+        return (cls if dtype else Number)(name, numbers, numbers.dtype.name)
 
     @property
     def is_float(self) -> bool:

@@ -1,10 +1,10 @@
 """A kernel's backward pass on one case, as a problem for the general laws."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from rotadj.extend import SameKind
+from rotadj_harness._core.precision import as_precise_as
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import FLOATS, LAYOUTS, Value, results_of
 from rotadj_harness._kernels.kernel import UPSTREAM, Function, Kernel, KernelCase
@@ -29,7 +29,7 @@ class Backward(Forward):
         upstream = []
         for n, each in enumerate(each for each in outputs if each.is_float):
             own, name = self._forward_dtypes.get(each.name), f"{UPSTREAM} of {each.name}"
-            dtype = own if own in FLOATS else _upstream_dtype(each.dtype, case.dtype)
+            dtype = own if own in FLOATS else as_precise_as(case.dtype, "complex" in each.dtype)
             random, layout = case.random(70 + number, n), LAYOUTS[case.layouts.get(name, "dense")]
             drawn = values.drawn(name, case.kind_of(name), each.numbers.shape, dtype, random)
             upstream.append(drawn._replace(numbers=layout.fit(drawn.numbers)))
@@ -47,51 +47,37 @@ class Backward(Forward):
 
         def in_a_graph(arrays: list[SameKind]) -> object:
             others = [each.placed(self.caller.kind, self.caller.device) for each in z]
-            passes = [self._recorded(function, each) for each in (arrays, others)]
+            passes = [recorded(self.kernel, function, each) for each in (arrays, others)]
             return [backward() for backward in passes][0]  # noqa: RUF015 - Both must run.
 
         return in_a_graph
 
     def run(self, function: Function, x: Inputs, arrays: list[SameKind]) -> object:
-        return self._recorded(function, arrays)()
-
-    def _recorded(self, function: Function, arrays: list[SameKind]) -> Callable[[], list[SameKind]]:
-        count = len(self.kernel.names)
-        return partial(recorded(self.kernel, function, arrays[:count]), lambda _: arrays[count:])
+        return recorded(self.kernel, function, arrays)()
 
     def fetched(self, result: Any) -> list[Value]:
         names = (f"the gradient by {name}" for name in self.kernel.gradients)
         return list(map(Value.fetched, names, result))
 
 
-def _upstream_dtype(of_the_output: str, of_the_case: str) -> str:
-    """The dtype of an upstream gradient: of the case's precision, and complex if the output is."""
-    is_double = of_the_case in ("float64", "complex128")
-    if of_the_output.startswith("complex"):
-        return "complex128" if is_double else "complex64"
-    return "float64" if is_double else of_the_case.replace("complex64", "float32")
-
-
-def recorded(
-    kernel: Kernel, function: Function, arrays: Sequence[SameKind]
-) -> Callable[[Callable[[list[SameKind]], Sequence[SameKind]]], list[SameKind]]:
+def recorded(kernel: Kernel, function: Function, arrays: Sequence[SameKind]) -> Callable[[], list]:
     """Run a function forward, and return its backward pass, which gives the kernel's gradients.
 
-    That takes a function from the float results to their upstream gradients. A missing gradient is
-    zero, as it is to an optimiser.
+    The upstream gradients follow the inputs in `arrays`, or are only reserved if none do. A missing
+    gradient is zero, as it is to an optimiser.
     """
     import torch
 
     inputs = {
         name: array.detach().requires_grad_(name in kernel.gradients)
-        for name, array in zip(kernel.names, arrays, strict=True)
+        for name, array in zip(kernel.names, arrays, strict=False)
     }
     result = function(*(e.clone() if name in kernel.mutates else e for name, e in inputs.items()))
     floats = [each for each in results_of(result) if each.is_floating_point() or each.is_complex()]
     leaves = [inputs[name] for name in kernel.gradients]
 
-    def backward(upstream_of: Callable[[list[SameKind]], Sequence[SameKind]]) -> list[SameKind]:
-        every = zip(floats, upstream_of(floats), strict=True)
+    def backward() -> list[SameKind]:
+        every = zip(floats, arrays[len(inputs) :] or map(torch.empty_like, floats), strict=True)
         if not (pairs := [(y, dy.to(y.dtype)) for y, dy in every if y.requires_grad]):
             return list(map(torch.zeros_like, leaves))
         outputs, upstream = zip(*pairs, strict=True)

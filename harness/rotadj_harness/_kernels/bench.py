@@ -4,6 +4,7 @@ import argparse
 import math
 import secrets
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -57,16 +58,8 @@ class KernelWorkload(NamedTuple):
     @property
     def setting(self) -> Setting:
         shape, sizes = "x".join(map(str, self.outline.shape)), described(dict(self.outline.sizes))
-        return Setting(
-            op=self.op,
-            method="",
-            dtype=self.dtype,
-            shape=shape,
-            angle=0.0,
-            threads=self.threads,
-            input=self.outline.family,
-            sizes=sizes,
-        )
+        name = self.outline.family
+        return Setting(self.op, "", self.dtype, shape, 0.0, self.threads, name, sizes=sizes)
 
     def __str__(self) -> str:
         return self.setting.describe()
@@ -105,9 +98,8 @@ class TimedKernel(TimedCall):
         made = count * Value.of("", np.zeros(1), case.dtype).stored.nbytes
         self.least_bytes = sum(each.stored.nbytes for each in self._known) + made
         self._x, self._arrays = self._known, self._placed(self._known)
-        self._function = (
-            kernel.reference(case, 0, self._device) if role else kernel.function(case, self._device)
-        )
+        own = partial(kernel.reference, bits=0) if role else kernel.function
+        self._function = own(case, device=self._device)
         if role == COMPILED:
             self()  # This builds a model, which the compiler must not see.
             self._function = self.kind.xp.compile(self._function)
@@ -143,12 +135,12 @@ class TimedKernel(TimedCall):
 
     def judge(self, result: object) -> Verdict:
         try:
-            claim, _ = judged(self._problem, self._known, self._problem.fetched(result))
+            claim, errors = judged(self._problem, self._known, self._problem.fetched(result))
         except Violation as violation:
             return Verdict("fail", str(violation))
-        is_finite = np.isfinite(claim.expected)
-        got, right = (widened(each)[is_finite] for each in (claim.got, claim.expected))
-        error = float(abs(got - right).max(initial=0) / (abs(right).max(initial=0) or 1))
+        sizes = (abs(widened(each.numbers)) for each in self._problem.exact(self._known))
+        peaks = [each.max(initial=0, where=np.isfinite(each)) or 1 for each in sizes]
+        error = float(np.max(np.divide(errors, peaks)))
         if claim.worst().excess <= 1:
             return Verdict("pass", error=error)
         if self._is_peer:

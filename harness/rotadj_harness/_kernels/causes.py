@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from rotadj_harness._core.comparisons import Comparison
 from rotadj_harness._core.guards import Arrays, sanitized
-from rotadj_harness._core.tracing import Rerun, Spy
+from rotadj_harness._core.tracing import Rerun
 from rotadj_harness._kernels import triton_control
-from rotadj_harness._kernels.arrays import FAR, Value, results_of
+from rotadj_harness._kernels.arrays import FAR, Value
 from rotadj_harness._kernels.cases import MOST
-from rotadj_harness._kernels.kernel import UPSTREAM, KernelCase
+from rotadj_harness._kernels.kernel import UPSTREAM
 from rotadj_harness._kernels.problems import Forward
+from rotadj_harness._kernels.run import Holds
 
 NUDGE, NUDGES = 2.0**-6, 5
 """The relative size of a nudge to the inputs, and how many are tried.
@@ -23,9 +25,7 @@ SLIGHT, OTHERS = 0.02, 4
 """The largest relative error that may be of rounding, and on how many more inputs."""
 
 
-def likely_cause(
-    f: Forward, claim: Comparison, holds: Callable[[KernelCase], object]
-) -> str | None:
+def likely_cause(f: Forward, claim: Comparison, holds: Holds) -> str | None:
     """Name the likely cause of a false claim, or return None. `holds` tries the law on a case."""
     case = f.case
     if f"changes its {UPSTREAM}" in claim.what:
@@ -67,24 +67,11 @@ def rerun(f: Forward, claim: Comparison) -> Rerun:
     x = f.draw(0)
     n = next(n for n, each in enumerate(f.exact(x)) if claim.what.startswith(f"{each.name} "))
 
-    def values(inputs: Arrays) -> list[Value]:
-        return [Value.of(each.name, inputs[each.name], each.dtype) for each in x]
+    def result(call: Callable[[list[Value]], list[Value]], inputs: Arrays) -> np.ndarray:
+        return call([Value.of(each.name, inputs[each.name], each.dtype) for each in x])[n].numbers
 
-    def kernel(inputs: Arrays, spy: Spy) -> np.ndarray:
-        def around(tested: Callable[..., object], arrays: list[object]) -> object:
-            results: list[object] = []
-
-            def call() -> object:
-                results.extend(results_of(tested(arrays)))
-                return results[n]
-
-            spy(call, arrays)
-            return results
-
-        return f.unjudged(values(inputs), around)[n].numbers
-
-    numbers = {each.name: each.numbers for each in x}
-    return Rerun(numbers, kernel, lambda z: f.reference(values(z), 64)[n].numbers, f.kernel.made)
+    kernel, reference = partial(result, f.unjudged), partial(result, partial(f.reference, bits=64))
+    return Rerun(f.caller, {e.name: e.numbers for e in x}, kernel, reference, n, f.kernel.made)
 
 
 def _is_rounding(f: Forward) -> bool:

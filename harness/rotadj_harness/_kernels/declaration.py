@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rotadj.extend import KINDS, SameKind
-from rotadj_harness._core.precision import Precision, dtype_name
+from rotadj_harness._core.precision import Precision, as_precise_as, dtype_name
 from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import FLOATS, MOST_WRITTEN, ONLY_IN_TORCH, Value, results_of
@@ -30,6 +30,7 @@ Keywords = dict[str, object]
 
 DECLARED: list["Declared"] = []
 """Each kernel of this process, with each combination of options and parameters, in order."""
+_errors: list[list[tuple[str, str]]] = []
 
 Size = int | tuple[int, int] | range | Set[int]
 _ARITHMETIC = (
@@ -105,7 +106,10 @@ def kernel(
         floats = [n for n, each in model.inputs.items() if dtype_name(each.dtype or "f4") in FLOATS]
         model.gradients = _among("gradients", _listed("gradients", gradients), tuple(floats))
         Precision.of("float64", precision)
-        _require_torch_where_needed(model)
+        own = [*model.dtypes, *(dtype_name(e.dtype) for e in model.inputs.values() if e.dtype)]
+        needs = [f"{dtype} needs" for dtype in own if dtype in ONLY_IN_TORCH]
+        if arrays != "torch" and (model.gradients or needs):
+            raise ValueError(f'{"gradients need" if model.gradients else needs[0]} arrays="torch"')
         if twice := (options or {}).keys() & (parameters or {}).keys():
             raise ValueError(f"{min(twice)!r} is in both options and parameters")
         choices = _combinations("options", options), _combinations("parameters", parameters)
@@ -115,34 +119,25 @@ def kernel(
     except (TypeError, ValueError) as error:
         if not _errors:
             raise
-        return partial(_note, one_line(error))
+        variants, problem = [], one_line(error)
 
     def declare(function: Decorated) -> Decorated:
         DECLARED.extend(model.bound(function, *variant) for variant in variants)
+        if not variants:
+            _errors[0].append((_name_of(function), problem))
         return function
 
     return declare
 
 
-_errors: list[list[tuple[str, str]]] = []
-
-
 @contextmanager
 def collecting_errors() -> Iterator[list[tuple[str, str]]]:
-    """A context that lists wrong declarations, each as its name and its error.
-
-    They then do not raise, so the other kernels in their file are still declared.
-    """
-    _errors.append(_errors[-1] if _errors else [])
+    """A context in which a wrong declaration does not raise, but lists its name and its error."""
+    _errors.append([])
     try:
-        yield _errors[-1]
+        yield _errors[0]
     finally:
         _errors.pop()
-
-
-def _note(error: str, function: Decorated) -> Decorated:
-    _errors[-1].append((_name_of(function), error))
-    return function
 
 
 def _name_of(function: object) -> str:
@@ -263,7 +258,10 @@ class Declared(Kernel):
         if numbers.shape != shape or numbers.dtype.kind not in "biufc":
             gave = f"{numbers.dtype} of shape {numbers.shape}"
             raise UsageError(f"{whose} gave {gave}, not numbers of shape {shape}, {where}")
-        return values.made(name, numbers, dtype, case.dtype)
+        # Only floats take the case's dtype.
+        usual = {"f": case.dtype, "c": as_precise_as(case.dtype, is_complex=True)}
+        dtype = dtype or usual.get(numbers.dtype.kind, numbers.dtype.name)
+        return Value.of(name, numbers.copy(), dtype)
 
     def runs_at(self, sizes: Sizes) -> bool:
         try:
@@ -301,13 +299,6 @@ def _among(name: str, items: Iterable[str], choices: tuple[str, ...]) -> tuple[s
     if unknown := [item for item in chosen if item not in choices]:
         raise ValueError(f"{name} has {unknown[0]!r}; the choices are {', '.join(choices)}")
     return chosen
-
-
-def _require_torch_where_needed(model: Declared) -> None:
-    own = [dtype_name(each.dtype) for each in model.inputs.values() if each.dtype]
-    needs = [f"{dtype} needs" for dtype in (*model.dtypes, *own) if dtype in ONLY_IN_TORCH]
-    if model.arrays != "torch" and (model.gradients or needs):
-        raise ValueError(f'{"gradients need" if model.gradients else needs[0]} arrays="torch"')
 
 
 def _allowed(name: str, size: Size) -> Sequence[int]:

@@ -1,6 +1,7 @@
 """`check_gradient`: is one function the gradient of another, by central differences?"""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from rotadj_harness._core.laws import signed_noise
 from rotadj_harness._core.precision import SINGLE, Precision
 from rotadj_harness._kernels import report
 from rotadj_harness._kernels.arrays import FLOATS, Value
-from rotadj_harness._kernels.report import Broken, Function, JaxFunction, Report, UserFunction
+from rotadj_harness._kernels.report import Broken, Function, Report, UserFunction
 
 MOST_COORDINATES, MIXED_DIRECTIONS = 48, 6
 VAGUE = 0.05
@@ -44,14 +45,13 @@ def check_gradient(
     `precision` is "tf32", a dtype's name or an epsilon, for a gradient that rounds more coarsely
     than `x` by design.
     """
-    kind, is_jax = kind_of(x), report.is_jax_array(x)
-    point = report.fetched_from_jax("x", x) if is_jax else Value.fetched("x", x)
+    kind, point = kind_of(x), Value.fetched("x", x)
     if not point.is_float:
         raise TypeError(f"x must have one of the dtypes {FLOATS}, not {point.dtype}")
     if not point.numbers.size or not np.isfinite(point.numbers).all():
         raise ValueError("x must be finite and not empty")
-    caller, wrapped = Caller(kind, kind.device(x)), JaxFunction if is_jax else UserFunction
-    pair = wrapped("function", function, caller), wrapped("gradient", gradient, caller)
+    how = Caller(kind, kind.device(x)), isinstance(x, getattr(sys.modules.get("jax"), "Array", ()))
+    pair = UserFunction("function", function, *how), UserFunction("gradient", gradient, *how)
     check = _Check(*pair, point, np.random.default_rng(seed), Precision.of(point.dtype, precision))
     return report.tried(calls=check.calls, dtype=check.dtype, gradient=check.differences)
 
@@ -73,7 +73,7 @@ class _Check:
             raise Broken(f"function must return one finite real number, not {value!r:.60}")
         _, claimed, self._claimed_dtype = self.gradient(x, dtype)
         # For complex inputs, JAX's convention is the conjugate of the one that is checked.
-        self._claimed = widened(claimed.conj() if type(self.gradient) is JaxFunction else claimed)
+        self._claimed = widened(claimed.conj() if self.gradient.is_jax else claimed)
         what = f"gradient has shape {claimed.shape}, not {x.shape}"
         yield nowhere(what, claimed.shape != x.shape)
         yield nowhere("gradient is not finite", ~np.isfinite(claimed))

@@ -9,7 +9,6 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import NamedTuple
 
 import rotadj_emulator
 from rotadj_harness._core.comparisons import LEFT_OUT, Claims, nowhere
@@ -21,7 +20,7 @@ from rotadj_harness._kernels.backward import Backward, recorded
 from rotadj_harness._kernels.cases import MANY, MOST
 from rotadj_harness._kernels.kernel import KernelCase, described
 from rotadj_harness._kernels.problems import HAS_SHAPE, Forward
-from rotadj_harness._kernels.run import QUICK_ELEMENTS, LawRun
+from rotadj_harness._kernels.run import NOT_QUICK, QUICK_ELEMENTS, LawRun
 
 LAUNCH = "launch"
 """The name of the law that makes the trial launch."""
@@ -33,39 +32,33 @@ MOST_ELEMENTS = 2**25
 NO_MEMORY = "the memory cannot be reserved"
 
 
-class _Cost(NamedTuple):
-    """What one case that has passed took."""
-
-    elements: int
-    seconds: float
-    results: int
-
-
 def up_to_the_greatest(run: LawRun) -> Iterator[KernelCase]:
-    """Ever larger cases, to be judged by value. The run's note then says how far they came."""
+    """Ever larger cases, to be judged by value. The trial's note then says how far they came."""
     kernel, is_quick = run.kernel, run.scope.quick
-    if not (whole := run.cases.of(kernel.greatest)):
+    if run.spares_the_greatest or not (whole := run.cases.of(kernel.greatest)):
         return
-    top, costs = whole[0], list[_Cost]()
+    top, passed = whole[0], list[Forward]()
     limits = (MANY,) if is_quick else (MOST,) if top.size <= MOST else (MANY, MOST, math.inf)
     for case in run.cases.of(*(kernel.fitted(top.sizes, limit) for limit in limits)):
         is_too_large = case.size > QUICK_ELEMENTS if is_quick else not run.fits(case)
-        if is_too_large or not _is_affordable(case, costs, run):
+        if is_too_large or not _is_affordable(case, passed, run):
             break
         yield case.but(edits=not is_quick)
         if f := run.passed:
-            costs.append(_Cost(case.size, f.seconds, f.result_size))
-            run.note = f"{COVERED}by value up to {described(case.sizes)}" * bool(case.sizes)
+            passed.append(f)
+            run.trial.note = f"{COVERED}by value up to {described(case.sizes)}" * bool(case.sizes)
             if case == top:
-                run.note += f", {run.cases.whose} sizes" * bool(run.note)
+                run.trial.note += f", {run.cases.whose} sizes" * bool(run.trial.note)
                 run.judged_whole.add((type(f), case.dtype))
                 return
     if LAUNCH not in (run.scope.laws or [LAUNCH]):
-        run.note = joined(run.note, f"{_left_out(run)}`{LAUNCH}` was not chosen")
+        run.trial.note = joined(run.trial.note, f"{_left_out(run)}`{LAUNCH}` was not chosen")
 
 
 def launches(run: LawRun) -> Iterator[KernelCase]:
     """The trial launch at the greatest sizes, unless those have been judged in full."""
+    if run.spares_the_greatest:
+        raise Skipped(NOT_QUICK)
     kernel = run.kernel
     for top in run.cases.of(kernel.greatest):
         passes = Forward, *[Backward] * bool(kernel.gradients)
@@ -73,7 +66,7 @@ def launches(run: LawRun) -> Iterator[KernelCase]:
         # Above `MOST`, only one configuration of an autotuned kernel has been judged.
         if is_judged and top.size <= MOST:
             raise Skipped(f"{run.cases.whose} sizes were judged by value")
-        if run.has_failed and top.size <= MOST:
+        if run.trial.has_failed and top.size <= MOST:
             raise Skipped("the sizes are small, and another law has failed")
         excuse = f"{run.cases.whose} sizes were judged only by value, since "
         case = top.but(is_a_trial_launch=True, excuse=excuse if is_judged else _left_out(run))
@@ -87,7 +80,7 @@ def launches(run: LawRun) -> Iterator[KernelCase]:
             yield (case := case.but(sizes=sizes, size=kernel.elements(sizes)))
             obstacle = _obstacle(run)
         if not (obstacle or is_judged):
-            run.note = f"{COVERED}only by a trial launch at {described(case.sizes)}"
+            run.trial.note = f"{COVERED}only by a trial launch at {described(case.sizes)}"
         if first:
             raise Skipped(case.excuse + first)
 
@@ -101,16 +94,16 @@ def _left_out(run: LawRun) -> str:
     return f"{LEFT_OUT} {run.cases.whose} sizes, {sizes}{run.cases.remedy}, since "
 
 
-def _is_affordable(case: KernelCase, costs: list[_Cost], run: LawRun) -> bool:
+def _is_affordable(case: KernelCase, passed: list[Forward], run: LawRun) -> bool:
     """Whether a case's time and results stay in bounds, if they grow as they have so far."""
-    if case.size <= MOST or not costs:
+    if case.size <= MOST or not passed:
         return True
-    first, last = costs[0], costs[-1]
+    first, last = passed[0], passed[-1]
 
     def expected(before: float, now: float, least_power: float) -> float:
-        is_known = before and now and last.elements > first.elements
-        power = math.log(now / before, last.elements / first.elements) if is_known else 1
-        return now * (case.size / max(last.elements, 1)) ** min(max(power, least_power), 3)
+        is_known = before and now and last.case.size > first.case.size
+        power = math.log(now / before, last.case.size / first.case.size) if is_known else 1
+        return now * (case.size / max(last.case.size, 1)) ** min(max(power, least_power), 3)
 
     is_small = expected(first.results, last.results, 0) <= 2 * MOST_ELEMENTS or run.scope.huge
     return is_small and expected(first.seconds, last.seconds, 1) <= run.scope.patience / 2
@@ -131,8 +124,7 @@ def trial_launch(f: Forward) -> Claims:
         results = results_of(function(*arrays))
         shapes.extend(tuple(each.shape) for each in results if hasattr(each, "shape"))
         if kernel.gradients:
-            backward = recorded(kernel, function, arrays)
-            backward(lambda ys: list(map(f.caller.kind.xp.empty_like, ys)))
+            recorded(kernel, function, arrays)()
 
     operators, shapes = None, list[tuple[int, ...]]()
     if kernel.arrays == "torch":

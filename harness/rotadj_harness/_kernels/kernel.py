@@ -125,10 +125,15 @@ class Kernel(ABC):
     """The inputs whose values the user's function makes, and which must not be changed."""
     unbounded: Container[str] = ()
     """The inputs that nothing keeps from holding -inf."""
+    how_to_allow = '; if that is by design, declare returns=("{}",)'
+    """What to add to the complaint that a result has some dtype."""
 
     @abstractmethod
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
         """The shapes of the inputs at these sizes."""
+
+    @abstractmethod
+    def runs_at(self, sizes: Sizes) -> bool: ...
 
     @abstractmethod
     def draw(self, case: KernelCase, number: int = 0) -> list[Value]:
@@ -162,16 +167,9 @@ class Kernel(ABC):
         """Whether the reference may raise on a case, which then does not count."""
         return bool(case.masked)
 
-    def how_to_allow(self, dtype: str) -> str:
-        """What to add to the complaint that a result has this dtype."""
-        return f'; if that is by design, declare returns=("{dtype}",)'
-
     def timed_sizes(self, device: str) -> Sizes:
         """The greatest sizes whose inputs are few enough to time on a device."""
         return self.fitted(self.greatest, 2**22 if device == "cpu" else 2**24)
-
-    def runs_at(self, sizes: Sizes) -> bool:
-        return True
 
     @property
     def greatest(self) -> Sizes:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,11 @@ from rotadj_harness._kernels.greatest import LAUNCH, launches, trial_launch, up_
 from rotadj_harness._kernels.kernel import KernelCase
 from rotadj_harness._kernels.problems import Forward
 from rotadj_harness._kernels.rounding import has_a_narrow_result, rounding
-from rotadj_harness._kernels.run import LawRun, hunt, with_infinities
-from rotadj_harness._kernels.screening import judged
+from rotadj_harness._kernels.run import NOT_QUICK, LawRun, hunt, with_infinities
+from rotadj_harness._kernels.screening import is_small, judged
 
 EDITS, MOST_EDITED, MOST_EXTRA_CASES = 4, 3, 24
 EQUAL_CALLS, REPEATS, THREADS, ROUNDS = 40, 10, 3, 3
-NOT_QUICK = "--quick leaves it out"
-ONLY_DENSE = "the kernel takes only dense inputs"
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,10 @@ class KernelLaw(Law):
 
 def _reference(f: Forward) -> Claims:
     """The result is the reference's, and on a large case it follows a change of a few elements."""
-    with f.caller.reusing_buffers():
+    with f.caller.under(buffers={}):
         x = f.draw(0)
-        claim, outputs = judged(f, x)
-        yield claim
+        outputs = f.outputs(x) if is_small(f, x) else f.unjudged(x)
+        yield judged(f, x, outputs)[0]
         free = [n for n, each in enumerate(x) if each.name not in f.kernel.made]
         free.sort(key=lambda n: -x[n].numbers.size)
         free = [n for n in free if x[n].numbers.size > 256 and f.case.edits]
@@ -114,8 +113,7 @@ def _devices(f: Forward) -> Claims:
 
 
 def _whole(run: LawRun) -> Iterator[KernelCase]:
-    yield from run.typical()
-    yield from () if run.scope.quick else up_to_the_greatest(run)
+    return chain(run.typical(), up_to_the_greatest(run))
 
 
 def _values(run: LawRun) -> Iterator[KernelCase]:
@@ -139,7 +137,7 @@ def _strides(run: LawRun) -> Iterator[KernelCase]:
     elif not run.scope.huge or not all(
         run.holds(case) for case in cases if "padded rows" in case.layouts.values()
     ):
-        raise Skipped(ONLY_DENSE)
+        raise Skipped("the kernel takes only dense inputs")
     yield from run.cases.far()[: 1 if run.scope.quick else None]
 
 
@@ -161,14 +159,8 @@ def _resized(run: LawRun) -> Iterable[KernelCase]:
     return run.some(cases, 1)
 
 
-def _launches(run: LawRun) -> Iterable[KernelCase]:
-    if run.scope.quick:
-        raise Skipped(NOT_QUICK)
-    return launches(run)
-
-
 def _two_gpus(run: LawRun) -> Iterable[KernelCase]:
-    cuda = run.caller.kind.xp.cuda
+    cuda = run.trial.caller.kind.xp.cuda
     if (cuda.device_count() if run.kernel.arrays == "torch" else cuda.runtime.getDeviceCount()) < 2:
         raise Skipped("there is only one GPU")
     return run.typical()
@@ -242,5 +234,5 @@ LAWS = {
     ),
     "branches": KernelLaw(_reference, _constants),
     # This comes last, since a table that the kernel keeps from it holds no true values.
-    LAUNCH: KernelLaw(trial_launch, _launches),
+    LAUNCH: KernelLaw(trial_launch, launches),
 }

@@ -16,7 +16,7 @@ from rotadj_harness._core.laws import AdjointPair, Linear, signed_noise
 from rotadj_harness._core.precision import Precision, dtype_name
 from rotadj_harness._kernels import report
 from rotadj_harness._kernels.arrays import FLOATS, Value
-from rotadj_harness._kernels.report import Broken, Function, JaxFunction, Report, UserFunction
+from rotadj_harness._kernels.report import Broken, Function, Report, UserFunction
 
 PROBES = 8
 LARGEST_MATRIX = 1024  # Inputs plus outputs, up to which the matrices are compared whole.
@@ -47,14 +47,13 @@ def check_operator(
     if name == "bfloat16" and arrays not in ("torch", "jax"):
         raise TypeError('dtype bfloat16 needs arrays="torch" or "jax"')
     if arrays == "jax":
-        report.require_in_jax(name)
+        report.in_jax(np.zeros(1), name)
     shape = tuple(map(operator.index, np.atleast_1d(shape)))
     if min(shape, default=1) < 1:
         raise ValueError(f"shape must not be empty or negative: {shape}")
     kind = KINDS["numpy" if arrays == "jax" else arrays]
-    wrapped = JaxFunction if arrays == "jax" else UserFunction
-    caller = Caller(kind, kind.home(device or "cpu"))
-    first, second = wrapped("forward", forward, caller), wrapped("adjoint", adjoint, caller)
+    how = Caller(kind, kind.home(device or "cpu")), arrays == "jax"
+    first, second = UserFunction("forward", forward, *how), UserFunction("adjoint", adjoint, *how)
     pair = _Pair(_Side(first, shape, name, seed, Precision.of(name, precision)), second)
     return report.tried(
         calls=pair.calls,

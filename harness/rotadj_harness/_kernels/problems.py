@@ -1,7 +1,6 @@
 """A kernel's forward pass on one case, as a problem for the general laws."""
 
 import math
-import operator
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,7 +44,7 @@ class Forward(Problem[Inputs]):
         self._draws: dict[int, Inputs] = {}
         self._exact: dict[int, tuple[Inputs, list[Value]]] = {}
         self._places: list[tuple[tuple[int, ...], np.ndarray]] = []
-        self.seconds, self.result_size = math.inf, 0
+        self.seconds, self.results = math.inf, 0
         """The time of the kernel's quickest call, and the number of elements in its results."""
         self.obstacle: str | None = None
         """What kept a trial launch from finishing."""
@@ -71,11 +70,8 @@ class Forward(Problem[Inputs]):
 
     def draw(self, number: int) -> Inputs:
         """Random inputs. The first two are kept with their bounds, for every configuration."""
-        if number > 1:
-            return self._drawn(self.case, number)
-        if number not in self._draws:
-            self._draws[number] = self._drawn(self.case, number)
-        return self._draws[number]
+        x = self._draws.get(number) or self._drawn(self.case, number)
+        return self._draws.setdefault(number, x) if number < 2 else x
 
     def __call__(self, x: Inputs) -> np.ndarray:
         return self.flat(x, self.outputs(x))
@@ -107,7 +103,7 @@ class Forward(Problem[Inputs]):
             is_typed = not (isinstance(got, Number) or isinstance(own, Number))
             if is_typed and got.dtype not in (own.dtype, *self.kernel.returns):
                 what = f"{own.name} is {got.dtype}, but the reference's is {own.dtype}"
-                require(nowhere(what + self.kernel.how_to_allow(got.dtype), True))
+                require(nowhere(what + self.kernel.how_to_allow.format(got.dtype), True))
 
     def own(self, x: Inputs) -> list[Value]:
         """Results of the reference with its dtypes for the case's, or none if it cannot run so."""
@@ -116,16 +112,18 @@ class Forward(Problem[Inputs]):
         return self._own_dtypes
 
     def unwidened(self, x: Inputs) -> list[Value]:
-        try:
+        with suppress(NoAnswer):
             return self.reference(x, 0)
-        except NoAnswer:
-            return []
+        return []
 
-    def against_reference(self, x: Inputs, got: np.ndarray) -> Comparison:
+    def claims(self, x: Inputs, got: np.ndarray) -> list[Comparison]:
+        """For each output in a flat result, the claim that it is the reference's."""
         expected = self.expected(x)
         parts = np.split(got, np.cumsum([each.values.size for each in expected])[:-1])
-        claims = map(Expected.against, expected, parts)
-        return max(claims, key=lambda claim: claim.worst().excess)
+        return list(map(Expected.against, expected, parts))
+
+    def against_reference(self, x: Inputs, got: np.ndarray) -> Comparison:
+        return max(self.claims(x, got), key=lambda claim: claim.worst().excess)
 
     def size(self, x: Inputs) -> Bound:
         return np.concatenate([each.bound.ravel() for each in self.expected(x)])
@@ -292,11 +290,8 @@ class Forward(Problem[Inputs]):
         self.expected(x)  # The kernel is spared an input that does not count.
         return self.unjudged(x)
 
-    def unjudged(self, x: Inputs, around: Callable[..., object] = operator.call) -> list[Value]:
-        """The kernel's outputs from a guarded call in the case's layout, without the reference.
-
-        `around` makes the call, given its function and the list of the device's arrays.
-        """
+    def unjudged(self, x: Inputs) -> list[Value]:
+        """The kernel's outputs from a guarded call in the case's layout, without the reference."""
         layouts = [LAYOUTS[self.case.layouts.get(each.name, "dense")] for each in x]
         laid_out, tested = list(zip(layouts, x, strict=True)), self._tested(x)
 
@@ -306,9 +301,10 @@ class Forward(Problem[Inputs]):
                 for (layout, value), store in zip(laid_out, stores, strict=True)
             ]
             with poisoning_new_memory():
-                start, results = time.perf_counter(), self.fetched(around(tested, arrays))
+                start, spy = time.perf_counter(), self.caller.conditions.spy
+                results = self.fetched(spy(lambda: results_of(tested(arrays)), arrays))
             self.seconds = min(self.seconds, time.perf_counter() - start)
-            self.result_size = sum(each.numbers.size for each in results)
+            self.results = sum(each.numbers.size for each in results)
             return results
 
         stores = {_role(value): layout.store(value.stored) for layout, value in laid_out}

@@ -1,14 +1,13 @@
 """How `check_operator` and `check_gradient` call a user's function, and what they return."""
 
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from rotadj.extend import SameKind
-from rotadj_harness._core.comparisons import Comparison, Violation, require_all
+from rotadj_harness._core.comparisons import Claims, Violation, require_all
 from rotadj_harness._core.guards import Caller, CallError
 from rotadj_harness._core.terminal import number, one_line, table
 from rotadj_harness._kernels.arrays import Value
@@ -59,13 +58,13 @@ class Broken(Exception):
     """The code under test raised, or returned something that cannot be judged."""
 
 
-def tried(**laws: Callable[[], Iterable[Comparison]]) -> Report:
+def tried(**laws: Callable[[], Claims]) -> Report:
     """Try the laws in order. The first, `calls`, prepares the others, and must hold for them."""
     first = _finding("calls", laws.pop("calls"))
     return Report((first, *(_finding(*law) for law in laws.items() if first.ok)))
 
 
-def _finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
+def _finding(law: str, claims: Callable[[], Claims]) -> Finding:
     try:
         _, error, bound = require_all(claims())
     except Violation as violation:
@@ -79,14 +78,19 @@ def _finding(law: str, claims: Callable[[], Iterable[Comparison]]) -> Finding:
 class UserFunction:
     """A user's function behind a guarded call that takes NumPy arrays, whatever kind it needs."""
 
-    def __init__(self, name: str, function: Function, caller: Caller) -> None:
+    def __init__(self, name: str, function: Function, caller: Caller, is_jax: bool) -> None:
         if not callable(function):
             raise TypeError(f"{name} must be callable, not {type(function).__name__}")
-        self.name, self.caller, self._function = name, caller, function
+        self.name, self.caller, self._function, self.is_jax = name, caller, function, is_jax
 
     def __call__(self, numbers: np.ndarray, dtype: str) -> Value:
         value = Value.of("input", numbers, dtype)
-        call = partial(self._called, value)
+
+        def call(array: SameKind) -> Value:
+            # JAX gets a copy of the guarded input, as a JAX array never changes.
+            given = in_jax(value.numbers, dtype) if self.is_jax else value.typed(array)
+            return Value.fetched(self.name, self._function(given))
+
         try:
             result = self.caller.with_inputs(self.name, call, {value.name: value.stored})
         except CallError as error:
@@ -95,35 +99,11 @@ class UserFunction:
             raise Broken(f"{self.name} returned {result.dtype}, not numbers")
         return result
 
-    def _called(self, value: Value, array: SameKind) -> Value:
-        """Call the function on `array`, which holds the bits of `value`."""
-        return Value.fetched(self.name, self._function(value.typed(array)))
 
-
-def is_jax_array(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
-
-
-def require_in_jax(dtype: str) -> None:
-    """Raise if JAX lacks a dtype. It would narrow the values, and a right function would fail."""
+def in_jax(numbers: np.ndarray, dtype: str) -> SameKind:
+    """The numbers as a JAX array. If JAX narrowed their dtype, a right function would fail."""
     import jax
 
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(f"JAX has no {dtype} unless jax_enable_x64 is set")
-
-
-def fetched_from_jax(name: str, array: SameKind) -> Value:
-    numbers = np.array(array)
-    if numbers.dtype.name == "bfloat16":
-        return Value(name, numbers.astype("float32"), "bfloat16")
-    return Value(name, numbers, numbers.dtype.name)
-
-
-class JaxFunction(UserFunction):
-    """A user's JAX function. It gets a copy of the guarded input, as a JAX array never changes."""
-
-    def _called(self, value: Value, array: SameKind) -> Value:
-        import jax.numpy as jnp
-
-        require_in_jax(value.dtype)
-        return fetched_from_jax(self.name, self._function(jnp.array(value.numbers, value.dtype)))
+    return jax.numpy.array(numbers, dtype)

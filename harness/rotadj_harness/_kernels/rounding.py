@@ -26,44 +26,20 @@ FEWEST_DRAWS, MOST_DRAWS, ENOUGH_ELEMENTS = 16, 256, 2048
 DECLARE = "; if that is by design, declare `precision`"
 
 
-class _Errors:
-    """Running statistics of the errors in one result, with each element weighted by its scale."""
+def _sums(expected: Expected, got: np.ndarray, epsilon: float) -> list[float]:
+    """The count of a result's errors, and the sums of products from which their statistics follow.
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._error_squares = self._rounding_squares = self._error_by_value = 0.0
-        self._value_squares = 0.0
-
-    def add(self, expected: Expected, got: np.ndarray, epsilon: float) -> None:
-        is_large = abs(expected.values) > expected.bound / 64
-        counts = (expected.scale > 0) & np.isfinite(got) & is_large
-        values, scale = expected.values[counts].real, expected.scale[counts]
-        # An element near underflow has a bound far above its scale, and so counts for little.
-        weight = np.minimum(1, 16 * epsilon * scale / expected.bound[counts]) / scale
-        errors = (got[counts].real - values) * weight / epsilon
-        values, scale = values * weight, scale * weight
-        self.count += len(errors)
-        self._error_squares += errors @ errors
-        self._rounding_squares += ONE_ROUNDING * scale @ scale
-        self._error_by_value += errors @ values
-        self._value_squares += values @ values
-
-    @property
-    def variance(self) -> float:
-        return self._error_squares / (self._rounding_squares or 1)
-
-    @property
-    def bias(self) -> float:
-        return self._error_by_value / (self._value_squares or 1)
-
-    @property
-    def doubt(self) -> float:
-        """The relative standard error of the variance."""
-        return math.sqrt(2 / max(self.count, 1))
-
-    @property
-    def doubt_of_bias(self) -> float:
-        return math.sqrt(self._error_squares / (self._value_squares or 1) / max(self.count, 1))
+    Each element is weighted by its scale.
+    """
+    is_large = abs(expected.values) > expected.bound / 64
+    counts = (expected.scale > 0) & np.isfinite(got) & is_large
+    values, scale = expected.values[counts].real, expected.scale[counts]
+    # An element near underflow has a bound far above its scale, and so counts for little.
+    weight = np.minimum(1, 16 * epsilon * scale / expected.bound[counts]) / scale
+    errors = (got[counts].real - values) * weight / epsilon
+    values, scale = values * weight, scale * weight
+    roundings = ONE_ROUNDING * scale @ scale
+    return [len(errors), errors @ errors, roundings, errors @ values, values @ values]
 
 
 def has_a_narrow_result(f: Forward) -> bool:
@@ -76,7 +52,7 @@ def rounding(f: Forward) -> Claims:
 
     More inputs are drawn only while the verdict is in doubt.
     """
-    totals: dict[str, tuple[_Errors, _Errors]] = {}
+    totals: dict[str, np.ndarray] = {}
     for number in count():
         x = f.draw(number)
         outputs = f.outputs(x)
@@ -85,33 +61,35 @@ def rounding(f: Forward) -> Claims:
         for expected, *results in zip(f.expected(x), outputs, own, strict=True):
             epsilon = Precision.of(results[0].dtype).epsilon if results[0].is_float else 0
             if epsilon := max(epsilon, f.precision(x).epsilon) * (epsilon > SINGLE):
-                pair = totals.setdefault(expected.exact.name, (_Errors(), _Errors()))
-                for errors, result in zip(pair, results, strict=True):
-                    errors.add(expected, widened(result.numbers), epsilon)
+                sums = np.array([_sums(expected, widened(e.numbers), epsilon) for e in results])
+                totals[expected.exact.name] = totals.get(expected.exact.name, 0) + sums
         f.forget(x)
-        if all(_excess(*pair, -4) <= 1 for pair in totals.values()):
+        if not _fails(totals, -4):
             return
-        is_enough = all(errors.count >= ENOUGH_ELEMENTS for errors, _ in totals.values())
-        is_clear = any(_excess(*pair, 4) > 1 for pair in totals.values())
-        if number + 1 == MOST_DRAWS or (number + 1 >= FEWEST_DRAWS and (is_enough or is_clear)):
-            for name, pair in totals.items():
-                yield from _claims(name, *pair, 2)
+        is_enough = all(sums[0, 0] >= ENOUGH_ELEMENTS for sums in totals.values())
+        is_clear = number + 1 >= FEWEST_DRAWS and (is_enough or _fails(totals, 4))
+        if is_clear or number + 1 == MOST_DRAWS:
+            yield from _claims(totals, 2)
             return
 
 
-def _excess(errors: _Errors, own: _Errors, doubts: float) -> float:
-    return max(claim.worst().excess for claim in _claims("", errors, own, doubts))
+def _fails(totals: dict[str, np.ndarray], doubts: float) -> bool:
+    return any(claim.worst().excess > 1 for claim in _claims(totals, doubts))
 
 
-def _claims(name: str, errors: _Errors, own: _Errors, doubts: float) -> Claims:
+def _claims(totals: dict[str, np.ndarray], doubts: float) -> Claims:
     """The claims on bias and variance, giving the kernel the benefit of `doubts` standard errors.
 
-    `own` holds the errors of the reference in the kernel's dtype.
+    `totals` has each result's `_sums`, for the kernel and for the reference in the kernel's dtype.
     """
-    bias = max(abs(errors.bias) - doubts * errors.doubt_of_bias, 0)
-    way = "towards zero, as truncating is" if errors.bias < 0 else "away from zero"
-    what = f"{name} is biased {way}, by {abs(errors.bias):.2f} epsilons{DECLARE}"
-    yield Comparison(what, bias, 0.0, MOST_BIAS + max(np.sign(errors.bias) * own.bias, 0))
-    most = MOST_VARIANCE * max(1, own.variance)
-    what = f"{name} errs more than a few roundings do, as if partial results were rounded{DECLARE}"
-    yield Comparison(what, errors.variance * max(1 - doubts * errors.doubt, 0), 0.0, most)
+    for name, sums in totals.items():
+        counts, squares, roundings, by_value, values = sums.T
+        counts, roundings, values = (np.where(e, e, 1) for e in (counts, roundings, values))
+        (bias, own_bias), (variance, own_variance) = by_value / values, squares / roundings
+        sure = max(abs(bias) - doubts * math.sqrt(squares[0] / values[0] / counts[0]), 0)
+        way = "towards zero, as truncating is" if bias < 0 else "away from zero"
+        what = f"{name} is biased {way}, by {abs(bias):.2f} epsilons{DECLARE}"
+        yield Comparison(what, sure, 0.0, MOST_BIAS + max(np.sign(bias) * own_bias, 0))
+        sure = variance * max(1 - doubts * math.sqrt(2 / counts[0]), 0)
+        what = f"{name} errs more than a few roundings do, as if partial results were rounded"
+        yield Comparison(what + DECLARE, sure, 0.0, MOST_VARIANCE * max(1, own_variance))

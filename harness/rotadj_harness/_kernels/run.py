@@ -1,22 +1,18 @@
 """How a law chooses its cases as it runs, by what the reference and the kernel are seen to do."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from types import FrameType
 
 import numpy as np
 
 import rotadj_emulator
 from rotadj_emulator import profiling
 from rotadj_harness._core.comparisons import NoAnswer
-from rotadj_harness._core.guards import Caller
 from rotadj_harness._core.search import spread
-from rotadj_harness._core.stress import LIBRARIES
-from rotadj_harness._core.trial import Scope
+from rotadj_harness._core.stress import LIBRARIES, at_each_line
+from rotadj_harness._core.trial import TASKS_OWN, Scope, Trial
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.cases import Cases
@@ -24,6 +20,7 @@ from rotadj_harness._kernels.kernel import Kernel, KernelCase
 from rotadj_harness._kernels.problems import Forward
 
 QUICK_CASES, QUICK_ELEMENTS = 3, 2**18
+NOT_QUICK = "--quick leaves it out"
 
 PATIENCE, MOST_DRAWS = 6, 48
 """How many drawn cases in a row may reach nothing new, and how many are drawn at the most."""
@@ -31,36 +28,39 @@ PATIENCE, MOST_DRAWS = 6, 48
 NEARLY_ALL = 0.95
 
 _OURS = Path(__file__).parents[1], Path(rotadj_emulator.__file__).parent
-_NOT_THE_LAUNCHERS = *LIBRARIES, *map(str, _OURS)
+_NO_LAUNCHERS = *LIBRARIES, *map(str, _OURS), "<"
+
+Holds = Callable[[KernelCase], bool | None]
 
 
 @dataclass
 class LawRun:
     """One law's pass over one kernel."""
 
+    trial: Trial[KernelCase]
     kernel: Kernel
-    caller: Caller
     scope: Scope
     cases: Cases
     problem: Callable[[KernelCase], Forward]
-    holds: Callable[[KernelCase], bool | None]
+    holds: Holds
     """Tries the law on a case, apart from the verdict."""
     fits: Callable[[KernelCase], bool]
     """Whether a case is small enough to be judged by value."""
     judged_whole: set[tuple[type[Forward], str]]
     """The passes and dtypes that any law has judged by value at the greatest sizes."""
-    has_failed: bool
-    """Whether an earlier law has."""
     passed: Forward | None = None
     """The problem of the last case, if the law was seen to hold on it."""
-    note: str = ""
-    """What the law's row should say of the cases that it covers."""
 
     @cached_property
     def operands(self) -> Sequence[Value]:
         """An example of each input and upstream gradient, or none if no case is small enough."""
         cases = filter(self.fits, self.cases.typical())
         return next((self.problem(case).draw(0) for case in cases), [])
+
+    @property
+    def spares_the_greatest(self) -> bool:
+        """--quick does, unless they are a task's own, which are all that it was written for."""
+        return self.scope.quick and self.cases.whose != TASKS_OWN
 
     def some(self, cases: Sequence[KernelCase], count: int = QUICK_CASES) -> Sequence[KernelCase]:
         """The cases, or with --quick a few small ones that are evenly spaced."""
@@ -77,32 +77,14 @@ class LawRun:
 
 def hunt(run: LawRun) -> Iterator[KernelCase]:
     """Draw cases while they reach new specialisations, or new lines of a kernel or its launcher."""
-    with _noting_lines() as lines:
-        idle = 0
+    lines, idle = set[tuple[str, int]](), 0
+    with at_each_line(lambda at: lines.add((at.f_code.co_filename, at.f_lineno)), _NO_LAUNCHERS):
         for _ in range(MOST_DRAWS):
             before = len(lines), profiling.reach()
             yield from run.cases.drawn(run.operands)
             idle = idle + 1 if (len(lines), profiling.reach()) == before else 0
             if idle == PATIENCE:
                 return
-
-
-@contextmanager
-def _noting_lines() -> Iterator[set[tuple[str, int]]]:
-    """A context that lists the lines of the user's Python that this thread runs."""
-
-    def note(frame: FrameType, event: str, _: object) -> object:
-        if (file := frame.f_code.co_filename).startswith(_NOT_THE_LAUNCHERS) or file[:1] == "<":
-            return None
-        lines.add((file, frame.f_lineno))
-        return note
-
-    lines, before = set[tuple[str, int]](), sys.gettrace()
-    sys.settrace(note)  # type: ignore[arg-type]
-    try:
-        yield lines
-    finally:
-        sys.settrace(before)
 
 
 def with_infinities(run: LawRun) -> list[KernelCase]:

@@ -4,6 +4,7 @@ Most elements lie within the part of their bound that needs no measuring. The wh
 measured only for the others, and for a sample of their peers.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -21,53 +22,60 @@ PEERS = 4
 """How many elements are sampled for each suspect."""
 
 
-def judged(
-    f: Forward, x: Inputs, outputs: list[Value] | None = None
-) -> tuple[Comparison, list[Value]]:
-    """The claim that the kernel's outputs are the reference's, and those. It is called for none."""
-    exact = f.exact(x)
-    if max(each.numbers.size for each in (*x, *exact)) <= CHUNK:
-        outputs = f.outputs(x) if outputs is None else outputs
-        return f.against_reference(x, f.flat(x, outputs)), outputs
-    outputs = f.unjudged(x) if outputs is None else outputs
+def is_small(f: Forward, x: Inputs) -> bool:
+    return max(each.numbers.size for each in (*x, *f.exact(x))) <= CHUNK
+
+
+def judged(f: Forward, x: Inputs, outputs: list[Value]) -> tuple[Comparison, Sequence[float]]:
+    """The claim that the kernel's outputs are the reference's, and the largest error in each."""
+    if is_small(f, x):
+        return _measured(f, x, outputs)
     f.require_form(x, outputs)
-    screens = list(map(partial(_screened, x), outputs, exact, f.precisions(x)))
-    if not any(suspects.size for suspects, _ in screens):
-        return max((claim for _, claim in screens), key=Comparison.worst), outputs
-    random, places = f.case.random(97), []
-    for (suspects, _), each in zip(screens, exact, strict=True):
-        size, wanted = each.numbers.size, max(CHUNK, PEERS * suspects.size)
+    exact, random, places = f.exact(x), f.case.random(97), []
+    screens = map(partial(_screened, x), outputs, exact, f.precisions(x))
+    suspects, closest, errors = zip(*screens, strict=True)
+    if not any(map(len, suspects)):
+        return max(closest, key=Comparison.worst), errors
+    for own, each in zip(suspects, exact, strict=True):
+        size, wanted = each.numbers.size, max(CHUNK, PEERS * own.size)
         chosen = random.random(size, "f4") * size < wanted
-        chosen[suspects] = True
+        chosen[own] = True
         places.append(np.flatnonzero(chosen))
     part = f.only(x, places)
-    claim = part.against_reference(x, part.flat(x, part.selected(outputs)))
-    if claim.worst().excess <= 1:
-        return claim, outputs
-    if f.case.size <= MOST:  # The whole result makes a picture, and may show the cause.
-        return f.against_reference(x, f.flat(x, outputs)), outputs
-    n = next(n for n, each in enumerate(exact) if claim.what.startswith(f"{each.name} differs"))
-    at = claim.excess().argmax()
-    index = tuple(map(int, np.unravel_index(places[n][at], exact[n].numbers.shape)))
-    return Comparison(f"{claim.what} at {index}", *(np.ravel(e)[at] for e in claim[1:])), outputs
+    claim, of_the_part = _measured(part, x, part.selected(outputs))
+    if claim.worst().excess > 1:
+        if f.case.size <= MOST:  # The whole result makes a picture, and may show the cause.
+            return _measured(f, x, outputs)
+        n = next(n for n, e in enumerate(exact) if claim.what.startswith(f"{e.name} differs"))
+        at = claim.excess().argmax()
+        index = tuple(map(int, np.unravel_index(places[n][at], exact[n].numbers.shape)))
+        claim = Comparison(f"{claim.what} at {index}", *(np.ravel(e)[at] for e in claim[1:]))
+    return claim, np.maximum(errors, of_the_part).tolist()
+
+
+def _measured(f: Forward, x: Inputs, outputs: list[Value]) -> tuple[Comparison, list[float]]:
+    claims = f.claims(x, f.flat(x, outputs))
+    errors = [np.max(each.error(), initial=0, where=np.isfinite(each.expected)) for each in claims]
+    return max(claims, key=lambda claim: claim.worst().excess), errors
 
 
 def _screened(
     x: Inputs, got: Value, exact: Value, precision: Precision
-) -> tuple[np.ndarray, Comparison]:
-    """The places that exceed the least bound, and the claim for the chunk that comes closest."""
+) -> tuple[np.ndarray, Comparison, float]:
+    """The places past the least bound, the closest chunk's claim, and the others' largest error."""
     ours, theirs = got.numbers.ravel(), exact.numbers.ravel()
     what, suspects = f"{exact.name} differs from the reference", [np.zeros(0, int)]
-    closest, most = Comparison(what, 0.0, 0.0, 0.0), 0.0
+    closest, most, largest = Comparison(what, 0.0, 0.0, 0.0), 0.0, 0.0
     if not exact.is_float:
-        return np.flatnonzero(ours != theirs), closest
+        return np.flatnonzero(ours != theirs), closest, largest
     for start in range(0, ours.size, CHUNK):
         own, right = (widened(each[start : start + CHUNK]) for each in (ours, theirs))
         bound = bounds.least(x, exact, precision) * abs(right) + precision.tiny
-        excess = abs(own - right) / bound
+        excess = (errors := abs(own - right)) / bound
         if not (worst := excess.max()) <= 1:
-            is_a_fill = np.isinf(right) & (own == right)
+            is_a_fill, errors = np.isinf(right) & (own == right), errors[excess <= 1]
             suspects.append(start + np.flatnonzero(~((excess <= 1) | is_a_fill)))
         elif worst > most:
             closest, most = Comparison(what, own, right, bound), worst
-    return np.concatenate(suspects), closest
+        largest = errors.max(initial=largest)
+    return np.concatenate(suspects), closest, largest

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rotadj.extend import KINDS
-from rotadj_harness._core.comparisons import Claims, LeftOut, NoAnswer, Violation, require_all
+from rotadj_harness._core.comparisons import Claims, LeftOut, NoAnswer, Violation
 from rotadj_harness._core.guards import Caller, HazardSeen, Watch, sanitized, unwatched
-from rotadj_harness._core.search import FAULTS, UNJUDGED, Search
+from rotadj_harness._core.search import FAULTS, UNJUDGED
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.tracing import FINDING, told
 from rotadj_harness._core.trial import Scope, Step, Trial
@@ -39,27 +39,21 @@ class KernelTrial(Trial[KernelCase]):
     def __init__(self, kernel: Kernel, device: str = "cpu", watch: Watch = unwatched) -> None:
         self.kernel, self.dtypes, kind = kernel, kernel.dtypes, KINDS[kernel.arrays]
         self.caller = Caller(kind, kernel.home(device), watch)
-        self._most_elements, self._has_failed = HUGE_ELEMENTS, False
+        self._most_elements = HUGE_ELEMENTS
         self._passed: Forward | None = None
         self._whole: set[tuple[type[Forward], str]] = set()
         self._traced: dict[object, float] = {}
         """The seconds that have gone into tracing each kind of failure."""
 
-    def cases(
-        self, step: Step, seed: int, scope: Scope, search: Search[KernelCase]
-    ) -> Generator[KernelCase, None, None]:
+    def cases(self, step: Step, seed: int, scope: Scope) -> Generator[KernelCase, None, None]:
         self._most_elements = HUGE_ELEMENTS if scope.huge else MOST_ELEMENTS
         cases = self.case_lists(self.kernel, step.dtype, seed)
         problem, holds = partial(self._problem, step.law), partial(self._holds, step.law)
-        so_far = self._whole, self._has_failed
-        run = LawRun(self.kernel, self.caller, scope, cases, problem, holds, self._fits, *so_far)
-        try:
-            for n, case in enumerate(self.laws[step.law].cases(run)):
-                self._passed = None
-                yield case.but(seed=(seed + n) % 2**16)
-                run.passed = self._passed
-        finally:
-            search.note, self._has_failed = run.note, self._has_failed or bool(search.problem)
+        run = LawRun(self, self.kernel, scope, cases, problem, holds, self._fits, self._whole)
+        for n, case in enumerate(self.laws[step.law].cases(run)):
+            self._passed = None
+            yield case.but(seed=(seed + n) % 2**16)
+            run.passed = self._passed
 
     def call_once(self) -> None:
         """Make one small call of the kernel.
@@ -124,7 +118,7 @@ class KernelTrial(Trial[KernelCase]):
     def _holds(self, law: str, case: KernelCase) -> bool | None:
         """Whether a law holds on a case, or None if that cannot be judged."""
         try:
-            require_all(self.claims(law, case))
+            self.judge(law, case)
         except FAULTS:
             return False
         except UNJUDGED:
@@ -145,12 +139,12 @@ class KernelTrial(Trial[KernelCase]):
             return "; an offset of 32 bits would wrap at these sizes"
         return ""
 
-    def likely_cause(self, case: KernelCase, violation: Violation, law: str) -> str | None:
+    def cause(self, law: str, case: KernelCase, violation: Violation) -> str | None:
         problem, holds = self._problem(law, case), partial(self._holds, law)
         with np.errstate(all="ignore"):
             return causes.likely_cause(problem, violation.comparison, holds)
 
-    def traced(self, case: KernelCase, violation: Violation, law: str) -> list[str]:
+    def traced(self, law: str, case: KernelCase, violation: Violation) -> list[str]:
         claim, began = violation.comparison, time.monotonic()
         if DIFFERS not in claim.what or case.is_a_trial_launch:
             return []

@@ -132,7 +132,7 @@ def configured(law: Callable[[], Claims], number: int | None) -> tuple[list[Comp
 
     with choosing(number) as tuning:
         try:
-            with closing(law()) as claims:  # type: ignore[type-var]
+            with closing(law()) as claims:
                 found = [named(max(claims, key=require, default=nowhere("", False)))]
         except Violation as violation:
             violation.comparison, violation.configuration = named(violation.comparison), number

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.random import Generator
 
 from rotadj_harness._core.precision import EIGHTHS, Precision
 from rotadj_harness._kernels.arrays import FLOATS, Value
@@ -17,6 +18,7 @@ Shaper = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 The uniform noise lies in [0, 1), and the epsilon is the dtype's.
 """
 
+Shape = tuple[int, ...]
 Bounds = tuple[float | None, float | None]
 
 NEAR = "near "
@@ -35,14 +37,6 @@ def _blocks(uniform: np.ndarray) -> np.ndarray:
     is_blank = height == 1 and uniform.ndim > 1 and uniform.size > 0 and uniform.flat[0] < 0.5
     zeros = corner | (rows % 4 == 2) | (columns == width - 1) & (width > 2) | is_blank
     return zeros.reshape(uniform.shape[-2:])
-
-
-def _near(number: float) -> Shaper:
-    def shape(normal: np.ndarray, uniform: np.ndarray, epsilon: float) -> np.ndarray:
-        factors = np.choose((uniform * 16).astype(int) % 4, (1, 1 + 2**-6, 1 - 2**-6, 2))
-        return np.where(uniform < 0.5, number * factors, normal)
-
-    return shape
 
 
 KINDS: dict[str, Shaper] = {
@@ -92,16 +86,11 @@ def is_nearly_constant(kind: str) -> bool:
 
 
 def drawn(
-    name: str,
-    kind: str,
-    shape: tuple[int, ...],
-    dtype: str,
-    random: np.random.Generator,
-    bounds: Bounds = (None, None),
+    name: str, kind: str, shape: Shape, dtype: str, random: Generator, bounds: Bounds = (None, None)
 ) -> Value:
     """A random input of one kind, shape and dtype. Real values keep within `bounds`."""
     if dtype not in FLOATS + EIGHTHS:
-        return Value.of(name, _whole_numbers(kind, shape, dtype, random, bounds), dtype)
+        return Value.of(name, _integers(kind, shape, dtype, random, bounds), dtype)
 
     def part() -> np.ndarray:
         normal = random.standard_normal(shape)
@@ -110,23 +99,17 @@ def drawn(
         uniform = random.random(shape)
         if kind in MASKED:
             return np.where(_mask(kind, uniform), -np.inf, normal)
-        shaper = KINDS.get(kind) or _near(float(kind.removeprefix(NEAR)))
-        return shaper(normal, uniform, Precision.of(dtype).epsilon)
+        if kind in KINDS:
+            return KINDS[kind](normal, uniform, Precision.of(dtype).epsilon)
+        factors = np.choose((uniform * 16).astype(int) % 4, (1, 1 + 2**-6, 1 - 2**-6, 2))
+        return np.where(uniform < 0.5, float(kind.removeprefix(NEAR)) * factors, normal)
 
     if dtype.startswith("complex"):
         return Value.of(name, part() + 1j * part(), dtype)
     return _within(Value.of(name, part(), dtype), bounds, random)
 
 
-def made(name: str, numbers: np.ndarray, dtype: str | None, of_the_case: str) -> Value:
-    """An input that the user's function has made. Only floats take the case's dtype."""
-    if dtype is None and numbers.dtype.kind in "fc":
-        is_double = of_the_case in ("float64", "complex128")
-        dtype = ("complex64", "complex128")[is_double] if numbers.dtype.kind == "c" else of_the_case
-    return Value.of(name, numbers.copy(), dtype or numbers.dtype.name)
-
-
-def _within(value: Value, bounds: Bounds, random: np.random.Generator) -> Value:
+def _within(value: Value, bounds: Bounds, random: Generator) -> Value:
     """Replace the numbers that lie outside the bounds, also where rounding puts them there."""
     if bounds == (None, None):
         return value
@@ -145,9 +128,7 @@ def _within(value: Value, bounds: Bounds, random: np.random.Generator) -> Value:
     return Value(name, numbers, dtype)
 
 
-def _whole_numbers(
-    kind: str, shape: tuple[int, ...], dtype: str, random: np.random.Generator, bounds: Bounds
-) -> np.ndarray:
+def _integers(kind: str, shape: Shape, dtype: str, random: Generator, bounds: Bounds) -> np.ndarray:
     """Random integers within bounds.
 
     As indices, they reach both ends of their range, or collide in one place or in a few.

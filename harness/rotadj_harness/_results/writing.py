@@ -5,7 +5,9 @@ import io
 import os
 import re
 import time
+import zlib
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import astuple, fields
 from itertools import count
 from pathlib import Path
@@ -61,7 +63,7 @@ def _defused(cell: object) -> object:
     return f"'{plain(cell)}" if FORMULA.match(plain(cell)) else plain(cell)
 
 
-class Table(Generic[TableRow]):
+class Table(AbstractContextManager["Table[TableRow]"], Generic[TableRow]):
     """A new CSV table in `folder`. The file is whole after each `add`, and removed if empty."""
 
     def __init__(self, folder: Path, kind: type[TableRow]) -> None:
@@ -81,9 +83,19 @@ class Table(Generic[TableRow]):
         self._text += as_csv(*((FORMAT_VERSION, *astuple(row)) for row in rows))
         write_atomically(self.path, self._text)
 
-    def __enter__(self) -> "Table[TableRow]":
-        return self
-
     def __exit__(self, *_: object) -> None:
         if not self.rows:
             self.path.unlink(missing_ok=True)
+
+
+def file_name(*parts: str) -> str:
+    """Join parts into a safe file name, which no other parts give.
+
+    A backend's name can hold any character, and some file systems ignore case. A name that is
+    not plain therefore ends with a hash.
+    """
+    whole = "-".join(filter(None, parts))
+    if re.fullmatch(r"[a-z0-9_-]{0,120}", whole):
+        return whole
+    safe = re.sub(r"[^\w-]+", "_", whole, flags=re.ASCII)[:120]
+    return f"{safe}-{zlib.crc32(whole.encode(errors='replace')):08x}"

@@ -4,16 +4,15 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 
 from rotadj.extend import Operation
 from rotadj_emulator import installed_card
 from rotadj_harness._core.comparisons import Comparison, Violation, inner, require
-from rotadj_harness._core.guards import Arrays, Unwritten
+from rotadj_harness._core.guards import Unwritten
 from rotadj_harness._core.search import FAULTS
-from rotadj_harness._core.tracing import MOST_ELEMENTS, Rerun, Spy, told, unseen
+from rotadj_harness._core.tracing import MOST_ELEMENTS, Rerun, told
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.problems import Decided, GuardedBackend
@@ -56,17 +55,11 @@ def traced(subject: GuardedBackend, case: Case, violation: Violation) -> list[st
     if not (op and installed_card()) or case.size > MOST_ELEMENTS or case.method == "fft":
         return []
     f = Decided(subject, op, case)
-
-    def kernel(inputs: Arrays, spy: Spy) -> np.ndarray:
-        with subject.caller.under(poison=0), patch.object(subject, "spy", spy):
-            return f(inputs["source"])
-
-    inputs = {"source": f.draw(0)}
-    with suppress(*FAULTS):
-        claim = f.against_reference(inputs["source"], kernel(inputs, unseen))
-        if claim.worst().excess > 1:
-            rerun = partial(Rerun, inputs, kernel, lambda x: oracle.exact(op, x["source"], case))
-            return told(claim, case.size, rerun)
+    x = f.draw(0)
+    sides = lambda z: f(z["source"]), lambda z: oracle.exact(op, z["source"], case)
+    with suppress(*FAULTS), subject.caller.under(poison=0):
+        if (claim := f.against_reference(x, f(x))).worst().excess > 1:
+            return told(claim, case.size, partial(Rerun, subject.caller, {"source": x}, *sides))
     return []
 
 

@@ -12,7 +12,6 @@ from rotadj_harness._core.comparisons import Bound, Comparison, widened
 from rotadj_harness._core.guards import Caller, Conditions, Watch, unwatched
 from rotadj_harness._core.laws import AdjointPair, Linear
 from rotadj_harness._core.precision import Precision
-from rotadj_harness._core.tracing import Spy, unseen
 from rotadj_harness._rotation import oracle
 from rotadj_harness._rotation.cases import Case
 
@@ -34,7 +33,6 @@ class GuardedBackend:
         kind = KINDS[backend.arrays]
         self.caller = Caller(kind, "cpu" if kind.name == "numpy" else device, watch)
         self.caller.conditions = Conditions(grace=COMPILE_SECONDS * self.built_in)
-        self.spy: Spy = unseen
         self.operations = [each for each in Operation if implements(backend, each)]
         self.rotations = [each for each in self.operations if not each.is_derivative]
         """The forward, and the adjoint if there is one."""
@@ -67,7 +65,7 @@ class GuardedBackend:
             options = {} if shift is None else {"shift": rest[-1]}
             rates = rest[: direction is not None]
             function = partial(getattr(self.backend, operation), source, out, given, *rates)
-            self.spy(lambda: (function(**options), out)[1], [source])
+            self.caller.conditions.spy(lambda: [out, function(**options)], [source])
 
         return self.caller.writing(operation, call, like, inputs)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from rotadj.extend import DTYPES, Operation
 from rotadj_harness._core.comparisons import Claims, Violation
-from rotadj_harness._core.search import Search
 from rotadj_harness._core.trial import Scope, Step, Trial
 from rotadj_harness._rotation import diagnosis
 from rotadj_harness._rotation.cases import Case
@@ -26,9 +25,7 @@ class RotationTrial(Trial[Case]):
         self.subject, self.backend, self.caller = subject, subject.backend, subject.caller
         self.dtypes = [each for each in DTYPES if each in self.backend.dtypes]
 
-    def cases(
-        self, step: Step, seed: int, scope: Scope, search: Search[Case]
-    ) -> Generator[Case, None, None]:
+    def cases(self, step: Step, seed: int, scope: Scope) -> Generator[Case, None, None]:
         self.subject.patience = scope.patience
         yield from LAWS[step.law].cases(self.subject, step, seed, scope)
 
@@ -47,8 +44,8 @@ class RotationTrial(Trial[Case]):
     def case_of(self, **keywords: Any) -> Case:
         return Case(**keywords, precision=self.backend.precision)
 
-    def likely_cause(self, case: Case, violation: Violation, law: str) -> str | None:
+    def cause(self, law: str, case: Case, violation: Violation) -> str | None:
         return diagnosis.likely_cause(self.subject, case, violation)
 
-    def traced(self, case: Case, violation: Violation, law: str) -> list[str]:
+    def traced(self, law: str, case: Case, violation: Violation) -> list[str]:
         return diagnosis.traced(self.subject, case, violation)

@@ -10,10 +10,10 @@ from rotadj.extend import KINDS, get_backend, gpu_backends, is_built_in
 from rotadj_harness._core.forking import Preparation
 from rotadj_harness._core.guards import Watch, unwatched
 from rotadj_harness._core.trial import Trial
-from rotadj_harness._core.workers import file_name
 from rotadj_harness._kernels.bench import Outline
 from rotadj_harness._kernels.kernel import Kernel
 from rotadj_harness._results.rows import EMULATED
+from rotadj_harness._results.writing import file_name
 from rotadj_harness._targets.loading import opening_imports
 from rotadj_harness._targets.subjects import NO_CHOICES, Choices, Rotation, Subject
 
@@ -27,6 +27,7 @@ SLOW_IMPORTS = {
     "cupy": ("cupy",),
     "numba.cuda": ("numba.cuda",),
 }
+THE_LAWS = "rotadj_harness._targets.finding"  # Every worker needs it, and what it imports.
 CUDA_IMPORTS = "cupy", "numba.cuda"
 BUILT_IN_IMPORTS = {"numba": "numba", "torch": "torch", "kornia": "torch"}  # By a part of the name.
 
@@ -102,7 +103,7 @@ def preparation_for(source: Path | str, emulates: bool, card: str | None = None)
     wanted = [m for m in SLOW_IMPORTS if m in modules and (emulates or m not in CUDA_IMPORTS)]
     card = card or rotadj_emulator.installed_card() or rotadj_emulator.CARD_NAMES[0]
     imports = dict.fromkeys(each for module in wanted for each in SLOW_IMPORTS[module])
-    return Preparation(tuple(imports), card if emulates else None)
+    return Preparation((THE_LAWS, *imports), card if emulates else None)
 
 
 def locate_kernel(kernel: Kernel, file: Path, choices: Choices = NO_CHOICES) -> Target:

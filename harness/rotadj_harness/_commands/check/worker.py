@@ -17,8 +17,9 @@ from rotadj_harness._core.guards import CallError
 from rotadj_harness._core.search import Search, Shrinkable
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.trial import Outcome, Scope, Step
-from rotadj_harness._core.workers import Link, file_name
+from rotadj_harness._core.workers import Link
 from rotadj_harness._results.rows import CheckRow
+from rotadj_harness._results.writing import file_name
 from rotadj_harness._targets.target import IMPORT_SECONDS, Target
 
 UNUSABLE = "it cannot be judged: "
@@ -88,13 +89,14 @@ class CheckWorker:
         set_hypothesis_home_dir(Path(tempfile.gettempdir(), "rotadj-hypothesis"))
         with self._link.watch(IMPORT_SECONDS * (10 if check.target.is_emulated else 1)):
             self._trial = check.target.trial(self._link.watch)
+        self._trial.announce = self._link.note
         return self._trial.steps(check.scope)
 
     def attempt(self, step: Step, suspect: Shrinkable | None = None) -> CheckRow:
         check = self._check
         self._seed_the_gpu()
         try:
-            search = self._trial.attempt(step, check.seed, check.scope, self._link.note, suspect)
+            search = self._trial.attempt(step, check.seed, check.scope, suspect)
         except UsageError as error:  # The fault is the declaration's, so other targets go on.
             return check.row(step, Outcome("skip", f"{UNUSABLE}{error}"))
         return self._row(step, search)
@@ -106,7 +108,7 @@ class CheckWorker:
 
     def shrink(self, step: Step, case: Shrinkable) -> CheckRow | None:
         """The row of a smaller case that fails too, if there is one."""
-        search = self._trial.shrink(step.law, case, self._link.note)
+        (search := self._trial.search(step.law)).shrink(case)
         return self._row(step, search) if search.problem else None
 
     def is_spoilt(self) -> bool:

@@ -53,7 +53,7 @@ def _follows_an_edit(subject: GuardedBackend, operation: Operation, case: Case) 
     edit, sides = np.zeros_like(x), np.array(x.shape)
     places = case.random(2).integers(sides * 2 // 5, sides * 3 // 5 + 1, (EDITS, x.ndim))
     edit[tuple(places.T)] = 5 * abs(x).max()
-    with sanitized(sanitize=False), subject.caller.reusing_buffers():
+    with sanitized(sanitize=False), subject.caller.under(buffers={}):
         before = subject.apply(operation, x, case)
         if np.array_equal(before, subject.apply(operation, x + edit, case)):
             what = f"{EDITS} changed pixels leave the result as it was, as if it came from a cache"
