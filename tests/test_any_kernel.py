@@ -17,6 +17,7 @@ from rotadj_harness._cli import main
 from rotadj_harness._core.trial import Scope, Step
 from rotadj_harness._kernels import declaration, values
 from rotadj_harness._kernels.arrays import Value
+from rotadj_harness._kernels.bench import TimedKernel, outline
 from rotadj_harness._kernels.cases import Cases
 from rotadj_harness._results.reading import read_bench, read_table
 from rotadj_harness._results.rows import CheckRow
@@ -156,6 +157,26 @@ def test_bench_times_each_parameter_beside_the_reference(cli):
     assert cli("compare", "run", "run")[0] == 0
     status, printed = cli("bench", "sums.py", "--size=K=3")
     assert (status, "has M, N" in printed) == (2, True)
+
+
+@pytest.mark.parametrize("place", [0, -1])
+def test_the_error_of_a_benchmark_is_that_of_the_whole_result(monkeypatch, place):
+    """An element at one end comes closest to its bound, and another has the largest error."""
+    monkeypatch.setattr(declaration, "DECLARED", [])
+    x = np.ones(3 * 2**16, "float32")
+    x[2**16], x[place] = 1024, 2**-10
+
+    def nudged(x):
+        y = x.copy()
+        y[2**16] *= 1 + 2**-22
+        y[place] *= 1 + 2**-20
+        return y
+
+    inputs = {"x": Input("N", make=lambda random, N: x[:N])}
+    kernel(reference=np.positive, inputs=inputs, sizes={"N": len(x)}, arrays="numpy")(nudged)
+    (declared,) = declaration.DECLARED
+    call = TimedKernel(declared, "", "cpu", *outline(declared, "cpu"))
+    assert call.judge(call())[:3] == ("pass", "", 2**-22)
 
 
 def test_a_user_s_own_suite(python, tmp_path, monkeypatch):

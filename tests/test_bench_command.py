@@ -23,9 +23,9 @@ from rotadj_harness._results.rows import TIMED
 from rotadj_harness._rotation.bench import workloads
 from rotadj_harness._rotation.bench.answers import Answer
 from rotadj_harness._rotation.bench.peers import PEERS
+from rotadj_harness._rotation.bench.pictures import load_image
 from rotadj_harness._rotation.bench.planning import plan
 from rotadj_harness._rotation.bench.timed import ChangingInput
-from rotadj_harness._rotation.bench.workloads import load_image
 from rotadj_harness._timing import sampler
 from rotadj_harness._timing.clocks import Timing
 
@@ -380,7 +380,7 @@ def test_the_interval_holds_the_median_95_times_in_100():
         assert 0.945 < np.mean([each.low <= 1 <= each.high for each in estimates]) < 0.99
 
 
-def test_rounds_interleave_and_stop():
+def test_rounds_interleave_and_stop(monkeypatch):
     order, now = [], iter(range(10**6))
 
     def contender(name, times):
@@ -397,7 +397,5 @@ def test_rounds_interleave_and_stop():
     assert [len(each) for each in sampler.interleave(steady, budget=9).values()] == [6, 6, 1]
     assert "".join(order[:6]) == "abcbca"
     noisy = {"a": contender("a", [1e-3, 2e-3] * 99), "slow": contender("slow", [5.0] * 99)}
-    assert [len(each) for each in sampler.interleave(noisy, 9, lambda: next(now)).values()] == [
-        14,
-        6,
-    ]
+    monkeypatch.setattr(sampler, "monotonic", lambda: next(now))
+    assert [len(each) for each in sampler.interleave(noisy, 9).values()] == [14, 6]

@@ -23,9 +23,9 @@ from rotadj_harness._results.rows import CheckRow
 from rotadj_harness._rotation import oracle, windows
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.diagnosis import likely_cause
-from rotadj_harness._rotation.inputs import has_clear_taps
 from rotadj_harness._rotation.planted.plain import Differentiable
 from rotadj_harness._rotation.problems import GuardedBackend
+from rotadj_harness._rotation.strategies import has_clear_taps
 from rotadj_harness._rotation.trial import RotationTrial
 from rotadj_harness._targets.loading import opening_imports
 from rotadj_harness._targets.subjects import Rotation
@@ -319,7 +319,7 @@ def test_a_window_has_the_values_of_the_whole(operation, method):
     x = case.images(0, operation)
     whole = oracle.exact(operation, x, case)
     for window in windows.samples(whole.shape, case.random(0)):
-        small, source, _ = windows.crop(operation, case, window)
+        small, source = windows.crop(operation, case, window)
         np.testing.assert_allclose(
             oracle.exact(operation, x[source], small), whole[window], atol=1e-10
         )

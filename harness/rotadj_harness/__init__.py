@@ -9,13 +9,5 @@ from rotadj_harness._kernels.gradients import check_gradient
 from rotadj_harness._kernels.operators import check_operator
 from rotadj_harness._kernels.report import Finding, Report
 
-__all__ = [
-    "Finding",
-    "Input",
-    "Report",
-    "check_gradient",
-    "check_operator",
-    "kernel",
-    "law_tests",
-    "reproduce",
-]
+__all__ = ["Input", "kernel", "law_tests", "reproduce"]
+__all__ += ["Finding", "Report", "check_gradient", "check_operator"]

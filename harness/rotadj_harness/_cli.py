@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import rotadj
 from rotadj.extend import METHOD_NAMES
@@ -163,9 +163,7 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _checked(
-    convert: Callable[[str], Value], fits: Callable[[Value], bool], wanted: str
-) -> Callable[[str], Value]:
+def _checked(convert: Callable[[str], Value], fits: Callable[[Value], object], wanted: str) -> Any:
     """An argparse type that converts a word, and refuses it unless it `fits`."""
 
     def parse(text: str) -> Value:
@@ -185,9 +183,8 @@ _shape = _checked(
     lambda sizes: len(sizes) >= 2 and min(sizes) > 0,
     "a shape such as 256x256 or 100x512x512",
 )
-_output_shape = _checked(
-    str.lower, lambda text: bool(re.fullmatch(r"expand|[1-9]\d*x[1-9]\d*", text)), "HxW or expand"
-)
+_is_a_frame = re.compile(r"expand|[1-9]\d*x[1-9]\d*").fullmatch
+_output_shape = _checked(str.lower, _is_a_frame, "HxW or expand")
 _size = _checked(
     lambda text: (text.partition("=")[0], int(text.partition("=")[2])),
     lambda size: bool(size[0]) and size[1] > 0,

@@ -4,23 +4,20 @@ A wider dtype gives a reference, and a run with no values gives the cost. The sa
 both models keep an answer from ignoring any.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
+
+from rotadj_harness._kernels.reserving import tensors_in
 
 MOST_CALLS = 2000
 
-_CASTS = {
-    torch.Tensor.half: torch.float16,
-    torch.Tensor.bfloat16: torch.bfloat16,
-    torch.Tensor.float: torch.float32,
-}
+_NARROW = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
+_CASTS = {getattr(torch.Tensor, name): dtype for name, dtype in _NARROW.items()}
 
 
 class Widening(TorchFunctionMode):
@@ -32,18 +29,14 @@ class Widening(TorchFunctionMode):
         self.named: set[torch.dtype] = set()
         """The dtypes that have been replaced."""
 
-    def __torch_function__(
-        self, func: Callable, types: object, args: Sequence[Any] = (), kwargs: dict | None = None
-    ) -> object:
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _CASTS:
             return args[0].to(self._wide(_CASTS[func]))
         wide = self._wide if func is not torch.Tensor.view else lambda each: each  # It reads bits.
         result = func(*map(wide, args), **{k: wide(each) for k, each in (kwargs or {}).items()})
         # torch's default dtype is left alone, since all threads share it.
-        if isinstance(result, torch.Tensor) and result.dtype == torch.float32:
-            is_new = not any(isinstance(each, torch.Tensor) for each in tree_leaves((args, kwargs)))
-            return result.to(self._dtype) if is_new else result
-        return result
+        is_single = isinstance(result, torch.Tensor) and result.dtype == torch.float32
+        return result.to(self._dtype) if is_single and not tensors_in((args, kwargs)) else result
 
     def _wide(self, value: Any) -> Any:
         if not (isinstance(value, torch.dtype) and value in _CASTS.values()):
@@ -71,24 +64,18 @@ class Costing(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.operations = self.largest = self._calls = 0
-        self.has_dropout = False
+        self.has_dropout = self.is_cut_short = False
 
-    @property
-    def is_cut_short(self) -> bool:
-        return self._calls > MOST_CALLS
-
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict | None = None
-    ) -> object:
+    def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._calls += 1
-        if self.is_cut_short:
+        if self._calls > MOST_CALLS:
+            self.is_cut_short = True
             raise TooLong
         result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__
         self.has_dropout |= name in ("bernoulli_", "bernoulli", "native_dropout")
         if count := flop_registry.get(func.overloadpacket):
             self.operations += count(*args, **kwargs or {}, out_val=result)
-        made = (each.numel() for each in tree_leaves(result) if isinstance(each, torch.Tensor))
-        self.largest = max(self.largest, *made, 0)
+        self.largest = max([self.largest, *(each.numel() for each in tensors_in(result))])
         return result
 
 

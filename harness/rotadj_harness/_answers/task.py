@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from rotadj_emulator import NotEmulatedError
 from rotadj_harness._answers.models import Costing, TooLong, Widening, redraw, unmatched, widened
@@ -19,6 +18,7 @@ from rotadj_harness._core.terminal import UsageError, one_line
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.kernel import Function, Kernel, KernelCase, Sizes
+from rotadj_harness._kernels.reserving import tensors_in
 
 NEEDED = "Model", "get_inputs", "get_init_inputs"
 DTYPES: dict[int | None, torch.dtype] = {32: torch.float32, 64: torch.float64}
@@ -67,7 +67,7 @@ class Task(Kernel):
             self._code = [compile(ast.Module([each], []), path, "exec") for each in statements]
             self._numbers = _numbers_in(self._globals({}))
             self._require_a_task()
-            inputs = self._inputs({})
+            inputs = _tensors(self._inputs({}))
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
@@ -76,8 +76,8 @@ class Task(Kernel):
         self.varied = [name for name in free if self._shapes_an_input(name)]
         sizes = [name for name in free if name in self.varied or self._shapes_a_weight(name)]
         self.allowed = {name: range(1, self._numbers[name] + 1) for name in sizes}
-        self.names = [f"input {n}" for n in range(len(_tensors(inputs)))]
-        floats = [each.dtype for each in _tensors(inputs) if each.is_floating_point()]
+        self.names = [f"input {n}" for n in range(len(inputs))]
+        floats = [each.dtype for each in inputs if each.is_floating_point()]
         self.dtypes = (dtype_name(floats[0]) if floats else "float32",)
         own = self._outlined({})
         self.has_dropout = bool(own and own.has_dropout)
@@ -127,7 +127,7 @@ class Task(Kernel):
                 model = widened(names["Model"](*names["get_init_inputs"]()), torch.float32)
                 wide = [e.float() if torch.is_tensor(e) and e.is_floating_point() else e for e in x]
                 with Widening(torch.float32) as casts, Costing() as cost, suppress(TooLong):
-                    results = _tensors(tree_leaves(model(*wide)))
+                    results = tensors_in(model(*wide))
         except Exception:
             return None
         weights = sum(each.numel() for each in model.state_dict().values())
@@ -238,12 +238,9 @@ class Task(Kernel):
         return own
 
     def function(self, case: KernelCase, device: str) -> Function:
-        return self._calling(case, None, device)
+        return self.reference(case, None, device)
 
-    def reference(self, case: KernelCase, bits: int, device: str = "cpu") -> Function:
-        return self._calling(case, bits, device)
-
-    def _calling(self, case: KernelCase, bits: int | None, device: str) -> Function:
+    def reference(self, case: KernelCase, bits: int | None, device: str = "cpu") -> Function:
         """A model as a function of its tensor inputs. Other inputs are the task's own."""
         key, template = tuple(case.sizes.items()), self._inputs(case.sizes)
         built: list[nn.Module] = []
@@ -285,9 +282,8 @@ def _numbers_in(names: dict[str, object]) -> Sizes:
     numbers: Sizes = {}
     for name, value in names.items():
         items = enumerate(value) if isinstance(value, tuple | list) else [(None, value)]
-        numbers |= {
-            name if n is None else f"{name}[{n}]": item for n, item in items if type(item) is int
-        }
+        whole = ((n, item) for n, item in items if type(item) is int)
+        numbers |= {name if n is None else f"{name}[{n}]": item for n, item in whole}
     return numbers
 
 

@@ -100,23 +100,15 @@ def _own_kernel(f: Forward) -> Claims:
     yield nowhere(f"{what}: the result is the same if all that its kernels write is erased", True)
 
 
-def _unless_launches_are_seen(trial: KernelTrial) -> str | None:
+def _unless_seen(trial: KernelTrial) -> str | None:
     is_seen = installed_card() or trial.caller.device == "cpu"
     return None if is_seen else "only the virtual GPU sees launches; add --sanitize"
 
 
 LAWS = laws.LAWS | {"streams": replace(laws.LAWS["streams"], cases=_side_stream)}
-LAWS["dropout"] = laws.KernelLaw(
-    _dropout,
-    lambda run: run.cases.typical(),
-    lambda trial: None if trial.kernel.has_dropout else "the task has no dropout",
-)
-LAWS["own_kernel"] = laws.KernelLaw(
-    _own_kernel,
-    lambda run: run.cases.typical()[-1:],
-    _unless_launches_are_seen,
-    tries_each_configuration=False,
-)
+_unless_dropout = laws.unless("has_dropout", "the task has no dropout")
+LAWS["dropout"] = laws.KernelLaw(_dropout, lambda run: run.cases.typical(), _unless_dropout)
+LAWS["own_kernel"] = laws.once(_own_kernel, lambda run: run.cases.typical()[-1:], _unless_seen)
 LAWS[LAUNCH] = LAWS.pop(LAUNCH)  # It stays the last.
 
 
@@ -131,8 +123,7 @@ class AnswerTrial(KernelTrial):
         with closing(super().cases(step, seed, scope)) as cases:
             for count, case in enumerate(cases):
                 if count >= most and case.size > 4 * MOST:
-                    part = "all cases but one" if count else "all cases"
-                    raise Skipped(f"{LEFT_OUT} {part}{TOO_LARGE}")
+                    raise Skipped(f"{LEFT_OUT} all cases{' but one' * bool(count)}{TOO_LARGE}")
                 yield case
 
     def remark(self, law: str, case: KernelCase, problem: Exception) -> str:

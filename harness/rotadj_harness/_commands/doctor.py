@@ -92,17 +92,15 @@ def _compile(link: Link, package: str) -> str:
         return _verdict(lambda: compile_with_nvrtc(CUDA_PROBE, "add", ARCHITECTURE), hint)
 
 
-def compile_with_nvrtc(
-    source: str, expression: str, architecture: int, options: Sequence[str] = ()
-) -> str:
+def compile_with_nvrtc(source: str, name: str, architecture: int, flags: Sequence[str] = ()) -> str:
     """Compile a kernel to PTX for an architecture, with no GPU and no driver."""
     from cupy.cuda import nvrtc
 
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
     try:
-        nvrtc.addNameExpression(program, expression)
+        nvrtc.addNameExpression(program, name)
         # CuPy adds -ftz=true to every compile.
-        nvrtc.compileProgram(program, [*options, "-ftz=true", f"-arch=compute_{architecture}"])
+        nvrtc.compileProgram(program, [*flags, "-ftz=true", f"-arch=compute_{architecture}"])
         return nvrtc.getPTX(program).decode().rstrip("\0")
     except nvrtc.NVRTCError as error:
         raise RuntimeError(nvrtc.getProgramLog(program)) from error
@@ -110,14 +108,12 @@ def compile_with_nvrtc(
         nvrtc.destroyProgram(program)
 
 
-def compile_with_numba(
-    function: Callable[..., None], arguments: Sequence[object], architecture: int, **options: object
-) -> str:
+def compile_with_numba(kernel: Any, arguments: Sequence, architecture: int, **options: Any) -> str:
     capability, signature = divmod(architecture, 10), tuple(map(numba.typeof, arguments))
     cuda, device = import_numba_cuda(), SimpleNamespace(compute_capability=capability)
     # numba-cuda 0.30 asks the driver for the device whenever it compiles a device function.
     with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device):
-        return cuda.compile_ptx(function, signature, cc=capability, **options)[0]
+        return cuda.compile_ptx(kernel, signature, cc=capability, **options)[0]
 
 
 def atomics_in(ptx: str) -> set[str]:

@@ -30,16 +30,10 @@ def emulate(options: argparse.Namespace) -> int:
         flags = [word for each in options.nvcc for word in shlex.split(each)]
     except ValueError as error:
         raise UsageError(f"--nvcc: {error}") from error
+    given = {name: getattr(options, name) or None for name in ("without", "trace", "first_nan")}
+    given |= {"sanitize": False if options.no_sanitizer else None, "autotune": options.autotune}
     try:
-        rotadj_emulator.install(
-            options.card,
-            sanitize=False if options.no_sanitizer else None,
-            without=options.without or None,
-            trace=options.trace or None,
-            first_nan=options.first_nan or None,
-            autotune=options.autotune,
-            seed=options.seed,
-        )
+        rotadj_emulator.install(options.card, seed=options.seed, **given)
     except (NotEmulatedError, ValueError) as error:
         raise UsageError(str(error)) from error
     plugins = os.environ.get("PYTEST_PLUGINS", "").split(",")

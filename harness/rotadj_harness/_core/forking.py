@@ -31,9 +31,7 @@ LONGEST_START_SECONDS = 300
 Main = Callable[..., None]
 Process: TypeAlias = "BaseProcess | _Fork"
 
-_SERVE = (
-    f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
-)
+_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as this; this.serve()"
 
 
 class Preparation(NamedTuple):
@@ -100,13 +98,11 @@ class _Server:
         self._pipe, theirs = multiprocessing.Pipe()
         self._lock, self.is_ready = threading.Lock(), False
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        ends = [theirs.fileno()]
+        words = [sys.executable, *flags, "-c", _SERVE, *map(str, ends + sys.path)]
+        silent: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)],
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),  # type: ignore[call-overload]
-            )
+            self._process = subprocess.Popen(words, pass_fds=ends, env=environment, **silent)
         self._pipe.send(preparation)
         atexit.register(self._stop)
         with contextlib.suppress(EOFError, OSError):
@@ -162,11 +158,11 @@ class _Fork:
             os.kill(self.pid, signal.SIGKILL)
 
 
-def serve(descriptor: int) -> None:
+def serve() -> None:
     """The fork server's main loop: do the imports, then fork and reap on request."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    os.set_inheritable(descriptor, False)
-    pipe = Connection(descriptor)
+    pipe = Connection(int(sys.argv[1]))
+    os.set_inheritable(pipe.fileno(), False)
     gc.disable()  # Collecting would free nothing in the imports, and take a fifth of their time.
     pipe.recv().apply()
     gc.freeze()

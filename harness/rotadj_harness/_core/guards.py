@@ -13,7 +13,7 @@ import rotadj_emulator
 from rotadj.extend import ArrayKind
 from rotadj_emulator import Hazard, InternalError, NotEmulatedError
 from rotadj_harness._core.comparisons import NoAnswer, Violation, nowhere, require, same_bits
-from rotadj_harness._core.stress import taking_turns, write_late
+from rotadj_harness._core.stress import starting_line, taking_turns, write_late
 
 Result = TypeVar("Result")
 Tested = Callable[..., object]
@@ -155,7 +155,7 @@ class Caller:
 
     def at_once(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         """Do each task, which makes one call, on a thread of its own. The calls overlap."""
-        together, grace = self.under(start=threading.Barrier(len(tasks))), self.conditions.grace
+        together, grace = self.under(start=starting_line(len(tasks))), self.conditions.grace
         with together, sanitized(), self.watch(grace), ThreadPoolExecutor(len(tasks)) as pool:
             return list(pool.map(operator.call, tasks))
 
@@ -191,7 +191,7 @@ class Caller:
 
     def updating(self, name: str, function: Tested, out: np.ndarray, inputs: Arrays) -> np.ndarray:
         """Call a function that changes its first argument, and return what that then holds."""
-        target = self._buffer(OUTPUT, out, SENTINEL, self.conditions.output_offset)
+        target = self._buffer(OUTPUT, out, self.conditions.output_offset)
         array = target.put(out)
         self.with_inputs(name, lambda *arguments: function(array, *arguments), inputs)
         result = target.take(name, OUTPUT, may_change=True)
@@ -214,32 +214,25 @@ class Caller:
         return result
 
     def with_inputs(
-        self,
-        name: str,
-        function: Callable[..., Result],
-        inputs: Arrays,
-        changing: Container[str] = (),
-        offsets: Mapping[str, int] = {},
-    ) -> Result:
-        """Call a function on guarded copies of `inputs`, of which it may write those in `changing`.
+        self, name: str, f: Tested, inputs: Arrays, changing: Container = (), offsets: Mapping = {}
+    ) -> Any:
+        """Call `f` on guarded copies of `inputs`, of which it may write those in `changing`.
 
         The guard bands of floats hold NaN, so a read past either end shows in the result. An
         input in `offsets` starts so many elements past an aligned address.
         """
-        held = {}
-        for role, array in inputs.items():
-            offset = offsets.get(role, self.conditions.input_offset)
-            guard = np.nan if array.dtype.kind in "fc" else 0
-            held[role] = self._buffer(role, array, guard, offset)
+        usual = self.conditions.input_offset
+        held = {role: self._buffer(role, x, offsets.get(role, usual)) for role, x in inputs.items()}
         arguments = [held[role].put(array) for role, array in inputs.items()]
         if self.conditions.is_late:
             write_late(self.kind, self.device, arguments)
-        result = self.call(lambda: function(*arguments))
+        result = self.call(lambda: f(*arguments))
         for role, buffer in held.items():
             buffer.take(name, role, role in changing)
         return result
 
-    def _buffer(self, role: str, like: np.ndarray, guard: float, offset: int) -> _Guarded:
+    def _buffer(self, role: str, like: np.ndarray, offset: int) -> _Guarded:
+        guard = SENTINEL if role == OUTPUT else np.nan if like.dtype.kind in "fc" else 0
         buffers = {} if self.conditions.buffers is None else self.conditions.buffers
         if (key := (role, like.shape, like.dtype)) not in buffers:
             buffers[key] = _Guarded(self, like, guard, offset)

@@ -1,24 +1,14 @@
 """The general laws, which yield claims about a problem: a function, its inputs and its bounds."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from rotadj.extend import thread_limit
-from rotadj_harness._core.comparisons import (
-    Bound,
-    Claims,
-    Comparison,
-    LeftOut,
-    inner,
-    same_bits,
-    widened,
-)
+from rotadj_harness._core.comparisons import Bound, Claims, Comparison, inner, same_bits, widened
 from rotadj_harness._core.guards import Caller
 from rotadj_harness._core.precision import Precision
 from rotadj_harness._core.stress import side_stream
@@ -189,11 +179,6 @@ def threads(problems: Sequence[Problem[Input]], rounds: int) -> Claims:
     inputs = [f.draw(n) for n, f in enumerate(problems)]
     calls = list(map(partial, problems, inputs))
     alone = [call() for call in calls]
-    # Numba's last-resort thread pool ends the process when two parallel kernels overlap.
-    with suppress(ValueError):  # No parallel kernel has run.
-        if "numba" in sys.modules and sys.modules["numba"].threading_layer() == "workqueue":
-            what = "calls from several threads, which Numba's workqueue forbids; install tbb"
-            raise LeftOut(what)
     for _ in range(rounds):
         together = problems[0].caller.at_once(calls)
         for f, x, got, expected in zip(problems, inputs, together, alone, strict=True):

@@ -11,6 +11,7 @@ EIGHTHS = "float8_e4m3fn", "float8_e5m2"
 SINGLE = 2.0**-23
 
 _WITH_SINGLE_RANGE = {"bfloat16": 2.0**-7, "tf32": 2.0**-10}
+_OF_EIGHTHS = {"float8_e4m3fn": (2.0**-3, 8, 2.0**-9), "float8_e5m2": (0.25, 15, 2.0**-16)}
 _NAMED = "tf32", "float32", "float64", *HALVES, *EIGHTHS
 
 
@@ -33,9 +34,8 @@ class Precision(NamedTuple):
         `coarser` is the name or the epsilon of a precision that the code rounds to by design.
         """
         if dtype in EIGHTHS:
-            if dtype == "float8_e4m3fn":
-                return cls(epsilon=2.0**-3, of_sums=SINGLE, max_exponent=8, tiny=2.0**-9)
-            return cls(epsilon=0.25, of_sums=SINGLE, max_exponent=15, tiny=2.0**-16)
+            epsilon, max_exponent, least = _OF_EIGHTHS[dtype]
+            return cls(epsilon, SINGLE, max_exponent, least)
         limits = np.finfo("float32" if dtype in _WITH_SINGLE_RANGE else dtype)
         epsilon = _WITH_SINGLE_RANGE.get(dtype, float(limits.eps))
         tiny = limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal
@@ -49,9 +49,8 @@ class Precision(NamedTuple):
             if name in EIGHTHS:  # Values are scaled to fit these, so their range is no limit.
                 other = own._replace(epsilon=other.epsilon, of_sums=SINGLE)
         else:
-            raise ValueError(
-                f'precision must be "tf32", a real dtype\'s name or an epsilon, not {coarser!r}'
-            )
+            wanted = '"tf32", a real dtype\'s name or an epsilon'
+            raise ValueError(f"precision must be {wanted}, not {coarser!r}")
         epsilons = max(own.epsilon, other.epsilon), max(own.of_sums, other.of_sums)
         return cls(*epsilons, min(own.max_exponent, other.max_exponent), max(own.tiny, other.tiny))
 

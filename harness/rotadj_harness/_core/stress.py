@@ -11,7 +11,7 @@ import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from types import FrameType
 from typing import Any
@@ -20,6 +20,7 @@ import numpy as np
 
 import rotadj_emulator
 from rotadj.extend import ArrayKind, SameKind
+from rotadj_harness._core.comparisons import LeftOut
 
 _M_PERTURB = -6
 _ALL_ONES = 0x100  # glibc fills new memory with the complement of this number's low byte.
@@ -101,6 +102,14 @@ def at_each_line(visit: Callable[[FrameType], object], skipped: tuple[str, ...])
         yield
     finally:
         sys.settrace(before)
+
+
+def starting_line(count: int) -> threading.Barrier:
+    """The place where so many threads meet, if their calls may overlap."""
+    with suppress(KeyError, ValueError):  # No parallel kernel of Numba's has run.
+        if sys.modules["numba"].threading_layer() == "workqueue":  # It would end the process.
+            raise LeftOut("calls from many threads, which Numba's workqueue forbids; install tbb")
+    return threading.Barrier(count)
 
 
 def taking_turns(start: threading.Barrier) -> AbstractContextManager[None]:

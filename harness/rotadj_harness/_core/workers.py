@@ -21,7 +21,7 @@ from typing import Any, NoReturn, TypeVar
 import psutil
 
 import rotadj_emulator
-from rotadj_harness._core import forking
+from rotadj_harness._core.forking import Preparation, start
 from rotadj_harness._core.guards import sanitized
 from rotadj_harness._core.terminal import UsageError, complain, one_line
 from rotadj_harness._core.time_limit import TimeLimit
@@ -46,7 +46,7 @@ class WorkerError(Exception):
 
 
 class Link:
-    """The worker's end of its connection, through which it tells the parent what is going on."""
+    """The worker's end of its connection. A subclass keeps a command's state between calls."""
 
     def __init__(self, pipe: Connection, limit: TimeLimit) -> None:
         self._pipe, self.watch = pipe, limit.watch
@@ -59,18 +59,11 @@ class Link:
 class Worker(contextlib.AbstractContextManager["Worker"]):
     """The parent's handle on a process that starts at the first call, and again after it has died.
 
-    All that the process prints goes to `log`. Each call's first argument is the process's `Link`,
-    or else the object that `factory` has made of that.
+    All that the process prints goes to `log`. Each call's first argument is the process's `link`.
     """
 
-    def __init__(
-        self,
-        log: Path,
-        timeout: float,
-        preparation: forking.Preparation,
-        factory: Callable[[Link], object] | None = None,
-    ) -> None:
-        self.log, self.timeout, self._factory = log, timeout, factory
+    def __init__(self, log: Path, timeout: float, preparation: Preparation, link: type = Link):
+        self.log, self.timeout, self._link = log, timeout, link
         if preparation.card == rotadj_emulator.installed_card():  # The worker inherits that.
             preparation = preparation._replace(card=None)
         self._preparation, self._next_progress = preparation, 0.0
@@ -128,9 +121,9 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     def _start(self) -> None:
         self.log.parent.mkdir(exist_ok=True)
         self._log_start, self._limit = self._log_bytes(), TimeLimit(self.timeout)
-        arguments = self._factory, self.timeout, self._limit.path, self.log.absolute()
+        arguments = self._link, self.timeout, self._limit.path, self.log.absolute()
         try:
-            self._process, self._pipe = forking.start(self._preparation, _serve, *arguments)
+            self._process, self._pipe = start(self._preparation, _serve, *arguments)
         except BaseException:
             os.unlink(self._limit.path)
             raise
@@ -145,7 +138,10 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             if self._process.exitcode is not None:
                 raise EOFError
             self._enforce_limits()
-            self._show_progress()
+            name, seconds = self._limit.compilation()
+            if seconds >= min(PROGRESS_SECONDS, self.timeout) and time.time() > self._next_progress:
+                complain(f"compiling {name}, {seconds:.0f} s so far; that is not in the time limit")
+                self._next_progress = time.time() + 2 * PROGRESS_SECONDS
         return self._pipe.recv()
 
     def _enforce_limits(self) -> None:
@@ -160,13 +156,6 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             if psutil.Process(self._process.pid).memory_info().rss > self._most_memory:
                 limit = f"{self._most_memory / 2**30:.1f} GiB"
                 self._stop("crash", f"it took more memory than the limit of {limit}")
-
-    def _show_progress(self) -> None:
-        name, seconds = self._limit.compilation()
-        is_long = seconds >= min(PROGRESS_SECONDS, self.timeout)
-        if is_long and time.monotonic() > self._next_progress:
-            complain(f"compiling {name}, {seconds:.0f} s so far; that is not in the time limit")
-            self._next_progress = time.monotonic() + 2 * PROGRESS_SECONDS
 
     def _stop(self, status: str, cause: str) -> NoReturn:
         self.close()
@@ -187,9 +176,7 @@ def is_a_worker() -> bool:
     return _is_a_worker
 
 
-def _serve(
-    pipe: Connection, factory: Callable[[Link], object] | None, timeout: float, page: str, log: Path
-) -> None:
+def _serve(pipe: Connection, kind: type[Link], timeout: float, page: str, log: Path) -> None:
     """The worker's main function: redirect its output, build its object, and answer calls."""
     global _is_a_worker
     _is_a_worker, limit = True, TimeLimit(timeout, page)
@@ -203,14 +190,17 @@ def _serve(
     faulthandler.enable()
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1)
-    _die_with_parent()
+    # It ends with its parent, by a signal if it can: a kernel that holds the GIL blocks a thread.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    elif parent := multiprocessing.parent_process():
+        threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()
     with sanitized(on_compile=lambda name: limit.compiling(f"`{name}` for the virtual GPU")):
-        link = Link(pipe, limit)
-        served = factory(link) if factory else link
+        link = kind(pipe, limit)
         while request := pipe.recv_bytes():
             try:
                 function, arguments = pickle.loads(request)
-                reply = "result", function(served, *arguments)
+                reply = "result", function(link, *arguments)
             except UsageError as error:
                 reply = "usage", str(error)
             except Exception as error:
@@ -218,14 +208,3 @@ def _serve(
                 reply = "error", one_line(error if error.args else error.__cause__ or error)
             sys.stdout.flush()
             pipe.send(reply)
-
-
-def _die_with_parent() -> None:
-    """Make this process end when its parent does.
-
-    Linux's signal is used where there is one, since a kernel that holds the GIL blocks a thread.
-    """
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    elif parent := multiprocessing.parent_process():
-        threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()

@@ -58,11 +58,6 @@ class Value(NamedTuple):
         return self.dtype in FLOATS or self.dtype in EIGHTHS
 
     @property
-    def has_infinities(self) -> bool:
-        """Whether the dtype is a real one that can hold -inf."""
-        return self.dtype in FLOATS and not self.dtype.startswith("complex")
-
-    @property
     def stored(self) -> np.ndarray:
         """An array with the bits that the tested code is to see."""
         if self.dtype in EIGHTHS:
@@ -132,9 +127,7 @@ def _spaced(step: int, padding: int) -> Layout:
         wide[..., : step * values.shape[-1] : step] = values
         return wide
 
-    return Layout(
-        store, lambda array, shape: array[..., : step * shape[-1] : step] if shape else array
-    )
+    return Layout(store, lambda x, shape: x[..., : step * shape[-1] : step] if shape else x)
 
 
 def _swapped(array: SameKind) -> SameKind:

@@ -68,10 +68,8 @@ def recorded(kernel: Kernel, function: Function, arrays: Sequence[SameKind]) -> 
     """
     import torch
 
-    inputs = {
-        name: array.detach().requires_grad_(name in kernel.gradients)
-        for name, array in zip(kernel.names, arrays, strict=False)
-    }
+    named = zip(kernel.names, arrays, strict=False)
+    inputs = {name: each.detach().requires_grad_(name in kernel.gradients) for name, each in named}
     result = function(*(e.clone() if name in kernel.mutates else e for name, e in inputs.items()))
     floats = [each for each in results_of(result) if each.is_floating_point() or each.is_complex()]
     leaves = [inputs[name] for name in kernel.gradients]

@@ -1,6 +1,5 @@
 """Timing any kernel beside its reference."""
 
-import argparse
 import math
 import secrets
 from contextlib import suppress
@@ -10,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rotadj import get_num_threads
 from rotadj.extend import KINDS, SameKind
 from rotadj_harness._core.comparisons import NoAnswer, Violation, widened
 from rotadj_harness._core.guards import Caller
-from rotadj_harness._core.trial import chosen
 from rotadj_harness._kernels.arrays import Value
 from rotadj_harness._kernels.backward import Backward
 from rotadj_harness._kernels.kernel import Kernel, KernelCase, described
@@ -24,52 +21,37 @@ from rotadj_harness._results.rows import COMPILED, Setting
 from rotadj_harness._timing.measurement import TimedCall, Verdict
 
 
-class Outline(NamedTuple):
-    """What a run needs to know of a kernel to plan its cases, without loading it."""
-
-    family: str
-    arrays: str
-    dtypes: tuple[str, ...]
-    has_gradients: bool
-    sizes: tuple[tuple[str, int], ...]
-    shape: tuple[int, ...]
-    """The shape of the first input."""
-
-    @classmethod
-    def of(cls, kernel: Kernel, device: str) -> "Outline":
-        sizes, dtypes = kernel.timed_sizes(device), tuple(kernel.dtypes)
-        has_gradients, shape = bool(kernel.gradients), kernel.shapes(sizes)[0] or (1,)
-        return cls(kernel.family, kernel.arrays, dtypes, has_gradients, tuple(sizes.items()), shape)
-
-
 class KernelWorkload(NamedTuple):
     """One case of a benchmark of a kernel that is no rotation."""
 
-    outline: Outline
+    family: str
+    arrays: str
+    sizes: tuple[tuple[str, int], ...]
+    shape: tuple[int, ...]
+    """The shape of the first input."""
     op: str
     dtype: str
-    threads: int
+    threads: int = 1
     budget_share: float = 1.0
 
     @property
     def elements(self) -> int:
-        return math.prod(self.outline.shape)
+        return math.prod(self.shape)
 
     @property
     def setting(self) -> Setting:
-        shape, sizes = "x".join(map(str, self.outline.shape)), described(dict(self.outline.sizes))
-        name = self.outline.family
-        return Setting(self.op, "", self.dtype, shape, 0.0, self.threads, name, sizes=sizes)
+        shape, sizes = "x".join(map(str, self.shape)), described(dict(self.sizes))
+        return Setting(self.op, "", self.dtype, shape, 0.0, self.threads, self.family, sizes=sizes)
 
     def __str__(self) -> str:
         return self.setting.describe()
 
 
-def workloads(outline: Outline, options: argparse.Namespace) -> list[KernelWorkload]:
-    ops = chosen(("forward", "gradient")[: 1 + outline.has_gradients], options.op)
-    threads = dict.fromkeys(options.threads or [get_num_threads()])
-    choices = product(ops, chosen(outline.dtypes, options.dtype), threads)
-    return [KernelWorkload(outline, *each) for each in choices]
+def outline(kernel: Kernel, device: str) -> tuple[KernelWorkload, ...]:
+    """A workload for each op and dtype. A run plans from these, without loading the kernel."""
+    sizes, ops = kernel.timed_sizes(device), ("forward", "gradient")[: 1 + bool(kernel.gradients)]
+    shared = kernel.family, kernel.arrays, tuple(sizes.items()), kernel.shapes(sizes)[0] or (1,)
+    return tuple(KernelWorkload(*shared, *each) for each in product(ops, kernel.dtypes))
 
 
 class TimedKernel(TimedCall):
@@ -85,7 +67,7 @@ class TimedKernel(TimedCall):
         self._is_peer, self._count = bool(role), secrets.randbits(40)
         problem = Backward if workload.op == "gradient" else Forward
         for kind in (kernel.plain, "positive"):
-            case = KernelCase(dict(workload.outline.sizes), workload.dtype, kind)
+            case = KernelCase(dict(workload.sizes), workload.dtype, kind)
             self._problem = problem(kernel, Caller(self.kind), case)
             with suppress(NoAnswer):
                 small = self._problem.but(sizes=kernel.fitted(case.sizes, CHUNK))

@@ -7,7 +7,7 @@ on inputs that are shaken as rounding would shake them.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -180,16 +180,14 @@ def expectations(
     return found
 
 
-def _ordinary(
-    values: np.ndarray, runs: list[np.ndarray], moved: np.ndarray, limit: float, has_gaps: bool
-) -> np.ndarray:
+def _ordinary(values: np.ndarray, runs: list, moved: np.ndarray, limit: float, gaps: bool) -> Any:
     """Mark the elements that are numbers within the dtype's range, also in the narrower `runs`.
 
-    The others must be a fill, which is not finite only in a result that `has_gaps`. If one is an
+    The others must be a fill, which is not finite only in a result with `gaps`. If one is an
     overflow, this raises `NoAnswer`.
     """
     is_ordinary = abs(values) < limit
-    is_a_fill = np.where(np.isfinite(values), moved == 0, has_gaps)
+    is_a_fill = np.where(np.isfinite(values), moved == 0, gaps)
     fits = np.all([abs(each) < limit for each in runs], 0)
     if not np.where(is_ordinary, fits, is_a_fill).all():
         raise NoAnswer
@@ -225,8 +223,7 @@ def plain_results(reference: Reference, draws: Sequence[Sequence[Value]]) -> lis
     def plain(results: Sequence[np.ndarray], other: np.ndarray) -> Plain:
         first, alike = results[0], [abs(e) for e in results if e.shape == results[0].shape]
         levels = np.nan_to_num(np.sort(alike, 0)[len(alike) // 2], posinf=0)
-        scales = False
-        if other.shape == first.shape:
+        if scales := other.shape == first.shape:
             # A fill stays as it is, whatever the rest does.
             is_free = np.isfinite(first) & (other != first)
             multiples = (2.0**power * first[is_free] for power in range(-3, 5))
@@ -239,9 +236,7 @@ def plain_results(reference: Reference, draws: Sequence[Sequence[Value]]) -> lis
     return list(map(plain, zip(*runs, strict=True), others))
 
 
-def broken_tie(
-    expected: Sequence[Expected], outputs: Sequence[Value], tied: Sequence[int]
-) -> Comparison | None:
+def broken_tie(expected: list[Expected], outputs: list[Value], tied: list) -> Comparison | None:
     """A false claim, if the `tied` outputs lack a property that every nearby answer has.
 
     The elements that one tie decides would each be right alone, and no few shakes find every way to

@@ -1,6 +1,6 @@
 """Where the laws look at a kernel: at which sizes, and with which choices for each input."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations, cycle, product
 from typing import Any, TypeVar
 
@@ -20,10 +20,11 @@ PRIMES = 3, 5, 7, 37, 101, 769, 3001, 12_007, 100_003
 WHOLE_VECTORS = 20, 100, 160, 640, 1000
 """Sizes that suit a vector path, and yet leave its last round partly filled."""
 
-Factors = dict[tuple[str, str], Sequence[Any]]
-"""The levels of each choice, by the field of `KernelCase` and the size or input that it is for."""
-
-Factor = TypeVar("Factor", bound=Hashable)
+Factor = tuple[str, str]
+"""A choice, by the field of `KernelCase` and the size or input that it is for."""
+Factors = dict[Factor, Sequence[Any]]
+"""The levels of each choice."""
+Row = dict[Factor, Any]
 Item = TypeVar("Item")
 
 
@@ -78,12 +79,10 @@ class Cases:
 
     def far(self) -> list[KernelCase]:
         """Cases in which each input in turn has rows so far apart that a 32-bit offset wraps."""
-        return [
-            case.but(layouts={name: FAR}, allowed=None)
-            for case in self.of(self._small)
-            for name, shape in zip(self._kernel.names, self._kernel.shapes(case.sizes), strict=True)
-            if shape and 1 < shape[0] <= MOST_FAR_ROWS and 0 not in shape
-        ]
+        cases, kernel = self.of(self._small), self._kernel
+        shapes = zip(kernel.names, kernel.shapes(self._small), strict=True) if cases else ()
+        names = [name for name, s in shapes if s and 1 < s[0] <= MOST_FAR_ROWS and 0 not in s]
+        return [cases[0].but(layouts={name: FAR}, allowed=None) for name in names]
 
     def statistics(self) -> list[KernelCase]:
         """A case with enough elements to judge the rounding errors together."""
@@ -155,11 +154,8 @@ class Cases:
         """A plain case for each distinct choice of sizes at which the kernel runs."""
         kernel, allowed = self._kernel, self._allowed if self.shrinks else None
         distinct = {tuple(sizes.values()): sizes for sizes in choices}.values()
-        return [
-            KernelCase(each, self._dtype, kernel.plain, size=kernel.elements(each), allowed=allowed)
-            for each in distinct
-            if kernel.runs_at(each)
-        ]
+        plain = KernelCase({}, self._dtype, kernel.plain, allowed=allowed)
+        return [plain.but(sizes=e, size=kernel.elements(e)) for e in distinct if kernel.runs_at(e)]
 
     def _middling(self, kinds: Iterable[str]) -> list[KernelCase]:
         return [case.but(values=kind) for kind in kinds for case in self.typical()[-1:]]
@@ -179,23 +175,17 @@ class Cases:
         return factors
 
     def _kinds(self, operands: Sequence[Value]) -> Factors:
-        return {
-            ("kinds", each.name): self.mixed_kinds if each.is_float else values.KINDS_OF_INDICES
-            for each in operands
-            if each.name not in self._kernel.made
-        }
+        free = (each for each in operands if each.name not in self._kernel.made)
+        kinds = values.KINDS_OF_INDICES, self.mixed_kinds
+        return {("kinds", each.name): kinds[each.is_float] for each in free}
 
-    def _at(
-        self, row: dict[tuple[str, str], Any], sizes: Sizes, most: float = np.inf
-    ) -> list[KernelCase]:
+    def _at(self, row: Row, sizes: Sizes, most: float = np.inf) -> list[KernelCase]:
         """The case with one level of each factor, and with `sizes` where it has none."""
         plain = {"sizes": None, "kinds": self._kernel.plain, "layouts": "dense", "offsets": 0}
-        fields = {
-            field: {name: level for (f, name), level in row.items() if f == field and level != own}
-            for field, own in plain.items()
-        }
-        chosen = fields.pop("sizes")
-        cases = self.of(self._kernel.fitted(sizes | chosen, most) if chosen else sizes)
+        chosen = [(field, name, e) for (field, name), e in row.items() if e != plain[field]]
+        fields = {field: {name: e for f, name, e in chosen if f == field} for field in plain}
+        own = fields.pop("sizes")
+        cases = self.of(self._kernel.fitted(sizes | own, most) if own else sizes)
         return [case.but(**fields) for case in cases]
 
     def _ranges(self) -> list[str]:
@@ -227,11 +217,7 @@ class Cases:
         return {name: at_most(values, sizes[name]) for name, values in self._allowed.items()}
 
 
-def covering(
-    factors: Mapping[Factor, Sequence[Any]],
-    random: np.random.Generator,
-    bases: Sequence[dict[Factor, Any]] = ({},),
-) -> list[dict[Factor, Any]]:
+def covering(factors: Factors, random: np.random.Generator, bases: Sequence = ({},)) -> list[Row]:
     """Rows that give each factor one of its levels, and any two factors each pair of theirs.
 
     Each row extends one of the `bases`, which must be a covering of their own factors. That keeps
@@ -242,26 +228,21 @@ def covering(
         listed = list(items)
         return [listed[n] for n in random.permutation(len(listed))]
 
-    def pairs(row: dict[Factor, Any]) -> Iterable[frozenset]:
+    def pairs(row: Row) -> Iterable[frozenset]:
         return map(frozenset, combinations(row.items(), width))
 
     width = min(len(factors), 2)
-    wanted = (
-        frozenset(zip(some, levels, strict=True))
-        for some in combinations(factors, width)
-        for levels in product(*(factors[each] for each in some))
-    )
+    groups = combinations(([(f, level) for level in own] for f, own in factors.items()), width)
+    wanted = (frozenset(pair) for group in groups for pair in product(*group))
     missing, rows = dict.fromkeys(shuffled(wanted)), []
     while missing:
         start = dict(next(iter(missing)))
         fitting = (base | start for base in shuffled(bases) if base | start == start | base)
         row = max(fitting, key=lambda each: sum(pair in missing for pair in pairs(each)))
         for factor in shuffled(each for each in factors if each not in row):
-            gains = {
-                level: sum(frozenset([(factor, level), item]) in missing for item in row.items())
-                for level in shuffled(factors[factor])
-            }
-            row[factor] = max(gains, key=gains.__getitem__)
+            choices = shuffled((factor, level) for level in factors[factor])
+            gains = [sum(frozenset([c, item]) in missing for item in row.items()) for c in choices]
+            row[factor] = choices[np.argmax(gains)][1]
         for pair in pairs(row):
             missing.pop(pair, None)
         rows.append({factor: row[factor] for factor in factors})

@@ -80,8 +80,7 @@ def _is_rounding(f: Forward) -> bool:
     for _ in range(NUDGES):
         near = [each.times(1 - NUDGE * random.random(each.numbers.shape)) for each in x]
         expected = f.expected(near)
-        right = np.concatenate([each.values.ravel() for each in expected])
-        errors.append(f(near) - right)
+        errors.append(f(near) - np.concatenate([each.values.ravel() for each in expected]))
         if not abs(errors[-1]).max() < SLIGHT * max(np.max(each.scale) for each in expected):
             return False
     return bool(np.std(errors, 0).sum() > 0.25 * np.mean(np.abs(errors), 0).sum())

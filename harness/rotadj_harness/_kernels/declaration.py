@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from itertools import product
@@ -33,10 +33,8 @@ DECLARED: list["Declared"] = []
 _errors: list[list[tuple[str, str]]] = []
 
 Size = int | tuple[int, int] | range | Set[int]
-_ARITHMETIC = (
-    *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.Name, ast.Load, ast.Constant, ast.USub),
-    *(ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.Pow),
-)
+_OPERATORS = ast.USub, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.Pow
+_ARITHMETIC = ast.Expression, ast.BinOp, ast.UnaryOp, ast.Name, ast.Load, ast.Constant, *_OPERATORS
 
 
 @dataclass(frozen=True)
@@ -52,8 +50,7 @@ class Input:
     high: float | str | None = None
     """The limits of the values. Each is a number or an expression in sizes."""
     make: Callable[..., np.ndarray] | None = None
-    """A function `make(rng, **sizes)` that gives the values, such as offsets that must be sorted.
-    """
+    """A function `make(rng, **sizes)` that gives the values, such as offsets in sorted order."""
 
 
 def kernel(
@@ -164,9 +161,7 @@ class Declared(Kernel):
     original: Function
     _function: Function
 
-    def __init__(
-        self, reference: Function, inputs: Mapping[str, str | Input], sizes: Mapping[str, Size]
-    ) -> None:
+    def __init__(self, reference: Function, inputs: Mapping, sizes: Mapping[str, Size]) -> None:
         if not callable(reference):
             raise TypeError(f"reference must be callable, not {type(reference).__name__}")
         if not (inputs and all(isinstance(each, str | Input) for each in dict(inputs).values())):
@@ -264,12 +259,10 @@ class Declared(Kernel):
         return Value.of(name, numbers.copy(), dtype)
 
     def runs_at(self, sizes: Sizes) -> bool:
-        try:
-            is_empty = [_is_empty(each, sizes) for each in self.inputs.values()]
+        with suppress(ZeroDivisionError):
             is_shaped = all(side >= 0 for shape in self.shapes(sizes) for side in shape)
-        except ZeroDivisionError:
-            return False
-        return is_shaped and not any(is_empty)
+            return is_shaped and not any(_is_empty(each, sizes) for each in self.inputs.values())
+        return False
 
     def function(self, case: KernelCase, device: str) -> Function:
         return self._function
@@ -303,8 +296,8 @@ def _among(name: str, items: Iterable[str], choices: tuple[str, ...]) -> tuple[s
 
 def _allowed(name: str, size: Size) -> Sequence[int]:
     """The values that a declared size may take, from the least to the greatest."""
-    values: Sequence[int]
-    try:
+    values: Sequence[int] = ()
+    with suppress(TypeError, ValueError):
         if isinstance(size, range):
             values = size if size.step > 0 else size[::-1]
         elif isinstance(size, Set):
@@ -312,30 +305,23 @@ def _allowed(name: str, size: Size) -> Sequence[int]:
         else:
             low, high = map(operator.index, np.broadcast_to(size, 2))
             values = range(low, high + 1)
-    except (TypeError, ValueError):
-        values = ()
     if not values or values[0] < 0 or not values[-1]:
-        raise ValueError(
-            f"size {name!r} must be a number or a range (least, greatest), or else a `range` or a"
-            f" set of whole numbers that is not empty, not {size!r}"
-        )
+        ways = "a number or a range (least, greatest), or else a `range` or a set of whole numbers"
+        raise ValueError(f"size {name!r} must be {ways} that is not empty, not {size!r}")
     return values
 
 
 @cache
 def _compiled(expression: str) -> CodeType:
     """Compile an arithmetic expression in sizes. The code's `co_names` are the sizes used."""
-    try:
+    nodes = []
+    with suppress(SyntaxError):
         nodes = list(ast.walk(tree := ast.parse(expression, mode="eval")))
-    except SyntaxError:
-        nodes = []
     numbers = [node.value for node in nodes if isinstance(node, ast.Constant)]
     is_arithmetic = nodes and all(isinstance(node, _ARITHMETIC) for node in nodes)
     if not (is_arithmetic and all(type(number) is int for number in numbers)):
-        raise ValueError(
-            f"{expression!r} is no expression in sizes and whole numbers, with + - * // % ** and"
-            " no spaces"
-        )
+        wanted = "in sizes and whole numbers, with + - * // % ** and no spaces"
+        raise ValueError(f"{expression!r} is no expression {wanted}")
     return compile(tree, expression, "eval")
 
 

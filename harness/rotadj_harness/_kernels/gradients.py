@@ -89,10 +89,7 @@ class _Check:
         for name, direction in self._directions():
             # The gradient is a rounded sum, perhaps of terms that cancel. They are no larger than
             # its largest element, whether x is measured in one unit or each element in its own.
-            size = min(
-                abs(claimed).max() * np.linalg.norm(direction),
-                abs(claimed * scales).max() * np.linalg.norm(direction / scales),
-            )
+            size = min(abs(claimed * u).max() * np.linalg.norm(direction / u) for u in (1, scales))
             rounding = precision.roundings(256 * size, 2 * size)
             slope, doubt, bend = differences.slope(direction, max(rounding / 8, 1e-10 * size))
             along = inner(claimed, direction).real

@@ -1,6 +1,6 @@
 """The laws that hold for any kernel. Each has its claims, its cases and its reason to skip."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -112,10 +112,6 @@ def _devices(f: Forward) -> Claims:
         yield claim._replace(what=f"{claim.what} on {other}, which is not the current device")
 
 
-def _whole(run: LawRun) -> Iterator[KernelCase]:
-    return chain(run.typical(), up_to_the_greatest(run))
-
-
 def _values(run: LawRun) -> Iterator[KernelCase]:
     yield from run.first(run.cases.values(), len(values.KINDS))
     yield from with_infinities(run)
@@ -195,44 +191,43 @@ def _unless_any_device(trial: Any) -> str | None:
     return unless_on_a_gpu(trial)
 
 
+def unless(attribute: str, reason: str) -> Callable[[Any], str | None]:
+    """The reason to skip a kernel that lacks an attribute."""
+    return lambda trial: None if getattr(trial.kernel, attribute) else reason
+
+
+def _if_coarse(trial: Any) -> str | None:
+    return "the kernel declares its precision" if trial.kernel.precision else None
+
+
 _replay = partial(laws.staleness, calls=EQUAL_CALLS)
 _races = partial(laws.repeatability, repeats=REPEATS)
-_once = partial(KernelLaw, tries_each_configuration=False)
-_in_a_series = partial(_once, has_one_draw=False)
+_same_bits = partial(laws.determinism, repeats=REPEATS)
+_unless_declared = unless("deterministic", "it is not declared deterministic")
+_unless_listed = unless("gradients", "it lists no gradients")
+_judged = partial(KernelLaw, _reference)
+once = partial(KernelLaw, tries_each_configuration=False)
+_in_a_series = partial(once, has_one_draw=False)
 
 LAWS = {
-    "reference": KernelLaw(_reference, _whole, tunes=True),
-    "sizes": KernelLaw(_reference, lambda run: run.some(run.cases.sizes())),
-    "values": KernelLaw(_reference, _values),
-    "rounding": KernelLaw(
-        rounding,
-        _narrow,
-        lambda trial: "the kernel declares its precision" if trial.kernel.precision else None,
-        has_one_draw=False,
-    ),
-    "strides": KernelLaw(_reference, _strides),
+    "reference": _judged(lambda run: chain(run.typical(), up_to_the_greatest(run)), tunes=True),
+    "sizes": _judged(lambda run: run.some(run.cases.sizes())),
+    "values": _judged(_values),
+    "rounding": KernelLaw(rounding, _narrow, _if_coarse, has_one_draw=False),
+    "strides": _judged(_strides),
     "memory": KernelLaw(_memory, LawRun.typical),
     "alignment": KernelLaw(_alignment, _offsets),
-    "combinations": KernelLaw(_reference, _combinations),
+    "combinations": _judged(_combinations),
     "history": _in_a_series(_history, LawRun.typical),
     "resizing": KernelLaw(_resizing, _resized),
     "replay": _in_a_series(_replay, lambda run: run.first(run.cases.typical(), 1)),
     "threads": _in_a_series(lambda f: laws.threads([f] * THREADS, ROUNDS), LawRun.typical),
-    "streams": _once(laws.streams, LawRun.typical, unless_on_a_gpu),
-    "devices": _once(_devices, _two_gpus, _unless_any_device),
-    "races": _once(_races, lambda run: run.some(run.cases.collisions())),
-    "deterministic": KernelLaw(
-        partial(laws.determinism, repeats=REPEATS),
-        lambda run: run.some(run.cases.crowded()),
-        lambda trial: None if trial.kernel.deterministic else "it is not declared deterministic",
-    ),
-    "gradient": KernelLaw(
-        _reference,
-        _gradients,
-        lambda trial: None if trial.kernel.gradients else "it lists no gradients",
-        problem=Backward,
-    ),
-    "branches": KernelLaw(_reference, _constants),
+    "streams": once(laws.streams, LawRun.typical, unless_on_a_gpu),
+    "devices": once(_devices, _two_gpus, _unless_any_device),
+    "races": once(_races, lambda run: run.some(run.cases.collisions())),
+    "deterministic": KernelLaw(_same_bits, lambda r: r.some(r.cases.crowded()), _unless_declared),
+    "gradient": _judged(_gradients, _unless_listed, problem=Backward),
+    "branches": _judged(_constants),
     # This comes last, since a table that the kernel keeps from it holds no true values.
     LAUNCH: KernelLaw(trial_launch, launches),
 }

@@ -37,7 +37,7 @@ class Forward(Problem[Inputs]):
 
     def __init__(self, kernel: Kernel, caller: Caller, case: KernelCase) -> None:
         self.kernel, self.caller, self.case = kernel, caller, case
-        self._expected: dict[int, tuple[Inputs, list[Expected]]] = {}
+        self._expected: dict[int, list[Expected]] = {}
         self._plain: list[bounds.Plain] | None = None
         self._own_dtypes: list[Value] | None = None
         self._is_steady = False
@@ -177,14 +177,11 @@ class Forward(Problem[Inputs]):
             self._exact[id(x)] = x, results
         return self._exact[id(x)][1]
 
+    @np.errstate(all="ignore")
     def expected(self, x: Inputs) -> list[Expected]:
         """The reference's results for these inputs, with their bounds, cached until `forget`."""
-        if id(x) not in self._expected:
-            with np.errstate(all="ignore"):
-                self._expected[id(x)] = x, self._measured(x)
-        return self._expected[id(x)][1]
-
-    def _measured(self, x: Inputs) -> list[Expected]:
+        if id(x) in self._expected:  # `_exact` keeps the inputs, so no others can have that id.
+            return self._expected[id(x)]
         exact, precisions = self.exact(x), self.precisions(x)
         sizes = [math.prod(shape) for shape, _ in self._places] or [e.numbers.size for e in exact]
         # NumPy holds bfloat16 in 32 bits, so only the unwidened reference rounds to it.
@@ -195,7 +192,8 @@ class Forward(Problem[Inputs]):
         is_constant = any(values.is_nearly_constant(self.case.kind_of(each.name)) for each in x)
         kinked = self.kernel.gradients if self.is_a_gradient else ()
         shaker = Shaker(self.reference, x, exact, self.case.random(99), self.kernel.made, kinked)
-        return bounds.expectations(shaker, precisions, sizes, unwidened, plains, is_constant)
+        found = bounds.expectations(shaker, precisions, sizes, unwidened, plains, is_constant)
+        return self._expected.setdefault(id(x), found)
 
     def forget(self, x: Inputs) -> None:
         self._expected.pop(id(x), None)
@@ -225,8 +223,8 @@ class Forward(Problem[Inputs]):
 
         Indices and masks stay as they are, since they decide which elements are a fill.
         """
-        stays = [not each.is_float or each.name in self.kernel.made for each in x]
-        if self._plain and not any(stays):
+        stays = {n: e for n, e in enumerate(x) if not e.is_float or e.name in self.kernel.made}
+        if self._plain and not stays:
             return self._plain
         count = min(max(FEWEST_SAMPLES // max(min(each.numbers.size for each in exact), 1), 3), 8)
         count = count if sum(each.numbers.size for each in x) < FEWEST_SAMPLES**2 else 3
@@ -235,10 +233,8 @@ class Forward(Problem[Inputs]):
             # An expanded upstream gradient is constant, and may make the whole result cancel.
             case = self.case.but(values=kind, kinds={}, layouts={})
             with suppress(NoAnswer):
-                draws = [
-                    [old if keep else new for keep, old, new in zip(stays, x, draw, strict=False)]
-                    for draw in (self._drawn(case, 50 + n) for n in range(count))
-                ]
+                fresh = (self._drawn(case, 50 + n) for n in range(count))
+                draws = [[stays.get(n, new) for n, new in enumerate(e[: len(x)])] for e in fresh]
                 found = bounds.plain_results(self.reference, draws)
                 self._plain = found or self._plain
                 # Signed inputs may lie outside the function's domain.
@@ -296,10 +292,8 @@ class Forward(Problem[Inputs]):
         laid_out, tested = list(zip(layouts, x, strict=True)), self._tested(x)
 
         def call(*stores: SameKind) -> list[Value]:
-            arrays = [
-                layout.view(value.typed(store), value.numbers.shape)
-                for (layout, value), store in zip(laid_out, stores, strict=True)
-            ]
+            typed = zip(laid_out, stores, strict=True)
+            arrays = [layout.view(e.typed(store), e.numbers.shape) for (layout, e), store in typed]
             with poisoning_new_memory():
                 start, spy = time.perf_counter(), self.caller.conditions.spy
                 results = self.fetched(spy(lambda: results_of(tested(arrays)), arrays))

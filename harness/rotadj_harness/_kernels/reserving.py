@@ -1,6 +1,5 @@
 """torch's own operators in a trial launch, where a large result is reserved and not computed."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,20 +23,17 @@ class Reserving(TorchDispatchMode):
         self.has_guessed = False
         """Whether the host has asked for an unknown value, so that an error may be a result."""
 
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict | None = None
-    ) -> object:
+    def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         # Another namespace holds the user's own operators, which launch kernels.
         if func.namespace != "aten" or func.is_view or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         if name.startswith(("empty", "new_empty")):
             return self._marked(func(*args, **kwargs), is_blank=True)
-        given = _tensors((args, kwargs))
+        given = tensors_in((args, kwargs))
         read = [] if name.endswith("_like") or name.startswith("new_") else given
-        is_known = all(map(_is_small, read)) and not any(
-            _address(each) in self._blank for each in read[name in _OVERWRITING :]
-        )
+        is_blank = any(_address(each) in self._blank for each in read[name in _OVERWRITING :])
+        is_known = all(map(_is_small, read)) and not is_blank
         twins = {id(each): _reserved(each, "meta") for each in given}
         try:
             shaped = tree_map_only(torch.Tensor, lambda each: twins[id(each)], (args, kwargs))
@@ -50,7 +46,7 @@ class Reserving(TorchDispatchMode):
             if name == "_local_scalar_dense" and given[0].is_floating_point():
                 return 1.0
             raise
-        if is_known and all(map(_is_small, _tensors(shapes))):
+        if is_known and all(map(_is_small, tensors_in(shapes))):
             return self._marked(func(*args, **kwargs), is_blank=False)
         devices = [each.device for each in given if each.is_cuda] or ["cpu"]
         device = kwargs.get("device") or devices[0]
@@ -63,16 +59,15 @@ class Reserving(TorchDispatchMode):
         return self._marked(tree_map_only(torch.Tensor, result, shapes), is_blank=True)
 
     def _marked(self, results: object, is_blank: bool) -> object:
-        for each in _tensors(results):
-            is_a_part = each.nbytes < each.untyped_storage().nbytes()
+        for each in tensors_in(results):
             if is_blank:
                 self._blank.add(_address(each))
-            elif not is_a_part:
+            elif each.nbytes >= each.untyped_storage().nbytes():  # It is no mere part.
                 self._blank.discard(_address(each))
         return results
 
 
-def _tensors(tree: object) -> list[torch.Tensor]:
+def tensors_in(tree: object) -> list[torch.Tensor]:
     return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 

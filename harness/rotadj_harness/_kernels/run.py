@@ -1,6 +1,7 @@
 """How a law chooses its cases as it runs, by what the reference and the kernel are seen to do."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from rotadj_harness._core.search import spread
 from rotadj_harness._core.stress import LIBRARIES, at_each_line
 from rotadj_harness._core.trial import TASKS_OWN, Scope, Trial
 from rotadj_harness._kernels import values
-from rotadj_harness._kernels.arrays import Value
+from rotadj_harness._kernels.arrays import FLOATS, Value
 from rotadj_harness._kernels.cases import Cases
 from rotadj_harness._kernels.kernel import Kernel, KernelCase
 from rotadj_harness._kernels.problems import Forward
@@ -94,7 +95,8 @@ def with_infinities(run: LawRun) -> list[KernelCase]:
     """
     if run.scope.quick:
         return []
-    names = [e.name for e in run.operands if e.name in run.kernel.unbounded and e.has_infinities]
+    real = [e.name for e in run.operands if e.dtype in FLOATS and "complex" not in e.dtype]
+    names = [name for name in real if name in run.kernel.unbounded]
     shares = {name: _finite_share(run, name) for name in names}
     cases = []
     for kind in values.MASKED:
@@ -107,10 +109,8 @@ def _finite_share(run: LawRun, name: str) -> float:
     """The least share of finite elements in a float result, if one input has scattered -inf."""
     for case in filter(run.fits, run.cases.masked(values.MASKED_ELEMENTS, [name])):
         problem = run.problem(case)
-        try:
+        with suppress(NoAnswer):
             results = problem.reference(problem.draw(2), 64)
-        except NoAnswer:
-            break
-        floats = [each.numbers for each in results if each.is_float and each.numbers.size]
-        return min((float(np.isfinite(each).mean()) for each in floats), default=0)
+            floats = [each.numbers for each in results if each.is_float and each.numbers.size]
+            return min((float(np.isfinite(each).mean()) for each in floats), default=0)
     return 0

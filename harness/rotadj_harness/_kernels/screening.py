@@ -59,9 +59,7 @@ def _measured(f: Forward, x: Inputs, outputs: list[Value]) -> tuple[Comparison, 
     return max(claims, key=lambda claim: claim.worst().excess), errors
 
 
-def _screened(
-    x: Inputs, got: Value, exact: Value, precision: Precision
-) -> tuple[np.ndarray, Comparison, float]:
+def _screened(x: Inputs, got: Value, exact: Value, precision: Precision) -> tuple:
     """The places past the least bound, the closest chunk's claim, and the others' largest error."""
     ours, theirs = got.numbers.ravel(), exact.numbers.ravel()
     what, suspects = f"{exact.name} differs from the reference", [np.zeros(0, int)]

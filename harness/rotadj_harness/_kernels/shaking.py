@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from rotadj.extend import SameKind
 from rotadj_harness._core.comparisons import NoAnswer, widened
+from rotadj_harness._core.guards import Arrays
 from rotadj_harness._kernels.arrays import Value
 
 Reference = Callable[[Sequence[Value], int], list[Value]]
@@ -76,10 +78,7 @@ class Shaker:
                     total[_SUM] += change
                     total[_SQUARES] += change * change
                     total[_LARGEST] = np.maximum(total[_LARGEST], change)
-        return [
-            (np.sqrt(squares / SHAKES), squares > 0.98 * plain * largest)
-            for plain, squares, largest in sums
-        ]
+        return [(np.sqrt(squares / SHAKES), squares > 0.98 * s * most) for s, squares, most in sums]
 
     def slip(self, number: int, shake: float) -> np.ndarray:
         """The most that the reference errs in single precision on some inputs near these.
@@ -90,11 +89,8 @@ class Shaker:
         shape = self.exact[number].numbers.shape
         worst = self._by_saved(number, shake) if self.kinked else np.zeros(shape)
         for _ in range(NUDGES):
-            noise = self._noise()
-            nudged = [
-                each.widened(32).times(1 + NUDGE * noise[each.name]) if each.name in noise else each
-                for each in self.inputs
-            ]
+            by = {name: 1 + NUDGE * each for name, each in self._noise().items()}
+            nudged = [e.widened(32).times(by[e.name]) if e.name in by else e for e in self.inputs]
             with suppress(NoAnswer, IndexError):
                 own, wide = (self.reference(nudged, bits)[number] for bits in (32, 64))
                 if own.numbers.shape == wide.numbers.shape == shape:
@@ -179,11 +175,8 @@ class Shaker:
                 run = self._results({each.name: np.zeros(())}, 0, {each.name: side})
                 if len(run) > number and not _differ(run[number], exact, room):
                     sides.setdefault(each.name, side)
-        ramps = {
-            name: np.linspace(-1.7, 1.7, math.prod(shape)).reshape(shape)
-            for name, shape in self._floats.items()
-        }
-        firsts = [ramps]
+        ramp = partial(np.linspace, -1.7, 1.7)
+        firsts = [ramps := {n: ramp(math.prod(s)).reshape(s) for n, s in self._floats.items()}]
         if self.kinked and errors is not None:
             # A gradient differs most at the element that the kernel has let win a tie.
             size = abs(np.nan_to_num(errors.real))
@@ -199,9 +192,7 @@ class Shaker:
         shapes = self._floats.items()
         return {name: self.random.uniform(-(3**0.5), 3**0.5, shape) for name, shape in shapes}
 
-    def _results(
-        self, noise: dict[str, np.ndarray] | None, shake: float, sides: Mapping[str, float] = {}
-    ) -> list[Value]:
+    def _results(self, noise: Arrays | None, shake: float, sides: Mapping = {}) -> list[Value]:
         """The reference's results for inputs shaken by `noise`, or an empty list if it has none.
 
         With no noise, the inputs are used as they are, in the working precision.

@@ -68,12 +68,9 @@ class KernelTrial(Trial[KernelCase]):
 
     def admits(self, case: KernelCase) -> bool:
         allowed = self.kernel.allowed
-        return (
-            isinstance(case, KernelCase)
-            and case.allowed in (None, allowed)
-            and case.sizes.keys() == allowed.keys()
-            and all(case.sizes[name] in own for name, own in allowed.items())
-        )
+        is_alike = isinstance(case, KernelCase) and case.allowed in (None, allowed)
+        is_alike = is_alike and case.sizes.keys() == allowed.keys()
+        return is_alike and all(case.sizes[name] in own for name, own in allowed.items())
 
     def case_of(self, **keywords: Any) -> KernelCase:
         return KernelCase(**keywords)

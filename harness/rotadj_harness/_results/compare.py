@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -57,9 +57,7 @@ class Change(NamedTuple, Generic[Row]):
 
     @property
     def row(self) -> Row:
-        row = self.new or self.old
-        assert row
-        return row
+        return cast(Row, self.new or self.old)
 
 
 def compare(options: argparse.Namespace) -> int:
@@ -94,12 +92,8 @@ def _status(changes: Sequence[Change[Row]], is_strict: bool) -> int:
     Peers do not count, since a missing or noisy one is no fault of the code's. Nor does a skipped
     row that is gone.
     """
-    own = {
-        change.verdict
-        for change in changes
-        if not (isinstance(change.row, BenchRow) and change.row.is_yardstick)
-        and (change.new or change.row.status != "skip")
-    }
+    ours = (each for each in changes if not getattr(each.row, "is_yardstick", False))
+    own = {change.verdict for change in ours if change.new or change.row.status != "skip"}
     if not own & JUDGED:
         complain("no row was judged: the tables have no case in common that both have a result for")
     elif own & LOST and not is_strict:
@@ -121,7 +115,7 @@ def _paired(old: list[Row], new: list[Row], pairs: Sequence[tuple[str, str]]) ->
                 raise UsageError(f"--pair names {pair[which]!r}, but that table has only {names}")
             kept += [replace(row, backend=" to ".join(pair)) for row in own]
         if old is not new:
-            kept += [row for row in rows if isinstance(row, BenchRow) and row.is_yardstick]
+            kept += [row for row in rows if getattr(row, "is_yardstick", False)]
     return sides
 
 
@@ -135,7 +129,7 @@ def _by_status(old: Row | None, new: Row | None, doing: str) -> str | None:
 
     `doing` is the verdict's verb: "timed" or "checked".
     """
-    had, has = (_has_a_result(row) for row in (old, new))
+    had, has = (row and getattr(row, "median_s", row.status == "pass") for row in (old, new))
     failed, fails = (bool(row and row.status in FAILURES) for row in (old, new))
     if fails:
         return "still failing" if failed else "new failure"
@@ -144,10 +138,6 @@ def _by_status(old: Row | None, new: Row | None, doing: str) -> str | None:
     if has:
         return None if had else "mended" if failed else f"newly {doing}"
     return f"no longer {doing}" if had or failed else f"not {doing}"
-
-
-def _has_a_result(row: Row | None) -> bool:
-    return bool(row and (row.median_s if isinstance(row, BenchRow) else row.status == "pass"))
 
 
 def judge(old: list[BenchRow], new: list[BenchRow], threshold: float) -> list[Change[BenchRow]]:
@@ -232,7 +222,5 @@ def _check_grid(changes: Sequence[Change[CheckRow]]) -> Grid:
 
 
 def _print(grid: Grid, style: str) -> None:
-    if style == "csv":
-        print(as_csv(grid[0], *grid[1]), end="")
-    else:
-        print(table(*grid, markdown=style == "markdown"))
+    text = as_csv(grid[0], *grid[1]) if style == "csv" else table(*grid, style == "markdown")
+    print(text.removesuffix("\n"))

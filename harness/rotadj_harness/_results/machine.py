@@ -17,11 +17,9 @@ import psutil
 import rotadj
 from rotadj_harness._results.writing import write_atomically
 
-PACKAGES = (
-    *("rotadj", "numpy", "scipy", "numba", "llvmlite", "torch", "numba-cuda", "cupy", "triton"),
-    *("opencv-python", "scikit-image", "kornia", "hypothesis", "pandas", "dask", "jax"),
-    "nvidia-cuda-nvcc",
-)
+PACKAGES = ["rotadj", "numpy", "scipy", "numba", "llvmlite", "torch", "numba-cuda", "cupy"]
+PACKAGES += ["triton", "opencv-python", "scikit-image", "kornia", "hypothesis", "pandas", "dask"]
+PACKAGES += ["jax", "nvidia-cuda-nvcc"]
 ALIASES = {"cupy": ("-cuda12x", "-cuda13x"), "opencv-python": ("-headless",)}
 
 
@@ -92,9 +90,7 @@ def _version(name: str) -> str:
 
 
 def _output(*command: str) -> str:
-    try:
-        return subprocess.run(
-            command, capture_output=True, text=True, timeout=20, check=True
-        ).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return ""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        output = subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=20)
+        return output.strip()
+    return ""

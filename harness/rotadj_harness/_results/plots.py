@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import cycle
-from typing import TypedDict
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,31 +17,22 @@ from rotadj_harness._results.text import by_case
 
 OURS = ("#0b62d6", "#0f9d8a", "#7b4fd0", "#2b9fd8", "#3d8b2f", "#283a86", "#c23f9c")
 PEERS = ("#d9480f", "#b08900", "#8c564b", "#d6336c", "#7a7a2a", "#e8890c")
-MARKERS = "osD^vP*"
+MARKERS, COPY_STYLE = "osD^vP*", {"color": "#333333", "marker": "|"}
 ERROR_FLOOR = 1e-17  # Where an exact result is drawn on a logarithmic axis.
 RATE = "million pixels per second"
-
-
-class _Style(TypedDict, total=False):
-    """How Matplotlib draws one contender."""
-
-    color: str
-    marker: str
-    zorder: float
 
 
 class Plots:
     """The report's figures for benchmark rows, all of which must have a time."""
 
     def __init__(self, rows: Sequence[BenchRow]) -> None:
-        self._rows = rows
-        copies = {label(row) for row in rows if row.backend == COPY}
-        self._styles = {name: _Style(color="#333333", marker="|") for name in copies}
+        self._rows, copies = rows, {label(row) for row in rows if row.backend == COPY}
+        self._styles: dict[str, Any] = dict.fromkeys(copies, COPY_STYLE)
         others = (row for row in rows if row.backend != COPY)
         for is_peer, group in grouped(others, lambda row: row.is_yardstick).items():
             looks = zip(grouped(group, label), cycle(PEERS if is_peer else OURS), cycle(MARKERS))
             for n, (name, colour, marker) in enumerate(looks, start=1):
-                self._styles[name] = _Style(color=colour, marker=marker, zorder=3 + 1 / n)
+                self._styles[name] = {"color": colour, "marker": marker, "zorder": 3 + 1 / n}
 
     def by_title(self) -> dict[str, Figure | None]:
         """Each figure, or None where the rows do not allow it."""

@@ -5,22 +5,15 @@ import io
 import math
 import re
 import unicodedata
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field, fields, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
 from charset_normalizer import from_bytes
 
 from rotadj_harness._core.terminal import UsageError
-from rotadj_harness._results.rows import (
-    EMULATED,
-    FORMAT_VERSION,
-    STATUSES,
-    TIMED,
-    BenchRow,
-    CheckRow,
-    TableRow,
-)
+from rotadj_harness._results.rows import FORMAT_VERSION, STATUSES, BenchRow, CheckRow, TableRow
 from rotadj_harness._results.writing import FORMULA
 
 DELIMITERS = ",;\t|"
@@ -97,11 +90,8 @@ def _records(path: Path, required: list[str]) -> tuple[list[str], list[tuple[int
     The header is the line with the most of the required names, under any delimiter.
     """
     lines = io.StringIO(_text(path), newline="").readlines()
-    guesses = [
-        ([_column_name(cell) for cell in line.split(delimiter)], start, delimiter)
-        for start, line in enumerate(lines[:100])
-        for delimiter in DELIMITERS
-    ]
+    starts = product(enumerate(lines[:100]), DELIMITERS)
+    guesses = [(list(map(_column_name, line.split(d))), n, d) for (n, line), d in starts]
     names, start, delimiter = max(guesses, key=lambda guess: len(set(guess[0]) & set(required)))
     if missing := [name for name in required if name not in names]:
         raise UsageError(f"{path} lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
@@ -130,44 +120,39 @@ def _column_name(cell: str) -> str:
 def _row(kind: type[TableRow], cells: dict[str, str]) -> TableRow:
     version = _number("format_version", cells["format_version"])
     if version not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(
-            f"format_version is {cells['format_version']}, and this rotadj reads 1 to"
-            f" {FORMAT_VERSION}; a newer file needs a newer rotadj"
-        )
+        own = f"this rotadj reads 1 to {FORMAT_VERSION}; a newer file needs a newer rotadj"
+        raise ValueError(f"format_version is {cells['format_version']}, and {own}")
     # A row of version 1 may have been pasted under a later header.
     given = [f for f in fields(kind) if f.name in cells and (cells[f.name] or f.default is MISSING)]
     values: dict[str, Any] = {field.name: _value(field, cells[field.name]) for field in given}
     if values.get("status", "pass") not in STATUSES:
         raise ValueError(f"status is {cells['status']!r}, not one of {', '.join(STATUSES)}")
-    if kind is BenchRow:
-        _check_bench(values, version)
-    return kind(**values)
+    row: Any = kind(**values)
+    return _checked(row, version) if kind is BenchRow else row
 
 
-def _check_bench(values: dict[str, Any], version: float) -> None:
-    """Validate a benchmark row's values, and blank the times of a row that should have none."""
+def _checked(row: BenchRow, version: float) -> Any:
+    """Validate a benchmark's row, and return it, with no times if it should have none."""
     for name, choices in VERSION_1_WORDS.items():
-        if version == 1 and values[name] not in choices:
-            raise ValueError(f"{name} is {values[name]!r}, not one of {', '.join(choices)}")
-        if not re.fullmatch(r"\w*" if name == "method" else r"\w+", values[name]):
-            raise ValueError(f"{name} is {values[name]!r}, not a plain word")
-    if not re.fullmatch(r"([1-9]\d*x[1-9]\d*)?", values.get("output_shape", "")):
-        raise ValueError(f"output_shape is {values['output_shape']!r}, not sides such as 300x400")
-    if not math.isfinite(values["angle"]):
-        raise ValueError(f"angle is {values['angle']}, not a finite number")
-    is_flat_image = values["method"] and "x" not in values["shape"]
-    if is_flat_image or not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)*", values["shape"]):
-        raise ValueError(f"shape is {values['shape']!r}, not sizes such as 100x512x512")
-    names = "ci_low_s", "median_s", "ci_high_s"
-    if values["status"] not in TIMED or values["device"] == EMULATED:
-        values.update(dict.fromkeys(names))
-        return
-    for name in names:
-        if not 0 < (values[name] or 0) < math.inf:
-            wanted = f"a positive time in a {values['status']} row"
+        if (word := getattr(row, name)) not in choices and version == 1:
+            raise ValueError(f"{name} is {word!r}, not one of {', '.join(choices)}")
+        if not re.fullmatch(r"\w*" if name == "method" else r"\w+", word):
+            raise ValueError(f"{name} is {word!r}, not a plain word")
+    if not re.fullmatch(r"([1-9]\d*x[1-9]\d*)?", row.output_shape):
+        raise ValueError(f"output_shape is {row.output_shape!r}, not sides such as 300x400")
+    if not math.isfinite(row.angle):
+        raise ValueError(f"angle is {row.angle}, not a finite number")
+    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)" + ("+" if row.method else "*"), row.shape):
+        raise ValueError(f"shape is {row.shape!r}, not sizes such as 100x512x512")
+    if not row.is_timed:
+        return replace(row, ci_low_s=None, median_s=None, ci_high_s=None)
+    for name in "ci_low_s", "median_s", "ci_high_s":
+        if not 0 < (getattr(row, name) or 0) < math.inf:
+            wanted = f"a positive time in a {row.status} row"
             raise ValueError(f"{name} must be {wanted}; was it rounded?")
-    if not values["ci_low_s"] <= values["ci_high_s"]:
+    if (row.ci_low_s or 0) > (row.ci_high_s or 0):
         raise ValueError("ci_low_s is above ci_high_s")
+    return row
 
 
 def _value(field: Field[object], cell: str) -> str | float | None:

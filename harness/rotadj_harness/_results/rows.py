@@ -140,6 +140,10 @@ class BenchRow:
     kernel_s: float | None = None
 
     @property
+    def is_timed(self) -> bool:
+        return self.status in TIMED and self.device != EMULATED
+
+    @property
     def is_uneven(self) -> bool:
         """Whether the median hides calls that stall."""
         return bool(self.median_s and self.mean_s and self.mean_s > UNEVEN * self.median_s)

@@ -128,8 +128,7 @@ def side_by_side(rows: Sequence[BenchRow], as_numbers: bool) -> Grid:
     usual = Setting._field_defaults
     titles = [t for t in Setting._fields if any(getattr(c, t) != usual.get(t) for c in cases)]
     name = attrgetter(*titles)
-    triples = ((name(c), label(r), cell(r)) for c in cases for r in cases[c])
-    return pivot(titles, triples)
+    return pivot(titles, ((name(c), label(r), cell(r)) for c in cases for r in cases[c]))
 
 
 def summary(rows: Sequence[BenchRow]) -> tuple[Grid, list[str]] | None:
@@ -138,8 +137,7 @@ def summary(rows: Sequence[BenchRow]) -> tuple[Grid, list[str]] | None:
     The table comes with notes on what the cases share, and on how to read it.
     """
     timed = [row for row in rows if row.median_s and row.backend != COPY]
-    cases = list(grouped(timed, _case_of).values())
-    if not cases:
+    if not (cases := list(grouped(timed, _case_of).values())):
         return None
     each = list(map(_circumstances, cases))
     usual = [Counter(filter(None, column)).most_common(1) for column in zip(*each, strict=True)]
@@ -224,11 +222,8 @@ def _input(row: BenchRow) -> tuple[str, str]:
 def _best(case: Sequence[BenchRow], is_peer: bool) -> tuple[str, float | None]:
     """The name and the time of the fastest of ours, or of the peers, that has all the angles."""
     side = grouped((row for row in case if row.is_yardstick == is_peer), lambda row: row.backend)
-    times = {
-        max(map(_name, own), key=len): geometric_mean(row.median_s or 0 for row in own)
-        for own in side.values()
-        if _angles(own) == _angles(case)
-    }
+    whole = {max(map(_name, e), key=len): e for e in side.values() if _angles(e) == _angles(case)}
+    times = {name: geometric_mean(row.median_s or 0 for row in own) for name, own in whole.items()}
     return min(times.items(), key=lambda pair: pair[1], default=("", None))
 
 

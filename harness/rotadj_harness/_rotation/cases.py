@@ -18,6 +18,14 @@ SPLINES = tuple(method for method in METHOD_NAMES if method.startswith("spline")
 TAPPED = tuple(method for method in METHOD_NAMES if method not in ("fft", *SPLINES))
 """The methods in which an output reads a few inputs, which are its taps."""
 
+PI = math.pi
+QUARTER_TURNS = (0.0, PI / 2, PI, -PI / 2, 3 * PI / 2, 2 * PI, -PI, 5 * PI / 2, -7 * PI / 2)
+ANGLES = [0.6, -0.6, 2.2, -2.6, 4.0, 5.5, -4.4]  # Every quadrant, from both sides.
+ANGLES += [*QUARTER_TURNS[:6], 1e-12, -1e-7, 2e-5, -4e-4, 0.008]
+ANGLES += [PI / 2 + 1e-7, PI / 2 - 6e-4, PI + 5e-3, math.nextafter(PI, 4), -PI / 2 - 3e-5]
+ANGLES += [PI / 4, -3 * PI / 4, PI / 6, PI / 3, math.atan2(3, 4)]  # Rich in exact ties.
+ANGLES += [7.1, -20.3, 400.6, 200 * PI]
+
 PERIODIC_STEPS = 1009, 101, 1  # Prime steps make a wrong index find another value.
 BLOB_WIDTH = 4.5  # Even the product of two blobs is sampled to double precision.
 
@@ -45,6 +53,8 @@ class Case:
     output_sides: tuple[int, int] | None = None
     precision: str | float | None = None
     """The backend's declared precision, if it rounds more coarsely than the dtype."""
+    epsilon: float | None = None
+    """The precision that positions are held to, if it is not the dtype's."""
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -98,17 +108,13 @@ class Case:
     def images(self, stream: int = 0, operation: Operation = Operation.FORWARD) -> np.ndarray:
         """Random images for an operation to read. The same `stream` gives the same ones."""
         random, shape = self.random(stream), self.shape_for(operation)
-        if self.data == "periodic":
-            return self._periodic(shape, stream)
+        if self.data == "periodic":  # All rows are views of one line, so they take little memory.
+            steps, length = np.array(PERIODIC_STEPS), int(np.dot(PERIODIC_STEPS, shape))
+            line = self.but(shape=(1, 1, length), data="noise").images(stream)
+            return as_strided(line, shape, steps * line.itemsize, writeable=False)
         make = MAKERS[self.data]
         values = make(random, shape)
         return (values + 1j * make(random, shape) if self.is_complex else values).astype(self.dtype)
-
-    def _periodic(self, shape: tuple[int, int, int], stream: int) -> np.ndarray:
-        """Images whose rows are all views of one line of noise, so they take next to no memory."""
-        steps, length = np.array(PERIODIC_STEPS), int(np.dot(PERIODIC_STEPS, shape))
-        line = self.but(shape=(1, 1, length), data="noise").images(stream)
-        return as_strided(line, shape, steps * line.itemsize, writeable=False)
 
     def resized(self, shape: tuple[int, int, int]) -> "Case":
         """This case with another shape.
@@ -123,7 +129,7 @@ class Case:
         return replace(self, **changes)
 
     def keywords(self) -> dict[str, object]:
-        own = {k: value for k, value in asdict(self).items() if k not in ("rates", "precision")}
+        own = {k: v for k, v in asdict(self).items() if k not in ("rates", "precision", "epsilon")}
         for name in ("poses", "shifts"):
             own[name] = tuple(tuple(map(float, row)) for row in own[name])
         return own
@@ -137,9 +143,8 @@ class Case:
         for n, pose in enumerate(self.poses[:9] if len(self.poses) > 1 else ()):
             shifts = tuple(map(tuple, self.all_shifts[n : n + bool(self.shifts)].tolist()))
             yield self.but(shape=(1, height, width), poses=(pose,), shifts=shifts)
-        for fewer in (count // 2, count - 1):
-            if fewer > 0:
-                yield self.but(shape=(fewer, height, width), poses=self.poses[:fewer])
+        for fewer in filter(None, (count // 2, count - 1)):
+            yield self.but(shape=(fewer, height, width), poses=self.poses[:fewer])
         for sides in _smaller(height, width):
             yield self.resized((count, *sides))
         for sides in _smaller(*self.output_sides) if self.output_sides else ():
@@ -151,6 +156,21 @@ class Case:
         text += f", shifted by {self.shifts[0]}" if self.shifts else ""
         text += f" and {len(self.poses) - 1} more" if len(self.poses) > 1 else ""
         return text + (", into {}x{}".format(*self.output_sides) if self.output_sides else "")
+
+
+def middle(height: int, width: int) -> tuple[float, float]:
+    return (height - 1) / 2, (width - 1) / 2
+
+
+def centers(height: int, width: int) -> list[tuple[float, float]]:
+    """Centres to try for an image: on and between pixels, at its corners, and outside it.
+
+    Their count shares no factor with that of `ANGLES`, so cycling through both mixes them.
+    """
+    h, w, own = float(height), float(width), middle(height, width)
+    found = [own, (0.37 * h, 0.58 * w - 0.3), (h // 2, w // 2), (h // 2 - 0.5, w // 3), own]
+    found += [(-1.7, 0.4 * w), (h // 3 + 0.5, w // 2 + 0.5), (0.0, 0.0), (0.8 * h, w + 1.25)]
+    return [*found, (h - 1, w - 1), (0.45 * h + 0.1, 0.5 * w)]
 
 
 def _smaller(height: int, width: int) -> Iterator[tuple[int, int]]:

@@ -33,7 +33,10 @@ def likely_cause(subject: GuardedBackend, case: Case, violation: Violation) -> s
         try:
             got = subject.apply(op, x, probe)
         except Unwritten:
-            return _why_unwritten(subject, op, probe)
+            with subject.caller.under(poison=0), suppress(*FAULTS):
+                require(oracle.agreement(op, x, subject.apply(op, x, probe), probe))
+                return f"the {op} is right only if out holds zeros, so it must clear out first"
+            return None
         except FAULTS:
             return None
         claim = oracle.agreement(op, x, got, probe)
@@ -63,17 +66,7 @@ def traced(subject: GuardedBackend, case: Case, violation: Violation) -> list[st
     return []
 
 
-def _why_unwritten(subject: GuardedBackend, op: Operation, probe: Case) -> str | None:
-    x = probe.images()
-    with subject.caller.under(poison=0), suppress(*FAULTS):
-        require(oracle.agreement(op, x, subject.apply(op, x, probe), probe))
-        return f"the {op} is right only if out holds zeros, so it must clear out first"
-    return None
-
-
-def _mistakes(
-    op: Operation, x: np.ndarray, got: np.ndarray, case: Case
-) -> Iterator[tuple[str, np.ndarray]]:
+def _mistakes(op: Operation, x: np.ndarray, got: np.ndarray, case: Case) -> Iterator[tuple]:
     """Each common mistake in words, with the result that it would give."""
     angle, row, column = case.poses[0]
     right = oracle.exact(op, x, case)

@@ -13,6 +13,7 @@ from rotadj_harness._rotation.inputs import Inputs
 from rotadj_harness._rotation.problems import GuardedBackend, Rotating
 
 Statement = Callable[[GuardedBackend, Case], Claims]
+Decorator = Callable[[Statement], Statement]
 Pairs = Iterable[tuple[str, str]]
 Pairing = Callable[[Sequence[str], Sequence[str]], Pairs]
 """A way to choose pairs of a method and a dtype."""
@@ -27,7 +28,7 @@ def law(
     methods: Sequence[str] = METHOD_NAMES,
     built_in: Pairing = product,
     outside: Pairing = product,
-) -> Callable[[Statement], Statement]:
+) -> Decorator:
     """Add a law to `LAWS`. The decorated function yields claims about one case.
 
     `methods` is empty if the law has nothing to do with a method. `built_in` and `outside` choose
@@ -60,9 +61,8 @@ costly_law = partial(law, built_in=first_pair, outside=each_once)
 
 def needs(*functions: str) -> Callable[[Any], str | None]:
     """The reason to skip a backend that lacks one of these optional functions."""
-    return lambda trial: next(
-        (f"the backend has no {f}" for f in functions if not implements(trial.backend, f)), None
-    )
+    lacks = {name: f"the backend has no {name}" for name in functions}
+    return lambda trial: next((lacks[f] for f in lacks if not implements(trial.backend, f)), None)
 
 
 def unless_another(trial: Any) -> str | None:

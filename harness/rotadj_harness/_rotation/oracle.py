@@ -39,13 +39,13 @@ def reach(case: Case) -> np.ndarray:
     return (sides + abs(case.per_image(offsets)).sum(1))[:, None, None]
 
 
-def slack(case: Case, epsilon: float | None = None) -> np.ndarray:
+def slack(case: Case) -> np.ndarray:
     """For each image, the pixels by which a position in the working precision can be off.
 
     A position is a few sums, each rounded. Rounding the angle moves it by that share of its arc.
     """
     angle = abs(case.per_image(case.poses))[:, :1, None]
-    return (epsilon or Precision.of(case.dtype).epsilon) * reach(case) * (3 + angle)
+    return (case.epsilon or Precision.of(case.dtype).epsilon) * reach(case) * (3 + angle)
 
 
 def speed(case: Case) -> np.ndarray:
@@ -59,21 +59,17 @@ def peak(images: np.ndarray) -> np.ndarray:
     return abs(widened(images)).max((1, 2), keepdims=True)
 
 
-def tolerance(op: Operation, case: Case, epsilon: float | None = None) -> np.ndarray:
+def tolerance(op: Operation, case: Case) -> np.ndarray:
     """For each image, the error over max|x| from rounding and position, off ties and kinks."""
-    total = rounding(case) + STEEPNESS[case.method] * slack(case, epsilon)
+    total = rounding(case) + STEEPNESS[case.method] * slack(case)
     return 2 * total * speed(case) if op.is_derivative else total
 
 
 def exact(
-    op: Operation,
-    source: np.ndarray,
-    case: Case,
-    nudge: np.ndarray | None = None,
-    backend: str = "reference",
+    op: Operation, x: np.ndarray, case: Case, nudge: np.ndarray | None = None, by: str = "reference"
 ) -> np.ndarray:
     """The reference's result. `nudge` moves each image's positions, by rows and columns."""
-    source, function = widened(source), getattr(get_backend(backend), op)
+    source, function = widened(x), getattr(get_backend(by), op)
     result = np.empty(case.shape_for(op.transposed), source.dtype)
     for images, pose, shift, rates in _groups(case):
         if nudge is not None:
@@ -97,33 +93,28 @@ def matrix(angle: float) -> np.ndarray:
     return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
 
 
-def sensitivity(
-    op: Operation, source: np.ndarray, case: Case, centre: np.ndarray, epsilon: float | None = None
-) -> np.ndarray:
+def sensitivity(op: Operation, source: np.ndarray, case: Case, centre: np.ndarray) -> np.ndarray:
     """How much the slack of its position can change each pixel of `centre`, the exact result.
 
     On a smooth image that is next to nothing, so a small error of gain shows at any size. On a kink
     it spans the two one-sided derivatives.
     """
-    delta = slack(case, epsilon)
     if case.method == "fft":
-        return tolerance(op, case, epsilon) * peak(source) + np.zeros(centre.shape)
-    delta = delta + 2 * SNAP * (op.is_derivative and case.method == "bilinear")
+        return tolerance(op, case) * peak(source) + np.zeros(centre.shape)
+    delta = slack(case) + 2 * SNAP * (op.is_derivative and case.method == "bilinear")
     ways = (1, 0), (-1, 0), (0, 1), (0, -1)
     up, down, left, right = (abs(exact(op, source, case, delta[:, 0] * w) - centre) for w in ways)
     curvature = STEEPNESS[case.method] * delta**2 * peak(source)
     return np.maximum(up, down) + np.maximum(left, right) + curvature
 
 
-def agreement(
-    op: Operation, source: np.ndarray, got: np.ndarray, case: Case, epsilon: float | None = None
-) -> Comparison:
+def agreement(op: Operation, source: np.ndarray, got: np.ndarray, case: Case) -> Comparison:
     """The claim that `got` is `op` of `source`. For an adjoint, pass `source` through `decided`."""
     what, scale = f"{op} differs from the reference", peak(source)
     if op.is_adjoint:
-        bound = (tolerance(op, case, epsilon) + rounding(case)) * scale  # Up to twice the terms.
+        bound = (tolerance(op, case) + rounding(case)) * scale  # Up to twice the terms.
         return Comparison(what, got, exact(op, source, case), bound)
-    floor: Bound = tolerance(op, case, epsilon) if op.is_derivative else rounding(case)
+    floor: Bound = tolerance(op, case) if op.is_derivative else rounding(case)
     if op.is_derivative and case.method == "bilinear":
         # Next to a kink, snapping onto it moves the reference's own position.
         floor = floor + 4 * SNAP * STEEPNESS[case.method] * speed(case) * ~decided(op, case)
@@ -131,17 +122,15 @@ def agreement(
     if claim.worst().excess <= 0.25:  # The room for the positions would take four more results.
         return claim
     if case.method == "nearest" and op is Operation.FORWARD:
-        options = alternatives(op, source, case, epsilon)
+        options = alternatives(op, source, case)
         closest = np.take_along_axis(options, abs(options - got).argmin(0)[None], 0)[0]
         return claim._replace(expected=closest)
-    return claim._replace(bound=sensitivity(op, source, case, expected, epsilon) + claim.bound)
+    return claim._replace(bound=sensitivity(op, source, case, expected) + claim.bound)
 
 
-def alternatives(
-    op: Operation, source: np.ndarray, case: Case, epsilon: float | None = None
-) -> np.ndarray:
+def alternatives(op: Operation, source: np.ndarray, case: Case) -> np.ndarray:
     """The reference's four results with the positions at the four corners of their slack."""
-    delta, corners = slack(case, epsilon) + 2 * SNAP, [(1, 1), (1, -1), (-1, 1), (-1, -1)]
+    delta, corners = slack(case) + 2 * SNAP, [(1, 1), (1, -1), (-1, 1), (-1, -1)]
     return np.stack([exact(op, source, case, delta[:, 0] * corner) for corner in corners])
 
 
@@ -149,7 +138,7 @@ def decided(op: Operation, case: Case, margin: np.ndarray | None = None) -> np.n
     """Mark the outputs with one right answer: those clear of any tie, and of a tangent's kinks."""
     clear = np.ones(case.output_shape, bool)
     if case.method == "nearest" or (case.method == "bilinear" and op.is_derivative):
-        margin = slack(case) + 2 * SNAP if margin is None else margin
+        margin = slack(case.but(epsilon=None)) + 2 * SNAP if margin is None else margin
         for images, pose, shift, _ in _groups(case):
             at = positions(pose, shift, case) + 0.5 * (case.method == "nearest")
             clear[images] = abs(at - np.rint(at)).min(0).reshape(clear.shape[1:]) > margin[images]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,33 +42,24 @@ class GuardedBackend:
         """Run an operation on `source`, with the poses of a case."""
         poses = case.per_image(case.poses)
         geometry = Geometry(case.method, poses[:, 0], poses[:, 1:], len(case.poses) == 1)
-        direction = case.per_image(case.direction()) if operation.is_derivative else None
-        shift = case.per_image(case.all_shifts) if case.is_shifted else None
+        rates = [case.per_image(case.direction())] if operation.is_derivative else []
+        shift = {"shift": case.per_image(case.all_shifts)} if case.is_shifted else {}
         like = np.broadcast_to(source.dtype.type(0), case.shape_for(operation.transposed))
-        return self.run(operation, source, like, geometry, direction, shift)
+        return self.run(operation, source, like, geometry, *rates, **shift)
 
-    def run(
-        self,
-        operation: Operation,
-        source: np.ndarray,
-        like: np.ndarray,
-        geometry: Geometry,
-        direction: np.ndarray | None = None,
-        shift: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Run an operation in a guarded call. The result has the shape and the dtype of `like`."""
-        inputs = {"input": source, "angle": geometry.angle, "centre": geometry.center}
-        optional = {"direction": direction, "shift": shift}
-        inputs |= {role: array for role, array in optional.items() if array is not None}
+    def run(self, op: Operation, x: np.ndarray, like: np.ndarray, *pose: Any, **shift: Any) -> Any:
+        """Run an operation on a backend's arguments in a guarded call. `like` stands for out."""
+        geometry, *rates = pose
+        inputs = {"input": x, "angle": geometry.angle, "centre": geometry.center}
+        inputs |= dict(zip(["direction"], rates, strict=False)) | shift
 
         def call(out: object, source: object, angle: object, center: object, *rest: object) -> None:
             given = geometry._replace(angle=angle, center=center)
-            options = {} if shift is None else {"shift": rest[-1]}
-            rates = rest[: direction is not None]
-            function = partial(getattr(self.backend, operation), source, out, given, *rates)
+            function = partial(getattr(self.backend, op), source, out, given, *rest[: len(rates)])
+            options = dict.fromkeys(shift, rest[-1]) if shift else {}
             self.caller.conditions.spy(lambda: [out, function(**options)], [source])
 
-        return self.caller.writing(operation, call, like, inputs)
+        return self.caller.writing(op, call, like, inputs)
 
     def problems(self, case: Case) -> list["Rotating"]:
         return [Rotating(self, operation, case) for operation in self.operations]
@@ -84,8 +76,6 @@ class Rotating(Linear):
     subject: GuardedBackend
     operation: Operation
     case: Case
-    epsilon: float | None = None
-    """The positions' precision, if it is finer than the dtype's."""
 
     def __post_init__(self) -> None:
         self.name, self.caller = self.operation.value, self.subject.caller
@@ -99,7 +89,7 @@ class Rotating(Linear):
         return self.case.images(number, self.operation)
 
     def against_reference(self, x: np.ndarray, got: np.ndarray) -> Comparison:
-        return oracle.agreement(self.operation, x, got, self.case, self.epsilon)
+        return oracle.agreement(self.operation, x, got, self.case)
 
     def size(self, x: np.ndarray) -> Bound:
         return oracle.peak(x)

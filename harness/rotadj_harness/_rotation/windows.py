@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,17 +20,11 @@ TILE, STRIP, BLOCK = 32, 256, 2048
 RANDOM_TILES, SUSPECTS = 12, 3
 
 
-class Crop(NamedTuple):
-    """A window of the result, as a small case of its own."""
+def crop(op: Operation, case: Case, window: Window) -> tuple[Case, Window]:
+    """A window of the result as a small case, and the part of the source that it depends on.
 
-    case: Case
-    source: Window
-    """The part of the source that the window depends on."""
-    epsilon: float
-    """The epsilon that gives the small case's positions the slack of the whole case."""
-
-
-def crop(op: Operation, case: Case, window: Window) -> Crop:
+    The small case's positions have the slack of the whole case's.
+    """
     number = window[0].start % len(case.poses)
     (angle, *center), shift = case.poses[number], case.all_shifts[number]
     margin = SPLINE_MARGIN if case.method in SPLINES else MARGIN
@@ -47,30 +40,24 @@ def crop(op: Operation, case: Case, window: Window) -> Crop:
 
     inputs, outputs = (window, source) if op.is_adjoint else (source, window)
     origin, other = (np.array([each.start for each in w[1:]]) for w in (inputs, outputs))
-    small = case.but(
-        shape=_sizes(inputs),
-        output_sides=_sizes(outputs)[1:],
-        poses=((angle, *(center - origin).tolist()),),
-        shifts=(tuple((shift + origin - other).tolist()),),
-        rates=tuple(case.direction()[number]),
-    )
+    pose, moved = (angle, *(center - origin).tolist()), tuple((shift + origin - other).tolist())
+    small = case.but(shape=_sizes(inputs), output_sides=_sizes(outputs)[1:])
+    small = small.but(poses=(pose,), shifts=(moved,), rates=tuple(case.direction()[number]))
     whole = case.but(shape=(1, *case.sides), poses=case.poses[number:][:1], shifts=(tuple(shift),))
     growth = oracle.reach(whole).item() / oracle.reach(small).max()
-    return Crop(small, source, Precision.of(case.dtype).epsilon * growth)
+    return small.but(epsilon=Precision.of(case.dtype).epsilon * growth), source
 
 
-def agreement(
-    op: Operation, source: np.ndarray, got: np.ndarray, case: Case, window: Window
-) -> Comparison:
+def agreement(op: Operation, x: np.ndarray, got: np.ndarray, case: Case, at: Window) -> Comparison:
     """`oracle.agreement` within a window."""
-    small, part, epsilon = crop(op, case, window)
-    claim = oracle.agreement(op, source[part], got[window], small, epsilon)
+    small, part = crop(op, case, at)
+    claim = oracle.agreement(op, x[part], got[at], small)
     if op.is_adjoint:  # The source is not zero where a tie or a kink is in doubt.
-        doubts = ~oracle.decided(op, small, oracle.slack(small, epsilon) + 2 * SNAP)
+        doubts = ~oracle.decided(op, small, oracle.slack(small) + 2 * SNAP)
         widest, off_the_grid = small.but(method="bicubic"), np.full((len(doubts), 2), 0.25)
         is_in_doubt = oracle.exact(Operation.ADJOINT, doubts, widest, off_the_grid) != 0
         claim = claim._replace(bound=np.where(is_in_doubt, np.inf, claim.bound))
-    start = tuple(int(each.start) for each in window)
+    start = tuple(int(each.start) for each in at)
     return claim._replace(what=f"{claim.what} in the window from {start}")
 
 
@@ -97,9 +84,8 @@ def suspects(op: Operation, source: np.ndarray, got: np.ndarray, case: Case) -> 
     found = []
     for start in product(*map(range, (0, 0, 0), got.shape, block)):
         window = _window(got.shape, start, block)
-        small, part, _ = crop(op, case, window)
-        fast = oracle.exact(op, source[part], small, backend="numba-cpu")
-        differs = abs(got[window] - fast) > limit
+        small, part = crop(op, case, window)
+        differs = abs(got[window] - oracle.exact(op, source[part], small, by="numba-cpu")) > limit
         if differs.any():
             for axis in (1, 2):
                 differs = np.add.reduceat(differs, range(0, differs.shape[axis], TILE), axis, int)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import rotadj_emulator
 from rotadj.extend import backend_names, is_built_in
@@ -23,15 +23,9 @@ from rotadj_harness._core.workers import Link, Worker, WorkerError
 from rotadj_harness._kernels import declaration
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import EMULATED
-from rotadj_harness._targets.loading import noting_sources
+from rotadj_harness._targets.loading import IMPORT_SECONDS, noting_sources
 from rotadj_harness._targets.subjects import NO_CHOICES, Choices, Rotation
-from rotadj_harness._targets.target import (
-    IMPORT_SECONDS,
-    Target,
-    locate,
-    locate_kernel,
-    preparation_for,
-)
+from rotadj_harness._targets.target import Target, locate, locate_kernel, preparation_for
 
 GPU_MODULES = ("cupy", "numba.cuda", "triton")
 
@@ -48,21 +42,14 @@ class Found:
     """The SHA-256 of each of the user's files that were loaded, by its path."""
     wrong: bool = False
     """Whether a name or a file was wrong, or a named backend cannot run."""
+    failing: set[str] = field(default_factory=set)
+    """The backends of one name or file that raised on a small image, if they were tried."""
+    imports_a_gpu: bool = False
 
     @property
     def card(self) -> str | None:
         """The card of the virtual GPU, if any target runs there."""
         return next((t.preparation.card for t in self.targets if t.is_emulated), None)
-
-
-class _Loaded(NamedTuple):
-    """What one worker has found in one name or file."""
-
-    targets: list[Target]
-    hashes: dict[str, str]
-    failing: set[str]
-    """The backends that raised on a small image, if they were tried."""
-    imports_a_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -103,7 +90,7 @@ class Finder:
         found.targets = _told_apart(found.targets, origins)
         return found
 
-    def _loaded(self, spec: str, for_built_ins: Worker) -> _Loaded:
+    def _loaded(self, spec: str, for_built_ins: Worker) -> Found:
         try:
             if not is_built_in(spec):
                 return self._outside(spec)
@@ -112,19 +99,19 @@ class Finder:
         except WorkerError as error:
             subject = Rotation(Path(spec).stem if is_a_file(spec) else spec)
             target = Target(subject, status=error.status, reason=f"while loading: {error.detail}")
-            return _Loaded([target], hashes={}, failing=set(), imports_a_gpu=False)
+            return Found([target])
 
     def _worker(self, spec: str, hosts: bool) -> Worker:
         source = Path(spec).absolute() if is_a_file(spec) else spec
         log = self.folder / "logs" / "loading.log"
         return Worker(log, self.timeout, preparation_for(source, hosts, self.card))
 
-    def _ask(self, spec: str, hosts: bool, tries: bool) -> _Loaded:
+    def _ask(self, spec: str, hosts: bool, tries: bool) -> Found:
         """Load a name or a file in a new process, which has no other's names or modules."""
         with self._worker(spec, hosts) as worker:
             return worker.call(_load, spec, self.choices, tries, False)
 
-    def _outside(self, spec: str) -> _Loaded:
+    def _outside(self, spec: str) -> Found:
         """Load code that is not built in: with the virtual GPU, without it, or both ways."""
         is_forced, emulates = self.emulation == "always", self.emulation != "never"
         if not is_forced and (machine.gpu_name() or rotadj_emulator.why_unavailable()):
@@ -137,9 +124,9 @@ class Finder:
         if emulates and all(target.is_emulated for target in virtual.targets):
             return virtual
         plain = self._without_a_gpu(spec, tries=True)
-        return virtual._replace(targets=[self._placed(t, virtual, plain) for t in virtual.targets])
+        return replace(virtual, targets=[self._placed(t, virtual, plain) for t in virtual.targets])
 
-    def _without_a_gpu(self, spec: str, tries: bool) -> _Loaded | None:
+    def _without_a_gpu(self, spec: str, tries: bool) -> Found | None:
         """Load a name or a file without the virtual GPU, or return None if it does not load.
 
         The virtual GPU then shows whether that is why.
@@ -151,7 +138,7 @@ class Finder:
                 raise
             return None
 
-    def _placed(self, target: Target, virtual: _Loaded, plain: _Loaded | None) -> Target:
+    def _placed(self, target: Target, virtual: Found, plain: Found | None) -> Target:
         """Choose where a target runs, from how it fared with the virtual GPU and without."""
         name, emulates = target.name, self.emulation != "never"
         if target.is_emulated and emulates:
@@ -187,7 +174,7 @@ def _told_apart(targets: list[Target], specs: list[str]) -> list[Target]:
     return told
 
 
-def _load(link: Link, spec: str, choices: Choices, tries: bool, emulates: bool) -> _Loaded:
+def _load(link: Link, spec: str, choices: Choices, tries: bool, emulates: bool) -> Found:
     """Load a name or a file in this worker, and list its targets.
 
     With `tries`, each is called once. With `emulates`, a built-in GPU backend that cannot run
@@ -205,7 +192,7 @@ def _load(link: Link, spec: str, choices: Choices, tries: bool, emulates: bool) 
             targets = [replace(each, status="skip", reason=reason) for each in targets]
         if tries:
             targets = [each if each.status else _tried(each, failing) for each in targets]
-    return _Loaded(targets, hashes, failing, _imports_a_gpu())
+    return Found(targets, hashes, failing=failing, imports_a_gpu=_imports_a_gpu())
 
 
 def _targets_in(path: Path, choices: Choices, hashes: dict[str, str]) -> list[Target]:

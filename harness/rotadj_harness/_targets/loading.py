@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib.util
+import re
 import sys
 import traceback
 import warnings
@@ -12,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 
 from rotadj_harness._core.terminal import UsageError, one_line
+
+IMPORT_SECONDS = 30.0  # What loading a backend may take on top of the time limit.
 
 
 def import_file(path: Path) -> ModuleType:
@@ -33,8 +36,8 @@ def import_file(path: Path) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        if _is_compile_error(error):
-            raise
+        if any(re.search("Compil|^NumbaError$", kind.__name__) for kind in type(error).__mro__):
+            raise  # A kernel has failed to compile, and the file is not wrong.
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         raise UsageError(f"{path}{lines[-1] if lines else ''}: {one_line(error)}") from error
@@ -64,12 +67,6 @@ def opening_imports(path: Path) -> set[str]:
     return names
 
 
-def _is_compile_error(error: BaseException) -> bool:
-    """Whether an error is a compiler's. A kernel has then failed, and the file is not wrong."""
-    kinds = [kind.__name__ for kind in type(error).__mro__]
-    return any("Compil" in kind or kind == "NumbaError" for kind in kinds)
-
-
 @contextmanager
 def noting_sources(paths: Sequence[Path], hashes: dict[str, str]) -> Iterator[None]:
     """Put in `hashes` the SHA-256 of the files that a block loads.
@@ -81,12 +78,7 @@ def noting_sources(paths: Sequence[Path], hashes: dict[str, str]) -> Iterator[No
     yield
     modules = [getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - known]
     read = [Path(each).absolute() for each in opened + modules if isinstance(each, str | Path)]
-    for file in [*paths, *(each for each in read if _is_a_source(each, path.parent))]:
-        hashes[str(file)] = hashlib.sha256(file.read_bytes()).hexdigest()
-
-
-def _is_a_source(file: Path, folder: Path) -> bool:
-    if not (file.is_relative_to(folder) and file.is_file()):
-        return False
-    folders = file.relative_to(folder).parts[:-1]
-    return not any(name in ("__pycache__", "site-packages") or name[0] == "." for name in folders)
+    for file in [*paths, *(e for e in read if e.is_relative_to(path.parent) and e.is_file())]:
+        folders = () if file in paths else file.relative_to(path.parent).parts[:-1]
+        if not any(name in ("__pycache__", "site-packages") or name[0] == "." for name in folders):
+            hashes[str(file)] = hashlib.sha256(file.read_bytes()).hexdigest()

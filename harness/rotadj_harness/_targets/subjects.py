@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import rotadj_emulator
-from rotadj import Backend
+from rotadj import Backend, get_num_threads
 from rotadj.extend import KINDS, backend_names, get_backend, is_built_in
 from rotadj_harness._answers.trial import AnswerTrial
 from rotadj_harness._core.comparisons import NoAnswer
 from rotadj_harness._core.guards import Watch
 from rotadj_harness._core.terminal import UsageError
-from rotadj_harness._core.trial import Trial
+from rotadj_harness._core.trial import Trial, chosen
 from rotadj_harness._kernels import bench
 from rotadj_harness._kernels.declaration import DECLARED, collecting_errors
 from rotadj_harness._kernels.kernel import Kernel
@@ -49,16 +49,13 @@ class Subject:
 
     name: str
     file: Path | None = None
+    family: Hashable = field(default=(), kw_only=True)
+    """Subjects of one family have the same workloads, and are timed side by side."""
 
     unit: ClassVar[str] = "elements"
     """What a workload's size is counted in."""
     excuses: ClassVar[type[Exception]] = NoAnswer
     """An error of this type, as a benchmark is set up, is a reason to skip and no failure."""
-
-    @property
-    def family(self) -> Hashable:
-        """Subjects of one family have the same workloads, and are timed side by side."""
-        raise NotImplementedError
 
     @property
     def is_trusted(self) -> bool:
@@ -108,7 +105,8 @@ class Subject:
 class Rotation(Subject):
     """A backend of rotadj."""
 
-    family, unit = "rotation", "pixels"
+    family: Hashable = field(default="rotation", kw_only=True)
+    unit = "pixels"
 
     def load(self) -> Backend | None:
         if self.file and self.name not in backend_names(entry_points=False):
@@ -186,14 +184,10 @@ class AnyKernel(Subject):
 
     file: Path
     choices: Choices = NO_CHOICES
-    outline: bench.Outline | None = None
-    """What a benchmark needs to know of it, once it has been loaded."""
+    family: tuple[bench.KernelWorkload, ...] = field(default=(), kw_only=True)
+    """Its `bench.outline`, once it has been loaded."""
 
     trial_type: ClassVar[type[KernelTrial]] = KernelTrial
-
-    @property
-    def family(self) -> Hashable:
-        return self.outline
 
     def load_all(self) -> Sequence[Kernel]:
         """Import the file, and return all kernels that this process then has."""
@@ -211,13 +205,16 @@ class AnyKernel(Subject):
         return self.trial_type(self.load() if runs else next(declared), device, watch)
 
     def workloads(self, options: Options, contenders: int) -> Sequence[bench.KernelWorkload]:
-        return bench.workloads(self.outline, options) if self.outline else []
+        own = (each for each in self.family if chosen([each.op], options.op))
+        own = (each for each in own if chosen([each.dtype], options.dtype))
+        threads = dict.fromkeys(options.threads or [get_num_threads()])
+        return [each._replace(threads=n) for each in own for n in threads]
 
     def peers(self, device: str, options: Options) -> list[tuple[Subject, str]]:
-        is_torch = self.outline and self.outline.arrays == "torch"
+        is_torch = self.family and self.family[0].arrays == "torch"
         names = [] if options.no_peers else [EAGER, COMPILED] if is_torch else [EAGER]
         home = device if is_torch else "cpu"
-        return [(Reference(name, self.file, kernel=self), home) for name in names]
+        return [(Reference(n, self.file, family=self.family, kernel=self), home) for n in names]
 
     def timed(self, case: bench.KernelWorkload, device: str, limit: Limit) -> TimedCall:
         """`limit` is not applied, since the set-up runs the reference at the full size."""
@@ -256,10 +253,6 @@ class Reference(Subject):
     kernel: AnyKernel = field(kw_only=True)
 
     is_trusted, excuses = True, Exception
-
-    @property
-    def family(self) -> Hashable:
-        return self.kernel.family
 
     def load(self) -> Kernel:
         return self.kernel.load()

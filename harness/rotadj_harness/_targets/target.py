@@ -10,17 +10,17 @@ from rotadj.extend import KINDS, get_backend, gpu_backends, is_built_in
 from rotadj_harness._core.forking import Preparation
 from rotadj_harness._core.guards import Watch, unwatched
 from rotadj_harness._core.trial import Trial
-from rotadj_harness._kernels.bench import Outline
+from rotadj_harness._kernels.bench import outline
 from rotadj_harness._kernels.kernel import Kernel
 from rotadj_harness._results.rows import EMULATED
 from rotadj_harness._results.writing import file_name
 from rotadj_harness._targets.loading import opening_imports
 from rotadj_harness._targets.subjects import NO_CHOICES, Choices, Rotation, Subject
 
-IMPORT_SECONDS = 30.0  # What loading a backend may take on top of the time limit.
 GPU_BACKENDS = tuple(gpu_backends())
 SLOW_IMPORTS = {
-    # With each library, what it would import as it first compiles a kernel.
+    # With each library, what it would import as it first compiles or checks a kernel.
+    "rotadj": ("rotadj_harness._rotation.strategies",),
     "numba": ("numba", "numba.core.registry"),
     "torch": ("torch",),
     "triton": ("torch", "triton.compiler.code_generator", "triton.runtime.cache:triton_key"),
@@ -71,8 +71,9 @@ class Target:
         return "cuda:0" if self.is_emulated else self.device
 
     @property
-    def is_on_a_gpu(self) -> bool:
-        return self.home.startswith("cuda")
+    def hardware(self) -> str:
+        """The kind of device as `--device` names it."""
+        return self.home.partition(":")[0]
 
     def log(self, folder: Path, command: str) -> Path:
         return folder / "logs" / f"{file_name(command, self.title, self.label)}.log"
@@ -97,7 +98,7 @@ def preparation_for(source: Path | str, emulates: bool, card: str | None = None)
     if isinstance(source, Path):
         modules = opening_imports(source)
     else:
-        modules = {module for word, module in BUILT_IN_IMPORTS.items() if word in source}
+        modules = {"rotadj", *(each for word, each in BUILT_IN_IMPORTS.items() if word in source)}
         modules |= {each.replace("-", ".") for each in gpu_backends().get(source, [()])[0]}
     # A real GPU's libraries may start CUDA as they are imported, which does not survive a fork.
     wanted = [m for m in SLOW_IMPORTS if m in modules and (emulates or m not in CUDA_IMPORTS)]
@@ -115,7 +116,7 @@ def locate_kernel(kernel: Kernel, file: Path, choices: Choices = NO_CHOICES) -> 
         target = replace(target, status="skip", reason=reason)
     elif (home := kernel.home("cuda:0")) != "cpu" and not kind.why_unavailable(("cuda",)):
         target = replace(target, device=EMULATED if rotadj_emulator.installed_card() else home)
-    return replace(target, subject=replace(subject, outline=Outline.of(kernel, target.home)))
+    return replace(target, subject=replace(subject, family=outline(kernel, target.home)))
 
 
 def locate(name: str, file: Path | None = None, emulates: bool = True) -> list[Target]:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from time import perf_counter  # This is bound before a contender's file could replace it.
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rotadj.extend import ArrayKind
 
 Result = TypeVar("Result")
-Seen = TypeVar("Seen")
+Task = Callable[..., Any]
 
 FLUSH_BYTES = 2**28  # Several times any GPU's L2 cache.
 MOST_FLUSHES = 64
@@ -52,9 +52,7 @@ class Clock:
         seconds = self.now() - start
         return Timing(seconds, seconds), result
 
-    def time_kernels(
-        self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
-    ) -> tuple[float, Seen] | None:
+    def time_kernels(self, renew: Task, call: Task, look: Task) -> tuple[float, Any] | None:
         """Time the device's work apart from the host's. Only a GPU has that, so here it is None."""
         return None
 
@@ -114,9 +112,7 @@ class CudaClock(Clock):
         stop.synchronize()
         return Timing(self._milliseconds(start, stop) / 1000, wall, returned - began), result
 
-    def time_kernels(
-        self, renew: Callable[[], None], call: Callable[[], Result], look: Callable[[Result], Seen]
-    ) -> tuple[float, Seen] | None:
+    def time_kernels(self, renew: Task, call: Task, look: Task) -> tuple[float, Any] | None:
         """Time the device's work alone, and return that with what `look` saw of the result.
 
         The call is queued behind cache flushes, which hide the host's time. If they ran out too

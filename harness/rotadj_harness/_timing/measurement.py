@@ -88,7 +88,9 @@ class Measurement:
         """Time a short burst of calls, or return the failure that one of them showed."""
         call, clock, timings = self._call, self._clock, list[Timing]()
         began = clock.now()
-        while not timings or _has_room(timings, clock.now() - began):
+        while len(timings) < LONGEST_BURST and sum(each.wall for each in timings) < BURST_SECONDS:
+            if timings and clock.now() - began >= LONGEST_SPAN_SECONDS:
+                break
             call.scramble()
             is_first = not (self._is_sampled or timings)
             with clock.peak_memory(self._peak.append) if is_first else nullcontext():
@@ -96,7 +98,10 @@ class Measurement:
             if not call.is_right(call.observe(result)):
                 return Verdict("fail", STALE)
             del result  # Or the next call could not reuse its memory.
-            timings.append(timing._replace(kernel=self._kernel_seconds()))
+            with self._watch(self._grace):
+                found = clock.time_kernels(call.scramble, call, call.observe)
+            alone = found[0] if found and call.is_right(found[1]) else None
+            timings.append(timing._replace(kernel=alone))
         self._is_sampled = True
         clock.settle()
         return Burst(timings, clock.now() - began)
@@ -104,11 +109,6 @@ class Measurement:
     def _timed(self) -> tuple[Timing, object]:
         with self._watch(self._grace):
             return self._clock.time(self._call)
-
-    def _kernel_seconds(self) -> float | None:
-        with self._watch(self._grace):
-            found = self._clock.time_kernels(self._call.scramble, self._call, self._call.observe)
-        return found[0] if found and self._call.is_right(found[1]) else None
 
     def _checked(self) -> Verdict:
         self._call.restore()
@@ -118,8 +118,3 @@ class Measurement:
         except (HazardSeen, NotEmulatedError) as finding:
             return Verdict.of(finding)
         return self._call.judge(result)._replace(first_call=timing.wall)
-
-
-def _has_room(timings: list[Timing], span: float) -> bool:
-    is_short = len(timings) < LONGEST_BURST and sum(each.wall for each in timings) < BURST_SECONDS
-    return is_short and span < LONGEST_SPAN_SECONDS

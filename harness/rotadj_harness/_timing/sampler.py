@@ -2,13 +2,14 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from rotadj_harness._timing.clocks import Timing
 
 Name = TypeVar("Name", bound=Hashable)
+Sampler = Callable[[], Timing | None]
 
 FEWEST_ROUNDS = 6  # The range of six samples is the first that holds the median 95% of the time.
 MOST_ROUNDS = 60
@@ -36,10 +37,6 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
-    @property
-    def is_tight(self) -> bool:
-        return self.high - self.low <= 2 * TIGHT * self.median
-
 
 def estimate(samples: Sequence[float]) -> Estimate:
     """The median, and its 95% interval from order statistics, which assumes no distribution."""
@@ -49,11 +46,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
     return Estimate(statistics.median(ordered), ordered[dropped], ordered[-1 - dropped])
 
 
-def interleave(
-    contenders: Mapping[Name, Callable[[], Timing | None]],
-    budget: float,
-    clock: Callable[[], float] = time.monotonic,
-) -> dict[Name, list[Timing]]:
+def interleave(contenders: Mapping[Name, Sampler], budget: float) -> dict[Name, list[Timing]]:
     """Sample each contender in turn, round after round, so that drift hits all alike.
 
     A contender that returns None drops out. `budget` is the seconds for the rounds after
@@ -63,11 +56,12 @@ def interleave(
     playing, deadline = list(contenders), math.inf
     for round_ in range(MOST_ROUNDS):
         if round_ == FEWEST_ROUNDS:
-            deadline = clock() + budget
+            deadline = monotonic() + budget
             playing = [name for name in playing if samples[name][-1].wall < budget / 64]
         if round_ >= FEWEST_ROUNDS:
             estimates = (estimate([timing.seconds for timing in samples[name]]) for name in playing)
-            if clock() >= deadline or all(each.is_tight for each in estimates):
+            are_tight = (high - low <= 2 * TIGHT * median for median, low, high in estimates)
+            if monotonic() >= deadline or all(are_tight):
                 break
         for name in list(playing):
             if timing := contenders[name]():

@@ -57,7 +57,10 @@ class BenchRun(ExitStack):
             self.workloads = self._with_takers(contenders := self._line_up())
             """Each workload, with the contenders that take part in it."""
             self.push(unless_refused.pop_all())
-        self._workers = {each: self.enter_context(self._worker(each)) for each in contenders}
+        self._workers: dict[Target, Worker] = {}
+        for each in contenders:
+            how = each.log(self.folder, "bench"), options.timeout, each.preparation
+            self._workers[each] = self.enter_context(Worker(*how, BenchWorker))
         self._hung: set[Target] = set()
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rotadj-")))
         self._facts = machine.describe()
@@ -118,13 +121,13 @@ class BenchRun(ExitStack):
         """The contenders, peers included."""
         options = self.options
         targets = [t for t in self.found.targets if options.backends or t.name != "reference"]
-        targets = [t for t in targets if not options.device or _kind_of(t) in options.device]
+        targets = [t for t in targets if not options.device or t.hardware in options.device]
         if taken := [target.name for target in targets if target.name.lower() in YARDSTICKS]:
             hint = "register the backend under another"
             raise UsageError(f"the name {taken[0]!r} belongs to a peer; {hint}")
         running = (target for target in targets if not target.status)
         peers = [Target(*peer) for t in running for peer in t.subject.peers(t.device, options)]
-        return [*targets, *{(p.subject.family, p.name, _kind_of(p)): p for p in peers}.values()]
+        return [*targets, *{(p.subject.family, p.name, p.hardware): p for p in peers}.values()]
 
     def _with_takers(self, contenders: list[Target]) -> dict[AnyWorkload, list[Target]]:
         takers = {}
@@ -134,10 +137,6 @@ class BenchRun(ExitStack):
             for workload in own[0].subject.workloads(self.options, max(running, 2)):
                 takers[workload] = [each for each in own if each.subject.takes(workload)]
         return {workload: own for workload, own in takers.items() if own}
-
-    def _worker(self, contender: Target) -> Worker:
-        log = contender.log(self.folder, "bench")
-        return Worker(log, self.options.timeout, contender.preparation, BenchWorker)
 
     def _enter(self, contender: Target, case: object, threads: int) -> Verdict:
         """Set a contender up for a case in its worker, and return the verdict on its first call."""
@@ -160,16 +159,14 @@ class BenchRun(ExitStack):
                 self._hung.add(contender)
             return Verdict(error.status, error.detail)
 
-    def _row(
-        self, contender: Target, workload: AnyWorkload, verdict: Verdict, bursts: list[Burst]
-    ) -> BenchRow:
+    def _row(self, who: Target, workload: AnyWorkload, verdict: Verdict, bursts: list) -> BenchRow:
         cells: dict[str, Any] = dict.fromkeys(("median_s", "ci_low_s", "ci_high_s"))
-        if verdict.is_timed and not contender.is_emulated:
+        if verdict.is_timed and not who.is_emulated:
             cells = _times(bursts, verdict.first_call or 0, workload.elements)
             cells |= {"samples": len(bursts), "peak_extra_bytes": verdict.peak_extra_bytes}
         cells |= {"status": verdict.status, "error": verdict.error, "detail": verdict.detail}
         cells |= workload.setting._asdict()
-        row = BenchRow(self._facts["machine"], contender.title, contender.label, **cells)
+        row = BenchRow(self._facts["machine"], who.title, who.label, **cells)
         if not row.is_uneven:
             return row
         ratio = cells["mean_s"] / cells["median_s"]
@@ -181,23 +178,11 @@ def _times(bursts: list[Burst], first_call: float, elements: int) -> dict[str, f
     samples = [burst.sample for burst in bursts]
     middle, (median, low, high) = Timing.median(samples), estimate([s.seconds for s in samples])
     every = [call.seconds for burst in bursts for call in burst.calls]
-    times = {
-        "median_s": median,
-        "ci_low_s": low,
-        "ci_high_s": high,
-        "mean_s": statistics.fmean(every),
-        "worst_s": max(every),
-        "host_s": middle.host,
-        "kernel_s": middle.kernel,
-        "wall_s": middle.wall,
-        "first_call_s": first_call,
-        "pixels_per_s": elements / median,
-    }
+    times: dict[str, Any] = {"median_s": median, "ci_low_s": low, "ci_high_s": high}
+    times |= {"mean_s": statistics.fmean(every), "worst_s": max(every), "first_call_s": first_call}
+    times |= {"host_s": middle.host, "kernel_s": middle.kernel, "wall_s": middle.wall}
+    times["pixels_per_s"] = elements / median
     return {name: each and _figures(each) for name, each in times.items()}
-
-
-def _kind_of(target: Target) -> str:
-    return "cuda" if target.is_on_a_gpu else target.label
 
 
 def _with_ratios(row: BenchRow, case: list[BenchRow]) -> BenchRow:

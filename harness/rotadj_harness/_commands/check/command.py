@@ -1,10 +1,9 @@
-"""`rotadj check`, on the parent's side: check each target, and print and save its rows."""
+"""`rotadj check`, on the parent's side: check each target, and save its rows."""
 
 import argparse
-import re
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, redirect_stdout, suppress
 from itertools import count, groupby
@@ -14,17 +13,12 @@ from typing import NoReturn
 from rotadj_emulator import NotEmulatedError
 from rotadj_harness._commands.check.client import CheckClient, Suspects
 from rotadj_harness._commands.check.documents import as_json, write_junit
+from rotadj_harness._commands.check.printing import show, sum_up, tally
 from rotadj_harness._commands.check.worker import UNUSABLE, Check
+from rotadj_harness._core import terminal
 from rotadj_harness._core.comparisons import LEFT_OUT
-from rotadj_harness._core.terminal import (
-    WRONG_CALL,
-    UsageError,
-    complain,
-    complaints,
-    exit_status,
-    say,
-)
-from rotadj_harness._core.trial import CAUSE, COVERED, ERRATIC, SELDOM, TASKS_OWN, Scope
+from rotadj_harness._core.terminal import WRONG_CALL, UsageError, complain, exit_status, say
+from rotadj_harness._core.trial import SELDOM, TASKS_OWN, Scope
 from rotadj_harness._kernels.greatest import LAUNCH
 from rotadj_harness._results import machine
 from rotadj_harness._results.rows import FAILURES, CheckRow, grouped
@@ -32,7 +26,7 @@ from rotadj_harness._results.writing import Table, run_folder
 from rotadj_harness._targets.finding import Emulation, Finder, is_a_file
 from rotadj_harness._targets.subjects import LAW_NAMES, Choices
 
-MOST_LINES, POLL_SECONDS = 20, 0.03
+POLL_SECONDS = 0.03
 CANNOT_EMULATE = str(NotEmulatedError("")).strip()
 GAPS = LEFT_OUT, CANNOT_EMULATE, SELDOM
 NOT_ALL = "--quick has left out most cases, and all the large ones"
@@ -48,7 +42,7 @@ def check(options: argparse.Namespace) -> int:
     run = _CheckRun(options)
     if not options.json:
         return run.start()
-    complaints.clear()
+    terminal.complaints.clear()
     try:
         with redirect_stdout(sys.stderr):
             status = run.start()
@@ -108,7 +102,7 @@ class _CheckRun:
         if rows and self._options.quick:
             say(f"{NOT_ALL}.")
         if rows:
-            say(f"{_tally(rows)} in all; the table is {table.path}")
+            say(f"{tally(rows)} in all; the table is {table.path}")
         if is_empty := all(row.status == "skip" for row in rows):
             complain("nothing ran")
         has_failed = any(row.status in FAILURES for row in rows)
@@ -117,8 +111,8 @@ class _CheckRun:
     def _each_target(self, folder: Path, table: Table[CheckRow]) -> bool:
         """Check each target in turn, and return whether a name or a file was wrong."""
         options, seed, timeout = self._options, self._options.seed, self._options.timeout
-        scope = Scope(options.law, options.method, options.dtype, options.shape)
-        scope = scope._replace(quick=options.quick, huge=options.huge)
+        choices = options.law, options.method, options.dtype, options.shape
+        scope = Scope(*choices, options.quick, options.huge)
         emulation: Emulation = "never" if options.no_emulation else "without a GPU"
         emulation = "always" if options.sanitize else emulation
         finder = Finder(folder, timeout, emulation, Choices.of(options), options.card)
@@ -133,8 +127,9 @@ class _CheckRun:
             start, suspects = len(table.rows), self._suspects[target.title]
             client = CheckClient(Check(target, folder, seed, timeout, scope), suspects)
             with closing(client.rows()) as rows:
-                _save_and_show(_until_a_failure(rows) if options.fail_fast else rows, table)
-            _sum_up(own := table.rows[start:], folder, client.unrun_lines)
+                for _, of_a_law in groupby(_saved(rows, table, options.fail_fast), lambda r: r.law):
+                    show(list(of_a_law))
+            sum_up(own := table.rows[start:], folder, client.unrun_lines)
             self.gaps += (f"{target.title}: no case ran {line}" for line in client.unrun_lines)
             if options.fail_fast and any(row.status in FAILURES for row in own):
                 break
@@ -174,71 +169,10 @@ def wait_for_a_save(known: Contents) -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _until_a_failure(rows: Iterator[CheckRow]) -> Iterator[CheckRow]:
+def _saved(rows: Iterator[CheckRow], table: Table[CheckRow], stops: bool) -> Iterator[CheckRow]:
+    """Save each row as it comes, and pass it on. With `stops`, a failure is the last."""
     for row in rows:
+        table.add(row)
         yield row
-        if row.status in FAILURES:
+        if stops and row.status in FAILURES:
             return
-
-
-def _save_and_show(rows: Iterator[CheckRow], table: Table[CheckRow]) -> None:
-    """Save each row as it comes, and print a line as each law ends."""
-    for _, group in groupby(rows, lambda row: row.law):
-        start = len(table.rows)
-        for row in group:
-            table.add(row)
-        _show(table.rows[start:])
-
-
-def _show(rows: list[CheckRow]) -> None:
-    """Print one line for the rows of one law."""
-    failures = [row for row in rows if row.status in FAILURES]
-    passes = [row for row in rows if row.status == "pass"]
-    closest = max(passes, key=lambda row: (row.error or 0) / (row.bound or 1), default=rows[0])
-    row = failures[0] if failures else closest
-    numbers = "" if row.error is None else f"error {row.error:.1e}, bound {row.bound:.1e}"
-    examples = sum(row.examples or 0 for row in rows)
-    noun = "example" if examples == 1 else "examples"
-    if discarded := sum(row.discarded or 0 for row in rows):
-        numbers += f"; {discarded} more discarded"
-    summary = row.detail if row.status == "skip" else f"{examples:5} {noun:8}  {numbers}"
-    say(f"  {row.law:20} {row.status.upper() if failures else row.status:8}{summary}".rstrip())
-
-
-def _sum_up(own: Sequence[CheckRow], folder: Path, unrun_lines: list[str]) -> None:
-    """Print each distinct fault of a target once, and then its tally and what was not covered."""
-    faults = grouped((row for row in own if row.status in FAILURES), _gist).values()
-    # The first is the one that most laws share.
-    for rows in sorted(faults, key=lambda rows: -len({row.law for row in rows})):
-        first, laws = rows[0], ", ".join(dict.fromkeys(row.law for row in rows))
-        more = len({(row.method, row.dtype) for row in rows}) - 1
-        others = f" and {more} more" if more else ""
-        say(f"  Fails {laws}, in {' '.join(filter(None, (first.method, first.dtype)))}{others}:")
-        for n, line in enumerate(first.detail.split("\n")):
-            say(f"      {'  ' * bool(n)}{line}")
-    if faults:
-        say(f"  Those files are in {folder}")
-    say(f"  {_tally(own) or 'it has none of the chosen methods and dtypes'}")
-    notes = (f"  In {row.law}, {row.detail}." for row in own if row.detail.startswith(COVERED))
-    for note in dict.fromkeys(notes):
-        say(note)
-    if unrun_lines:
-        say(f"  No case ran {'these lines' if unrun_lines[1:] else 'this line'} of the kernel:")
-    for line in unrun_lines[:MOST_LINES]:
-        say(f"      {line}")
-    if unrun_lines[MOST_LINES:]:
-        say(f"      and {len(unrun_lines) - MOST_LINES} more")
-
-
-def _gist(row: CheckRow) -> str:
-    """Reduce a failure's detail to a key that failures with the same cause share."""
-    detail, _, trace = row.detail.partition("\n")
-    cause = re.search(f"{CAUSE}([^;]*)", detail)
-    if detail.startswith(ERRATIC) or cause:
-        return cause[1] + "".join(re.findall(r" line \d+", detail)[:1]) if cause else ERRATIC
-    words = re.sub(r"[-+]?\d[\d.e+j-]*| at \(.*?\)", "", detail.partition(", on ")[0])
-    return words + " and is not finite" * bool(re.search("holds -?(nan|inf)", trace))
-
-
-def _tally(rows: Sequence[CheckRow]) -> str:
-    return ", ".join(f"{n} {status}" for status, n in Counter(row.status for row in rows).items())

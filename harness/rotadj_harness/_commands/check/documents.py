@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rotadj_harness._core.terminal import complaints, plain
 from rotadj_harness._core.tracing import FINDING
-from rotadj_harness._core.trial import CAUSE
+from rotadj_harness._core.trial import CAUSE, Step
 from rotadj_harness._results.rows import FAILURES, FORMAT_VERSION, CheckRow, grouped, label
 from rotadj_harness._results.writing import write_atomically
 
@@ -46,8 +46,7 @@ def _failure(row: CheckRow, folder: Path) -> dict[str, object]:
     files = re.findall(r"(?:failures|logs)/\S+\.\w+", message.rpartition("; see ")[2])
     files += [files[-1].removesuffix(".py") + ".png"] if message.endswith(" and .png") else []
     return {
-        **{key: getattr(row, key) for key in ("backend", "device", "law", "method", "dtype")},
-        "status": row.status,
+        **{key: getattr(row, key) for key in ("backend", "device", *Step._fields, "status")},
         "message": message,
         "cause": "; ".join(causes) or message.partition(", on ")[0],
         "trace": trace,

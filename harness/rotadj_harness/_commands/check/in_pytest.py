@@ -60,6 +60,8 @@ def verdict_of(target: Target, step: Step, seed: int, quick: bool = False) -> tu
     This raises `AssertionError` if the backend raised. The virtual GPU takes over a whole process,
     so an emulated target runs in a worker.
     """
+    if target.status:
+        return "skip", target.reason
     if not target.is_emulated or rotadj_emulator.installed_card():
         return _verdict(None, target, step, seed, quick)
     worker = _emulator(target.preparation)

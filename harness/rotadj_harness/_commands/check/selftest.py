@@ -41,18 +41,14 @@ def selftest(options: argparse.Namespace) -> int:
         found, raised = list(caught), list(alarms)
 
     marks = {True: "caught", False: "-", None: "not run"}
-    rows = [
-        (target.name, f"{row.law} ({row.status})" if row else "MISSED", *(marks[v] for v in others))
-        for target, row, others in zip(faults, found, rivals, strict=True)
-    ]
+    laws = (f"{row.law} ({row.status})" if row else "MISSED" for row in found)
+    lines = zip(faults, laws, rivals, strict=True)
+    rows = [(target.name, law, *(marks[each] for each in others)) for target, law, others in lines]
     totals = [sum(map(bool, column)) for column in (found, *zip(*rivals, strict=True))]
     rows.append((f"caught, of {len(faults)}", *map(str, totals)))
-    header = "fault", "first law to fail", "gradcheck", "dot test", "allclose"
-    print(table(header, rows), end="\n\n")
-    verdicts = [
-        (target.name, f"FALSE ALARM: {row.detail}" if row else target.reason or "pass")
-        for target, row in zip(honest, raised, strict=True)
-    ]
+    print(table(("fault", "first law to fail", "gradcheck", "dot test", "allclose"), rows) + "\n")
+    pairs = zip(honest, (row and f"FALSE ALARM: {row.detail}" for row in raised), strict=True)
+    verdicts = [(target.name, alarm or target.reason or "pass") for target, alarm in pairs]
     print(table(("right kernel", "verdict"), verdicts))
     return exit_status(not all(found) or any(raised), not faults)
 

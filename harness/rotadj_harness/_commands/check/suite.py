@@ -40,8 +40,6 @@ def law_tests(
 
     @pytest.mark.parametrize(("target", "step"), parameters)
     def test_laws(target: Target, step: Step) -> None:
-        if target.status:
-            pytest.skip(target.reason)
         status, message = verdict_of(target, step, seed, quick)
         if status == "fail":
             pytest.fail(message, pytrace=False)
@@ -67,7 +65,7 @@ def reproduce(
 
     A failure that comes by chance is tried `repeats` times, or for half a minute.
     """
-    from rotadj_harness._core.comparisons import Violation, require_all
+    from rotadj_harness._core.comparisons import Violation
     from rotadj_harness._targets.subjects import Choices, Rotation, Subject
     from rotadj_harness._targets.target import Target
 
@@ -79,7 +77,7 @@ def reproduce(
     chosen, deadline = trial.case_of(**case), time.monotonic() + LONGEST_REPEAT_SECONDS
     try:
         for _ in range(repeats):
-            require_all(trial.claims(law, chosen))
+            trial.judge(law, chosen)
             if time.monotonic() > deadline:
                 break
     except Violation as violation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,35 +11,23 @@ from torch.nn import functional
 from rotadj_harness._kernels.declaration import Input, kernel
 
 EPSILON = 1e-5
-ROWS = {"M": (1, 256), "N": (1, 4096)}
+ROWS = {"M": 256, "N": 4096}
 
-softmax = partial(kernel, reference=lambda x: x.softmax(-1), inputs={"x": "M N"}, sizes=ROWS)
-row_sum = partial(kernel, reference=lambda x: x.sum(-1), inputs={"x": "M N"}, sizes=ROWS)
-gelu = partial(kernel, reference=functional.gelu, inputs={"x": "N"}, sizes={"N": (1, 9999)})
-norm = partial(
-    kernel,
-    reference=lambda x, weight: torch.layer_norm(x, weight.shape, weight, eps=EPSILON),
-    inputs={"x": "M N", "weight": "N"},
-    sizes=ROWS,
-)
-product = partial(
-    kernel,
-    reference=torch.matmul,
-    inputs={"a": "M K", "b": "K N"},
-    sizes={"M": (1, 64), "K": (1, 1024), "N": (1, 64)},
-)
-scatter = partial(
-    kernel,
-    reference=lambda cells, index, values: cells.index_add(0, index, values),
-    inputs={"cells": "K", "index": Input("N", dtype="int64", low=0, high="K"), "values": "N"},
-    sizes={"K": (1, 4096), "N": (1, 64)},
-)
-lookup = partial(
-    kernel,
-    reference=lambda x, tables: x * tables[:, None],
-    inputs={"x": "B M N", "tables": "B N"},
-    sizes={"B": (1, 8), "M": (1, 64), "N": (1, 64)},
-)
+
+def family(reference: Callable[..., Tensor], greatest: dict[str, int], **inputs: Any) -> Any:
+    """`kernel` for one reference and its inputs, with sizes from 1 to the `greatest`."""
+    sizes = {name: (1, size) for name, size in greatest.items()}
+    return partial(kernel, reference=reference, inputs=inputs, sizes=sizes)
+
+
+softmax = family(lambda x: x.softmax(-1), ROWS, x="M N")
+row_sum = family(lambda x: x.sum(-1), ROWS, x="M N")
+gelu = family(functional.gelu, {"N": 9999}, x="N")
+norm = family(lambda x, w: torch.layer_norm(x, w.shape, w, eps=EPSILON), ROWS, x="M N", weight="N")
+product = family(torch.matmul, {"M": 64, "K": 1024, "N": 64}, a="M K", b="K N")
+_TERMS = {"cells": "K", "index": Input("N", dtype="int64", low=0, high="K"), "values": "N"}
+scatter = family(lambda cells, *terms: cells.index_add(0, *terms), {"K": 4096, "N": 64}, **_TERMS)
+lookup = family(lambda x, t: x * t[:, None], {"B": 8, "M": 64, "N": 64}, x="B M N", tables="B N")
 
 
 def softmax_with(x: Tensor, backward: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

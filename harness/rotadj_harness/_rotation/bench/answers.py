@@ -7,7 +7,7 @@ workload's matrix, check a result for any input at next to no cost.
 import math
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # SciPy loads its parts on first use. Importing them here would delay every command.
@@ -21,7 +21,7 @@ from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._results.rows import NDIMAGE
 from rotadj_harness._rotation import oracle, windows
 from rotadj_harness._rotation.bench.runners import lanes
-from rotadj_harness._rotation.bench.workloads import Workload
+from rotadj_harness._rotation.bench.workloads import ORDERS, Workload
 from rotadj_harness._rotation.cases import TAPPED, Case
 from rotadj_harness._rotation.definition import Definition
 from rotadj_harness._timing.measurement import Verdict
@@ -49,10 +49,9 @@ PROBES, DENSE_PROBES = 64, 2
 A row of the latter has few zeros, and costs a whole transform.
 """
 
-_rotate, _project, _project_adjoint = (
-    partial(function, backend="reference", axes=(-2, -1))
-    for function in (rotadj.rotate, rotadj.project, rotadj.project_adjoint)
-)
+_rotate = partial(rotadj.rotate, backend="reference", axes=(-2, -1))
+_project = partial(rotadj.project, backend="reference", axes=(-2, -1))
+_project_adjoint = partial(rotadj.project_adjoint, backend="reference", axes=(-2, -1))
 
 
 class Answer:
@@ -93,14 +92,12 @@ class Answer:
 
     def bound(self, backend: Backend) -> float:
         """The largest error that a backend may have, over max|x|."""
-        case = self.workload.case.but(precision=backend.precision)
         epsilon = oracle.DOUBLE if "accurate-positions" in backend.promises else None
-        of_a_term = oracle.tolerance(Operation.FORWARD, case, epsilon).max() + oracle.rounding(case)
+        case = self.workload.case.but(precision=backend.precision, epsilon=epsilon)
+        of_a_term = oracle.tolerance(Operation.FORWARD, case).max() + oracle.rounding(case)
         return self._step + self.workload.terms * of_a_term
 
-    def verdict(
-        self, backend: Backend | None, got: np.ndarray, by_angle: np.ndarray | None, factor: float
-    ) -> Verdict:
+    def verdict(self, backend: Backend | None, got: Any, by_angle: Any, factor: float) -> Verdict:
         """Judge what a backend, or with None a peer, has made of the input times `factor`."""
         workload, (error, rms, gain) = self.workload, self._misfit(got, factor)
         verdict = partial(Verdict, error=error)
@@ -111,8 +108,7 @@ class Answer:
                 return verdict("pass")
             return verdict("inexact", "less accurate than the built-in backends")
         if workload.method == "fft" and not is_built_in(backend.name):
-            remark = "its fft is compared only roughly, since this image is not smooth"
-            return verdict("pass", remark)
+            return verdict("pass", "its fft is compared only roughly, as this image is not smooth")
         bound = self.bound(backend)
         most_gain = max(GAIN, 2 * Precision.of("float64", backend.precision).epsilon)
         if error > bound:
@@ -153,7 +149,8 @@ def _rotated(workload: Workload, x: np.ndarray) -> np.ndarray:
         result = oracle.exact(workload.operation, x, workload.case)
     elif workload.mode == NDIMAGE:
         degrees, reshape = math.degrees(workload.angle), bool(workload.output_shape)
-        result = scipy.ndimage.rotate(widened(x), degrees, (1, 2), reshape, order=workload.order)
+        order = ORDERS[workload.method]
+        result = scipy.ndimage.rotate(widened(x), degrees, (1, 2), reshape, order=order)
     else:
         rotate = partial(_rotate, method=workload.method, mode=workload.mode)
         result = rotate(widened(x), workload.angles, output_shape=workload.output_sides)
@@ -221,7 +218,7 @@ def _row(op: Operation, case: Case, pixel: tuple[int, ...]) -> np.ndarray:
         impulse = np.zeros(small.shape_for(op.transposed))
         impulse[0, row, column] = 1
     else:
-        small, source, _ = windows.crop(op, case, (image, row, column))
+        small, source = windows.crop(op, case, (image, row, column))
         impulse, starts = np.ones((1, 1, 1)), [each.start for each in source]
     weights = oracle.exact(op.transposed, impulse, small)
     places = np.argwhere(weights) + starts

@@ -2,24 +2,20 @@
 
 import itertools
 import math
-import time
+import timeit
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rotadj.extend import METHOD_NAMES, SameKind, kind_of
 from rotadj_harness._results.rows import BARE_FFTS, COPY, NDIMAGE, ROTATION_OPS, STORAGES
 from rotadj_harness._rotation.bench.runners import Result, Runner, lanes
-from rotadj_harness._rotation.bench.workloads import Workload
+from rotadj_harness._rotation.bench.workloads import ORDERS, Workload
 from rotadj_harness._rotation.cases import SPLINES, TAPPED
-
-if TYPE_CHECKING:
-    import cupy
-    from torch import Tensor
 
 SCIPY_MODES = {"edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "grid-wrap"}
 OPENCV_BORDERS = {"constant": "CONSTANT", "edge": "REPLICATE", "reflect": "REFLECT_101"}
@@ -45,13 +41,11 @@ class Peer(NamedTuple):
     modes: tuple[str, ...] = ("constant",)
 
     def takes(self, workload: Workload) -> bool:
-        if workload.op not in self.ops or workload.method not in self.methods:
-            return False
-        if workload.mode not in self.modes:
-            return False
         is_complex, is_shared = workload.dtype.startswith("complex"), workload.layout == "shared"
         expands = self.frames == "expand" and workload.output_shape == "expand" and is_shared
-        if workload.output_shape and not (self.frames == "any" or expands):
+        has_frame = not workload.output_shape or self.frames == "any" or expands
+        has_method = workload.method in self.methods and workload.mode in self.modes
+        if not (workload.op in self.ops and has_method and has_frame):
             return False
         is_special = workload.storage != "planes" or workload.dtype == "uint8"
         if is_special and self.prepare is not copy_of:
@@ -137,7 +131,7 @@ def _scipy(x: np.ndarray, workload: Workload) -> Runner:
 
 
 @_ndimage_peer("cupyx", "cupy", arrays="cupy", devices=("cuda",), modes=("constant", *SCIPY_MODES))
-def _cupyx(x: "cupy.ndarray", workload: Workload) -> Runner:
+def _cupyx(x: SameKind, workload: Workload) -> Runner:
     from cupyx.scipy import ndimage
 
     return _through_ndimage(ndimage, x, workload)
@@ -148,7 +142,7 @@ def _through_ndimage(ndimage: ModuleType, x: SameKind, workload: Workload) -> Ru
     # A spline gets SciPy's default mode, which is also its fastest.
     usual = "constant" if workload.method in SPLINES else "grid-constant"
     mode, reshape = SCIPY_MODES.get(workload.mode, usual), bool(workload.output_shape)
-    rotate = partial(ndimage.rotate, reshape=reshape, order=workload.order, mode=mode)
+    rotate = partial(ndimage.rotate, reshape=reshape, order=ORDERS[workload.method], mode=mode)
     whole = [(x, math.degrees(workload.angle), out)]
     jobs = whole if workload.layout == "shared" else _each(x, out, workload)
     return Runner.filling(out, lambda: [rotate(a, d, (-2, -1), output=b) for a, d, b in jobs])
@@ -158,12 +152,10 @@ def _through_ndimage(ndimage: ModuleType, x: SameKind, workload: Workload) -> Ru
 def _scikit_image(x: np.ndarray, workload: Workload) -> Runner:
     from skimage.transform import rotate
 
-    out, order = workload.result_like(x), workload.order
-    planes = [
-        (a, degrees, b)
-        for image, degrees, target in _each(x, out, workload)
-        for a, b in zip(*(np.moveaxis(lanes(v), -1, 0) for v in (image, target)), strict=True)
-    ]
+    out, order, planes = workload.result_like(x), ORDERS[workload.method], list[tuple]()
+    for image, degrees, target in _each(x, out, workload):
+        sources, targets = (np.moveaxis(lanes(each), -1, 0) for each in (image, target))
+        planes += zip(sources, itertools.repeat(degrees), targets)
 
     def read(results: list[np.ndarray]) -> Result:
         for (*_, target), result in zip(planes, results, strict=True):
@@ -177,7 +169,7 @@ _torch_peer = partial(peer, arrays="torch", devices=("cpu", "cuda"))
 
 
 @_torch_peer("grid_sample", "torch", ops=ROTATION_OPS, modes=("constant", "edge"))
-def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
+def _grid_sample(x: SameKind, workload: Workload) -> Runner:
     """torch's `grid_sample`. Images that share a grid may go as channels, if that proves faster."""
     import torch
 
@@ -186,7 +178,7 @@ def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
     how = mode, int(workload.mode == "edge"), False
     sums = workload.op == "adjoint" and workload.layout == "fan"
 
-    def grid_of(angle: "Tensor", groups: int) -> "Tensor":
+    def grid_of(angle: SameKind, groups: int) -> SameKind:
         cos, sin, zero = angle.cos(), angle.sin(), 0 * angle
         rows = [cos, -sin * height / width, zero, sin * width / height, cos, zero]
         matrices = torch.stack(rows, -1).reshape(-1, 2, 3).to(lanes(x))
@@ -194,20 +186,20 @@ def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
         return grid.expand(groups, -1, -1, -1)
 
     def runner(groups: int) -> Runner:
-        def planes(images: "Tensor") -> "Tensor":
+        def planes(images: SameKind) -> SameKind:
             return _channels_first(images, count).reshape(groups, -1, height, width)
 
-        def back(result: "Tensor") -> "Tensor":
+        def back(result: SameKind) -> SameKind:
             return result.reshape(1 if sums else count, -1, height, width).movedim(1, -1)
 
-        def sample(images: "Tensor", angle: "Tensor") -> "Tensor":
+        def sample(images: SameKind, angle: SameKind) -> SameKind:
             return back(torch.grid_sampler(planes(images), grid_of(angle, groups), *how))
 
         if workload.op == "gradient":
             return Runner.differentiating(sample, x, workload, lanes)
         source, grid = planes(x), grid_of(torch.tensor(workload.angles), groups)
 
-        def transpose() -> "Tensor":
+        def transpose() -> SameKind:
             backward, only_image = torch.ops.aten.grid_sampler_2d_backward, [True, False]
             result = backward(source, source, grid, *how, only_image)[0]
             return result.sum(0) if sums else result
@@ -222,7 +214,7 @@ def _grid_sample(x: "Tensor", workload: Workload) -> Runner:
 
 
 @_torch_peer("kornia", "kornia")
-def _kornia(x: "Tensor", workload: Workload) -> Runner:
+def _kornia(x: SameKind, workload: Workload) -> Runner:
     import torch
     from kornia.geometry.transform import rotate
 
@@ -300,7 +292,7 @@ def _each(x: SameKind, out: SameKind, workload: Workload) -> list[tuple[SameKind
     return [(x[n % len(x)], degrees[n % len(degrees)], target) for n, target in enumerate(out)]
 
 
-def _channels_first(images: "Tensor", count: int) -> "Tensor":
+def _channels_first(images: SameKind, count: int) -> SameKind:
     return lanes(images).expand(count, -1, -1, -1).movedim(-1, 1)
 
 
@@ -308,9 +300,7 @@ def _fastest(ways: Sequence[Runner], x: SameKind) -> Runner:
     """The fastest of the ways to run a peer, by the better of two calls of each."""
 
     def seconds(runner: Runner) -> float:
-        start = time.perf_counter()
-        runner.call()
-        kind_of(x).wait(str(x.device))
-        return time.perf_counter() - start
+        wait = partial(kind_of(x).wait, str(x.device))
+        return min(timeit.repeat(lambda: (runner.call(), wait()), number=1, repeat=2))
 
-    return min(ways, key=lambda way: min(seconds(way), seconds(way))) if ways[1:] else ways[0]
+    return min(ways, key=seconds) if ways[1:] else ways[0]

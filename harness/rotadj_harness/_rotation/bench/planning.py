@@ -14,7 +14,8 @@ from rotadj.extend import DTYPES
 from rotadj_harness._core.terminal import UsageError
 from rotadj_harness._core.workers import free_memory
 from rotadj_harness._results.rows import NDIMAGE, PROJECTION_OPS
-from rotadj_harness._rotation.bench.workloads import Workload, load_image
+from rotadj_harness._rotation.bench.pictures import load_image
+from rotadj_harness._rotation.bench.workloads import Workload
 
 Shape = tuple[int, ...]
 
@@ -42,8 +43,7 @@ def plan(options: argparse.Namespace) -> list[Workload]:
     threads = options.threads + counts * ("threads" in sweeps)
     names = [file.name.lower() for file in {file.resolve() for file in options.input}]
     if len(set(names)) < len(names):
-        clash = "two --input files have the same name"
-        raise UsageError(f"{clash}, so their rows could not be told apart")
+        raise UsageError("two --input files have the same name, so their rows would look alike")
     choices = "op", "method", "dtype", "output_shape", "storage", "input", "mode"
     is_chosen = shapes or any(getattr(options, name) for name in choices)
     kinds = _chosen(options, shapes, cores) if is_chosen else _usual(cores, options.backends)
@@ -93,8 +93,8 @@ def _usual(cores: int, named: list[str]) -> Iterator[Workload]:
             # The atomic backend differs only in its adjoint.
             needed += SLOW_RIVALS[op == "forward" :]
         left_out = tuple(name for name in SLOW_RIVALS if name not in needed)
-        workload = Workload(op, method, dtype, shape, ANGLE, cores, left_out=left_out)
-        return replace(replace(workload, budget_share=USUAL_SHARE), **others)
+        usual: dict[str, Any] = {"threads": cores, "budget_share": USUAL_SHARE}
+        return Workload(op, method, dtype, shape, ANGLE, left_out=left_out, **usual | others)
 
     def swept(method: str, dtype: str, shape: Shape, **others: Any) -> Iterator[Workload]:
         workload = case("forward", method, dtype, shape, budget_share=SWEPT_SHARE, **others)
@@ -134,10 +134,8 @@ def require_room(workloads: list[Workload], contenders: int) -> None:
         if workload.method == "fft":
             needed += 400 * max(workload.shape[-2:]) ** 2  # The reference's dense transforms.
         if needed > available:
-            raise UsageError(
-                f"shape {workload.setting.shape} in {workload.dtype} needs about"
-                f" {needed // 2**20:,} MiB of memory, and {available // 2**20:,} MiB are free"
-            )
+            sizes = f"about {needed >> 20:,} MiB of memory, and {available >> 20:,} MiB are free"
+            raise UsageError(f"shape {workload.setting.shape} in {workload.dtype} needs {sizes}")
         try:
             frame: dict[str, Any] = {"axes": (-2, -1), "output_shape": workload.output_sides}
             Rotation(workload.stack, 0.0, method=workload.method, **frame)

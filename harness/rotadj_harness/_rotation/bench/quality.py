@@ -10,8 +10,9 @@ import numpy as np
 from rotadj.extend import KINDS, METHOD_NAMES
 from rotadj_harness._results.rows import BARE_FFTS, COPY, QualityRow
 from rotadj_harness._rotation.bench.peers import PEERS, Prepare
+from rotadj_harness._rotation.bench.pictures import default_image
 from rotadj_harness._rotation.bench.runners import through_rotadj
-from rotadj_harness._rotation.bench.workloads import Workload, default_image
+from rotadj_harness._rotation.bench.workloads import Workload
 
 TURNS, RADIUS = 16, 200
 

@@ -11,7 +11,7 @@ import numpy as np
 import rotadj
 from rotadj.extend import SameKind, kind_of
 from rotadj_harness._results.rows import NDIMAGE
-from rotadj_harness._rotation.bench.workloads import Workload
+from rotadj_harness._rotation.bench.workloads import ORDERS, Workload
 
 Function = Callable[..., SameKind]
 
@@ -45,7 +45,7 @@ class Runner(NamedTuple):
         """
         degrees, is_alone = math.degrees(workload.angle), len(x) == 1
         source, axes = (x[0], (0, 1)) if is_alone else (workload.as_held(x), workload.axes)
-        options = {"reshape": bool(workload.output_shape), "order": workload.order}
+        options = {"reshape": bool(workload.output_shape), "order": ORDERS[workload.method]}
         # The change is far below any bound, but off a quarter turn SciPy would lose the border.
         angles = itertools.cycle((degrees + 1e-13 * bool(degrees % 90) * np.arange(4096)).tolist())
 
@@ -56,18 +56,14 @@ class Runner(NamedTuple):
         return cls(lambda: rotate(source, next(angles), axes, **options), read)
 
     @classmethod
-    def differentiating(
-        cls, rotate: Function, x: SameKind, workload: Workload, cotangent: Function = lambda x: x
-    ) -> Self:
-        """A runner for forward and backward, by image and angle. The image is the cotangent."""
+    def differentiating(cls, f: Function, x: SameKind, workload: Workload, view: Function) -> Self:
+        """A runner for forward and backward, by image and angle. `view(x)` is the cotangent."""
         import torch
 
         angles = torch.tensor(workload.angles, device=x.device, requires_grad=True)
-        leaves, seed = (x.detach().requires_grad_(), angles), cotangent(x.expand(workload.stack))
-        return cls(
-            lambda: torch.autograd.grad(rotate(*leaves), leaves, seed, materialize_grads=True),
-            lambda gradients: Result(lanes(gradients[0]), gradients[1]),
-        )
+        leaves, seed = (x.detach().requires_grad_(), angles), view(x.expand(workload.stack))
+        grad = partial(torch.autograd.grad, materialize_grads=True)
+        return cls(lambda: grad(f(*leaves), leaves, seed), lambda by: Result(lanes(by[0]), by[1]))
 
 
 def lanes(images: SameKind) -> SameKind:
@@ -86,7 +82,7 @@ def through_rotadj(name: str, x: SameKind, workload: Workload) -> Runner:
         return Runner.like_ndimage(rotadj.ndimage.rotate, x, workload)
     options: dict[str, Any] = {"method": workload.method, "backend": name, "axes": (-2, -1)}
     if workload.op == "gradient":
-        return Runner.differentiating(partial(rotadj.rotate, **options), x, workload)
+        return Runner.differentiating(partial(rotadj.rotate, **options), x, workload, lambda x: x)
     kind, shared = kind_of(x), workload.layout == "shared"
     angle = workload.angle if shared else kind.adopt(workload.angles, kind.device(x))
     out = workload.result_like(x)

@@ -81,10 +81,9 @@ class TimedRotation(TimedCall):
         self._input = ChangingInput(workload.stored(x), self.kind, device)
         prepare = partial(through_rotadj, name) if backend else PEERS[name].prepare
         self._runner = prepare(self._input.array, workload)
-        self._outputs, self._inputs = (
-            tuple(self.kind.adopt(each.copy(), device) for each in places)
-            for places in (probes.outputs, np.unravel_index(probes.inputs, x.shape))
-        )
+        places = probes.outputs, np.unravel_index(probes.inputs, x.shape)
+        adopt = partial(self.kind.adopt, device=device)
+        self._outputs, self._inputs = (tuple(adopt(e.copy()) for e in each) for each in places)
         self.least_bytes = x.nbytes + answer.load("expected").size * x.real.itemsize
         if backend:
             is_rough = workload.method == "fft" and not is_built_in(name)

@@ -5,6 +5,7 @@ The plan's stages build these for every backend, `reference` included, so the ju
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -61,16 +62,12 @@ def _placements(case: Case) -> np.ndarray:
 
 
 def _definitions(case: Case, mode: str = "constant", fill: float = 0) -> list[Definition]:
-    frames = case.sides, case.output_shape[1:]
-    return [
-        Definition(*frames, angle, (cy, cx), (sy, sx), case.method, mode, fill)
-        for angle, cy, cx, sy, sx in case.per_image(_placements(case))
-    ]
+    define = partial(Definition, case.sides, case.output_shape[1:], method=case.method, mode=mode)
+    poses = case.per_image(_placements(case))
+    return [define(angle, (cy, cx), (sy, sx), fill=fill) for angle, cy, cx, sy, sx in poses]
 
 
-def _call(
-    subject: GuardedBackend, case: Case, function: str, x: np.ndarray, **options: object
-) -> np.ndarray:
+def _call(subject: GuardedBackend, case: Case, function: str, x: np.ndarray, **options: Any) -> Any:
     poses = _placements(case) if len(case.poses) == 1 else case.per_image(_placements(case))
     options |= {"method": case.method, "center": poses[:, 1:3], "backend": subject.backend.name}
     options |= {"shift": poses[:, 3:]} if case.is_shifted else {}

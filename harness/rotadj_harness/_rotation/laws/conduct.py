@@ -41,7 +41,7 @@ def batch(subject: GuardedBackend, case: Case) -> Claims:
 law("alignment", inputs.PACKED)(of_each_operation(laws.alignment))
 
 
-@law("history", inputs.FEW._replace(others=None, blobs=inputs.TWO_BLOBS))
+@law("history", inputs.FEW._replace(others="", blobs=inputs.TWO_BLOBS))
 def history(subject: GuardedBackend, case: Case) -> Claims:
     for operation in subject.operations:
         problems = [(what, Decided(subject, operation, c)) for what, c in _steps(subject, case)]
@@ -102,7 +102,7 @@ def threads(subject: GuardedBackend, case: Case) -> Claims:
         yield from laws.threads([Rotating(subject, operation, each) for each in cases], ROUNDS)
 
 
-_ON_STREAMS = inputs.FEW._replace(others=None, resized=1)
+_ON_STREAMS = inputs.FEW._replace(others="", resized=1)
 costly_law("streams", _ON_STREAMS, unless_on_a_gpu)(of_each_operation(laws.streams))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.law import law, needs
 from rotadj_harness._rotation.problems import Decided, GuardedBackend, Transposes
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 FORWARD, ADJOINT, TANGENT, TANGENT_ADJOINT = Operation
 
 STEP = 1e-7
@@ -26,9 +23,6 @@ STEP = 1e-7
 
 Loss = Callable[[SameKind, SameKind], SameKind]
 """An elementwise function of the rotated image and a constant, as NumPy arrays or as tensors."""
-
-Gradients = tuple[np.ndarray, np.ndarray]
-"""The gradients by the images, and by each image's angle, centre and any shift."""
 
 LOSSES: dict[str, tuple[Loss, Loss]] = {
     # Each is a real function of the rotated image `z`, and its gradient, df/dRe + i df/dIm.
@@ -51,7 +45,9 @@ def tangent(subject: GuardedBackend, case: Case) -> Claims:
 def gradient(subject: GuardedBackend, case: Case) -> Claims:
     """The written gradient, torch's own autograd and float64 central differences agree."""
     rows = case.per_image(_table(case))
-    rows[:, 0] = [_off_the_jump(angle) for angle in rows[:, 0]]
+    # `fft` jumps at 45 degrees, and torch cannot see through the snap to a quarter turn.
+    eighths = rows[:, 0] / (np.pi / 4)
+    rows[:, 0] += 0.05 * (abs(eighths - eighths.round()) < 1e-3)
     case = _with_table(case, rows)
     x, c, dx, drows = case.images(0), case.images(1, ADJOINT), case.images(2), case.direction()
     lever = sum(map(max, case.sides, case.output_shape[1:])) + abs(rows).max()
@@ -59,6 +55,8 @@ def gradient(subject: GuardedBackend, case: Case) -> Claims:
     # An image gradient is within this. A pose's sums it over the pixels, times their speed.
     bound = 16 * oracle.tolerance(FORWARD, case).max() * max(abs(x).max(), abs(c).max()) ** 2
     pose_bounds = bound * np.sqrt(c[0].size) * np.array([lever, 2, 2, 2, 2][: rows.shape[1]])
+    units = np.eye(rows.shape[1]).tolist()
+    changes = [subject.apply(TANGENT, x, case.but(rates=tuple(unit))) for unit in units]
 
     for name, (loss, cotangent) in LOSSES.items():
 
@@ -67,9 +65,10 @@ def gradient(subject: GuardedBackend, case: Case) -> Claims:
             return np.sum(mask * loss(oracle.exact(FORWARD, x + step * widened(dx), moved), c))
 
         grad = (mask * cotangent(subject.apply(FORWARD, x, case), c)).astype(case.dtype)
-        written = {"written": (subject.apply(ADJOINT, grad, case), _rates(subject, case, x, grad))}
+        rates = (widened(grad).conj() * changes).real.sum((2, 3)).T  # This is Re <grad, T(e) x>.
+        written = {"written": (subject.apply(ADJOINT, grad, case), rates)}
         if find_spec("torch"):
-            written["autograd"], plain = _by_autograd(subject, case, x, loss, c, mask)
+            written["autograd"], plain = _by_autograd(subject, case, loss, x, c, mask)
             for way, (by_image, by_pose) in written.items():
                 what = f"the {way} gradient of {name} differs from plain torch's"
                 yield Comparison(f"{what}, by the image", by_image, plain[0], bound)
@@ -93,45 +92,28 @@ def _with_table(case: Case, rows: np.ndarray) -> Case:
     return case.but(poses=poses, shifts=shifts if case.is_shifted else ())
 
 
-def _off_the_jump(angle: float) -> float:
-    """Move an angle off the multiples of 45 degrees.
-
-    `fft` jumps at 45 degrees, and torch cannot see through the snap to a quarter turn.
-    """
-    eighths = angle / (np.pi / 4)
-    return angle + 0.05 * (abs(eighths - round(eighths)) < 1e-3)
-
-
-def _rates(subject: GuardedBackend, case: Case, x: np.ndarray, grad: np.ndarray) -> np.ndarray:
-    """`Re <grad, T(e) x>` for each image and each unit direction."""
-    units = np.eye(_table(case).shape[1]).tolist()
-    changes = [subject.apply(TANGENT, x, case.but(rates=tuple(unit))) for unit in units]
-    return (widened(grad).conj() * changes).real.sum((2, 3)).T
-
-
-def _by_autograd(
-    subject: GuardedBackend, case: Case, x: np.ndarray, loss: Loss, c: np.ndarray, mask: np.ndarray
-) -> tuple[Gradients, Gradients]:
-    """The gradients through the library's rules on the subject, and through plain operations."""
+def _by_autograd(subject: GuardedBackend, case: Case, loss: Loss, *arrays: np.ndarray) -> tuple:
+    """The gradients by images and poses: through the library's rules, and by plain operations."""
     import torch
 
+    x, c, mask = arrays
     sides, size = case.output_shape[1:], _table(case).shape[1]
     offset = torch.tensor(np.subtract(sides, case.sides) / 2)
 
-    def through_the_subject(image: "Tensor", rows: "Tensor") -> "Tensor":
+    def through_the_subject(image: SameKind, rows: SameKind) -> SameKind:
         options = {"shift": rows[:, 3:] - offset, "output_shape": sides} if size > 3 else {}
         options |= {"center": rows[:, 1:3], "method": case.method, "backend": name}
         return rotadj.rotate(image, rows[:, 0], axes=(-2, -1), **options)
 
-    def plainly(image: "Tensor", rows: "Tensor") -> "Tensor":
-        return rotate_in_plain_torch(image, rows, case.method, sides)
-
-    def gradients(rotate: Callable[..., "Tensor"], image: np.ndarray) -> Gradients:
+    def gradients(rotate: Callable[..., SameKind], image: np.ndarray) -> tuple:
         rows = np.hstack([case.poses, case.all_shifts])
         leaves = [torch.tensor(array, requires_grad=True) for array in (image, rows)]
         total = (torch.from_numpy(mask) * loss(rotate(*leaves), torch.from_numpy(c))).sum()
         by_image, by_pose = torch.autograd.grad(total, leaves, materialize_grads=True)
         return by_image.numpy(force=True), by_pose.numpy()[:, :size]
+
+    def plainly(image: SameKind, rows: SameKind) -> SameKind:
+        return rotate_in_plain_torch(image, rows, case.method, sides)
 
     with standing_in(_Guarded(subject)) as name:
         return gradients(through_the_subject, x), gradients(plainly, widened(x))

@@ -1,6 +1,5 @@
 """The stricter laws, which bind a backend that lists them in `promises`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,11 @@ from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, Comparison, nowhere, same_bits
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import TAPPED, Case
-from rotadj_harness._rotation.law import Statement, law, needs, of_each_operation
+from rotadj_harness._rotation.law import Decorator, law, needs, of_each_operation
 from rotadj_harness._rotation.problems import Decided, GuardedBackend
 
 
-def promise(
-    name: str, cases: inputs.Inputs, *functions: str, **options: Any
-) -> Callable[[Statement], Statement]:
+def promise(name: str, cases: inputs.Inputs, *functions: str, **options: Any) -> Decorator:
     """Add a law for the backends that promise it, and that have these optional functions."""
 
     def why_skipped(trial: Any) -> str | None:
@@ -45,7 +42,7 @@ def exact_quarter_turns(subject: GuardedBackend, case: Case) -> Claims:
 def accurate_positions(subject: GuardedBackend, case: Case) -> Claims:
     """The reference law holds with no more slack than float64 positions need."""
     for operation in subject.rotations:
-        yield from laws.reference(Decided(subject, operation, case, oracle.DOUBLE))
+        yield from laws.reference(Decided(subject, operation, case.but(epsilon=oracle.DOUBLE)))
 
 
 @promise("symmetric-kinks", inputs.ON_KINKS, "tangent", methods=("bilinear",))
@@ -64,6 +61,7 @@ def non_finite(subject: GuardedBackend, case: Case) -> Claims:
 
     Only a built-in backend must also pass over a tap of weight zero inside the image.
     """
+    epsilon = oracle.DOUBLE if subject.built_in else None
     for op in subject.rotations:
         x = case.images(0, op)
         middle, corners, border = np.zeros((3, *x.shape))
@@ -76,7 +74,7 @@ def non_finite(subject: GuardedBackend, case: Case) -> Claims:
             marks = spots * case.random(1).uniform(0.5, 1, x.shape)
             exact = oracle.exact(op, marks, case)
             others = exact[None] if subject.built_in else oracle.alternatives(op, marks, case)
-            faint = oracle.tolerance(op, case, oracle.DOUBLE if subject.built_in else None)
+            faint = oracle.tolerance(op, case.but(epsilon=epsilon))
             is_read = (abs(exact) > faint) & others.all(0)
             yield nowhere(f"{op} loses a NaN", is_read & ~reached)
             yield nowhere(f"{op} spreads a NaN past its taps", reached & ~others.any(0))

@@ -1,6 +1,6 @@
 """The reference law at the sizes where grids, indices and tiles run out."""
 
-import time
+import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -38,7 +38,11 @@ def large(subject: GuardedBackend, case: Case) -> Claims:
     """The reference law holds past 2^24 pixels, on sampled windows and wherever it looks wrong."""
     with _if_affordable(subject, case), sanitized(sanitize=False):
         for operation in subject.operations if case.shape[0] == 1 else subject.rotations:
-            yield from _on_windows(subject, operation, case)
+            got = subject.apply(operation, x := case.images(0, operation), case)
+            chosen = windows.suspects(operation, x, got, case)
+            for window in (*chosen, *windows.samples(got.shape, case.random(1))):
+                yield windows.agreement(operation, x, got, case, window)
+            del got  # Or the next call would need room for two.
         yield from _follows_an_edit(subject, subject.rotations[0], case)
 
 
@@ -58,14 +62,6 @@ def _follows_an_edit(subject: GuardedBackend, operation: Operation, case: Case) 
         if np.array_equal(before, subject.apply(operation, x + edit, case)):
             what = f"{EDITS} changed pixels leave the result as it was, as if it came from a cache"
             yield nowhere(what, subject.apply(operation, edit, case) != 0)  # They are in view.
-
-
-def _on_windows(subject: GuardedBackend, operation: Operation, case: Case) -> Claims:
-    x = case.images(0, operation)
-    got = subject.apply(operation, x, case)
-    chosen = windows.suspects(operation, x, got, case)
-    for window in (*chosen, *windows.samples(got.shape, case.random(1))):
-        yield windows.agreement(operation, x, got, case, window)
 
 
 @contextmanager
@@ -98,10 +94,5 @@ def _expected_seconds(subject: GuardedBackend, case: Case) -> float:
         shape[shape.index(max(shape))] = -(-max(shape) // 2)
     sample, operation = case.resized((shape[0], shape[1], shape[2])), subject.rotations[-1]
     x = sample.images(0, operation)
-
-    def seconds() -> float:
-        start = time.perf_counter()
-        subject.apply(operation, x, sample)
-        return time.perf_counter() - start
-
-    return min(seconds(), seconds()) * case.size / sample.size
+    seconds = timeit.repeat(lambda: subject.apply(operation, x, sample), number=1, repeat=2)
+    return min(seconds) * case.size / sample.size

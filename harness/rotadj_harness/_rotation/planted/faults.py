@@ -4,36 +4,61 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from operator import setitem
 from typing import Any
 
 import numba
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from rotadj import Geometry, register
-from rotadj_harness._rotation.planted import plain
+from rotadj import Backend, Geometry, register
 from rotadj_harness._rotation.planted.plain import AxisTaps, Differentiable, Plain, Swift, Tap
 
 Change = Callable[[np.ndarray], np.ndarray]
 
 
+def plant(name: str, base: type[Backend] = Plain, **members: object) -> None:
+    """Register a kernel that is `base` but for some members."""
+    register(name)(type("Planted", (base,), members))
+
+
 def with_wrong_pose(name: str, field: str, change: Change) -> None:
     """Plant a kernel whose forward and adjoint both change one field of the geometry."""
 
-    @register(name)
-    class WrongPose(Plain):
-        def pose(self, images: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
-            changed: dict[str, Any] = {field: change(getattr(geometry, field))}
-            return super().pose(images, geometry._replace(**changed))
+    def pose(self: Plain, images: np.ndarray, geometry: Any) -> list[np.ndarray]:
+        changed = geometry._replace(**{field: change(getattr(geometry, field))})
+        return Plain.pose(self, images, changed)
+
+    plant(name, pose=pose)
 
 
-def with_wrong_input(name: str, operation: str, change: Change) -> None:
+def with_wrong_weights(name: str, change: Change, **members: Any) -> None:
+    """Plant a kernel that changes the weights along each axis."""
+
+    def along(self: Plain, at: np.ndarray) -> AxisTaps:
+        return [(pixel, change(weight)) for pixel, weight in Plain.along(self, at)]
+
+    plant(name, along=along, **members)
+
+
+def with_wrong_input(name: str, op: str, change: Change, base: type[Backend] = Plain) -> None:
     """Plant a kernel whose forward, or whose adjoint, changes the values that it reads."""
+    plant(name, base, **{op: lambda self, x, *rest: getattr(base, op)(self, change(x), *rest)})
 
-    def misread(self: Plain, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        getattr(Plain, operation)(self, change(x), out, geometry)
 
-    register(name)(type("WrongInput", (Plain,), {operation: misread}))
+def with_a_misstep(name: str, op: str, step: Callable, base: type[Backend] = Plain) -> None:
+    """Plant a kernel whose forward, or whose adjoint, is right but ends with `step(x, out)`."""
+
+    def spoil(self: Backend, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
+        getattr(base, op)(self, x, out, geometry)
+        step(x, out)
+
+    plant(name, base, **{op: spoil})
+
+
+def misaligned(x: np.ndarray, way: int = 1) -> np.ndarray:
+    """The values as vector accesses move them, if those ignore the low bits of their address."""
+    return np.roll(x, way * (x.ctypes.data % 16 // x.itemsize))
 
 
 # Faults of the mathematics.
@@ -49,28 +74,9 @@ with_wrong_input("dropped-imaginary", "adjoint", np.real)
 with_wrong_input("stray-conjugate", "adjoint", np.conj)
 with_wrong_pose("half-pixel-centre", "center", lambda center: center + 0.5)
 with_wrong_pose("swapped-axes", "center", lambda center: center[:, ::-1])
-
-
-@register("clamped-border")
-class ClampedBorder(Plain):
-    def inside(self, pixel: np.ndarray, size: int) -> np.ndarray:
-        return (pixel >= -1) & (pixel <= size)
-
-
-@register("small-gain")
-class SmallGain(Plain):
-    dtypes = ("float32",)
-
-    def along(self, at: np.ndarray) -> AxisTaps:
-        return [(pixel, weight * 1.0005) for pixel, weight in super().along(at)]
-
-
-@register("float32-weights")
-class Float32Weights(Plain):
-    def along(self, at: np.ndarray) -> AxisTaps:
-        return [(pixel, weight.astype(np.float32)) for pixel, weight in super().along(at)]
-
-
+plant("clamped-border", inside=lambda _, pixel, size: (pixel >= -1) & (pixel <= size))
+with_wrong_weights("small-gain", lambda weight: weight * 1.0005, dtypes=("float32",))
+with_wrong_weights("float32-weights", lambda weight: weight.astype(np.float32))
 with_wrong_pose("small-angle-shortcut", "angle", lambda a: np.where(abs(a) < 1e-3, 0, a))
 with_wrong_input("flushed-small-values", "forward", lambda x: np.where(abs(x) < 1e-20, 0, x))
 
@@ -81,19 +87,11 @@ class WrongDerivative(Differentiable):
         return super().slopes(x, geometry, direction * (1, 1, -1))
 
 
-@register("broken-promise")
-class BrokenPromise(Differentiable):
-    promises = ("symmetric-kinks",)
-
+plant("broken-promise", Differentiable, promises=("symmetric-kinks",))
 
 # Faults of indexing.
 
-
-@register("skipped-row")
-class SkippedRow(Plain):
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().forward(x, out, geometry)
-        out[:, 32:33] = 0
+with_a_misstep("skipped-row", "forward", lambda x, out: out[:, 32:33].fill(0))
 
 
 @register("16-bit-index")
@@ -105,58 +103,28 @@ class SixteenBitIndex(Plain):
 
 
 with_wrong_pose("first-angle-for-all", "angle", lambda angles: angles[:1])
+with_a_misstep("batch-past-65535", "forward", lambda x, out: out[65535:].fill(0))
+# A launch with at most 65,535 blocks of 256 threads, and no stride loop.
+with_a_misstep("capped-grid", "forward", lambda x, out: out.ravel()[65_535 * 256 :].fill(0), Swift)
 
 
-@register("batch-past-65535")
-class BatchPast65535(Plain):
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().forward(x, out, geometry)
-        out[65535:] = 0
+def by_a_float32_index(x: np.ndarray) -> np.ndarray:
+    index = np.arange(x.size).astype(np.float32).astype(int).clip(max=x.size - 1)
+    return x.take(index).reshape(x.shape)
 
 
-@register("capped-grid")
-class CappedGrid(Swift):
-    """A launch with at most 65,535 blocks of 256 threads, and no stride loop."""
-
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().forward(x, out, geometry)
-        out.reshape(-1)[65_535 * 256 :] = 0
+def drop_the_last_tile(y: np.ndarray, out: np.ndarray) -> None:
+    """Drop a partial tile, on a path that is only for images past 2^22 pixels."""
+    if y[0].size > 2**22:
+        out[:, :, out.shape[2] // 64 * 64 :] = 0
 
 
-@register("float32-index")
-class Float32Index(Swift):
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        index = np.arange(x.size).astype(np.float32).astype(int).clip(max=x.size - 1)
-        super().forward(x.take(index).reshape(x.shape), out, geometry)
-
-
-@register("dropped-last-tile")
-class DroppedLastTile(Swift):
-    """An adjoint that drops its last partial tile, on a path only for images past 2^22 pixels."""
-
-    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().adjoint(y, out, geometry)
-        if y[0].size > 2**22:
-            out[:, :, out.shape[2] // 64 * 64 :] = 0
-
-
-# Its vector loads ignore the low bits of their address.
-with_wrong_input("aligned-loads", "forward", lambda x: np.roll(x, x.ctypes.data % 16 // x.itemsize))
-
-
-@register("aligned-stores")
-class AlignedStores(Plain):
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().forward(x, out, geometry)
-        out[...] = np.roll(out, -(out.ctypes.data % 16 // out.itemsize))
-
-
-@register("leaking-nan")
-class LeakingNan(Plain):
-    """A false promise of "non-finite": an outside tap is clamped and multiplied by zero."""
-
-    promises = ("non-finite",)
-
+with_wrong_input("float32-index", "forward", by_a_float32_index, Swift)
+with_a_misstep("dropped-last-tile", "adjoint", drop_the_last_tile, Swift)
+with_wrong_input("aligned-loads", "forward", misaligned)
+with_a_misstep("aligned-stores", "forward", lambda x, out: np.copyto(out, misaligned(out, -1)))
+# The promise is false: an outside tap is clamped and multiplied by zero.
+plant("leaking-nan", promises=("non-finite",))
 
 # Faults of memory and state.
 
@@ -169,18 +137,8 @@ class UnwrittenOutput(Plain):
         np.copyto(out, result, where=result != 0)
 
 
-@register("overrun")
-class Overrun(Plain):
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().forward(x, out, geometry)
-        as_strided(out, (out.size + 1,), (out.itemsize,))[-1] = 0
-
-
-@register("changed-input")
-class ChangedInput(Plain):
-    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        super().adjoint(y, out, geometry)
-        y[:, -1] = 0
+with_a_misstep("overrun", "forward", lambda x, out: as_strided(out.ravel()[-1:], [2])[1:].fill(0))
+with_a_misstep("changed-input", "adjoint", lambda y, out: y[:, -1].fill(0))
 
 
 @register("stale-cache")
@@ -245,10 +203,7 @@ class SharedScratch(Plain):
         out[...] = scratch
 
 
-@register("lost-additions")
-class LostAdditions(Plain):
-    def add_at(self, out: np.ndarray, index: plain.Index, values: np.ndarray) -> None:
-        out[index] += values
+plant("lost-additions", add_at=lambda _, out, at, values: setitem(out, at, out[at] + values))
 
 
 @register("data-race")
@@ -268,20 +223,6 @@ class DataRace(Plain):
 
 # Faults that stop a process.
 
-
-@register("crash")
-class Crash(Plain):
-    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        ctypes.string_at(0)
-
-
-@register("hang")
-class Hang(Plain):
-    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        time.sleep(1e6)
-
-
-@register("compile-error")
-class CompileError(Plain):
-    def forward(self, x: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        numba.njit(lambda image: image.no_such_attribute)(x)
+plant("crash", adjoint=lambda *_: ctypes.string_at(0))
+plant("hang", adjoint=lambda *_: time.sleep(1e6))
+plant("compile-error", forward=lambda _, x, *rest: numba.njit(lambda x: x.no_such_attribute)(x))

@@ -3,22 +3,12 @@
 import threading
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rotadj import Backend, Geometry, register
-from rotadj_harness._rotation.planted.plain import (
-    AxisTaps,
-    Differentiable,
-    Index,
-    Plain,
-    Swift,
-    Tap,
-)
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from rotadj.extend import SameKind
+from rotadj_harness._rotation.planted.plain import AxisTaps, Differentiable, Plain, Swift, Tap
 
 
 class Narrow(Plain):
@@ -55,7 +45,7 @@ class Float32Bicubic(Narrow):
 
 @register("atomics-in-any-order")
 class AnyOrder(Plain):
-    def add_at(self, out: np.ndarray, index: Index, values: np.ndarray) -> None:
+    def add_at(self, out: np.ndarray, index: tuple, values: np.ndarray) -> None:
         flat = np.ravel_multi_index(index, out.shape).ravel()
         self.scatter_add(out.ravel(), flat, values.ravel())
 
@@ -105,15 +95,15 @@ class WrappedGridSample(Backend):
     def why_unavailable(self) -> str | None:
         return None if find_spec("torch") else "it needs torch"
 
-    def forward(self, x: "Tensor", out: "Tensor", geometry: Geometry) -> None:
+    def forward(self, x: SameKind, out: SameKind, geometry: Geometry) -> None:
         out.copy_(self._sample(x, geometry))
 
-    def adjoint(self, y: "Tensor", out: "Tensor", geometry: Geometry) -> None:
+    def adjoint(self, y: SameKind, out: SameKind, geometry: Geometry) -> None:
         import torch
 
         out.copy_(torch.autograd.functional.vjp(lambda x: self._sample(x, geometry), y, y)[1])
 
-    def _sample(self, x: "Tensor", geometry: Geometry) -> "Tensor":
+    def _sample(self, x: SameKind, geometry: Geometry) -> SameKind:
         import torch
 
         _, height, width = x.shape
