@@ -1,9 +1,9 @@
 """Seeded random calls over modes, frames, shifts and sizes, and their check against the oracle."""
 
 import numpy as np
+from whole_definition import Definition
 
 import rotadj
-from rotadj_harness._rotation.definition import Definition
 
 MODES = "constant", "edge", "reflect", "symmetric", "wrap"
 METHODS = "nearest", "bilinear", "bicubic", "spline2", "spline3", "spline4", "spline5"

@@ -198,7 +198,7 @@ def test_an_outside_fft_may_shear_in_another_order():
 
         forward, adjoint, tangent, tangent_adjoint = map(partial(partialmethod, _run), Operation)
 
-    trial = RotationTrial(GuardedBackend(Transposed()))
+    trial = RotationTrial(Transposed())
     for step in trial.steps(Scope()):
         assert trial.attempt(step, 0, Scope()).problem is None, step
 
@@ -206,12 +206,7 @@ def test_an_outside_fft_may_shear_in_another_order():
 def test_a_one_sided_derivative_next_to_a_kink_is_no_fault():
     for seed in range(40):
         case = Case((1, 7, 7), ((np.pi / 2 + 1e-7, 0.0, 0.0),), seed=seed, dtype="complex128")
-        assert (
-            require_all(
-                RotationTrial(GuardedBackend(Differentiable())).claims("tangent", case)
-            ).excess
-            <= 1
-        )
+        assert require_all(RotationTrial(Differentiable()).claims("tangent", case)).excess <= 1
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from scipy import ndimage as theirs
+from whole_definition import Definition
 
 from rotadj import ndimage as ours
 from rotadj import rotate, rotate_adjoint, rotate_dangle
 from rotadj._threads import limited_to
-from rotadj_harness._rotation.definition import Definition
 
 MODES = "edge", "reflect", "symmetric", "wrap"
 

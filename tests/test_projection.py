@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import torch
+from whole_definition import Definition
 
 import rotadj
 from rotadj import Projection, project, project_adjoint, rotate
@@ -13,7 +14,6 @@ from rotadj._backends.cpu import backend as cpu
 from rotadj._backends.cpu import sinograms
 from rotadj._backends.cpu.sinograms import turned_copies
 from rotadj._threads import limited_to
-from rotadj_harness._rotation.definition import Definition
 from rotadj_harness._rotation.planted.plain import Plain
 
 ANGLES = np.array([0.0, 0.6, np.pi / 2, -2.2])

@@ -12,7 +12,6 @@ from rotadj_harness._core.comparisons import Violation, require_all
 from rotadj_harness._core.trial import Step
 from rotadj_harness._rotation.cases import Case
 from rotadj_harness._rotation.planted.plain import Plain
-from rotadj_harness._rotation.problems import GuardedBackend
 from rotadj_harness._rotation.trial import RotationTrial
 from rotadj_harness._targets.target import locate
 
@@ -64,7 +63,7 @@ def test_numba_8309_complex_atomics(name):
     (target,) = locate(name)
     assert verdict_of(target, Step("atomics", "", "complex128"), seed=0) == ("pass", "")
     with pytest.raises(Violation, match="16384 additions"):
-        require_all(RotationTrial(GuardedBackend(RealLaneOnly())).claims("atomics", case))
+        require_all(RotationTrial(RealLaneOnly()).claims("atomics", case))
 
 
 def test_numba_8309_a_broken_toolchain_is_named():

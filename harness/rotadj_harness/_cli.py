@@ -5,12 +5,12 @@ import importlib
 import math
 import os
 import re
-import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from signal import SIGTERM, signal
+from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
 import rotadj
@@ -41,7 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if sys.stdout is None:
             raise UsageError("the standard output is closed")
-        with nullcontext() if options.command == "emulate" else _stopping_at_sigterm():
+        with ExitStack() as stack:
+            if options.command != "emulate" and current_thread() is main_thread():
+                stack.callback(signal, SIGTERM, signal(SIGTERM, _interrupt))
             module = importlib.import_module(f"rotadj_harness.{COMMANDS[options.command][0]}")
             status = getattr(module, options.command)(options)
             sys.stdout.flush()
@@ -72,17 +74,9 @@ def _with_nvcc_joined(arguments: Sequence[str]) -> list[str]:
     return joined
 
 
-@contextmanager
-def _stopping_at_sigterm() -> Iterator[None]:
-    """A context in which SIGTERM acts like Ctrl-C, so that the command cleans up."""
-
-    def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt(number)
-
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
-        yield
+def _interrupt(number: int, _: object) -> None:
+    """Make SIGTERM act like Ctrl-C, so that the command cleans up."""
+    raise KeyboardInterrupt(number)
 
 
 def parser() -> argparse.ArgumentParser:

@@ -33,7 +33,7 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     run = metafunc.config.stash[RUN]
     pairs = [
-        pytest.param(workload, each, id=f"{workload}: {each.title} on {each.label}")
+        pytest.param(workload, each, id=f"{workload.setting}: {each.title} on {each.label}")
         for workload, takers in run.workloads.items()
         for each in takers
     ]

@@ -23,6 +23,6 @@ def test_speed(benchmark, measure, workload, contender):
     if row.status == "skip":
         pytest.skip(row.detail)
     assert row.status in TIMED, row.detail
-    benchmark.group = str(workload)
+    benchmark.group = str(workload.setting)
     benchmark.extra_info.update(backend=row.backend, status=row.status, error=row.error)
     benchmark.pedantic(Replay.advance, (iter(samples),), rounds=len(samples))

@@ -87,8 +87,7 @@ class Task(Kernel):
             self.precision = max(halves, key=Precision.of)
 
     def _require_a_task(self) -> None:
-        names = self._globals({})
-        if lacking := [name for name in NEEDED if not callable(names.get(name))]:
+        if lacking := [name for name in NEEDED if not callable(self._globals({}).get(name))]:
             raise UsageError(f"{self._path} is no KernelBench task: it lacks {', '.join(lacking)}")
         known = {*self._numbers, *(name.partition("[")[0] for name in self._numbers)}
         if unknown := [name for name in self._chosen if name not in known]:

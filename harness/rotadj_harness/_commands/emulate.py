@@ -58,11 +58,9 @@ def emulate(options: argparse.Namespace) -> int:
         findings = seen.take()
     if left_out := failure and rotadj_emulator.why_left_out():
         complain(left_out)
-    hazards = {each.key for each in findings if isinstance(each, Hazard)}
-    if hazards:
+    if hazards := {each.key for each in findings if isinstance(each, Hazard)}:
         complain(f"{len(hazards)} hazard{'s' * (len(hazards) > 1)} seen")
-    is_ours = any(isinstance(each, InternalError) for each in (failure, *findings))
-    if hazards or is_ours:
+    if hazards or any(isinstance(each, InternalError) for each in (failure, *findings)):
         return FAILED
     return WRONG_CALL if findings or refusal or left_out else FAILED if failure else OK
 

@@ -20,14 +20,15 @@ class Comparison(NamedTuple):
     expected: complex | np.ndarray
     bound: Bound
 
-    def excess(self) -> np.ndarray:
+    @np.errstate(all="ignore")
+    def excess(self, error: np.ndarray | None = None) -> np.ndarray:
         """Each element's error over its bound. The claim is false above 1, and for a NaN."""
-        return self._excess(self.error())
+        error = self.error() if error is None else error
+        return np.where(error == 0, 0, np.fmin(error / self.bound, np.inf))
 
     def worst(self) -> "Measure":
         """The error and the bound at the element whose `excess` is largest."""
-        error = self.error()
-        excess = self._excess(error)
+        excess = self.excess(error := self.error())
         if not excess.size:
             return Measure()
         at = np.unravel_index(excess.argmax(), excess.shape)
@@ -39,10 +40,6 @@ class Comparison(NamedTuple):
         excess = self.excess()
         place = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
         return f"{self.what} at {place}" if excess.size > 1 else self.what
-
-    def _excess(self, error: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return np.where(error == 0, 0, np.fmin(error / self.bound, np.inf))
 
     def error(self) -> np.ndarray:
         with np.errstate(all="ignore"):

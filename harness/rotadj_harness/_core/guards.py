@@ -4,7 +4,7 @@ import operator
 import threading
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -183,11 +183,10 @@ class Caller:
 
     def is_spoilt(self) -> bool:
         """Whether the device is unusable, as a real GPU is after an illegal access."""
-        try:
+        with suppress(Exception):
             self.kind.to_numpy(self.kind.adopt(np.zeros(1, "float32"), self.device))
-        except Exception:
-            return True
-        return False
+            return False
+        return True
 
     def updating(self, name: str, function: Tested, out: np.ndarray, inputs: Arrays) -> np.ndarray:
         """Call a function that changes its first argument, and return what that then holds."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -124,19 +124,12 @@ def adjoint(pair: AdjointPair) -> Claims:
         yield Comparison(what, backward, forward.T, room)
 
 
-class Change(NamedTuple, Generic[Input]):
-    """One call in the sequence that the law `history` makes."""
+def history(changes: Sequence[tuple[str, Problem[Input], Input]]) -> Claims:
+    """No result depends on an earlier call: the buffers stay, and one thing changes at a time.
 
-    what: str
-    """What differs from the call before, in words. Empty for the first call."""
-    problem: Problem[Input]
-    x: Input
-
-
-def history(changes: Iterable[Change[Input]]) -> Claims:
-    """No result depends on an earlier call: the buffers stay, and one thing changes at a time."""
-    changes = list(changes)
-    with changes[0].problem.caller.under(buffers={}):
+    Each change is what differs from the call before, in words, with its problem and its input.
+    """
+    with changes[0][1].caller.under(buffers={}):
         for change, f, x in changes:
             claim = f.against_reference(x, f(x))
             yield claim._replace(what=claim.what + (change and f" after a change of {change}"))
@@ -165,8 +158,7 @@ def rescaling(f: Linear, edits: Iterable[np.ndarray]) -> Claims:
 
 def alignment(f: Problem[Input]) -> Claims:
     """The result does not depend on where a contiguous array starts."""
-    x = f.draw(0)
-    aligned = f(x)
+    aligned = f(x := f.draw(0))
     for inputs, output in ((1, 0), (0, 1), (2, 3)):
         with f.caller.under(input_offset=inputs, output_offset=output):
             got = f(x)
@@ -188,8 +180,7 @@ def threads(problems: Sequence[Problem[Input]], rounds: int) -> Claims:
 
 def streams(f: Problem[Input]) -> Claims:
     """On a side stream, a call comes after the work before it, and before the work after it."""
-    x = f.draw(0)
-    plain = f(x)
+    plain = f(x := f.draw(0))
     with side_stream(f.caller.kind, f.caller.device), f.caller.under(is_late=True):
         aside = f(x)
     yield f.alike(f"{f.name} does not work in the current stream", aside, plain, f.size(x))
@@ -200,8 +191,7 @@ def memory(f: Problem[Input]) -> Claims:
 
     Other faults of memory are caught by every guarded call.
     """
-    x = f.draw(0)
-    first = f(x)
+    first = f(x := f.draw(0))
     with f.caller.under(poison=-(2.0**40)):
         second = f(x)
     what = f"{f.name} depends on what out held, or differs by chance"

@@ -54,10 +54,6 @@ class Precision(NamedTuple):
         epsilons = max(own.epsilon, other.epsilon), max(own.of_sums, other.of_sums)
         return cls(*epsilons, min(own.max_exponent, other.max_exponent), max(own.tiny, other.tiny))
 
-    @property
-    def largest(self) -> float:
-        return 2.0 ** (self.max_exponent - 1) * (2 - self.epsilon)
-
     def roundings(self, in_sums: Count, coarse: Count) -> Count:
         """The relative error of so many roundings in sums, and so many in a coarser precision."""
         return in_sums * self.of_sums + coarse * self.epsilon * (self.epsilon > self.of_sums)

@@ -16,8 +16,6 @@ from itertools import count
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 import rotadj_emulator
 from rotadj.extend import ArrayKind, SameKind
 from rotadj_harness._core.comparisons import LeftOut
@@ -25,7 +23,6 @@ from rotadj_harness._core.comparisons import LeftOut
 _M_PERTURB = -6
 _ALL_ONES = 0x100  # glibc fills new memory with the complement of this number's low byte.
 _MALLOPT = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else lambda *_: None
-_BLOCKS = 4
 
 BALLAST_BYTES, BALLAST_ROUNDS = 2**27, 200
 """The size of a buffer, and how often it is cleared, to keep a real GPU busy for milliseconds."""
@@ -44,15 +41,6 @@ def poisoning_new_memory() -> Iterator[None]:
         yield
     finally:
         _MALLOPT(_M_PERTURB, 0)
-
-
-def poison_the_pool(kind: ArrayKind, device: str, sizes: Sequence[int], dtype: str) -> None:
-    """Fill blocks of these sizes with NaN and free them, so that a kernel's new arrays hold NaN.
-
-    A library's memory pool hands out next the blocks that it was given back last.
-    """
-    blocks = [kind.full([size], np.nan, dtype, device) for size in sizes for _ in range(_BLOCKS)]
-    blocks.clear()
 
 
 @contextmanager

@@ -58,6 +58,14 @@ def joined(*remarks: str) -> str:
     return "; ".join(filter(None, remarks))
 
 
+def listed(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def install_hint(extra: str) -> str:
     return f"install it with the extra {extra}, as in pip install '.[{extra}]'"
 

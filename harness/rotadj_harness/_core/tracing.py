@@ -163,9 +163,7 @@ class _Story:
         if rest := origin.in_order(places[count:]):
             yield f"and of {', '.join(each.partition(' (`')[0] for each in rest)}"
 
-    def _difference(
-        self, origin: "Origin", name: str, used: np.ndarray, needed: np.ndarray
-    ) -> tuple[str, np.ndarray] | None:
+    def _difference(self, origin: "Origin", name: str, used: np.ndarray, needed: np.ndarray) -> Any:
         """How the kernel's use of an input differs from the reference's, and the part to follow.
 
         This also clears the elements in `used` that neither value depends on.

@@ -1,6 +1,5 @@
 """Timing any kernel beside its reference."""
 
-import math
 import secrets
 from contextlib import suppress
 from functools import partial
@@ -35,16 +34,9 @@ class KernelWorkload(NamedTuple):
     budget_share: float = 1.0
 
     @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
-
-    @property
     def setting(self) -> Setting:
         shape, sizes = "x".join(map(str, self.shape)), described(dict(self.sizes))
         return Setting(self.op, "", self.dtype, shape, 0.0, self.threads, self.family, sizes=sizes)
-
-    def __str__(self) -> str:
-        return self.setting.describe()
 
 
 def outline(kernel: Kernel, device: str) -> tuple[KernelWorkload, ...]:

@@ -6,6 +6,7 @@ on inputs that are shaken as rounding would shake them.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
@@ -135,7 +136,8 @@ def expectations(
     del drawn  # The shakes of a large case need the memory.
     truncation = TRUNCATION * any(each.dtype in (*HALVES, *EIGHTHS) for each in inputs)
     for n, (result, own, precision) in enumerate(zip(exact, native, precisions, strict=True)):
-        shake, limit = max(precision.epsilon, FINEST_SHAKE), precision.largest / 2
+        largest = 2.0 ** (precision.max_exponent - 1) * (2 - precision.epsilon)
+        shake, limit = max(precision.epsilon, FINEST_SHAKE), largest / 2
         reach = 2 * shake if precision.epsilon > precision.of_sums else 8 * shake
         shape, values = result.numbers.shape, widened(result.numbers)
         plain = plains[n] if plains and len(plains) == len(exact) else None
@@ -215,10 +217,9 @@ def plain_results(reference: Reference, draws: Sequence[Sequence[Value]]) -> lis
     """
     runs = [[widened(each.numbers) for each in reference(inputs, 64)] for inputs in draws]
     doubled = [e._replace(numbers=e.numbers * 2) if e.is_float else e for e in draws[0]]
-    try:
+    others = [np.full(1, np.nan)] * len(runs[0])
+    with suppress(NoAnswer):
         others = [widened(each.numbers) for each in reference(doubled, 64)]
-    except NoAnswer:
-        others = [np.full(1, np.nan)] * len(runs[0])
 
     def plain(results: Sequence[np.ndarray], other: np.ndarray) -> Plain:
         first, alike = results[0], [abs(e) for e in results if e.shape == results[0].shape]

@@ -15,7 +15,6 @@ from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, NoAnswer
 from rotadj_harness._core.guards import Caller, sanitized
 from rotadj_harness._core.search import spread
-from rotadj_harness._core.stress import poison_the_pool
 from rotadj_harness._core.trial import Law, Skipped, unless_on_a_gpu
 from rotadj_harness._kernels import values
 from rotadj_harness._kernels.backward import Backward
@@ -27,7 +26,7 @@ from rotadj_harness._kernels.rounding import has_a_narrow_result, rounding
 from rotadj_harness._kernels.run import NOT_QUICK, LawRun, hunt, with_infinities
 from rotadj_harness._kernels.screening import is_small, judged
 
-EDITS, MOST_EDITED, MOST_EXTRA_CASES = 4, 3, 24
+EDITS, MOST_EDITED, MOST_EXTRA_CASES, POISONED_BLOCKS = 4, 3, 24, 4
 EQUAL_CALLS, REPEATS, THREADS, ROUNDS = 40, 10, 3, 3
 
 
@@ -69,9 +68,10 @@ def _reference(f: Forward) -> Claims:
 
 def _memory(f: Forward) -> Claims:
     """Every element of an output is written, even if its memory comes from a pool."""
-    x = f.draw(0)
-    sizes = [each.values.size for each in f.expected(x)]
-    poison_the_pool(f.caller.kind, f.caller.device, sizes, f.case.dtype)
+    x, full, device = f.draw(0), f.caller.kind.full, f.caller.device
+    sizes = [each.values.size for each in f.expected(x)] * POISONED_BLOCKS
+    blocks = [full([size], np.nan, f.case.dtype, device) for size in sizes]
+    blocks.clear()  # A library's pool hands out next the blocks that it was given back last.
     yield f.against_reference(x, f(x))
 
 
@@ -84,14 +84,13 @@ def _alignment(f: Forward) -> Claims:
 
 def _history(f: Forward) -> Claims:
     """No result depends on an earlier call: each input changes alone, and then one element does."""
-    x, other = list(f.draw(0)), f.draw(1)
-    changes = [laws.Change("", f, x)]
+    first, other = list(f.draw(0)), f.draw(1)
+    changes = [("", f, x := first)]
     for n, value in enumerate(other):
-        x = [*x[:n], value, *x[n + 1 :]]
-        changes.append(laws.Change(value.name, f, x))
+        changes.append((value.name, f, x := [*x[:n], value, *x[n + 1 :]]))
     edited, place = x[0].numbers.copy(), slice(x[0].numbers.size // 2, x[0].numbers.size // 2 + 1)
-    edited.flat[place] = changes[0].x[0].numbers.flat[place]
-    changes.append(laws.Change("one element", f, [x[0]._replace(numbers=edited), *x[1:]]))
+    edited.flat[place] = first[0].numbers.flat[place]
+    changes.append(("one element", f, [x[0]._replace(numbers=edited), *x[1:]]))
     is_free = f.case.values != values.OWN and x[0].name not in f.kernel.made
     return laws.history(changes if is_free else changes[:-1])
 

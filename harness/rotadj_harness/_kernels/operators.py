@@ -55,13 +55,10 @@ def check_operator(
     how = Caller(kind, kind.home(device or "cpu")), arrays == "jax"
     first, second = UserFunction("forward", forward, *how), UserFunction("adjoint", adjoint, *how)
     pair = _Pair(_Side(first, shape, name, seed, Precision.of(name, precision)), second)
-    return report.tried(
-        calls=pair.calls,
-        linearity=pair.linearity,
-        scaling=lambda: (claim for side in pair.sides for claim in laws.scaling(side, 1 / 3)),
-        history=lambda: (claim for side in pair.sides for claim in side.history()),
-        adjoint=lambda: laws.adjoint(pair),
-    )
+    tests = {"calls": pair.calls, "linearity": pair.linearity}
+    tests["scaling"] = lambda: (claim for side in pair.sides for claim in laws.scaling(side, 1 / 3))
+    tests["history"] = lambda: (claim for side in pair.sides for claim in side.history())
+    return report.tried(**tests, adjoint=lambda: laws.adjoint(pair))
 
 
 @dataclass
@@ -117,7 +114,7 @@ class _Side(Linear):
     def history(self) -> Claims:
         inputs = list(map(self.draw, range(3)))
         self._in_new_memory = {id(x): self(x) for x in inputs}
-        return laws.history(laws.Change("the values", self, x) for x in inputs)
+        return laws.history([("the values", self, x) for x in inputs])
 
     def matrix(self, other: "_Side") -> np.ndarray:
         """The function's results for impulses, as real rows. A complex number takes two places."""

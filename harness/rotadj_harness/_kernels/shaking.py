@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -155,9 +156,7 @@ class Shaker:
         explained[places] = is_explained
         return explained.reshape(errors.shape)
 
-    def nearby(
-        self, number: int, room: np.ndarray, shake: float, errors: np.ndarray | None = None
-    ) -> Iterator[list[Value]]:
+    def nearby(self, number: int, room: np.ndarray, shake: float, errors: Any = None) -> Iterator:
         """The reference's results for nearby inputs, each shake followed by its opposite.
 
         The first shakes are ramps, which make the first or the last of equal values win. To break

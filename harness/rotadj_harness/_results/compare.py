@@ -207,7 +207,7 @@ def _bench_grid(changes: Sequence[Change[BenchRow]], as_numbers: bool) -> Grid:
         row, (old, new, verdict, ratio, drift) = change.row, change
         raw = drift and drift * (ratio or 1)
         ratios = (f"{each:.2f}" if each else "" for each in (raw, drift, ratio))
-        lines.append([label(row), row.setting.describe(), time(old), time(new), *ratios, verdict])
+        lines.append([label(row), str(row.setting), time(old), time(new), *ratios, verdict])
     return ["backend", "case", "old", "new", "raw", "machine", "code", "verdict"], lines
 
 

@@ -28,20 +28,14 @@ def describe(card: str | None = None) -> dict[str, Any]:
     query = "--query-gpu=driver_version", "--format=csv,noheader"
     gpu, driver = gpu_name(), _output("nvidia-smi", *query).partition("\n")[0]
     cpu, cores = _cpu(), rotadj.get_num_threads()
-    return {
-        "machine": re.sub(r"[^a-z0-9]+", "-", f"{cpu} {cores} cores {gpu}".lower()).strip("-"),
-        "cpu": cpu,
-        "cores": cores,
-        "memory_gib": round(psutil.virtual_memory().total / 2**30),
-        "gpu": gpu,
-        "driver": driver,
-        **({"virtual_card": card} if card else {}),
-        "system": f"{platform.system()} {platform.machine()}",
-        "python": platform.python_version(),
-        "commit": _commit(),
-        "packages": {name: _version(name) for name in PACKAGES},
-        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-    }
+    name = re.sub(r"[^a-z0-9]+", "-", f"{cpu} {cores} cores {gpu}".lower()).strip("-")
+    facts: dict[str, Any] = {"machine": name, "cpu": cpu, "cores": cores}
+    facts["memory_gib"] = round(psutil.virtual_memory().total / 2**30)
+    facts |= {"gpu": gpu, "driver": driver} | ({"virtual_card": card} if card else {})
+    facts["system"] = f"{platform.system()} {platform.machine()}"
+    facts |= {"python": platform.python_version(), "commit": _commit()}
+    facts["packages"] = {name: _version(name) for name in PACKAGES}
+    return facts | {"started": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
 
 
 def record_run(folder: Path, facts: dict[str, object], hashes: dict[str, str]) -> None:

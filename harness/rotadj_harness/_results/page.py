@@ -18,6 +18,9 @@ from rotadj_harness._results.reading import read_bench, read_table
 from rotadj_harness._results.rows import FAILURES, STATUSES, BenchRow, CheckRow, QualityRow
 from rotadj_harness._results.writing import write_atomically
 
+FIGURES: dict = {"Speed beside the peers and the copy limit": Plots.speed}
+FIGURES |= {"Accuracy against speed": Plots.accuracy, "Scaling with size": Plots.scaling}
+
 
 def report(options: argparse.Namespace) -> int:
     say(f"The report is {write_page(options.folder)}")
@@ -31,21 +34,17 @@ def write_page(folder: Path) -> Path:
     checks = read_table(check, CheckRow) if check.is_file() else []
     timings = read_bench(bench) if bench.is_file() else []
     timed = [row for row in timings if row.median_s]
-    figures = Plots(timed).by_title() if timed else {}
+    figures = {title: draw(Plots(timed)) for title, draw in FIGURES.items() if timed}
     engine = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    engine.filters |= {"plain": plain, "grid": text.bench_grid}
+    engine.filters |= {"plain": plain}
     page = engine.from_string(Path(__file__).with_suffix(".html").read_text()).render(
+        {"text": text, "STATUSES": STATUSES, "FAILURES": FAILURES},
+        timings=timings,
+        checks=checks,
         machine=_machine(folder / "run.json"),
-        summary=text.summary(timings),
-        verdicts=[*text.law_verdicts(checks), *text.doubts(timings)],
-        laws=checks and text.laws_grid(checks),
         failures=[(row, _picture(folder, row)) for row in checks if row.status in FAILURES],
         figures={title: _encoded(figure) for title, figure in figures.items() if figure},
-        remarks=text.remarks(timings),
-        cases=text.by_case(timings),
         quality=quality.is_file() and text.quality_grid(read_table(quality, QualityRow)),
-        STATUSES=STATUSES,
-        FAILURES=FAILURES,
     )
     write_atomically(folder / "report.html", page)
     return folder / "report.html"

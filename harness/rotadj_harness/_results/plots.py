@@ -34,14 +34,6 @@ class Plots:
             for n, (name, colour, marker) in enumerate(looks, start=1):
                 self._styles[name] = {"color": colour, "marker": marker, "zorder": 3 + 1 / n}
 
-    def by_title(self) -> dict[str, Figure | None]:
-        """Each figure, or None where the rows do not allow it."""
-        return {
-            "Speed beside the peers and the copy limit": self.speed(),
-            "Accuracy against speed": self.accuracy(),
-            "Scaling with size": self.scaling(),
-        }
-
     def speed(self) -> Figure:
         """Plot a line for each case, with each contender's speed and its 95% interval."""
         cases = by_case(self._rows)
@@ -54,7 +46,7 @@ class Plots:
                 style = self._styles[label(row)]
                 axes.plot(limits, [line] * 2, color=style["color"], linewidth=1, alpha=0.6)
                 axes.plot(_rate(row), line, markersize=12 if row.backend == COPY else 6, **style)
-        names = [case.describe() if len(others) > 1 else case.headline for case in cases]
+        names = [str(case) if len(others) > 1 else case.headline for case in cases]
         axes.set_yticks(range(len(cases)), list(map(_literal, names)), fontsize=9)
         axes.set_ylim(len(cases) - 0.5, -0.5)
         axes.set(xscale="log", xlabel=f"{RATE} (right is faster; the copy is the limit)")
@@ -66,7 +58,7 @@ class Plots:
         errors = {row: max(row.error or 0, ERROR_FLOOR) for row in rows}
         figure, panels = _panels(rows)
         for axes, kind, group in panels:
-            case = max(by_case(group).values(), key=lambda case: _pixels(case[0]))
+            case = max(by_case(group).values(), key=lambda case: case[0].setting.elements)
             for row in case:
                 axes.plot(_rate(row), errors[row], **self._styles[label(row)])
             limits = min(errors.values()) / 3, max(errors.values()) * 3
@@ -83,8 +75,9 @@ class Plots:
         lines = grouped(self._rows, same_but_size).values()
         figure, panels = _panels(rows := [row for line in lines if len(line) > 1 for row in line])
         for axes, kind, group in panels:
-            for (name, _), line in grouped(sorted(group, key=_pixels), same_but_size).items():
-                axes.plot(list(map(_pixels, line)), list(map(_rate, line)), **self._styles[name])
+            for (name, _), line in grouped(group, same_but_size).items():
+                points = sorted((row.setting.elements, _rate(row)) for row in line)
+                axes.plot(*zip(*points, strict=True), **self._styles[name])
             axes.set(xlabel="pixels", ylabel=RATE)
             axes.set_title(_literal(kind), fontsize=9)
         return self._finished(figure, rows) if rows else None
@@ -116,12 +109,8 @@ def _panels(rows: list[BenchRow]) -> tuple[Figure, list[tuple[Axes, str, list[Be
     return figure, [(add(n), *each) for n, each in enumerate(kinds.items(), start=1)]
 
 
-def _pixels(row: BenchRow) -> int:
-    return math.prod(map(int, row.shape.split("x")))
-
-
 def _rate(row: BenchRow, seconds: float | None = None) -> float:
-    return _pixels(row) / (seconds or row.median_s or math.nan) / 1e6
+    return row.setting.elements / (seconds or row.median_s or math.nan) / 1e6
 
 
 def _literal(text: str) -> str:

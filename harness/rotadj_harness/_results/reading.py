@@ -50,11 +50,9 @@ def read_table(path: Path, kind: type[TableRow]) -> list[TableRow]:
 
 
 def read_bench(path: Path) -> list[BenchRow]:
-    rows, seen = read_table(path, BenchRow), set()
-    for row in rows:
-        if row.key in seen:
-            raise UsageError(f"{path} has two rows for {row.backend} on {row.setting.describe()}")
-        seen.add(row.key)
+    rows, seen = read_table(path, BenchRow), dict[object, BenchRow]()
+    if twice := [row for row in rows if seen.setdefault(row.key, row) is not row]:
+        raise UsageError(f"{path} has two rows for {twice[0].backend} on {twice[0].setting}")
     return rows
 
 

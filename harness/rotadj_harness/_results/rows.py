@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeVar
 
+from rotadj_harness._core.terminal import counted, listed
+
 Row = TypeVar("Row")
 Key = TypeVar("Key", bound=Hashable)
 
@@ -86,7 +88,11 @@ class Setting(NamedTuple):
         own = f"{self.input} {self.op} {self.dtype}", self.sizes  # Its `input` is its name.
         return self.headline if self.method else listed(*own)
 
-    def describe(self) -> str:
+    @property
+    def elements(self) -> int:
+        return math.prod(map(int, self.shape.split("x")))
+
+    def __str__(self) -> str:
         threads = counted(self.threads, "thread")
         if not self.method:
             return listed(self.title, threads)
@@ -219,11 +225,3 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Ro
 
 def label(row: CheckRow | BenchRow) -> str:
     return row.backend if row.device == "cpu" else f"{row.backend} ({row.device})"
-
-
-def listed(*parts: str) -> str:
-    return ", ".join(filter(None, parts))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

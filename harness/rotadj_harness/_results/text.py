@@ -6,20 +6,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from statistics import geometric_mean
+from typing import Any
 
-from rotadj_harness._core.terminal import duration, number, plain, table
-from rotadj_harness._results.rows import (
-    COPY,
-    FAILURES,
-    BenchRow,
-    CheckRow,
-    QualityRow,
-    Setting,
-    counted,
-    grouped,
-    label,
-    listed,
-)
+from rotadj_harness._core.terminal import counted, duration, listed, number, plain, table
+from rotadj_harness._results.rows import COPY, FAILURES, BenchRow, CheckRow, Setting, grouped, label
 
 Grid = tuple[list[str], list[list[object]]]
 """A table's header and its rows."""
@@ -28,7 +18,7 @@ NOISY = 0.2
 """An interval wider than this share of its median could change a ranking."""
 
 
-def conclusion(rows: Sequence[BenchRow], quality: Sequence[QualityRow], files: str) -> str:
+def conclusion(rows: Sequence[BenchRow], quality: Sequence[Any], files: str) -> str:
     """All that a benchmark prints at its end. `files` says where its files are."""
     parts = [_bench_table(rows), files, "\n".join(map(plain, doubts(rows)))]
     if quality:
@@ -85,7 +75,7 @@ def _bench_table(rows: Sequence[BenchRow]) -> str:
     lines = iter(table(*bench_grid(row for group in shown.values() for row in group)).split("\n"))
     header, parts = next(lines), list(map(plain, remarks(rows)))
     for setting, group in shown.items():
-        parts += ["", plain(setting.describe()), f"  {header}"]
+        parts += ["", plain(setting), f"  {header}"]
         parts += [f"  {next(lines)}" for _ in group]
     return "\n".join(parts).lstrip()
 
@@ -108,7 +98,7 @@ def laws_grid(rows: Sequence[CheckRow]) -> Grid:
     return pivot(["law"], ((*place, worst(row.status for row in own)) for place, own in groups))
 
 
-def quality_grid(rows: Sequence[QualityRow]) -> Grid:
+def quality_grid(rows: Sequence[Any]) -> Grid:
     return pivot(["backend"], (((r.backend,), r.method, f"{r.psnr_db:.1f}") for r in rows))
 
 

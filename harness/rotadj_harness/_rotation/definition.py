@@ -50,19 +50,9 @@ class Definition(NamedTuple):
         np.add.at(x, np.ix_(rows.pixels, columns.pixels), patch)
         return x[:-1, :-1]
 
-    def rotate_dangle(self, x: np.ndarray) -> np.ndarray:
-        (rows, columns), (row_slopes, column_slopes) = self._axes(), self._axes(derivative=1)
-        down, across = (self.positions() - self._center()[:, None]).reshape(2, *self.output_sides)
-        by_row = self._sample(x, row_slopes, columns)
-        return across * by_row - down * self._sample(x, rows, column_slopes)
-
     def project(self, x: np.ndarray) -> np.ndarray:
         """The projection of `x`, with a detector for each output column. Rows do not count."""
         return self._rays().rotate(x).sum(0)
-
-    def project_adjoint(self, y: np.ndarray) -> np.ndarray:
-        rays = self._rays()
-        return rays.rotate_adjoint(np.broadcast_to(y, rays.output_sides))
 
     def window(self, corner: tuple[int, int], sides: tuple[int, int]) -> "Definition":
         """The rotation whose whole output is this window of the present one's."""

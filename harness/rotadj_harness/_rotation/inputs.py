@@ -164,10 +164,8 @@ SHIFTED = [
     _framed((1, 3, 270), (131, 6), (-1.6,), (60.2, 0.0)),
     _framed((2, 6, 5), (7, 7), (0.6, 0.6), (500.0, -2.0), (0.0, 0.0)),
 ]
-SHIFTED_ON_GRID = [
-    _framed((4, 4, 6), (8, 2), QUARTER_TURNS[:4], (1, 0), (0, -2)),
-    _framed((1, 66, 131), (131, 66), (PI / 2,)),
-]
+SHIFTED_ON_GRID = [_framed((4, 4, 6), (8, 2), QUARTER_TURNS[:4], (1, 0), (0, -2))]
+SHIFTED_ON_GRID += [_framed((1, 66, 131), (131, 66), (PI / 2,))]
 
 _NARROW = [
     _single((1, 1), 0.6),

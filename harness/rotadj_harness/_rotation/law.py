@@ -37,7 +37,7 @@ def law(
 
     def variants(trial: Any, scope: Scope) -> Pairs:
         own = chosen((each for each in methods if each in trial.backend.methods), scope.methods)
-        pairing = built_in if trial.subject.built_in else outside
+        pairing = built_in if trial.built_in else outside
         return pairing(own if methods else [""], chosen(trial.dtypes, scope.dtypes))
 
     def add(statement: Statement) -> Statement:

@@ -1,6 +1,7 @@
 """A backend under test, called through its public interface, as problems for the general laws."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rotadj import Backend, Geometry
-from rotadj.extend import KINDS, Operation, implements, is_built_in
+from rotadj.extend import DTYPES, KINDS, Operation, implements, is_built_in
 from rotadj_harness._core.comparisons import Bound, Comparison, widened
 from rotadj_harness._core.guards import Caller, Conditions, Watch, unwatched
 from rotadj_harness._core.laws import AdjointPair, Linear
@@ -34,6 +35,7 @@ class GuardedBackend:
         kind = KINDS[backend.arrays]
         self.caller = Caller(kind, "cpu" if kind.name == "numpy" else device, watch)
         self.caller.conditions = Conditions(grace=COMPILE_SECONDS * self.built_in)
+        self.dtypes: Iterable[str] = [each for each in DTYPES if each in backend.dtypes]
         self.operations = [each for each in Operation if implements(backend, each)]
         self.rotations = [each for each in self.operations if not each.is_derivative]
         """The forward, and the adjoint if there is one."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import hypothesis
 import numpy as np
+from hypothesis import HealthCheck, Phase
 from hypothesis import strategies as st
 
 from rotadj.extend import SNAP
@@ -20,14 +21,9 @@ def drawn(name: str, count: int, seed: int) -> list[Case]:
     if is_a_worker():  # Or Hypothesis would leave its files in the user's folder.
         home = Path(tempfile.gettempdir(), "rotadj-hypothesis")
         hypothesis.configuration.set_hypothesis_home_dir(home)
-    settings = hypothesis.settings(
-        max_examples=count + 1,  # The first example is always the simplest one.
-        phases=[hypothesis.Phase.generate],
-        database=None,
-        deadline=None,
-        derandomize=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
+    plain: dict = {"database": None, "deadline": None, "derandomize": False}
+    plain |= {"phases": [Phase.generate], "suppress_health_check": list(HealthCheck)}
+    settings = hypothesis.settings(max_examples=count + 1, **plain)  # The first is the simplest.
     found, given = list[Case](), hypothesis.given(STRATEGIES[name])
     hypothesis.seed(seed)(settings(given(lambda case: found.append(case))))()
     return found

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from typing import Any
 
-from rotadj.extend import DTYPES, Operation
+from rotadj.extend import Operation
 from rotadj_harness._core.comparisons import Claims, Violation
 from rotadj_harness._core.trial import Scope, Step, Trial
 from rotadj_harness._rotation import diagnosis
@@ -16,26 +16,22 @@ from rotadj_harness._rotation.problems import GuardedBackend
 __all__ = ["LAWS", "algebra", "compounds", "conduct", "derivatives", "promises", "scale"]
 
 
-class RotationTrial(Trial[Case]):
+class RotationTrial(GuardedBackend, Trial[Case]):
     """The laws of rotation, applied to one backend."""
 
     laws = LAWS
 
-    def __init__(self, subject: GuardedBackend) -> None:
-        self.subject, self.backend, self.caller = subject, subject.backend, subject.caller
-        self.dtypes = [each for each in DTYPES if each in self.backend.dtypes]
-
     def cases(self, step: Step, seed: int, scope: Scope) -> Generator[Case, None, None]:
-        self.subject.patience = scope.patience
-        yield from LAWS[step.law].cases(self.subject, step, seed, scope)
+        self.patience = scope.patience
+        yield from LAWS[step.law].cases(self, step, seed, scope)
 
     def claims(self, law: str, case: Case) -> Claims:
-        return LAWS[law].statement(self.subject, case)
+        return LAWS[law].statement(self, case)
 
     def call_once(self) -> None:
         method, dtype = min(self.backend.methods), min(self.backend.dtypes)
         case = diagnosis.PROBE.but(method=method, dtype=dtype)
-        self.subject.apply(Operation.FORWARD, case.images(), case)
+        self.apply(Operation.FORWARD, case.images(), case)
 
     def admits(self, case: Case) -> bool:
         is_declared = isinstance(case, Case) and case.precision == self.backend.precision
@@ -45,7 +41,7 @@ class RotationTrial(Trial[Case]):
         return Case(**keywords, precision=self.backend.precision)
 
     def cause(self, law: str, case: Case, violation: Violation) -> str | None:
-        return diagnosis.likely_cause(self.subject, case, violation)
+        return diagnosis.likely_cause(self, case, violation)
 
     def traced(self, law: str, case: Case, violation: Violation) -> list[str]:
-        return diagnosis.traced(self.subject, case, violation)
+        return diagnosis.traced(self, case, violation)

@@ -30,7 +30,6 @@ from rotadj_harness._rotation.bench.peers import PEERS
 from rotadj_harness._rotation.bench.quality import quality_rows
 from rotadj_harness._rotation.bench.timed import TimedRotation, why_skipped
 from rotadj_harness._rotation.bench.workloads import Workload
-from rotadj_harness._rotation.problems import GuardedBackend
 from rotadj_harness._rotation.trial import RotationTrial
 from rotadj_harness._targets.loading import import_file
 from rotadj_harness._timing.measurement import TimedCall, Verdict
@@ -115,7 +114,7 @@ class Rotation(Subject):
 
     def trial(self, device: str, watch: Watch, runs: bool = True) -> RotationTrial:
         backend = (runs and self.load()) or get_backend(self.name, ready=False)
-        return RotationTrial(GuardedBackend(backend, device, watch))
+        return RotationTrial(backend, device, watch)
 
     def workloads(self, options: Options, contenders: int) -> Sequence[Workload]:
         planning.require_room(workloads := planning.plan(options), contenders)

@@ -66,7 +66,8 @@ class BenchRun(ExitStack):
         self._facts = machine.describe()
 
     def progress(self, workload: AnyWorkload) -> str:
-        return f"[{list(self.workloads).index(workload) + 1}/{len(self.workloads)}] {workload}"
+        number = list(self.workloads).index(workload) + 1
+        return f"[{number}/{len(self.workloads)}] {workload.setting}"
 
     def measure(self, workload: AnyWorkload) -> dict[Target, tuple[BenchRow, list[float]]]:
         """Check and time one case, and save each contender's row. Return it with its samples."""
@@ -162,7 +163,7 @@ class BenchRun(ExitStack):
     def _row(self, who: Target, workload: AnyWorkload, verdict: Verdict, bursts: list) -> BenchRow:
         cells: dict[str, Any] = dict.fromkeys(("median_s", "ci_low_s", "ci_high_s"))
         if verdict.is_timed and not who.is_emulated:
-            cells = _times(bursts, verdict.first_call or 0, workload.elements)
+            cells = _times(bursts, verdict.first_call or 0, workload.setting.elements)
             cells |= {"samples": len(bursts), "peak_extra_bytes": verdict.peak_extra_bytes}
         cells |= {"status": verdict.status, "error": verdict.error, "detail": verdict.detail}
         cells |= workload.setting._asdict()

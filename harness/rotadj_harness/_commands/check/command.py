@@ -75,8 +75,7 @@ class _CheckRun:
 
     def _at_each_save(self) -> NoReturn:
         options = self._options
-        named = [Path(each).absolute() for each in options.backends if is_a_file(each)]
-        if not named:
+        if not (named := [Path(each).absolute() for each in options.backends if is_a_file(each)]):
             raise UsageError("--watch needs a file to watch")
         folder = run_folder(options.out)
         folders = (each for n in count(1) if not (each := folder / str(n)).exists())

@@ -1,7 +1,6 @@
 """A check's verdict for a program to read: as one JSON document, or as JUnit XML."""
 
 import json
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -20,21 +19,12 @@ _PLACE = re.compile(r"(CUDA source|\S+) line (\d+)(?: \(`(.*?)`\))?")
 
 
 def as_json(status: int, rows: Sequence[CheckRow], folder: Path | None, gaps: list[str]) -> str:
-    whole = {
-        "format_version": FORMAT_VERSION,
-        "exit_status": status,
-        "folder": folder and str(folder.absolute()),
-        "rows": [{key: _finite(value) for key, value in asdict(row).items()} for row in rows],
-        "failures": [_failure(row, folder or Path()) for row in rows if row.status in FAILURES],
-        "not_checked": gaps,
-        "errors": complaints,
-    }
-    return json.dumps(whole, indent=2)
-
-
-def _finite(value: object) -> object:
-    """JSON has no NaN and no infinity."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    failures = [_failure(row, folder or Path()) for row in rows if row.status in FAILURES]
+    whole: dict[str, object] = {"format_version": FORMAT_VERSION, "exit_status": status}
+    whole |= {"folder": folder and str(folder.absolute()), "rows": list(map(asdict, rows))}
+    whole |= {"failures": failures, "not_checked": gaps, "errors": complaints}
+    # JSON has no NaN and no infinity.
+    return json.dumps(json.loads(json.dumps(whole), parse_constant=lambda _: None), indent=2)
 
 
 def _failure(row: CheckRow, folder: Path) -> dict[str, object]:

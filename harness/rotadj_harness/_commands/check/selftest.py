@@ -3,7 +3,7 @@
 import argparse
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -61,10 +61,9 @@ def first_failure(target: Target, folder: Path, seed: int) -> CheckRow | None:
 
 def _objects(worker: Worker, rival: str, target: Target) -> bool | None:
     """Whether one of the usual checkers catches a fault. One that dies with the kernel does."""
-    try:
+    with suppress(WorkerError):
         return worker.call(_ask, rival, target)
-    except WorkerError:
-        return True
+    return True
 
 
 def _ask(link: Link, rival: str, target: Target) -> bool | None:

@@ -49,31 +49,22 @@ def law_tests(
     return test_laws
 
 
-def reproduce(
-    *,
-    backend: str,
-    law: str,
-    file: str | None = None,
-    device: str = "cpu",
-    repeats: int = 1,
-    against: str | None = None,
-    size: dict[str, int] | None = None,
-    card: str | None = None,
-    **case: Any,
-) -> None:
+def reproduce(*, backend: str, law: str, repeats: int = 1, **case: Any) -> None:
     """Try one law on one input, and raise if it fails. `rotadj check` writes calls to this.
 
+    `case` has the input's keywords, with those that say where the code is and where it runs.
     A failure that comes by chance is tried `repeats` times, or for half a minute.
     """
     from rotadj_harness._core.comparisons import Violation
     from rotadj_harness._targets.subjects import Choices, Rotation, Subject
     from rotadj_harness._targets.target import Target
 
+    file, against, size, card = (case.pop(key, None) for key in ("file", "against", "size", "card"))
     subject: Subject = Rotation(backend, Path(file) if file else None)
     if file and "sizes" in case:
         choices = Choices(Path(against) if against else None, tuple((size or {}).items()))
         subject = choices.subject(backend, Path(file))
-    trial = Target(subject, device, card=card).trial()
+    trial = Target(subject, case.pop("device", "cpu"), card=card).trial()
     chosen, deadline = trial.case_of(**case), time.monotonic() + LONGEST_REPEAT_SECONDS
     try:
         for _ in range(repeats):

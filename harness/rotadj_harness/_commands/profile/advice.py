@@ -42,12 +42,10 @@ class ProfiledKernel:
         """How many multiprocessors get a block."""
         self.tensor_clocks = self.sum(lambda each: each.tensor_clocks(self.rates))
         self.least_bytes = min(least_bytes, self.sum(lambda each: each.used_bytes))
-        self.least_clocks = max(
-            self.least_bytes / self.rates.memory_bytes,
-            self.sum(lambda each: each.lanes) / WARP / self.rates.instructions,
-            self.sum(lambda each: each.least_sectors / 4 + each.least_passes),
-            self.tensor_clocks,
-        )
+        issuing = self.sum(lambda each: each.lanes) / WARP / self.rates.instructions
+        in_l1 = self.sum(lambda each: each.least_sectors / 4 + each.least_passes)
+        moving = self.least_bytes / self.rates.memory_bytes
+        self.least_clocks = max(moving, issuing, in_l1, self.tensor_clocks)
         """The clocks that the tightest resource needs with no waste, over all multiprocessors."""
 
     def sum(self, count: Callable[[Executed], float]) -> float:

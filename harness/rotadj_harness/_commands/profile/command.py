@@ -51,12 +51,12 @@ def _row(worker: Worker, target: Target, workload: AnyWorkload, scratch: Path) -
     if not target.status:
         case = target.subject.case(workload, scratch)
         try:
-            verdict, counts, story = worker.call(count, target, case, workload.elements)
+            verdict, counts, story = worker.call(count, target, case, workload.setting.elements)
             columns |= counts
         except WorkerError as error:
             verdict = Verdict(error.status, error.detail)
     status, detail, *_ = verdict
-    say(f"{target.title}: {str(workload).replace(', 1 thread', '')}")
+    say(f"{target.title}: {str(workload.setting).replace(', 1 thread', '')}")
     for line in story or [f"{status}: {detail}"]:
         say(f"  {line}")
     return ProfileRow(target.title, target.label, **columns, status=status, detail=detail)

@@ -155,7 +155,7 @@ def _rotated(workload: Workload, x: np.ndarray) -> np.ndarray:
         rotate = partial(_rotate, method=workload.method, mode=workload.mode)
         result = rotate(widened(x), workload.angles, output_shape=workload.output_sides)
     if workload.file and not abs(result).max() > FAINTEST:
-        blank = f"{workload.file} is blank where {workload} reads it"
+        blank = f"{workload.file} is blank where {workload.setting} reads it"
         raise UsageError(f"{blank}, so nothing could be checked")
     result = result.clip(0, 255) if workload.dtype == "uint8" else result
     return result.sum(0, keepdims=True) if workload.sums_images else result

@@ -46,11 +46,10 @@ class ChangingInput:
             self._xp, self._target = kind.xp, self.array
             self._base, self._grain = (kind.adopt(np.array(each), device) for each in parts)
 
-    def rescale(self) -> float:
-        """Make the input a multiple of the original values, and return the factor."""
-        factor = 1 if self._is_whole else self._factor()
-        self._xp.multiply(self._base, factor, out=self._target)
-        return factor
+    def restore(self) -> None:
+        """Make the input `factor` times the original values."""
+        self.factor = 1 if self._is_whole else self._factor()
+        self._xp.multiply(self._base, self.factor, out=self._target)
 
     def scramble(self) -> None:
         """Give the input values that are no multiple, and no mixture, of any that it has held."""
@@ -66,21 +65,20 @@ class ChangingInput:
         return float(self._random.choice((-1, 1)) * self._random.uniform(0.5, 2))
 
 
-class TimedRotation(TimedCall):
+class TimedRotation(ChangingInput, TimedCall):
     """A backend or a peer on one workload. A backend's timed calls are checked at the probes."""
 
     def __init__(self, name: str, backend: Backend | None, device: str, answer: Answer) -> None:
         """Set up the call. With no backend, `name` is a peer's."""
         workload, x, probes = answer.workload, answer.load("x"), answer.probes
-        self._backend, self._peer = backend, None if backend else name
-        self._answer, self._factor = answer, 1.0
+        self._backend, self._peer, self._answer = backend, None if backend else name, answer
         self.kind = TORCH if workload.op == "gradient" else KINDS[(backend or PEERS[name]).arrays]
         if self._peer == COPY:
             self.kind = NUMPY if device == "cpu" else TORCH if CUPY.why_unavailable() else CUPY
         device = self.kind.home(device)
-        self._input = ChangingInput(workload.stored(x), self.kind, device)
+        super().__init__(workload.stored(x), self.kind, device)
         prepare = partial(through_rotadj, name) if backend else PEERS[name].prepare
-        self._runner = prepare(self._input.array, workload)
+        self._runner = prepare(self.array, workload)
         places = probes.outputs, np.unravel_index(probes.inputs, x.shape)
         adopt = partial(self.kind.adopt, device=device)
         self._outputs, self._inputs = (tuple(adopt(e.copy()) for e in each) for each in places)
@@ -93,9 +91,6 @@ class TimedRotation(TimedCall):
     def __call__(self) -> object:
         return self._runner.call()
 
-    def scramble(self) -> None:
-        self._input.scramble()
-
     def observe(self, result: object) -> SameKind:
         """Read a backend's result at the probes.
 
@@ -107,11 +102,8 @@ class TimedRotation(TimedCall):
     def is_right(self, seen: SameKind) -> bool:
         if seen is None:
             return True
-        read = self.kind.to_numpy(lanes(self._input.array[self._inputs]))
+        read = self.kind.to_numpy(lanes(self.array[self._inputs]))
         return self._answer.probes.error(read, self.kind.to_numpy(seen)) <= self._room
-
-    def restore(self) -> None:
-        self._factor = self._input.rescale()
 
     def judge(self, result: object) -> Verdict:
         if self._peer == BARE_FFTS:  # Bare FFTs make no image to judge.
@@ -120,10 +112,10 @@ class TimedRotation(TimedCall):
         got = self.kind.to_numpy(images)
         by_angle = by_angle if by_angle is None else self.kind.to_numpy(by_angle)
         if self._peer == COPY:
-            same = np.all(got == lanes(self.kind.to_numpy(self._input.array)))
+            same = np.all(got == lanes(self.kind.to_numpy(self.array)))
             return Verdict("pass", error=0.0) if same else Verdict("fail", "the copy differs")
         with np.errstate(all="ignore"):
-            return self._answer.verdict(self._backend, got, by_angle, self._factor)
+            return self._answer.verdict(self._backend, got, by_angle, self.factor)
 
 
 def why_skipped(name: str, backend: Backend | None, device: str, workload: Workload) -> str | None:
@@ -145,9 +137,8 @@ def _why_unfit(backend: Backend, workload: Workload) -> str | None:
     if workload.output_shape and "shift" not in backend.accepts:
         return 'the backend does not accept "shift", which an output shape needs'
     needs_tangent = workload.op == "gradient" and workload.method != "nearest"
-    if needs_tangent and not implements(backend, "tangent"):
-        return "the backend has no tangent"
-    return None
+    lacks_it = needs_tangent and not implements(backend, "tangent")
+    return "the backend has no tangent" if lacks_it else None
 
 
 def _why_absent(name: str, device: str) -> str | None:

@@ -70,10 +70,6 @@ class Workload:
         return 1 if is_one else count, height, width
 
     @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
-
-    @property
     def angles(self) -> np.ndarray:
         count = 1 if self.layout == "shared" else self.stack[0]
         return self.angle + (1 if self.projects else 2) * np.pi * np.arange(count) / count
@@ -156,6 +152,3 @@ class Workload:
         poison, order = 77 if self.dtype == "uint8" else math.nan, self._held_order
         out = kind.full([shape[axis] for axis in order], poison, self.dtype, kind.device(x))
         return kind.xp.moveaxis(out, (0, 1, 2), order)
-
-    def __str__(self) -> str:
-        return self.setting.describe()

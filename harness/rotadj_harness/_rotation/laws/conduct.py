@@ -10,7 +10,6 @@ import rotadj
 from rotadj.extend import Operation, standing_in
 from rotadj_harness._core import laws
 from rotadj_harness._core.comparisons import Claims, Comparison
-from rotadj_harness._core.laws import Change
 from rotadj_harness._core.trial import unless_on_a_gpu
 from rotadj_harness._rotation import inputs, oracle
 from rotadj_harness._rotation.cases import Case, Pose
@@ -45,12 +44,12 @@ law("alignment", inputs.PACKED)(of_each_operation(laws.alignment))
 def history(subject: GuardedBackend, case: Case) -> Claims:
     for operation in subject.operations:
         problems = [(what, Decided(subject, operation, c)) for what, c in _steps(subject, case)]
-        changes = [Change(what, f, f.draw(0)) for what, f in problems]
+        changes = [(what, f, f.draw(0)) for what, f in problems]
         if case.data != "blob":
             _, f, x = changes[0]
             edited = x.copy()
             edited[-1, x.shape[1] // 2, x.shape[2] // 2] *= -3
-            changes += [Change("everything", f, x), Change("one pixel", f, edited)]
+            changes += [("everything", f, x), ("one pixel", f, edited)]
         yield from laws.history(changes)
 
 

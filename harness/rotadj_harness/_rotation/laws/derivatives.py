@@ -112,9 +112,7 @@ def _by_autograd(subject: GuardedBackend, case: Case, loss: Loss, *arrays: np.nd
         by_image, by_pose = torch.autograd.grad(total, leaves, materialize_grads=True)
         return by_image.numpy(force=True), by_pose.numpy()[:, :size]
 
-    def plainly(image: SameKind, rows: SameKind) -> SameKind:
-        return rotate_in_plain_torch(image, rows, case.method, sides)
-
+    plainly = partial(rotate_in_plain_torch, method=case.method, sides=sides)
     with standing_in(_Guarded(subject)) as name:
         return gradients(through_the_subject, x), gradients(plainly, widened(x))
 

@@ -64,12 +64,11 @@ def misaligned(x: np.ndarray, way: int = 1) -> np.ndarray:
 # Faults of the mathematics.
 
 
-@register("inverse-as-adjoint")
-class InverseAsAdjoint(Plain):
-    def adjoint(self, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
-        self.forward(y, out, geometry._replace(angle=-geometry.angle))
+def turn_back(self: Plain, y: np.ndarray, out: np.ndarray, geometry: Geometry) -> None:
+    self.forward(y, out, geometry._replace(angle=-geometry.angle))
 
 
+plant("inverse-as-adjoint", adjoint=turn_back)
 with_wrong_input("dropped-imaginary", "adjoint", np.real)
 with_wrong_input("stray-conjugate", "adjoint", np.conj)
 with_wrong_pose("half-pixel-centre", "center", lambda center: center + 0.5)
