@@ -21,9 +21,9 @@ LAYERS = {
     # A part may import only those before it.
     "impls/rotadj": "_model _threads _workarounds _arrays _backends _plan _frontends _api"
     " _projection _operator ndimage extend __init__",
-    "harness/rotadj_emulator": "_errors _cards _cache _children _findings _ptx _llvm _runtime"
-    " _compiler _device _tracing _driver _cpp _adapters _hosting _startup profiling tracing plugin"
-    " __init__",
+    "harness/rotadj_emulator": "_errors _cards _cache _patching _children _findings _ptx _llvm"
+    " _runtime _compiler _device _tracing _driver _cpp _adapters _hosting _startup profiling"
+    " tracing plugin __init__",
     "harness/rotadj_harness": "_core _timing _results _kernels _answers _rotation _targets"
     " _commands _cli __main__ __init__",
 }

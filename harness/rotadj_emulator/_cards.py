@@ -1,6 +1,5 @@
 """The cards that the virtual GPU can claim to be, and the limits that they share."""
 
-import os
 from functools import cache
 from typing import NamedTuple
 
@@ -17,16 +16,7 @@ PORTABLE_CLUSTER, LARGEST_CLUSTER = 8, 16
 LONGEST_GRID, LONGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 SHARED_BYTES, CONSTANT_BYTES = 48 * 1024, 2**16
 """A block's shared memory unless it asks for more, and a module's constant memory."""
-
-only_reserves = False
-"""Whether device memory is hardly touched, as in a trial launch, so that the host need not have it.
-"""
-
-
-def memory_bytes() -> int:
-    """The size of a device's memory: 80 GiB, or less if the host, which provides it, has less."""
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return 80 * 2**30 if only_reserves else min(80 * 2**30, host)
+MEMORY_BYTES = 80 * 2**30
 
 
 class Attribute(NamedTuple):

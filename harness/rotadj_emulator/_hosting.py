@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rotadj_emulator import _cards, _children, _findings
-from rotadj_emulator._adapters.importing import when_imported
+from rotadj_emulator import _children, _findings
 from rotadj_emulator._cards import CARD_NAMES, CARDS
 from rotadj_emulator._errors import NotEmulatedError, refusal_behind
+from rotadj_emulator._patching import Original, when_imported, wrap
 
 if TYPE_CHECKING:
     from rotadj_emulator._device.gpu import VirtualGpu
@@ -110,7 +110,7 @@ def install(
         raise NotEmulatedError(f"this platform: {reason}")
     _configure(settings)
     if _gpu and seed is not None:
-        _gpu.engine.draws.clear()
+        _gpu.engine.draws.cache_clear()
     _children.pass_on(settings._asdict())
     if is_the_first or _findings.watchers:
         _children.open_inbox()
@@ -130,22 +130,17 @@ def run_program(source: str | Path, arguments: Sequence[str] = (), nvcc: Sequenc
 
 
 def inherit() -> None:
-    """Install the virtual GPU in a child process, if its parent has it.
-
-    An uncaught refusal is reported, since the whole program needed what was refused.
-    """
-    explain = sys.excepthook
-
-    def explain_and_report(
-        kind: type[BaseException], error: BaseException, frames: TracebackType | None
-    ) -> None:
-        explain(kind, error, frames)
-        if refusal := refusal_behind(error):
-            _findings.report(NotEmulatedError(*refusal.args))
-
+    """Install the virtual GPU in a child process, if its parent has it."""
     if _children.inherited():
         install()
-        sys.excepthook = explain_and_report
+        wrap(sys, "excepthook", _explain)
+
+
+def _explain(explain: Original, kind: type, error: BaseException, frames: object) -> None:
+    """Report an uncaught refusal, since the whole program needed what was refused."""
+    explain(kind, error, frames)
+    if refusal := refusal_behind(error):
+        _findings.report(NotEmulatedError(*refusal.args))
 
 
 def active() -> "VirtualGpu | None":
@@ -239,7 +234,7 @@ class _MachineCodeFinder:
             raise LibraryNotEmulatedError(f"{MACHINE_CODE[name]}, whose kernels are machine code")
 
 
-def _adapt(name: str) -> None:
+def _adapt(name: str, _: ModuleType) -> None:
     """Run a library's adapter, once. One that cannot be adapted is left out: it may go unused."""
     global _left_out
     if name in (*_adapted, *_settings.without):
@@ -290,8 +285,4 @@ def sampling_blocks(seconds: float = 5.0) -> Iterator["Sample"]:
     from rotadj_emulator._device.sampling import Sample
 
     with launch_options("sample", sample=(sample := Sample(seconds))):
-        before, _cards.only_reserves = _cards.only_reserves, True
-        try:
-            yield sample
-        finally:
-            _cards.only_reserves = before
+        yield sample

@@ -27,7 +27,7 @@ def test_work_on_a_stream_of_its_own_lies_between_the_events(clock, operations, 
 
     *_, flush, work = operations(lambda: clock.time(call))
     start, stop = (event.clock.get(work.stream, 0) for event in events)
-    assert flush.precedes(work)
+    assert flush.is_known_to(work.clock)
     assert start < work.clock[work.stream] <= stop
 
 

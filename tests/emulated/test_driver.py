@@ -70,7 +70,7 @@ def test_what_orders_two_streams(seen, operations, non_blocking, waits, ordered)
 
     first, second = operations(work)
     assert (first.stream.handle, second.stream.handle) == (0, side.ptr)
-    assert (first.precedes(second), second.precedes(first)) == (ordered, False)
+    assert (first.is_known_to(second.clock), second.is_known_to(first.clock)) == (ordered, False)
     assert [hazard.kind for hazard in seen.take()] == ["race"] * (not ordered)
 
 

@@ -100,10 +100,10 @@ def test_an_angle_from_the_other_library_is_waited_for(gpu, operations, name, im
         others = operations(lambda: rotate(x, angle, backend=name))
         assert write.stream.handle == handle_of(angles)
         assert others[-1].stream.handle == handle_of(images)
-        assert all(map(write.precedes, others))
+        assert all(write.is_known_to(each.clock) for each in others)
         # The angle's memory may be used again only once it has been read.
         (*_, reuse) = operations(lambda: angle * 2)
-        assert others[-1].precedes(reuse)
+        assert others[-1].is_known_to(reuse.clock)
 
 
 @each_kind

@@ -147,7 +147,7 @@ def test_a_trial_launch_names_only_addresses_that_depend_on_no_data(first, secon
     sample = Sample(seconds=60)
     *_, hazards = run(body, np.full(1, 99, "u4"), np.zeros(1, "u4"), 2**30, sample=sample)
     assert [(each.kind, each.line) for each in hazards] == [("out of bounds", n) for n in lines]
-    assert (sample.launches, sample.finished) == (1, True)
+    assert sample.unfinished == []
 
 
 @pytest.mark.parametrize(

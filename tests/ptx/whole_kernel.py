@@ -46,7 +46,7 @@ def run(kernel, x, y, grid=1, block=32, card="h100", is_blank=False, **options):
     parameters = np.array([view.ctypes.data for view in views], np.uint64).view(np.uint8)
     shape = Configuration((grid, 1, 1), (block, 1, 1))
     HAZARDS.clear()
-    engine().draws.clear()  # Each run is its seed's first launch.
+    engine().draws.cache_clear()  # Each run is its seed's first launch.
     try:
         engine().run(
             Launch(kernel, shape, parameters, options=Options(**options), card=CARDS[card])

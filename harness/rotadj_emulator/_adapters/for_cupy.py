@@ -3,7 +3,7 @@
 import ctypes
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from cupy_backends.cuda import libs
 from cupy_backends.cuda.api import runtime
 from cupyx.jit._interface import _JitRawKernel
 
-from rotadj_emulator._adapters import stand_ins
+from rotadj_emulator._adapters.stand_ins import blas, fft, linalg, randoms, sorting
 from rotadj_emulator._adapters.stand_ins.host import view_of
 from rotadj_emulator._device import threads
 from rotadj_emulator._device.gpu import gpu
@@ -22,6 +22,7 @@ from rotadj_emulator._device.kernels import Conventions, Kernel
 from rotadj_emulator._device.locking import LOCK
 from rotadj_emulator._driver import elf, exports
 from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._patching import Original, wrap
 from rotadj_emulator._ptx.module import with_source
 
 SOURCE_NAME = "CUDA source"
@@ -32,8 +33,10 @@ _TYPE_FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8  # In CPython's PyTypeObject.
 
 def adapt() -> None:
     _redirect_runtime()
-    _compile_to_ptx()
-    _make_nvcc_give_ptx()
+    compiler._use_ptx = True
+    wrap(compiler, "_compile_with_cache_cuda", _with_lines)
+    wrap(compiler._NVRTCProgram, "compile", _with_text)
+    wrap(compiler, "compile_using_nvcc", _to_ptx)
     _watch_arguments()
     _excuse_own_kernels()
     threads.on_every_thread(_Pools)
@@ -44,7 +47,8 @@ def adapt() -> None:
             setattr(module, setter, _refuse_accelerators)
     # CuPy would look for cuBLAS and its like on disk before the import that refuses them.
     libs._submodules, libs._submodules_runtime_link = (), (*libs._submodules, "nvrtc", "nvtx")
-    stand_ins.install()
+    for library in (blas, fft, linalg, randoms, sorting):
+        library.stand_in()
 
 
 def _refuse_accelerators(names: Sequence[object]) -> None:
@@ -89,16 +93,14 @@ def _excuse_own_kernels() -> None:
         is_own = stem.startswith(("cupy_", "cupyx_")) and not any(stem in text for text in given)
         return Conventions(races_in_shared=True, is_the_librarys=True) if is_own else None
 
-    def compile_function(
-        kernel: _JitRawKernel, function: Callable[..., object], *others: object
-    ) -> None:
+    def note_function(initialise: Original, kernel: object, function: Any, *rest: object) -> None:
         if not function.__module__.startswith(("cupy.", "cupyx.")):
             given.append(function.__name__)
-        initialise(kernel, function, *others)
+        initialise(kernel, function, *rest)
 
     for name in ("RawKernel", "RawModule", "ElementwiseKernel", "ReductionKernel"):
         setattr(cupy, name, noting(getattr(cupy, name)))
-    initialise, _JitRawKernel.__init__ = _JitRawKernel.__init__, compile_function
+    wrap(_JitRawKernel, "__init__", note_function)
     gpu.conventions.append(conventions_of)
 
 
@@ -117,46 +119,29 @@ def _redirect_runtime() -> None:
             elf.overwrite(address, elf.jump_to(exports.address(name)))
 
 
-def _compile_to_ptx() -> None:
-    """Ask NVRTC for PTX with source lines. The options are in the key of CuPy's cache."""
-    compiler._use_ptx = True
-    compile_module = compiler._compile_with_cache_cuda
-    compile_program = compiler._NVRTCProgram.compile
-
-    def with_lines(
-        source: str, options: tuple[str, ...], *others: object, **keywords: object
-    ) -> object:
-        if not {"-lineinfo", "--generate-line-info"} & set(options):
-            options += ("-lineinfo",)
-        return compile_module(source, (*options, "-DROTADJ_VIRTUAL_GPU"), *others, **keywords)
-
-    def with_text(program: compiler._NVRTCProgram, *arguments: object) -> tuple[bytes, object]:
-        code, mapping = compile_program(program, *arguments)
-        if program.method == "ptx" and program.src:
-            ptx = code.decode().rstrip("\0").replace(f'"{program.name}"', f'"{SOURCE_NAME}"')
-            code = with_source(ptx, SOURCE_NAME, program.src).encode()
-        return code, mapping
-
-    compiler._compile_with_cache_cuda, compiler._NVRTCProgram.compile = with_lines, with_text
+def _with_lines(compile: Original, source: str, options: tuple, *rest: Any, **named: Any) -> Any:
+    """Ask for source lines. The options are in the key of CuPy's cache."""
+    if not {"-lineinfo", "--generate-line-info"} & set(options):
+        options += ("-lineinfo",)
+    return compile(source, (*options, "-DROTADJ_VIRTUAL_GPU"), *rest, **named)
 
 
-def _make_nvcc_give_ptx() -> None:
+def _with_text(compile: Original, program: Any, *rest: Any) -> tuple[bytes, object]:
+    """Attach its source to NVRTC's PTX."""
+    code, mapping = compile(program, *rest)
+    if program.method == "ptx" and program.src:
+        ptx = code.decode().rstrip("\0").replace(f'"{program.name}"', f'"{SOURCE_NAME}"')
+        code = with_source(ptx, SOURCE_NAME, program.src).encode()
+    return code, mapping
+
+
+def _to_ptx(nvcc: Original, source: str, *rest: Any, code_type: str = "cubin", **named: Any) -> Any:
     """Get PTX with its source for `backend="nvcc"` too, where CuPy asks for machine code."""
-    run_nvcc = compiler.compile_using_nvcc
-
-    def to_ptx(
-        source: str, *others: object, code_type: str = "cubin", **keywords: object
-    ) -> object:
-        keywords["separate_compilation"] = False
-        ptx = run_nvcc(source, *others, code_type="ptx", **keywords)
-        if code_type == "ptx":
-            return ptx
-        named = re.sub(
-            r'(\.file\s+\d+ )"[^"]*/[0-9a-f]{32,}\.cu"', rf'\1"{SOURCE_NAME}"', ptx.decode()
-        )
-        return with_source(named, SOURCE_NAME, source).encode()
-
-    compiler.compile_using_nvcc = to_ptx
+    ptx = nvcc(source, *rest, code_type="ptx", **named | {"separate_compilation": False})
+    if code_type == "ptx":
+        return ptx
+    text = re.sub(r'(\.file\s+\d+ )"[^"]*/[0-9a-f]{32,}\.cu"', rf'\1"{SOURCE_NAME}"', ptx.decode())
+    return with_source(text, SOURCE_NAME, source).encode()
 
 
 def _watch_arguments() -> None:
@@ -180,9 +165,6 @@ class _Pools(cupy.cuda.MemoryHook):
 
     name = "rotadj's virtual GPU"
 
-    def alloc_postprocess(self, *, mem_ptr: int, **_: object) -> None:
-        self.free_preprocess(mem_ptr=mem_ptr)
-
     def malloc_postprocess(self, *, mem_ptr: int, size: int, **_: object) -> None:
         with LOCK:
             if mem_ptr:
@@ -192,3 +174,5 @@ class _Pools(cupy.cuda.MemoryHook):
     def free_preprocess(self, *, mem_ptr: int, **_: object) -> None:
         with LOCK:
             gpu.memory.arrays.remove(mem_ptr)
+
+    alloc_postprocess = free_preprocess  # A new block is no array itself.

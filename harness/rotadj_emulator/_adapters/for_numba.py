@@ -2,19 +2,29 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from cuda.core import ObjectCode
 from numba import cuda
 from numba.cuda import codegen, debuginfo, dispatcher, lowering
-from numba.cuda.cudadrv import driver
+from numba.cuda.cudadrv import driver, nvrtc
 from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
+from rotadj_emulator._cache import cached
 from rotadj_emulator._device.extents import View
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Conventions, Kernel
 from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._patching import Original, wrap
+
+_GRID_SYNC = """#include <cooperative_groups.h>
+extern "C" __device__ size_t cudaCGGetIntrinsicHandle(int scope) { return 1; }
+extern "C" __device__ int cudaCGSynchronize(size_t handle, int flags) {
+    cooperative_groups::this_grid().sync();
+    return 0;
+}"""
+"""What Numba takes from NVIDIA's device runtime, which is machine code."""
 
 
 def adapt() -> None:
@@ -23,8 +33,10 @@ def adapt() -> None:
     if driver.driver.initialization_error and not cuda.config.DISABLE_CUDA:
         raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
     _compile_with_lines()
-    _link_to_ptx()
-    _watch_arguments()
+    codegen.CUDACodeLibrary.get_cubin = _link_to_ptx
+    # Numba's cache keeps that apart from machine code.
+    wrap(codegen.JITCUDACodegen, "magic_tuple", lambda describe, of: (*describe(of), "virtual GPU"))
+    wrap(dispatcher._Kernel, "launch", _launch)
     gpu.conventions.append(_conventions_of)
 
 
@@ -48,16 +60,14 @@ def _compile_with_lines() -> None:
 
     Device functions get them too, since their options are those of the dispatcher.
     """
-    find_line = lowering.get_func_def_lineno
-    # For a lambda Numba would warn of lines that the user did not ask for.
-    lowering.get_func_def_lineno = lambda f: find_line(f) or f.__code__.co_firstlineno
-    initialise = dispatcher.CUDADispatcher.__init__
 
-    def with_lines(self: dispatcher.CUDADispatcher, *arguments: object, **keywords: object) -> None:
+    def with_lines(initialise: Original, self: Any, *arguments: object, **keywords: object) -> None:
         initialise(self, *arguments, **keywords)
         self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
 
-    dispatcher.CUDADispatcher.__init__ = with_lines
+    wrap(dispatcher.CUDADispatcher, "__init__", with_lines)
+    # For a lambda Numba would warn of lines that the user did not ask for.
+    wrap(lowering, "get_func_def_lineno", lambda find, f: find(f) or f.__code__.co_firstlineno)
     # Notes on variables and types come with the lines. Numba fails to write some, such as that of
     # an empty tuple, and NVVM rejects some large kernels for them.
     builder, describe = debuginfo.CUDADIBuilder, debuginfo.CUDADIBuilder._di_subroutine_type
@@ -65,25 +75,19 @@ def _compile_with_lines() -> None:
     builder._di_subroutine_type = lambda self, line, function, _: describe(self, line, function, {})
 
 
-def _link_to_ptx() -> None:
-    """Make Numba's linker give PTX in the place of machine code. Its cache keeps the two apart."""
-    describe = codegen.JITCUDACodegen.magic_tuple
-
-    def get_ptx(library: codegen.CUDACodeLibrary, cc: tuple[int, int] | None = None) -> ObjectCode:
-        cc = library._ensure_cc(cc)
-        library.needs_cudadevrt = False
-        # Link-time optimisation is left out, since it rejects Numba's source lines.
-        linker = driver._Linker(cc=cc, lto=False, lineinfo=True)
-        library._link_all(linker, cc)
-        if any(unit.code_type != "ptx" for unit in linker._object_codes):
-            raise NotEmulatedError("linking a file that is neither CUDA C++ nor PTX")
-        ptx = b"\n".join(bytes(unit.code).rstrip(b"\0") for unit in linker._object_codes)
-        if library.use_cooperative:
-            ptx += Path(__file__).with_name("grid_sync.ptx").read_bytes()
-        return ObjectCode.from_cubin(ptx)
-
-    codegen.CUDACodeLibrary.get_cubin = get_ptx
-    codegen.JITCUDACodegen.magic_tuple = lambda self: (*describe(self), "virtual GPU")
+def _link_to_ptx(library: codegen.CUDACodeLibrary, cc: tuple[int, int] | None = None) -> ObjectCode:
+    """Link a kernel, and give its PTX in the place of machine code."""
+    cc, library.needs_cudadevrt = library._ensure_cc(cc), False
+    # Link-time optimisation is left out, since it rejects Numba's source lines.
+    linker = driver._Linker(cc=cc, lto=False, lineinfo=True)
+    library._link_all(linker, cc)
+    if any(unit.code_type != "ptx" for unit in linker._object_codes):
+        raise NotEmulatedError("linking a file that is neither CUDA C++ nor PTX")
+    units = [bytes(unit.code) for unit in linker._object_codes]
+    if library.use_cooperative:
+        key = f"{_GRID_SYNC} {cc} {nvrtc._get_nvrtc_version()}"
+        units.append(cached(key, lambda: bytes(nvrtc.compile(_GRID_SYNC, "grid.cu", cc)[0].code)))
+    return ObjectCode.from_cubin(b"\n".join(unit.rstrip(b"\0") for unit in units))
 
 
 def _views(arguments: Iterable[object]) -> Iterator[View]:
@@ -102,12 +106,7 @@ def _views(arguments: Iterable[object]) -> Iterator[View]:
             yield View.of(given["data"][0], given["shape"], given.get("strides"), itemsize)
 
 
-def _watch_arguments() -> None:
+def _launch(launch: Original, kernel: object, arguments: Iterable[object], *rest: object) -> None:
     """Tell the GPU the extent of each view in a launch, since the driver sees only pointers."""
-    launch = dispatcher._Kernel.launch
-
-    def watched(kernel: dispatcher._Kernel, arguments: Iterable[object], *others: object) -> None:
-        with gpu.passing(_views(arguments)):
-            launch(kernel, arguments, *others)
-
-    dispatcher._Kernel.launch = watched
+    with gpu.passing(_views(arguments)):
+        launch(kernel, arguments, *rest)

@@ -11,9 +11,9 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,14 @@ from triton._C.libtriton import nvidia
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
-from triton.compiler import ASTSource, CompiledKernel
+from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.runtime import _allocation, cache
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import PTXASError
 
 from rotadj_emulator._adapters.for_torch.blanks import view_of
 from rotadj_emulator._cache import stamps
-from rotadj_emulator._cards import LARGEST_CLUSTER
+from rotadj_emulator._cards import LARGEST_CLUSTER, REGISTERS
 from rotadj_emulator._device import assembler
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Configuration, Conventions, Kernel
@@ -40,6 +40,7 @@ from rotadj_emulator._device.libraries import Library
 from rotadj_emulator._device.locking import locked
 from rotadj_emulator._driver import tensor_maps
 from rotadj_emulator._errors import refusing
+from rotadj_emulator._patching import Original, wrap
 from rotadj_emulator._ptx.module import Module
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.state import MOST_THREADS
@@ -55,11 +56,11 @@ _FLOAT_CODES = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 
 def adapt() -> None:
     compiler, driver = backends["nvidia"].compiler, backends["nvidia"].driver
-    _assemble_on_demand(compiler.make_cubin)
+    wrap(sys.modules[ASTSource.__module__], "get_sass", partial(_disassemble, compiler.make_cubin))
     # The PTX stands in for the machine code, under another key in Triton's cache.
     compiler.make_cubin = lambda self, ptx, *_: _checked(_with_true_lines(ptx)).encode()
     compiler.hash = lambda self: f"virtual GPU {self.target.arch}"
-    _key_by_file()
+    wrap(ASTSource, "hash", _key_with_the_file)
     cache.triton_key = _installed_files
     # Counting the registers takes long, so it waits until someone asks.
     CompiledKernel.n_regs = property(
@@ -68,10 +69,7 @@ def adapt() -> None:
 
     class Driver(driver):  # type: ignore[misc,valid-type]
         def __init__(self) -> None:
-            self.utils, self.launcher_cls = (
-                _utilities(),
-                lambda *about: functools.partial(_launch, *about),
-            )
+            self.utils, self.launcher_cls = _Utilities, lambda *about: partial(_launch, *about)
             self.get_current_device = torch.cuda.current_device
             self.set_current_device = torch.cuda.set_device
             self.get_device_capability = torch.cuda.get_device_capability
@@ -82,7 +80,10 @@ def adapt() -> None:
 
     triton.runtime.driver.set_active(Driver())
     assembler.also_look_in("triton/backends/nvidia/bin")
-    _tune_without_timing()
+    wrap(Autotuner, "_bench", _time_by_lot)
+    wrap(Autotuner, "prune_configs", _in_order)
+    Autotuner.do_bench = staticmethod(_run_once)
+    Autotuner.check_disk_cache = lambda tuner, key, configs, tune: tune()
     nvidia.cublas.CublasLt = _CublasLt
 
 
@@ -97,28 +98,17 @@ def probe() -> object:
     return x.tolist()
 
 
-def _assemble_on_demand(make_cubin: Callable[..., bytes]) -> None:
+def _disassemble(make_cubin: Original, get_sass: Original, ptx: bytes) -> str:
     """Give the true machine code to whoever reads `asm["sass"]`."""
-    module = sys.modules[ASTSource.__module__]
-    disassemble = module.get_sass
-
-    def from_ptx(ptx: bytes) -> str:
-        backend = module.make_backend(triton.runtime.driver.active.get_current_target())
-        options = backend.parse_options({})
-        return disassemble(make_cubin(backend, ptx.decode(), {}, options, gpu.card.architecture))
-
-    module.get_sass = from_ptx  # type: ignore[attr-defined]
+    backend = make_backend(triton.runtime.driver.active.get_current_target())
+    options = backend.parse_options({})
+    return get_sass(make_cubin(backend, ptx.decode(), {}, options, gpu.card.architecture))
 
 
-def _key_by_file() -> None:
+def _key_with_the_file(key: Original, source: ASTSource) -> str:
     """Add a kernel's file to Triton's cache key, or a hazard in a copy would name the original."""
-    key = ASTSource.hash
-
-    def with_the_file(source: ASTSource) -> str:
-        file = os.path.realpath(inspect.getfile(source.fn.fn))
-        return hashlib.sha256(os.fsencode(key(source) + file)).hexdigest()
-
-    ASTSource.hash = with_the_file
+    file = os.path.realpath(inspect.getfile(source.fn.fn))
+    return hashlib.sha256(os.fsencode(key(source) + file)).hexdigest()
 
 
 @functools.cache
@@ -157,9 +147,10 @@ def _tensor_map(
     return tensor_maps.encoded(element, address, *layout, swizzle, padding)
 
 
-def _utilities() -> SimpleNamespace:
+class _Utilities:
     """The stand-in for the C module by which Triton's driver loads kernels and queries a card."""
 
+    @staticmethod
     @locked
     def load_binary(name: str, ptx: bytes, shared: int, device: int) -> tuple[object, ...]:
         kernel = Kernel(Library(ptx.decode(), gpu.memory, device), name)
@@ -167,21 +158,14 @@ def _utilities() -> SimpleNamespace:
         registers = spills = 0
         return kernel.library, kernel, registers, spills, MOST_THREADS
 
-    properties = {
-        "max_shared_mem": gpu.card.shared_by_request,
-        "max_num_regs": 2**16,
-        "multiprocessor_count": gpu.card.multiprocessors,
-        "warpSize": WARP,
-    }
-    return SimpleNamespace(
-        load_binary=load_binary,
-        unload_module=lambda _: None,
-        get_device_properties=lambda _: properties,
-        set_printf_fifo_size=lambda _: None,
-        fill_tma_descriptor=_tensor_map,
-        fill_tma_descriptor_tiled=_tensor_map,
-        fill_tma_descriptor_im2col=refusing("a tensor map for im2col"),
-    )
+    @staticmethod
+    def get_device_properties(device: int) -> dict[str, int]:
+        sizes = {"max_shared_mem": gpu.card.shared_by_request, "max_num_regs": REGISTERS}
+        return sizes | {"multiprocessor_count": gpu.card.multiprocessors, "warpSize": WARP}
+
+    unload_module = set_printf_fifo_size = staticmethod(lambda _: None)
+    fill_tma_descriptor = fill_tma_descriptor_tiled = _tensor_map
+    fill_tma_descriptor_im2col = refusing("a tensor map for im2col")
 
 
 def _loaded(kernel: Kernel, source: ASTSource) -> Kernel:
@@ -275,37 +259,28 @@ class _Tuning(threading.local):
 _tuning = _Tuning()
 
 
-def _tune_without_timing() -> None:
-    """Make the autotuner run each configuration once under the sanitizer, and pick one by lot.
+def _run_once(call: Callable[[], None], **_: object) -> list[float]:
+    """Run a configuration of the autotuner under the sanitizer, in place of timing it."""
+    _tuning.only_loads = gpu.tunes_one
+    try:
+        if gpu.sanitizes or gpu.tunes_one:
+            call()
+    finally:
+        _tuning.only_loads = False
+    return [0.0]
 
-    The lot depends on the sizes, so the laws see the results of all, and a failure repeats. If only
-    one is to be tried, that is the first in the seed's order that compiles and fits.
-    """
-    bench, prune = Autotuner._bench, Autotuner.prune_configs
 
-    def once(call: Callable[[], None], **_: object) -> list[float]:
-        _tuning.only_loads = gpu.tunes_one
-        try:
-            if gpu.sanitizes or gpu.tunes_one:
-                call()
-        finally:
-            _tuning.only_loads = False
-        return [0.0]
+def _in_order(prune: Original, *args: object) -> list[triton.Config]:
+    """Order the configurations. If only one is tried, it is the first that compiles and fits."""
+    _tuning.has_chosen, configs = False, prune(*args)
+    return gpu.by_lot(configs) if gpu.tunes_one else configs
 
-    def in_order(tuner: Autotuner, *args: object) -> list[triton.Config]:
-        _tuning.has_chosen, configs = False, prune(tuner, *args)
-        return gpu.by_lot(configs) if gpu.tunes_one else configs
 
-    def by_lot(
-        tuner: Autotuner, *args: object, config: triton.Config, **kwargs: object
-    ) -> list[float]:
-        if gpu.tunes_one and _tuning.has_chosen:
-            return [math.inf] * 3
-        sizes = [each for each in (*args, *kwargs.values()) if isinstance(each, int)]
-        time = bench(tuner, *args, config=config, **kwargs)[0]
-        _tuning.has_chosen = time < math.inf
-        return [time + random.Random(f"{sizes} {config}").random()] * 3
-
-    Autotuner._bench, Autotuner.do_bench = by_lot, staticmethod(once)
-    Autotuner.prune_configs = in_order
-    Autotuner.check_disk_cache = lambda tuner, key, configs, tune: tune()
+def _time_by_lot(bench: Original, /, *args: Any, config: object, **kwargs: Any) -> list[float]:
+    """Draw a time by the sizes, so that the laws see each configuration, and a failure repeats."""
+    if gpu.tunes_one and _tuning.has_chosen:
+        return [math.inf] * 3
+    sizes = [each for each in (*args, *kwargs.values()) if isinstance(each, int)]
+    time = bench(*args, config=config, **kwargs)[0]
+    _tuning.has_chosen = time < math.inf
+    return [time + random.Random(f"{sizes} {config}").random()] * 3

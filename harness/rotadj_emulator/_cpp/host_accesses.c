@@ -72,14 +72,11 @@ void __asan_before_dynamic_init(const char* module) {}
 void __asan_after_dynamic_init(void) {}
 
 // The C library is not instrumented, so the linker sends its usual copiers through here.
-void* __wrap_memcpy(void* to, const void* from, size_t size) {
-    CHECK(from, size, 0) CHECK(to, size, 1)
-    return memcpy(to, from, size);
-}
 void* __wrap_memmove(void* to, const void* from, size_t size) {
     CHECK(from, size, 0) CHECK(to, size, 1)
     return memmove(to, from, size);
 }
+void* __wrap_memcpy(void*, const void*, size_t) __attribute__((alias("__wrap_memmove")));
 void* __wrap_memset(void* to, int byte, size_t size) {
     CHECK(to, size, 1)
     return memset(to, byte, size);

@@ -4,9 +4,9 @@ import ctypes
 import faulthandler
 import os
 import re
-import select
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +20,7 @@ from rotadj_emulator._driver import elf
 from rotadj_emulator._errors import CompileError
 
 SOURCES = ".cu", ".cpp", ".cc", ".cxx", ".c"
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.01
 
 _FOR_THE_LINKER = re.compile(r"-[lL].+|[^-].*\.(?:o|a|so)")
 _PR_SET_PDEATHSIG = 1
@@ -32,20 +32,16 @@ def run(source: Path, arguments: Sequence[str], flags: Sequence[str]) -> int:
     _children.open_inbox()
     sys.stdout.flush()
     # A program may call `exit`, abort or crash, and its findings must still be told.
-    ended, alive = os.pipe()
     if not (child := os.fork()):
         _be_the_program(library, [str(source.with_suffix("")), *arguments])
-    os.close(alive)
     try:
         while not (outcome := os.waitpid(child, os.WNOHANG))[0]:
-            select.select([ended], [], [], POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
             _findings.collect()
     except BaseException:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
         raise
-    finally:
-        os.close(ended)
     _findings.collect()
     return os.waitstatus_to_exitcode(outcome[1])
 

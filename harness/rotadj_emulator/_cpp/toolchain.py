@@ -49,11 +49,9 @@ def cuda_include() -> Path:
 
 
 def host_compiler() -> str:
-    if not (found := shutil.which("g++")):
-        raise NotEmulatedError(
-            "CUDA C++ without a host compiler; install g++, as by `apt install g++`"
-        )
-    return found
+    if found := shutil.which("g++"):
+        return found
+    raise NotEmulatedError("CUDA C++ without a host compiler; install g++, as by `apt install g++`")
 
 
 def identity() -> object:

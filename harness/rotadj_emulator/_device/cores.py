@@ -80,9 +80,8 @@ class Core:
     @cached_property
     def cached(self) -> int:
         """The address of the counters' table, which only the profiler needs."""
-        return self._give(
-            "cached", counters.Cached.dtype.itemsize << counters.CACHED_BITS
-        ).ctypes.data
+        size = counters.Cached.dtype.itemsize << counters.CACHED_BITS
+        return self._give("cached", size).ctypes.data
 
     def start(self) -> None:
         """Make the next `resume` begin the launch that the machine describes."""

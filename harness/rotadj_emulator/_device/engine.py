@@ -4,6 +4,7 @@ import errno
 import random
 import time
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Engine:
     def __init__(self, memory: Memory, report: Callable[[Hazard], None]) -> None:
         self._memory, self._report, self.coverage = memory, report, Coverage()
         self._cores: list[Core] = []
-        self.draws: dict[int, random.Random] = {}
+        self.draws = lru_cache(1)(random.Random)
         """The source of each launch's own seed, by the user's."""
         self._seconds = 0.0
         """The time that the launch in hand has spent in native code."""
@@ -36,11 +37,6 @@ class Engine:
         if number == len(self._cores) or self._cores[number].is_out_of_stamps:
             self._cores[number : number + 1] = [Core()]
         return self._cores[number]
-
-    def _seed_for(self, launch: Launch) -> int:
-        if (seed := launch.options.seed) not in self.draws:
-            self.draws = {seed: random.Random(seed)}
-        return self.draws[seed].getrandbits(62) | 1 << 62
 
     def run(self, launch: Launch) -> list[Touch]:
         """Run a launch to its end, and return what it has touched."""
@@ -56,9 +52,8 @@ class Engine:
         kernel, tallied, core = launch.kernel, launch.options.tallied, self._core(0)
         recorded, wrote = launch.options.recorded, launch.options.wrote
         kernel.prepare(bool(tallied), bool(recorded))  # A graph may run much later.
-        run = Execution(
-            launch, self._memory, core, self.coverage.flags_of(kernel), self._seed_for(launch)
-        )
+        seed = self.draws(launch.options.seed).getrandbits(62) | 1 << 62
+        run = Execution(launch, self._memory, core, self.coverage.flags_of(kernel), seed)
         self._seconds, goes_on = 0.0, True
         try:
             if sample := launch.options.sample:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -38,28 +39,24 @@ class Region(NamedTuple):
     span: Span
 
 
+@dataclass
 class Bounds:
     """Which arrays each pointer of one launch may reach. A `use` is an index into `Kernel.uses`."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        parameters: np.ndarray,
-        views: Sequence[View],
-        memory: Memory,
-        device: int,
-        retired: Sequence[Array],
-    ) -> None:
-        self._kernel, self._parameters, self._views = kernel, parameters, views
-        self._memory, self._device, self._retired = memory, device, retired
-        self.shared: list[Array] = []
-        """The shared arrays of the running cluster."""
-        self._regions: dict[int, list[list[Region] | None]] = {}
+    kernel: Kernel
+    parameters: np.ndarray
+    views: Sequence[View]
+    memory: Memory
+    device: int
+    retired: Sequence[Array]
+    shared: Sequence[Array] = ()
+    """The shared arrays of the running cluster."""
+    _regions: dict[int, list[list[Region] | None]] = field(default_factory=dict)
 
     def find(self, use: int, address: int, size: int) -> Region | None:
         """Where an access lies, if it is legal."""
         for region in self._candidates(use, address):
-            if region.span.holds(address, size) and region.array.device in (None, self._device):
+            if region.span.holds(address, size) and region.array.device in (None, self.device):
                 return region
         return None
 
@@ -73,13 +70,13 @@ class Bounds:
 
     def uses_of(self, array: Array) -> tuple[Use, ...]:
         """Each use that might touch an array."""
-        reach = zip(self._kernel.uses, self._reach(), strict=True)
+        reach = zip(self.kernel.uses, self._reach(), strict=True)
         return tuple(use for use, own in reach if own is None or array in [e.array for e in own])
 
     def works_in_place(self) -> bool:
         """Whether the launch might write to global memory that it also loads."""
         loaded, written = list[set[Array] | None](), list[set[Array] | None]()
-        for use, regions in zip(self._kernel.uses, self._reach(), strict=True):
+        for use, regions in zip(self.kernel.uses, self._reach(), strict=True):
             if not use.origins <= {SHARED, LOCAL}:
                 arrays = None if regions is None else {region.array for region in regions}
                 loaded += [arrays] * any(not access & WRITES for access in use.accesses)
@@ -89,8 +86,8 @@ class Bounds:
     def _candidates(self, use: int, address: int, margin: int = 0) -> list[Region]:
         if (regions := self._reach()[use]) is not None:
             return regions
-        parameters = Array(self._parameters.ctypes.data, self._parameters.size, name="a parameter")
-        nearby = self._memory.arrays.overlapping(address - margin, 2 * margin + 1)
+        parameters = Array(self.parameters.ctypes.data, self.parameters.size, name="a parameter")
+        nearby = self.memory.arrays.overlapping(address - margin, 2 * margin + 1)
         shared = [each for each in self.shared if abs(each.start - address) < SHARED_SLOT]
         own = [parameters] * parameters.holds(address, 1)
         return [Region(array, array) for array in (*nearby, *shared, *own)]
@@ -98,7 +95,7 @@ class Bounds:
     def _reach(self) -> list[list[Region] | None]:
         """What each use's pointers may reach. None, for unknown origins, allows any array."""
         if (cluster := id(self.shared)) not in self._regions:
-            self._regions[cluster] = [self._regions_of(use.origins) for use in self._kernel.uses]
+            self._regions[cluster] = [self._regions_of(use.origins) for use in self.kernel.uses]
         return self._regions[cluster]
 
     def _regions_of(self, origins: Origins) -> list[Region] | None:
@@ -107,15 +104,16 @@ class Bounds:
 
     def _from_origin(self, origin: int) -> list[Region]:
         if origin in (SHARED, VARIABLES):
-            variables = self._kernel.library.variables(self._device).values()
+            variables = self.kernel.library.variables(self.device).values()
             return [Region(each, each) for each in (self.shared if origin == SHARED else variables)]
         if origin < 0:
             return []
-        pointer = int.from_bytes(self._parameters[origin : origin + 8], "little")
-        retired = [array for array in self._retired if array.holds(pointer, 1)]
-        if not (array := retired[0] if retired else self._memory.array_passed_as(pointer)):
+        pointer = int.from_bytes(self.parameters[origin : origin + 8], "little")
+        retired = [array for array in self.retired if array.holds(pointer, 1)]
+        at = self.memory.arrays.at  # A pointer to an array's end stands for it too.
+        if not (array := retired[0] if retired else at(pointer) or at(pointer - 1)):
             return []
-        spans = [_within(view.span, array) for view in self._views if view.pointer == pointer]
+        spans = [_within(view.span, array) for view in self.views if view.pointer == pointer]
         return [Region(array, span) for span in spans or [array]]
 
 

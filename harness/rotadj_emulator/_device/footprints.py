@@ -1,7 +1,6 @@
 """Which bytes an operation on a stream has touched, and whether two operations clash."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,13 +70,10 @@ def of_view(start: int, shape: Sequence[int], strides: Sequence[int], modes: int
     size = count = 1
     for length, stride in zip(shape, strides, strict=True):
         size, count = size + (length - 1) * stride, count * (length if stride else 1)
-    detail = None if count >= size else partial(_of_strided, size, shape, strides, modes)
-    return Footprint(start, start + size, modes, detail)
 
+    def detail(first: int, last: int) -> np.ndarray:
+        marks = np.zeros(size, np.uint8)
+        np.lib.stride_tricks.as_strided(marks, shape, strides)[...] = modes
+        return marks[first:last]
 
-def _of_strided(
-    size: int, shape: Sequence[int], strides: Sequence[int], modes: int, first: int, last: int
-) -> np.ndarray:
-    marks = np.zeros(size, np.uint8)
-    np.lib.stride_tricks.as_strided(marks, shape, strides)[...] = modes
-    return marks[first:last]
+    return Footprint(start, start + size, modes, detail if count < size else None)

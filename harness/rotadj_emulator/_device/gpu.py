@@ -5,7 +5,6 @@ import random
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import count
 from typing import TypeVar
 
@@ -49,8 +48,9 @@ class VirtualGpu:
     """All the devices of one process, as the driver and the adapters see them."""
 
     def __init__(self) -> None:
-        self.memory, self.caller = Memory(), _Caller()
+        self.memory, self.caller = Memory(lambda: self.options.sample), _Caller()
         self.streams = Streams(self.memory, lambda: self.sanitizes)
+        self.engine = Engine(self.memory, _findings.report)
         self.names = [f"Virtual GPU {number}" for number in _visible_devices()]
         self.options = Options()
         self.tunes_one = False
@@ -62,10 +62,6 @@ class VirtualGpu:
         """Each adapter's conventions for a kernel that the driver loads, if it is its library's."""
         self._handles, self._grid_ids = count(0x10000, 16), count(1)
         self._resources: dict[int, object] = {}
-
-    @cached_property
-    def engine(self) -> Engine:
-        return Engine(self.memory, _findings.report)
 
     def handle_for(self, resource: object) -> int:
         """A new handle by which C code can name an object."""

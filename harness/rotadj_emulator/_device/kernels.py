@@ -108,22 +108,16 @@ class Kernel:
     def program(self) -> Program:
         """The translation that `prepare` has chosen."""
         if self._choice not in self._programs:
-            variant = Variant(
-                counts=self._choice[0],
-                records=self._choice[1],
-                keeps_in_step=self.conventions.keeps_in_step,
-                watches_shared=not self.conventions.races_in_shared,
-                follows_undefined=not (
-                    self.conventions.keeps_in_step or self.conventions.is_the_librarys
-                ),
-            )
             with _findings.setting("on_compile", nullcontext)(self.name):
-                self._programs[self._choice] = self._compiled(variant)
+                self._programs[self._choice] = self._translated(*self._choice)
         return self._programs[self._choice]
 
-    def _compiled(self, variant: Variant) -> Program:
+    def _translated(self, counts: bool, records: bool) -> Program:
         from rotadj_emulator._compiler import native
 
+        keeps_in_step, races_in_shared, is_the_librarys, _ = self.conventions
+        follows_undefined = not (keeps_in_step or is_the_librarys)
+        variant = Variant(counts, keeps_in_step, not races_in_shared, follows_undefined, records)
         try:
             return native.program_of(self.function, self.library.module, variant)
         except NotEmulatedError as error:
@@ -255,11 +249,8 @@ class Kernel:
     def check(self, configuration: Configuration, card: Card) -> None:
         """Refuse a launch that a real card would."""
         asked = configuration, self.dynamic_shared_limit, self.largest_cluster
-        if asked != self._passed:
-            self._check(configuration, card)
-            self._passed = asked
-
-    def _check(self, configuration: Configuration, card: Card) -> None:
+        if asked == self._passed:
+            return
         grid, block, dynamic_shared, cluster, is_cooperative, _ = configuration
         threads = configuration.threads
         if not (
@@ -268,8 +259,8 @@ class Kernel:
             and self._required_block in ((), block)
             and dynamic_shared <= self.most_dynamic_shared
         ):
-            asked = f"{grid} blocks of {block} threads, with {dynamic_shared} dynamic shared bytes"
-            self._refuse(Status.INVALID_VALUE, f"is launched past a limit: {asked}")
+            shape = f"{grid} blocks of {block} threads, with {dynamic_shared} dynamic shared bytes"
+            self._refuse(Status.INVALID_VALUE, f"is launched past a limit: {shape}")
         if (
             configuration.cluster_size > (self.largest_cluster if card.has_clusters else 1)
             or any(not side or size % side for size, side in zip(grid, cluster, strict=True))
@@ -286,6 +277,7 @@ class Kernel:
             if math.prod(grid) > most:
                 need = f"has {math.prod(grid)} cooperative blocks, and the card holds {most}"
                 self._refuse(Status.COOPERATIVE_LAUNCH_TOO_LARGE, need)
+        self._passed = asked
 
     @cached_property
     def first_line(self) -> Line | None:

@@ -40,10 +40,7 @@ _FATAL = {
 }
 """The requests that trap, with the status that all later work fails with."""
 _HOPELESS = Request.STALLED, Request.BAD_TENSOR_MAP
-"""The requests after which a launch cannot go on.
-
-Like an illegal access, they spoil no later call.
-"""
+"""The requests that end a launch but, like an illegal access, spoil no later call."""
 
 
 class Options(NamedTuple):
@@ -79,10 +76,7 @@ class Launch(NamedTuple):
     options: Options = Options()
     card: Card = CARDS[CARD_NAMES[0]]
     captured: Sequence[Array] = ()
-    """The arrays that a launch in a graph was given.
-
-    Temporaries are freed before the graph runs.
-    """
+    """The arrays that a launch in a graph was given, since temporaries are freed before it runs."""
     grid_id: int = 1
 
     @property
@@ -149,16 +143,10 @@ class Execution:
         self._only_read: dict[Array, np.ndarray | None] = {}
         """The maps of touched cells that all of a team's cores share."""
         self._before_writes: Callable[[Array, Span], None] | None = None
-        configuration, options = launch.configuration, launch.options
-        is_plain = not (options.tallied or options.sample or configuration.is_cooperative)
-        is_plain &= not (options.recorded or options.wrote)
-        has_others = configuration.grid != configuration.cluster
-        self.may_share = (
-            is_plain
-            and has_others
-            and not configuration.overlaps
-            and not launch.kernel.stays_on_one_core
-        )
+        shape, options = launch.configuration, launch.options
+        is_observed = options.tallied or options.sample or options.recorded or options.wrote
+        is_tied = shape.is_cooperative or shape.overlaps or launch.kernel.stays_on_one_core
+        self.may_share = shape.grid != shape.cluster and not (is_observed or is_tied)
         """Whether other cores may run some of the blocks."""
 
     def joined_by(self, core: Core, before_writes: Callable[[Array, Span], None]) -> "Execution":
@@ -227,7 +215,9 @@ class Execution:
             else:
                 self._machine["is_full"] = True
         elif request != Request.PAUSE and not self._is_mirrored(request):
-            self._enter_the_slot()
+            if len(self._shared) > 1:  # The bounds need the shared arrays of the running cluster.
+                slot = self._place_of_the_block() // launch.configuration.cluster_size
+                self.bounds.shared = self._shared[slot]
             if not (request == Request.LOCATE and self._locate()) and self._counts(request):
                 self.hazards += filter(None, [self._hazard(request)])
         if request in _FATAL:
@@ -259,9 +249,8 @@ class Execution:
         found, is_own = [], not self.launch.kernel.conventions.is_the_librarys
         for array, shadow in self.shadows.items():
             if shadow.touched is not None and (owner := self._memory.allocations.at(array.start)):
-                found.append(
-                    Touch(owner.history, shadow.footprint(array, array.start - owner.start, is_own))
-                )
+                footprint = shadow.footprint(array, array.start - owner.start, is_own)
+                found.append(Touch(owner.history, footprint))
         return found
 
     def written(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -284,12 +273,6 @@ class Execution:
 
     def _place_of_the_block(self) -> int:
         return (self._machine["block"] - self._machine["blocks"]) // state.Block.dtype.itemsize
-
-    def _enter_the_slot(self) -> None:
-        """Point the bounds at the shared arrays of the running block's cluster."""
-        if len(self._shared) > 1:
-            slot = self._place_of_the_block() // self.launch.configuration.cluster_size
-            self.bounds.shared = self._shared[slot]
 
     def _watches(self, is_shared: bool) -> bool:
         is_excused = is_shared and self.launch.kernel.conventions.races_in_shared

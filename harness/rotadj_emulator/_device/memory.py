@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rotadj_emulator import _cards
+from rotadj_emulator._cards import DEVICES, MEMORY_BYTES
 from rotadj_emulator._device import transfers
 from rotadj_emulator._device.host_memory import unguard
 from rotadj_emulator._device.operations import History
@@ -20,6 +21,7 @@ from rotadj_emulator._errors import CudaError, Status
 MAP_NORESERVE = 0x4000  # Python's mmap module has this name only from 3.13.
 
 MOST_POISONED_BYTES = 2**26  # A larger array may count on its pages never being touched.
+_HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 # It starts at 1, since NumPy takes a buffer at 0 for none.
 _ADDRESS_SPACE: Any = (ctypes.c_char * 2**62).from_address(1)
@@ -144,14 +146,18 @@ class Spans(Generic[Member]):
 class Memory:
     """The allocations of all devices, and the arrays within them."""
 
-    def __init__(self) -> None:
+    def __init__(self, only_reserves: Callable[[], object] = lambda: False) -> None:
         self.allocations, self.arrays = Spans[Allocation](), Spans[Array]()
-        self.used = [0] * _cards.DEVICES
+        self.used, self._only_reserves = [0] * DEVICES, only_reserves
         self.listeners: list[Callable[[Allocation, bool], None]] = []
         """Functions that hear of each allocation as it comes, with True, and as it goes."""
 
+    def capacity(self) -> int:
+        """A device's bytes. The host must have them, unless a trial launch hardly touches them."""
+        return MEMORY_BYTES if self._only_reserves() else min(MEMORY_BYTES, _HOST_BYTES)
+
     def allocate(self, size: int, kind: Kind, device: int) -> int:
-        if size > _cards.memory_bytes() - self.used[device]:
+        if size > self.capacity() - self.used[device]:
             raise CudaError(Status.OUT_OF_MEMORY)
         if not size:
             return 0
@@ -196,10 +202,6 @@ class Memory:
         transfers.note("", Layout(start, size))
         if size <= MOST_POISONED_BYTES and self.kind_at(start) == "device":
             ctypes.memset(start, 0xFF, size)
-
-    def array_passed_as(self, pointer: int) -> Array | None:
-        """The array that a pointer argument stands for. A pointer to its end counts too."""
-        return self.arrays.at(pointer) or self.arrays.at(pointer - 1)
 
     def retired(self, arrays: Iterable[Array]) -> list[Array]:
         """Stand-ins for the arrays that have gone back to a pool which still holds their memory."""

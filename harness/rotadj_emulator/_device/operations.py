@@ -43,10 +43,6 @@ class Operation(NamedTuple):
         """Whether the operation has finished, as far as a clock knows."""
         return clock.get(self.stream, 0) >= self.clock[self.stream]
 
-    def precedes(self, other: "Operation") -> bool:
-        """Whether a real GPU would finish this before it starts the other."""
-        return self is not other and self.is_known_to(other.clock)
-
     def __str__(self) -> str:
         return f"{self.name} on device {self.stream.device}, {self.stream}"
 

@@ -19,20 +19,14 @@ class Sample:
 
     seconds: float
     """How long each launch may take."""
-    launches: int = 0
     unfinished: list[str] = field(default_factory=list)
     """Why each launch that could not finish has stopped. Its size has then not been tried."""
     _deadline: float = 0.0
     _trusted: dict[Kernel, set[int]] = field(default_factory=dict)
 
-    @property
-    def finished(self) -> bool:
-        """Whether every launch has run its blocks to their end."""
-        return not self.unfinished
-
     def begin(self, configuration: Configuration) -> list[range]:
-        """Count a launch, and choose its clusters."""
-        self.launches, self._deadline = self.launches + 1, time.monotonic() + self.seconds
+        """Start the clock of a launch, and choose its clusters."""
+        self._deadline = time.monotonic() + self.seconds
         x, y, z = (a // b for a, b in zip(configuration.grid, configuration.cluster, strict=True))
         corners = {i + x * (j + y * k) for i, j, k in product((0, x - 1), (0, y - 1), (0, z - 1))}
         # Steps of the golden ratio fall in with no side of the grid.

@@ -7,16 +7,10 @@ import weakref
 
 from rotadj_emulator._compiler.program import Program
 from rotadj_emulator._device.memory import MAP_NORESERVE, reserve
+from rotadj_emulator._runtime import state
 from rotadj_emulator._runtime.records import Words
 from rotadj_emulator._runtime.rows import WARP
-from rotadj_emulator._runtime.state import (
-    MOST_MBARRIERS,
-    MOST_THREADS,
-    SHARED_WINDOW,
-    Block,
-    Mbarrier,
-    Thread,
-)
+from rotadj_emulator._runtime.state import SHARED_WINDOW, Block, Mbarrier, Thread
 
 MOST_BLOCKS = 2**13
 """The length of the table of resident blocks, which is more than any card holds at once."""
@@ -25,7 +19,10 @@ WINDOW_ALIGNMENT = 2**24
 LOCAL_MARGIN = 2**19
 """The unused bytes on each side of a block's local memory, so that an overrun lands in no array."""
 
-_RECORDS = MOST_THREADS * Thread.dtype.itemsize, MOST_MBARRIERS * Mbarrier.dtype.itemsize
+_RECORDS = (
+    state.MOST_THREADS * Thread.dtype.itemsize,
+    state.MOST_MBARRIERS * Mbarrier.dtype.itemsize,
+)
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype, _libc.mmap.argtypes = ctypes.c_int64, [ctypes.c_int64] * 6
 _libc.munmap.argtypes = [ctypes.c_int64] * 2

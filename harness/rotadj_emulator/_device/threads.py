@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 
+from rotadj_emulator._patching import Original, wrap
+
 _hooks: list[Callable[[], AbstractContextManager[object]]] = []
 
 
@@ -19,7 +21,8 @@ _entered = _Entered()
 def on_every_thread(hook: Callable[[], AbstractContextManager[object]]) -> None:
     """Enter a context on each thread: a new one as it starts, and an old one at its `catch_up`."""
     if not _hooks:
-        _wrap_threads()
+        wrap(threading.Thread, "start", _start)
+        atexit.register(lambda: _entered.stack.close())
     _hooks.append(hook)
     catch_up()
 
@@ -31,19 +34,12 @@ def catch_up() -> None:
         _entered.stack.enter_context(_hooks[_entered.count - 1]())
 
 
-def _wrap_threads() -> None:
-    start = threading.Thread.start
+def _start(start: Original, thread: threading.Thread) -> None:
+    wrap(thread, "run", _run)
+    start(thread)
 
-    def start_with_hooks(thread: threading.Thread) -> None:
-        run = thread.run
 
-        def run_with_hooks() -> None:
-            with _entered.stack:
-                catch_up()
-                run()
-
-        thread.run = run_with_hooks  # type: ignore[method-assign]
-        start(thread)
-
-    threading.Thread.start = start_with_hooks  # type: ignore[assignment,method-assign]
-    atexit.register(lambda: _entered.stack.close())
+def _run(run: Original) -> None:
+    with _entered.stack:
+        catch_up()
+        run()

@@ -5,7 +5,8 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +16,7 @@ from rotadj_emulator._device.callers import calling_line
 from rotadj_emulator._device.extents import View
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.memory import Span, array_at
-from rotadj_emulator._driver.exports import Int, Ints, Long, Words, c_string, export, getter
+from rotadj_emulator._driver.exports import Int, Ints, Long, Words, c_string, export, getter, serve
 from rotadj_emulator._driver.memory import INFERRED
 from rotadj_emulator._driver.pitched import copy_2d
 from rotadj_emulator._errors import CudaError, NotEmulatedError
@@ -65,6 +66,10 @@ def settings_of(handle: int, remove: bool = False) -> Handle:
         return gpu.resource(handle, Handle, remove)
     except CudaError:
         raise CudaError(BlasStatus.NOT_INITIALIZED) from None
+
+
+def _set(field: str, handle: int, value: int) -> None:
+    setattr(settings_of(handle), field, value)
 
 
 class Matrix(NamedTuple):
@@ -278,45 +283,34 @@ for _letter, _type in LETTERS.items():
     export(f"{_stem}gemmBatched", name=f"{_stem}gemmBatched", **_types, **_LISTED)(gemm)
     export(f"{_stem}gemv", name=f"{_stem}gemv", dtype=_dtype(_type))(gemv)
 
-getter(Words, lambda: gpu.handle_for(Handle()), "cublasCreate", "cublasLtCreate")
+getter("cublasCreate cublasLtCreate", [Words], lambda: gpu.handle_for(Handle()))
+getter("cublasGetStream", [int, Words], lambda handle: settings_of(handle).stream)
+getter("cublasGetPointerMode", [int, Ints], lambda handle: settings_of(handle).pointer_mode)
+getter("cublasGetMathMode", [int, Ints], lambda handle: settings_of(handle).math_mode)
+serve("cublasSetStream", [int, int], partial(_set, "stream"))
+serve("cublasSetPointerMode", [int, Int], partial(_set, "pointer_mode"))
+serve("cublasSetMathMode", [int, Int], partial(_set, "math_mode"))
 
 
-@export("cublasDestroy", "cublasLtDestroy")
+@export("cublasDestroy cublasLtDestroy")
 def destroy(handle: int) -> None:
     settings_of(handle, remove=True)
 
 
-def _export_setting(name: str, field: str, value_type: Any, pointer_type: Any) -> None:
-    """Export the setter and getter of a `Handle` field. The two types become their annotations."""
-
-    @export(f"cublasSet{name}")
-    def set_it(handle: int, value: value_type) -> None:
-        setattr(settings_of(handle), field, value)
-
-    @export(f"cublasGet{name}")
-    def get_it(handle: int, value: pointer_type) -> None:
-        value[0] = getattr(settings_of(handle), field)
-
-
-_export_setting("Stream", "stream", int, Words)
-_export_setting("PointerMode", "pointer_mode", Int, Ints)
-_export_setting("MathMode", "math_mode", Int, Ints)
-
-
-@export("cublasGetStatusName", "cublasGetStatusString")
+@export("cublasGetStatusName cublasGetStatusString")
 def status_name(status: Int) -> int:
     known = next((each for each in BlasStatus if each == status), BlasStatus.NOT_SUPPORTED)
     return c_string(f"CUBLAS_STATUS_{known.name}")
 
 
-@export("cublasSetMatrix", "cublasGetMatrix")
+@export("cublasSetMatrix cublasGetMatrix")
 def copy_matrix(
     rows: Int, columns: Int, size: Int, source: int, lda: Int, target: int, ldb: Int
 ) -> None:
     copy_2d(target, ldb * size, source, lda * size, rows * size, columns, INFERRED, None)
 
 
-@export("cublasSetVector", "cublasGetVector")
+@export("cublasSetVector cublasGetVector")
 def copy_vector(count: Int, size: Int, source: int, step_x: Int, target: int, step_y: Int) -> None:
     shape = (count, 1) if step_x == step_y == 1 else (1, count)
     copy_matrix(*shape, size, source, step_x * shape[0], target, step_y * shape[0])

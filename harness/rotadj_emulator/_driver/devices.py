@@ -2,10 +2,12 @@
 
 import ctypes
 import struct
+from collections.abc import Callable
 
 from rotadj_emulator import _cards
 from rotadj_emulator._device.gpu import gpu
-from rotadj_emulator._driver.exports import Device, Int, Ints, Words, c_string, export, getter, put
+from rotadj_emulator._driver import exports
+from rotadj_emulator._driver.exports import Device, Int, Ints, Words, export, getter, put, serve
 from rotadj_emulator._errors import CudaError, Status
 
 FIRST_CONTEXT = 0x100
@@ -24,13 +26,11 @@ def text_of(code: Int, style: str) -> int:
         "runtime": status.runtime_name or f"cudaError{status.name.title().replace('_', '')}",
         "words": status.words or status.name.lower().replace("_", " "),
     }
-    return c_string(texts[style])
+    return exports.c_string(texts[style])
 
 
-@export("cuGetErrorName", style="driver")
-@export("cuGetErrorString", style="words")
-def describe_error(code: Int, text: Words, style: str) -> None:
-    text[0] = text_of(code, style)
+getter("cuGetErrorName", [Int, Words], lambda code: text_of(code, "driver"))
+getter("cuGetErrorString", [Int, Words], lambda code: text_of(code, "words"))
 
 
 @export("cudaPeekAtLastError", clears=False)
@@ -41,32 +41,28 @@ def last_error(clears: bool) -> int:
     return status
 
 
-@export(
-    *("cuInit", "cuDevicePrimaryCtxRelease", "cudaSetDeviceFlags", "cudaFuncSetCacheConfig"),
-    *("cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig", "cudaFuncSetSharedMemConfig"),
-    *("cudaStreamAttachMemAsync", "cudaStreamSetAttribute", "cudaCtxResetPersistingL2Cache"),
-    *("cuDevicePrimaryCtxReset", "cuFuncSetCacheConfig"),
-    *("cuKernelSetCacheConfig", "cudaMemAdvise", "cudaMemPrefetchAsync", "cudaGraphUpload"),
-    *("cuProfilerStart", "cuProfilerStop", "cudaProfilerStart", "cudaProfilerStop"),
-)
+@export("""cuInit cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset cudaSetDeviceFlags
+    cuFuncSetCacheConfig cuKernelSetCacheConfig cudaFuncSetCacheConfig cudaDeviceSetCacheConfig
+    cudaDeviceSetSharedMemConfig cudaFuncSetSharedMemConfig cudaCtxResetPersistingL2Cache
+    cudaStreamAttachMemAsync cudaStreamSetAttribute cudaMemAdvise cudaMemPrefetchAsync
+    cudaGraphUpload cuProfilerStart cuProfilerStop cudaProfilerStart cudaProfilerStop""")
 def without_effect() -> None:
     """Accept a call that only tunes, or manages, what the virtual GPU does not have."""
 
 
-getter(Ints, lambda: _cards.DRIVER_VERSION, "cuDriverGetVersion", "cudaDriverGetVersion")
-getter(Ints, lambda: _cards.RUNTIME_VERSION, "cudaRuntimeGetVersion")
-getter(Ints, lambda: len(gpu.names), "cuDeviceGetCount", "cudaGetDeviceCount")
-getter(Words, _cards.memory_bytes, "cuDeviceTotalMem")
-getter(Ints, lambda: gpu.current_device, "cudaGetDevice")
-getter(Ints, lambda: 0, "cudaGetDeviceFlags", "cudaDeviceGetCacheConfig", "cudaChooseDevice")
+getter("cuDriverGetVersion cudaDriverGetVersion", [Ints], lambda: _cards.DRIVER_VERSION)
+getter("cudaRuntimeGetVersion", [Ints], lambda: _cards.RUNTIME_VERSION)
+getter("cuDeviceGetCount cudaGetDeviceCount", [Ints], lambda: len(gpu.names))
+getter("cuDeviceGet", [Ints, Device], lambda ordinal: ordinal)
+getter("cudaGetDevice", [Ints], lambda: gpu.current_device)
+serve("cudaSetDevice", [Int], gpu.set_device)
+getter("cuDeviceTotalMem", [Words], gpu.memory.capacity)
+getter("cudaGetDeviceFlags cudaDeviceGetCacheConfig cudaChooseDevice", [Ints], lambda: 0)
 # No device reaches the other's memory, so that work on the wrong one shows.
-getter(Ints, lambda: 0, "cudaDeviceCanAccessPeer", "cuDeviceCanAccessPeer")
-getter(Ints, lambda: 0, "cudaDeviceGetP2PAttribute")
-
-
-@export("cuDeviceGet")
-def device_at(device: Ints, ordinal: Device) -> None:
-    device[0] = ordinal
+getter("cuDeviceCanAccessPeer cudaDeviceCanAccessPeer cudaDeviceGetP2PAttribute", [Ints], lambda: 0)
+# A limit is remembered, and has no other effect.
+serve("cuCtxSetLimit cudaDeviceSetLimit", [Int, int], _LIMITS.__setitem__)
+getter("cuCtxGetLimit cudaDeviceGetLimit", [Words, Int], lambda which: _LIMITS.get(which, 0))
 
 
 # The driver denies memory pools, since only the runtime's are emulated.
@@ -77,18 +73,10 @@ def attribute(value: Ints, number: Int, device: Device, denied: str | None) -> N
     value[0] = next((e.value for name, e in every if e.number == number and name != denied), 0)
 
 
-def put_text(address: int, size: int, text: str) -> None:
-    (ctypes.c_char * size).from_address(address).value = text.encode()[: size - 1]
-
-
-@export("cuDeviceGetName")
-def name(text: int, size: Int, device: Device) -> None:
-    put_text(text, size, gpu.names[device])
-
-
-@export("cuDeviceGetPCIBusId", "cudaDeviceGetPCIBusId")
-def bus(text: int, size: Int, device: Device) -> None:
-    put_text(text, size, f"0000:{device:02X}:00.0")
+@export("cuDeviceGetName", text=gpu.names.__getitem__)
+@export("cuDeviceGetPCIBusId cudaDeviceGetPCIBusId", text="0000:{:02X}:00.0".format)
+def describe(address: int, size: Int, device: Device, text: Callable[[int], str]) -> None:
+    (ctypes.c_char * size).from_address(address).value = text(device).encode()[: size - 1]
 
 
 @export("cuDeviceGetUuid")
@@ -100,31 +88,15 @@ def uuid(identifier: int, device: Device) -> None:
 def properties(address: int, device: Device) -> None:
     record = (ctypes.c_char * _PROPERTIES_BYTES).from_address(address)
     record.raw = gpu.names[device].encode().ljust(_PROPERTIES_BYTES, b"\0")
-    struct.pack_into("Q", record, _TOTAL_MEMORY_AT, _cards.memory_bytes())
+    struct.pack_into("Q", record, _TOTAL_MEMORY_AT, gpu.memory.capacity())
     for _, value, offset, size in gpu.card.attributes.values():
         if offset:
             struct.pack_into("Q" if size == 8 else "i", record, offset, value)
 
 
-@export("cudaDeviceSetLimit", "cuCtxSetLimit")
-def set_limit(which: Int, value: int) -> None:
-    """Remember a limit, which has no other effect."""
-    _LIMITS[which] = value
-
-
-@export("cudaDeviceGetLimit", "cuCtxGetLimit")
-def limit(value: Words, which: Int) -> None:
-    value[0] = _LIMITS.get(which, 0)
-
-
-@export("cudaDeviceEnablePeerAccess", "cuCtxEnablePeerAccess")
+@export("cudaDeviceEnablePeerAccess cuCtxEnablePeerAccess")
 def enable_peer_access() -> None:
     raise CudaError(Status.PEER_ACCESS_UNSUPPORTED)
-
-
-@export("cudaSetDevice")
-def set_device(device: Int) -> None:
-    gpu.set_device(device)
 
 
 @export("cuDevicePrimaryCtxRetain")
@@ -155,24 +127,14 @@ def set_context(context: int) -> None:
     gpu.caller.contexts[-1:] = [_device_of(context)] if context else []
 
 
-@export("cuCtxPushCurrent")
-def push_context(context: int) -> None:
-    gpu.caller.contexts.append(_device_of(context))
-
-
 @export("cuCtxPopCurrent")
 def pop_context(context: Words) -> None:
     put((context, FIRST_CONTEXT + gpu.bound_device()))
     gpu.caller.contexts.pop()
 
 
-@export("cuCtxGetDevice", context=0)
-@export("cuCtxGetDevice@13000")
-def device_of_context(device: Ints, context: int) -> None:
-    device[0] = _device_of(context)
-
-
-@export("cuCtxSynchronize", "cudaDeviceSynchronize", context=0)
-@export("cuCtxSynchronize@13000")
-def synchronize(context: int) -> None:
-    gpu.synchronize(_device_of(context))
+serve("cuCtxPushCurrent", [int], lambda context: gpu.caller.contexts.append(_device_of(context)))
+getter("cuCtxGetDevice", [Ints], gpu.bound_device)
+getter("cuCtxGetDevice@13000", [Ints, int], _device_of)
+serve("cuCtxSynchronize cudaDeviceSynchronize", [], lambda: gpu.synchronize(gpu.bound_device()))
+serve("cuCtxSynchronize@13000", [int], lambda context: gpu.synchronize(_device_of(context)))

@@ -30,9 +30,8 @@ def overwrite(address: int, code: bytes) -> None:
     start, libc = address - address % mmap.PAGESIZE, ctypes.CDLL(None, use_errno=True)
     pages = ctypes.c_void_p(start), ctypes.c_size_t(address + len(code) - start)
     if libc.mprotect(*pages, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC):
-        raise NotEmulatedError(
-            f"a system that forbids new code ({os.strerror(ctypes.get_errno())})"
-        )
+        reason = os.strerror(ctypes.get_errno())
+        raise NotEmulatedError(f"a system that forbids new code ({reason})")
     ctypes.memmove(address, code, len(code))
 
 

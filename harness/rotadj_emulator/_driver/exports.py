@@ -1,10 +1,10 @@
-"""Python functions as CUDA's C functions. Their annotations give the C types."""
+"""Python functions as CUDA's C functions. Annotations give the C types."""
 
 import atexit
 import ctypes
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Annotated, Any, TypeVar
 
@@ -39,11 +39,8 @@ MOST_FUNCTIONS = 4096
 PER_THREAD_SUFFIX = "_ptsz"
 """The ending of a function's variant in which stream 0 is the calling thread's own stream."""
 
-HANDLERS: dict[str, Callable[..., int | None]] = {}
-"""The Python function behind each C function, by name.
-
-Each takes the C arguments. Returning nothing means success.
-"""
+HANDLERS: dict[str, tuple[Callable[..., int | None], Sequence[Any]]] = {}
+"""For each C function, the Python function that takes its arguments, and their types."""
 
 _lasting = cache(ctypes.create_string_buffer)
 _jumps = reserve(MOST_FUNCTIONS * elf.JUMP_BYTES)
@@ -52,36 +49,46 @@ _callbacks: dict[int, "ctypes._CFunctionType"] = {}
 ctypes.pythonapi.Py_IncRef(ctypes.py_object((_jumps, _callbacks)))
 
 
-def export(*names: str, **fixed: object) -> Callable[[Handler], Handler]:
-    """Enter a function in `HANDLERS` under each of these C names.
+def serve(names: str, types: Sequence[Any], function: Callable[..., int | None]) -> None:
+    """Answer the C functions of these names with a function. Returning nothing means success."""
+    lookups = [(n, LOOKUPS[each]) for n, each in enumerate(types) if each in LOOKUPS]
+
+    def handler(*given: Any) -> int | None:
+        arguments = list(given)
+        for n, look_up in lookups:
+            arguments[n] = look_up(given[n])
+        return function(*arguments)
+
+    HANDLERS.update(dict.fromkeys(names.split(), (handler if lookups else function, types)))
+
+
+def getter(names: str, types: Sequence[Any], value: Callable[..., float]) -> None:
+    """Serve functions that write the `value` of their other arguments through their one pointer."""
+    (n,) = (n for n, each in enumerate(types) if each in (Ints, Words))
+
+    def get(*given: Any) -> None:
+        given[n][0] = value(*given[:n], *given[n + 1 :])
+
+    serve(names, types, get)
+
+
+def export(names: str, **fixed: object) -> Callable[[Handler], Handler]:
+    """Serve a function, with the types of its annotations.
 
     The C functions lack the parameters that are `fixed`, as `cudaMemcpy` lacks a stream.
     """
 
     def add(handler: Handler) -> Handler:
-        signature = inspect.signature(handler)
-        left = {name: each for name, each in signature.parameters.items() if name not in fixed}
-        lookups = {k: LOOKUPS[e.annotation] for k, e in left.items() if e.annotation in LOOKUPS}
+        parameters = inspect.signature(handler).parameters
+        types = {name: each.annotation for name, each in parameters.items() if name not in fixed}
 
-        def adapted(*arguments: Any) -> int | None:
-            given = dict(zip(left, arguments, strict=False))
-            for name, look_up in lookups.items():
-                given[name] = look_up(given[name])
-            return handler(**given, **fixed)
+        def completed(*given: object) -> int | None:
+            return handler(**dict(zip(types, given, strict=False)), **fixed)
 
-        vars(adapted)["__signature__"] = signature.replace(parameters=[*left.values()])
-        HANDLERS.update(dict.fromkeys(names, adapted if fixed or lookups else handler))
+        serve(names, list(types.values()), completed if fixed else handler)
         return handler
 
     return add
-
-
-def getter(pointer_type: Any, value: Callable[[], int], *names: str) -> None:
-    """Export functions that write one number through their first argument."""
-
-    @export(*names)
-    def get(result: pointer_type) -> None:
-        result[0] = value()
 
 
 def put(*results: tuple[Ints | Words, int]) -> None:
@@ -117,7 +124,7 @@ def _disarm() -> None:
 def _callback(variant: str) -> "ctypes._CFunctionType":
     """Wrap a handler as a C function that turns each exception into a status."""
     name = variant.removesuffix(PER_THREAD_SUFFIX)
-    handler = HANDLERS.get(name) or refusing(f"the CUDA function {name}")
+    handler, types = HANDLERS.get(name) or (refusing(f"the CUDA function {name}"), ())
     default_stream = 0 if name == variant else PER_THREAD
     caller, is_runtime = gpu.caller, name.startswith(("cuda", "__cudaLaunch"))
     needs_a_context = name.startswith("cublas") or (is_runtime and name not in _WITHOUT_CONTEXT)
@@ -153,8 +160,7 @@ def _callback(variant: str) -> "ctypes._CFunctionType":
             caller.last_error = status
         return status
 
-    types = (_c_type(each.annotation) for each in inspect.signature(handler).parameters.values())
-    return ctypes.CFUNCTYPE(ctypes.c_uint64, *types)(call)
+    return ctypes.CFUNCTYPE(ctypes.c_uint64, *map(_c_type, types))(call)
 
 
 def _c_type(annotation: Any) -> Any:

@@ -14,7 +14,8 @@ from rotadj_emulator._cards import Card
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.kernels import Configuration, Kernel
 from rotadj_emulator._device.libraries import Library
-from rotadj_emulator._driver.exports import Int, Ints, Text, Unsigned, Words, export, put
+from rotadj_emulator._driver import exports
+from rotadj_emulator._driver.exports import Int, Ints, Text, Unsigned, Words, export, getter, serve
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 from rotadj_emulator._runtime.records import start_of
 
@@ -40,9 +41,10 @@ ATTRIBUTES: dict[int, Callable[[Kernel, Card], int]] = {
 
 kernel_in = cache(Kernel)
 """A library's kernel by name. It is made once, since it keeps the attributes that are set."""
+handle_of = cache(gpu.handle_for)
 
 
-@export("cuModuleLoadData", "cuModuleLoadDataEx", is_in_context=True)
+@export("cuModuleLoadData cuModuleLoadDataEx", is_in_context=True)
 @export("cuLibraryLoadData", is_in_context=False)
 def load(handle: Words, image: Text, is_in_context: bool) -> None:
     device = gpu.bound_device() if is_in_context else None
@@ -63,39 +65,29 @@ def load_file(handle: Words, path: Text, is_in_context: bool) -> None:
     load(handle, image, is_in_context)
 
 
-@export("cuModuleUnload", "cuLibraryUnload")
-def unload(library: Library) -> None:
-    library.unload()
-
-
-@export("cuModuleGetFunction", "cuLibraryGetKernel")
+@export("cuModuleGetFunction cuLibraryGetKernel")
 def get_kernel(handle: Words, library: Library, name: Text) -> None:
     kernel = kernel_in(library, name.decode())
     claims = (conventions_of(kernel) for conventions_of in gpu.conventions)
     kernel.conventions = next(filter(None, claims), kernel.conventions)
     if not kernel.conventions.is_the_librarys:
         kernel.library.check()
-    handle[0] = gpu.handle_for(kernel)
+    handle[0] = handle_of(kernel)
 
 
-@export("cuKernelGetFunction", "cuLibraryGetModule")
-def same_handle(result: Words, handle: int) -> None:
-    result[0] = handle
+serve("cuModuleUnload cuLibraryUnload", [Library], Library.unload)
+getter("cuKernelGetFunction cuLibraryGetModule", [Words, int], lambda handle: handle)
+getter("cuKernelGetLibrary", [Words, Kernel], lambda kernel: gpu.handle_for(kernel.library))
 
 
-@export("cuKernelGetLibrary")
-def library_of(library: Words, kernel: Kernel) -> None:
-    library[0] = gpu.handle_for(kernel.library)
-
-
-@export("cuModuleGetGlobal", "cuLibraryGetGlobal")
+@export("cuModuleGetGlobal cuLibraryGetGlobal")
 def get_variable(start: Words, size: Words, library: Library, name: Text) -> None:
     if not (variable := library.variables(gpu.bound_device()).get(name.decode())):
         raise CudaError(Status.NOT_FOUND)
-    put((start, variable.start), (size, variable.size))
+    exports.put((start, variable.start), (size, variable.size))
 
 
-@export("cuFuncGetAttribute", "cuKernelGetAttribute")
+@export("cuFuncGetAttribute cuKernelGetAttribute")
 def get_attribute(value: Ints, number: Int, kernel: Kernel) -> None:
     value[0] = ATTRIBUTES[number](kernel, gpu.card) if number in ATTRIBUTES else 0
 
@@ -115,10 +107,8 @@ def set_kernel_attribute(number: Int, value: Int, kernel: Kernel) -> None:
     set_attribute(kernel, number, value)
 
 
-@export(
-    "cuOccupancyMaxActiveBlocksPerMultiprocessor",
-    "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
-)
+@export("cuOccupancyMaxActiveBlocksPerMultiprocessor")
+@export("cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
 def occupancy(blocks: Ints, kernel: Kernel, threads: Int, dynamic: int) -> None:
     blocks[0] = kernel.occupancy(threads, dynamic, gpu.card)
 
@@ -128,7 +118,7 @@ def resident_clusters(clusters: Ints, kernel: Kernel, config: int) -> None:
     clusters[0] = kernel.resident(configuration_at(config)[0], gpu.card)
 
 
-@export("cuOccupancyMaxPotentialBlockSize", "cuOccupancyMaxPotentialBlockSizeWithFlags")
+@export("cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags")
 def best_block(
     blocks: Ints, threads: Ints, kernel: Kernel, _: int, dynamic: int, limit: Int
 ) -> None:

@@ -18,11 +18,9 @@ from rotadj_emulator._errors import NotEmulatedError, Status
 SONAME = "libcuda.so.1"
 _FOR_PER_THREAD = 2
 """The flag of `cuGetProcAddress` that asks for the per-thread default stream."""
-_ONLY_REFUSED = (
-    # These are looked up by name, so they must exist in order to be named when they are called.
-    *("cuCtxCreate", "cuCtxDestroy", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"),
-    *("cuLinkComplete", "cuLinkDestroy"),
-)
+_REFUSED = """cuCtxCreate cuCtxDestroy cuLinkCreate cuLinkAddData cuLinkAddFile cuLinkComplete
+    cuLinkDestroy"""
+"""These are looked up by name, so they must exist in order to be named when they are called."""
 _ON_THE_WAY = "_ctypes", "libffi", "libc.", "libpthread", "libcudart"
 """The libraries that lie between a callback and the code that has called the runtime."""
 
@@ -39,11 +37,11 @@ def load_driver(only_probing: set[str]) -> None:
         import_module(f"{__package__}.{module.name}")  # Each adds its handlers.
     export("cuGetExportTable", only_probing=only_probing)(export_table)
     names = [name for name in HANDLERS if re.fullmatch(r"cu[A-Z]\w+", name)]
-    addresses = {name: exports.address(name) for name in (*names, *_ONLY_REFUSED)}
+    addresses = {name: exports.address(name) for name in (*names, *_REFUSED.split())}
     elf.load_library(SONAME, addresses | {f"{name}_v2": at for name, at in addresses.items()})
 
 
-@export("cuGetProcAddress", "cudaGetDriverEntryPointByVersion")
+@export("cuGetProcAddress cudaGetDriverEntryPointByVersion")
 @export("cudaGetDriverEntryPoint", version=RUNTIME_VERSION)
 def look_up(name: Text, place: Words, version: Int, flags: int, found: Ints) -> None:
     """Look a function up. A changed signature is entered as "name@version" too."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from rotadj_emulator import _cards
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.memory import Allocation, Kind, Span, bytes_at
 from rotadj_emulator._device.streams import Stream
@@ -21,16 +20,16 @@ _of_graphs = WeakValueDictionary[int, Allocation]()
 """The memory that graphs allocate, by address."""
 
 
-@export("cuMemAlloc", "cudaMalloc", kind="device")
-@export("cuMemAllocManaged", "cudaMallocManaged", kind="managed")
-@export("cuMemHostAlloc", "cuMemAllocHost", "cudaHostAlloc", "cudaMallocHost", kind="pinned")
+@export("cuMemAlloc cudaMalloc", kind="device")
+@export("cuMemAllocManaged cudaMallocManaged", kind="managed")
+@export("cuMemHostAlloc cuMemAllocHost cudaHostAlloc cudaMallocHost", kind="pinned")
 def allocate(pointer: Words, size: int, kind: Kind = "device") -> None:
     gpu.streams.forbid_unsafe_call(f"allocating {kind} memory", gpu.caller.capture_mode)
     pointer[0] = gpu.memory.allocate(size, kind, gpu.bound_device())
 
 
-@export("cuMemAllocFromPoolAsync", "cudaMallocFromPoolAsync")
-@export("cuMemAllocAsync", "cudaMallocAsync", pool=0)
+@export("cuMemAllocFromPoolAsync cudaMallocFromPoolAsync")
+@export("cuMemAllocAsync cudaMallocAsync", pool=0)
 def allocate_in_order(pointer: Words, size: int, pool: int, stream: Stream) -> None:
     """Allocate on a stream. Other streams must wait for that, so it counts as a write.
 
@@ -53,7 +52,7 @@ def allocate_in_order(pointer: Words, size: int, pool: int, stream: Stream) -> N
         gpu.streams.submit(stream, "allocate", writes=[Span(address, size)])
 
 
-@export("cuMemHostRegister", "cudaHostRegister")
+@export("cuMemHostRegister cudaHostRegister")
 def pin(address: int, size: int) -> None:
     if gpu.memory.allocations.overlapping(address, size):
         raise CudaError(Status.HOST_MEMORY_ALREADY_REGISTERED)
@@ -67,7 +66,7 @@ def free(address: int, is_pinned: bool = False) -> None:
         gpu.memory.free(address)
 
 
-@export("cuMemFreeAsync", "cudaFreeAsync")
+@export("cuMemFreeAsync cudaFreeAsync")
 def free_in_order(address: int, stream: Stream) -> None:
     """Free memory on a stream. It may be handed out again at once, so this counts as a write."""
     if stream.capture and address:
@@ -80,7 +79,7 @@ def free_in_order(address: int, stream: Stream) -> None:
     free(address)
 
 
-@export("cuMemFree", "cudaFree")
+@export("cuMemFree cudaFree")
 def free_when_idle(address: int) -> None:
     """Free memory after waiting for the device's work, as CUDA does and programs count on."""
     gpu.streams.forbid_unsafe_call("freeing memory", gpu.caller.capture_mode)
@@ -91,13 +90,13 @@ def free_when_idle(address: int) -> None:
     free(address)
 
 
-@export("cuMemFreeHost", "cudaFreeHost")
+@export("cuMemFreeHost cudaFreeHost")
 def free_pinned(address: int) -> None:
     gpu.streams.forbid_unsafe_call("freeing pinned memory", gpu.caller.capture_mode)
     free(address, is_pinned=True)
 
 
-@export("cuMemHostUnregister", "cudaHostUnregister")
+@export("cuMemHostUnregister cudaHostUnregister")
 def unpin(address: int) -> None:
     if gpu.memory.kind_at(address) != "pinned":
         raise CudaError(Status.HOST_MEMORY_NOT_REGISTERED)
@@ -115,23 +114,23 @@ def reset() -> None:
             gpu.memory.free(each.start)
 
 
-class _AsyncPool:
+class _Pool:
     """A pool of `cudaMallocAsync`. It keeps no memory back, so there is nothing to tune."""
 
 
-getter(Words, lambda: gpu.handle_for(_AsyncPool()), "cudaMemPoolCreate", "cudaDeviceGetMemPool")
-getter(Words, lambda: gpu.handle_for(_AsyncPool()), "cudaDeviceGetDefaultMemPool")
+getter("cudaMemPoolCreate cudaDeviceGetMemPool", [Words], lambda: gpu.handle_for(_Pool()))
+getter("cudaDeviceGetDefaultMemPool", [Words], lambda: gpu.handle_for(_Pool()))
 
 
-@export("cudaMemPoolSetAttribute", "cudaMemPoolTrimTo", "cudaMemPoolDestroy")
+@export("cudaMemPoolSetAttribute cudaMemPoolTrimTo cudaMemPoolDestroy")
 def tune_pool(handle: int) -> None:
-    gpu.resource(handle, _AsyncPool)
+    gpu.resource(handle, _Pool)
 
 
-@export("cuMemGetInfo", "cudaMemGetInfo")
+@export("cuMemGetInfo cudaMemGetInfo")
 def free_and_total(unused: Words, total: Words) -> None:
-    total[0] = _cards.memory_bytes()
-    unused[0] = max(_cards.memory_bytes() - gpu.memory.used[gpu.bound_device()], 0)
+    total[0] = gpu.memory.capacity()
+    unused[0] = max(total[0] - gpu.memory.used[gpu.bound_device()], 0)
 
 
 def _allocation(address: int) -> Allocation:
@@ -140,7 +139,7 @@ def _allocation(address: int) -> Allocation:
     return allocation
 
 
-@export("cuMemHostGetDevicePointer", "cudaHostGetDevicePointer")
+@export("cuMemHostGetDevicePointer cudaHostGetDevicePointer")
 def mapped_pointer(pointer: Words, address: int) -> None:
     _allocation(address)
     pointer[0] = address

@@ -49,7 +49,7 @@ def _box(memory: Pitched, extent: Extent, x: int = 0, y: int = 0, z: int = 0) ->
     return Strided(start, extent.width, [row * memory.pitch for row in rows])
 
 
-@export("cudaMallocPitch", "cuMemAllocPitch")
+@export("cudaMallocPitch cuMemAllocPitch")
 def allocate_2d(pointer: Words, pitch: Words, width: int, height: int) -> None:
     pitch[0] = width + -width % PITCH_ALIGNMENT
     allocate(pointer, pitch[0] * height)

@@ -9,6 +9,7 @@ import re
 import struct
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Annotated
 
@@ -19,7 +20,7 @@ from rotadj_emulator._device.kernels import Configuration, Kernel
 from rotadj_emulator._device.libraries import Library
 from rotadj_emulator._device.memory import Array, Span
 from rotadj_emulator._driver import kernels, memory
-from rotadj_emulator._driver.exports import LOOKUPS, Int, Ints, Text, Words, export
+from rotadj_emulator._driver.exports import LOOKUPS, Int, Ints, Text, Words, export, getter, serve
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
 _FATBIN = struct.Struct("<IHHQ")  # The magic number, the version, and the two parts' sizes.
@@ -35,10 +36,10 @@ Function = Annotated[Kernel, ctypes.c_uint64]
 
 rewrite = ContextVar[Callable[[str], str]]("rewrite", default=str)
 """The function through which the PTX passes that this thread registers."""
-_kernels: dict[int, tuple[Library, str] | int] = {}
-"""Each kernel by the address of its stub: its module and name, or its handle once it is used."""
-_variables: dict[int, tuple[Library, str]] = {}
-"""Each device variable's module and name, by the host address that stands for it."""
+Symbols = dict[int, tuple[Library, str]]
+"""The module and name of each kernel or variable, by the host address that stands for it."""
+_kernels: Symbols = {}
+_variables: Symbols = {}
 _libc = ctypes.CDLL(None)
 
 
@@ -51,19 +52,14 @@ def register_module(wrapper: Words) -> int:
     return gpu.handle_for(Library(rewrite.get()(ptx[0].decode(errors="replace")), gpu.memory))
 
 
-@export("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule")
-def mark_module() -> None:
-    """Do nothing: a module is ready once it is registered, and stays for the process's life."""
+# A module is ready once it is registered, and stays for the process's life.
+serve("__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary __cudaInitModule", [], lambda: None)
 
 
-@export("__cudaRegisterFunction")
-def register_kernel(library: Library, stub: int, _: int, name: Text) -> None:
-    _kernels[stub] = library, name.decode()
-
-
-@export("__cudaRegisterVar")
-def register_variable(library: Library, shadow: int, _: int, name: Text) -> None:
-    _variables[shadow] = library, name.decode()
+@export("__cudaRegisterFunction", symbols=_kernels)
+@export("__cudaRegisterVar", symbols=_variables)
+def register(library: Library, address: int, _: int, name: Text, symbols: Symbols) -> None:
+    symbols[address] = library, name.decode()
 
 
 @export("__cudaRegisterManagedVar")
@@ -76,22 +72,19 @@ def register_managed(library: Library, pointer: Words, _: int, name: Text) -> No
     _variables[variable.start] = library, name.decode()
 
 
-def _handle_of(function: int) -> int:
-    """The driver's handle for a kernel, from its stub or its handle."""
-    if isinstance(found := _kernels.get(function), tuple):
-        found = _kernels[function] = gpu.handle_for(kernels.kernel_in(*found))
-        _kernels[found] = found
-    if found is None:
-        raise CudaError(Status.INVALID_DEVICE_FUNCTION)
-    return found
+def _kernel(function: int) -> Kernel:
+    if function in _kernels:
+        return kernels.kernel_in(*_kernels[function])
+    with suppress(CudaError):
+        return gpu.resource(function, Kernel)
+    raise CudaError(Status.INVALID_DEVICE_FUNCTION)
 
 
-LOOKUPS[Function] = lambda function: gpu.resource(_handle_of(function), Kernel)
-
-
-@export("__cudaGetKernel", "cudaGetKernel", "cudaGetFuncBySymbol")
-def get_kernel(handle: Words, stub: int) -> None:
-    handle[0] = _handle_of(stub)
+LOOKUPS[Function] = _kernel
+_OCCUPANCY = "cudaOccupancyMaxActiveBlocksPerMultiprocessor"
+serve(f"{_OCCUPANCY} {_OCCUPANCY}WithFlags", [Ints, Function, Int, int], kernels.occupancy)
+serve("cudaFuncSetAttribute", [Function, Int, Int], kernels.set_attribute)
+getter("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol", [Words, Function], kernels.handle_of)
 
 
 @export("__cudaPushCallConfiguration")
@@ -132,7 +125,7 @@ def _launch(kernel: Function, configuration: Configuration, stream: int, argumen
     sys.stdout.flush()
 
 
-@export("__cudaLaunchKernel", "cudaLaunchKernel", is_cooperative=False)
+@export("__cudaLaunchKernel cudaLaunchKernel", is_cooperative=False)
 @export("cudaLaunchCooperativeKernel", is_cooperative=True)
 def launch_by_sides(
     kernel: Function, grid: Dim3, block: Dim3, arguments: Words, shared: int, stream: int,
@@ -148,23 +141,10 @@ def launch_with_attributes(config: int, kernel: Function, arguments: Words) -> N
     _launch(kernel, *kernels.configuration_at(config), arguments)
 
 
-@export("cudaFuncSetAttribute")
-def set_attribute(kernel: Function, number: Int, value: Int) -> None:
-    kernels.set_attribute(kernel, number, value)
-
-
 @export("cudaFuncGetAttributes")
 def get_attributes(record: int, kernel: Function) -> None:
     values = (of(kernel, gpu.card) for of in kernels.ATTRIBUTES.values())
     ctypes.memmove(record, _FUNCTION_ATTRIBUTES.pack(*values), _FUNCTION_ATTRIBUTES.size)
-
-
-@export(
-    "cudaOccupancyMaxActiveBlocksPerMultiprocessor",
-    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
-)
-def occupancy(blocks: Ints, kernel: Function, threads: Int, dynamic: int) -> None:
-    kernels.occupancy(blocks, kernel, threads, dynamic)
 
 
 @export("cudaOccupancyAvailableDynamicSMemPerBlock")
@@ -183,10 +163,8 @@ def _variable(symbol: int) -> Array:
     return library.variables(gpu.bound_device())[name]
 
 
-@export("cudaGetSymbolAddress", field="start")
-@export("cudaGetSymbolSize", field="size")
-def describe_symbol(value: Words, symbol: int, field: str) -> None:
-    value[0] = getattr(_variable(symbol), field)
+getter("cudaGetSymbolAddress", [Words, int], lambda symbol: _variable(symbol).start)
+getter("cudaGetSymbolSize", [Words, int], lambda symbol: _variable(symbol).size)
 
 
 @export("cudaMemcpyToSymbolAsync", is_inward=True)

@@ -20,8 +20,8 @@ from rotadj_emulator._adapters.for_torch import (
     operators,
     storages,
 )
-from rotadj_emulator._adapters.importing import when_imported
 from rotadj_emulator._device import locking, threads
+from rotadj_emulator._patching import when_imported
 
 
 def adapt() -> None:
@@ -40,9 +40,8 @@ def adapt() -> None:
         eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))
     inductor.adapt()
     loading.adapt()
-    when_imported(
-        "torch.utils.cpp_extension", lambda: import_module(f"{__name__}.extensions").adapt()
-    )
+    extensions = f"{__name__}.extensions"
+    when_imported("torch.utils.cpp_extension", lambda _: import_module(extensions).adapt())
 
 
 def probe() -> object:

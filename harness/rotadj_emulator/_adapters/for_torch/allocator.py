@@ -14,7 +14,7 @@ from rotadj_emulator._device.locking import LOCK
 from rotadj_emulator._device.memory import Allocation, Array
 from rotadj_emulator._device.operations import History
 from rotadj_emulator._device.streams import Event, Graph, Stream
-from rotadj_emulator._driver.exports import Int, Ints, Words, export
+from rotadj_emulator._driver.exports import Int, Ints, Words, export, getter
 from rotadj_emulator._errors import CudaError, Status
 
 BLOCK_BYTES = 512
@@ -101,7 +101,7 @@ def allocate(size: int, device: int, is_blank: bool = True) -> int:
 
 def _new_allocation(size: int, device: int, is_blank: bool) -> Allocation:
     gpu.contexts.add(device)
-    if size > (free := int(fractions[device] * _cards.memory_bytes()) - gpu.memory.used[device]):
+    if size > (free := int(fractions[device] * gpu.memory.capacity()) - gpu.memory.used[device]):
         raise torch.OutOfMemoryError(
             f"CUDA out of memory. Tried to allocate {size} bytes. GPU {device} has {free} free."
         )
@@ -174,6 +174,7 @@ def follow_frees() -> None:
 
 
 export("rotadjCopy")(gpu.memory.copy)
+getter("rotadjIsPinned", [int, Ints], lambda address: gpu.memory.kind_at(address) == "pinned")
 
 
 @export("rotadjAllocate")
@@ -189,11 +190,10 @@ def _allocate(size: int, is_pinned: Int, address: Words, index: Ints) -> None:
         _blocks[allocation.start] = _Storage(allocation, backend.stream_on(device))
 
 
-@export("rotadjLocate")
-def _locate(address: int, device: Ints, is_pinned: Ints) -> None:
+@export("rotadjDeviceOf")
+def _device_of(address: int, device: Ints) -> None:
     allocation = gpu.memory.allocations.at(address)
     device[0] = allocation.device if allocation else gpu.current_device
-    is_pinned[0] = bool(allocation and allocation.kind == "pinned")
 
 
 @export("rotadjRecordStream")

@@ -23,7 +23,8 @@ void PyErr_Fetch(PyObject**, PyObject**, PyObject**), PyErr_Restore(PyObject*, P
 extern PyObject* PyExc_RuntimeError;
 
 EXPORTED(rotadjAllocate, Word size, int is_pinned, void** address, int* device);
-EXPORTED(rotadjLocate, const void* address, int* device, int* is_pinned);
+EXPORTED(rotadjDeviceOf, const void* address, int* device);
+EXPORTED(rotadjIsPinned, const void* address, int* answer);
 EXPORTED(rotadjCopy, void* target, const void* source, Word size);
 EXPORTED(rotadjRecordStream, void* address, int device, StreamId);
 EXPORTED(rotadjExchangeDevice, int device, int makes_context, int* before);
@@ -31,14 +32,16 @@ EXPORTED(rotadjHasContext, int device, int* answer);
 EXPORTED(rotadjGetStream, int device, StreamId*);
 EXPORTED(rotadjSetStream, int device, StreamId);
 EXPORTED(rotadjPoolStream, int device, int priority, StreamId*);
-EXPORTED(rotadjAwaitStream, int device, StreamId, int* is_done);
+EXPORTED(rotadjStreamBusy, int device, StreamId, int* answer);
+EXPORTED(rotadjAwaitStream, int device, StreamId);
 EXPORTED(rotadjCaptureOf, int device, StreamId, Word* capture);
 EXPORTED(rotadjAwaitDevice, int device);
 EXPORTED(rotadjRecordEvent, void** event, int device, StreamId, int is_timed);
 EXPORTED(rotadjWaitForEvent, void* event, int device, StreamId);
-EXPORTED(rotadjAwaitEvent, void* event, int* is_done);
-EXPORTED(rotadjElapsed, float* milliseconds, void* first, void* second);
-EXPORTED(rotadjDescribe, int status, char* text, Word size);
+EXPORTED(rotadjEventBusy, void* event, int* answer);
+EXPORTED(cuEventSynchronize, void* event);
+EXPORTED(cuEventElapsedTime, float* milliseconds, void* first, void* second);
+EXPORTED(rotadjDescribe, int status, const char** text);
 
 int rotadj_freed_count;
 }
@@ -64,18 +67,22 @@ int quietly(Function function, Arguments... arguments) noexcept {
 template <typename Function, typename... Arguments>
 void call(Function function, Arguments... arguments) {
     if (int status = quietly(function, arguments...)) {
-        char text[200] = "";
-        quietly(rotadjDescribe, status, text, sizeof text);
+        const char* text = "";
+        quietly(rotadjDescribe, status, &text);
         TORCH_CHECK_WITH(OutOfMemoryError, status != OUT_OF_MEMORY, "CUDA out of memory");
         TORCH_CHECK(false, text);
     }
 }
 
-int exchange_device(int device, bool makes_context = true) {
-    int before = 0;
-    call(rotadjExchangeDevice, device, makes_context, &before);
-    return before;
+// Call a function that answers through its last argument. Once Python has ended, that is 0.
+template <typename Answer = int, typename Function, typename... Arguments>
+Answer ask(Function function, Arguments... arguments) {
+    Answer answer = 0;
+    call(function, arguments..., &answer);
+    return answer;
 }
+
+int exchange_device(int device) { return ask(rotadjExchangeDevice, device, true); }
 int current_device() { return exchange_device(-1); }
 int or_current(int device) { return device < 0 ? current_device() : device; }
 
@@ -124,16 +131,12 @@ struct Guard final : impl::DeviceGuardImplInterface {
 
     Stream getDefaultStream(Device device) const override { return stream(or_current(device.index()), 0); }
     Stream getStream(Device device) const override {
-        StreamId id = 0;
         int index = or_current(device.index());
-        call(rotadjGetStream, index, &id);
-        return stream(index, id);
+        return stream(index, ask<StreamId>(rotadjGetStream, index));
     }
     Stream getNewStream(Device device, int priority) const override {
-        StreamId id = 0;
         int index = or_current(device.index());
-        call(rotadjPoolStream, index, priority, &id);
-        return stream(index, id);
+        return stream(index, ask<StreamId>(rotadjPoolStream, index, priority));
     }
     Stream getStreamFromGlobalPool(Device device, bool is_urgent) const override {
         return getNewStream(device, -is_urgent);
@@ -143,14 +146,8 @@ struct Guard final : impl::DeviceGuardImplInterface {
         if (before != next) call(rotadjSetStream, next.device_index(), next.id());
         return before;
     }
-    bool queryStream(const Stream& of) const override {
-        int is_done = 1;
-        call(rotadjAwaitStream, of.device_index(), of.id(), &is_done);
-        return is_done;
-    }
-    void synchronizeStream(const Stream& of) const override {
-        call(rotadjAwaitStream, of.device_index(), of.id(), nullptr);
-    }
+    bool queryStream(const Stream& of) const override { return !ask(rotadjStreamBusy, of.device_index(), of.id()); }
+    void synchronizeStream(const Stream& of) const override { call(rotadjAwaitStream, of.device_index(), of.id()); }
     void recordDataPtrOnStream(const DataPtr& data, const Stream& on) const override {
         call(rotadjRecordStream, data.get(), on.device_index(), on.id());
     }
@@ -161,17 +158,13 @@ struct Guard final : impl::DeviceGuardImplInterface {
     void block(void* event, const Stream& on) const override {
         if (event) call(rotadjWaitForEvent, event, on.device_index(), on.id());
     }
-    bool queryEvent(void* event) const override {
-        int is_done = 1;
-        if (event) call(rotadjAwaitEvent, event, &is_done);
-        return is_done;
-    }
+    bool queryEvent(void* event) const override { return !event || !ask(rotadjEventBusy, event); }
     void synchronizeEvent(void* event) const override {
-        if (event) call(rotadjAwaitEvent, event, nullptr);
+        if (event) call(cuEventSynchronize, event);
     }
     double elapsedTime(void* first, void* second, DeviceIndex) const override {
         float milliseconds = 0;
-        call(rotadjElapsed, &milliseconds, first, second);
+        call(cuEventElapsedTime, &milliseconds, first, second);
         return milliseconds;
     }
     void destroyEvent(void* event, DeviceIndex) const noexcept override { release(event); }
@@ -179,11 +172,7 @@ struct Guard final : impl::DeviceGuardImplInterface {
     // Only some versions of torch have these, so they are not marked as overriding.
     void* getStreamNativeHandle(const Stream of) const { return reinterpret_cast<void*>(of.id()); }
     bool isStreamCapturing(const Stream& of) const { return getStreamCaptureId(of); }
-    Word getStreamCaptureId(const Stream& of) const {
-        Word capture = 0;
-        call(rotadjCaptureOf, of.device_index(), of.id(), &capture);
-        return capture;
-    }
+    Word getStreamCaptureId(const Stream& of) const { return ask<Word>(rotadjCaptureOf, of.device_index(), of.id()); }
     void waitStream(const Stream& waiter, const Stream& source) const {
         void* event = nullptr;
         record(&event, source, source.device_index(), EventFlag::PYTORCH_DEFAULT);
@@ -246,23 +235,11 @@ struct Hooks final : at::CUDAHooksInterface {
     DeviceIndex current_device() const override { return ::current_device(); }
     DeviceIndex getCurrentDevice() const override { return ::current_device(); }
     void deviceSynchronize(DeviceIndex device) const override { call(rotadjAwaitDevice, or_current(device)); }
-    bool hasPrimaryContext(DeviceIndex device) const override {
-        int answer = 0;
-        call(rotadjHasContext, device, &answer);
-        return answer;
-    }
+    bool hasPrimaryContext(DeviceIndex device) const override { return ask(rotadjHasContext, device); }
     Allocator* getCUDADeviceAllocator() const override { return on_device; }
     Allocator* getPinnedMemoryAllocator() const override { return pinned; }
-    bool isPinnedPtr(const void* address) const override {
-        int device, is_pinned = 0;
-        call(rotadjLocate, address, &device, &is_pinned);
-        return is_pinned;
-    }
-    Device getDeviceFromPtr(void* address) const override {
-        int device = 0, is_pinned;
-        call(rotadjLocate, address, &device, &is_pinned);
-        return Device(kCUDA, device);
-    }
+    bool isPinnedPtr(const void* address) const override { return ask(rotadjIsPinned, address); }
+    Device getDeviceFromPtr(void* address) const override { return Device(kCUDA, ask(rotadjDeviceOf, address)); }
     const at::Generator& getDefaultGenerator(DeviceIndex device) const override {
         return default_generators.at(or_current(device));
     }
@@ -290,10 +267,6 @@ extern "C" {
 
 void rotadj_take_over(int devices) {
     device_count = devices;
-    for (int device = 0; device < devices; device++) {
-        default_generators.push_back(at::make_generator<VirtualGenerator>(device));
-        default_generators.back().seed();
-    }
     SetAllocator(kCUDA, on_device, UINT8_MAX);
     impl::DeviceGuardImplRegistrar(kCUDA, new Guard);
     // torch has looked its hooks up for good by now. They have no data, so ours fit in their place.
@@ -301,9 +274,8 @@ void rotadj_take_over(int devices) {
     new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks;
 }
 
-void rotadj_share_default_generator(int device, GeneratorImpl* generator) {
-    auto& own = default_generators[device];
-    generator->graphsafe_set_state(own.getIntrusivePtr());
+void rotadj_add_default_generator(GeneratorImpl* generator) {
+    default_generators.emplace_back(intrusive_ptr<GeneratorImpl>::reclaim_copy(generator));
 }
 
 void* rotadj_next_freed() {

@@ -13,8 +13,8 @@ from rotadj_emulator._cache import digest, stamps, stored
 from rotadj_emulator._cpp import building, toolchain
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.streams import Event, Stream
-from rotadj_emulator._driver import devices, streams
-from rotadj_emulator._driver.exports import Device, Int, Ints, Words, export
+from rotadj_emulator._driver import exports
+from rotadj_emulator._driver.exports import Device, Int, Ints, Words, export, getter, serve
 from rotadj_emulator._errors import CudaError, Status
 
 POOL = 32
@@ -29,7 +29,7 @@ _SOURCE = Path(__file__).with_suffix(".cpp")
 _ADDRESS, _INT, _TENSOR = ctypes.c_uint64, ctypes.c_int, ctypes.py_object
 _SIGNATURES = {
     "take_over": (None, _INT),
-    "share_default_generator": (None, _INT, _ADDRESS),
+    "add_default_generator": (None, _ADDRESS),
     "next_freed": (_ADDRESS,),
     "on_host": (_TENSOR, _ADDRESS, _ADDRESS),
     "on_device": (_TENSOR, _ADDRESS, _ADDRESS, _ADDRESS, _INT),
@@ -58,12 +58,12 @@ def load() -> None:
     native.rotadj_take_over(len(gpu.names))
 
 
-@cache
-def default_generators() -> tuple[torch.Generator, ...]:
-    generators = tuple(torch.Generator(f"cuda:{device}") for device in range(len(gpu.names)))
-    for device, generator in enumerate(generators):
-        native.rotadj_share_default_generator(device, generator._cdata)
-    return generators
+def new_default_generator(device: int) -> torch.Generator:
+    """Make the next device's default generator, which C++ then shares."""
+    generator = torch.Generator(f"cuda:{device}")
+    generator.seed()
+    native.rotadj_add_default_generator(generator._cdata)
+    return generator
 
 
 class _Current(threading.local):
@@ -94,21 +94,6 @@ def exchange_device(device: int, makes_context: bool = True) -> int:
     return before
 
 
-@export("rotadjExchangeDevice")
-def _exchange_device(device: Int, makes_context: Int, before: Ints) -> None:
-    before[0] = exchange_device(device, bool(makes_context))
-
-
-@export("rotadjHasContext")
-def _has_context(device: Int, answer: Ints) -> None:
-    answer[0] = device in gpu.contexts
-
-
-@export("rotadjGetStream")
-def _get_stream(device: Device, handle: Words) -> None:
-    handle[0] = stream_on(device).handle
-
-
 @export("rotadjSetStream")
 def set_stream(device: Int, handle: int) -> None:
     _current.streams[device] = stream_of(device, handle)
@@ -124,24 +109,9 @@ def _pool_stream(device: Device, priority: Int, handle: Words) -> None:
     handle[0] = next(_pool(device, min(max(priority, MOST_URGENT), 0))).handle
 
 
-@export("rotadjAwaitStream")
-def _await_stream(device: Int, handle: int, is_done: Ints) -> None:
-    """Say whether a stream has finished, or wait for that if there is no place for the answer."""
-    if is_done:
-        is_done[0] = gpu.streams.is_done(stream_of(device, handle))
-    else:
-        gpu.streams.synchronize(stream_of(device, handle))
-
-
 @export("rotadjCaptureOf")
 def _capture_of(device: Int, handle: int, capture: Words) -> None:
-    graph = stream_of(device, handle).capture
-    capture[0] = id(graph) if graph else 0
-
-
-@export("rotadjAwaitDevice")
-def _await_device(device: Int) -> None:
-    gpu.synchronize(device)
+    capture[0] = id(graph) if (graph := stream_of(device, handle).capture) else 0
 
 
 @export("rotadjRecordEvent")
@@ -155,17 +125,11 @@ def _wait_for_event(event: Event, device: Int, handle: int) -> None:
     gpu.streams.wait(stream_of(device, handle), event)
 
 
-@export("rotadjAwaitEvent")
-def _await_event(event: Event, is_done: Ints) -> None:
-    if is_done:
-        is_done[0] = gpu.streams.is_done(event)
-    else:
-        gpu.streams.wait_for(event)
-
-
-export("rotadjElapsed")(streams.elapsed)
-
-
-@export("rotadjDescribe")
-def _describe(status: Int, text: int, size: int) -> None:
-    devices.put_text(text, size, str(CudaError(Status(status))))
+getter("rotadjExchangeDevice", [Int, Int, Ints], exchange_device)
+getter("rotadjHasContext", [Int, Ints], lambda device: device in gpu.contexts)
+getter("rotadjGetStream", [Device, Words], lambda device: stream_on(device).handle)
+getter("rotadjStreamBusy", [Int, int, Ints], lambda *ids: not gpu.streams.is_done(stream_of(*ids)))
+getter("rotadjEventBusy", [Event, Ints], lambda event: not gpu.streams.is_done(event))
+serve("rotadjAwaitStream", [Int, int], lambda *ids: gpu.streams.synchronize(stream_of(*ids)))
+serve("rotadjAwaitDevice", [Int], gpu.synchronize)
+getter("rotadjDescribe", [Int, Words], lambda code: exports.c_string(str(CudaError(Status(code)))))

@@ -226,7 +226,7 @@ class Call:
 
     def _generator(self) -> dict[str, torch.Generator]:
         """A CPU generator that is seeded by the state of the device's, which is moved on."""
-        own = self._host.get("generator") or backend.default_generators()[max(self.devices)]
+        own = self._host.get("generator") or torch.cuda.default_generators[max(self.devices)]
         if (kind := own.device.type) != "cuda":
             raise RuntimeError(f"Expected a 'cuda' device type for generator but found '{kind}'")
         own.set_offset((offset := own.get_offset()) + 4)

@@ -104,10 +104,8 @@ class CUDAGraph:
     _is_complete = _has_graph_exec = False
 
     def __new__(cls, *_: object, **__: object) -> "CUDAGraph":
-        return super().__new__(cls)
-
-    def __init__(self, *_: object, **__: object) -> None:
         """Accept the options, which are all about the graph's own handle."""
+        return super().__new__(cls)
 
     @locked
     def capture_begin(
@@ -200,7 +198,7 @@ class _Runtime:
     @locked
     def cudaMemGetInfo(device: int) -> tuple[int, int]:
         used = gpu.memory.used[gpu.checked(device)]
-        return _cards.memory_bytes() - used, _cards.memory_bytes()
+        return gpu.memory.capacity() - used, gpu.memory.capacity()
 
     def __getattr__(self, name: str) -> Callable[..., object]:
         return _lacking(name, prefix="cuda")
@@ -215,7 +213,7 @@ def _lacking(name: str, prefix: str = "_cuda_") -> Callable[..., object]:
 def _properties(device: int) -> _Properties:
     name, attributes = gpu.names[device], gpu.card.attributes
     return _Properties(
-        name=name, gcnArchName=name, total_memory=_cards.memory_bytes(), uuid=uuid.UUID(int=device),
+        name=name, gcnArchName=name, total_memory=gpu.memory.capacity(), uuid=uuid.UUID(int=device),
         is_integrated=0, is_multi_gpu_board=0, pci_domain_id=0, pci_bus_id=device, pci_device_id=0,
         **{key: attributes[own].value for key, own in _PROPERTIES.items()},
     )  # fmt: skip
@@ -338,7 +336,7 @@ def provide() -> None:
         _device_count_nvml=lambda: -1,
         _cached_device_count=None,
     )
-    torch.cuda.default_generators = backend.default_generators()
+    torch.cuda.default_generators = tuple(map(backend.new_default_generator, range(len(gpu.names))))
     # torch's own classes are made again, on the new bases.
     for module in (sys.modules["torch.cuda.streams"], sys.modules["torch.cuda.graphs"]):
         exported = [

@@ -1,13 +1,12 @@
 """Inductor, whose Triton kernels go the way of any others, and are tuned without timing."""
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
 
-from rotadj_emulator._adapters.importing import when_imported
 from rotadj_emulator._device.gpu import gpu
+from rotadj_emulator._patching import Original, when_imported, wrap
 
 
 def adapt() -> None:
@@ -20,17 +19,13 @@ def adapt() -> None:
     when_imported("torch._inductor.runtime.triton_heuristics", _narrow_the_choice)
 
 
-def _configure() -> None:
-    from torch._inductor import config
-
+def _configure(config: Any) -> None:
     config.use_static_cuda_launcher = False  # It would pass by Triton's launcher, which is ours.
     config.compile_threads = 1  # Each worker would first have to import torch.
     config.triton.cudagraph_trees = False  # They are built on the caching allocator's checkpoints.
 
 
-def _run_in_place_of_timing() -> None:
-    from torch._inductor.runtime import benchmarking
-
+def _run_in_place_of_timing(benchmarking: Any) -> None:
     def once(_: object, call: Callable[[], object], *__: object, **___: object) -> float:
         if gpu.sanitizes:
             call()
@@ -41,15 +36,10 @@ def _run_in_place_of_timing() -> None:
             setattr(kind, name, once)
 
 
-def _narrow_the_choice() -> None:
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
-    precompile = CachingAutotuner._precompile_worker
-
-    @wraps(precompile)
-    def precompile_some(tuner: Any) -> None:
+def _narrow_the_choice(heuristics: Any) -> None:
+    def precompile_some(precompile: Original, tuner: Any) -> None:
         if gpu.tunes_one and tuner.configs:
             tuner.configs = gpu.by_lot(tuner.configs)[:1]
         precompile(tuner)
 
-    CachingAutotuner._precompile_worker = precompile_some
+    wrap(heuristics.CachingAutotuner, "_precompile_worker", precompile_some)

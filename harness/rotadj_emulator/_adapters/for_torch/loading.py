@@ -6,7 +6,7 @@ for. So the loader's error tells whoever imports it elsewhere. Here that is the 
 
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import partial
 from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._driver import elf
 from rotadj_emulator._driver.exports import Text, export
 from rotadj_emulator._errors import NotEmulatedError
+from rotadj_emulator._patching import Original, wrap
 
 ABSENT_LIBRARY = (
     "{name} was built for rotadj's virtual GPU. Import it after torch, under `rotadj emulate` or"
@@ -28,25 +29,20 @@ _IN_AN_ERROR = re.compile(r"[\w.]+ was built for rotadj's virtual GPU\..*?\[\w+\
 
 def adapt() -> None:
     """Prepare each file from a `setup.py` before it is loaded, as a module or for its operators."""
-
-    def supplying(load: Callable[..., Any], path_of: Callable[[Any], str]) -> Callable[..., Any]:
-        @wraps(load)
-        def load_any(loader: object, subject: object) -> object:
-            try:
-                return load(loader, subject)
-            except (ImportError, OSError) as error:
-                if not (absent := _IN_AN_ERROR.search(f"{error} {error.__cause__}")):
-                    raise
-            building.prepare(Path(path_of(subject)))
-            elf.load_library(absent[0], {})
-            return load(loader, subject)
-
-        return load_any
-
-    modules, operators = ExtensionFileLoader, type(torch.ops)
-    modules.create_module = supplying(modules.create_module, lambda spec: spec.origin)  # type: ignore[method-assign]
+    wrap(ExtensionFileLoader, "create_module", partial(_load, lambda spec: spec.origin))
     resolve = torch._utils_internal.resolve_library_path
-    operators.load_library = supplying(operators.load_library, resolve)
+    wrap(type(torch.ops), "load_library", partial(_load, resolve))
+
+
+def _load(path_of: Callable[[Any], str], load: Original, loader: object, subject: object) -> object:
+    try:
+        return load(loader, subject)
+    except (ImportError, OSError) as error:
+        if not (absent := _IN_AN_ERROR.search(f"{error} {error.__cause__}")):
+            raise
+    building.prepare(Path(path_of(subject)))
+    elf.load_library(absent[0], {})
+    return load(loader, subject)
 
 
 @export("rotadjLend")

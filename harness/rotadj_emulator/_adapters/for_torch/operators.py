@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
+from torch.utils._pytree import tree_map_only
 
 from rotadj_emulator._adapters.for_torch import backend, differences, storages
 from rotadj_emulator._adapters.for_torch.blanks import tensors_in
@@ -20,6 +21,7 @@ from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import locked
 from rotadj_emulator._device.streams import Event, Stream
 
+_OF_ATEN = re.compile("aten::")
 _STRUCTURAL = re.compile(
     r"_nnz|(sparse|dense)_dim|_dim[IV]|is_coalesced|_coalesced_|_sparse_coo_tensor_with_dims\w*"
     r"|empty(_like)?|_to_copy|copy_(sparse_to_sparse_)?|clone|\w*resize\w*|is_pinned|_pin_memory"
@@ -36,18 +38,14 @@ def register() -> None:
     names = {*_registered("CPU"), *_registered("CUDA"), *differences.COMPOSITES}
     names |= {n for n in torch._C._dispatch_get_all_op_names() if not has_kernel(n, "CUDA")}
     with warnings.catch_warnings(action="ignore"):  # The CUDA build's own kernels are overridden.
-        for name in filter(_is_of_aten, names):
+        for name in filter(_OF_ATEN.match, names):
             _library.impl(name, "CUDA", partial(_kernel, name), False)
         for name, function in differences.DIFFERENTIABLE.items():
             _library.impl(name, "AutogradCUDA", function, False)
         for layout in ("Sparse", "SparseCsr", "NestedTensor"):
-            for name in filter(_is_of_aten, _registered(f"{layout}CPU")):
+            for name in filter(_OF_ATEN.match, _registered(f"{layout}CPU")):
                 kernel = partial(_kernel_of_a_layout, name, layout)
                 _library.impl(name, f"{layout}CUDA", kernel, False)
-
-
-def _is_of_aten(name: str) -> bool:
-    return name.startswith("aten::")
 
 
 @cache
@@ -70,19 +68,13 @@ def _kernel_of_a_layout(name: str, layout: str, /, *args: Any, **kwargs: Any) ->
             return differences.kernel_for(operator, f"{layout}CPU")(*args, **kwargs)
         given = dict(zip((each.name for each in arguments), args, strict=False), **kwargs)
         device = next(each.device for each in tensors_in(list(given.values())) if each.is_cuda)
-        host = {name: _moved(value, "cpu") for name, value in given.items()}
+        host = tree_map_only(torch.Tensor, lambda each: each.to("cpu"), given)
         result = operator(**host)
         for name in (e.name for e in arguments if e.alias_info and e.alias_info.is_write):
             if given[name].shape != host[name].shape:
                 given[name].resize_as_(host[name].to(device))
             return given[name].copy_(host[name].to(device))
-        return _moved(result, device)
-
-
-def _moved(value: Any, device: object) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(_moved(each, device) for each in value)
-    return value.to(device) if isinstance(value, torch.Tensor) else value
+        return tree_map_only(torch.Tensor, lambda each: each.to(device), result)
 
 
 def _named(name: str) -> OpOverload:

@@ -10,14 +10,8 @@ from numpy.typing import ArrayLike
 from rotadj_emulator._adapters.stand_ins.host import provide, queue
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import locked
-from rotadj_emulator._driver.cublas import (
-    ADJOINT,
-    Handle,
-    Matrix,
-    matrix_at,
-    settings_of,
-    vector_at,
-)
+from rotadj_emulator._driver import cublas
+from rotadj_emulator._driver.cublas import ADJOINT, Matrix, matrix_at, settings_of, vector_at
 from rotadj_emulator._driver.exports import HANDLERS
 from rotadj_emulator._errors import CudaError
 
@@ -131,7 +125,7 @@ def _by_the_driver(name: str, handle: int, *arguments: int) -> None:
     gpu.set_device(gpu.current_device)
     try:
         settings_of(handle).stream = cupy.cuda.get_current_stream().ptr
-        HANDLERS[f"cublas{name[0].upper()}{name[1:]}"](handle, *arguments)
+        HANDLERS[f"cublas{name[0].upper()}{name[1:]}"][0](handle, *arguments)
     except CudaError as error:
         raise CUBLASError(f"CUBLAS_STATUS_{error.status.name}") from error
 
@@ -146,7 +140,7 @@ def stand_in() -> None:
     contents.update(
         {name: partial(_by_the_driver, name) for name in names},
         CUBLASError=CUBLASError,
-        create=lambda: gpu.handle_for(Handle()),
+        create=lambda: gpu.handle_for(cublas.Handle()),
         destroy=bool,  # CuPy calls this as Python ends, when a function of ours may be gone.
         sgemmEx=lambda *arguments: _by_the_driver("gemmEx", *arguments, CONSTANTS["COMPUTE_32F"]),
         getPointerMode=lambda handle: settings_of(handle).pointer_mode,

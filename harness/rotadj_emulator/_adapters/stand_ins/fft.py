@@ -64,6 +64,9 @@ class _Plan:
     """What the stand-ins for CuPy's `Plan1d` and `PlanNd` share."""
 
     gpus: list[int] | None = None
+    last_axis: int = -1
+    last_size: int | None
+    """The output's length along the last transformed axis, or None if it is the input's."""
 
     def __init__(self, shape: Sequence[int], fft_type: int, batch: int, callbacks: int) -> None:
         self.shape, self.fft_type, self.batch = tuple(shape), fft_type, batch
@@ -83,7 +86,10 @@ class _Plan:
         _entered.plan = None
 
     def _output_shape(self, a: cupy.ndarray) -> tuple[int, ...]:
-        raise NotImplementedError
+        shape = list(a.shape)
+        if self.last_size is not None:
+            shape[self.last_axis] = self.last_size
+        return tuple(shape)
 
     def get_output_array(self, a: cupy.ndarray, order: str = "C") -> cupy.ndarray:
         return cupy.empty(self._output_shape(a), self._target, order)
@@ -132,15 +138,12 @@ class Plan1d(_Plan):
         out: object = None, prealloc_plan: int = 0,
     ) -> None:  # fmt: skip
         super().__init__([nx], fft_type, batch, prealloc_plan)
-        self.nx = nx
+        self.nx, self.last_size = nx, nx // 2 + 1 if self._source.kind == "f" else nx
         if devices is not None:
             if self._source != self._target:
                 raise ValueError("Currently for multiple GPUs only C2C and Z2Z are supported.")
             self.gpus = list(range(devices) if isinstance(devices, int) else devices)
             self.work_area = [self.work_area] * len(self.gpus)
-
-    def _output_shape(self, a: cupy.ndarray) -> tuple[int, ...]:
-        return *a.shape[:-1], self.nx // 2 + 1 if self._source.kind == "f" else self.nx
 
 
 class PlanNd(_Plan):
@@ -152,14 +155,8 @@ class PlanNd(_Plan):
         last_size: int | None, *, prealloc_plan: int = 0,
     ) -> None:  # fmt: skip
         super().__init__(shape, fft_type, batch, prealloc_plan)
-        self.order, self.last_axis, self.last_size = order, last_axis, last_size
-        self._is_interleaved = istride > 1
-
-    def _output_shape(self, a: cupy.ndarray) -> tuple[int, ...]:
-        shape = list(a.shape)
-        if self._source != self._target:
-            shape[self.last_axis] = self.last_size
-        return tuple(shape)
+        self.order, self.last_axis, self._is_interleaved = order, last_axis, istride > 1
+        self.last_size = last_size if self._source != self._target else None
 
 
 def stand_in() -> None:

@@ -5,19 +5,18 @@ The others, such as `lstsq`, `pinv`, `det` and `norm`, are CuPy's own and run on
 
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial
 
 import cupy
 import cupyx
 import numpy as np
 from cupy.linalg import _util
 
-from rotadj_emulator._adapters.importing import when_imported
 from rotadj_emulator._adapters.stand_ins.host import computed, provide
+from rotadj_emulator._patching import Original, when_imported, wrap
 
 NAMES = "cholesky qr svd eigh eigvalsh eig eigvals solve inv slogdet"
 _AVAILABLE = {"potrfBatched", "geev", "gesvdj", "gesvdjBatched", "syevj"}
-_MAY_BREAK_DOWN = "cholesky", "solve", "inv"
 
 
 def _or_nan(function: Callable[..., np.ndarray], a: np.ndarray, *others: np.ndarray) -> np.ndarray:
@@ -36,38 +35,28 @@ def _or_nan(function: Callable[..., np.ndarray], a: np.ndarray, *others: np.ndar
     return np.stack([_or_nan(function, *each) for each in zip(a, *parts, strict=True)])
 
 
-def _replacement(name: str) -> Callable[..., object]:
-    by_numpy = getattr(np.linalg, name)
-
-    @wraps(getattr(cupy.linalg, name))
-    def replacement(a: cupy.ndarray, *others: object, **options: object) -> object:
-        others += (options.pop("b"),) if name == "solve" and "b" in options else ()
-        arrays = [a, *others] if name == "solve" else [a]
-        _util._assert_cupy_array(*arrays)
-        _util._assert_stacked_2d(a)
-        if name not in ("qr", "svd"):
-            _util._assert_stacked_square(a)
-        _util.linalg_common_type(*arrays)  # This call rejects float16.
-
-        def compute(*plain: np.ndarray) -> object:
-            if name in _MAY_BREAK_DOWN and not options:
-                return _or_nan(by_numpy, *plain)
-            return by_numpy(*plain, **options)
-
-        got = computed(f"cuSOLVER's {name}", compute, a, *others)
-        return tuple(map(cupy.asarray, got)) if isinstance(got, tuple) else cupy.asarray(got)
-
-    return replacement
+def _by_numpy(original: Original, /, a: cupy.ndarray, *others: object, **options: object) -> object:
+    by_numpy = getattr(np.linalg, name := original.__name__)
+    others += (options.pop("b"),) if name == "solve" and "b" in options else ()
+    arrays = [a, *others] if name == "solve" else [a]
+    _util._assert_cupy_array(*arrays)
+    _util._assert_stacked_2d(a)
+    if name not in ("qr", "svd"):
+        _util._assert_stacked_square(a)
+    _util.linalg_common_type(*arrays)  # This call rejects float16.
+    may_break_down = name in ("cholesky", "solve", "inv") and not options
+    compute = partial(_or_nan, by_numpy) if may_break_down else partial(by_numpy, **options)
+    got = computed(f"cuSOLVER's {name}", compute, a, *others)
+    return tuple(map(cupy.asarray, got)) if isinstance(got, tuple) else cupy.asarray(got)
 
 
 def stand_in() -> None:
     for name in NAMES.split():
-        home, replacement = getattr(cupy.linalg, name).__module__, _replacement(name)
-        for module in (cupy.linalg, sys.modules[home]):
-            setattr(module, name, replacement)
+        for module in (sys.modules[getattr(cupy.linalg, name).__module__], cupy.linalg):
+            wrap(module, name, _by_numpy)
     # Programs ask this what they may use, before they call the functions above.
     provide("cupyx.cusolver", "cuSOLVER", {"check_availability": _AVAILABLE.__contains__})
-    when_imported(blas := "cupy.cublas", lambda: vars(sys.modules[blas]).update(batched_gesv=_gesv))
+    when_imported("cupy.cublas", lambda module: setattr(module, "batched_gesv", _gesv))
 
 
 def _gesv(a: cupy.ndarray, b: cupy.ndarray) -> cupy.ndarray:

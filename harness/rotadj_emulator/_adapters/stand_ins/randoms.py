@@ -1,7 +1,8 @@
 """NumPy's generators in the place of cuRAND. A seed repeats a run, but not a GPU's numbers."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, partialmethod
+from typing import Any
 
 import cupy
 import numpy as np
@@ -52,16 +53,11 @@ class Generator:
     def __init__(self, bit_generator: BitGenerator) -> None:
         self.bit_generator = bit_generator
 
-
-def _distribution(name: str) -> Callable[..., cupy.ndarray]:
-    """A method for CuPy's `Generator`, which draws with NumPy's method of the same name."""
-
-    def draw(
-        generator: Generator, *args: object, out: cupy.ndarray | None = None, **options: object
-    ) -> cupy.ndarray:
+    def _draw(self, name: str, *args: Any, out: Any = None, **options: Any) -> cupy.ndarray:
+        """Draw with the method of NumPy's `Generator` that has the same name."""
         if name == "uniform":  # Only this one takes a dtype in CuPy and none in NumPy.
             dtype, args = args[3] if args[3:] else options.pop("dtype", float), args[:3]
-        method, count = getattr(generator.bit_generator._numbers, name), len(args)
+        method, count = getattr(self.bit_generator._numbers, name), len(args)
         into = {} if out is None else {"out": np.empty_like(as_numpy(out))}
 
         def by_numpy(*values: object) -> ArrayLike:
@@ -73,8 +69,6 @@ def _distribution(name: str) -> Callable[..., cupy.ndarray]:
         if out is not None:
             out[...] = result
         return result if out is None else out
-
-    return draw
 
 
 def _generate(
@@ -100,13 +94,11 @@ def stand_in() -> None:
         destroyGenerator=lambda state: None,
         setPseudoRandomGeneratorSeed=_State.seed,
         setGeneratorOffset=_State.skip,
-        generate=partial(
-            _generate, lambda numbers, e: numbers.integers(0, 2**32, e.size, "u4"), "u4"
-        ),
+        generate=partial(_generate, lambda draw, e: draw.integers(0, 2**32, e.size, "u4"), "u4"),
     )
     provide("cupy_backends.cuda.libs.curand", "cuRAND", contents)
     for name in DISTRIBUTIONS.split():
-        setattr(Generator, name, _distribution(name))
+        setattr(Generator, name, partialmethod(Generator._draw, name))
     provide("cupy.random._generator_api", "cuRAND", {"Generator": Generator})
     kinds = {n: type(n, (BitGenerator,), {}) for n in ("XORWOW", "MRG32k3a", "Philox4x3210")}
     for module in (cupy.random, cupy.random._bit_generator):

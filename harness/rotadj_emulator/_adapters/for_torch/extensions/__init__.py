@@ -29,6 +29,7 @@ from rotadj_emulator._adapters.for_torch.loading import ABSENT_LIBRARY
 from rotadj_emulator._cpp import building, toolchain
 from rotadj_emulator._driver import runtime
 from rotadj_emulator._errors import CompileError, NotEmulatedError
+from rotadj_emulator._patching import Original, wrap
 
 _GENERATED = {
     # The files that `load_inline` writes: the argument, and the lines that it may put first.
@@ -45,40 +46,30 @@ _names: set[str] = set()
 
 
 def adapt() -> None:
-    plain, build_plain = cpp_extension._jit_compile, cpp_extension.BuildExtension.build_extensions
-
-    def jit_compile(*args: object, **kwargs: object) -> ModuleType | str:
-        given = inspect.signature(plain).bind(*args, **kwargs).arguments
-        is_unusual = given.get("with_sycl") or given.get("is_standalone")
-        has_cuda = given["with_cuda"] or any(map(cpp_extension._is_cuda_file, given["sources"]))
-        if not has_cuda and (is_unusual or not toolchain.find_nvcc()):
-            return plain(*args, **kwargs)
-        try:
-            if is_unusual:
-                raise NotEmulatedError("an extension that is a program; use `rotadj emulate`")
-            with _findings.setting("on_compile", nullcontext)(given["name"]):
-                return _load(**given)
-        finally:
-            if Path(given["build_directory"]).name.startswith(_TEMPORARY):
-                shutil.rmtree(given["build_directory"], ignore_errors=True)
-
-    def build_extensions(command: Any) -> None:
-        every = command.extensions
-        for extension in (own := [each for each in every if "torch_cuda" in each.libraries]):
-            _build(extension, Path(command.get_ext_fullpath(extension.name)))
-        command.extensions = [each for each in every if each not in own]
-        if command.extensions:
-            build_plain(command)
-        command.extensions = every
-
-    cpp_extension._jit_compile = jit_compile
+    wrap(cpp_extension, "_jit_compile", _jit_compile)
     if nvcc := toolchain.find_nvcc():
-        cpp_extension.BuildExtension.build_extensions = build_extensions
+        wrap(cpp_extension.BuildExtension, "build_extensions", _build_extensions)
         cpp_extension.CUDA_HOME = str(nvcc.parents[1])
         # Two processes would share torch's own folder if their extensions shared a name.
         cpp_extension._get_build_directory = lambda *_, **__: tempfile.mkdtemp(prefix=_TEMPORARY)
         # Precompiled headers would write most of a gigabyte into torch's installation.
         cpp_extension._check_and_build_extension_h_precompiler_headers = lambda *_, **__: None
+
+
+def _jit_compile(plain: Original, *args: object, **kwargs: object) -> ModuleType | str:
+    given = inspect.signature(plain).bind(*args, **kwargs).arguments
+    is_unusual = given.get("with_sycl") or given.get("is_standalone")
+    has_cuda = given["with_cuda"] or any(map(cpp_extension._is_cuda_file, given["sources"]))
+    if not has_cuda and (is_unusual or not toolchain.find_nvcc()):
+        return plain(*args, **kwargs)
+    try:
+        if is_unusual:
+            raise NotEmulatedError("an extension that is a program; use `rotadj emulate`")
+        with _findings.setting("on_compile", nullcontext)(given["name"]):
+            return _load(**given)
+    finally:
+        if Path(given["build_directory"]).name.startswith(_TEMPORARY):
+            shutil.rmtree(given["build_directory"], ignore_errors=True)
 
 
 def _load(
@@ -127,6 +118,16 @@ def _open(name: str, library: Path, is_module: bool) -> ModuleType | str:
     assert spec and spec.loader
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
+
+
+def _build_extensions(plain: Original, command: Any) -> None:
+    every = command.extensions
+    for extension in (own := [each for each in every if "torch_cuda" in each.libraries]):
+        _build(extension, Path(command.get_ext_fullpath(extension.name)))
+    command.extensions = [each for each in every if each not in own]
+    if command.extensions:
+        plain(command)
+    command.extensions = every
 
 
 def _build(extension: Extension, target: Path) -> None:

@@ -12,9 +12,6 @@ using at::TensorBase;
 
 extern "C" {
 int rotadjLend(const void* start, size_t size);
-int rotadjGetStream(int device, StreamId*);
-int rotadjSetStream(int device, StreamId);
-int rotadjPoolStream(int device, int priority, StreamId*);
 int rotadjRefuse(const char* symbol);
 
 void rotadj_refuse(const char* symbol) {
@@ -95,31 +92,20 @@ DeviceIndex MaybeExchangeDevice(DeviceIndex device) { return ExchangeDevice(devi
 void device_synchronize() { C10_CUDA_CHECK(cudaDeviceSynchronize()); }
 void warn_or_error_on_sync() {}
 
-// A stream's id is its handle.
+// The device guard of `backend.cpp` keeps the streams. A stream's id is its handle.
+static auto& guard() { return *c10::impl::getDeviceGuardImpl(kCUDA); }
+static Device cuda_device(DeviceIndex device) { return Device(kCUDA, or_current(device)); }
 cudaStream_t CUDAStream::stream() const { return reinterpret_cast<cudaStream_t>(id()); }
-bool CUDAStream::query() const { return cudaStreamQuery(stream()) == cudaSuccess; }
-void CUDAStream::synchronize() const {
-    DeviceIndex before = ExchangeDevice(device_index());
-    cudaError_t status = cudaStreamSynchronize(stream());
-    set_device(before);
-    C10_CUDA_CHECK(status);
-}
+bool CUDAStream::query() const { return unwrap().query(); }
+void CUDAStream::synchronize() const { unwrap().synchronize(); }
 CUDAStream getStreamFromExternal(cudaStream_t stream, DeviceIndex device) {
-    return CUDAStream(Stream(Stream::UNSAFE, Device(kCUDA, or_current(device)), reinterpret_cast<StreamId>(stream)));
+    return CUDAStream(Stream(Stream::UNSAFE, cuda_device(device), reinterpret_cast<StreamId>(stream)));
 }
 CUDAStream getDefaultCUDAStream(DeviceIndex device) { return getStreamFromExternal(nullptr, device); }
-CUDAStream getCurrentCUDAStream(DeviceIndex device) {
-    StreamId id = 0;
-    C10_CUDA_CHECK(static_cast<cudaError_t>(rotadjGetStream(or_current(device), &id)));
-    return getStreamFromExternal(reinterpret_cast<cudaStream_t>(id), device);
-}
-void setCurrentCUDAStream(CUDAStream stream) {
-    C10_CUDA_CHECK(static_cast<cudaError_t>(rotadjSetStream(stream.device_index(), stream.id())));
-}
+CUDAStream getCurrentCUDAStream(DeviceIndex device) { return CUDAStream(guard().getStream(cuda_device(device))); }
+void setCurrentCUDAStream(CUDAStream stream) { guard().exchangeStream(stream); }
 CUDAStream getStreamFromPool(int priority, DeviceIndex device) {
-    StreamId id = 0;
-    C10_CUDA_CHECK(static_cast<cudaError_t>(rotadjPoolStream(or_current(device), priority, &id)));
-    return getStreamFromExternal(reinterpret_cast<cudaStream_t>(id), device);
+    return CUDAStream(guard().getNewStream(cuda_device(device), priority));
 }
 CUDAStream getStreamFromPool(bool is_urgent, DeviceIndex device) {
     return getStreamFromPool(is_urgent ? -1 : 0, device);

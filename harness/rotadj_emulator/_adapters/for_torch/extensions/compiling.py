@@ -1,6 +1,7 @@
 """Compiling and linking an extension, with the flags that torch would give."""
 
 import ctypes
+import inspect
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,12 @@ from rotadj_emulator._errors import CompileError
 _BRIDGE = Path(__file__).with_name("bridge.cpp")
 # The bridge replaces inline functions, so none may be inlined. The last flag of a kind counts.
 _UNOPTIMISED = "-O0", "-fno-lto"
+_STANDARD = "-std=c++20" if "-std=c++20" in inspect.getsource(cpp_extension) else "-std=c++17"
+"""The flag for the C++ standard that this version of torch compiles extensions with."""
+_FOLDERS = headers.INCLUDE, headers.FRONT_END, sysconfig.get_path("include")
+# A CPU build lacks the header that the second macro does without.
+_COMMON = ["-DTORCH_API_INCLUDE_EXTENSION_H", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
+_COMMON += [word for folder in _FOLDERS for word in ("-isystem", str(folder))]
 
 _TYPED_POINTER = re.compile(r"_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+")
 _OF_TORCH = re.compile(r"_ZNK?(?:2at|3c10|5torch)\w+")
@@ -96,23 +103,8 @@ def _undefined(needed: Iterable[str]) -> list[str]:
     )
 
 
-@cache
-def _common() -> list[str]:
-    folders = headers.INCLUDE, headers.FRONT_END, sysconfig.get_path("include")
-    # A CPU build lacks the header that this macro does without.
-    flags = ["-DTORCH_API_INCLUDE_EXTENSION_H", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
-    return [*flags, *(word for folder in folders for word in ("-isystem", str(folder)))]
-
-
-@cache
-def _standard() -> str:
-    """The flag for the C++ standard that this version of torch compiles extensions with."""
-    is_newer = "-std=c++20" in Path(cpp_extension.__file__).read_text()
-    return "-std=c++20" if is_newer else "-std=c++17"
-
-
 def _bridge() -> Path:
-    flags = [_standard(), *_common(), "-fno-sanitize=all", "-g0", "-w"]
+    flags = [_STANDARD, *_COMMON, "-fno-sanitize=all", "-g0", "-w"]
     command = building.compile_command(_BRIDGE, flags, by_nvcc=False)
     key = [toolchain.identity(), *VERSION], command, digest(_BRIDGE)
     return stored(key, ".o", partial(toolchain.make, command))
@@ -124,16 +116,16 @@ def _object(recipe: Recipe, source: Path, may_shorten: bool, is_over: threading.
     if by_nvcc:
         own = cpp_extension.COMMON_NVCC_FLAGS + toolchain.for_card(recipe.cuda_flags, gpu.card)
         own = [flag for flag in own if not re.fullmatch(r"-O\w?", flag)]
-        own += [_standard()] * (not any(re.match("--?std", flag) for flag in own))
+        own += [_STANDARD] * (not any(re.match("--?std", flag) for flag in own))
         own += ["-Xcompiler", ",".join(_UNOPTIMISED)]
     else:
-        own = [_standard(), *recipe.host_flags, *_UNOPTIMISED]
+        own = [_STANDARD, *recipe.host_flags, *_UNOPTIMISED]
     joined = " ".join(map(shlex.quote, own)).replace("-I ", "-I").replace("-isystem ", "-I")
     folders = [Path(word[2:]) for word in shlex.split(joined) if word.startswith("-I")]
     text = headers.text_of(source, folders)
     # A file that never uses the module's name is the same under any name.
     named = [f"-DTORCH_EXTENSION_NAME={recipe.name}"] * ("TORCH_EXTENSION_NAME" in text)
-    flags = [*named, *_common(), *own]
+    flags = [*named, *_COMMON, *own]
     is_open = not any(re.match(r"--?(?:pre-)?include$|-imacros|@|--?opt\w*-file", f) for f in own)
     defined = "".join(f"\n#define {f[2:].replace('=', ' ')}" for f in own if f[:2] == "-D")
 
@@ -166,12 +158,9 @@ def _macros(shortening: list[str], text: str, opening: str, is_short: bool) -> s
 
     def build(target: Path) -> None:
         (probe := target.with_name("macros.cpp")).write_text(opening)
-        used = [*shortening * is_short, _standard(), *_common(), "-E", "-dM"]
+        used = [*shortening * is_short, _STANDARD, *_COMMON, "-E", "-dM"]
         toolchain.make(building.compile_command(probe, used, False), target)
 
-    key = (
-        [toolchain.identity(), *VERSION],
-        opening,
-        is_short and (text, digest(Path(headers.__file__))),
-    )
+    short_ones = is_short and (text, digest(Path(headers.__file__)))
+    key = [toolchain.identity(), *VERSION], opening, short_ones
     return set(stored(key, ".txt", build).read_text(errors="replace").splitlines())
