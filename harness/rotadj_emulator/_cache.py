@@ -28,7 +28,7 @@ def cached(
     with ExitStack() as stack:
         file, data = None, b""
         with suppress(OSError):  # The cache only saves time.
-            path = _folder("kernels") / _name(key)
+            path = _folder("kernels") / _checksum(key).hex()[:32]
             file = stack.enter_context(open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b"))
             fcntl.flock(file, fcntl.LOCK_EX)  # A second process waits for the first one's result.
             data = file.read()
@@ -50,7 +50,7 @@ def stored(
     `is_current` says, after a build, whether the inputs are still those of the key. If they are
     not, the file serves this once.
     """
-    folder, name = _folder("cpp"), _name(repr(key))
+    folder, name = _folder("cpp"), _checksum(repr(key)).hex()[:32]
 
     def make() -> tuple[Path, str | None]:
         with tempfile.TemporaryDirectory(prefix="rotadj-") as scratch:
@@ -68,10 +68,9 @@ def stored(
 
 
 def digest(path: Path) -> str | None:
-    try:
+    with suppress(OSError):
         return hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError:
-        return None
+    return None
 
 
 def stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
@@ -80,11 +79,7 @@ def stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
     return [(str(file), state.st_size, state.st_mtime_ns) for file, state in states]
 
 
-def _name(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()[:32]
-
-
-def _checksum(key: str, payload: bytes) -> bytes:
+def _checksum(key: str, payload: bytes = b"") -> bytes:
     return hashlib.sha256(key.encode() + payload).digest()
 
 
@@ -107,8 +102,8 @@ def _temporary_folder() -> Path:
 
 def _trim(folder: Path, newest: Path) -> None:
     """Remove the files that have gone unused the longest, until the rest fit."""
+    total = 0
     with suppress(OSError):  # Another process may be doing the same.
-        total = 0
         for path in sorted(folder.glob("*-*"), key=os.path.getmtime, reverse=True):
             total += path.stat().st_size
             if total > MOST_BYTES and path != newest:

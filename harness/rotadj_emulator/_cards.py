@@ -117,24 +117,9 @@ class Card(NamedTuple):
 
 
 CARDS = {
-    "h100": Card(
-        name="h100",
-        capability=(9, 0),
-        multiprocessors=132,
-        shared_per_multiprocessor=228 * 1024,
-        l2_bytes=50 * 2**20,
-        clock_khz=1_980_000,
-        memory_clock_khz=2_619_000,
-    ),
-    "a100": Card(
-        name="a100",
-        capability=(8, 0),
-        multiprocessors=108,
-        shared_per_multiprocessor=164 * 1024,
-        l2_bytes=40 * 2**20,
-        clock_khz=1_410_000,
-        memory_clock_khz=1_593_000,
-    ),
+    # The capability, the multiprocessors, their shared memory, the L2 cache and the two clocks.
+    "h100": Card("h100", (9, 0), 132, 228 * 1024, 50 * 2**20, 1_980_000, 2_619_000),
+    "a100": Card("a100", (8, 0), 108, 164 * 1024, 40 * 2**20, 1_410_000, 1_593_000),
 }
 CARD_NAMES = tuple(CARDS)
 """The names of the cards that `install` accepts. The first is the default."""

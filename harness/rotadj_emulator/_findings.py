@@ -134,8 +134,7 @@ def refused(status: Status, reason: str) -> CudaError:
     if reason not in _shown:
         _shown.add(reason)
         print(f"rotadj: {reason}", file=sys.stderr, flush=True)
-    error = CudaError(status)
-    error.add_note(reason)
+    (error := CudaError(status)).add_note(reason)
     return error
 
 

@@ -256,10 +256,8 @@ def _adapt(name: str, _: ModuleType) -> None:
         if not is_new:
             raise
         pin = "{}=={}.{}.*".format(library.distribution, *library.newest)
-        _left_out = (
-            f"the virtual GPU fails with {library.distribution} {version} ({error!r:.200});"
-            f" pip install '{pin}' is known to work"
-        )
+        failure = f"the virtual GPU fails with {library.distribution} {version} ({error!r:.200})"
+        _left_out = f"{failure}; pip install '{pin}' is known to work"
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter  # Public only from pytest 8.4.
 
 OPTION = "--virtual-gpu"
-Report = TypeVar("Report", bound=pytest.TestReport | pytest.CollectReport)
+Report = pytest.TestReport | pytest.CollectReport
+Wrapper = Generator[None, Report, Report]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -58,8 +60,7 @@ class _Judge:
         self._seen = self._stack.enter_context(watching())
         self._strays: list[Finding] = []
         self._refused: Counter[str] = Counter()
-        self._before = 0, 0
-        self._launches = 0
+        self._before, self._launches = (0, 0), 0
         self._without_a_launch: list[str] = []
 
     def close(self) -> None:
@@ -75,10 +76,8 @@ class _Judge:
         return f"virtual GPU: {installed_card()}"
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = self._judged((yield), call.excinfo and call.excinfo.value, item)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo) -> Wrapper:
+        report = self._judged((yield), call.excinfo and call.excinfo.value, item.path)
         # The counts travel on the report, which is all that the controller of xdist sees.
         before, self._before = self._before, (self._seen.launches, self._seen.operations)
         launches, operations = (new - old for new, old in zip(self._before, before, strict=True))
@@ -86,16 +85,12 @@ class _Judge:
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         report = yield
         raised = getattr(getattr(report, "call", None), "excinfo", None)
-        return self._judged(report, raised and raised.value, collector)
+        return self._judged(report, raised and raised.value, collector.path)
 
-    def _judged(
-        self, report: Report, error: BaseException | None, node: pytest.Item | pytest.Collector
-    ) -> Report:
+    def _judged(self, report: Report, error: BaseException | None, path: Path) -> Report:
         """Turn a report into a failure after a fault, or into a skip after a refusal."""
         findings = self._seen.take()
         refusals = [each for each in findings if isinstance(each, NotEmulatedError)]
@@ -105,14 +100,14 @@ class _Judge:
             report.outcome, report.longrepr = "failed", "\n".join([*faults, *before])
         elif refusals:
             # pytest accepts a skip with no line number, although its annotation does not say so.
-            reason = str(node.path), None, str(refusals[0])
+            reason = str(path), None, str(refusals[0])
             vars(report).update(outcome="skipped", longrepr=reason)
         else:
             return report
         vars(report).pop("wasxfail", None)
         return report
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+    def pytest_runtest_logreport(self, report: Report) -> None:
         self._launches += (launches := getattr(report, "virtual_launches", 0))
         is_idle = vars(report).get("virtual_operations") and not launches
         if is_idle and report.passed and report.when == "call":
@@ -136,10 +131,9 @@ class _Judge:
             lines.append(f"{count} skipped for what the virtual GPU {CANNOT_EMULATE}:")
             lines += [f"{n:5} {what}" for what, n in self._refused.most_common()]
         idle = self._without_a_launch
-        lines.append(
-            f"{self._launches} launch{'es' * (self._launches != 1)}; {len(idle)} passed"
-            f" test{'s' * (len(idle) != 1)} used the GPU and launched no kernel"
-        )
+        launches = f"{self._launches} launch{'es' * (self._launches != 1)}"
+        tests = f"{len(idle)} passed test{'s' * (len(idle) != 1)}"
+        lines.append(f"{launches}; {tests} used the GPU and launched no kernel")
         lines += [f"      {name}" for name in idle if terminalreporter.verbosity > 0]
         terminalreporter.section("virtual GPU")
         terminalreporter.write_line("\n".join([*lines, *filter(None, [why_left_out()])]))

@@ -170,6 +170,16 @@ def test_misused_events_and_captures():
             stream.end_capture()
 
 
+def test_the_null_stream_cannot_join_a_capture():
+    with side() as stream:
+        stream.begin_capture()
+        with pytest.raises(RuntimeError, match="CaptureImplicit"):
+            cupy.cuda.Stream.null.wait_event(stream.record())
+        with pytest.raises(RuntimeError, match="Invalidated"):
+            stream.end_capture()
+    assert (cupy.ones(2) + 1).tolist() == [2, 2]
+
+
 def test_a_thread_s_own_stream_can_capture():
     x = cupy.zeros(4)
     with cupy.cuda.Stream.ptds as stream:

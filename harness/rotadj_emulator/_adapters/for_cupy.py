@@ -64,11 +64,8 @@ def probe() -> object:
 
 
 def _excuse_own_kernels() -> None:
-    """Exempt CuPy's own kernels, some of which race or read blank shared memory by design.
-
-    A user's kernel may be named like them, so the sources and names that users give are noted.
-    """
-    given: list[str] = []
+    """Exempt CuPy's own kernels, some of which race or read blank shared memory by design."""
+    given: list[str] = []  # A user's kernel may be named like them, so what users give is noted.
 
     def note(*values: object) -> None:
         if not sys._getframe(2).f_globals.get("__name__", "").startswith(("cupy.", "cupyx.")):
@@ -105,11 +102,8 @@ def _excuse_own_kernels() -> None:
 
 
 def _redirect_runtime() -> None:
-    """Make each function of CuPy's own copy of NVIDIA's runtime jump to the virtual GPU's.
-
-    That copy works with NVIDIA's driver alone.
-    """
-    offsets = dict(elf.functions_in(Path(runtime.__file__)))
+    """Make CuPy's own copy of NVIDIA's runtime, which needs NVIDIA's driver, jump to ours."""
+    offsets = elf.functions_in(Path(runtime.__file__))
     if "cudaMalloc" not in offsets:
         raise NotEmulatedError("this build of CuPy: it needs the symbols that PyPI's wheel has")
     anchor = ctypes.cast(ctypes.CDLL(runtime.__file__).PyInit_runtime, ctypes.c_void_p).value or 0

@@ -19,10 +19,10 @@ from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._patching import Original, wrap
 
 _GRID_SYNC = """#include <cooperative_groups.h>
-extern "C" __device__ size_t cudaCGGetIntrinsicHandle(int scope) { return 1; }
-extern "C" __device__ int cudaCGSynchronize(size_t handle, int flags) {
+extern "C" __device__ unsigned long long cudaCGGetIntrinsicHandle(cudaCGScope) { return 1; }
+extern "C" __device__ cudaError_t cudaCGSynchronize(unsigned long long, unsigned) {
     cooperative_groups::this_grid().sync();
-    return 0;
+    return cudaSuccess;
 }"""
 """What Numba takes from NVIDIA's device runtime, which is machine code."""
 
@@ -32,7 +32,14 @@ def adapt() -> None:
     vars(np).setdefault("row_stack", np.vstack)
     if driver.driver.initialization_error and not cuda.config.DISABLE_CUDA:
         raise NotEmulatedError("a process that imported numba.cuda before the virtual GPU started")
-    _compile_with_lines()
+    wrap(dispatcher.CUDADispatcher, "__init__", _with_lines)
+    # For a lambda Numba would warn of lines that the user did not ask for.
+    wrap(lowering, "get_func_def_lineno", lambda find, f: find(f) or f.__code__.co_firstlineno)
+    # Notes on variables and types come with the lines. Numba fails to write some, such as that of
+    # an empty tuple, and NVVM rejects some large kernels for them.
+    builder = debuginfo.CUDADIBuilder
+    builder.mark_variable = builder.update_variable = lambda *_, **__: None
+    wrap(builder, "_di_subroutine_type", lambda describe, *given: describe(*given[:-1], {}))
     codegen.CUDACodeLibrary.get_cubin = _link_to_ptx
     # Numba's cache keeps that apart from machine code.
     wrap(codegen.JITCUDACodegen, "magic_tuple", lambda describe, of: (*describe(of), "virtual GPU"))
@@ -55,24 +62,10 @@ def _conventions_of(kernel: Kernel) -> Conventions | None:
     return Conventions(unnamed="_cudapy_") if "_cudapy_" in kernel.library.module.text else None
 
 
-def _compile_with_lines() -> None:
-    """Make Numba compile with source lines.
-
-    Device functions get them too, since their options are those of the dispatcher.
-    """
-
-    def with_lines(initialise: Original, self: Any, *arguments: object, **keywords: object) -> None:
-        initialise(self, *arguments, **keywords)
-        self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
-
-    wrap(dispatcher.CUDADispatcher, "__init__", with_lines)
-    # For a lambda Numba would warn of lines that the user did not ask for.
-    wrap(lowering, "get_func_def_lineno", lambda find, f: find(f) or f.__code__.co_firstlineno)
-    # Notes on variables and types come with the lines. Numba fails to write some, such as that of
-    # an empty tuple, and NVVM rejects some large kernels for them.
-    builder, describe = debuginfo.CUDADIBuilder, debuginfo.CUDADIBuilder._di_subroutine_type
-    builder.mark_variable = builder.update_variable = lambda *_, **__: None
-    builder._di_subroutine_type = lambda self, line, function, _: describe(self, line, function, {})
+def _with_lines(initialise: Original, self: Any, *arguments: object, **keywords: object) -> None:
+    """Ask for source lines in a dispatcher's options, which its device functions get too."""
+    initialise(self, *arguments, **keywords)
+    self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
 
 
 def _link_to_ptx(library: codegen.CUDACodeLibrary, cc: tuple[int, int] | None = None) -> ObjectCode:
@@ -91,14 +84,11 @@ def _link_to_ptx(library: codegen.CUDACodeLibrary, cc: tuple[int, int] | None = 
 
 
 def _views(arguments: Iterable[object]) -> Iterator[View]:
-    """The views among a kernel's arguments.
-
-    Numba's own arrays cannot always give their `__cuda_array_interface__`.
-    """
+    """The views among a kernel's arguments."""
     for each in arguments:
         if isinstance(each, tuple):
             yield from _views(each)
-        elif isinstance(each, DeviceNDArray):
+        elif isinstance(each, DeviceNDArray):  # It cannot always give `__cuda_array_interface__`.
             pointer = driver.device_pointer(each) if each.size else 0
             yield View.of(pointer, each.shape, each.strides, each.dtype.itemsize)
         elif given := getattr(each, "__cuda_array_interface__", None):

@@ -1,6 +1,5 @@
 """The adapter for Triton. It gets a driver in Python, whose launches go straight to the GPU."""
 
-import functools
 import hashlib
 import inspect
 import math
@@ -11,7 +10,7 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -63,9 +62,8 @@ def adapt() -> None:
     wrap(ASTSource, "hash", _key_with_the_file)
     cache.triton_key = _installed_files
     # Counting the registers takes long, so it waits until someone asks.
-    CompiledKernel.n_regs = property(
-        locked(lambda self: _loaded(self.function, self.src).registers(gpu.card)), lambda *_: None
-    )
+    count = locked(lambda self: _loaded(self.function, self.src).registers(gpu.card))
+    CompiledKernel.n_regs = property(count, lambda *_: None)
 
     class Driver(driver):  # type: ignore[misc,valid-type]
         def __init__(self) -> None:
@@ -111,21 +109,15 @@ def _key_with_the_file(key: Original, source: ASTSource) -> str:
     return hashlib.sha256(os.fsencode(key(source) + file)).hexdigest()
 
 
-@functools.cache
+@lru_cache
 def _installed_files() -> str:
-    """Triton's part of its cache key, from the sizes and times of its files.
-
-    Triton would hash their contents, which takes each process half a second.
-    """
+    """Key Triton's cache by its files' sizes and times. Hashing them would take half a second."""
     root = Path(triton.__file__).parent
     return str(stamps(sorted([*root.rglob("*.py"), *root.glob("_C/*.so")])))
 
 
 def _with_true_lines(ptx: str) -> str:
-    """Make the PTX's source lines true for whoever finds it in the cache.
-
-    Links to files are resolved. Within inline assembly, LLVM counts on past the Python line.
-    """
+    """Resolve links to files, and drop the lines that LLVM counts on within inline assembly."""
     ptx = re.sub(r'(\.file\s+\d+ ")(/[^"]*)', lambda at: at[1] + os.path.realpath(at[2]), ptx)
     inline = r"(?s)// begin inline asm.*?// end inline asm"
     return re.sub(inline, lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
@@ -179,39 +171,28 @@ def _launch(
     source: ASTSource, metadata: Any, x: int, y: int, z: int, stream: int, kernel: Kernel,
     *others: object,
 ) -> None:  # fmt: skip
-    """The stand-in for the C launcher that Triton would compile for a kernel.
-
-    The kernel's arguments follow four `others` for Triton's metadata and hooks.
-    """
+    """The stand-in for the C launcher that Triton would compile for a kernel."""
     maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
-    arguments = list(_flattened(source.signature.values(), others[4:], maps))
+    values = others[4:]  # The first four are Triton's metadata and hooks.
+    arguments = list(_flattened(source.signature.values(), values, maps))
     if size := x * y * z * metadata.num_ctas * metadata.global_scratch_size:
         allocate = _allocation._allocator.get()
         arguments.append(("*", allocate(size, metadata.global_scratch_align, stream)))
     parameters = np.zeros(kernel.parameter_bytes, np.uint8)
     for (type, value), (slot, offset) in zip(arguments, kernel.offsets.items(), strict=False):
         parameters.data[offset : offset + slot.size] = _packed(type, value, slot.size)
-    configuration = Configuration(
-        grid=(x * metadata.num_ctas, y, z),
-        block=(metadata.num_warps * WARP, 1, 1),
-        dynamic_shared=metadata.shared,
-        cluster=(metadata.num_ctas, 1, 1),
-        is_cooperative=metadata.launch_cooperative_grid,
-        overlaps=metadata.launch_pdl,
-    )
+    grid, block = (x * metadata.num_ctas, y, z), (metadata.num_warps * WARP, 1, 1)
+    flags = metadata.launch_cooperative_grid, metadata.launch_pdl
+    shape = Configuration(grid, block, metadata.shared, (metadata.num_ctas, 1, 1), *flags)
     if x * y * z and not _tuning.only_loads:  # Triton passes over an empty grid.
         with gpu.passing(view_of(value) for _, value in arguments if isinstance(value, Tensor)):
             gpu.set_device(gpu.current_device)
-            gpu.launch(_loaded(kernel, source), configuration, parameters, gpu.stream(stream))
+            gpu.launch(_loaded(kernel, source), shape, parameters, gpu.stream(stream))
 
 
-def _flattened(
-    types: Iterable[str | tuple], values: Iterable[Any], maps: Iterator[object]
-) -> Iterator[tuple[str, Any]]:
-    """Each run-time argument with its type, after tuples and tensor descriptors are taken apart.
-
-    As in Triton's own launcher, the constants after the last of them may be left out.
-    """
+def _flattened(types: Iterable, values: Iterable, maps: Iterator) -> Iterator[tuple[str, Any]]:
+    """Each run-time argument with its type, after tuples and tensor descriptors are taken apart."""
+    # As in Triton's own launcher, the constants after the last argument may be left out.
     for type, value in zip_longest(types, values, fillvalue=_ABSENT):
         if type is _ABSENT or (value is _ABSENT and type != "constexpr"):
             raise TypeError("the launch has another number of arguments than its kernel")
@@ -219,8 +200,7 @@ def _flattened(
             yield from _flattened(type, value, maps)
         elif type.startswith("tensordesc"):
             unused = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
-            for part in make_tensordesc_arg(value, next(maps, None), *unused):
-                yield "", part
+            yield from (("", e) for e in make_tensordesc_arg(value, next(maps, None), *unused))
         elif type != "constexpr":
             yield type, value
 

@@ -20,9 +20,7 @@ from rotadj_emulator._ptx.body import Line
 WRAPPED = "__wrap_"
 """The prefix that the linker gives CUDA's functions, so that no other copy of CUDA answers them."""
 
-_CUDAS = re.compile(
-    r"(?:(?:__)?cuda|cu|cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|rotadj)[A-Z]\w*"
-)
+_CUDAS = re.compile(rf"(?:(?:__)?cuda|cu|rotadj|{toolchain.MACHINE_CODE})[A-Z]\w*")
 _LIBRARY = re.compile(rf"-l(?:cuda|cudart|cudadevrt|nvToolsExt|{toolchain.MACHINE_CODE})\w*")
 """The flag for one of NVIDIA's libraries, in whose place the virtual GPU stands."""
 _VARIANT = re.compile(r"(?:_v2)?(_pt[sd][sz])?$")
@@ -80,9 +78,7 @@ def compiled(command: Sequence[str], build: Build, temporary: Sequence[Path] = (
 
 
 def link(
-    objects: Sequence[Path],
-    flags: Sequence[str],
-    assembly: Callable[[set[str]], str] = lambda _: "",
+    objects: Sequence[Path], flags: Sequence[str], assembly: Callable[[set], str] = lambda _: ""
 ) -> Path:
     """Link objects into a shared library, with their calls of CUDA wrapped.
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from rotadj_emulator._driver import elf
 from rotadj_emulator._errors import NotEmulatedError
 
-REGISTER = "__cudaRegisterFatBinary"
-"""The function of CUDA's runtime that the linked code calls."""
+REGISTER = "rotadjRegisterLinked"
+"""The function of the driver that the linked code calls."""
 
 _HOOK = "__cudaRegisterLinkedBinary"
 _PTX = re.compile(rb"\.version \d+\.\d+\s+\.target[^\0]*")
@@ -22,21 +22,10 @@ _STATIC = re.compile(rb"^(?=\.(?:entry|global|const)\b[^\n=]*\s__nv_static_)", r
 _ASSEMBLY = """
 .text
 {labels}
-    push %rbx
-    mov %rdi, %rbx
-    mov .Lmodule(%rip), %rax
-    test %rax, %rax
-    jnz 1f
-    lea .Lwrapper(%rip), %rdi
-    call {register}@PLT
-    mov %rax, .Lmodule(%rip)
-1:  mov %rax, %rdi
-    call *%rbx
-    pop %rbx
-    ret
+    lea .Lwrapper(%rip), %rsi
+    jmp {register}@PLT
 .data
 .balign 8
-.Lmodule: .quad 0
 .Lwrapper: .quad 0, .Lfatbin
 .Lfatbin: .long 0xBA55ED50
     .short 1, 16
@@ -47,9 +36,7 @@ _ASSEMBLY = """
 
 def assembly(objects: Sequence[Path], folder: Path) -> str:
     """The host's code that registers the objects' PTX as one module. Empty if none needs it."""
-    hooks = {
-        path: [name for name in elf.needed_by([path]) if name.startswith(_HOOK)] for path in objects
-    }
+    hooks = {path: [n for n in elf.needed_by([path]) if n.startswith(_HOOK)] for path in objects}
     units = [_PTX.search(path.read_bytes()) for path, names in hooks.items() if names]
     if not units:
         return ""

@@ -56,40 +56,28 @@ static void look_closely(uintptr_t address, size_t size, int writes, void* site)
     if (is_new) rotadj_on_host_access(address, size, writes);
 }
 
-#define CHECK(pointer, size, writes)                          \
-    if (crowd[((uintptr_t)(pointer) >> PAGE_BITS) % BUCKETS]) \
-        look_closely((uintptr_t)(pointer), size, writes, __builtin_return_address(0));
+// These check an access, and give its pointer back.
+#define CHECKED(pointer, size, writes)                     \
+    (crowd[((uintptr_t)(pointer) >> PAGE_BITS) % BUCKETS]  \
+         ? look_closely((uintptr_t)(pointer), size, writes, __builtin_return_address(0)), pointer : pointer)
+#define READ(pointer, size) CHECKED(pointer, size, 0)
+#define WRITTEN(pointer, size) CHECKED(pointer, size, 1)
 
-#define OF_SIZE(size)                                                  \
-    void __asan_load##size##_noabort(void* at) { CHECK(at, size, 0) } \
-    void __asan_store##size##_noabort(void* at) { CHECK(at, size, 1) }
+#define OF_SIZE(size)                                              \
+    void __asan_load##size##_noabort(void* at) { READ(at, size); } \
+    void __asan_store##size##_noabort(void* at) { WRITTEN(at, size); }
 
 OF_SIZE(1) OF_SIZE(2) OF_SIZE(4) OF_SIZE(8) OF_SIZE(16)
-void __asan_loadN_noabort(void* at, size_t size) { CHECK(at, size, 0) }
-void __asan_storeN_noabort(void* at, size_t size) { CHECK(at, size, 1) }
+void __asan_loadN_noabort(void* at, size_t size) { READ(at, size); }
+void __asan_storeN_noabort(void* at, size_t size) { WRITTEN(at, size); }
 void __asan_handle_no_return(void) {}
 void __asan_before_dynamic_init(const char* module) {}
 void __asan_after_dynamic_init(void) {}
 
 // The C library is not instrumented, so the linker sends its usual copiers through here.
-void* __wrap_memmove(void* to, const void* from, size_t size) {
-    CHECK(from, size, 0) CHECK(to, size, 1)
-    return memmove(to, from, size);
-}
-void* __wrap_memcpy(void*, const void*, size_t) __attribute__((alias("__wrap_memmove")));
-void* __wrap_memset(void* to, int byte, size_t size) {
-    CHECK(to, size, 1)
-    return memset(to, byte, size);
-}
-int __wrap_memcmp(const void* first, const void* second, size_t size) {
-    CHECK(first, size, 0) CHECK(second, size, 0)
-    return memcmp(first, second, size);
-}
-size_t __wrap_fread(void* to, size_t size, size_t count, FILE* file) {
-    CHECK(to, size * count, 1)
-    return fread(to, size, count, file);
-}
-size_t __wrap_fwrite(const void* from, size_t size, size_t count, FILE* file) {
-    CHECK(from, size * count, 0)
-    return fwrite(from, size, count, file);
-}
+void* __wrap_memmove(void* to, void* from, size_t n) { return memmove(WRITTEN(to, n), READ(from, n), n); }
+void* __wrap_memcpy(void* to, void* from, size_t n) { return memcpy(WRITTEN(to, n), READ(from, n), n); }
+void* __wrap_memset(void* to, int byte, size_t n) { return memset(WRITTEN(to, n), byte, n); }
+int __wrap_memcmp(void* a, void* b, size_t n) { return memcmp(READ(a, n), READ(b, n), n); }
+size_t __wrap_fread(void* to, size_t size, size_t n, FILE* f) { return fread(WRITTEN(to, size * n), size, n, f); }
+size_t __wrap_fwrite(void* from, size_t size, size_t n, FILE* f) { return fwrite(READ(from, size * n), size, n, f); }

@@ -28,6 +28,7 @@ FLAGS = "-fsanitize=kernel-address", "-U__SANITIZE_ADDRESS__", "-U_FORTIFY_SOURC
 COPIERS = {"memcpy", "memmove", "memset", "memcmp", "fread", "fwrite"}
 
 _SOURCE = Path(__file__).with_suffix(".c")
+_RULE = "which only a kernel or a copy may touch"
 _CAUSE = "a device pointer is used on the host, where a copy or a kernel is needed"
 _NOT_THE_USERS = re.compile(r"^/usr/(?:include|lib)/|/(?:site|dist)-packages/|^\?\?|tmpxft_")
 _STUB = "__device_stub_"
@@ -69,10 +70,7 @@ def _watcher() -> ctypes.PyDLL:
             (shared.add if is_live else shared.discard)(allocation)
 
     def calling_line() -> Line | None:
-        """The user's line of C++ that is calling, if a race is possible.
-
-        Looking costs time, and a race needs a second stream or memory that the host shares.
-        """
+        # Looking costs time, and a race needs a second stream or memory that the host shares.
         found = _users_frame() if shared or gpu.streams.created else None
         return found[1] if found else None
 
@@ -92,11 +90,9 @@ def _report(address: int, size: int, writes: int) -> None:
     if array and array.device is None:  # A `__managed__` variable lies among its module's others.
         return
     function, line = _users_frame() or ("code", None)
-    where = (
-        f"byte {address - array.start} of {array.name} of {array.size} bytes" if array else "memory"
-    )
+    where = array and f"byte {address - array.start} of {array.name} of {array.size} bytes"
     access = f"{'writes' if writes else 'reads'} {size} byte{'s' * (size > 1)}"
-    story = f"the host {access} at {where} on the device, which only a kernel or a copy may touch"
+    story = f"the host {access} at {where or 'memory'} on the device, {_RULE}"
     _findings.report(HostHazard(*hazard_at(line, OUT_OF_BOUNDS, function, story, _CAUSE)))
 
 
@@ -105,12 +101,10 @@ _on_access = _Callback(called_from_c(lambda *access: _report(*access)))
 
 
 def _users_frame() -> tuple[str, Line] | None:
-    """The function and the line of the innermost call that the user wrote.
-
-    nvcc gives the kernel's own line to a launch's stub and to its caller, so those are passed over.
-    """
+    """The function and the line of the innermost call that the user wrote."""
     frames, callee = (frame for frame in native_stack() if frame[0] in _libraries), ""
     for function, place in chain.from_iterable(starmap(_calls, frames)):
+        # nvcc gives the kernel's own line to a launch's stub and to its caller.
         if place and _STUB not in function + callee:
             return function.partition("(")[0], place
         callee = function

@@ -64,7 +64,7 @@ def _build(source: Path, given: Sequence[str]) -> Path:
         build = partial(toolchain.make, command, say=sys.stderr.write)
         objects.append(building.compiled(command, build))
     library = building.link(objects, [*for_linker, "-pthread"])
-    if "main" not in dict(elf.functions_in(library)):
+    if "main" not in elf.functions_in(library):
         raise CompileError(f"{source} has no function `main`")
     return library
 

@@ -38,10 +38,8 @@ def find_nvcc() -> Path | None:
 def nvcc() -> Path:
     if found := find_nvcc():
         return found
-    raise NotEmulatedError(
-        "CUDA C++ without nvcc; install the extra cuda13,"
-        " or pip install 'cuda-toolkit[nvcc,cccl]==13.*'"
-    )
+    remedy = "install the extra cuda13, or pip install 'cuda-toolkit[nvcc,cccl]==13.*'"
+    raise NotEmulatedError(f"CUDA C++ without nvcc; {remedy}")
 
 
 def cuda_include() -> Path:
@@ -89,9 +87,7 @@ def make(command: Sequence[str], target: Path, say: Callable[[str], object] = le
 
 def run(command: Sequence[str | Path]) -> str:
     """Run a tool and return all that it said, which is raised instead if it fails."""
-    result = subprocess.run(
-        command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, text=True, errors="replace"
-    )
+    result = subprocess.run(command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, errors="replace")
     if not result.returncode:
         return result.stdout
     if header := _MISSING_HEADER.search(result.stdout):

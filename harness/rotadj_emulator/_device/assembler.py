@@ -1,6 +1,5 @@
 """NVIDIA's assembler, where it is installed. It checks modules and counts registers."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -50,18 +49,13 @@ def complaint(ptx: str) -> tuple[str, Line | None] | None:
 
 
 def assemble(ptx: str, entry: str | None = None, architecture: int = 0) -> Assembly | None:
-    """The registers and spills of a kernel, or of a module's worst, by default for its own target.
-
-    None if the assembler is not installed, or refuses.
-    """
+    """The registers and spills of a kernel, or a module's worst. None if it cannot be assembled."""
     is_own = not architecture or _target(ptx).startswith(str(architecture))
     options = f"-arch=sm_{_target(ptx) if is_own else architecture}", "-v"
     said = _run(ptx, *options, *(["-e", entry] if entry else ()))
-    registers, spills = (
-        list(map(int, re.findall(rf"(\d+) {words}", said)))
-        for words in ("registers", "bytes spill")
-    )
-    return Assembly(max(registers), sum(spills)) if registers else None
+    registers = list(map(int, re.findall(r"(\d+) registers", said)))
+    spills = sum(map(int, re.findall(r"(\d+) bytes spill", said)))
+    return Assembly(max(registers), spills) if registers else None
 
 
 def _target(ptx: str) -> str:
@@ -88,5 +82,4 @@ def _run(ptx: str, *options: str) -> str:
             command = [program, *options, "module.ptx"]
             return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
 
-    content = hashlib.sha256(ptx.encode(errors="replace")).hexdigest()
-    return cached(f"{stamps([Path(program)])} {options} {content}", run)
+    return cached(f"{stamps([Path(program)])} {options} {ptx!a}", run)

@@ -12,11 +12,8 @@ from pathlib import Path
 from rotadj_emulator._findings import Hazard
 from rotadj_emulator._ptx.module import Line
 
-_NOT_THE_USERS = (
-    *(sysconfig.get_path(name) for name in ("purelib", "stdlib")),
-    str(Path(__file__).parents[2]),
-    "<frozen",
-)
+_OURS = str(Path(__file__).parents[2])
+_NOT_THE_USERS = *map(sysconfig.get_path, ("purelib", "stdlib")), _OURS, "<frozen"
 NATIVE_CALLERS: list[Callable[[], Line | None]] = []
 """Functions that give the line of C++ which is calling, if any. That is closer than Python's."""
 MOST_FRAMES = 256

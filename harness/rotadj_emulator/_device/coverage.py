@@ -10,10 +10,7 @@ from rotadj_emulator._device.kernels import Kernel
 
 
 class Coverage:
-    """Line coverage of all kernels.
-
-    A line has run if any thread has executed any of its instructions, in any specialisation.
-    """
+    """Line coverage. A line has run if any of its instructions has, in any specialisation."""
 
     def __init__(self) -> None:
         self._flags: dict[tuple[Kernel, int], tuple[Program, np.ndarray]] = {}

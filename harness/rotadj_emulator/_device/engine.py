@@ -1,6 +1,5 @@
 """Python's side of the native code: it runs each launch, on as many cores as that deserves."""
 
-import errno
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -11,10 +10,9 @@ import numpy as np
 from rotadj_emulator._device import teams
 from rotadj_emulator._device.cores import Core
 from rotadj_emulator._device.coverage import Coverage
-from rotadj_emulator._device.launches import Execution, Launch
+from rotadj_emulator._device.launches import Execution, Launch, Listener
 from rotadj_emulator._device.memory import Memory, reserve
 from rotadj_emulator._device.operations import Touch
-from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._findings import Hazard
 from rotadj_emulator._runtime.recording import MOST_ACCESSES, MOST_ENTRIES, Recording
 
@@ -40,15 +38,6 @@ class Engine:
 
     def run(self, launch: Launch) -> list[Touch]:
         """Run a launch to its end, and return what it has touched."""
-        try:
-            return self._run(launch)
-        except OSError as error:
-            if error.errno != errno.ENOMEM:
-                raise
-            name = launch.kernel.name
-            raise NotEmulatedError(f"`{name}` within this process's address space") from None
-
-    def _run(self, launch: Launch) -> list[Touch]:
         kernel, tallied, core = launch.kernel, launch.options.tallied, self._core(0)
         recorded, wrote = launch.options.recorded, launch.options.wrote
         kernel.prepare(bool(tallied), bool(recorded))  # A graph may run much later.
@@ -84,9 +73,7 @@ class Engine:
         self._recording = reserve(Recording.dtype.itemsize, huge_pages=False)
         core.machine["recording"] = self._recording.ctypes.data
 
-    def _recorded_ranges(
-        self, run: Execution, recorded: Callable[[Launch, np.ndarray], None]
-    ) -> Iterator[range]:
+    def _recorded_ranges(self, run: Execution, recorded: Listener) -> Iterator[range]:
         """One cluster at a time. A long recording is handed over between two of them."""
         for number in run.launch.clusters:
             yield range(number, number + 1)

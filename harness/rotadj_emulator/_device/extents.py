@@ -9,6 +9,7 @@ import numpy as np
 
 from rotadj_emulator._device.kernels import Kernel, Use
 from rotadj_emulator._device.memory import Array, Memory, Span
+from rotadj_emulator._device.transfers import Axes
 from rotadj_emulator._ptx.origins import ANYWHERE, LOCAL, SHARED, VARIABLES, Origins
 from rotadj_emulator._runtime.accesses import WRITES
 from rotadj_emulator._runtime.state import SHARED_SLOT
@@ -21,10 +22,8 @@ class View(NamedTuple):
     span: Span
 
     @classmethod
-    def of(
-        cls, pointer: int, shape: Sequence[int], strides: Sequence[int] | None, itemsize: int
-    ) -> "View":
-        """The view of an array. Its strides are in bytes, or None if it is contiguous."""
+    def of(cls, pointer: int, shape: Axes, strides: Axes | None, itemsize: int) -> "View":
+        """The view of an array. Its strides may be None if it is contiguous."""
         if not strides or 0 in shape:
             return cls(pointer, Span(pointer, math.prod(shape) * itemsize))
         steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
@@ -113,10 +112,6 @@ class Bounds:
         at = self.memory.arrays.at  # A pointer to an array's end stands for it too.
         if not (array := retired[0] if retired else at(pointer) or at(pointer - 1)):
             return []
-        spans = [_within(view.span, array) for view in self.views if view.pointer == pointer]
-        return [Region(array, span) for span in spans or [array]]
-
-
-def _within(span: Span, array: Array) -> Span:
-    start = max(span.start, array.start)
-    return Span(start, max(min(span.stop, array.stop) - start, 0))
+        spans = [view.span for view in self.views if view.pointer == pointer]
+        ends = [(max(span.start, array.start), min(span.stop, array.stop)) for span in spans]
+        return [Region(array, Span(a, max(b - a, 0))) for a, b in ends] or [Region(array, array)]

@@ -7,17 +7,12 @@ import numpy as np
 
 from rotadj_emulator._runtime.cells import POLLED, READ, UPDATED, WRITTEN
 
-_CLASHES = np.array(
-    [
-        (modes & READ and WRITTEN | UPDATED)
-        | (modes & WRITTEN and READ | WRITTEN | POLLED | UPDATED)
-        | (modes & POLLED and WRITTEN)
-        | (modes & UPDATED and READ | WRITTEN)
-        for modes in range(16)
-    ],
-    np.uint8,
-)
+_RACES = {READ: WRITTEN | UPDATED, POLLED: WRITTEN, UPDATED: READ | WRITTEN}
+_RACES[WRITTEN] = READ | WRITTEN | POLLED | UPDATED
+_CLASHES = np.zeros(16, np.uint8)
 """For each set of modes, the modes that race with it."""
+for _mode, _others in _RACES.items():
+    _CLASHES[np.arange(16) & _mode != 0] |= _others
 _PIECE = 2**22
 
 

@@ -1,5 +1,6 @@
 """The virtual GPU as one object: its devices, its memory, its streams, and what it has found."""
 
+import errno
 import os
 import random
 import threading
@@ -19,7 +20,7 @@ from rotadj_emulator._device.locking import interruptible
 from rotadj_emulator._device.memory import Memory
 from rotadj_emulator._device.operations import Touch
 from rotadj_emulator._device.streams import GLOBAL, Stream, Streams
-from rotadj_emulator._errors import CudaError, Status
+from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
 
 Item = TypeVar("Item")
 
@@ -34,7 +35,8 @@ class _Caller(threading.local):
         self.contexts: list[int] = []
         """A stack of devices, each standing for its primary context."""
         self.views: list[View] = []
-        self.own_streams: dict[int, Stream] = {}
+        self.own_streams, self.current_streams = dict[int, Stream](), dict[int, Stream]()
+        """By device, the thread's own stream, and the one that an adapter has made current."""
         self.default_stream = 0
         """The handle that stream 0 stands for in the running call."""
         self.capture_mode, self.last_error = GLOBAL, 0
@@ -161,16 +163,17 @@ class VirtualGpu:
     def _run(self, launch: Launch) -> list[Touch]:
         for seen in _findings.watchers:
             seen.launches += 1
-        with interruptible():
-            return self.engine.run(launch._replace(grid_id=next(self._grid_ids)))
+        try:
+            with interruptible():
+                return self.engine.run(launch._replace(grid_id=next(self._grid_ids)))
+        except OSError as error:
+            if error.errno != errno.ENOMEM:
+                raise
+        raise NotEmulatedError(f"`{launch.kernel.name}` within this process's address space")
 
 
 def _visible_devices() -> list[str]:
-    """The numbers of the devices that this process sees.
-
-    CUDA_VISIBLE_DEVICES is obeyed only if it chooses among ours, since it may be meant for real
-    ones.
-    """
+    """The devices that CUDA_VISIBLE_DEVICES names, or all if it may be meant for real ones."""
     every = list(map(str, range(_cards.DEVICES)))
     chosen = list(dict.fromkeys(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
     return chosen if set(chosen) <= set(every) else every

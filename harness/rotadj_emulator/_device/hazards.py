@@ -121,6 +121,8 @@ _ACTORS = {
     Actor.COPY: "an asynchronous copy of {}",
     Actor.BULK_READ: "a bulk copy of {}",
     Actor.BULK_WRITE: "a bulk copy of {}",
+    Actor.MBARRIER: "a bulk copy to an mbarrier of {block}",
+    Actor.PRODUCT: "a `wgmma` of the threads from {first} of {block}",
 }
 _AWAITS = "an asynchronous operation is not waited for, or not before the barrier"
 _LEAVES = re.compile(r"\b(?:return|exit)\b|^\s*[A-Z][A-Z_\d]{2,}\b", re.M)
@@ -176,17 +178,14 @@ class Reporter:
         return self.hazard(kind, story.format(**fields), *cause)
 
     def of_a_stall(self, resident: int) -> Hazard:
-        """The hazard of a wait that nothing can end.
-
-        The request's address says whether any block has yet to start.
-        """
+        """The hazard of a wait that nothing can end."""
         if self.site.instruction.startswith("setmaxnreg"):
             story = "for registers that no other warp gives up"
             cause = "the counts of `setmaxnreg` add up to more than the block was launched with"
         elif self.site.instruction.startswith(("mbarrier", "bar")):
             story = "for a phase that never ends"
             cause = "an arrival is missing, or a count, a number of bytes or a parity is wrong"
-        elif self.address:
+        elif self.address:  # In this request, that says whether any block has yet to start.
             story = f"and so do all {resident} blocks that the card holds at once"
             cause = "a block waits for one that can never be resident, so the grid is too large"
         else:
@@ -194,19 +193,14 @@ class Reporter:
         return self.hazard(BARRIER, f"deadlock: {self.who} waits, {story}", cause)
 
     def _is_cub_s_own(self, region: Region | None) -> bool:
-        """Whether a load is of shared memory, by one of CUB's kernels and on no line of the user's.
-
-        Its merge sort reads one key past its tile, and drops it.
-        """
+        """Whether CUB's own code loads shared memory. Its sort reads, and drops, a key too many."""
         lines = self.site.lines
         is_in_cub = lines and "/cub/" in lines[-1].file and not any(map(is_the_authors, lines))
         return bool(is_in_cub and region and region.array.is_shared)
 
     def _may_have_returned(self) -> bool:
-        """Whether the source allows that a thread which skipped this barrier had returned.
-
-        PTX is the same for a branch round a last barrier and for an early return.
-        """
+        """Whether the source allows that a thread which skipped this barrier had returned."""
+        # PTX is the same for a branch round a last barrier and for an early return.
         module, first, lines = self._kernel.library.module, self._kernel.first_line, self.site.lines
         is_the_librarys = self._kernel.conventions.is_the_librarys
         if is_the_librarys or not (first and lines and first.file == lines[-1].file):
@@ -231,12 +225,8 @@ class Reporter:
 
     def _name(self, actor: int, block: int) -> str:
         (kind, number), whose = divmod(actor, MOST_THREADS), self._block_name(block)
-        if kind == Actor.MBARRIER:
-            return f"a bulk copy to an mbarrier of {whose}"
-        if kind == Actor.PRODUCT:
-            return f"a `wgmma` of the threads from {number * WARP_GROUP} of {whose}"
         thread = f"thread {coordinates(number, self._configuration.block)} of {whose}"
-        return _ACTORS[Actor(kind)].format(thread)
+        return _ACTORS[Actor(kind)].format(thread, block=whose, first=number * WARP_GROUP)
 
     def _location(self, region: Region | None) -> str:
         if not region:

@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 from operator import le
 from typing import NamedTuple, NoReturn
 
@@ -95,9 +95,8 @@ class Kernel:
         self.conventions = Conventions()
         self._required_block = function.dimensions("reqntid")
         self._choice = False, False
-        self._programs: dict[tuple[bool, bool], Program] = {}
-        self._tables: dict[tuple[bool, bool], tuple[np.ndarray, int]] = {}
-        self._registers: int | None = None
+        self._programs, self._tables = cache(self._translated), cache(self._loaded)
+        self.registers = cache(self._count_registers)
         self._passed: object = None
 
     def prepare(self, counts: bool, records: bool) -> None:
@@ -107,10 +106,7 @@ class Kernel:
     @property
     def program(self) -> Program:
         """The translation that `prepare` has chosen."""
-        if self._choice not in self._programs:
-            with _findings.setting("on_compile", nullcontext)(self.name):
-                self._programs[self._choice] = self._translated(*self._choice)
-        return self._programs[self._choice]
+        return self._programs(*self._choice)
 
     def _translated(self, counts: bool, records: bool) -> Program:
         from rotadj_emulator._compiler import native
@@ -118,28 +114,28 @@ class Kernel:
         keeps_in_step, races_in_shared, is_the_librarys, _ = self.conventions
         follows_undefined = not (keeps_in_step or is_the_librarys)
         variant = Variant(counts, keeps_in_step, not races_in_shared, follows_undefined, records)
-        try:
-            return native.program_of(self.function, self.library.module, variant)
-        except NotEmulatedError as error:
-            raise NotEmulatedError(f"{error.args[0]}, in kernel `{self.name}`") from None
-        except Exception as error:
-            raise InternalError(f"in translating `{self.name}`: {error!r}") from error
+        with _findings.setting("on_compile", nullcontext)(self.name):
+            try:
+                return native.program_of(self.function, self.library.module, variant)
+            except NotEmulatedError as error:
+                raise NotEmulatedError(f"{error.args[0]}, in kernel `{self.name}`") from None
+            except Exception as error:
+                raise InternalError(f"in translating `{self.name}`: {error!r}") from error
 
     @property
     def table(self) -> int:
         """The address of the program's table, whose handlers are loaded on first use."""
-        if self._choice not in self._tables:
-            from rotadj_emulator._compiler import native
+        return self._tables(self._choice)[1]
 
-            table = native.table_of(self.program)
-            self._tables[self._choice] = table, table.ctypes.data
-        return self._tables[self._choice][1]
+    def _loaded(self, choice: tuple[bool, bool]) -> tuple[np.ndarray, int]:
+        from rotadj_emulator._compiler import native
+
+        return (table := native.table_of(self._programs(*choice))), table.ctypes.data
 
     @cached_property
     def polls(self) -> bool:
         """Whether a thread of the kernel may be seen to spin."""
-        fences = ("fence", "membar")
-        sites = self.program.sites
+        sites, fences = self.program.sites, ("fence", "membar")
         return any(each.access & OBSERVES or each.instruction.startswith(fences) for each in sites)
 
     @cached_property
@@ -209,15 +205,13 @@ class Kernel:
             arrays.append(Array(window + address, size, None, written, label, is_shared=True))
         return arrays
 
-    def registers(self, card: Card) -> int:
+    def _count_registers(self, card: Card) -> int:
         """Each thread's registers, as the assembler counts them, or else an estimate that fits."""
-        if self._registers is None:
-            with _findings.setting("on_compile", nullcontext)(self.name):
-                text, name = self.library.module.text, self.function.name
-                assembly = assembler.assemble(text, name, card.architecture)
-                self._registers = assembly.registers if assembly else 0
-        most = min(MOST_REGISTERS, REGISTERS // self.most_threads)
-        return self._registers or min(max(self.program.registers, 1), most)
+        with _findings.setting("on_compile", nullcontext)(self.name):
+            text, name = self.library.module.text, self.function.name
+            if assembly := assembler.assemble(text, name, card.architecture):
+                return assembly.registers
+        return min(max(self.program.registers, 1), MOST_REGISTERS, REGISTERS // self.most_threads)
 
     def occupancy(self, threads: int, dynamic: int, card: Card) -> int:
         """How many of the kernel's blocks one multiprocessor holds."""
@@ -253,19 +247,13 @@ class Kernel:
             return
         grid, block, dynamic_shared, cluster, is_cooperative, _ = configuration
         threads = configuration.threads
-        if not (
-            configuration.is_within_limits
-            and threads <= self.most_threads
-            and self._required_block in ((), block)
-            and dynamic_shared <= self.most_dynamic_shared
-        ):
+        fits = threads <= self.most_threads and dynamic_shared <= self.most_dynamic_shared
+        if not (fits and configuration.is_within_limits and self._required_block in ((), block)):
             shape = f"{grid} blocks of {block} threads, with {dynamic_shared} dynamic shared bytes"
             self._refuse(Status.INVALID_VALUE, f"is launched past a limit: {shape}")
-        if (
-            configuration.cluster_size > (self.largest_cluster if card.has_clusters else 1)
-            or any(not side or size % side for size, side in zip(grid, cluster, strict=True))
-            or self.required_cluster not in ((), cluster)
-        ):
+        is_small = configuration.cluster_size <= (self.largest_cluster if card.has_clusters else 1)
+        divides = all(side and size % side == 0 for size, side in zip(grid, cluster, strict=True))
+        if not (is_small and divides and self.required_cluster in ((), cluster)):
             self._refuse(Status.INVALID_CLUSTER_SIZE, f"cannot run {grid} in clusters of {cluster}")
         # Any count of registers fits 256 threads, and the assembler keeps to a kernel's bounds.
         is_sure = threads <= 256 or self.most_threads < MOST_THREADS or self._required_block

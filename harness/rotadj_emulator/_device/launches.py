@@ -41,6 +41,7 @@ _FATAL = {
 """The requests that trap, with the status that all later work fails with."""
 _HOPELESS = Request.STALLED, Request.BAD_TENSOR_MAP
 """The requests that end a launch but, like an illegal access, spoil no later call."""
+Listener = Callable[["Launch", np.ndarray], None]
 
 
 class Options(NamedTuple):
@@ -56,9 +57,9 @@ class Options(NamedTuple):
     """The record of trial launches, if only a few blocks are to run."""
     filters: bool = True
     """Whether the filter may clear accesses. It changes no report."""
-    tallied: Callable[["Launch", np.ndarray], None] | None = None
+    tallied: Listener | None = None
     """A function that gets the `counters.Tally` of each instruction after each launch."""
-    recorded: Callable[["Launch", np.ndarray], None] | None = None
+    recorded: Listener | None = None
     """A function that gets the bytes of each `recording.Recording` of a launch."""
     wrote: Callable[[np.ndarray, np.ndarray], None] | None = None
     """A function that gets each array's bytes after a launch, and a mask of the written ones."""
@@ -99,7 +100,7 @@ def _of_the_kernel(kernel: Kernel, table: int, device: int) -> Fields:
         shared_bytes=program.shared_span,
         local_bytes=program.local_stride,
         polls=kernel.polls,
-        variables=kernel.library.variable_table(device),
+        variables=kernel.library.variable_table(device).ctypes.data,
         registers=kernel.first_registers,
         static_shared=kernel.static_shared,
         **dict.fromkeys(("extent_count", "global_extents", "is_full", "spinner"), 0),

@@ -25,15 +25,12 @@ class Library:
         """The only device that the module runs on, if it was loaded into a context."""
         self.variables = cache(self._place_variables)
         """A function that gives the variables on a device, by name."""
-        self._tables: dict[int, np.ndarray] = {}
+        self.check, self.variable_table = cache(self._check), cache(self._list_variables)
         self._allocations: list[int] = []
-        self._is_checked = False
         self._workspace = cache(partial(self._allocate, 8))
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Refuse a module that NVIDIA's assembler would."""
-        if self._is_checked:
-            return
         if (size := sum(each.size for each in self.module.constants)) > _cards.CONSTANT_BYTES:
             name = plain_name(max(self.module.constants, key=lambda each: each.size).name)
             place = self.module.quoted(self.module.declaration_of(name))
@@ -44,7 +41,6 @@ class Library:
             place = self.module.quoted(found[1])
             reason = f"NVIDIA's assembler refuses {place or 'a module'}: {found[0]}"
             raise _findings.refused(Status.INVALID_PTX, reason)
-        self._is_checked = True
 
     def workspace(self, device: int) -> int:
         """The address of a size and a counter, at which a cooperative grid meets."""
@@ -52,13 +48,11 @@ class Library:
         self._memory.mark_written(start, 8)
         return start
 
-    def variable_table(self, device: int) -> int:
-        """The address of an array of the variables' addresses, in the module's order."""
-        if device not in self._tables:
-            arrays = self.variables(device)
-            starts = [arrays[name].start if name in arrays else 0 for name in self.module.variables]
-            self._tables[device] = np.array(starts, np.int64)
-        return self._tables[device].ctypes.data
+    def _list_variables(self, device: int) -> np.ndarray:
+        """The variables' addresses on a device, in the module's order."""
+        arrays = self.variables(device)
+        starts = [arrays[name].start if name in arrays else 0 for name in self.module.variables]
+        return np.array(starts, np.int64)
 
     def unload(self) -> None:
         while self._allocations:

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
@@ -15,7 +15,7 @@ from rotadj_emulator._cards import DEVICES, MEMORY_BYTES
 from rotadj_emulator._device import transfers
 from rotadj_emulator._device.host_memory import unguard
 from rotadj_emulator._device.operations import History
-from rotadj_emulator._device.transfers import Layout
+from rotadj_emulator._device.transfers import Axes, Layout
 from rotadj_emulator._errors import CudaError, Status
 
 MAP_NORESERVE = 0x4000  # Python's mmap module has this name only from 3.13.
@@ -37,11 +37,9 @@ def reserve(size: int, huge_pages: bool = True) -> np.ndarray:
     return np.frombuffer(pages, np.uint8)
 
 
-def array_at(
-    address: int, shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int] | None = None
-) -> np.ndarray:
+def array_at(at: int, shape: Axes, dtype: DTypeLike, strides: Axes | None = None) -> np.ndarray:
     """A NumPy view of the array whose first element is at an address, by default in C's order."""
-    return np.ndarray(shape, dtype, _ADDRESS_SPACE, max(address - 1, 0), strides)
+    return np.ndarray(shape, dtype, _ADDRESS_SPACE, max(at - 1, 0), strides)
 
 
 def bytes_at(address: int, size: int) -> np.ndarray:
@@ -178,10 +176,8 @@ class Memory:
         self.declare_array(allocation.start, allocation.size, is_blank)
 
     def free(self, address: int) -> None:
-        allocation = self.allocations.at(address)
-        if not allocation or allocation.start != address:
+        if not (allocation := self.allocations.take(address)):
             raise CudaError(Status.INVALID_VALUE)
-        self.allocations.take(address)
         if allocation.history.host_pages:
             unguard(allocation.history)
         for listener in self.listeners:
@@ -191,8 +187,7 @@ class Memory:
 
     def declare_array(self, start: int, size: int, is_blank: bool = True) -> None:
         """Make part of an allocation an array of its own."""
-        allocation = self.allocations.at(start)
-        if allocation and allocation.kind == "device":
+        if (allocation := self.allocations.at(start)) and allocation.kind == "device":
             self.arrays.add(Array.of(start, size, allocation.device, is_blank))
         else:  # The host's writes to such memory cannot be seen.
             self.arrays.add(Array(start, size))
@@ -205,15 +200,11 @@ class Memory:
 
     def retired(self, arrays: Iterable[Array]) -> list[Array]:
         """Stand-ins for the arrays that have gone back to a pool which still holds their memory."""
-        return [
-            Array(array.start, array.size, array.device)
-            for array in arrays
-            if self.arrays.at(array.start) is not array and self.allocations.at(array.start)
-        ]
+        gone = [each for each in arrays if self.arrays.at(each.start) is not each]
+        return [Array(e.start, e.size, e.device) for e in gone if self.allocations.at(e.start)]
 
     def kind_at(self, address: int) -> Kind | None:
-        allocation = self.allocations.at(address)
-        return allocation.kind if allocation else None
+        return allocation.kind if (allocation := self.allocations.at(address)) else None
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Copy bytes with their flags, so that what was uninitialised stays so in its copy."""

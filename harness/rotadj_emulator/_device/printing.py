@@ -8,10 +8,7 @@ _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z|j|t)?([diouxXcps
 
 
 def printf(cells: int) -> None:
-    """Print for a kernel.
-
-    `cells` points to the addresses of `vprintf`'s result, its format and its packed values.
-    """
+    """Print. `cells` holds the addresses of `vprintf`'s result, format and packed values."""
     result, format, values = (ctypes.c_uint64 * 3).from_address(cells)
     position, count = ctypes.c_uint64.from_address(values).value, 0
 

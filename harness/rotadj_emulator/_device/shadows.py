@@ -19,6 +19,8 @@ from rotadj_emulator._runtime.records import Words, put, start_of
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.stamps import STAMP_BYTES
 
+Uses = tuple[Use, ...]
+
 MOST_EXTENTS = 2**18
 REUSED_PLANE = 2**26 + 2**13 + 576  # The odd part spreads a cell's stamps over the cache's sets.
 """The bytes of each plane that last from one launch to the next."""
@@ -59,9 +61,7 @@ class Shadow(NamedTuple):
 
 
 @lru_cache(1024)
-def _needs_of(
-    uses: tuple[Use, ...], has_stamps: bool
-) -> tuple[int, tuple[int, ...], int, tuple[int, int]]:
+def _needs_of(uses: Uses, has_stamps: bool) -> tuple[int, tuple[int, ...], int, tuple[int, int]]:
     """The `shift`, each table's planes, the `modes` and the marks of an array with these uses."""
     accesses = frozenset().union(*(use.accesses for use in uses))
     shift = min(use.smallest for use in uses).bit_length() - 1
@@ -82,17 +82,9 @@ class ShadowPool:
         self._others: list[np.ndarray] = []
 
     def take(
-        self,
-        array: Array,
-        uses: tuple[Use, ...],
-        has_stamps: bool,
-        touched: np.ndarray | None,
-        overlaps: bool,
+        self, array: Array, uses: Uses, has_stamps: bool, touched: np.ndarray | None, overlaps: bool
     ) -> Shadow:
-        """Make an array's shadow, with stamps only for the kinds of access that could race.
-
-        Cores that only read an array may be given the same `touched`.
-        """
+        """Make a shadow with stamps for what could race. Cores that only read share `touched`."""
         shift, planes, modes, marks = _needs_of(uses, has_stamps)
         cells, first = (array.size >> shift) + 2, array.start >> shift
         # A warp's stamps are read together, also where the last of them lie past the array.

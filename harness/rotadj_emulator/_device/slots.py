@@ -19,22 +19,18 @@ WINDOW_ALIGNMENT = 2**24
 LOCAL_MARGIN = 2**19
 """The unused bytes on each side of a block's local memory, so that an overrun lands in no array."""
 
-_RECORDS = (
-    state.MOST_THREADS * Thread.dtype.itemsize,
-    state.MOST_MBARRIERS * Mbarrier.dtype.itemsize,
-)
+_THREAD_BYTES = state.MOST_THREADS * Thread.dtype.itemsize
+_MBARRIER_BYTES = state.MOST_MBARRIERS * Mbarrier.dtype.itemsize
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype, _libc.mmap.argtypes = ctypes.c_int64, [ctypes.c_int64] * 6
 _libc.munmap.argtypes = [ctypes.c_int64] * 2
 
 
 class _Mapping:
-    """Zeroed address space that starts on a multiple of `WINDOW_ALIGNMENT`.
-
-    Python's own `mmap` could not give back the excess, which thousands of slots would feel.
-    """
+    """Zeroed address space that starts on a multiple of `WINDOW_ALIGNMENT`."""
 
     def __init__(self, size: int) -> None:
+        # Python's own `mmap` could not give back the excess, which thousands of slots would feel.
         self.size = size + -size % mmap.PAGESIZE
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
         whole, protection = self.size + WINDOW_ALIGNMENT, mmap.PROT_READ | mmap.PROT_WRITE
@@ -47,10 +43,7 @@ class _Mapping:
 
 
 class Slots:
-    """The memory of the resident clusters, with a slot for each. Little of it is ever touched.
-
-    The first slot lasts from one launch to the next, so that its pages are there already.
-    """
+    """The memory of the resident clusters, with a slot for each. Little of it is ever touched."""
 
     def __init__(self) -> None:
         self.blocks = reserve(MOST_BLOCKS * Block.dtype.itemsize, False).view(Block.dtype)
@@ -59,38 +52,33 @@ class Slots:
         self._first_layout: tuple[object, ...] = ()
         self._first_windows: list[int] = []
 
-    def open(
-        self, number: int, size: int, threads: int, program: Program, tracked: bool
-    ) -> list[int]:
-        """Lay out a slot for `size` blocks, and return their shared windows.
-
-        Only `tracked` local memory has flags.
-        """
-        shared = (size - 1) * SHARED_WINDOW + program.shared_span
-        local, warps = threads * program.local_stride, -(-threads // WARP) * program.warp_bytes
-        if not number and (layout := (size, shared, local, warps, tracked)) == self._first_layout:
+    def open(self, slot: int, size: int, threads: int, code: Program, tracked: bool) -> list[int]:
+        """Lay out `size` blocks, and return their shared windows. `tracked` locals have flags."""
+        shared = (size - 1) * SHARED_WINDOW + code.shared_span
+        local, warps = threads * code.local_stride, -(-threads // WARP) * code.warp_bytes
+        if not slot and (layout := (size, shared, local, warps, tracked)) == self._first_layout:
             return self._first_windows
         parts = {
-            "threads": _RECORDS[0],
-            "mbarriers": _RECORDS[1] + -sum(_RECORDS) % 64,
+            "threads": _THREAD_BYTES,
+            "mbarriers": _MBARRIER_BYTES + -(_THREAD_BYTES + _MBARRIER_BYTES) % 64,
             "warps": warps,
             "local_written": local + LOCAL_MARGIN,
             "local_window": local + LOCAL_MARGIN + -2 * local % 64,
         }
         length = shared + size * sum(parts.values())
-        if number == len(self._mappings) or self._mappings[number].size < length:
-            self._mappings[number:] = [_Mapping(length)]
-        start = self._mappings[number].start
+        if slot == len(self._mappings) or self._mappings[slot].size < length:
+            self._mappings[slot:] = [_Mapping(length)]
+        start = self._mappings[slot].start
         windows, start = [start + rank * SHARED_WINDOW for rank in range(size)], start + shared
-        for place, window in enumerate(windows, number * size):
+        for place, window in enumerate(windows, slot * size):
             block = Words(Block, self.address + place * Block.dtype.itemsize)
             block["shared_window"] = window
             for name, length in parts.items():
                 block[name] = start * (tracked or name != "local_written")
                 start += length
-        if not number:
+        if not slot:
             self._first_layout, self._first_windows = layout, windows
         return windows
 
     def release(self) -> None:
-        del self._mappings[1:]
+        del self._mappings[1:]  # The first slot lasts, so that the next launch finds its pages.

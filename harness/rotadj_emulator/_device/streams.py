@@ -37,6 +37,7 @@ GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 
 Work = Callable[[], Sequence[Touch] | None]
 """The body of an operation. It may return what it has touched."""
+Ranges = Sequence[Span]
 
 
 @dataclass(eq=False)
@@ -58,6 +59,11 @@ class Graph:
         for allocation in filter(None, allocations):
             allocation.is_in_a_graph = True
             self.held.append(allocation)
+
+    def spoilt(self, status: Status) -> CudaError:
+        """The error for a call that a capture forbids. As in CUDA, the capture is then invalid."""
+        self.is_invalid = True
+        return CudaError(status)
 
 
 @dataclass(eq=False)
@@ -121,12 +127,7 @@ class Streams:
         self.host_memory = HostMemory(self.touch_from_the_host)
 
     def submit(
-        self,
-        stream: Stream,
-        name: str,
-        work: Work = lambda: None,
-        reads: Iterable[Span] = (),
-        writes: Iterable[Span] = (),
+        self, stream: Stream, name: str, work: Work = list, reads: Ranges = (), writes: Ranges = ()
     ) -> None:
         """Queue an operation. It races with any other that clashes, unless one comes first."""
         if reads or writes:
@@ -214,23 +215,20 @@ class Streams:
         """Make a stream wait for an event. A captured event brings the stream into that capture."""
         graph = event.capture
         if graph and graph.origin and stream.capture in (None, graph):
+            if not stream.handle:
+                raise graph.spoilt(Status.STREAM_CAPTURE_IMPLICIT)
             stream.capture = graph
             _merge(graph.clocks.setdefault(stream, {}), event.clock)
         elif stream.capture and (graph or event.clock):
-            self.forbid_during_capture(stream, status=Status.STREAM_CAPTURE_ISOLATION)
+            raise stream.capture.spoilt(Status.STREAM_CAPTURE_ISOLATION)
         elif not graph:
             _merge(stream.clock, event.clock)
 
-    def synchronize(self, *streams: Stream) -> None:
-        self.forbid_during_capture(*streams)
-        for stream in streams:
-            self._order(stream)
-            self._observe(stream.clock)
-
-    def wait_for(self, event: Event) -> None:
-        """Make the host wait for an event."""
-        self._forbid_if_captured(event)
-        self._observe(event.clock)
+    def synchronize(self, *subjects: Stream | Event) -> None:
+        """Make the host wait for streams or events."""
+        _forbid_waiting_for(subjects)
+        for subject in subjects:
+            self._observe(self._clock_of(subject))
 
     def _observe(self, clock: Clock) -> None:
         """Let the host learn that a clock's work has finished, so all later work comes after it."""
@@ -249,24 +247,21 @@ class Streams:
         if self.fault:
             raise CudaError(self.fault)
 
-    def _forbid_if_captured(self, event: Event) -> None:
-        if event.capture and event.capture.origin:
-            event.capture.is_invalid = True
-            raise CudaError(Status.CAPTURED_EVENT)
+    def _clock_of(self, subject: Stream | Event) -> Clock:
+        if isinstance(subject, Stream):
+            self._order(subject)
+        return subject.clock
 
     def is_done(self, subject: Stream | Event) -> bool:
         """Whether a stream or an event has finished. A yes counts as a wait by the host."""
-        if isinstance(subject, Stream):
-            self.forbid_during_capture(subject)
-            self._order(subject)
-        else:
-            self._forbid_if_captured(subject)
+        _forbid_waiting_for([subject])
+        clock = self._clock_of(subject)
         for stream in self.null + self.created:
-            count = subject.clock.get(stream, 0)
+            count = clock.get(stream, 0)
             if self._host.get(stream, 0) < stream.long_work <= count and stream.polls < PATIENCE:
                 stream.polls += 1
                 return False
-        self._observe(subject.clock)
+        self._observe(clock)
         return True
 
     def left_running(self) -> Operation | None:
@@ -287,6 +282,7 @@ class Streams:
                 clock.pop(stream, None)
 
     def begin_capture(self, stream: Stream, mode: int) -> None:
+        checked_mode(mode)
         if stream.capture:
             raise CudaError(Status.ILLEGAL_STATE)
         if not stream.handle:
@@ -297,7 +293,7 @@ class Streams:
         if not (graph := stream.capture):
             raise CudaError(Status.ILLEGAL_STATE)
         if graph.origin is not stream:
-            self.forbid_during_capture(stream, status=Status.STREAM_CAPTURE_UNMATCHED)
+            raise graph.spoilt(Status.STREAM_CAPTURE_UNMATCHED)
         graph.origin = None
         for each in self.created:
             each.capture = None if each.capture is graph else each.capture
@@ -313,14 +309,6 @@ class Streams:
             stream.capture.held += graph.held
         for name, work in graph.nodes:
             self.submit(stream, name, work)
-
-    def forbid_during_capture(
-        self, *streams: Stream, status: Status = Status.STREAM_CAPTURE_UNSUPPORTED
-    ) -> None:
-        """Raise if any of the streams is capturing, and spoil that capture, as CUDA does."""
-        for graph in filter(None, (stream.capture for stream in streams)):
-            graph.is_invalid = True
-            raise CudaError(status)
 
     def forbid_unsafe_call(self, what: str, own_mode: int) -> None:
         """Refuse a call that no graph could replay, if a capture's mode and the thread's say so."""
@@ -338,10 +326,25 @@ class Streams:
         if not stream.handle:
             for other in self.created:
                 if other.blocks and other.device == stream.device:
-                    self.forbid_during_capture(other, status=Status.STREAM_CAPTURE_IMPLICIT)
+                    if other.capture:
+                        raise other.capture.spoilt(Status.STREAM_CAPTURE_IMPLICIT)
                     _merge(stream.clock, other.clock)
         elif stream.blocks:
             _merge(stream.clock, self.null[stream.device].clock)
+
+
+def checked_mode(mode: int) -> int:
+    if not GLOBAL <= mode <= RELAXED:
+        raise CudaError(Status.INVALID_VALUE)
+    return mode
+
+
+def _forbid_waiting_for(subjects: Iterable[Stream | Event]) -> None:
+    for each in subjects:
+        if (graph := each.capture) and graph.origin:
+            if isinstance(each, Event):
+                raise graph.spoilt(Status.CAPTURED_EVENT)
+            raise graph.spoilt(Status.STREAM_CAPTURE_UNSUPPORTED)
 
 
 def _merge(clock: Clock, other: Clock) -> bool:

@@ -25,10 +25,7 @@ LARGE = 2**23
 MOST_SAVED = 2**29
 """The most bytes that a team copies. A larger array may count on its pages never being touched."""
 PATIENCE = 3
-"""How many times as long as the first core to finish, the last may take.
-
-A kernel with a race may loop for ever on a value that another core has yet to write.
-"""
+"""How many times as long as the first core to finish, the last may take."""
 
 
 def cores_allowed() -> int:
@@ -78,6 +75,7 @@ class Team:
             self._has_failed |= not self._is_clean(run)
         except Exception:  # The leader will meet the same fault, and can say where.
             self._has_failed = True
+        # A kernel with a race may loop for ever on a value that another core has yet to write.
         now = time.perf_counter()
         self._deadline = min(self._deadline, now + PATIENCE * (now - self._began) + 1)
 
@@ -126,11 +124,8 @@ def _shares(clusters: range, cores: int) -> list[range]:
 
 
 def is_worth_it(leader: Execution, seconds: float) -> bool:
-    """Whether a team would gain on work that takes one core so long. It scans what is written.
-
-    It also saves a copy of that. A large array whose cells have several readers has no room for it.
-    """
+    """Whether a team would gain on work that takes one core so long. It scans what is written."""
     written = {array: each for array, each in leader.shadows.items() if each.modes & WRITTEN}
     if any(array.size >= LARGE and each.has_several_readers for array, each in written.items()):
-        return False
+        return False  # There is no room for the copy that a team saves of such an array.
     return seconds > 2e-3 + sum(array.size for array in written) * 2e-10

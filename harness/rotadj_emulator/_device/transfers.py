@@ -8,6 +8,8 @@ import numpy as np
 from rotadj_emulator._device.callers import calling_line
 from rotadj_emulator._ptx.body import Line
 
+Axes = Sequence[int]
+"""A shape, or strides in bytes."""
 COPY = "a copy"
 """The name of a transfer that keeps each byte in its place."""
 
@@ -17,8 +19,8 @@ class Layout(NamedTuple):
 
     start: int
     itemsize: int
-    shape: Sequence[int] = ()
-    strides: Sequence[int] = ()
+    shape: Axes = ()
+    strides: Axes = ()
 
     def addresses(self) -> np.ndarray:
         indices = np.indices(self.shape, sparse=True)
@@ -40,8 +42,6 @@ listeners: list[list[Transfer]] = []
 """The lists of the open traces."""
 
 
-def note(
-    name: str, target: Layout, sources: Iterable[Layout] = (), is_aligned: bool = False
-) -> None:
+def note(name: str, to: Layout, sources: Iterable[Layout] = (), is_aligned: bool = False) -> None:
     for listener in listeners:
-        listener.append(Transfer(name, calling_line(), target, list(sources), is_aligned))
+        listener.append(Transfer(name, calling_line(), to, list(sources), is_aligned))

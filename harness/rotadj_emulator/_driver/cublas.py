@@ -105,12 +105,10 @@ class Matrix(NamedTuple):
             flags[...] = 1
 
 
-def matrix_at(
-    dtype: DTypeLike, start: int, rows: int, columns: int, leading: int, how: int = AS_IT_IS
-) -> Matrix:
-    """The matrix of this shape that a column-major one gives, when it is taken as `how` says."""
+def matrix_at(dtype: DTypeLike, start: int, m: int, n: int, leading: int, how: int = 0) -> Matrix:
+    """The m by n matrix that a column-major one gives, when it is taken as `how` says."""
     strides = (size := np.dtype(dtype).itemsize), leading * size
-    return Matrix(start, np.dtype(dtype), (rows, columns), strides[::-1] if how else strides)
+    return Matrix(start, np.dtype(dtype), (m, n), strides[::-1] if how else strides)
 
 
 def vector_at(dtype: DTypeLike, start: int, length: int = 1, step: int = 1) -> Matrix:
@@ -175,23 +173,18 @@ def _multiply(
             story = "the host reads it, but it is in device memory"
             raise _report("out of bounds", name, argument, story)
 
-    def read_factors() -> list[np.number]:
-        return [_read(name, *each)[0, 0] for each in scalars.items()]
-
-    early = None if settings.pointer_mode else read_factors()
+    read = partial(_read, name)
+    early = [] if settings.pointer_mode else [read(*each)[0, 0] for each in scalars.items()]
     kept = bits or BITS_BY_MATH_MODE.get(settings.math_mode & 15, 23)
 
     def work() -> None:
-        alpha, beta = early or read_factors()
+        alpha, beta = early or [read(*each)[0, 0] for each in scalars.items()]
         for *inputs, c in products:
             wide = np.result_type(alpha, "f4") if c.dtype.kind != "i" else "i4"
             with np.errstate(all="ignore"):  # A matrix whose factor is 0 is not read.
-                total = beta * _read(name, "C", c).astype(wide) if beta else np.zeros(1, wide)
+                total = beta * read("C", c).astype(wide) if beta else np.zeros(1, wide)
                 if alpha:
-                    a, b = (
-                        _rounded(_read(name, letter, matrix), kept).astype(wide)
-                        for letter, matrix in zip("AB", inputs, strict=True)
-                    )
+                    a, b = (_rounded(x, kept).astype(wide) for x in map(read, "AB", inputs))
                     a, b = a.conj() if conjugates[0] else a, b.conj() if conjugates[1] else b
                     total = alpha * (a @ b) + total
                 c.store(total)
@@ -199,8 +192,7 @@ def _multiply(
     reads = [matrix.span for each in products for matrix in each[:2]]
     reads += [] if early else [scalar.span for scalar in scalars.values()]
     writes = [span for *_, c in products for span in _columns(c)]
-    stream = gpu.stream(settings.stream)
-    gpu.streams.submit(stream, f"{name}, by NumPy", work, reads=reads, writes=writes)
+    gpu.streams.submit(gpu.stream(settings.stream), f"{name}, by NumPy", work, reads, writes)
 
 
 def _columns(matrix: Matrix) -> list[Span]:
@@ -283,7 +275,7 @@ for _letter, _type in LETTERS.items():
     export(f"{_stem}gemmBatched", name=f"{_stem}gemmBatched", **_types, **_LISTED)(gemm)
     export(f"{_stem}gemv", name=f"{_stem}gemv", dtype=_dtype(_type))(gemv)
 
-getter("cublasCreate cublasLtCreate", [Words], lambda: gpu.handle_for(Handle()))
+getter("cublasCreate cublasLtCreate", [Words], Handle)
 getter("cublasGetStream", [int, Words], lambda handle: settings_of(handle).stream)
 getter("cublasGetPointerMode", [int, Ints], lambda handle: settings_of(handle).pointer_mode)
 getter("cublasGetMathMode", [int, Ints], lambda handle: settings_of(handle).math_mode)
@@ -304,10 +296,8 @@ def status_name(status: Int) -> int:
 
 
 @export("cublasSetMatrix cublasGetMatrix")
-def copy_matrix(
-    rows: Int, columns: Int, size: Int, source: int, lda: Int, target: int, ldb: Int
-) -> None:
-    copy_2d(target, ldb * size, source, lda * size, rows * size, columns, INFERRED, None)
+def copy_matrix(m: Int, n: Int, size: Int, source: int, lda: Int, target: int, ldb: Int) -> None:
+    copy_2d(target, ldb * size, source, lda * size, m * size, n, INFERRED, None)
 
 
 @export("cublasSetVector cublasGetVector")

@@ -29,10 +29,6 @@ def text_of(code: Int, style: str) -> int:
     return exports.c_string(texts[style])
 
 
-getter("cuGetErrorName", [Int, Words], lambda code: text_of(code, "driver"))
-getter("cuGetErrorString", [Int, Words], lambda code: text_of(code, "words"))
-
-
 @export("cudaPeekAtLastError", clears=False)
 @export("cudaGetLastError", clears=True)
 def last_error(clears: bool) -> int:
@@ -41,15 +37,15 @@ def last_error(clears: bool) -> int:
     return status
 
 
-@export("""cuInit cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset cudaSetDeviceFlags
+# These calls only tune, or manage, what the virtual GPU does not have.
+_WITHOUT_EFFECT = """cuInit cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset cudaSetDeviceFlags
     cuFuncSetCacheConfig cuKernelSetCacheConfig cudaFuncSetCacheConfig cudaDeviceSetCacheConfig
     cudaDeviceSetSharedMemConfig cudaFuncSetSharedMemConfig cudaCtxResetPersistingL2Cache
     cudaStreamAttachMemAsync cudaStreamSetAttribute cudaMemAdvise cudaMemPrefetchAsync
-    cudaGraphUpload cuProfilerStart cuProfilerStop cudaProfilerStart cudaProfilerStop""")
-def without_effect() -> None:
-    """Accept a call that only tunes, or manages, what the virtual GPU does not have."""
-
-
+    cudaGraphUpload cuProfilerStart cuProfilerStop cudaProfilerStart cudaProfilerStop"""
+serve(_WITHOUT_EFFECT, [], lambda: None)
+getter("cuGetErrorName", [Int, Words], lambda code: text_of(code, "driver"))
+getter("cuGetErrorString", [Int, Words], lambda code: text_of(code, "words"))
 getter("cuDriverGetVersion cudaDriverGetVersion", [Ints], lambda: _cards.DRIVER_VERSION)
 getter("cudaRuntimeGetVersion", [Ints], lambda: _cards.RUNTIME_VERSION)
 getter("cuDeviceGetCount cudaGetDeviceCount", [Ints], lambda: len(gpu.names))

@@ -79,11 +79,10 @@ def _symbols_in(path: Path) -> Iterator[tuple[str, int, int, int]]:
             yield data[first : data.index(0, first)].decode(), info, section, offset
 
 
-def functions_in(path: Path) -> Iterator[tuple[str, int]]:
-    """The name and offset of each function in a library, private ones too unless it is stripped."""
-    for name, info, section, offset in _symbols_in(path):
-        if info & 15 == _GLOBAL_FUNCTION & 15 and section:
-            yield name, offset
+def functions_in(path: Path) -> dict[str, int]:
+    """The offset of each function in a library, private ones too unless it is stripped."""
+    defined = (symbol for symbol in _symbols_in(path) if symbol[2])
+    return {name: offset for name, info, _, offset in defined if info & 15 == _GLOBAL_FUNCTION & 15}
 
 
 def needed_by(paths: Iterable[Path]) -> set[str]:

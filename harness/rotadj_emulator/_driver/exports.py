@@ -39,6 +39,12 @@ MOST_FUNCTIONS = 4096
 PER_THREAD_SUFFIX = "_ptsz"
 """The ending of a function's variant in which stream 0 is the calling thread's own stream."""
 
+_WITHOUT_CONTEXT = """cudaGetDevice cudaSetDevice cudaGetDeviceCount cudaDeviceGetAttribute
+    cudaDriverGetVersion cudaRuntimeGetVersion cudaGetDeviceProperties cudaGetLastError
+    cudaPeekAtLastError cudaGetErrorName cudaGetErrorString cudaPointerGetAttributes
+    cudaStreamDestroy cudaEventDestroy cudaEventQuery cudaFree cudaFreeHost"""
+"""Any other function of the runtime makes a context on the current device."""
+
 HANDLERS: dict[str, tuple[Callable[..., int | None], Sequence[Any]]] = {}
 """For each C function, the Python function that takes its arguments, and their types."""
 
@@ -62,12 +68,13 @@ def serve(names: str, types: Sequence[Any], function: Callable[..., int | None])
     HANDLERS.update(dict.fromkeys(names.split(), (handler if lookups else function, types)))
 
 
-def getter(names: str, types: Sequence[Any], value: Callable[..., float]) -> None:
+def getter(names: str, types: Sequence[Any], value: Callable[..., object]) -> None:
     """Serve functions that write the `value` of their other arguments through their one pointer."""
     (n,) = (n for n, each in enumerate(types) if each in (Ints, Words))
 
     def get(*given: Any) -> None:
-        given[n][0] = value(*given[:n], *given[n + 1 :])
+        result = value(*given[:n], *given[n + 1 :])  # C gets a new handle for an object.
+        given[n][0] = result if isinstance(result, int) else gpu.handle_for(result)
 
     serve(names, types, get)
 
@@ -105,10 +112,8 @@ def c_string(text: str) -> int:
 
 @cache
 def address(name: str) -> int:
-    """The address of a C function. If it has no handler, a call is refused by name.
-
-    It holds a jump to the callback, so that it can be disarmed when Python ends.
-    """
+    """The address of a C function. If it has no handler, a call is refused by name."""
+    # It holds a jump to the callback, so that it can be disarmed when Python ends.
     place, callback = _jumps.ctypes.data + len(_callbacks) * elf.JUMP_BYTES, _callback(name)
     _callbacks[place] = callback
     elf.overwrite(place, elf.jump_to(ctypes.cast(callback, ctypes.c_void_p).value or 0))
@@ -127,7 +132,8 @@ def _callback(variant: str) -> "ctypes._CFunctionType":
     handler, types = HANDLERS.get(name) or (refusing(f"the CUDA function {name}"), ())
     default_stream = 0 if name == variant else PER_THREAD
     caller, is_runtime = gpu.caller, name.startswith(("cuda", "__cudaLaunch"))
-    needs_a_context = name.startswith("cublas") or (is_runtime and name not in _WITHOUT_CONTEXT)
+    is_exempt = name in _WITHOUT_CONTEXT.split()
+    needs_a_context = name.startswith("cublas") or (is_runtime and not is_exempt)
 
     @called_from_c
     def call(*arguments: object) -> int:
@@ -167,13 +173,3 @@ def _c_type(annotation: Any) -> Any:
     if isinstance(annotation, type(ctypes.Structure)):
         return annotation
     return getattr(annotation, "__metadata__", [ctypes.c_uint64])[0]
-
-
-_WITHOUT_CONTEXT = {
-    # Any other function of the runtime makes a context on the current device.
-    *("cudaGetDevice", "cudaSetDevice", "cudaGetDeviceCount", "cudaDeviceGetAttribute"),
-    *("cudaDriverGetVersion", "cudaRuntimeGetVersion", "cudaGetDeviceProperties"),
-    *("cudaGetLastError", "cudaGetErrorName", "cudaGetErrorString", "cudaPointerGetAttributes"),
-    *("cudaStreamDestroy", "cudaEventDestroy", "cudaEventQuery", "cudaFree", "cudaFreeHost"),
-    "cudaPeekAtLastError",
-}

@@ -31,7 +31,7 @@ ATTRIBUTES: dict[int, Callable[[Kernel, Card], int]] = {
     2: lambda kernel, card: sum(each.size for each in kernel.library.module.constants),
     3: lambda kernel, card: kernel.program.local_bytes,
     0: Kernel.largest_block,
-    4: Kernel.registers,
+    4: lambda kernel, card: kernel.registers(card),
     5: lambda kernel, card: card.architecture,  # The versions of the PTX and of the binary.
     6: lambda kernel, card: card.architecture,
     7: lambda kernel, card: 0,  # It is not compiled with `-dlcm=ca`.
@@ -77,7 +77,7 @@ def get_kernel(handle: Words, library: Library, name: Text) -> None:
 
 serve("cuModuleUnload cuLibraryUnload", [Library], Library.unload)
 getter("cuKernelGetFunction cuLibraryGetModule", [Words, int], lambda handle: handle)
-getter("cuKernelGetLibrary", [Words, Kernel], lambda kernel: gpu.handle_for(kernel.library))
+getter("cuKernelGetLibrary", [Words, Kernel], lambda kernel: kernel.library)
 
 
 @export("cuModuleGetGlobal cuLibraryGetGlobal")
@@ -119,12 +119,9 @@ def resident_clusters(clusters: Ints, kernel: Kernel, config: int) -> None:
 
 
 @export("cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags")
-def best_block(
-    blocks: Ints, threads: Ints, kernel: Kernel, _: int, dynamic: int, limit: Int
-) -> None:
-    threads[0] = min(kernel.largest_block(gpu.card), limit or 2**31)
-    occupancy(blocks, kernel, threads[0], dynamic)
-    blocks[0] *= gpu.card.multiprocessors
+def best_block(blocks: Ints, size: Ints, kernel: Kernel, _: int, dynamic: int, limit: Int) -> None:
+    size[0] = min(kernel.largest_block(gpu.card), limit or 2**31)
+    blocks[0] = kernel.occupancy(size[0], dynamic, gpu.card) * gpu.card.multiprocessors
 
 
 def launch(kernel: Kernel, configuration: Configuration, stream: int, arguments: Words) -> None:

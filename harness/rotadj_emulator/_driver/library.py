@@ -53,10 +53,7 @@ def look_up(name: Text, place: Words, version: Int, flags: int, found: Ints) -> 
 
 
 def export_table(only_probing: set[str]) -> int:
-    """Refuse the call that each copy of NVIDIA's runtime starts with, so all its calls fail.
-
-    That runtime works with NVIDIA's driver alone.
-    """
+    """Refuse the first call of each copy of NVIDIA's runtime, which needs NVIDIA's own driver."""
     # Python's own executable may go by the name of any script.
     python, _ = library_at(ctypes.cast(ctypes.pythonapi.Py_IncRef, ctypes.c_void_p).value or 0)
     paths = [Path(library) for library, _ in native_stack() if library != python]

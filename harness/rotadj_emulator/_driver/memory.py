@@ -31,16 +31,13 @@ def allocate(pointer: Words, size: int, kind: Kind = "device") -> None:
 @export("cuMemAllocFromPoolAsync cudaMallocFromPoolAsync")
 @export("cuMemAllocAsync cudaMallocAsync", pool=0)
 def allocate_in_order(pointer: Words, size: int, pool: int, stream: Stream) -> None:
-    """Allocate on a stream. Other streams must wait for that, so it counts as a write.
-
-    In a graph the address is fixed, and each launch gets it blank.
-    """
+    """Allocate on a stream. Other streams must wait for that, so it counts as a write."""
     memory = gpu.memory
     pointer[0] = address = memory.allocate(size, "device", stream.device)
     if stream.capture and (allocation := memory.allocations.at(address)):
         _of_graphs[address], array = allocation, memory.arrays.at(address)
 
-        def work() -> None:
+        def work() -> None:  # In a graph the address is fixed, and each launch gets it blank.
             assert array
             memory.register(allocation, is_blank=True)
             array.written = memory.arrays.overlapping(address, size)[0].written
@@ -118,8 +115,7 @@ class _Pool:
     """A pool of `cudaMallocAsync`. It keeps no memory back, so there is nothing to tune."""
 
 
-getter("cudaMemPoolCreate cudaDeviceGetMemPool", [Words], lambda: gpu.handle_for(_Pool()))
-getter("cudaDeviceGetDefaultMemPool", [Words], lambda: gpu.handle_for(_Pool()))
+getter("cudaMemPoolCreate cudaDeviceGetMemPool cudaDeviceGetDefaultMemPool", [Words], _Pool)
 
 
 @export("cudaMemPoolSetAttribute cudaMemPoolTrimTo cudaMemPoolDestroy")
@@ -194,10 +190,8 @@ class Strided(NamedTuple):
         return [Span(self.start + offset, self.width) for offset in self.offsets]
 
     def require(self, on_device: bool) -> None:
-        """Refuse runs that go past their allocation, or have none but must be `on_device`.
-
-        Ordinary host memory cannot be checked.
-        """
+        """Refuse runs that go past their allocation, or have none but must be `on_device`."""
+        # Ordinary host memory cannot be checked.
         allocation, size = gpu.memory.allocations.at(self.start), self.offsets[-1] + self.width
         if not (allocation.holds(self.start, size) if allocation else not on_device):
             raise CudaError(Status.INVALID_VALUE)

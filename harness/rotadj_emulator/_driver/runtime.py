@@ -46,10 +46,16 @@ _libc = ctypes.CDLL(None)
 @export("__cudaRegisterFatBinary")
 def register_module(wrapper: Words) -> int:
     *_, header, size = _FATBIN.unpack(ctypes.string_at(wrapper[1], _FATBIN.size))
-    ptx = re.search(rb"\.version \d[^\0]*", ctypes.string_at(wrapper[1] + header, size))
-    if not ptx:
+    if not (ptx := re.search(rb"\.version \d[^\0]*", ctypes.string_at(wrapper[1] + header, size))):
         raise NotEmulatedError("an object file whose kernels are machine code or compressed")
     return gpu.handle_for(Library(rewrite.get()(ptx[0].decode(errors="replace")), gpu.memory))
+
+
+@export("rotadjRegisterLinked")
+def register_linked(callback: int, wrapper: Words) -> None:
+    """Give an object of `-rdc` the module that it shares. The wrapper's first word keeps that."""
+    wrapper[0] = wrapper[0] or register_module(wrapper)
+    ctypes.CFUNCTYPE(None, ctypes.c_uint64)(callback)(wrapper[0])
 
 
 # A module is ready once it is registered, and stays for the process's life.
@@ -100,10 +106,7 @@ def pop(grid: int, block: int, shared: Words, stream: Words) -> None:
 
 
 def _views(kernel: Kernel, arguments: Words) -> Iterator[View]:
-    """The bounds of the arguments that point into tensors whose address C++ has asked for.
-
-    Such a pointer may reach only those tensors.
-    """
+    """Hold each pointer to the tensors round it whose address C++ has asked for."""
     for n, parameter in enumerate(kernel.offsets):
         for word in (ctypes.c_uint64 * (parameter.size // 8)).from_address(arguments[n]):
             allocation = gpu.memory.allocations.at(word)

@@ -3,10 +3,10 @@
 import ctypes
 
 from rotadj_emulator._device.gpu import gpu
-from rotadj_emulator._device.streams import GLOBAL, RELAXED, Event, Graph, Stream
+from rotadj_emulator._device.streams import Event, Graph, Stream, checked_mode
 from rotadj_emulator._driver.devices import FIRST_CONTEXT
 from rotadj_emulator._driver.exports import Floats, Int, Ints, Words, export, getter, put, serve
-from rotadj_emulator._errors import CudaError, Status
+from rotadj_emulator._errors import Status
 
 NON_BLOCKING, DISABLE_TIMING = 1, 2
 
@@ -44,7 +44,9 @@ serve("cuStreamWaitEvent cudaStreamWaitEvent", [Stream, Event], gpu.streams.wait
 serve("cuEventRecord cudaEventRecord", [Event, Stream], gpu.streams.record)
 serve("cuEventRecordWithFlags cudaEventRecordWithFlags", [Event, Stream], gpu.streams.record)
 serve("cuEventQuery cudaEventQuery", [Event], _query)
-serve("cuEventSynchronize cudaEventSynchronize", [Event], gpu.streams.wait_for)
+serve("cuEventSynchronize cudaEventSynchronize", [Event], gpu.streams.synchronize)
+serve("cuStreamBeginCapture cudaStreamBeginCapture", [Stream, Int], gpu.streams.begin_capture)
+getter("cuStreamEndCapture cudaStreamEndCapture", [Stream, Words], gpu.streams.end_capture)
 getter("cuGraphInstantiateWithFlags", [Words, Graph], gpu.handle_for)
 getter("cudaGraphInstantiate cudaGraphInstantiateWithFlags", [Words, Graph], gpu.handle_for)
 serve("cuGraphLaunch cudaGraphLaunch", [Graph, Stream], gpu.streams.replay)
@@ -78,25 +80,9 @@ def elapsed(milliseconds: Floats, first: Event, second: Event) -> None:
     milliseconds[0] = first.milliseconds_until(second)
 
 
-def _capture_mode(mode: int) -> int:
-    if not GLOBAL <= mode <= RELAXED:
-        raise CudaError(Status.INVALID_VALUE)
-    return mode
-
-
-@export("cuStreamBeginCapture cudaStreamBeginCapture")
-def begin_capture(stream: Stream, mode: Int) -> None:
-    gpu.streams.begin_capture(stream, _capture_mode(mode))
-
-
 @export("cuThreadExchangeStreamCaptureMode cudaThreadExchangeStreamCaptureMode")
 def exchange_capture_mode(mode: Ints) -> None:
-    gpu.caller.capture_mode, mode[0] = _capture_mode(mode[0]), gpu.caller.capture_mode
-
-
-@export("cuStreamEndCapture cudaStreamEndCapture")
-def end_capture(stream: Stream, graph: Words) -> None:
-    graph[0] = gpu.handle_for(gpu.streams.end_capture(stream))
+    gpu.caller.capture_mode, mode[0] = checked_mode(mode[0]), gpu.caller.capture_mode
 
 
 @export("cuEventDestroy cudaEventDestroy", kind=Event)

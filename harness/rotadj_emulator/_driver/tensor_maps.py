@@ -24,10 +24,7 @@ def encoded(
     element: int, address: int, sides: Sequence[int], strides: Sequence[int],
     box: Sequence[int], steps: Sequence[int], swizzle: int, fills_nan: int,
 ) -> bytes:  # fmt: skip
-    """A tensor map's bytes.
-
-    The innermost axis comes first, and has no stride. Strides are in bytes.
-    """
+    """A tensor map's bytes. The innermost axis comes first, with no stride; strides count bytes."""
     if not 0 <= element < len(copies.ELEMENTS):
         raise CudaError(Status.INVALID_VALUE)
     type = TYPES[copies.ELEMENTS[element := _IN_PTX.get(element, element)]]

@@ -1,7 +1,4 @@
-"""Installs the virtual GPU in a child of a process that has it.
-
-Python imports this as it starts.
-"""
+"""Installs the virtual GPU in a child of a process that has it, as Python starts."""
 
 import importlib.util
 import os

@@ -79,8 +79,8 @@ _still_in_use: dict[tuple[Stream, int], History] = {}
 
 def allocate(size: int, device: int, is_blank: bool = True) -> int:
     stream, rounded = backend.stream_on(device), size + -size % BLOCK_BYTES
+    gpu.contexts.add(device)
     if not size:
-        gpu.contexts.add(device)
         return 0
     if spares := _spares.get((device, size)):
         allocation = spares.pop()
@@ -100,11 +100,9 @@ def allocate(size: int, device: int, is_blank: bool = True) -> int:
 
 
 def _new_allocation(size: int, device: int, is_blank: bool) -> Allocation:
-    gpu.contexts.add(device)
     if size > (free := int(fractions[device] * gpu.memory.capacity()) - gpu.memory.used[device]):
-        raise torch.OutOfMemoryError(
-            f"CUDA out of memory. Tried to allocate {size} bytes. GPU {device} has {free} free."
-        )
+        sizes = f"Tried to allocate {size} bytes. GPU {device} has {free} free."
+        raise torch.OutOfMemoryError(f"CUDA out of memory. {sizes}")
     pages = np.empty(size + BLOCK_BYTES, np.uint8)  # The gap keeps its end from being a start.
     start = -(-pages.ctypes.data // BLOCK_BYTES) * BLOCK_BYTES
     gpu.memory.register(allocation := Allocation(start, size, "device", device, pages), is_blank)

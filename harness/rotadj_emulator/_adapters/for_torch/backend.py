@@ -1,7 +1,6 @@
 """Building and loading `backend.cpp`, and the devices, streams and events that it asks about."""
 
 import ctypes
-import threading
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import cycle
@@ -66,17 +65,14 @@ def new_default_generator(device: int) -> torch.Generator:
     return generator
 
 
-class _Current(threading.local):
-    def __init__(self) -> None:
-        self.streams: dict[int, Stream] = {}
-
-
-_current = _Current()
+def or_current(device: int | None) -> int:
+    """A device that torch names, where None or -1 stands for the current one."""
+    return gpu.current_device if device is None or device < 0 else gpu.checked(device)
 
 
 def stream_on(device: int) -> Stream:
     """This thread's current stream on a device."""
-    return _current.streams.get(device) or gpu.streams.null[device]
+    return gpu.caller.current_streams.get(device) or gpu.streams.null[device]
 
 
 def stream_of(device: int, handle: int) -> Stream:
@@ -96,7 +92,7 @@ def exchange_device(device: int, makes_context: bool = True) -> int:
 
 @export("rotadjSetStream")
 def set_stream(device: Int, handle: int) -> None:
-    _current.streams[device] = stream_of(device, handle)
+    gpu.caller.current_streams[device] = stream_of(device, handle)
 
 
 @cache
@@ -120,16 +116,12 @@ def _record_event(event: Words, device: Int, handle: int, is_timed: Int) -> None
     gpu.streams.record(gpu.resource(event[0], Event), stream_of(device, handle))
 
 
-@export("rotadjWaitForEvent")
-def _wait_for_event(event: Event, device: Int, handle: int) -> None:
-    gpu.streams.wait(stream_of(device, handle), event)
-
-
 getter("rotadjExchangeDevice", [Int, Int, Ints], exchange_device)
 getter("rotadjHasContext", [Int, Ints], lambda device: device in gpu.contexts)
 getter("rotadjGetStream", [Device, Words], lambda device: stream_on(device).handle)
 getter("rotadjStreamBusy", [Int, int, Ints], lambda *ids: not gpu.streams.is_done(stream_of(*ids)))
 getter("rotadjEventBusy", [Event, Ints], lambda event: not gpu.streams.is_done(event))
 serve("rotadjAwaitStream", [Int, int], lambda *ids: gpu.streams.synchronize(stream_of(*ids)))
+serve("rotadjWaitForEvent", [Event, Int, int], lambda e, *ids: gpu.streams.wait(stream_of(*ids), e))
 serve("rotadjAwaitDevice", [Int], gpu.synchronize)
 getter("rotadjDescribe", [Int, Words], lambda code: exports.c_string(str(CudaError(Status(code)))))

@@ -17,9 +17,9 @@ from rotadj_emulator._device.extents import View
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.transfers import Layout
 
-_memchr = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int, ctypes.c_uint64)(
-    ("memchr", ctypes.CDLL(None))
-)
+Shadows = list[torch.Tensor] | None
+_memchr = ctypes.CDLL(None).memchr
+_memchr.restype, _memchr.argtypes = ctypes.c_uint64, [ctypes.c_uint64] * 3
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
@@ -75,9 +75,7 @@ def _shadow(value: Any) -> Any:
     return torch.from_numpy(np.array(is_blank, np.float32, order="C"))
 
 
-def of_moved(
-    run: Callable[..., object], given: dict[str, Any], data: Iterable[str], sources: Iterable[str]
-) -> list[torch.Tensor] | None:
+def of_moved(run: Callable, given: dict, data: list[str], sources: list[str]) -> Shadows:
     """The shadows of a mover's results, or None if its `sources` have no blank."""
     if not any(_has_blanks(each) for name in sources for each in tensors_in(given[name])):
         return None
@@ -85,7 +83,7 @@ def of_moved(
     return tensors_in(run(**given | neutral | {name: _shadow(given[name]) for name in data}))
 
 
-def of_elementwise(operands: Iterable[torch.Tensor]) -> list[torch.Tensor] | None:
+def of_elementwise(operands: Iterable[torch.Tensor]) -> Shadows:
     """The shadow of an elementwise result, before broadcasting, or None if it has no blank."""
     shadows = [_shadow(each) for each in operands if _has_blanks(each)]
     return [reduce(torch.add, shadows)] if shadows else None

@@ -10,7 +10,6 @@ import torch
 from torch import Tag, Tensor
 from torch._ops import OpOverload
 
-from rotadj_emulator import _findings
 from rotadj_emulator._adapters.for_torch import allocator, backend, blanks, storages
 from rotadj_emulator._adapters.for_torch.blanks import layout_of, tensors_in
 from rotadj_emulator._device import footprints, transfers
@@ -21,6 +20,9 @@ from rotadj_emulator._device.memory import Allocation
 from rotadj_emulator._device.operations import Touch
 from rotadj_emulator._device.streams import Graph
 from rotadj_emulator._errors import CudaError, NotEmulatedError, Status
+from rotadj_emulator._findings import report
+
+Function = Callable[..., object]
 
 _FROM_THE_HOST = "indices", "input_lengths", "target_lengths"
 """The arguments that may be CPU tensors, beside any with no dimension."""
@@ -70,9 +72,7 @@ class Call:
     Those keep no memory alive, so a graph knows its tensors by address alone, as on a card.
     """
 
-    def __init__(
-        self, schema: Schema, function: Callable[..., object], given: dict[str, Any]
-    ) -> None:
+    def __init__(self, schema: Schema, function: Function, given: dict[str, Any]) -> None:
         self.schema, self._function, self._given = schema, function, given
         self.devices: set[int] = set()
         self.result: object = None
@@ -86,7 +86,7 @@ class Call:
             if (value := given.get(name)) is not None:
                 host[name] = self._on_host(name, value)
         if "device" in given:
-            self.devices.add(storages.index_of(given["device"]))
+            self.devices.add(backend.or_current(given["device"] and given["device"].index))
             host["device"] = "cpu"
 
     def _on_host(self, name: str, value: Any) -> Any:
@@ -113,10 +113,8 @@ class Call:
         if len(self.devices) < 2:
             raise RuntimeError(f"{self.schema.name} of a CPU tensor got a CUDA generator or index")
         names = (f"cuda:{each}" if each != _HOST else "cpu" for each in sorted(self.devices))
-        raise RuntimeError(
-            f"Expected all tensors to be on the same device, but {self.schema.name} got"
-            f" {' and '.join(names)}"
-        )
+        found = f"{self.schema.name} got {' and '.join(names)}"
+        raise RuntimeError(f"Expected all tensors to be on the same device, but {found}")
 
     def run(self) -> list[Touch]:
         """Compute the results, mark what they have written, and return what was touched."""
@@ -128,8 +126,7 @@ class Call:
             if not (owner := memory.allocations.at(address := alias.data_ptr())):
                 story = f"it uses the address {address:#x}, which is in no allocation"
                 cause = "a graph is replayed after a tensor that it captured has been freed"
-                hazard = hazard_at(calling_line(), "out of bounds", schema.name, story, cause)
-                _findings.report(hazard)
+                report(hazard_at(calling_line(), "out of bounds", schema.name, story, cause))
                 if self._targets is None:
                     raise CudaError(Status.ILLEGAL_ADDRESS)
                 return []
@@ -200,9 +197,7 @@ class Call:
         self._operands = [each for each in self._operands if each[0] not in schema.written]
         self._storages.clear()
         for name in filter(given.__contains__, schema.written):
-            for tensor, model in zip(
-                tensors_in(given[name]), tensors_in(models[name]), strict=True
-            ):
+            for tensor, model in zip(*map(tensors_in, (given[name], models[name])), strict=True):
                 if tensor.shape != model.shape:
                     storages.lay_out(tensor, model)
             host[name] = None if given[name] is None else self._on_host(name, given[name])
@@ -213,7 +208,7 @@ class Call:
         addresses = (alias.data_ptr() for _, alias in self._operands)
         graph.hold(map(gpu.memory.allocations.at, addresses))
 
-    def _shadows(self) -> list[Tensor] | None:
+    def _shadows(self) -> blanks.Shadows:
         schema, host = self.schema, self._host
         if not gpu.sanitizes or gpu.options.sample:
             return None
@@ -238,10 +233,7 @@ _numbers = torch.Generator()
 
 @lru_cache(256)
 def _number(value: Any, spelling: str) -> Tensor:
-    """A number as torch's C++ had it: a tensor that counts for less when types are promoted.
-
-    The spelling tells equal numbers apart in the cache, such as 0, 0.0 and -0.0.
-    """
+    """A number as a tensor that counts less in promotion. Its spelling keeps 0.0 from -0.0."""
     dtype = torch.uint64 if type(value) is int and value >= 2**63 else _NUMBERS[type(value)]
     tensor = torch.scalar_tensor(value, dtype=dtype)
     backend.native.rotadj_mark_as_number(tensor._cdata)

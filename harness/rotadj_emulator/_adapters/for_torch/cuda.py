@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 from typing import Any
@@ -38,11 +39,9 @@ _PROPERTIES = {
     "memory_clock_rate": "MEMORY_CLOCK_RATE",
     "memory_bus_width": "GLOBAL_MEMORY_BUS_WIDTH",
 }
-_WITH_NOTHING_TO_DO = (
-    # No pinned memory or workspace is kept back, and nothing is shared with another process.
-    *("_cuda_init", "_host_emptyCache"),
-    *("_accelerator_emptyHostCache", "_cuda_clearCublasWorkspaces", "_cuda_ipc_collect"),
-)
+_WITH_NOTHING_TO_DO = """_cuda_init _host_emptyCache _accelerator_emptyHostCache
+    _cuda_clearCublasWorkspaces _cuda_ipc_collect"""
+"""No pinned memory or workspace is kept back, and nothing is shared with another process."""
 _CAPTURE_MODES = {"global": GLOBAL, "thread_local": THREAD_LOCAL, "relaxed": RELAXED}
 _pool_ids = ((0, number) for number in count(1))
 _pools = WeakValueDictionary[tuple[int, int], Pool]()
@@ -60,16 +59,11 @@ class _Stream(torch.Stream):
         return super().__new__(cls, **ids)
 
     @property
-    def cuda_stream(self) -> int:
-        return self.stream_id
-
-    @property
     def priority(self) -> int:
         return backend.stream_of(self.device_index, self.stream_id).priority
 
-    @staticmethod
-    def priority_range() -> tuple[int, int]:
-        return 0, backend.MOST_URGENT
+    cuda_stream = torch.Stream.stream_id
+    priority_range = staticmethod(lambda: (0, backend.MOST_URGENT))
 
 
 def _ids(handle: int, device: int) -> dict[str, int]:
@@ -82,10 +76,6 @@ class _Event(torch.Event):
     def __new__(cls, enable_timing: bool = False, **_: bool) -> "_Event":
         return super().__new__(cls, "cuda", enable_timing=enable_timing)
 
-    @property
-    def cuda_event(self) -> int:
-        return self.event_id
-
     @locked
     def elapsed_time(self, other: "_Event") -> float:
         """The time between two events. The inherited method takes no subclass."""
@@ -94,6 +84,7 @@ class _Event(torch.Event):
         first, second = (gpu.resource(each.event_id, Event) for each in (self, other))
         return first.milliseconds_until(second)
 
+    cuda_event = torch.Event.event_id
     ipc_handle = from_ipc_handle = refusing("sharing an event with another process")
 
 
@@ -104,8 +95,10 @@ class CUDAGraph:
     _is_complete = _has_graph_exec = False
 
     def __new__(cls, *_: object, **__: object) -> "CUDAGraph":
-        """Accept the options, which are all about the graph's own handle."""
         return super().__new__(cls)
+
+    def __init__(self, *_: object, **__: object) -> None:
+        """Accept the options, which are all about the graph's own handle."""
 
     @locked
     def capture_begin(
@@ -154,14 +147,12 @@ class CUDAGraph:
     def register_generator_state(self, generator: object) -> None:
         """Accept a generator. Each replay draws from whichever its operators were given."""
 
-    def _get_rng_state_buffers(self) -> list[object]:
-        return []
-
     def _captured(self) -> Graph:
         if not (self._graph and self._is_complete):
             raise RuntimeError("Called on a CUDAGraph without a preceding successful capture.")
         return self._graph
 
+    _get_rng_state_buffers = staticmethod(list[object])
     raw_cuda_graph = raw_cuda_graph_exec = refusing("the handle of one of torch's graphs")
     enable_debug_mode = debug_dump = refusing("dumping one of torch's graphs")
     begin_capture_to_if_node = refusing("a conditional node of a graph")
@@ -188,10 +179,17 @@ class _Ranges(threading.local):
     deviceRangeStart = deviceRangeEnd = refusing("a range of NVTX on a stream")
 
 
+def _lacking(prefix: str, name: str) -> Callable[..., object]:
+    if not name.startswith(prefix):
+        raise AttributeError(name)
+    return refusing(f"{name}, of torch's own CUDA code")
+
+
 class _Runtime:
     """The stand-in for `torch.cuda.cudart()`."""
 
     cudaError = SimpleNamespace(success=0)
+    __getattr__ = staticmethod(partial(_lacking, "cuda"))
     cudaProfilerStart = cudaProfilerStop = staticmethod(lambda: 0)
 
     @staticmethod
@@ -199,15 +197,6 @@ class _Runtime:
     def cudaMemGetInfo(device: int) -> tuple[int, int]:
         used = gpu.memory.used[gpu.checked(device)]
         return gpu.memory.capacity() - used, gpu.memory.capacity()
-
-    def __getattr__(self, name: str) -> Callable[..., object]:
-        return _lacking(name, prefix="cuda")
-
-
-def _lacking(name: str, prefix: str = "_cuda_") -> Callable[..., object]:
-    if not name.startswith(prefix):
-        raise AttributeError(name)
-    return refusing(f"{name}, of torch's own CUDA code")
 
 
 def _properties(device: int) -> _Properties:
@@ -226,13 +215,9 @@ def _statistics(device: int) -> dict[str, Any]:
     kinds = dict.fromkeys(("allocation", "segment", "active"), count)
     kinds |= {f"{name}_bytes": size for name in ("allocated", "reserved", "active", "requested")}
     kinds |= {"inactive_split": none, "inactive_split_bytes": none}
-    return {
-        **{k: {"all": own, "large_pool": own, "small_pool": none} for k, own in kinds.items()},
-        "oversize_allocations": none,
-        "oversize_segments": none,
-        "max_split_size": -1,
-        **dict.fromkeys(("num_alloc_retries", "num_ooms", "num_sync_all_streams"), 0),
-    }
+    by_pool = {k: {"all": own, "large_pool": own, "small_pool": none} for k, own in kinds.items()}
+    others = {"oversize_allocations": none, "oversize_segments": none, "max_split_size": -1}
+    return dict(by_pool, **others, num_alloc_retries=0, num_ooms=0, num_sync_all_streams=0)
 
 
 def _reset_peaks(device: int) -> None:
@@ -258,14 +243,11 @@ def _set_stream(stream_id: int, device_index: int, device_type: int) -> None:
 
 
 def _functions() -> dict[str, Callable[..., object]]:
-    def or_current(device: int) -> int:
-        return gpu.current_device if device < 0 else gpu.checked(device)
-
     def stream(handle: int, device: int) -> tuple[int, ...]:
-        return tuple(_ids(handle, or_current(device)).values())
+        return tuple(_ids(handle, backend.or_current(device)).values())
 
     def raw_stream(device: int) -> int:
-        return backend.stream_on(or_current(device)).handle
+        return backend.stream_on(backend.or_current(device)).handle
 
     functions: dict[str, Callable[..., object]] = {
         "getDeviceCount": lambda: len(gpu.names),
@@ -302,7 +284,7 @@ def _functions() -> dict[str, Callable[..., object]]:
     }
     return {
         **{f"_cuda_{name}": function for name, function in functions.items()},
-        **dict.fromkeys(_WITH_NOTHING_TO_DO, lambda: None),
+        **dict.fromkeys(_WITH_NOTHING_TO_DO.split(), lambda: None),
         "_accelerator_emptyCache": allocator.empty_cache,
         "_graph_pool_handle": _pool_ids.__next__,
         "_accelerator_isAllocatorInitialized": lambda: True,
@@ -319,9 +301,10 @@ def provide() -> None:
     for name in [name for name in names if name.startswith("_cuda_")]:
         if not isinstance(names[name], type):
             del names[name]
-    names.update({name: locked(each) for name, each in _functions().items()}, __getattr__=_lacking)
+    names.update({name: locked(each) for name, each in _functions().items()})
     names.update(_CudaStreamBase=_Stream, _CudaEventBase=_Event, _CUDAGraph=CUDAGraph)
     names.update(_CudaDeviceProperties=_Properties, _has_cuda=True, _has_cudnn=False)
+    names.update(__getattr__=partial(_lacking, "_cuda_"))
     major, minor = divmod(_cards.RUNTIME_VERSION // 10, 100)
     torch.version.cuda = torch.version.cuda or f"{major}.{minor}"
     torch.backends.cudnn.is_acceptable = lambda tensor: False  # It would warn of the build.
@@ -339,11 +322,7 @@ def provide() -> None:
     torch.cuda.default_generators = tuple(map(backend.new_default_generator, range(len(gpu.names))))
     # torch's own classes are made again, on the new bases.
     for module in (sys.modules["torch.cuda.streams"], sys.modules["torch.cuda.graphs"]):
-        exported = [
-            name
-            for name, value in vars(module).items()
-            if getattr(value, "__module__", "").startswith("torch.cuda")
-            and vars(torch.cuda).get(name) is value
-        ]
+        shared = {k: v for k, v in vars(module).items() if vars(torch.cuda).get(k) is v}
+        own = [k for k, v in shared.items() if "torch.cuda" in getattr(v, "__module__", "")]
         importlib.reload(module)
-        vars(torch.cuda).update({name: getattr(module, name) for name in exported})
+        vars(torch.cuda).update({name: getattr(module, name) for name in own})

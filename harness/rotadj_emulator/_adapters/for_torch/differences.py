@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -15,10 +15,6 @@ from rotadj_emulator._errors import refusing
 COMPOSITES = "aten::copy_", "aten::_convolution", "aten::convolution_backward"
 """The operators that have one kernel for all devices, which itself calls on machine code."""
 
-_KEY_SETS = {
-    name: torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
-    for name in ("CPU", "Meta", "SparseCPU", "SparseCsrCPU", "NestedTensorCPU")
-}
 _HALVES = torch.float16, torch.bfloat16
 _PRODUCTS = "mm", "bmm", "addmm", "baddbmm", "addbmm", "addmv", "dot"
 _SUMMING = (
@@ -30,9 +26,11 @@ _SUMMING = (
 _FUSED_ATTENTION = "_ZN2at6native22_fused_sdp_choice_stubE"
 
 
+@cache
 def kernel_for(operator: OpOverload, key: str = "CPU") -> Callable[..., Any]:
     """An operator's kernel for one dispatch key, whatever its tensors are."""
-    return partial(operator._handle.redispatch_boxed, _KEY_SETS[key])
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+    return partial(operator._handle.redispatch_boxed, keys)
 
 
 def on_the_host(operator: OpOverload, has_cpu_kernel: bool) -> Callable[..., object] | None:
@@ -63,10 +61,7 @@ def of_other_operators(operator: OpOverload) -> Callable[..., object]:
 
 
 def choose_plain_attention() -> None:
-    """Leave attention to torch's plain operators, as the CPU build does for a CUDA tensor.
-
-    The CUDA build would ask NVIDIA's runtime which of its fused kernels fits.
-    """
+    """Leave attention to plain operators. The CUDA build would ask NVIDIA's runtime what fits."""
     library = ctypes.CDLL(str(LIBRARIES / "libtorch_cpu.so"))
     for_cuda = 1  # A `DispatchStub` starts with its function for the CPU.
     (ctypes.c_void_p * 2).in_dll(library, _FUSED_ATTENTION)[for_cuda] = None

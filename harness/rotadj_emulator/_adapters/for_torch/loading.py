@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from rotadj_emulator._cpp import building, host_accesses, toolchain
+from rotadj_emulator._cpp import building, host_accesses
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._driver import elf
 from rotadj_emulator._driver.exports import Text, export
@@ -54,6 +54,5 @@ def lend(start: int, size: int) -> None:
 
 
 @export("rotadjRefuse")
-def refuse(symbol: Text) -> None:
-    name = toolchain.run(["c++filt", symbol.decode()]).strip()
-    raise NotEmulatedError(f"{name}, of torch's own CUDA code")
+def refuse(name: Text) -> None:
+    raise NotEmulatedError(f"{name.decode()}, of torch's own CUDA code")

@@ -6,7 +6,6 @@ torch's own code above them, and so are the operators that are made of other ope
 
 import re
 import warnings
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -16,10 +15,11 @@ from torch.utils._pytree import tree_map_only
 
 from rotadj_emulator._adapters.for_torch import backend, differences, storages
 from rotadj_emulator._adapters.for_torch.blanks import tensors_in
-from rotadj_emulator._adapters.for_torch.calls import Call, Schema
+from rotadj_emulator._adapters.for_torch.calls import Call, Function, Schema
 from rotadj_emulator._device.gpu import gpu
 from rotadj_emulator._device.locking import locked
 from rotadj_emulator._device.streams import Event, Stream
+from rotadj_emulator._errors import Status
 
 _OF_ATEN = re.compile("aten::")
 _STRUCTURAL = re.compile(
@@ -83,7 +83,7 @@ def _named(name: str) -> OpOverload:
 
 
 @cache
-def _operator(name: str) -> Callable[..., object]:
+def _operator(name: str) -> Function:
     packet = (operator := _named(name))._opname
     if own := storages.KERNELS.get(packet):
         return partial(own, operator)
@@ -94,9 +94,7 @@ def _operator(name: str) -> Callable[..., object]:
     return differences.of_other_operators(operator)
 
 
-def _compute(
-    schema: Schema, function: Callable[..., object], /, *args: object, **kwargs: object
-) -> object:
+def _compute(schema: Schema, function: Function, /, *args: object, **kwargs: object) -> object:
     given: dict[str, Any] = dict(zip(schema.names, args, strict=False), **kwargs)
     call = Call(schema, function, given)
     # The host waits to learn a value or a shape, such as how many elements a mask selects.
@@ -108,9 +106,8 @@ def _compute(
 
 
 def _copy(
-    schema: Schema, function: Callable[..., object], target: torch.Tensor, source: Any,
-    non_blocking: bool = False,
-) -> object:  # fmt: skip
+    schema: Schema, function: Function, target: Any, source: Any, non_blocking: bool = False
+) -> object:
     """`copy_`. One between two devices waits for, and holds up, the stream of each."""
     call = Call(schema, function, {"self": target, "src": source})
     ends = [each for each in (source, target) if getattr(each, "is_cuda", False)]
@@ -131,7 +128,8 @@ def _copy(
 
 def _queue(call: Call, stream: Stream, waits: bool) -> object:
     if stream.capture:
-        gpu.streams.forbid_during_capture(*[stream] * waits)
+        if waits:
+            raise stream.capture.spoilt(Status.STREAM_CAPTURE_UNSUPPORTED)
         call.capture(stream.capture)
     gpu.streams.submit(stream, call.schema.name, call.run)
     if waits:

@@ -17,20 +17,14 @@ aten = torch.ops.aten
 _NOWHERE = torch.device("meta")
 
 
-def index_of(device: torch.device | None) -> int:
-    index = device and device.index
-    return gpu.current_device if index is None else gpu.checked(index)
-
-
 def _empty(operator: OpOverload, *args: object, **options: Any) -> torch.Tensor:
     if options.get("pin_memory"):
         raise RuntimeError("Only dense CPU tensors can be pinned")
     model = kernel_for(operator, "Meta")(*args, **options | {"device": _NOWHERE})
-    tensor = allocator.on_device(model, index_of(options.get("device")))
-    if (
-        torch._C._get_deterministic_algorithms()
-        and torch._C._get_deterministic_fill_uninitialized_memory()
-    ):
+    device = options.get("device")
+    tensor = allocator.on_device(model, backend.or_current(device and device.index))
+    is_deterministic = torch._C._get_deterministic_algorithms()
+    if is_deterministic and torch._C._get_deterministic_fill_uninitialized_memory():
         takes_nan = tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
         tensor.fill_(float("nan") if takes_nan else torch.iinfo(tensor.dtype).max)
     return tensor

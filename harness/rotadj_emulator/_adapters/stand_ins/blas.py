@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import cupy
 import numpy as np
@@ -49,11 +50,9 @@ def _routines(letter: str, dtype: str) -> dict[str, Callable[..., Step]]:
         out = vector(y, n, dy)
         return out, lambda alpha, x, y: alpha * x + y, vector(alpha), vector(x, n, dx), out
 
-    def ger(
-        how: np.ufunc, m: int, n: int, k: int, x: int, dx: int, y: int, dy: int, *a: int
-    ) -> Step:
+    def ger(f: np.ufunc, m: int, n: int, k: int, x: int, dx: int, y: int, dy: int, *a: int) -> Step:
         out, inputs = matrix(a[0], m, n, a[1]), (vector(k), vector(x, m, dx), vector(y, n, dy))
-        return out, lambda k, x, y, a: k * (x @ how(y).T) + a, *inputs, out
+        return out, lambda k, x, y, a: k * (x @ f(y).T) + a, *inputs, out
 
     def geam(
         how_a: int, how_b: int, m: int, n: int, alpha: int, a: int, lda: int, beta: int,
@@ -70,23 +69,20 @@ def _routines(letter: str, dtype: str) -> dict[str, Callable[..., Step]]:
         inputs = matrix(a, m, n, lda), vector(x, m if side == LEFT else n, dx)
         return matrix(c[0], m, n, c[1]), lambda a, x: a * (x if side == LEFT else x.T), *inputs
 
-    def syrk(
-        half: int, how: int, n: int, k: int, alpha: int, a: int, lda: int, beta: int, *c: int
-    ) -> Step:
+    def syrk(half: int, how: int, n: int, k: int, alpha: int, a: int, lda: int, *rest: int) -> Step:
         def updated(alpha: np.ndarray, a: np.ndarray, beta: np.ndarray, c: np.ndarray) -> ArrayLike:
             lower = np.tri(n, dtype=bool)
             whole = alpha * (a @ a.T) + (beta * c if beta else 0)
             return np.where(lower if half == LOWER else lower.T, whole, c)
 
-        out = matrix(c[0], n, n, c[1])
+        beta, c, ldc = rest
+        out = matrix(c, n, n, ldc)
         return out, updated, vector(alpha), matrix(a, n, k, lda, how), vector(beta), out
 
     def sbmv(
         half: int, n: int, k: int, alpha: int, a: int, lda: int, x: int, dx: int, beta: int, *y: int
     ) -> Step:
-        def product(
-            alpha: np.ndarray, bands: np.ndarray, x: np.ndarray, beta: np.ndarray, y: np.ndarray
-        ) -> ArrayLike:
+        def product(alpha: Any, bands: Any, x: Any, beta: Any, y: Any) -> ArrayLike:
             rows = (bands[d, : n - d] if half == LOWER else bands[k - d, d:] for d in range(k + 1))
             upper = sum(np.diag(row, d) for d, row in enumerate(rows) if d < n)
             return alpha * ((upper + np.triu(upper, 1).T) @ x) + (beta * y if beta else 0)

@@ -160,19 +160,17 @@ class PlanNd(_Plan):
 
 
 def stand_in() -> None:
-    # A callback's source is kept from being compiled.
+    # A callback's source and options are kept as they are, in place of being compiled.
     cupy.fft._callback._compile_with_cache_cuda = lambda source, options, *_, **__: (
         _MARK + json.dumps([source, options]).encode()
     )
-    callbacks = (f"CUFFT_CB_{way}_{kind}" for way in ("LD", "ST") for kind in KINDS)
-    contents: dict[str, object] = {f"CUFFT_{name}": number for name, number in TYPES.items()}
-    contents.update(
-        zip(callbacks, count()),
+    callbacks = (f"CB_{way}_{kind}" for way in ("LD", "ST") for kind in KINDS)
+    constants = TYPES | {"FORWARD": FORWARD, "INVERSE": INVERSE} | dict(zip(callbacks, count()))
+    contents = dict[str, object](
+        {f"CUFFT_{name}": number for name, number in constants.items()},
         create=count(1).__next__,
         setAutoAllocation=lambda handle, allocates: None,
         setJITCallback=_set_callback,
-        CUFFT_FORWARD=FORWARD,
-        CUFFT_INVERSE=INVERSE,
         Plan1d=Plan1d,
         PlanNd=PlanNd,
         get_current_plan=lambda: getattr(_entered, "plan", None),

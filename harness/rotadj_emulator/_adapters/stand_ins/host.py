@@ -17,9 +17,7 @@ from rotadj_emulator._errors import NotEmulatedError, refusing
 Result = TypeVar("Result")
 
 
-def queue(
-    name: str, function: Callable[..., Any], *inputs: Any, out: np.ndarray | None = None
-) -> None:
+def queue(name: str, function: Callable, *inputs: Any, out: np.ndarray | None = None) -> None:
     """Call a function on CuPy's current stream, and fill `out` with its result."""
     reads = [_span_of(each) for each in inputs if isinstance(each, np.ndarray)]
     writes = [] if out is None else [_span_of(out)]

@@ -20,14 +20,11 @@ _AVAILABLE = {"potrfBatched", "geev", "gesvdj", "gesvdjBatched", "syevj"}
 
 
 def _or_nan(function: Callable[..., np.ndarray], a: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Apply a function to a stack of matrices, with NaN for each at which it breaks down.
-
-    NumPy would raise there, but CuPy by default gives numbers that mean nothing.
-    """
+    """Apply a function to a stack of matrices, with NaN for each at which it breaks down."""
     try:
         return function(a, *others)
     except np.linalg.LinAlgError:
-        if cupyx.geterr()["linalg"] != "ignore":
+        if cupyx.geterr()["linalg"] != "ignore":  # By default CuPy gives numbers that mean nothing.
             raise
     if a.ndim == 2:
         return np.full_like((a, *others)[-1], np.nan, np.result_type(a, *others, "f4"))
@@ -52,8 +49,8 @@ def _by_numpy(original: Original, /, a: cupy.ndarray, *others: object, **options
 
 def stand_in() -> None:
     for name in NAMES.split():
-        for module in (sys.modules[getattr(cupy.linalg, name).__module__], cupy.linalg):
-            wrap(module, name, _by_numpy)
+        wrap(home := sys.modules[getattr(cupy.linalg, name).__module__], name, _by_numpy)
+        setattr(cupy.linalg, name, getattr(home, name))
     # Programs ask this what they may use, before they call the functions above.
     provide("cupyx.cusolver", "cuSOLVER", {"check_availability": _AVAILABLE.__contains__})
     when_imported("cupy.cublas", lambda module: setattr(module, "batched_gesv", _gesv))

@@ -11,40 +11,21 @@ from numpy.typing import ArrayLike
 from rotadj_emulator._adapters.stand_ins.host import as_numpy, computed, provide, queue
 from rotadj_emulator._device.memory import array_at
 
-METHODS = {
-    "DEFAULT": 100,
-    "XORWOW": 101,
-    "MRG32K3A": 121,
-    "MTGP32": 141,
-    "MT19937": 142,
-    "PHILOX4_32_10": 161,
-}
+METHODS = {"DEFAULT": 100, "XORWOW": 101, "MRG32K3A": 121, "MTGP32": 141, "MT19937": 142}
+METHODS["PHILOX4_32_10"] = 161
 DISTRIBUTIONS = """random uniform integers beta chisquare dirichlet exponential f geometric
     hypergeometric logseries standard_exponential poisson power standard_normal gamma
     standard_gamma binomial"""
 """The methods of NumPy's `Generator` that CuPy's has too."""
 
 
-class _State:
-    """The stand-in for a generator handle of cuRAND's."""
-
-    def __init__(self, method: int) -> None:
-        self.numbers = np.random.default_rng(0)
-
-    def seed(self, seed: int) -> None:
-        self.numbers = np.random.default_rng(int(seed))
-
-    def skip(self, count: int) -> None:
-        self.numbers.bit_generator.advance(count)  # type: ignore[attr-defined]
-
-
 class BitGenerator:
+    """The stand-in for each of CuPy's bit generators, and for a generator handle of cuRAND's."""
+
     def __init__(self, seed: int | Sequence[int] | None = None, *, size: int = -1) -> None:
         self._numbers = np.random.default_rng(seed)
 
-    def random_raw(
-        self, size: int | Sequence[int] | None = None, output: bool = True
-    ) -> cupy.ndarray | None:
+    def random_raw(self, size: Any = None, output: bool = True) -> cupy.ndarray | None:
         raw = self._numbers.integers(-(2**31), 2**31, size or (), np.int32)
         return cupy.asarray(raw) if output else None
 
@@ -71,11 +52,9 @@ class Generator:
         return result if out is None else out
 
 
-def _generate(
-    draw: Callable[..., np.ndarray], dtype: str, state: _State, start: int, count: int, *by: float
-) -> None:
+def _generate(draw: Callable, dtype: str, state: Any, start: int, count: int, *by: float) -> None:
     cells = array_at(start, [count], dtype)
-    queue("cuRAND", lambda: draw(state.numbers, cells, *by), out=cells)
+    queue("cuRAND", lambda: draw(state._numbers, cells, *by), out=cells)
 
 
 def stand_in() -> None:
@@ -90,10 +69,10 @@ def stand_in() -> None:
         contents[f"generate{name}"] = partial(_generate, draw, "f4")
         contents[f"generate{name}Double"] = partial(_generate, draw, "f8")
     contents.update(
-        createGenerator=_State,
+        createGenerator=lambda method: BitGenerator(0),
         destroyGenerator=lambda state: None,
-        setPseudoRandomGeneratorSeed=_State.seed,
-        setGeneratorOffset=_State.skip,
+        setPseudoRandomGeneratorSeed=lambda state, seed: state.__init__(int(seed)),
+        setGeneratorOffset=lambda state, count: state._numbers.bit_generator.advance(count),
         generate=partial(_generate, lambda draw, e: draw.integers(0, 2**32, e.size, "u4"), "u4"),
     )
     provide("cupy_backends.cuda.libs.curand", "cuRAND", contents)

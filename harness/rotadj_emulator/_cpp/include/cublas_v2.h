@@ -71,44 +71,33 @@ ROTADJ_GEMM_AND_GEMV(S, float)
 ROTADJ_GEMM_AND_GEMV(D, double)
 ROTADJ_GEMM_AND_GEMV(C, cuComplex)
 ROTADJ_GEMM_AND_GEMV(Z, cuDoubleComplex)
-cublasStatus_t cublasCreate(cublasHandle_t*);
-cublasStatus_t cublasDestroy(cublasHandle_t);
-cublasStatus_t cublasSetStream(cublasHandle_t, cudaStream_t);
-cublasStatus_t cublasGetStream(cublasHandle_t, cudaStream_t*);
-cublasStatus_t cublasSetPointerMode(cublasHandle_t, cublasPointerMode_t);
-cublasStatus_t cublasGetPointerMode(cublasHandle_t, cublasPointerMode_t*);
-cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t);
-cublasStatus_t cublasGetMathMode(cublasHandle_t, cublasMath_t*);
+cublasStatus_t cublasCreate(cublasHandle_t*), cublasDestroy(cublasHandle_t);
+#define ROTADJ_SETTING(name, T) \
+    cublasStatus_t cublasSet##name(cublasHandle_t, T), cublasGet##name(cublasHandle_t, T*);
+ROTADJ_SETTING(Stream, cudaStream_t)
+ROTADJ_SETTING(PointerMode, cublasPointerMode_t)
+ROTADJ_SETTING(MathMode, cublasMath_t)
 cublasStatus_t cublasSetVector(int, int, const void*, int, void*, int);
 cublasStatus_t cublasGetVector(int, int, const void*, int, void*, int);
 cublasStatus_t cublasSetMatrix(int, int, int, const void*, int, void*, int);
 cublasStatus_t cublasGetMatrix(int, int, int, const void*, int, void*, int);
-const char* cublasGetStatusName(cublasStatus_t);
-const char* cublasGetStatusString(cublasStatus_t);
+const char *cublasGetStatusName(cublasStatus_t), *cublasGetStatusString(cublasStatus_t);
 
 // These are refused when they are called, so their arguments do not matter.
-#define ROTADJ_LACKING(name) cublasStatus_t cublas##name(cublasHandle_t, ...);
-#define ROTADJ_LACKING_4(name) \
-    ROTADJ_LACKING(S##name) ROTADJ_LACKING(D##name) ROTADJ_LACKING(C##name) ROTADJ_LACKING(Z##name)
-ROTADJ_LACKING_4(asum) ROTADJ_LACKING_4(axpy) ROTADJ_LACKING_4(copy) ROTADJ_LACKING_4(dot)
-ROTADJ_LACKING_4(dotc) ROTADJ_LACKING_4(dotu) ROTADJ_LACKING_4(nrm2) ROTADJ_LACKING_4(rot)
-ROTADJ_LACKING_4(rotg) ROTADJ_LACKING_4(scal) ROTADJ_LACKING_4(swap) ROTADJ_LACKING_4(gbmv)
-ROTADJ_LACKING_4(ger) ROTADJ_LACKING_4(gerc) ROTADJ_LACKING_4(geru) ROTADJ_LACKING_4(hemv)
-ROTADJ_LACKING_4(her) ROTADJ_LACKING_4(her2) ROTADJ_LACKING_4(sbmv) ROTADJ_LACKING_4(spmv)
-ROTADJ_LACKING_4(spr) ROTADJ_LACKING_4(symv) ROTADJ_LACKING_4(syr) ROTADJ_LACKING_4(syr2)
-ROTADJ_LACKING_4(tbmv) ROTADJ_LACKING_4(tbsv) ROTADJ_LACKING_4(tpmv) ROTADJ_LACKING_4(tpsv)
-ROTADJ_LACKING_4(trmv) ROTADJ_LACKING_4(trsv) ROTADJ_LACKING_4(gemvBatched) ROTADJ_LACKING_4(gemvStridedBatched)
-ROTADJ_LACKING_4(dgmm) ROTADJ_LACKING_4(geam) ROTADJ_LACKING_4(gemm3m) ROTADJ_LACKING_4(gemmEx)
-ROTADJ_LACKING_4(hemm) ROTADJ_LACKING_4(herk) ROTADJ_LACKING_4(symm) ROTADJ_LACKING_4(syrk)
-ROTADJ_LACKING_4(syr2k) ROTADJ_LACKING_4(syrkx) ROTADJ_LACKING_4(trmm) ROTADJ_LACKING_4(trsm)
-ROTADJ_LACKING_4(trsmBatched) ROTADJ_LACKING_4(gelsBatched) ROTADJ_LACKING_4(geqrfBatched) ROTADJ_LACKING_4(getrfBatched)
-ROTADJ_LACKING_4(getriBatched) ROTADJ_LACKING_4(getrsBatched) ROTADJ_LACKING_4(matinvBatched)
-ROTADJ_LACKING(Isamax) ROTADJ_LACKING(Idamax) ROTADJ_LACKING(Icamax) ROTADJ_LACKING(Izamax)
-ROTADJ_LACKING(Isamin) ROTADJ_LACKING(Idamin) ROTADJ_LACKING(Icamin) ROTADJ_LACKING(Izamin)
-ROTADJ_LACKING(Scasum) ROTADJ_LACKING(Dzasum) ROTADJ_LACKING(Scnrm2) ROTADJ_LACKING(Dznrm2)
-ROTADJ_LACKING(Csscal) ROTADJ_LACKING(Zdscal) ROTADJ_LACKING(AxpyEx) ROTADJ_LACKING(DotEx)
-ROTADJ_LACKING(Nrm2Ex) ROTADJ_LACKING(ScalEx) ROTADJ_LACKING(GemmBatchedEx) ROTADJ_LACKING(GemmGroupedBatchedEx)
-ROTADJ_LACKING(GetVersion) ROTADJ_LACKING(SetWorkspace) ROTADJ_LACKING(SetAtomicsMode) ROTADJ_LACKING(GetAtomicsMode)
+typedef cublasStatus_t rotadjRefused(cublasHandle_t, ...);
+#define SDCZ(name) cublasS##name, cublasD##name, cublasC##name, cublasZ##name
+rotadjRefused SDCZ(asum), SDCZ(axpy), SDCZ(copy), SDCZ(dot), SDCZ(dotc), SDCZ(dotu), SDCZ(nrm2), SDCZ(rot), SDCZ(rotg),
+    SDCZ(scal), SDCZ(swap), SDCZ(gbmv), SDCZ(ger), SDCZ(gerc), SDCZ(geru), SDCZ(hemv), SDCZ(her), SDCZ(her2),
+    SDCZ(sbmv), SDCZ(spmv), SDCZ(spr), SDCZ(symv), SDCZ(syr), SDCZ(syr2), SDCZ(tbmv), SDCZ(tbsv), SDCZ(tpmv),
+    SDCZ(tpsv), SDCZ(trmv), SDCZ(trsv), SDCZ(gemvBatched), SDCZ(gemvStridedBatched), SDCZ(dgmm), SDCZ(geam),
+    SDCZ(gemm3m), SDCZ(gemmEx), SDCZ(hemm), SDCZ(herk), SDCZ(symm), SDCZ(syrk), SDCZ(syr2k), SDCZ(syrkx), SDCZ(trmm),
+    SDCZ(trsm), SDCZ(trsmBatched), SDCZ(gelsBatched), SDCZ(geqrfBatched), SDCZ(getrfBatched), SDCZ(getriBatched),
+    SDCZ(getrsBatched), SDCZ(matinvBatched);
+#undef SDCZ
+rotadjRefused cublasIsamax, cublasIdamax, cublasIcamax, cublasIzamax, cublasIsamin, cublasIdamin, cublasIcamin,
+    cublasIzamin, cublasScasum, cublasDzasum, cublasScnrm2, cublasDznrm2, cublasCsscal, cublasZdscal, cublasAxpyEx,
+    cublasDotEx, cublasNrm2Ex, cublasScalEx, cublasGemmBatchedEx, cublasGemmGroupedBatchedEx, cublasGetVersion,
+    cublasSetWorkspace, cublasSetAtomicsMode, cublasGetAtomicsMode;
 #ifdef __cplusplus
 }
 #endif

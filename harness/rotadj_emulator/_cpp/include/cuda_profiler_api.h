@@ -4,8 +4,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-cudaError_t cudaProfilerStart(void);
-cudaError_t cudaProfilerStop(void);
+cudaError_t cudaProfilerStart(void), cudaProfilerStop(void);
 #ifdef __cplusplus
 }
 #endif

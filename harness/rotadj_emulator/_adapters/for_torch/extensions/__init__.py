@@ -24,6 +24,7 @@ from rotadj_emulator import _findings
 from rotadj_emulator._adapters.for_torch.backend import INCLUDE
 from rotadj_emulator._adapters.for_torch.extensions import compiling
 from rotadj_emulator._adapters.for_torch.extensions.compiling import Recipe
+from rotadj_emulator._adapters.for_torch.extensions.headers import including
 from rotadj_emulator._adapters.for_torch.extensions.lines import SourceMap
 from rotadj_emulator._adapters.for_torch.loading import ABSENT_LIBRARY
 from rotadj_emulator._cpp import building, toolchain
@@ -32,12 +33,9 @@ from rotadj_emulator._errors import CompileError, NotEmulatedError
 from rotadj_emulator._patching import Original, wrap
 
 _GENERATED = {
-    # The files that `load_inline` writes: the argument, and the lines that it may put first.
-    "main.cpp": ("cpp_sources", "#include <torch/extension.h>\n"),
-    "cuda.cu": (
-        "cuda_sources",
-        "#include <torch/types.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n",
-    ),
+    # The files that `load_inline` writes: the argument, and the headers that it may include first.
+    "main.cpp": ("cpp_sources", including(["torch/extension.h"])),
+    "cuda.cu": ("cuda_sources", including(["torch/types.h", "cuda.h", "cuda_runtime.h"])),
 }
 _TEMPORARY = "rotadj-extension-"
 
@@ -79,15 +77,12 @@ def _load(
     files, folder = [Path(each).absolute() for each in sources], Path(build_directory).absolute()
     generated = [each for each in files if each.parent == folder and each.name in _GENERATED]
     includes = [f"-I{os.path.abspath(each)}" for each in extra["extra_include_paths"] or ()]
-    recipe = Recipe(
-        name,
-        files,
-        host_flags=[*includes, *_words_of(extra["extra_cflags"])],
-        cuda_flags=[*includes, *_words_of(extra["extra_cuda_cflags"])],
-        link_flags=_words_of(extra["extra_ldflags"]),
-        is_portable=generated == files and folder.name.startswith(_TEMPORARY),
-        say=sys.stderr.write if verbose else len,
-    )
+    kinds = "extra_cflags", "extra_cuda_cflags", "extra_ldflags"
+    # torch joins flags for a shell, so one may hold several words, or none.
+    host, cuda, links = ([w for f in extra[kind] or () for w in shlex.split(f)] for kind in kinds)
+    is_portable = generated == files and folder.name.startswith(_TEMPORARY)
+    say = sys.stderr.write if verbose else len
+    recipe = Recipe(name, files, includes + host, includes + cuda, links, say, is_portable)
     try:
         library = compiling.build(recipe)
     except CompileError as error:
@@ -99,11 +94,6 @@ def _load(
         context.run(runtime.rewrite.set, lambda ptx: reduce(lambda t, e: e.rewrite(t), maps, ptx))
         _loaded[library] = context.run(_open, name, library, is_python_module)
     return _loaded[library]
-
-
-def _words_of(flags: Iterable[str] | None) -> list[str]:
-    """Split flags into words. torch joins them for a shell, so one may hold several, or none."""
-    return [word for flag in flags or () for word in shlex.split(flag)]
 
 
 def _open(name: str, library: Path, is_module: bool) -> ModuleType | str:

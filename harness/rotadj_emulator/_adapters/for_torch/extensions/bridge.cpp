@@ -12,17 +12,17 @@ using at::TensorBase;
 
 extern "C" {
 int rotadjLend(const void* start, size_t size);
-int rotadjRefuse(const char* symbol);
+int rotadjRefuse(const char* name);
 
 void rotadj_refuse(const char* symbol) {
-    rotadjRefuse(symbol);
+    rotadjRefuse(demangle(symbol).c_str());
     TORCH_CHECK(false, "cannot emulate ", demangle(symbol), ", of torch's own CUDA code");
 }
 }
 
-static DeviceIndex or_current(DeviceIndex device) {
-    return device < 0 ? cuda::current_device() : device;
-}
+// The device guard of `backend.cpp` keeps the current device and the streams.
+static auto& guard() { return *c10::impl::getDeviceGuardImpl(kCUDA); }
+static Device or_current(DeviceIndex device) { return device < 0 ? guard().getDevice() : Device(kCUDA, device); }
 
 // A pointer that C++ has from a view may reach only that view.
 extern "C" void rotadj_lend(const TensorBase& tensor) {
@@ -75,41 +75,33 @@ REPLACING("_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_jbPNS0_19CUDAError
           void newer_check(int32_t error)) { raise_if(error); }
 REPLACING("_ZN3c104cuda19CUDAErrorLogCaptureC1Ev", void capture_log()) {}
 REPLACING("_ZN3c104cuda19CUDAErrorLogCapture20get_error_log_suffixB5cxx11Ev", std::string captured_log()) { return ""; }
-DeviceIndex device_count() noexcept { int count; cudaGetDeviceCount(&count); return count; }
+DeviceIndex device_count() noexcept { return guard().deviceCount(); }
 DeviceIndex device_count_ensure_non_zero() { return device_count(); }
-DeviceIndex current_device() { int device; cudaGetDevice(&device); return device; }
+DeviceIndex current_device() { return guard().getDevice().index(); }
 cudaError_t GetDeviceCount(int* count) { return cudaGetDeviceCount(count); }
 cudaError_t GetDevice(DeviceIndex* device) { *device = current_device(); return cudaSuccess; }
 cudaError_t SetDevice(DeviceIndex device, bool) { return cudaSetDevice(device); }
 cudaError_t MaybeSetDevice(DeviceIndex device) { return cudaSetDevice(device); }
 void set_device(DeviceIndex device, bool) { C10_CUDA_CHECK(cudaSetDevice(device)); }
-DeviceIndex ExchangeDevice(DeviceIndex device) {
-    DeviceIndex before = current_device();
-    set_device(device);
-    return before;
-}
+DeviceIndex ExchangeDevice(DeviceIndex device) { return guard().exchangeDevice(Device(kCUDA, device)).index(); }
 DeviceIndex MaybeExchangeDevice(DeviceIndex device) { return ExchangeDevice(device); }
 void device_synchronize() { C10_CUDA_CHECK(cudaDeviceSynchronize()); }
 void warn_or_error_on_sync() {}
 
-// The device guard of `backend.cpp` keeps the streams. A stream's id is its handle.
-static auto& guard() { return *c10::impl::getDeviceGuardImpl(kCUDA); }
-static Device cuda_device(DeviceIndex device) { return Device(kCUDA, or_current(device)); }
+// A stream's id is its handle.
 cudaStream_t CUDAStream::stream() const { return reinterpret_cast<cudaStream_t>(id()); }
 bool CUDAStream::query() const { return unwrap().query(); }
 void CUDAStream::synchronize() const { unwrap().synchronize(); }
 CUDAStream getStreamFromExternal(cudaStream_t stream, DeviceIndex device) {
-    return CUDAStream(Stream(Stream::UNSAFE, cuda_device(device), reinterpret_cast<StreamId>(stream)));
+    return CUDAStream(Stream(Stream::UNSAFE, or_current(device), reinterpret_cast<StreamId>(stream)));
 }
 CUDAStream getDefaultCUDAStream(DeviceIndex device) { return getStreamFromExternal(nullptr, device); }
-CUDAStream getCurrentCUDAStream(DeviceIndex device) { return CUDAStream(guard().getStream(cuda_device(device))); }
+CUDAStream getCurrentCUDAStream(DeviceIndex device) { return CUDAStream(guard().getStream(or_current(device))); }
 void setCurrentCUDAStream(CUDAStream stream) { guard().exchangeStream(stream); }
 CUDAStream getStreamFromPool(int priority, DeviceIndex device) {
-    return CUDAStream(guard().getNewStream(cuda_device(device), priority));
+    return CUDAStream(guard().getNewStream(or_current(device), priority));
 }
-CUDAStream getStreamFromPool(bool is_urgent, DeviceIndex device) {
-    return getStreamFromPool(is_urgent ? -1 : 0, device);
-}
+CUDAStream getStreamFromPool(bool is_urgent, DeviceIndex device) { return getStreamFromPool(-is_urgent, device); }
 std::ostream& operator<<(std::ostream& out, const CUDAStream& stream) { return out << stream.unwrap(); }
 }  // namespace c10::cuda
 
@@ -117,9 +109,10 @@ namespace at::cuda {
 cudaDeviceProp* getDeviceProperties(DeviceIndex device) {
     static std::map<DeviceIndex, cudaDeviceProp> known;
     static std::mutex lock;
-    std::lock_guard guard(lock);
-    C10_CUDA_CHECK(cudaGetDeviceProperties(&known[or_current(device)], or_current(device)));
-    return &known[or_current(device)];
+    device = or_current(device).index();
+    std::lock_guard held(lock);
+    C10_CUDA_CHECK(cudaGetDeviceProperties(&known[device], device));
+    return &known[device];
 }
 cudaDeviceProp* getCurrentDeviceProperties() { return getDeviceProperties(-1); }
 int warp_size() { return getCurrentDeviceProperties()->warpSize; }

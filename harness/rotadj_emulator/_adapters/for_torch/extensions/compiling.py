@@ -80,11 +80,7 @@ def build(recipe: Recipe, may_shorten: bool = True) -> Path:
 
 
 def _assembly(needed: set[str]) -> str:
-    """The assembly for what C++ cannot say.
-
-    Each `data_ptr<T>` gets a prelude that lends memory, and each function of torch's own CUDA code
-    gets a body that refuses.
-    """
+    """What C++ cannot say: each `data_ptr<T>` lends memory, and torch's own CUDA code refuses."""
     typed = sorted(filter(_TYPED_POINTER.fullmatch, needed))
     functions = {building.WRAPPED + name: _PRELUDE.format(name) for name in typed}
     lacking = filter(_OF_ITS_CUDA_CODE.fullmatch, _undefined(needed))
@@ -95,12 +91,9 @@ def _assembly(needed: set[str]) -> str:
 def _undefined(needed: Iterable[str]) -> list[str]:
     """The symbols of torch's among these that the libraries of its CPU build would not define."""
     plain, bindings = (ctypes.CDLL(str(LIBRARIES / f"libtorch_{n}.so")) for n in ("cpu", "python"))
-    return sorted(
-        name
-        for name in filter(_OF_TORCH.fullmatch, needed)
-        # In the CUDA build, a look-up in the bindings goes on into torch's own CUDA code.
-        if not hasattr(plain if _OF_ITS_CUDA_CODE.fullmatch(name) else bindings, name)
-    )
+    # In the CUDA build, a look-up in the bindings goes on into torch's own CUDA code.
+    homes = {name: plain if _OF_ITS_CUDA_CODE.fullmatch(name) else bindings for name in needed}
+    return sorted(n for n in filter(_OF_TORCH.fullmatch, homes) if not hasattr(homes[n], n))
 
 
 def _bridge() -> Path:
@@ -149,8 +142,7 @@ def _object(recipe: Recipe, source: Path, may_shorten: bool, is_over: threading.
             if made.stat().st_size:
                 return made
     command = building.compile_command(source, flags, by_nvcc)
-    build = partial(toolchain.make, command, say=recipe.say)
-    return building.compiled(command, build, temporary)
+    return building.compiled(command, partial(toolchain.make, command, say=recipe.say), temporary)
 
 
 def _macros(shortening: list[str], text: str, opening: str, is_short: bool) -> set[str]:

@@ -41,13 +41,10 @@ _SETTLED = re.compile(
     r"|device|layout|requires_grad|memory_format|device_of|complex|irange|str|toString|ceil_div"
     r"|acc_type|opmath_type|elementSize|is\w+Type|wrap_pybind_function|maybe_wrap_dim"
 )
-_QUALIFIED = re.compile(r"\b(?:torch|at|c10)\s*::\s*(\w*)")
-_OPENED = re.compile(
-    r"\bnamespace\s+(?:\w+\s*=\s*)?(?:::\s*)?(?:torch|at|c10)\b(?!::indexing|::autograd)"
-)
-_UNSEEN = re.compile(
-    r"__has_include|#\s*include\s+\w|#\s*include_next|\b(?:torch|at|c10)\s*##|\\\n\w"
-)
+_SPACE = r"\b(?:torch|at|c10)\b"
+_QUALIFIED = re.compile(rf"{_SPACE}\s*::\s*(\w*)")
+_OPENED = re.compile(rf"\bnamespace\s+(?:\w+\s*=\s*)?(?:::\s*)?{_SPACE}(?!::indexing|::autograd)")
+_UNSEEN = re.compile(rf"__has_include|#\s*include\s+\w|#\s*include_next|{_SPACE}\s*##|\\\n\w")
 _INCLUDED = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"].*', re.M)
 _COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|//[^\n]*|/\*.*?\*/""", re.S)
 _FACTORY = re.compile(r"^inline at::Tensor (\w+)\(.*?^}\n", re.M | re.S)
@@ -80,12 +77,9 @@ def shorten(text: str, folder: Path, macros: Callable[[str, bool], set[str]]) ->
     included, words = _INCLUDED.findall(text), set(re.findall(r"\w+", _INCLUDED.sub("", text)))
     names = set(_QUALIFIED.findall(text))
     known = {*UMBRELLAS, "torch/library.h", "torch/cuda.h", "torch/version.h"}
-    if (
-        _OPENED.search(text)
-        or _UNSEEN.search(text)
-        or any(name.startswith("torch/") and name not in known for name in included)
-        or not all(_SETTLED.fullmatch(name) or _operator(name) for name in names)
-    ):
+    is_unknown = any(name.startswith("torch/") and name not in known for name in included)
+    is_settled = all(_SETTLED.fullmatch(name) or _operator(name) for name in names)
+    if is_unknown or not is_settled or _OPENED.search(text) or _UNSEEN.search(text):
         return False
     if re.search(r"(?:\.|->)\s*index(?:_put_)?\s*\(", text):
         words.add("indexing")
@@ -94,7 +88,7 @@ def shorten(text: str, folder: Path, macros: Callable[[str, bool], set[str]]) ->
         path.write_text(f"#pragma once\n#pragma GCC system_header\n{content}")
     if not (tested := _tested_macros(text)):
         return True
-    opening = _including(name for name in included if name in UMBRELLAS)
+    opening = including(name for name in included if name in UMBRELLAS)
     differing = macros(opening, True) ^ macros(opening, False)
     return tested.isdisjoint(re.findall(r"^#define (\w+)", "\n".join(differing), re.M))
 
@@ -116,7 +110,7 @@ def _operator(word: str) -> str | None:
     return next((stem for stem in stems if (INCLUDE / f"ATen/ops/{stem}.h").is_file()), None)
 
 
-def _including(names: Iterable[str]) -> str:
+def including(names: Iterable[str]) -> str:
     return "".join(f"#include <{name}>\n" for name in names)
 
 
@@ -131,24 +125,20 @@ def _headers(words: set[str], qualified: set[str]) -> Iterator[tuple[str, str]]:
     operators = sorted({"empty_like", *filter(None, map(_operator, words))})
     for name in set(operators) - {"tensor", "from_blob", "scalar_tensor"}:
         own = _without_includes(INCLUDE / f"ATen/ops/{name}.h")
-        yield f"ATen/ops/{name}.h", _including(_ALWAYS.split()[:3]) + own
-    yield "ATen/Functions.h", _including([f"ATen/ops/{name}.h" for name in operators])
-    mentioned = [
-        header
-        for pattern, header in _ON_MENTION.items()
-        if any(re.fullmatch(pattern, word) for word in words)
-    ]
+        yield f"ATen/ops/{name}.h", including(_ALWAYS.split()[:3]) + own
+    yield "ATen/Functions.h", including([f"ATen/ops/{name}.h" for name in operators])
+    mentioned = [h for key, h in _ON_MENTION.items() if any(re.fullmatch(key, w) for w in words)]
     of_torch = [name for name in mentioned if name.startswith("torch/")]
     others = [name for name in mentioned if name not in of_torch]
-    yield "ATen/ATen.h", _including([*_ALWAYS.split(), *others])
+    yield "ATen/ATen.h", including([*_ALWAYS.split(), *others])
     generated = (INCLUDE / "torch/csrc/autograd/generated/variable_factories.h").read_text()
     factories = "".join(found[0] for found in _FACTORY.finditer(generated) if found[1] in words)
     factories = factories.replace("autograd::make_variable(", "with_gradient(")
     containers = ["torch/detail/TensorDataContainer.h"] * ("tensor" in words)
     own = f"namespace torch {{\nusing Deleter = std::function<void(void*)>;\n{_MADE}{factories}}}\n"
-    after = _without_includes(FRONT_END / "torch/types.h") + _including(of_torch)
-    yield "torch/types.h", _including(["ATen/ATen.h", *containers]) + own + after
-    yield "torch/all.h", _including(["torch/types.h", "torch/cuda.h"])
+    after = _without_includes(FRONT_END / "torch/types.h") + including(of_torch)
+    yield "torch/types.h", including(["ATen/ATen.h", *containers]) + own + after
+    yield "torch/all.h", including(["torch/types.h", "torch/cuda.h"])
     # Python's own header brings these two, and with them the overloads of `abs` and its like.
     bindings = ["torch/csrc/Exceptions.h"] * any(map(_BINDINGS.fullmatch, words))
-    yield "torch/extension.h", _including(["torch/all.h", "math.h", "stdlib.h", *bindings])
+    yield "torch/extension.h", including(["torch/all.h", "math.h", "stdlib.h", *bindings])

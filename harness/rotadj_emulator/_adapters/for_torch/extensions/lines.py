@@ -28,7 +28,8 @@ class SourceMap:
         self.file, self._starts, self._shifts = argument, [0], [-implicit_lines]
         own = [line.strip() for line in lines[implicit_lines:]]
         best = sum(map(len, own)) / 2
-        for file in _callers():
+        callers = dict.fromkeys(frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+        for file in (os.path.abspath(e) for e in callers if is_the_users(e) and e[0] != "<"):
             theirs = [line.strip() for line in linecache.getlines(file)]
             runs = difflib.SequenceMatcher(None, own, theirs, False).get_matching_blocks()[:-1]
             runs = [run for run in runs if any(own[run.a : run.a + run.size])]
@@ -52,14 +53,6 @@ class SourceMap:
         files = {number: name for _, number, name in _FILE.findall(ptx)}
         for number in (n for n, name in files.items() if Path(name).name == self.generated):
             ptx = _FILE.sub(lambda f, n=number: f[1] + self.file if f[2] == n else f[0], ptx)  # type: ignore[misc]
-            ptx = re.sub(
-                rf"((?:\.loc|inlined_at)\s+{number}\s+)([1-9]\d*)",
-                lambda found: f"{found[1]}{self._line(int(found[2]))}",
-                ptx,
-            )
+            place = rf"((?:\.loc|inlined_at)\s+{number}\s+)([1-9]\d*)"
+            ptx = re.sub(place, lambda found: f"{found[1]}{self._line(int(found[2]))}", ptx)
         return ptx if Path(self.file).is_absolute() else with_source(ptx, self.file, self._text)
-
-
-def _callers() -> list[str]:
-    files = dict.fromkeys(frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-    return [os.path.abspath(file) for file in files if is_the_users(file) and file[0] != "<"]
