@@ -7,10 +7,14 @@ reads the same for one thread as for a warp.
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 _FLOAT_BITS = {"float": 32, "double": 64, "x86_fp80": 80}
 
 Number = int | float
+Module = dict[str, str]
+"""The text of each function's definition or declaration, by its name."""
+Operator = Callable[["Value", Any], "Value"]
 
 
 class NoVectorError(Exception):
@@ -24,13 +28,15 @@ def vector_of(type: str, lanes: int) -> str:
     return f"<{lanes} x {type}>" if lanes > 1 else type
 
 
-def _operator(
-    unsigned: str, signed: str = "", floating: str = "", swapped: bool = False
-) -> Callable[["Value", "Value | Number"], "Value"]:
+def listed(values: Iterable[object]) -> str:
+    return ", ".join(map(str, values))
+
+
+def _operator(plain: str, signed: str = "", floating: str = "", swapped: bool = False) -> Operator:
     """A binary method of `Value`, from LLVM's instruction for each kind of operand."""
 
     def apply(self: "Value", other: "Value | Number") -> "Value":
-        name = floating if self.is_float else signed if self.signed and signed else unsigned
+        name = floating if self.is_float else signed if self.signed and signed else plain
         left, right = alike(self, self.like(other))[:: -1 if swapped else 1]
         if left.lanes > 1 and name[1:] in ("div", "rem") and not self.is_float:
             raise NoVectorError(name)
@@ -185,10 +191,8 @@ class Value:
     def intrinsic(self, name: str, *others: "Value | Number") -> "Value":
         first, *rest = alike(self, *map(self.like, others))
         rest += [self.code.constant("i1", 0)] * (name in ("ctlz", "cttz"))  # Zero is defined.
-        result = self.code.call(
-            f"llvm.{name}.{first.suffix}", self.type, first, *rest, lanes=first.lanes
-        )
-        return result.with_sign(self.signed)
+        name, code = f"llvm.{name}.{first.suffix}", self.code
+        return code.call(name, self.type, first, *rest, lanes=first.lanes).with_sign(self.signed)
 
     def to_integer(self, bits: int, signed: bool) -> "Value":
         """A float without its fraction, clamped to an integer's range. A NaN becomes 0."""
@@ -212,9 +216,6 @@ class Value:
     def pointer(self) -> "Value":
         return self.convert("inttoptr", "ptr")
 
-    def as_word(self) -> "Value":
-        return self.convert("ptrtoint", "i64")
-
     def load(self, type: str, lanes: int = 1, volatile: bool = False) -> "Value":
         text = f"load {'volatile ' * volatile}{vector_of(type, lanes)}, {self.pointer()}, align 1"
         return self.code.emit(type, text, lanes=lanes)
@@ -224,7 +225,7 @@ class Value:
 
     def blend(self, value: "Value", mask: "Value") -> None:
         """Store the lanes that a mask names. The others are written back as they were."""
-        with self.code.either(mask.resized(value.lanes).equals(-1)) as otherwise:
+        with self.code.when(mask.resized(value.lanes).equals(-1)) as otherwise:
             self.store(value)
             otherwise()
             old = self.load(value.type, value.lanes)
@@ -258,16 +259,23 @@ def joined(parts: list[Value]) -> Value:
 
 
 class Code:
-    """The body of one LLVM function."""
+    """One LLVM function under construction."""
 
-    def __init__(self, declarations: dict[str, str]) -> None:
-        self._declarations = declarations
-        self._prologue: list[str] = []
+    def __init__(self, module: Module) -> None:
+        self.module, self._count = module, 0
+        self._parameters: list[Value] = []
         self._lines: list[str] = []
-        self._count = 0
+        self.exits: list[str] = []
+        """The label after each loop that the code in hand lies in."""
 
-    def __str__(self) -> str:
-        return "\n".join(self._prologue + self._lines)
+    def parameter(self, type: str = "i64", lanes: int = 1) -> Value:
+        self._parameters.append(Value(self, type, f"%{self.new_name()}", False, lanes))
+        return self._parameters[-1]
+
+    def define(self, name: str, result: str = "i64", linkage: str = "", inlining: str = "") -> None:
+        """Add the function to its module. If it runs to its end, it returns 0."""
+        head = f"define {linkage} {result} @{name}({listed(self._parameters)}) {inlining} #0 {{"
+        self.module[name] = "\n".join([head, *self._lines, f"ret {result} zeroinitializer }}"])
 
     def do(self, text: str) -> None:
         """Add an instruction that has no result."""
@@ -290,19 +298,22 @@ class Code:
         return Value(self, type, f"<{', '.join(parts)}>", lanes=len(parts))
 
     def word(self, number: Value | int) -> Value:
-        return number.resized(64) if isinstance(number, Value) else self.constant("i64", number)
+        """A number, or a pointer, as 64 bits."""
+        if not isinstance(number, Value):
+            return self.constant("i64", number)
+        return number.convert("ptrtoint", "i64") if number.type == "ptr" else number.resized(64)
 
     def variable(self, type: str) -> Value:
         """A pointer to a new variable. It starts as zero, since LLVM exploits undefined values."""
         name = f"%{self.new_name()}"
-        self._prologue += [f"{name} = alloca {type}", f"store {type} zeroinitializer, ptr {name}"]
+        self._lines[:0] = [f"{name} = alloca {type}", f"store {type} zeroinitializer, ptr {name}"]
         return Value(self, "ptr", name)
 
     def call(self, name: str, result: str, *arguments: Value, lanes: int = 1) -> Value:
-        """Call a function that is defined elsewhere."""
-        types, whole = ", ".join(each.whole_type for each in arguments), vector_of(result, lanes)
-        self._declarations[name] = f"declare {whole} @{name}({types})"
-        text = f"call {whole} @{name}({', '.join(map(str, arguments))})"
+        """Call a function, which is declared unless the module defines it."""
+        types, whole = listed(each.whole_type for each in arguments), vector_of(result, lanes)
+        self.module.setdefault(name, f"declare {whole} @{name}({types})")
+        text = f"call {whole} @{name}({listed(arguments)})"
         if result != "void":
             return self.emit(result, text, lanes=lanes)
         self.do(text)
@@ -321,37 +332,32 @@ class Code:
         self._lines += [terminator, f"{self.new_name()}:"]
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        """Make the code that is added inside the `with` block run only under a condition."""
-        inside, after = self.new_name(), self.new_name()
-        self._lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
-        yield
-        self.place(after)
+    def when(self, condition: Value) -> Iterator[Callable[[], None]]:
+        """Make the code that is added inside the `with` block run only under a condition.
+
+        What is added after a call of the yielded function runs otherwise.
+        """
+        first, *later = (self.new_name() for _ in range(3))
+        self._lines += [f"br {condition}, label %{first}, label %{later[0]}", f"{first}:"]
+        yield lambda: self._lines.extend([f"br label %{later[1]}", f"{later.pop(0)}:"])
+        self.place(later[0])
 
     @contextmanager
-    def either(self, condition: Value) -> Iterator[Callable[[], None]]:
-        """Like `when`. What is added after a call of the yielded function runs otherwise."""
-        first, second, after = (self.new_name() for _ in range(3))
-        self._lines += [f"br {condition}, label %{first}, label %{second}", f"{first}:"]
-        yield lambda: self._lines.extend([f"br label %{after}", f"{second}:"])
-        self.place(after)
-
-    @contextmanager
-    def loop(self, goes_on: Callable[[], Value]) -> Iterator[str]:
-        """Repeat the code that is added inside the block. It gets the label after the loop."""
-        head, after = self.new_name(), self.new_name()
-        self.place(head)
+    def loop(self, goes_on: Callable[[], Value]) -> Iterator[None]:
+        """Repeat the code that is added inside the block."""
+        self.place(head := self.new_name())
+        self.exits.append(self.new_name())
         with self.when(goes_on()):
-            yield after
+            yield
             self.leave(f"br label %{head}")
-        self.place(after)
+        self.place(self.exits.pop())
 
     @contextmanager
-    def each_bit(self, mask: Value) -> Iterator[tuple[Value, str]]:
+    def each_bit(self, mask: Value) -> Iterator[Value]:
         """A `loop` over the numbers of a mask's bits, from the lowest."""
         rest = self.variable(mask.type)
         rest.store(mask)
-        with self.loop(lambda: rest.load(mask.type).differs(0)) as after:
+        with self.loop(lambda: rest.load(mask.type).differs(0)):
             bits = rest.load(mask.type)
             rest.store(bits & bits - 1)
-            yield bits.intrinsic("cttz").resized(64), after
+            yield bits.intrinsic("cttz").resized(64)

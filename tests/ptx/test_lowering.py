@@ -10,6 +10,7 @@ import pytest
 from rotadj_emulator._compiler import native
 from rotadj_emulator._compiler.lowering import lower
 from rotadj_emulator._runtime.lanes import lanes_in, select
+from rotadj_emulator._runtime.pointers import symbol_of
 from rotadj_emulator._runtime.rows import LANES, ROW32, ROW64
 
 NUMBERS = {
@@ -21,8 +22,8 @@ TYPES = {int: ctypes.c_int64, float: ctypes.c_double}
 
 def compiled(function):
     *parameters, result = (TYPES[each] for each in function.__annotations__.values())
-    engine = native.load(native.assemble(lower([function], "tested_{}".format)))
-    address = engine.get_function_address(f"tested_{function.__name__}")
+    native.load(native.assemble(lower([function])))
+    address = native.engine().get_function_address(symbol_of(function))
     return ctypes.CFUNCTYPE(result, *parameters)(address)
 
 
@@ -54,6 +55,10 @@ def constant_tuples(n: int) -> int:
     return total
 
 
+def a_named_expression(a: int, b: int) -> int:
+    return 10 * rest if (rest := a - b) > 0 else rest
+
+
 def long_shifts(a: int, b: int) -> int:
     return (a >> abs(b)) + (a << abs(b) & 0xFFFF)
 
@@ -78,7 +83,7 @@ def mixed(a: int, b: float) -> float:
     "function",
     [
         *(a_choice_of_floats, any_step, division, division_by_constants, long_shifts),
-        *(comparisons, extremes, short_circuits, mixed, constant_tuples),
+        *(comparisons, extremes, short_circuits, mixed, constant_tuples, a_named_expression),
     ],
 )
 def test_it_agrees_with_python(function):
@@ -148,4 +153,4 @@ def a_list(n: int) -> int:
 )
 def test_it_refuses_what_it_cannot_do_alike(function):
     with pytest.raises(SyntaxError, match="the runtime cannot use"):
-        lower([function], str)
+        lower([function])

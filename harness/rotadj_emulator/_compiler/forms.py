@@ -4,6 +4,7 @@ Instructions of one form differ only in which registers and numbers they name. T
 leaves, and each instruction's entry in the kernel's table gives them to the form's handler.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import count
@@ -56,7 +57,7 @@ class Argument(NamedTuple):
 
 @dataclass
 class Access:
-    """What a form says of one of its sites. `accesses.Site` explains the fields."""
+    """What a form says of one of its sites. `detectors.Site` explains the fields."""
 
     access: int = 0
     size: int = 0
@@ -87,8 +88,8 @@ class Form:
     writes: list[int] = field(default_factory=list)
     """The leaves whose rows it reads and writes."""
     sites: list[Access] = field(default_factory=list)
-    parts: set[str] = field(default_factory=set)
-    """The parts of the runtime that it calls."""
+    calls: list[Callable[..., object]] = field(default_factory=list)
+    """The functions of the runtime that it calls."""
     object_code: bytes = b""
 
 

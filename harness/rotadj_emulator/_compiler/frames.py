@@ -4,17 +4,17 @@ A handler gets its entry, the warp, the mask of the running lanes and the machin
 tail call of the next entry's handler, or returns to the scheduler once it has parked its lanes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rotadj_emulator._compiler.forms import HEADER_BYTES, Argument, Form, Is
-from rotadj_emulator._llvm import Code, Value, where
-from rotadj_emulator._runtime.entries import PART_OF
+from rotadj_emulator._llvm import Code, Module, Value, listed, where
+from rotadj_emulator._runtime.pointers import symbol_of
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import WARP
+from rotadj_emulator._runtime.stamps import enter_lane
 from rotadj_emulator._runtime.state import Block, Machine, Thread, Warp
 
-_PARAMETERS = "entry", "warp", "running", "machine"
 _NEXT = "next"
 
 
@@ -22,18 +22,16 @@ class Frame:
     """The state of one form's translation."""
 
     def __init__(self, name: str) -> None:
-        self.form, self._name = Form(), name
-        self._declarations: dict[str, str] = {}
-        self._definitions: list[str] = []
+        self.form, self.name, self.module = Form(), name, Module()
         self.lane: Value | None = None
         """The lane in hand, in code that goes lane by lane."""
         self._begin_a_handler()
 
     def _begin_a_handler(self) -> None:
-        self.code = Code(self._declarations)
+        self.code = Code(self.module)
         self._arguments: list[Argument] = []
         self._size, self._may_wait = HEADER_BYTES, False
-        words = (Value(self.code, "i64", f"%{name}") for name in _PARAMETERS)
+        words = [self.code.parameter() for _ in range(4)]
         self.entry, self.warp, self.running, self.machine = words
         row, sense = (self.entry.advanced(at).load("i32") for at in (8, 12))
         self.mask = self.running & (self.warp.advanced(row).load("i32") ^ sense).resized(64)
@@ -48,9 +46,7 @@ class Frame:
                 self.park(self.following, self.running)
                 self.leave()
         self.jump(self.following, self.running)
-        symbol = f"{self._name}_{len(self._definitions)}"
-        head = f"i64 @{symbol}({', '.join(f'i64 %{name}' for name in _PARAMETERS)}) #0"
-        self._definitions.append(f"define {head} {{\n{self.code}\nunreachable\n}}")
+        self.code.define(symbol := f"{self.name}_{len(self.form.handlers)}")
         self.form.handlers[symbol] = self._arguments
 
     def finish(self) -> str:
@@ -58,9 +54,9 @@ class Frame:
         self._end_the_handler()
         for leaves in self.form.reads, self.form.writes:
             leaves[:] = dict.fromkeys(leaves)
-        return "\n".join([*self._definitions, *self._declarations.values()])
+        return "\n".join(self.module.values())
 
-    def wait(self, function: str, *arguments: Value | int) -> Value:
+    def wait(self, function: Callable[..., object], *arguments: Value | int) -> Value:
         """Call the runtime where it may stop some lanes. They go on after this handler."""
         self._may_wait = True
         return self.runtime(function, *arguments)
@@ -83,7 +79,7 @@ class Frame:
         return self.entry + (self._size + -self._size % 8)
 
     def jump(self, entry: Value, lanes: Value) -> None:
-        words = ", ".join(map(str, (entry, self.warp, lanes, self.machine)))
+        words = listed([entry, self.warp, lanes, self.machine])
         result = self.code.emit("i64", f"musttail call i64 {entry.load('ptr').name}({words})")
         self.code.leave(f"ret {result}")
 
@@ -147,9 +143,9 @@ class Frame:
     @contextmanager
     def each_lane(self, enters: bool = True) -> Iterator[Value]:
         """Make the code inside the block go lane by lane. If it `enters`, each is the thread."""
-        with self.code.each_bit(self.mask) as (self.lane, _):
+        with self.code.each_bit(self.mask) as self.lane:
             if enters:
-                self.runtime("enter_lane", self.lane)
+                self.runtime(enter_lane, self.lane)
             yield self.lane
         self.lane = None
 
@@ -178,12 +174,8 @@ class Frame:
     def block_field(self, name: str) -> Value:
         return self.machine_field("block").advanced(offset_of(Block.dtype, name)).load("i64")
 
-    def runtime(self, function: str, *arguments: Value | int) -> Value:
-        """Call one of the functions in `_runtime/entries.py`."""
-        self.form.parts.add(PART_OF[function])
+    def runtime(self, function: Callable[..., object], *arguments: Value | int) -> Value:
+        """Call a function of the runtime, with the machine and these 64-bit words."""
+        self.form.calls.append(function)
         words = map(self.code.word, arguments)
-        return self.code.call(runtime_symbol(function), "i64", self.machine, *words)
-
-
-def runtime_symbol(function: str) -> str:
-    return f"virtual_gpu_{function}"
+        return self.code.call(symbol_of(function), "i64", self.machine, *words)

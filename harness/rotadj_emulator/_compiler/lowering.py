@@ -4,27 +4,32 @@ Numba would take ten times as long, and every new machine would wait for it. Her
 64-bit integer, a double, a row of lanes, or a `Record` in place. Integers wrap, and all else means
 what it does in Python or is refused. A name that is no local variable is a constant. A function is
 compiled once for each set of its arguments' types, so it may serve rows of several kinds. A loop
-over a constant tuple is written out.
+over a constant tuple is written out. A chain of comparisons is evaluated to its end, and the target
+of an augmented assignment twice, so neither may have a side effect.
 """
 
 import ast
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, reduce
+from itertools import count
+from operator import and_
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from rotadj_emulator._compiler.primitives import FUNCTIONS, operate, plain
-from rotadj_emulator._llvm import Code, Value, vector_of, where
+from rotadj_emulator._llvm import Code, Module, Value, vector_of, where
 from rotadj_emulator._runtime import rows
+from rotadj_emulator._runtime.pointers import CORE, symbol_of
 from rotadj_emulator._runtime.records import DTYPES, Record, offset_of
 from rotadj_emulator._runtime.rows import BITS64, Kind
 
 Function = Callable[..., object]
 Constant = tuple[Any, ...]
 """An argument that is known when the runtime is compiled: a `Kind`, or an order of lanes."""
+_serials = count()
 
 
 class _Place(NamedTuple):
@@ -37,20 +42,25 @@ class _Place(NamedTuple):
     def kind(self) -> Kind:
         return Kind(f"i{8 * self.dtype.itemsize}")
 
+    def read(self) -> "Value | _Place":
+        """The number that lies here, the record that it points to, or else the place itself."""
+        if self.dtype.kind == "V":
+            return self
+        word, pointer = plain(self.address.load(*self.kind)), self.dtype.metadata
+        return _Place(word, DTYPES[pointer["target"]]) if pointer else word
+
 
 class _Known(NamedTuple):
     constant: Constant
 
 
-def lower(
-    entries: Iterable[Function], symbol: Callable[[str], str], linked: Iterable[Function] = ()
-) -> str:
-    """An LLVM module that exports these functions, with all that they call but the `linked`."""
-    module = _Module(symbol, entries := list(entries), set(linked) - set(entries), {}, {})
-    for function in entries:
+def lower(functions: Iterable[Function]) -> str:
+    """An LLVM module that exports these functions, with all that they call outside the `CORE`."""
+    module: Module = {}
+    for function in functions:
         parameters = inspect.signature(function).parameters.values()
-        module.instance(function, tuple(_kind_of(each.annotation) for each in parameters))
-    return "\n".join([*map(str, module.instances.values()), *module.declarations.values()])
+        _Instance(module, function, *(_kind_of(each.annotation) for each in parameters))
+    return "\n".join(module.values())
 
 
 @cache
@@ -83,54 +93,35 @@ def _kind_of(annotation: object) -> Kind:
     return Kind("double") if annotation is float else BITS64
 
 
-class _Module(NamedTuple):
-    """An LLVM module under construction."""
-
-    symbol: Callable[[str], str]
-    exported: list[Function]
-    linked: set[Function]
-    instances: dict[object, "_Instance"]
-    """The functions that have been compiled, by their arguments' kinds and constants."""
-    declarations: dict[str, str]
-
-    def instance(self, function: Function, arguments: tuple[Kind | _Known, ...]) -> "_Instance":
-        return self.instances.get((function, arguments)) or _Instance(self, function, arguments)
+@cache
+def _internal(function: Function, *arguments: Kind | _Known) -> "_Instance":
+    """A function in a module of its own, which each caller's module takes in."""
+    return _Instance({}, function, *arguments, suffix=f".{next(_serials)}")
 
 
 class _Instance:
-    """The LLVM code of one Python function."""
+    """The LLVM code of one Python function. With a `suffix` to its name, it is not exported."""
 
     def __init__(
-        self, module: _Module, function: Function, arguments: tuple[Kind | _Known, ...]
+        self, module: Module, function: Function, *arguments: Kind | _Known, suffix: str = ""
     ) -> None:
-        self._module, self._function, self.code = module, function, Code(module.declarations)
-        name, self._is_exported = function.__name__, function in module.exported
-        self.name = module.symbol(name) if self._is_exported else f"{name}.{len(module.instances)}"
-        module.instances[function, arguments] = self  # So a function may call itself.
+        self._function, self.code, self.name = function, Code(module), symbol_of(function) + suffix
         returns = function.__annotations__["return"]
-        self.record = _record_of(returns)
         self.result = None if returns in (rows.Row, rows.Floats) else _kind_of(returns)
         """The kind of the result. That of a row is found at the first `return`."""
         self._variables: dict[str, tuple[Value, Kind, np.dtype | None]] = {}
         self._constants: dict[str, object] = {}
-        self._parameters: list[Value] = []
-        self._exits: list[str] = []
         parameters = inspect.signature(function).parameters.values()
         for parameter, argument in zip(parameters, arguments, strict=True):
             if isinstance(argument, _Known):
                 self._constants[parameter.name] = argument.constant
-                continue
-            word = Value(self.code, argument.type, f"%{parameter.name}.", True, argument.lanes)
-            self._parameters.append(word)
-            self._bind(parameter.name, _viewed(word, _record_of(parameter.annotation)))
+            else:
+                word = self.code.parameter(*argument)
+                self._bind(parameter.name, _viewed(word, _record_of(parameter.annotation)))
         self._run(_definitions_in(function.__code__.co_filename)[function.__name__].body)
-
-    def __str__(self) -> str:
-        result, linkage = vector_of(*self.result or BITS64), "internal" * (not self._is_exported)
-        inlining = "noinline" if hasattr(self._function, "is_called") else ""
-        inlining = inlining or "alwaysinline" * (not self._is_exported)
-        head = f"{result} @{self.name}({', '.join(map(str, self._parameters))}) {inlining} #0"
-        return f"define {linkage} {head} {{\n{self.code}\nret {result} zeroinitializer\n}}"
+        linkage = "internal" * bool(suffix)
+        inlining = "noinline" if hasattr(function, "is_called") else "alwaysinline"
+        self.code.define(self.name, vector_of(*self.result or BITS64), linkage, inlining)
 
     def _run(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -154,52 +145,44 @@ class _Instance:
                 value = self._value(source)
                 for target in targets:
                     self._assign(target, value)
-            case ast.AugAssign(ast.Name() as target, operation, source):
-                self._assign(target, self._value(ast.BinOp(target, operation, source)))
             case ast.AugAssign(target, operation, source):
-                old = _number_of(self._read(place := self._place(target)))
-                self._write(place, operate(operation, old, self._number(source)))
+                self._assign(target, self._value(ast.BinOp(target, operation, source)))
             case ast.Return(result):
                 self._return(self._number(result) if result else code.word(0))
             case ast.If(test, body, otherwise) if self._is_constant(test):
                 self._run(body if self._constant(test) else otherwise)
             case ast.If(test, body, otherwise):
-                with code.either(_truth(self._number(test))) as begin_otherwise:
+                with code.when(_truth(self._number(test))) as begin_otherwise:
                     self._run(body)
                     begin_otherwise()
                     self._run(otherwise)
             case ast.While(test, body, []):
-                with code.loop(lambda: _truth(self._number(test))) as after:
-                    self._repeat(body, after)
+                with code.loop(lambda: _truth(self._number(test))):
+                    self._run(body)
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), limits, []), body, []):
                 self._count(name, list(map(self._number, limits)), body)
             case ast.For(ast.Name(name), ast.Call(ast.Name("lanes_in"), [mask]), body, []):
-                with code.each_bit(self._number(mask)) as (lane, after):
+                with code.each_bit(self._number(mask)) as lane:
                     self._bind(name, lane)
-                    self._repeat(body, after)
+                    self._run(body)
             case ast.For(ast.Name(name), items, body, []) if self._is_constant(items):
                 if name in self._variables:
                     raise TypeError(f"`{name}` is a variable already")
-                self._exits.append(code.new_name())
-                for item in self._constant(items):
-                    self._constants[name] = item
-                    self._run(body)
-                code.place(self._exits.pop())
+                with code.loop(lambda: code.constant("i1", 1)):
+                    for item in self._constant(items):
+                        self._constants[name] = item
+                        self._run(body)
+                    self._execute(ast.Break())
             case ast.Break():
-                code.leave(f"br label %{self._exits[-1]}")
+                code.leave(f"br label %{code.exits[-1]}")
             case _:
                 raise SyntaxError(f"the runtime cannot use `{ast.unparse(statement)}`")
 
     def _return(self, value: Value) -> None:
-        self.result = self.result or Kind(value.type, value.lanes)
-        if self.result != (value.type, value.lanes):
+        self.result = self.result or Kind.of(value)
+        if self.result != Kind.of(value):
             raise TypeError(f"it returns {value.whole_type} for {vector_of(*self.result)}")
         self.code.leave(f"ret {value}")
-
-    def _repeat(self, body: list[ast.stmt], after: str) -> None:
-        self._exits.append(after)
-        self._run(body)
-        self._exits.pop()
 
     def _count(self, name: str, limits: list[Value], body: list[ast.stmt]) -> None:
         """Emit a loop over a `range`."""
@@ -211,14 +194,14 @@ class _Instance:
             index = plain(counter.load("i64"))
             return where(step < 0, index > stop, index < stop)
 
-        with self.code.loop(goes_on) as after:
+        with self.code.loop(goes_on):
             self._bind(name, index := plain(counter.load("i64")))
             counter.store(index + step)
-            self._repeat(body, after)
+            self._run(body)
 
     def _bind(self, name: str, value: Value | _Place) -> None:
         word, record = value if isinstance(value, _Place) else (value, None)
-        kind = Kind(word.type, word.lanes)
+        kind = Kind.of(word)
         if name not in self._variables:
             self._variables[name] = self.code.variable(word.whole_type), kind, record
         cell, *type = self._variables[name]
@@ -228,9 +211,11 @@ class _Instance:
 
     def _assign(self, target: ast.expr, value: Value | _Place) -> None:
         if isinstance(target, ast.Name):
-            self._bind(target.id, value)
-        else:
-            self._write(self._place(target), _number_of(value))
+            return self._bind(target.id, value)
+        place, number = self._place(target), _number_of(value)
+        if number.lanes > 1 or place.dtype.kind == "V" or number.is_float:
+            raise TypeError(f"{number.whole_type} does not fit a field of {place.dtype}")
+        return place.address.store(place.kind.cast(number))
 
     def _place(self, node: ast.expr) -> _Place:
         assert isinstance(node, ast.Attribute | ast.Subscript)
@@ -243,29 +228,15 @@ class _Instance:
             return _Place(address + self._number(index) * dtype.base.itemsize, dtype.base)
         return _Place(address + offset_of(dtype, node.attr), dtype[node.attr])
 
-    def _read(self, place: _Place) -> Value | _Place:
-        if place.dtype.kind == "V":
-            return place
-        word, pointer = plain(place.address.load(*place.kind)), place.dtype.metadata
-        return _Place(word, DTYPES[pointer["target"]]) if pointer else word
-
-    def _write(self, place: _Place, value: Value) -> None:
-        if value.lanes > 1 or place.dtype.kind == "V" or value.is_float:
-            raise TypeError(f"{value.whole_type} does not fit a field of {place.dtype}")
-        place.address.store(place.kind.cast(value))
-
     def _number(self, node: ast.expr) -> Value:
         return _number_of(self._value(node))
 
     def _is_constant(self, node: ast.expr) -> bool:
-        """Whether an expression has no variable, and no call but to make one `Kind` of another."""
-        return not any(
-            (isinstance(each, ast.Name) and each.id in self._variables)
-            or (
-                isinstance(each, ast.Call) and getattr(each.func, "attr", "") not in ("of", "times")
-            )
-            for each in ast.walk(node)
-        )
+        """Whether an expression has no variable, and no call but to make a `Kind`."""
+        parts = list(ast.walk(node))
+        calls = {ast.unparse(each.func) for each in parts if isinstance(each, ast.Call)}
+        names = (each.id for each in parts if isinstance(each, ast.Name))
+        return calls <= {"Kind"} and self._variables.keys().isdisjoint(names)
 
     def _constant(self, node: ast.expr) -> Any:
         code = compile(ast.fix_missing_locations(ast.Expression(node)), "", "eval")
@@ -285,11 +256,15 @@ class _Instance:
             case ast.Subscript(table, index) if self._is_constant(table):
                 return plain(self._number(table).lane(self._number(index)))
             case ast.Attribute() | ast.Subscript():
-                return self._read(self._place(node))
+                return self._place(node).read()
+            case ast.NamedExpr(target, source):
+                self._assign(target, self._value(source))
+                return self._value(target)
             case ast.BinOp(left, operation, right):
                 return operate(operation, self._number(left), self._number(right))
             case ast.Compare(left, operations, others):
-                return self._compare(self._number(left), operations, others)
+                values = list(map(self._number, [left, *others]))
+                return reduce(and_, map(operate, operations, values, values[1:]))
             case ast.UnaryOp(ast.Not(), operand):
                 return plain(~_truth(self._number(operand)))
             case ast.UnaryOp(ast.USub() | ast.Invert() as operation, operand):
@@ -307,18 +282,9 @@ class _Instance:
                 return self._call(self._constant(callee), list(map(self._argument, arguments)))
         raise SyntaxError(f"the runtime cannot use `{ast.unparse(node)}`")
 
-    def _compare(self, left: Value, operations: list[ast.cmpop], others: list[ast.expr]) -> Value:
-        outcome = operate(operations[0], left, right := self._number(others[0]))
-        if not others[1:]:
-            return outcome
-        if max(left.lanes, right.lanes) > 1:
-            raise TypeError("comparisons of rows are not chained")
-        rest = right, operations[1:], others[1:]
-        return self._choose(outcome.differs(0), lambda: self._compare(*rest), lambda: outcome)
-
     def _choose(self, holds: Value, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
         """Evaluate one of two expressions, which must have one type."""
-        with self.code.either(holds) as otherwise:
+        with self.code.when(holds) as otherwise:
             first = yes()
             (cell := self.code.variable(first.whole_type)).store(first)
             otherwise()
@@ -343,10 +309,11 @@ class _Instance:
             return plain(emit(*arguments) or self.code.word(0))
         if not inspect.isfunction(function):
             raise TypeError(f"{function} is not built in")
-        if function in self._module.linked:
-            return plain(self.code.call(self._module.symbol(function.__name__), "i64", *words))
-        kinds = (Kind(a.type, a.lanes) if isinstance(a, Value) else _Known(a) for a in arguments)
-        callee = self._module.instance(function, tuple(kinds))
-        kind = callee.result or BITS64
-        text = f"call {vector_of(*kind)} @{callee.name}({', '.join(map(str, words))})"
-        return _viewed(self.code.emit(kind.type, text, True, kind.lanes), callee.record)
+        name, kind = symbol_of(function), BITS64
+        if function not in CORE:
+            kinds = (Kind.of(a) if isinstance(a, Value) else _Known(a) for a in arguments)
+            callee = _internal(function, *kinds)
+            name, kind = callee.name, callee.result or BITS64
+            self.code.module |= callee.code.module | self.code.module
+        result = self.code.call(name, kind.type, *words, lanes=kind.lanes).with_sign(True)
+        return _viewed(result, _record_of(function.__annotations__["return"]))

@@ -1,6 +1,7 @@
-"""From LLVM's text to code that is loaded: the runtime's parts, and the handlers of each form."""
+"""From LLVM's text to code that is loaded: the runtime's functions, and each form's handlers."""
 
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -10,27 +11,32 @@ import numpy as np
 from rotadj_emulator._cache import cached
 from rotadj_emulator._compiler import opcodes
 from rotadj_emulator._compiler.forms import Form, Key
-from rotadj_emulator._compiler.frames import runtime_symbol
 from rotadj_emulator._compiler.lowering import lower
 from rotadj_emulator._compiler.program import Program, Variant
 from rotadj_emulator._compiler.translation import translate
 from rotadj_emulator._ptx.module import Function, Module
-from rotadj_emulator._runtime import entries, requests
+from rotadj_emulator._runtime import cells, requests, scheduler
+from rotadj_emulator._runtime.pointers import CORE, symbol_of
 
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 
-_handlers: dict[str, int] = {}
-"""The address of each handler that has been loaded."""
-_engines: list[llvm.ExecutionEngine] = []
+
+@cache
+def engine() -> llvm.ExecutionEngine:
+    """What holds all code that is loaded, for as long as the process lives. The core is first."""
+
+    def build() -> bytes:
+        assembly = (f'module asm "{line}"' for line in requests.ASSEMBLY)
+        return assemble(*assembly, lower([scheduler.run_grid, cells.merge_cells, *CORE]))
+
+    jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target())
+    jit.add_object_file(llvm.ObjectFileRef.from_data(cached(f"{_fingerprint()} core", build)))
+    return jit
 
 
-def load(*object_codes: bytes) -> llvm.ExecutionEngine:
-    """Load object code, for as long as the process lives."""
-    _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target()))
+def load(*object_codes: bytes) -> None:
     for each in object_codes:
-        engine.add_object_file(llvm.ObjectFileRef.from_data(each))
-    engine.finalize_object()
-    return engine
+        engine().add_object_file(llvm.ObjectFileRef.from_data(each))
 
 
 def program_of(kernel: Function, module: Module, variant: Variant) -> Program:
@@ -41,14 +47,13 @@ def program_of(kernel: Function, module: Module, variant: Variant) -> Program:
 
 def table_of(program: Program) -> np.ndarray:
     """A program's table with the addresses of its handlers, which are loaded if need be."""
-    if missing := {each: form for each, form in program.forms.items() if each not in _handlers}:
-        for part in set().union(*(form.parts for form in missing.values())):
-            runtime(part)
-        engine = load(*{form.object_code: None for form in missing.values()})
-        _handlers.update({symbol: engine.get_function_address(symbol) for symbol in missing})
+    address_of = engine().get_function_address
+    forms = [form for symbol, form in program.forms.items() if not address_of(symbol)]
+    calls = {each: None for form in forms for each in form.calls if not address_of(symbol_of(each))}
+    load(*map(_compiled, calls), *{form.object_code: None for form in forms})
     table = np.frombuffer(program.table, np.uint64).copy()
     for symbol, places in program.handlers.items():
-        table[places] = _handlers[symbol]
+        table[places] = address_of(symbol)
     return table
 
 
@@ -65,27 +70,13 @@ def _form(key: Key) -> Form:
     return cached(name, build)
 
 
-@cache
-def runtime(part: str) -> llvm.ExecutionEngine:
-    """Load a part of the runtime, and let the handlers link to it."""
-    if part != entries.CORE:
-        runtime(entries.CORE)
-    engine = load(cached(f"{_fingerprint()} {part}", lambda: _build_runtime(part)))
-    for function in entries.PARTS[part]:
-        symbol = runtime_symbol(function.__name__)
-        llvm.add_symbol(symbol, engine.get_function_address(symbol))
-    return engine
+def _compiled(function: Callable[..., object]) -> bytes:
+    return cached(f"{_fingerprint()} {symbol_of(function)}", lambda: assemble(lower([function])))
 
 
-def _build_runtime(part: str) -> bytes:
-    assembly = (f'module asm "{line}"' for line in requests.ASSEMBLY if part == entries.CORE)
-    text = lower(entries.PARTS[part], runtime_symbol, entries.PARTS[entries.CORE])
-    return assemble("\n".join([*assembly, text]))
-
-
-def assemble(text: str) -> bytes:
+def assemble(*texts: str) -> bytes:
     """Optimise an LLVM module, and return its object code."""
-    module, target = llvm.parse_assembly(f"{text}\n{_ATTRIBUTES}"), _target()
+    module, target = llvm.parse_assembly("\n".join([*texts, _ATTRIBUTES])), _target()
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -99,9 +90,8 @@ def _new_target() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    return llvm.Target.from_default_triple().create_target_machine(
-        *host(), opt=2, codemodel="jitdefault", jit=True
-    )
+    target = llvm.Target.from_default_triple()
+    return target.create_target_machine(*host(), opt=2, codemodel="jitdefault", jit=True)
 
 
 _target = cache(_new_target)
@@ -117,8 +107,6 @@ def host() -> tuple[str, str]:
 def _fingerprint() -> str:
     """A hash of all that shapes the native code, apart from the PTX."""
     home = Path(__file__).parents[1]
-    files = [
-        file for part in ("_compiler", "_ptx", "_runtime") for file in (home / part).rglob("*.py")
-    ]
-    texts = [file.read_bytes() for file in sorted([*files, home / "_cards.py", home / "_llvm.py"])]
+    parts = "_cards.py", "_llvm.py", "_compiler/**/*.py", "_ptx/*.py", "_runtime/*.py"
+    texts = [file.read_bytes() for part in parts for file in sorted(home.glob(part))]
     return hashlib.sha256(repr((texts, host(), llvm.llvm_version_info)).encode()).hexdigest()

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
-from rotadj_emulator._llvm import Value, where
+from rotadj_emulator._llvm import Operator, Value, where
 from rotadj_emulator._runtime.lanes import matched
 
 
@@ -18,35 +18,20 @@ def plain(value: Value) -> Value:
     return value.with_sign(True)
 
 
-def _exponent(divisor: Value) -> int | None:
-    """The exponent of a divisor that is a constant power of two."""
-    is_a_power = divisor.name.isdigit() and int(divisor.name).bit_count() == 1
-    return int(divisor.name).bit_length() - 1 if is_a_power else None
-
-
-def _remainder(a: Value, b: Value) -> Value:
-    if _exponent(b) is not None:
-        return a & b - 1
-    rest = a % b
-    return where(rest.differs(0) & (rest ^ b < 0), rest + b, rest)
-
-
 def _quotient(a: Value, b: Value) -> Value:
-    if (exponent := _exponent(b)) is not None:
-        return a >> exponent
+    if b.name.isdigit() and int(b.name).bit_count() == 1:  # A constant power of two.
+        return a >> int(b.name).bit_length() - 1
     rest = a % b
     return a / b - where(rest.differs(0) & (rest ^ b < 0), a.like(1), 0)
 
 
-Binary = Callable[[Value, Value], Value]
-
-_FOR_ANY: dict[type, Binary] = {
+_FOR_ANY: dict[type, Operator] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: Value.equals, ast.NotEq: lambda a, b: ~a.equals(b),
 }  # fmt: skip
-_FOR_INTEGERS: dict[type, Binary] = {
-    ast.FloorDiv: _quotient, ast.Mod: _remainder,
+_FOR_INTEGERS: dict[type, Operator] = {
+    ast.FloorDiv: _quotient, ast.Mod: lambda a, b: a - _quotient(a, b) * b,
     ast.LShift: lambda a, b: where(b.with_sign(False) < a.bits, a << b, 0),
     ast.RShift: lambda a, b: a >> b.with_sign(False).at_most(a.bits - 1),
     ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor, **_FOR_ANY,
@@ -61,7 +46,7 @@ def operate(operation: ast.AST, a: Value, b: Value) -> Value:
     return plain(function(a, b))
 
 
-def _extreme(pick: Binary, reduction: str, first: Value, *others: Value) -> Value:
+def _extreme(pick: Operator, reduction: str, first: Value, *others: Value) -> Value:
     """The extreme of several values, or of the lanes of one."""
     if not others:
         return first.reduced(reduction).resized(64)

@@ -11,7 +11,7 @@ from rotadj_emulator._ptx.origins import Origins
 
 @dataclass(kw_only=True)
 class Site(Access):
-    """An instruction that the runtime may have to name. `accesses.Site` explains the fields."""
+    """An instruction that the runtime may have to name. `detectors.Site` explains the fields."""
 
     instruction: str
     lines: tuple[Line, ...]

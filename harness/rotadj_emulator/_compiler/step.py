@@ -11,7 +11,9 @@ from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._llvm import Value, joined
 from rotadj_emulator._ptx.body import Negated, Offset, Operand, elements_of
 from rotadj_emulator._ptx.declarations import B32, B64, S32, TYPES, Immediate, Type, pattern_of
+from rotadj_emulator._runtime import counters, requests, sanitizer, stamps
 from rotadj_emulator._runtime.accesses import WRITES
+from rotadj_emulator._runtime.filter import load_lanes, store_lanes
 from rotadj_emulator._runtime.requests import Request
 from rotadj_emulator._runtime.rows import WARP
 
@@ -205,7 +207,7 @@ class Step(Frame):
             self.in_machine("addresses").store(addresses.spread(WARP))
             skips_l1 = bool(site.access & WRITES or {"cg", "cv"} & {*self.instruction.modifiers})
             about = self.argument(Argument(Is.POSITION)), lanes or self.mask, site.size, skips_l1
-            self.runtime("count_access", *about, self.traits.neighbours)
+            self.runtime(counters.count_access, *about, self.traits.neighbours)
 
     def aim(self, access: Access, offsets: Value) -> None:
         """Give the runtime the lanes' addresses, from each one's `offset`."""
@@ -215,7 +217,7 @@ class Step(Frame):
     def load_lanes(self, access: Access, offsets: Value, elements: int = 1) -> list[Value]:
         """Load so many elements for each lane, under the sanitizer."""
         self.aim(access, offsets)
-        place = self.runtime("load_lanes", self.declare(access), self.mask)
+        place = self.runtime(load_lanes, self.declare(access), self.mask)
         whole = place.load(f"i{8 * access.size // elements}", WARP * elements)
         return [whole.shuffled(range(n, WARP * elements, elements)) for n in range(elements)]
 
@@ -227,18 +229,18 @@ class Step(Frame):
             rows = [a.shuffled(zipped, b) for a, b in zip(rows[:half], rows[half:], strict=True)]
         self.in_machine("values").store(rows[0])
         self.aim(access, offsets)
-        self.runtime("store_lanes", self.declare(access), self.mask)
+        self.runtime(store_lanes, self.declare(access), self.mask)
 
     def checked(self, access: Access, further: int = 0) -> Value:
         """The address that the lane in hand is to use, once the sanitizer has seen the host's."""
         address = self.address(access.pointer, access.space) + further
-        return self.runtime("access", self.declare(access), address, access.size)
+        return self.runtime(sanitizer.access, self.declare(access), address, access.size)
 
     def complain(self, request: Request, is_wrong: Value, number: int = 0) -> None:
         """Report a hazard for the first lane in which something `is_wrong`."""
         with self.code.when((lanes := self.in_lanes(is_wrong)).differs(0)):
-            self.runtime("enter_lane", lanes.intrinsic("cttz"))
-            self.runtime("report", request, self.site, number)
+            self.runtime(stamps.enter_lane, lanes.intrinsic("cttz"))
+            self.runtime(requests.report, request, self.site, number)
 
 
 def _space_at(operand: Operand, space: str | None) -> str | None:

@@ -5,15 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from rotadj_emulator._compiler.frames import runtime_symbol
 from rotadj_emulator._device.memory import reserve
 from rotadj_emulator._device.shadows import MOST_EXTENTS, ShadowPool
 from rotadj_emulator._device.slots import Slots
 from rotadj_emulator._errors import NotEmulatedError
-from rotadj_emulator._runtime import clocks, counters, entries, matrices, ordering, requests, sweeps
-from rotadj_emulator._runtime.accesses import Epoch, Extent
+from rotadj_emulator._runtime import clocks, counters, matrices, ordering, requests, sweeps
+from rotadj_emulator._runtime.cells import merge_cells
+from rotadj_emulator._runtime.detectors import Epoch, Extent
+from rotadj_emulator._runtime.pointers import symbol_of
 from rotadj_emulator._runtime.records import Words, offset_of
 from rotadj_emulator._runtime.requests import Request
+from rotadj_emulator._runtime.scheduler import run_grid
 from rotadj_emulator._runtime.stamps import LAST_TIME
 from rotadj_emulator._runtime.state import Machine
 
@@ -47,7 +49,7 @@ class Core:
     def __init__(self) -> None:
         from rotadj_emulator._compiler import native
 
-        runtime = native.runtime(entries.CORE).get_function_address
+        runtime = native.engine().get_function_address
         self._record, self._stack = reserve(Machine.dtype.itemsize), reserve(STACK_BYTES, False)
         address, switch = self._record.ctypes.data, runtime("switch_stack")
         self.machine, self.slots, self.shadows = Words(Machine, address), Slots(), ShadowPool()
@@ -62,10 +64,10 @@ class Core:
         self.machine.update(**{"epochs.capacity": FIRST_EPOCHS, "clocks.capacity": FIRST_NODES})
         self._top = self._stack[-requests.FRAME_BYTES :].view(np.int64)
         self._first_frame, self._start = np.zeros_like(self._top), self._top.ctypes.data
-        first = runtime(runtime_symbol("run_grid")), address, runtime("start_stack")
+        first = runtime(symbol_of(run_grid)), address, runtime("start_stack")
         self._first_frame[[0, 1, -1]] = first
         words = [ctypes.c_int64] * 4
-        self._merge = ctypes.CFUNCTYPE(*words)(runtime(runtime_symbol("merge_cells")))
+        self._merge = ctypes.CFUNCTYPE(*words)(runtime(symbol_of(merge_cells)))
 
     def _give(self, name: str, size: int) -> np.ndarray:
         buffer = reserve(size, huge_pages=False)

@@ -20,7 +20,7 @@ from rotadj_emulator._errors import CudaError, InternalError, NotEmulatedError, 
 from rotadj_emulator._ptx.body import Line
 from rotadj_emulator._ptx.declarations import packed
 from rotadj_emulator._ptx.origins import LOCAL, SHARED, Origins
-from rotadj_emulator._runtime import accesses
+from rotadj_emulator._runtime import detectors
 from rotadj_emulator._runtime.accesses import ATOMIC, OBSERVES, WRITES
 from rotadj_emulator._runtime.state import MOST_THREADS
 
@@ -175,9 +175,9 @@ class Kernel:
 
     @cached_property
     def sites(self) -> np.ndarray:
-        """The bytes of the `accesses.Site` records, as they are at the start of a launch."""
+        """The bytes of the `detectors.Site` records, as they are at the start of a launch."""
         sites = self.program.sites
-        records = np.zeros(len(sites), accesses.Site.dtype)
+        records = np.zeros(len(sites), detectors.Site.dtype)
         for name in ("access", "size", "is_windowed", "needed", "bit", "beyond", "is_aligned"):
             records[name] = [getattr(site, name) for site in sites]
         records["origin"] = self.origins

@@ -21,7 +21,7 @@ from rotadj_emulator._device.shadows import MOST_EXTENTS, Shadow
 from rotadj_emulator._device.slots import LOCAL_MARGIN
 from rotadj_emulator._errors import KernelFault, NotEmulatedError, Status
 from rotadj_emulator._findings import Hazard
-from rotadj_emulator._runtime import accesses, clocks, counters, state
+from rotadj_emulator._runtime import accesses, clocks, counters, detectors, state
 from rotadj_emulator._runtime.records import Fields, put, start_of
 from rotadj_emulator._runtime.requests import Request
 from rotadj_emulator._runtime.rows import WARP
@@ -306,9 +306,9 @@ class Execution:
         written = 0 if flags is None else start_of(flags) + span.start - array.start
         if self._before_writes and kernel.uses[origin].writes and not array.is_shared:
             self._before_writes(array, span)
-        # The values are in the order of the fields of `accesses.Extent`.
+        # The values are in the order of the fields of `detectors.Extent`.
         kind = span.start, span.stop, origin, written, array.is_shared, array.is_constant
-        place = self._machine["extents"] + count * accesses.Extent.dtype.itemsize
+        place = self._machine["extents"] + count * detectors.Extent.dtype.itemsize
         put(place, *kind, self._shadow_of(array).address, span.start, 0)
         self._machine["extent_count"] = count + 1
         return True

@@ -12,7 +12,7 @@ import numpy as np
 from rotadj_emulator._device.footprints import Footprint
 from rotadj_emulator._device.kernels import Use, mode_of
 from rotadj_emulator._device.memory import Array, reserve
-from rotadj_emulator._runtime import accesses
+from rotadj_emulator._runtime import detectors
 from rotadj_emulator._runtime.accesses import ATOMIC, IN_BLOCK, IN_CLUSTER, OBSERVES, WRITES
 from rotadj_emulator._runtime.cells import EARLY, READ
 from rotadj_emulator._runtime.records import Words, put, start_of
@@ -26,12 +26,12 @@ REUSED_PLANE = 2**26 + 2**13 + 576  # The odd part spreads a cell's stamps over 
 """The bytes of each plane that last from one launch to the next."""
 MOST_IN_HUGE_PAGES = 2**29
 """The largest table that gets huge pages. A kernel may touch only a little of a larger one."""
-_RECORD_BYTES = accesses.Shadow.dtype.itemsize
-_UNSET = (0,) * len(accesses.Shadow.dtype.names[10:])  # type: ignore[index]
+_RECORD_BYTES = detectors.Shadow.dtype.itemsize
+_UNSET = (0,) * len(detectors.Shadow.dtype.names[10:])  # type: ignore[index]
 
 
 class Shadow(NamedTuple):
-    """The race detectors' records of one array. `accesses.Shadow` explains them."""
+    """The race detectors' records of one array. `detectors.Shadow` explains them."""
 
     address: int = 0
     """Where that record lies."""
@@ -43,7 +43,7 @@ class Shadow(NamedTuple):
 
     @property
     def has_several_readers(self) -> bool:
-        return bool(Words(accesses.Shadow, self.address)["has_later_loads"])
+        return bool(Words(detectors.Shadow, self.address)["has_later_loads"])
 
     def footprint(self, array: Array, offset: int, is_overlapped: bool) -> Footprint:
         """What the kernel has done to an array, which lies at an offset in its allocation."""
@@ -97,7 +97,7 @@ class ShadowPool:
             touched = np.zeros(cells + runs, np.uint8) if touched is None else touched
             start = start_of(touched)
             maps = start - first, runs and start + cells - first // WARP
-        # The values are in the order of the fields of `accesses.Shadow`.
+        # The values are in the order of the fields of `detectors.Shadow`.
         address = self._addresses[1] + self._count * _RECORD_BYTES
         put(address, shift, *stamps, plane, *maps, modes, *marks, *_UNSET)
         self._count += 1

@@ -9,7 +9,7 @@ from rotadj_emulator._runtime import ordering
 from rotadj_emulator._runtime.accesses import ACQUIRES
 from rotadj_emulator._runtime.clocks import join
 from rotadj_emulator._runtime.lanes import count, lanes_in, lowest
-from rotadj_emulator._runtime.pointers import address_of, noinline
+from rotadj_emulator._runtime.pointers import address_of, core, noinline
 from rotadj_emulator._runtime.requests import Request, report
 from rotadj_emulator._runtime.rows import ALL, BITS32, LANES, ROW32, WARP
 from rotadj_emulator._runtime.spinning import rest, spin
@@ -56,7 +56,7 @@ def _pass_on(target: Offers, source: Offers, mask: int) -> None:
     ROW32.blend(target.high, ROW32.load(source.high), mask)
 
 
-@noinline
+@core
 def _order(machine: Machine, warp: Warp, named: int, present: int) -> None:
     """Order what the named lanes have done before what the present ones do next."""
     if not machine.clocks.is_on:

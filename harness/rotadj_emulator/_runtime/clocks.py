@@ -7,9 +7,9 @@ bits. Nodes never change, so a clock is copied by its number. Times count from t
 
 from typing import Annotated
 
-from rotadj_emulator._runtime.accesses import Clocks
+from rotadj_emulator._runtime.detectors import Clocks
 from rotadj_emulator._runtime.lanes import lanes_in, select
-from rotadj_emulator._runtime.pointers import address_of, fill, noinline
+from rotadj_emulator._runtime.pointers import address_of, core, fill
 from rotadj_emulator._runtime.records import U4, Record, offset_of
 from rotadj_emulator._runtime.requests import Request, ask
 from rotadj_emulator._runtime.rows import ALL, ROW32, Row
@@ -51,13 +51,13 @@ _MEMO_BYTES, _IN_MACHINE = MEMOS * Memo.dtype.itemsize, offset_of(Machine.dtype,
 
 def part(heap: Clocks, clock: int, digit: int) -> int:
     """The subtree of a clock for one value of the next digit."""
-    return clock if clock < NODE else Node.of(heap.nodes, clock - NODE).parts[digit]
+    return clock if clock < NODE else Node.at(heap.nodes, clock - NODE).parts[digit]
 
 
 def _parts(heap: Clocks, clock: int) -> Row:
     if clock < NODE:
         return ROW32.cast(clock)
-    return ROW32.load(Node.of(heap.nodes, clock - NODE).parts)
+    return ROW32.load(Node.at(heap.nodes, clock - NODE).parts)
 
 
 def time_of(heap: Clocks, clock: int, key: int) -> int:
@@ -69,7 +69,7 @@ def time_of(heap: Clocks, clock: int, key: int) -> int:
     return clock
 
 
-@noinline
+@core
 def with_part(heap: Clocks, clock: int, digit: int, value: int) -> int:
     """A clock like the given one, with the subtree for one digit replaced."""
     if part(heap, clock, digit) == value:
@@ -101,7 +101,7 @@ def join(heap: Clocks, first: int, second: int) -> int:
     return _join(heap, first, second)
 
 
-@noinline
+@core
 def _join(heap: Clocks, first: int, second: int) -> int:
     latest = max(_latest(heap, first), _latest(heap, second))
     if not first or not second:
@@ -110,7 +110,7 @@ def _join(heap: Clocks, first: int, second: int) -> int:
     if first == latest or second == latest or heap.budget < 0:
         return latest
     operands = first << 32 | second
-    memo = Memo.of(heap.memo, operands * MIXER >> 40 & MEMOS - 1)
+    memo = Memo.at(heap.memo, operands * MIXER >> 40 & MEMOS - 1)
     if memo.operands == operands:
         return memo.result
     node, a, b = _new_node(heap), _parts(heap, first), _parts(heap, second)
@@ -126,7 +126,7 @@ def _join(heap: Clocks, first: int, second: int) -> int:
 
 
 def _latest(heap: Clocks, clock: int) -> int:
-    return clock if clock < NODE else Node.of(heap.nodes, clock - NODE).latest
+    return clock if clock < NODE else Node.at(heap.nodes, clock - NODE).latest
 
 
 def _reserve(heap: Clocks) -> None:
@@ -136,7 +136,7 @@ def _reserve(heap: Clocks) -> None:
 
 
 def _new_node(heap: Clocks) -> Node:
-    node = Node.of(heap.nodes, heap.count)
+    node = Node.at(heap.nodes, heap.count)
     node.moved = 0
     heap.count += 1
     return node
@@ -150,12 +150,12 @@ def start_afresh(heap: Clocks) -> None:
     heap.limit = FIRST_LIMIT
 
 
-@noinline
+@core
 def kept(heap: Clocks, clock: int) -> int:
     """Copy a clock from the old heap, and return its new number."""
     if clock < NODE:
         return clock
-    old = Node.of(heap.spare, clock - NODE)
+    old = Node.at(heap.spare, clock - NODE)
     if not old.moved:
         node = _new_node(heap)
         old.moved, node.latest = NODE + heap.count - 1, old.latest

@@ -46,7 +46,7 @@ class Cached(Record):
 
 def count_block(machine: Machine, number: int, mask: int) -> None:
     """Count a warp's entry into a basic block."""
-    tally = Tally.of(machine.tallies, number)
+    tally = Tally.at(machine.tallies, number)
     tally.executions += 1
     tally.lanes += count(mask)
 
@@ -55,7 +55,7 @@ def count_access(
     machine: Machine, number: int, mask: int, size: int, skips_l1: int, neighbours: int
 ) -> None:
     """Count an access to local, shared or global memory, at the whole `machine.addresses`."""
-    tally, addresses = Tally.of(machine.tallies, number), ROW64.load(machine.addresses)
+    tally, addresses = Tally.at(machine.tallies, number), ROW64.load(machine.addresses)
     local, shared = in_local(machine, addresses), in_shared(machine, addresses)
     tally.local_bytes += count(mask & local) * size
     merged = _merged_size(machine, mask, size, neighbours)
@@ -66,7 +66,7 @@ def count_access(
 
 def count_bulk(machine: Machine, number: int, size: int) -> None:
     """Count a bulk copy, which goes between L2 and shared memory, past L1."""
-    tally = Tally.of(machine.tallies, number)
+    tally = Tally.at(machine.tallies, number)
     tally.used_bytes += size
     tally.l2_sectors += (size + SECTOR_BYTES - 1) // SECTOR_BYTES
 
@@ -142,7 +142,7 @@ def _misses(machine: Machine, sector: int) -> bool:
     """Whether the running block loads a sector for the first time. A full table forgets it."""
     now, home = machine.block.started, sector + (sector >> CACHED_BITS) * 0x9E375
     for probe in range(PROBES):
-        entry = Cached.of(machine.cached, (home + probe * 0x1F351) % 2**CACHED_BITS)
+        entry = Cached.at(machine.cached, (home + probe * 0x1F351) % 2**CACHED_BITS)
         if entry.time != now:
             entry.sector, entry.time = sector, now
             break

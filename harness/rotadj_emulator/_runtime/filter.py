@@ -4,20 +4,10 @@ The filter never reports. It clears the lanes in their order, and leaves the fla
 the rules in `sanitizer.py` would. From the first lane that it is unsure of, those rules decide.
 """
 
-from rotadj_emulator._runtime.accesses import (
-    ATOMIC,
-    OBSERVES,
-    READS,
-    UPDATES,
-    VOLATILE,
-    WRITES,
-    Extent,
-    Reach,
-    Shadow,
-    Site,
-)
+from rotadj_emulator._runtime.accesses import ATOMIC, OBSERVES, READS, UPDATES, VOLATILE, WRITES
+from rotadj_emulator._runtime.detectors import Extent, Reach, Shadow, Site
 from rotadj_emulator._runtime.lanes import any_bits, count, lanes_in, lowest, select
-from rotadj_emulator._runtime.pointers import Byte, Word, address_of, copy, fill, noinline
+from rotadj_emulator._runtime.pointers import Byte, Word, address_of, copy, core, fill
 from rotadj_emulator._runtime.rows import ALL, BITS8, BITS32, LANES, ROW8, ROW32, ROW64, WARP, Kind
 from rotadj_emulator._runtime.sanitizer import access, holds, known_extent
 from rotadj_emulator._runtime.stamps import enter_lane
@@ -30,11 +20,11 @@ _MOVED = BITS32, Kind("i64", 2), Kind("i64"), Kind("i16"), BITS8, Kind("i64", 4)
 _FLAGS_AT_ONCE, _ONES = 1024, 0x0101010101010101
 
 
-@noinline
+@core
 def load_lanes(machine: Machine, index: int, mask: int) -> int:
     """Load from `machine.addresses`, and return where the lanes' bytes lie, one after another."""
     site, reach, values = machine.sites[index], machine.reach, address_of(machine.values)
-    clear, size = _cleared(machine, index, mask), site.size
+    clear, size = clear_lanes(machine, index, mask), site.size
     if clear and reach.is_run:
         if clear == ALL:
             return reach.first
@@ -48,11 +38,11 @@ def load_lanes(machine: Machine, index: int, mask: int) -> int:
     return values
 
 
-@noinline
+@core
 def store_lanes(machine: Machine, index: int, mask: int) -> None:
     """Store `machine.values` at `machine.addresses`."""
     site, reach, values = machine.sites[index], machine.reach, address_of(machine.values)
-    clear, size = _cleared(machine, index, mask), site.size
+    clear, size = clear_lanes(machine, index, mask), site.size
     if clear and reach.is_run:
         copy(reach.first, values + lowest(clear) * size, count(clear) * size)
     elif clear:
@@ -62,11 +52,6 @@ def store_lanes(machine: Machine, index: int, mask: int) -> None:
         copy(address_of(machine.value), values + lane * size, size)
         address = access(machine, index, _address_in(machine, site, lane), size)
         copy(address, values + lane * size, size)
-
-
-def clear_lanes(machine: Machine, index: int, mask: int) -> int:
-    """Run only the filter, for an atomic, whose handler then goes lane by lane."""
-    return _cleared(machine, index, mask)
 
 
 def _move(machine: Machine, size: int, mask: int, stores: bool) -> None:
@@ -84,13 +69,14 @@ def _move_as(kind: Kind, machine: Machine, mask: int, stores: bool) -> None:
             kind.store(reached(reach, lane), kind.load(values + lane * size))
     # An idle lane's offset is 0, so it may load too, and no branch depends on the mask.
     elif kind.lanes == 1:
-        kind.times(WARP).store(values, kind.times(WARP).gather(reach.first, reach.offsets))
+        row = Kind(kind.type, WARP).gather(reach.first, reach.offsets)
+        Kind(kind.type, WARP).store(values, row)
     else:
         for lane in range(WARP):
             kind.store(values + lane * size, kind.load(reached(reach, lane)))
 
 
-def _cleared(machine: Machine, index: int, mask: int) -> int:
+def clear_lanes(machine: Machine, index: int, mask: int) -> int:
     """Check the lanes of `machine.addresses`, and return those that need no more checks.
 
     Where they go is then in `machine.reach`.
@@ -144,7 +130,7 @@ def _find_reach(machine: Machine, site: Site, mask: int) -> bool:
     return not (any_bits(offsets) | first) & size - 1
 
 
-@noinline
+@core
 def _clear_elsewhere(machine: Machine, index: int, mask: int) -> int:
     """Clear an access that is not in the extent which its site last touched."""
     site, reach = machine.sites[index], machine.reach
@@ -197,7 +183,7 @@ def _clear_in(machine: Machine, index: int, extent: Extent, mask: int) -> int:
     return mask
 
 
-@noinline
+@core
 def _is_written(reach: Reach, extent: Extent, size: int, mask: int) -> bool:
     """Whether all that the lanes read has been written. This also advances `written_to`."""
     flags, known = extent.written - extent.start, extent.written_to

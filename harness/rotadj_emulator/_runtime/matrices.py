@@ -133,7 +133,7 @@ def _lay_out(scratch: Scratch, matrix: int, warp: Warp, number: int, rows: Fragm
 def _place(scratch: Scratch, matrix: int, number: int, part: int, row: int) -> int:
     """Put the register at `row` into a part of one of a factor's tiles."""
     shape = scratch.shape
-    tile = Tile.of(address_of(scratch.a) if matrix == A else address_of(scratch.b), number)
+    tile = Tile.at(address_of(scratch.a) if matrix == A else address_of(scratch.b), number)
     format, run, is_wide = shape.formats[matrix], _run(shape, matrix), 0
     if format & WIDTH == 64:
         ROW64.store(address_of(tile) + 8 * WARP * part, shuffled(ROW64.load(row), _TURNED))
@@ -272,12 +272,12 @@ def _nearest_half(value: Floats) -> Floats:
 
 
 def _of_a(kind: Kind, steps: object, step: int) -> Row:
-    return shuffled(kind.times(8).load(address_of(steps) + 8 * kind.size * step), _ROWS)
+    return shuffled(Kind(kind.type, 8).load(address_of(steps) + 8 * kind.size * step), _ROWS)
 
 
 def _of_b(kind: Kind, steps: object, step: int, odd: int) -> Row:
     at = address_of(steps) + kind.size * (8 * step + odd)
-    return shuffled(kind.times(8).load(at), _COLUMNS)
+    return shuffled(Kind(kind.type, 8).load(at), _COLUMNS)
 
 
 def _product(kind: Kind, a: Tile, b: Tile, odd: int, step: int) -> Floats:

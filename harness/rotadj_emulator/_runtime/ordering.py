@@ -24,7 +24,7 @@ from rotadj_emulator._runtime.accesses import (
 )
 from rotadj_emulator._runtime.clocks import join, kept, part, with_part
 from rotadj_emulator._runtime.lanes import lanes_in
-from rotadj_emulator._runtime.pointers import noinline
+from rotadj_emulator._runtime.pointers import core, noinline
 from rotadj_emulator._runtime.records import Record
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.stamps import actor_in, block_of, time_in
@@ -89,7 +89,7 @@ def _tick(machine: Machine) -> int:
     return _relative(machine, machine.time - 1)
 
 
-@noinline
+@core
 def _knowing(machine: Machine, clock: int, value: int, key: int, spread: int) -> int:
     """A clock whose `KNOWN` view also has a value for one actor.
 
@@ -101,7 +101,7 @@ def _knowing(machine: Machine, clock: int, value: int, key: int, spread: int) ->
     return with_part(heap, clock, KNOWN, join(heap, part(heap, clock, KNOWN), value))
 
 
-@noinline
+@core
 def with_actor(machine: Machine, clock: int, block: Block, actor: int) -> int:
     """Add to a clock all that one actor has done so far."""
     if not machine.clocks.is_on:
@@ -135,7 +135,7 @@ def give_clock(warp: Warp, lanes: int, clock: int) -> None:
             warp.threads[lane].knows.clock = clock
 
 
-@noinline
+@core
 def with_lanes(machine: Machine, clock: int, warp: Warp, lanes: int) -> int:
     """Add to a clock all that some lanes of a warp have done so far, and all that they know."""
     if not machine.clocks.is_on:
@@ -145,7 +145,7 @@ def with_lanes(machine: Machine, clock: int, warp: Warp, lanes: int) -> int:
     return _knowing(machine, clock, own, _key(machine.block.number, warp.first), 1)
 
 
-@noinline
+@core
 def snapshot(machine: Machine) -> int:
     """The running thread's clock with all that it knows without one, for others to take over."""
     block, thread = machine.block, machine.thread
@@ -157,7 +157,7 @@ def snapshot(machine: Machine) -> int:
     return _knowing(machine, clock, time, _key(block.number, 0), 2)
 
 
-@noinline
+@core
 def released(machine: Machine, access: int, view: int) -> int:
     """The clock that a write passes on: all if it releases, and else what a fence has covered."""
     heap = machine.clocks
@@ -219,9 +219,9 @@ def flag_at(machine: Machine, address: int, since: int, creates: bool) -> Flag |
     heap = machine.clocks
     if not (heap.has_flags or creates):
         return None
-    flag = Flag.of(heap.flags, FLAGS)
+    flag = Flag.at(heap.flags, FLAGS)
     for probe in range(PROBES):
-        each = Flag.of(heap.flags, (address * state.MIXER >> 32) + probe & FLAGS - 1)
+        each = Flag.at(heap.flags, (address * state.MIXER >> 32) + probe & FLAGS - 1)
         if each.address == address or each.time < machine.launched:
             flag = each
             break
@@ -344,6 +344,6 @@ def collect_garbage(machine: Machine) -> None:
                 knows.seen[scope] = kept(heap, knows.seen[scope])
         heap.limit += machine.thread_count
     for n in range(FLAGS + 1 if heap.has_flags else 0):
-        flag = Flag.of(heap.flags, n)
+        flag = Flag.at(heap.flags, n)
         for scope in range(SCOPES if flag.time >= machine.launched else 0):
             flag.clocks[scope] = kept(heap, flag.clocks[scope])

@@ -1,19 +1,35 @@
-"""Raw memory and function pointers."""
+"""Raw memory, function pointers, and how functions are linked."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
-from rotadj_emulator._llvm import Value
+from rotadj_emulator._llvm import Value, listed
 from rotadj_emulator._runtime.records import U1, Record
 from rotadj_emulator._runtime.rows import built_in
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+CORE: list[Callable[..., object]] = []
 
 
 def noinline(function: Function) -> Function:
     """Mark a function as never inlined. Any other is compiled into its callers."""
     function.is_called = True  # type: ignore[attr-defined]
     return function
+
+
+def core(function: Function) -> Function:
+    """Mark a function as never inlined, and as compiled only once, with the scheduler.
+
+    Any other that a handler calls is compiled when a kernel first needs it, with its own copy of
+    what it calls outside the core. Only a function of the core may call itself.
+    """
+    CORE.append(function)
+    return noinline(function)
+
+
+def symbol_of(function: Callable[..., object]) -> str:
+    return f"{function.__module__}.{function.__name__}"
 
 
 class Byte(Record):
@@ -30,8 +46,7 @@ address_of = built_in(lambda record: record)
 @built_in
 def call(function: Value, *words: Value) -> Value:
     """Call the native function at an address."""
-    callee = function.pointer().name
-    return function.code.emit("i64", f"call i64 {callee}({', '.join(map(str, words))})")
+    return function.code.emit("i64", f"call i64 {function.pointer().name}({listed(words)})")
 
 
 @built_in

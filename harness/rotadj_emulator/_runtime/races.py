@@ -18,9 +18,8 @@ from rotadj_emulator._runtime.accesses import (
     SCOPES,
     WRITES,
     Actor,
-    Extent,
-    Shadow,
 )
+from rotadj_emulator._runtime.detectors import Extent, Shadow
 from rotadj_emulator._runtime.lanes import select
 from rotadj_emulator._runtime.ordering import Flag, is_ordered
 from rotadj_emulator._runtime.pointers import Byte, Word, address_of, noinline

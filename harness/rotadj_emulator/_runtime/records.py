@@ -36,13 +36,8 @@ class Record:
         DTYPES[cls.__name__] = cls.dtype
 
     @classmethod
-    def at(cls, address: int) -> Self:
-        """The record that lies at an address."""
-        raise TypeError("the runtime runs only when it is compiled")
-
-    @classmethod
-    def of(cls, array: int, index: int) -> Self:
-        """One record of the array that starts at an address."""
+    def at(cls, address: int, index: int = 0) -> Self:
+        """The record that lies at an address, or one of the array that starts there."""
         raise TypeError("the runtime runs only when it is compiled")
 
 

@@ -6,7 +6,7 @@ inside a callback, where an exception from a signal's handler would be lost.
 
 from enum import IntEnum
 
-from rotadj_emulator._runtime.pointers import address_of, call, noinline
+from rotadj_emulator._runtime.pointers import address_of, call, core
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.state import Machine
 
@@ -85,14 +85,14 @@ class Request(IntEnum):
     UNDEFINED_BRANCH = 42
 
 
-@noinline
+@core
 def ask(machine: Machine, request: int, site: int, address: int) -> int:
     """Hand control to Python, and return once it has dealt with the request."""
     machine.report.request, machine.report.site, machine.report.address = request, site, address
     return call(machine.switch, address_of(machine) + _SUSPENDED, machine.host)
 
 
-@noinline
+@core
 def report(machine: Machine, request: Request, site: int, address: int) -> None:
     """Tell Python of a hazard, once for each kind and instruction in a launch."""
     record = machine.sites[site]

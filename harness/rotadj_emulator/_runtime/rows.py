@@ -39,13 +39,9 @@ class Kind(NamedTuple):
         """The bytes of one lane."""
         return {"float": 4, "double": 8}.get(self.type) or int(self.type[1:]) // 8
 
-    def of(self, type: str) -> "Kind":
-        """As many lanes of another type."""
-        return Kind(type, self.lanes)
-
-    def times(self, lanes: int) -> "Kind":
-        """Another number of lanes of this type."""
-        return Kind(self.type, lanes)
+    @classmethod
+    def of(cls, value: Value) -> "Kind":
+        return cls(value.type, value.lanes)
 
     @built_in
     def load(self, place: Value) -> Value:

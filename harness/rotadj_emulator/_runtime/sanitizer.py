@@ -1,16 +1,9 @@
 """The rules for one thread's load, store or atomic. `filter.py` spares most accesses them."""
 
 from rotadj_emulator._runtime import state
-from rotadj_emulator._runtime.accesses import (
-    ATOMIC,
-    OBSERVES,
-    OVERHANGS,
-    READS,
-    VOLATILE,
-    WRITES,
-    Extent,
-)
-from rotadj_emulator._runtime.pointers import Byte, address_of, fill, noinline, read_bytes
+from rotadj_emulator._runtime.accesses import ATOMIC, OBSERVES, OVERHANGS, READS, VOLATILE, WRITES
+from rotadj_emulator._runtime.detectors import Extent
+from rotadj_emulator._runtime.pointers import Byte, address_of, core, fill, noinline, read_bytes
 from rotadj_emulator._runtime.races import watch
 from rotadj_emulator._runtime.recording import record_access
 from rotadj_emulator._runtime.requests import Request, ask, report
@@ -24,7 +17,7 @@ UNDEFINED = 3
 """The flag of a byte that has been written with an undefined value."""
 
 
-@noinline
+@core
 def access(machine: Machine, index: int, address: int, size: int) -> int:
     """Check the running thread's access by site `index`, and return the address to use."""
     site, thread = machine.sites[index], machine.thread
@@ -164,7 +157,7 @@ def holds(extent: Extent, address: int, size: int) -> bool:
 def owner_of(machine: Machine, address: int) -> Block:
     """The block of the running cluster in whose shared memory an address lies."""
     rank = (address - machine.leader.shared_window) // state.SHARED_WINDOW
-    return Block.of(address_of(machine.leader), rank)
+    return Block.at(address_of(machine.leader), rank)
 
 
 @noinline

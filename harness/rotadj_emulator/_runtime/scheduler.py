@@ -13,10 +13,11 @@ A launch's seed chooses the order in which blocks start and warps take their tur
 """
 
 from rotadj_emulator._runtime import state
-from rotadj_emulator._runtime.accesses import SCOPES, Actor, Extent, Shadow
+from rotadj_emulator._runtime.accesses import SCOPES, Actor
 from rotadj_emulator._runtime.barriers import release, wake_meetings
 from rotadj_emulator._runtime.cells import EARLY
 from rotadj_emulator._runtime.clocks import start_afresh
+from rotadj_emulator._runtime.detectors import Extent, Shadow
 from rotadj_emulator._runtime.lanes import lanes_in, lowest, select
 from rotadj_emulator._runtime.ordering import collect_garbage, is_ordered
 from rotadj_emulator._runtime.pointers import Byte, Word, address_of, call, fill, noinline
@@ -119,7 +120,7 @@ def _run_slot(machine: Machine, slot: int) -> bool:
             _start_cluster(machine)
         machine.progress, machine.waits_for_others, machine.defers = False, False, False
         for rank in range(machine.cluster_size):
-            block = Block.of(address_of(machine.leader), rank)
+            block = Block.at(address_of(machine.leader), rank)
             if block.running:
                 _take_turns(machine, block)
                 if block.running:
@@ -162,7 +163,7 @@ def _start_cluster(machine: Machine) -> None:
     machine.next_cluster += 1
     machine.time += 1
     for rank in range(machine.cluster_size):
-        block, layer = Block.of(address_of(machine.leader), rank), rank // machine.cluster_x
+        block, layer = Block.at(address_of(machine.leader), rank), rank // machine.cluster_x
         block.x = number % across * machine.cluster_x + rank % machine.cluster_x
         block.y = number // across % down * machine.cluster_y + layer % machine.cluster_y
         block.z = number // (across * down) * machine.cluster_z + layer // machine.cluster_y

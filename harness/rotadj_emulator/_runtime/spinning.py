@@ -7,7 +7,7 @@ Brent's search for a cycle, so a loop over any number of flags is found.
 
 from rotadj_emulator._runtime.lanes import lowest
 from rotadj_emulator._runtime.ordering import fence
-from rotadj_emulator._runtime.pointers import address_of, noinline
+from rotadj_emulator._runtime.pointers import address_of, core
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.stamps import enter_lane
 from rotadj_emulator._runtime.state import MIXER, Machine
@@ -25,7 +25,7 @@ GRACE = 64
 """The rounds after a lane has spun in which its warp's turns are no sign of progress."""
 
 
-@noinline
+@core
 def poll(machine: Machine, index: int, address: int, value: int, is_global: bool) -> None:
     """Record an atomic read of a value, and decide whether the running thread spins."""
     thread = machine.thread

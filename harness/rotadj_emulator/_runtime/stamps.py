@@ -4,8 +4,9 @@ From the high bits down, a stamp has the time, two marks, the actor and the site
 and its phase follow from the time, since each change of those begins an epoch.
 """
 
-from rotadj_emulator._runtime.accesses import ACTORS, Actor, Epoch
-from rotadj_emulator._runtime.pointers import noinline
+from rotadj_emulator._runtime.accesses import ACTORS, Actor
+from rotadj_emulator._runtime.detectors import Epoch
+from rotadj_emulator._runtime.pointers import core, noinline
 from rotadj_emulator._runtime.requests import Request, ask
 from rotadj_emulator._runtime.rows import Row
 from rotadj_emulator._runtime.state import MOST_THREADS, WARP_GROUP, Machine
@@ -62,7 +63,7 @@ def sign_for(machine: Machine, block: int, phase: int) -> None:
         _begin_epoch(machine, block, phase)
 
 
-@noinline
+@core
 def _begin_epoch(machine: Machine, block: int, phase: int) -> None:
     signature, epochs = machine.signature, machine.epochs
     machine.time += 1

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from rotadj_emulator._runtime import accesses
+from rotadj_emulator._runtime import detectors
 from rotadj_emulator._runtime.accesses import SCOPES
 from rotadj_emulator._runtime.records import U1, Pointer, Record
 from rotadj_emulator._runtime.rows import WARP, Lanes32, Lanes64, Row
@@ -176,7 +176,7 @@ class Thread(Record):
     """The time of that bulk copy, or 0 if there was none."""
     knows: Knowledge
     polling: Polling
-    local: accesses.Extent
+    local: detectors.Extent
     groups: Annotated[list[Groups], 3]
     """The groups of the thread's copies, of its bulk copies and of its products."""
 
@@ -212,7 +212,7 @@ class Cluster(Record):
     """How many of the cluster's threads have not finished."""
     spins: int
     """Whether the cluster last stopped to wait for another block."""
-    extents: Pointer[accesses.Extent]
+    extents: Pointer[detectors.Extent]
     """The first in the list of extents in shared memory, if any."""
     is_early: int
     """Whether it may overlap the launch before, since no thread has waited for that."""
@@ -266,7 +266,7 @@ class Machine(Record):
     """The bytes that the lanes store or have loaded, one lane after another."""
     others: Annotated[list[Lanes32], 2]
     """More operands of an instruction."""
-    reach: accesses.Reach
+    reach: detectors.Reach
     thread: Pointer[Thread]
     warp: Pointer[Warp]
     block: Pointer[Block]
@@ -286,10 +286,10 @@ class Machine(Record):
     """The address space that is used of a block's shared memory, and of a thread's local."""
     parameters: int
     variables: int
-    sites: Pointer[list[accesses.Site]]
-    extents: Pointer[list[accesses.Extent]]
+    sites: Pointer[list[detectors.Site]]
+    extents: Pointer[list[detectors.Extent]]
     extent_count: int
-    global_extents: Pointer[accesses.Extent]
+    global_extents: Pointer[detectors.Extent]
     """The first in the list of extents outside shared memory, if any."""
     thread_count: int
     warp_count: int
@@ -372,12 +372,12 @@ class Machine(Record):
     """The value of `%clock`, which only grows, and says nothing of a GPU's time."""
     leader: Pointer[Block]
     """The block of rank 0 in the running cluster."""
-    epochs: accesses.Epochs
-    sight: accesses.Sight
-    log: accesses.AccessLog
-    signature: accesses.Signature
-    clocks: accesses.Clocks
-    report: accesses.Report
+    epochs: detectors.Epochs
+    sight: detectors.Sight
+    log: detectors.AccessLog
+    signature: detectors.Signature
+    clocks: detectors.Clocks
+    report: detectors.Report
     value: Annotated[list[U1], WIDEST_ACCESS]
     """The bytes that one lane's store is about to write, for the race detector to compare."""
     void: Annotated[list[U1], WIDEST_ACCESS]

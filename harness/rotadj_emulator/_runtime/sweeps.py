@@ -6,20 +6,10 @@ A load or an atomic in shared memory is only logged. The log is stamped if anoth
 the same bytes may follow before the block's next barrier, and is otherwise dropped.
 """
 
-from rotadj_emulator._runtime.accesses import (
-    ASYNC_PROXY,
-    ATOMIC,
-    READ_ONLY,
-    READS,
-    WRITES,
-    Actor,
-    Extent,
-    Reach,
-    Shadow,
-    Sight,
-)
+from rotadj_emulator._runtime.accesses import ASYNC_PROXY, ATOMIC, READ_ONLY, READS, WRITES, Actor
+from rotadj_emulator._runtime.detectors import Extent, Reach, Shadow, Sight
 from rotadj_emulator._runtime.lanes import any_bits, count, lanes_in, lowest
-from rotadj_emulator._runtime.pointers import address_of, noinline
+from rotadj_emulator._runtime.pointers import address_of, core, noinline
 from rotadj_emulator._runtime.races import differs, latest_load, note, stamp_a_store
 from rotadj_emulator._runtime.records import Pointer, Record
 from rotadj_emulator._runtime.rows import ALL, BITS64, LANES, ROW32, ROW64, WARP, Kind, Row
@@ -47,7 +37,7 @@ def reached(reach: Reach, lane: int) -> int:
     return reach.first + (reach.offsets[lane] << 32 >> 32)
 
 
-@noinline
+@core
 def clear_of_races(machine: Machine, index: int, extent: Extent, mask: int) -> int:
     """Check and leave the stamps of the lanes, up to the first that may race."""
     block, warp, reach = machine.block, machine.warp, machine.reach
@@ -92,7 +82,7 @@ def _log(machine: Machine, shadow: Shadow, stamp: int, mask: int) -> None:
     log, reach = machine.log, machine.reach
     if log.count == LOG_ENTRIES:
         flush_log(machine)
-    entry = LoggedAccess.of(log.entries, log.count)
+    entry = LoggedAccess.at(log.entries, log.count)
     log.count += 1
     ROW32.store(entry.reach.offsets, ROW32.load(reach.offsets))
     entry.reach.first, entry.reach.is_run, entry.mask = reach.first, reach.is_run, mask
@@ -108,7 +98,7 @@ def _log(machine: Machine, shadow: Shadow, stamp: int, mask: int) -> None:
 def flush_log(machine: Machine) -> None:
     """Stamp the accesses that the running block has logged."""
     for number in range(machine.log.count):
-        entry = LoggedAccess.of(machine.log.entries, number)
+        entry = LoggedAccess.at(machine.log.entries, number)
         _look(machine, True, True, entry.synced, 0)
         _sweep(machine, entry.reach, entry.shadow, entry.stamp, entry.mask, False, True)
     drop_log(machine)
@@ -273,8 +263,8 @@ def _leave(
 def _changes(kind: Kind, size: int, at: int, value: int, mask: int) -> int:
     """The cells whose bytes a store changes."""
     for type in ("i32", "i16", "i8"):
-        if mask == _first(kind.lanes) and size == kind.of(type).size:
-            return kind.of(type).load(at) != kind.of(type).load(value)
+        if mask == _first(kind.lanes) and size == Kind(type).size:
+            return Kind(type, kind.lanes).load(at) != Kind(type, kind.lanes).load(value)
     changes = 0
     for n in lanes_in(mask):
         changes |= differs(at + n * size, value + n * size, size) << n

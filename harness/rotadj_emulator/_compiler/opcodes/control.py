@@ -7,6 +7,7 @@ from rotadj_emulator._llvm import Value
 from rotadj_emulator._ptx.body import Operand
 from rotadj_emulator._ptx.declarations import B32, B64
 from rotadj_emulator._ptx.origins import call_parts
+from rotadj_emulator._runtime import counters, recording, requests, spinning, stamps, threads
 from rotadj_emulator._runtime.requests import Request
 
 _SERVICES = {"vprintf": Request.PRINT, "__assertfail": Request.ASSERT}
@@ -25,7 +26,7 @@ def mark(step: Step) -> None:
 
 @opcode("$count")
 def count(step: Step) -> None:
-    step.runtime("count_block", step.source(0, B32), step.mask)
+    step.runtime(counters.count_block, step.source(0, B32), step.mask)
 
 
 @opcode("$record")
@@ -33,12 +34,12 @@ def record(step: Step) -> None:
     """Add an entry to a trace, with the register that has just been written, if any."""
     for each in step.operands[1:]:
         step.in_machine("values").store(step.read(each, B64))
-    step.runtime("record_entry", step.source(0, B32), step.mask)
+    step.runtime(recording.record_entry, step.source(0, B32), step.mask)
 
 
 @opcode("$step")
 def keep_step(step: Step) -> None:
-    step.runtime("keep_step", step.source(0, B32))
+    step.runtime(stamps.keep_step, step.source(0, B32))
 
 
 @opcode("$branch")
@@ -52,7 +53,7 @@ def branch(step: Step) -> None:
     if step.has("back"):
         step.in_warp("fuel").store(fuel := step.warp_field("fuel").with_sign(True) - 1)
         with step.code.when((fuel <= 0) | (step.warp_field("spinning") & step.mask).differs(0)):
-            step.runtime("end_lap", step.mask)
+            step.runtime(spinning.end_lap, step.mask)
             for way in ways:
                 step.park(*way)
             step.leave()
@@ -79,14 +80,14 @@ def parameter(step: Step, operand: Operand, writes: bool = False) -> tuple[Value
     """The address of a call's parameter, or of the part of the lane in hand, and a lane's bytes."""
     if not (isinstance(operand, Leaf) and operand.space == "param"):
         raise NotEmulatedError("a PTX call that passes its arguments in registers")
-    row, lane = step.row(operand.index, writes).as_word(), step.lane
+    row, lane = step.code.word(step.row(operand.index, writes)), step.lane
     return row + lane * operand.size if lane else row, operand.size
 
 
 @opcode("$pass")
 def pass_on(step: Step) -> None:
     target, source = parameter(step, step.operands[0], True), parameter(step, step.operands[1])
-    step.runtime("pass_on", step.mask, *target, *source)
+    step.runtime(threads.pass_on, step.mask, *target, *source)
 
 
 @opcode("$spill $unspill")
@@ -98,15 +99,17 @@ def spill(step: Step) -> None:
     with step.each_lane():
         row = step.row(leaf.index, restores)
         if restores:
-            step.store(row, step.runtime("unspill", size).load(f"i{8 * size}").resized(bits))
+            step.store(row, step.runtime(threads.unspill, size).load(f"i{8 * size}").resized(bits))
         else:
-            step.runtime("spill", step.site, size).store(step.load(row, bits).resized(8 * size))
+            step.runtime(threads.spill, step.site, size).store(
+                step.load(row, bits).resized(8 * size)
+            )
 
 
 @opcode("$push_frame")
 def push_frame(step: Step) -> None:
     with step.each_lane():
-        step.result(step.runtime("push_frame", step.site, step.source(1, B32)))
+        step.result(step.runtime(threads.push_frame, step.site, step.source(1, B32)))
 
 
 @opcode("$pop_frame")
@@ -139,21 +142,21 @@ def call(step: Step) -> None:
         array = step.in_machine("addresses")
         for n, each in enumerate(results + arguments):
             array.advanced(8 * n).store(parameter(step, each, n < len(results))[0])
-        step.runtime("ask", _SERVICES[callee], step.site, array.as_word())
+        step.runtime(requests.ask, _SERVICES[callee], step.site, array)
 
 
 @opcode("ret exit")
 def exit_(step: Step) -> None:
     step.ignore("uni")
-    step.wait("finish", step.mask)
+    step.wait(threads.finish, step.mask)
 
 
 @opcode("trap")
 def trap(step: Step) -> None:
     with step.each_lane():
-        step.runtime("ask", Request.TRAP, step.site, 0)
+        step.runtime(requests.ask, Request.TRAP, step.site, 0)
 
 
 @opcode("nanosleep")
 def nanosleep(step: Step) -> None:
-    step.wait("rest", step.mask)
+    step.wait(spinning.rest, step.mask)

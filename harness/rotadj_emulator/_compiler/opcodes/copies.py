@@ -7,6 +7,7 @@ from rotadj_emulator._compiler.step import CACHE_HINTS, SPACES, Step, opcode
 from rotadj_emulator._llvm import Value, where
 from rotadj_emulator._ptx.body import leaves
 from rotadj_emulator._ptx.declarations import B16, B32, PRED, S32
+from rotadj_emulator._runtime import copies, counters, mbarriers, ordering, sanitizer
 from rotadj_emulator._runtime.accesses import ASYNC_PROXY, ATOMIC, READS, UPDATES, WRITES, Actor
 from rotadj_emulator._runtime.copies import CHUNK, MOST_AXES, REDUCTIONS, TensorMap
 from rotadj_emulator._runtime.numbers import FORMATS
@@ -23,15 +24,17 @@ def cp(step: Step) -> None:
         side = Actor.BULK_READ if is_bulk and step.has("read") else Actor.BULK_WRITE
         kind = side if is_bulk else Actor.COPY
         if action != "wait_group":
-            step.runtime("commit", step.mask, kind)
+            step.runtime(ordering.commit, step.mask, kind)
         if action != "commit_group":
             pending = step.number(0) if step.operands else 0
-            step.runtime("wait_for_groups", step.mask, kind, pending)
+            step.runtime(ordering.wait_for_groups, step.mask, kind, pending)
     elif step.has("mbarrier"):
         step.required("arrive")
         with step.each_lane():
             address = step.address(step.operands[0], step.space())
-            step.runtime("arrive_after_copies", step.declare(MBARRIER), address, step.has("noinc"))
+            step.runtime(
+                mbarriers.arrive_after_copies, step.declare(MBARRIER), address, step.has("noinc")
+            )
     elif step.has("prefetch"):
         step.ignore("")
     elif is_bulk:
@@ -62,7 +65,7 @@ def _copy_for_one_thread(step: Step) -> None:
     step.count(store, to)
     step.aim(load, at)
     step.pass_rows(to, given)
-    step.runtime("copy_async", step.declare(load, store), step.mask)
+    step.runtime(copies.copy_async, step.declare(load, store), step.mask)
 
 
 def _reduction(step: Step) -> tuple[int, int]:
@@ -92,14 +95,14 @@ def _copy_in_bulk(step: Step) -> None:
         for axis, coordinate in enumerate(leaves(coordinates)):
             corner.advanced(8 * axis).store(step.read(coordinate, S32).resized(64))
         site = step.declare(load, store, MBARRIER, Access(READS, 8, None, map))
-        places = step.address(shared, "shared"), step.address(map, None), corner.as_word()
-        size = step.runtime("copy_tensor", site, *places, axes, barrier, receivers, how)
+        places = step.address(shared, "shared"), step.address(map, None), corner
+        size = step.runtime(copies.copy_tensor, site, *places, axes, barrier, receivers, how)
     else:
         site, format = step.declare(load, store, MBARRIER), _format(step) if how else 0
         ends = step.address(target, to), step.address(source, at)
-        step.runtime("copy_bulk", site, *ends, size, barrier, receivers, how, format)
+        step.runtime(copies.copy_bulk, site, *ends, size, barrier, receivers, how, format)
     if step.traits.counts and "global" in (to, at):
-        step.runtime("count_bulk", step.argument(Argument(Is.POSITION)), size)
+        step.runtime(counters.count_bulk, step.argument(Argument(Is.POSITION)), size)
 
 
 def _format(step: Step) -> int:
@@ -121,7 +124,7 @@ def store_async(step: Step) -> None:
             place.store(step.read(value, step.type))
         site, ends = step.declare(Access(), store, MBARRIER), (target, barrier)
         addresses = (step.address(each, space) for each in ends)
-        step.runtime("store_async", site, *addresses, how, _format(step))
+        step.runtime(copies.store_async, site, *addresses, how, _format(step))
 
 
 @opcode("tensormap.replace")
@@ -150,7 +153,9 @@ def publish_a_map(step: Step) -> None:
     meet(step, ALL, orders=True)
     with step.each_lane() as lane:
         site = step.declare(load, store)
-        word = step.runtime("access", site, step.address(source, at) + 4 * lane, 4).load("i32")
+        word = step.runtime(sanitizer.access, site, step.address(source, at) + 4 * lane, 4).load(
+            "i32"
+        )
         step.in_machine("value").store(word)
-        step.runtime("access", site + 1, step.address(target, to) + 4 * lane, 4).store(word)
+        step.runtime(sanitizer.access, site + 1, step.address(target, to) + 4 * lane, 4).store(word)
     meet(step, ALL, orders=True)

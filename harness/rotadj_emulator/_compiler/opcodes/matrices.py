@@ -10,7 +10,7 @@ from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._llvm import Value, joined, where
 from rotadj_emulator._ptx.body import Operand, leaves
 from rotadj_emulator._ptx.declarations import B32, B64, PRED, S32, TYPES, Type
-from rotadj_emulator._runtime import matrices
+from rotadj_emulator._runtime import matrices, ordering, stamps
 from rotadj_emulator._runtime.accesses import ASYNC_PROXY, READS, WRITES, Actor
 from rotadj_emulator._runtime.copies import CHUNK
 from rotadj_emulator._runtime.matrices import A, B, C, Scratch, Shape
@@ -62,7 +62,7 @@ def _multiply(
             index = each.index if isinstance(each, Leaf) and each.space == "reg" else step.refuse()
             (step.form.writes if fragment is fragments[-1] else step.form.reads).append(index)
             places.append(step.place_of(Argument(Is.ROW, index)))
-    step.wait("multiply", site, step.mask, places[0].as_word())
+    step.wait(matrices.multiply, site, step.mask, places[0])
 
 
 @opcode("mma", "fs")
@@ -136,9 +136,9 @@ def wgmma(step: Step) -> None:
     step.ignore("sync", "aligned")
     action = step.required("fence", "commit_group", "wait_group")
     if action == "commit_group":
-        step.runtime("commit", step.mask, Actor.PRODUCT)
+        step.runtime(ordering.commit, step.mask, Actor.PRODUCT)
     elif action == "wait_group":
-        step.runtime("wait_for_groups", step.mask, Actor.PRODUCT, step.number(0))
+        step.runtime(ordering.wait_for_groups, step.mask, Actor.PRODUCT, step.number(0))
 
 
 @opcode("wgmma.mma_async")
@@ -180,7 +180,7 @@ def in_flight(step: Step) -> None:
     latest = step.code.word(0)
     for shadow in step.operands:
         latest = latest.at_least(step.read(shadow, B64))
-    step.runtime("enter_lane", step.mask.intrinsic("cttz"))
+    step.runtime(stamps.enter_lane, step.mask.intrinsic("cttz"))
     finished = step.in_thread("groups").advanced(_FINISHED).load("i64")
     step.complain(Request.REGISTER_IN_FLIGHT, latest > finished)
     if step.has("writes"):

@@ -13,6 +13,7 @@ from rotadj_emulator._compiler.step import CACHE_HINTS, Step, opcode
 from rotadj_emulator._llvm import Value, joined, where
 from rotadj_emulator._ptx.body import Offset, Operand, elements_of
 from rotadj_emulator._ptx.declarations import B64, F32, U32
+from rotadj_emulator._runtime import filter, spinning, stamps
 from rotadj_emulator._runtime.accesses import (
     ATOMIC,
     COUNTS,
@@ -105,7 +106,7 @@ def _ordering(step: Step) -> int:
 def _yield_before_store(step: Step, access: int) -> None:
     """Before a write that others may wait for, let them go as far as they can without it."""
     if access & ATOMIC and not access & OBSERVES and step.traits.awaited_in:
-        step.wait("yield_before_store", step.mask, step.traits.awaited_in == "global")
+        step.wait(spinning.yield_before_store, step.mask, step.traits.awaited_in == "global")
         step.resume()
 
 
@@ -212,11 +213,11 @@ def atom(step: Step) -> None:
     access = _described(step, address, kind, len(operands[0]), 0 if overhangs else -1)
     _yield_before_store(step, kind)
     step.aim(access, _counted(step, access))
-    clear = step.runtime("clear_lanes", step.declare(access), step.mask)
+    clear = step.runtime(filter.clear_lanes, step.declare(access), step.mask)
     with step.each_lane(enters=False) as lane:
         (chosen := step.code.variable("i64")).store(step.address(address, access.space))
         with step.code.when(~(clear >> lane).resized(1)):
-            step.runtime("enter_lane", lane)
+            step.runtime(stamps.enter_lane, lane)
             if overhangs:
                 expected, desired = (step.read(each[0], type) for each in operands)
                 step.in_machine("value").store(expected ^ desired)

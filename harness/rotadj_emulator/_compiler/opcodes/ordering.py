@@ -4,6 +4,7 @@ from rotadj_emulator._compiler.forms import Access
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._ptx.body import Offset, Operand
 from rotadj_emulator._ptx.declarations import B64, U32
+from rotadj_emulator._runtime import mbarriers, ordering, spinning
 from rotadj_emulator._runtime.accesses import (
     ACQUIRES,
     ATOMIC,
@@ -44,13 +45,13 @@ def fence(step: Step) -> None:
     order = order_of(step, ACQUIRES | RELEASES)
     if not step.has("proxy"):
         with step.each_lane():
-            step.runtime("fence_in_a_loop", step.site, order)
+            step.runtime(spinning.fence_in_a_loop, step.site, order)
     elif step.required("async", "async::generic", "tensormap::generic").startswith("async"):
         space = step.space()
         first = PROXIED_SHARED if space == "shared" else PROXIED_GLOBAL
         last = PROXIED_GLOBAL if space == "global" else PROXIED_SHARED
         with step.each_lane():
-            step.runtime("cover", first, last)
+            step.runtime(ordering.cover, first, last)
 
 
 @opcode("mbarrier")
@@ -72,17 +73,17 @@ def _use_an_mbarrier(step: Step) -> None:
     if action in ("init", "inval"):
         # `cuda::pipeline` invalidates in one lane, which nothing orders after the others' waits.
         site = step.declare(Access(WRITES, 8, "shared") if given else MBARRIER)
-        step.runtime("initialise_mbarrier", site, address, number if given else -1)
+        step.runtime(mbarriers.initialise_mbarrier, site, address, number if given else -1)
     elif action.endswith("wait"):
         step.ignore("parity")  # The lowest bit of an arrival's state is its phase's parity too.
         call = step.declare(MBARRIER), address, order_of(step, ACQUIRES), number
-        step.result(step.runtime("test_mbarrier", *call))
+        step.result(step.runtime(mbarriers.test_mbarrier, *call))
     else:
         arrives, expects = action.startswith("arrive"), step.has("expect_tx")
         count = (1 if expects else number) if arrives else 0
         size = number if expects else 0 if arrives else -number
         arrival = step.declare(MBARRIER), address, order_of(step, RELEASES), count
-        state = step.runtime("arrive_at_mbarrier", *arrival, size, action == "arrive_drop")
+        state = step.runtime(mbarriers.arrive_at_mbarrier, *arrival, size, action == "arrive_drop")
         if place:
             step.result(state)
 
@@ -91,12 +92,12 @@ def _use_an_mbarrier(step: Step) -> None:
 def griddepcontrol(step: Step) -> None:
     """A dependent launch counts as started at once, so `launch_dependents` has nothing to add."""
     if step.required("wait", "launch_dependents") == "wait":
-        step.wait("rest", step.mask)  # What the others can do without it is then seen.
+        step.wait(spinning.rest, step.mask)  # What the others can do without it is then seen.
         step.resume()
-        step.runtime("wait_for_the_launch_before")
+        step.runtime(spinning.wait_for_the_launch_before)
 
 
 @opcode("setmaxnreg")
 def setmaxnreg(step: Step) -> None:
     step.ignore("inc", "dec", "sync", "aligned")
-    step.retry_unless(step.runtime("set_registers", step.site, step.mask, step.source(0)))
+    step.retry_unless(step.runtime(spinning.set_registers, step.site, step.mask, step.source(0)))

@@ -6,6 +6,7 @@ from rotadj_emulator._compiler.opcodes.ordering import order_of
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._llvm import Value, joined, where
 from rotadj_emulator._ptx.declarations import B32, PRED, U32
+from rotadj_emulator._runtime import barriers, spinning
 from rotadj_emulator._runtime.accesses import RELEASES
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import ALL, WARP
@@ -28,9 +29,9 @@ def barrier_of_the_cluster(step: Step) -> None:
     order = order_of(step, RELEASES)
     if step.required("arrive", "wait") == "arrive":
         with step.each_lane():
-            step.runtime("arrive_in_cluster", order)
+            step.runtime(barriers.arrive_in_cluster, order)
         return
-    step.retry_unless(step.runtime("wait_for_cluster", step.site, step.mask))
+    step.retry_unless(step.runtime(barriers.wait_for_cluster, step.site, step.mask))
 
 
 @opcode("bar barrier")
@@ -40,16 +41,16 @@ def barrier_of_the_block(step: Step) -> None:
     action = step.required("sync", "red", "arrive")
     number, *count = step.operands[1:-1] if action == "red" else step.operands
     if action == "arrive":
-        step.wait("rest", step.mask)  # A wait that can end without this arrival then does.
+        step.wait(spinning.rest, step.mask)  # A wait that can end without this arrival then does.
         step.resume()
         meet(step, ALL)
     expected = step.read(count[0], U32) if count else step.code.constant("i32", 0)
     step.pass_rows(step.read(number, U32) & MOST_BARRIERS - 1, expected)
     if action == "arrive":
-        step.runtime("arrive", step.mask)
+        step.runtime(barriers.arrive, step.mask)
         return
     votes = step.source(-1, PRED).spread(WARP).as_mask() if action == "red" else 0
-    step.wait("wait_at_barrier", step.site, step.mask, votes)
+    step.wait(barriers.wait_at_barrier, step.site, step.mask, votes)
     step.form.sites[0].bit, step.form.sites[0].is_aligned = not count, is_aligned
     if action == "red":
         step.resume()
@@ -65,7 +66,7 @@ def meet(step: Step, lanes: Value | int, offer: Value | None = None, orders: boo
         words = offer.split(2) if offer.bits == 64 else [offer.with_sign(False).resized(32)]
         for name, word in zip(("low", "high"), words, strict=False):
             step.in_warp("direct", name).store(word.spread(WARP))
-    step.wait("meet", step.site, step.mask, orders)
+    step.wait(barriers.meet, step.site, step.mask, orders)
     step.resume()
 
 
@@ -116,7 +117,7 @@ def shfl(step: Step) -> None:
         lanes = (undefined >> source).resized(1).as_mask().resized(64)
         step.in_machine("undefined").store(where(step.warp_field("has_strays").equals(0), lanes, 0))
     step.pass_rows(source)
-    step.runtime("permute")
+    step.runtime(barriers.permute)
     offers = step.in_machine("others").load("i32", WARP)
     step.results(where((exchange.lanes >> source).resized(1), offers, ABSENT), is_inside)
 
