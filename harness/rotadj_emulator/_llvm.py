@@ -7,6 +7,8 @@ reads the same for one thread as for a warp.
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 _FLOAT_BITS = {"float": 32, "double": 64, "x86_fp80": 80}
@@ -49,17 +51,17 @@ def _operator(plain: str, signed: str = "", floating: str = "", swapped: bool = 
     return apply
 
 
+@dataclass(eq=False, slots=True)
 class Value:
     """An LLVM register or constant. `signed` decides how an integer compares, shifts and widens."""
 
-    __slots__ = ("code", "lanes", "mask", "name", "signed", "type")
-
-    def __init__(
-        self, code: "Code", type: str, name: str, signed: bool = False, lanes: int = 1
-    ) -> None:
-        self.code, self.type, self.name, self.signed, self.lanes = code, type, name, signed, lanes
-        self.mask: Value | None = None
-        """The integer that a vector of truth values was made from, if any."""
+    code: "Code"
+    type: str
+    name: str
+    signed: bool = False
+    lanes: int = 1
+    mask: "Value | None" = None
+    """The integer that a vector of truth values was made from, if any."""
 
     def __str__(self) -> str:
         return f"{self.whole_type} {self.name}"
@@ -221,7 +223,7 @@ class Value:
         return self.code.emit(type, text, lanes=lanes)
 
     def store(self, value: "Value", volatile: bool = False) -> None:
-        self.code.do(f"store {'volatile ' * volatile}{value}, {self.pointer()}, align 1")
+        self._then("void", f"store {'volatile ' * volatile}{value}, {self.pointer()}, align 1")
 
     def blend(self, value: "Value", mask: "Value") -> None:
         """Store the lanes that a mask names. The others are written back as they were."""
@@ -262,7 +264,7 @@ class Code:
     """One LLVM function under construction."""
 
     def __init__(self, module: Module) -> None:
-        self.module, self._count = module, 0
+        self.module, self.new_name = module, map("v{}".format, count()).__next__
         self._parameters: list[Value] = []
         self._lines: list[str] = []
         self.exits: list[str] = []
@@ -277,14 +279,10 @@ class Code:
         head = f"define {linkage} {result} @{name}({listed(self._parameters)}) {inlining} #0 {{"
         self.module[name] = "\n".join([head, *self._lines, f"ret {result} zeroinitializer }}"])
 
-    def do(self, text: str) -> None:
-        """Add an instruction that has no result."""
-        self._lines.append(text)
-
     def emit(self, type: str, text: str, signed: bool = False, lanes: int = 1) -> Value:
-        """Add an instruction, and return its result."""
+        """Add an instruction, and return its result. The type of none is "void"."""
         name = f"%{self.new_name()}"
-        self._lines.append(f"{name} = {text}")
+        self._lines.append(text if type == "void" else f"{name} = {text}")
         return Value(self, type, name, signed, lanes)
 
     def constant(self, type: str, number: Number) -> Value:
@@ -313,15 +311,7 @@ class Code:
         """Call a function, which is declared unless the module defines it."""
         types, whole = listed(each.whole_type for each in arguments), vector_of(result, lanes)
         self.module.setdefault(name, f"declare {whole} @{name}({types})")
-        text = f"call {whole} @{name}({listed(arguments)})"
-        if result != "void":
-            return self.emit(result, text, lanes=lanes)
-        self.do(text)
-        return Value(self, result, "")
-
-    def new_name(self) -> str:
-        self._count += 1
-        return f"v{self._count}"
+        return self.emit(result, f"call {whole} @{name}({listed(arguments)})", lanes=lanes)
 
     def place(self, label: str) -> None:
         """Start a block, which the code so far falls into."""
@@ -333,10 +323,7 @@ class Code:
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[Callable[[], None]]:
-        """Make the code that is added inside the `with` block run only under a condition.
-
-        What is added after a call of the yielded function runs otherwise.
-        """
+        """Put the block's code under a condition. The yielded function begins the `else`."""
         first, *later = (self.new_name() for _ in range(3))
         self._lines += [f"br {condition}, label %{first}, label %{later[0]}", f"{first}:"]
         yield lambda: self._lines.extend([f"br label %{later[1]}", f"{later.pop(0)}:"])

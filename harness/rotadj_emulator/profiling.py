@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -15,22 +14,12 @@ from rotadj_emulator._device.assembler import Assembly, assemble
 from rotadj_emulator._device.hazards import source_line
 from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._hosting import active, launch_options
+from rotadj_emulator._ptx.flow import grouped
 from rotadj_emulator._runtime.counters import SECTOR_BYTES
 from rotadj_emulator._runtime.rows import WARP
 
-__all__ = [
-    "Assembly",
-    "Counts",
-    "Executed",
-    "Occupancy",
-    "Profile",
-    "Rates",
-    "Run",
-    "assemble",
-    "compared_constants",
-    "profiling",
-    "unrun_lines",
-]
+__all__ = ["Assembly", "Counts", "Executed", "Occupancy", "Profile", "Rates", "Run"]
+__all__ += ["assemble", "compared_constants", "profiling", "reach", "unrun_lines"]
 
 MOST_WARPS = _cards.THREADS_PER_MULTIPROCESSOR // WARP
 SCHEDULERS = 4
@@ -102,10 +91,7 @@ class Executed(NamedTuple):
 
     @property
     def tensor_flops(self) -> int:
-        """The instruction's operations on the tensor cores.
-
-        A multiplication and an addition are two. Four warps share a `wgmma`.
-        """
+        """Its multiplications plus additions on the tensor cores. Four warps share a `wgmma`."""
         if not (found := re.match(r"(wg)?mma\..*\bm(\d+)n(\d+)k(\d+)", self.name)):
             return 0
         flops = 2 * math.prod(map(int, found.groups()[1:]))
@@ -178,10 +164,7 @@ class Profile:
 
     @property
     def by_line(self) -> dict[str, Counts]:
-        lines = defaultdict(list)
-        for run in self.runs:
-            for each in run.instructions:
-                lines[each.place].append(each)
+        lines = grouped((each.place, each) for run in self.runs for each in run.instructions)
         return {place: _counts_of(instructions) for place, instructions in lines.items()}
 
     @property
@@ -190,32 +173,16 @@ class Profile:
 
 
 def _run_of(launch: Launch, counted: list[Counted], table: np.ndarray) -> Run:
-    kernel, configuration = launch.kernel, launch.configuration
-    tallies, nowhere = table.tolist(), f"no line of `{kernel.name}`"
+    kernel, shape, tallies = launch.kernel, launch.configuration, table.tolist()
     places = {lines: source_line(kernel, lines) for lines in {each.lines for each in counted}}
-    # A tally opens with `executions` and `lanes`, which only the head of a basic block has.
-    instructions = [
-        Executed(
-            places[each.lines] or nowhere,
-            each.name,
-            each.is_guarded,
-            each.live_words,
-            *tallies[each.block][:2],
-            *own[2:],
-        )
-        for each, own in zip(counted, tallies, strict=True)
-        if tallies[each.block][0]
-    ]
-    return Run(
-        kernel=kernel.name,
-        ptx=kernel.library.module.text,
-        symbol=kernel.function.name,
-        card=launch.card,
-        blocks=math.prod(configuration.grid),
-        threads=configuration.threads,
-        shared_bytes=kernel.static_shared + configuration.dynamic_shared,
-        instructions=instructions,
-    )
+    instructions, nowhere = [], f"no line of `{kernel.name}`"
+    for (lines, block, *about), own in zip(counted, tallies, strict=True):
+        # A tally opens with `executions` and `lanes`, which only the head of a basic block has.
+        if (head := tallies[block][:2])[0]:
+            instructions.append(Executed._make([places[lines] or nowhere, *about, *head, *own[2:]]))
+    code = kernel.name, kernel.library.module.text, kernel.function.name
+    sizes = math.prod(shape.grid), shape.threads, kernel.static_shared + shape.dynamic_shared
+    return Run(*code, launch.card, *sizes, instructions)
 
 
 def _counts_of(instructions: Iterable[Executed]) -> Counts:

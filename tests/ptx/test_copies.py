@@ -1,4 +1,4 @@
-"""What a card does with a tensor map's box at the edges, and with a discarded line."""
+"""What a card does with a tensor map's box at the edges, with reductions, and with a discard."""
 
 import numpy as np
 import pytest
@@ -76,3 +76,48 @@ def test_a_store_writes_whole_chunks(tensor, columns, kinds):
 def test_a_discarded_line_loses_its_values():
     _, y, hazards = run("discard.global.L2 [y], 128;", *np.zeros((2, 64), "f4"), block=1)
     assert (np.isnan(y).tolist(), hazards) == ([True] * 32 + [False] * 32, [])
+
+
+STAGE = """.shared .align 128 .b32 tile[32]; mov.u32 %r1, tile; mad.lo.u32 %r1, t, 4, %r1;
+    mad.wide.u32 at, t, 4, x; ld.global.b32 %r2, [at]; st.shared.b32 [%r1], %r2;
+    fence.proxy.async; bar.sync 0; setp.eq.u32 p, t, 0;"""
+DRAIN = "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+REDUCED = {
+    "add": np.add,
+    "min": np.fmin,
+    "max": np.fmax,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, new: np.where(old >= new, 0, old + 1),
+    "dec": lambda old, new: np.where((old == 0) | (old > new), new, old - 1),
+}
+IN_A_MAP = {"u32": 2, "s32": 3, "u64": 4, "s64": 5, "f16": 6, "f32": 7, "f64": 8}
+
+
+@pytest.mark.parametrize("has_a_map", [False, True])
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("add.u64", "add.f16", "add.f32", "add.f64", "min.s32", "min.u32", "min.f16"),
+        *("max.s64", "max.f16", "and.u32", "or.u64", "xor.u32", "inc.u32", "dec.u32"),
+    ],
+)
+def test_a_reduction_combines_each_element(tensor, form, has_a_map):
+    name, type = form.split(".")
+    dtype = np.dtype(f"{type[0].replace('s', 'i')}{int(type[1:]) // 8}")
+    old, new = np.random.default_rng(0).integers(-4, 5, (2, 128 // dtype.itemsize)).astype(dtype)
+    if dtype.kind == "f":
+        old[0] = new[1] = np.nan
+        old[2] = new[2] = np.finfo(dtype).smallest_subnormal
+    target = tensor[0].view(dtype)
+    target[:] = old
+    shape = [old.size], [], [old.size], [1]
+    map = np.frombuffer(encoded(IN_A_MAP[type], target.ctypes.data, *shape, 0, 0), "u1")
+    copy = f".global.shared::cta.bulk_group.{form} [y], [tile], 128;"
+    if has_a_map:
+        copy = f".tensor.1d.global.shared::cta.{name}.bulk_group [y, {{0}}], [tile];"
+    body = f"{STAGE} @p cp.reduce.async.bulk{copy} {DRAIN}"
+    _, y, hazards = run(body, new, map if has_a_map else old)
+    np.testing.assert_array_equal(target if has_a_map else y, REDUCED[name](old, new))
+    assert not hazards

@@ -59,6 +59,11 @@ def a_named_expression(a: int, b: int) -> int:
     return 10 * rest if (rest := a - b) > 0 else rest
 
 
+def generators(a: int, b: int) -> int:
+    has_bit, are_below = any(a >> n & 1 for n in range(b)), all(n < a for n in range(b))
+    return 4 * sum(n * a for n in range(b)) + 2 * has_bit + are_below
+
+
 def long_shifts(a: int, b: int) -> int:
     return (a >> abs(b)) + (a << abs(b) & 0xFFFF)
 
@@ -84,6 +89,7 @@ def mixed(a: int, b: float) -> float:
     [
         *(a_choice_of_floats, any_step, division, division_by_constants, long_shifts),
         *(comparisons, extremes, short_circuits, mixed, constant_tuples, a_named_expression),
+        generators,
     ],
 )
 def test_it_agrees_with_python(function):
@@ -140,6 +146,14 @@ def a_variable_for_a_constant(n: int) -> int:
     return lane
 
 
+def a_hidden_variable(n: int) -> int:
+    return sum(n for n in range(3)) + n
+
+
+def a_filter(n: int) -> int:
+    return sum(each for each in range(3) if each != n)
+
+
 def a_list(n: int) -> int:
     return sum([n, n])
 
@@ -149,6 +163,7 @@ def a_list(n: int) -> int:
     [
         *(two_types, true_division, remainder_of_a_float, a_float_for_an_integer),
         *(the_truth_of_a_row, rows_of_two_widths, a_variable_for_a_constant, a_list),
+        *(a_hidden_variable, a_filter),
     ],
 )
 def test_it_refuses_what_it_cannot_do_alike(function):

@@ -5,12 +5,12 @@ holds only while a row is reused at one width.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Set
 from heapq import heappop, heappush
+from itertools import count
 
 from rotadj_emulator._compiler.basic_blocks import BasicBlock
 from rotadj_emulator._compiler.statements import Statement
-from rotadj_emulator._ptx.body import predicate_of
 from rotadj_emulator._ptx.declarations import PRED, Variable
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.state import ROWS
@@ -19,67 +19,35 @@ from rotadj_emulator._runtime.state import ROWS
 class Lives:
     """When each register of one function holds a value that may still be read."""
 
-    def __init__(
-        self, blocks: dict[BasicBlock, list[Statement]], fixed: Container[Variable]
-    ) -> None:
+    def __init__(self, blocks: dict[BasicBlock, list[Statement]], fixed: Set[Variable]) -> None:
         self.spans: dict[Variable, list[int]] = {}
         """The first and the last position of each life."""
-        self._numbers: dict[Variable, int] = {}
-        """A bit for each register that lives from one block to another."""
-        self._fixed, self._position = fixed, 0
-        read, written, places = {}, {}, {}
+        self._entering = entering = dict[BasicBlock, set[Variable]]()
+        written, places, positions = {block: set(fixed) for block in blocks}, {}, count()
         for block, statements in blocks.items():
-            first = self._position
-            read[block], written[block] = self._scan(statements)
-            places[block] = first, self._position
-        self._variables = list(self._numbers)
-        dead = {each: sum(self._numbers.get(v, 0) for v in written[each]) for each in blocks}
-        self._entering, leaving = read.copy(), dict.fromkeys(blocks, 0)
-        is_settled = False
-        while not is_settled:
-            is_settled = True
-            for block in reversed(blocks):
-                for successor in block.successors:
-                    leaving[block] |= self._entering[successor]
-                live = read[block] | leaving[block] & ~dead[block]
-                is_settled &= live == self._entering[block]
-                self._entering[block] = live
-        for side, lives, order in ((0, self._entering, blocks), (1, leaving, reversed(blocks))):
-            seen = 0
-            for block in order:
-                for variable in self._named(lives[block] & ~seen):
-                    span = self.spans[variable]
-                    span[side] = (max if side else min)(span[side], places[block][side])
-                seen |= lives[block]
-
-    def _scan(self, statements: list[Statement]) -> tuple[int, set[Variable]]:
-        """The registers that a block reads before it writes them, and those that it writes."""
-        spans, fixed, read, written = self.spans, self._fixed, 0, set[Variable]()
-        for statement in statements:
-            position = self._position = self._position + 1
-            sources, targets = statement.reads, statement.writes
-            if guard := statement.instruction.guard:  # The other lanes keep their old values.
-                sources += [*targets, predicate_of(guard)]
-            for variable in sources:
-                if variable not in written and variable not in fixed:
-                    read |= self._numbers.setdefault(variable, 1 << len(self._numbers))
-            written.update(targets)
-            for variable in sources + targets:
-                if variable in spans:
-                    spans[variable][1] = position
-                elif variable not in fixed:
-                    spans[variable] = [position, position]
-        self._position += 1
-        return read, written
-
-    def _named(self, bits: int) -> Iterator[Variable]:
-        while bits:
-            yield self._variables[(bits & -bits).bit_length() - 1]
-            bits &= bits - 1
+            first, entering[block] = next(positions), set()
+            for statement, position in zip(statements, positions, strict=False):
+                sources, targets = statement.reads, statement.writes
+                if statement.instruction.guard:  # The other lanes keep their old values.
+                    sources += [*targets, statement.instruction.predicate]
+                entering[block] |= set(sources) - written[block]
+                written[block].update(targets)
+                for variable in sources + targets:
+                    self.spans.setdefault(variable, [position, position])[1] = position
+            places[block] = first, next(positions)
+        edges, size = [(block, later) for block in blocks for later in block.successors], -1
+        while size < (size := sum(map(len, entering.values()))):
+            for block, later in reversed(edges):
+                entering[block] |= entering[later] - written[block]
+        # Only a way back can carry a life past its first or its last mention.
+        for block, head in edges:
+            for variable in entering[head] if places[head] <= places[block] else ():
+                first, last = self.spans[variable]
+                self.spans[variable] = [min(first, places[head][0]), max(last, places[block][1])]
 
     def at(self, block: BasicBlock) -> list[Variable]:
-        """The registers that are alive where a block begins."""
-        return list(self._named(self._entering[block]))
+        """The registers that are alive where a block begins, but for the `fixed` ones."""
+        return [each for each in self.spans if each in self._entering[block]]
 
 
 def _row_bytes(variable: Variable) -> int:

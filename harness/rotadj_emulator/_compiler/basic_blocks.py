@@ -13,7 +13,7 @@ from rotadj_emulator._compiler.statements import Unit, function_address
 from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._ptx.body import Body, Instruction, Label, Operand, leaves, made, negated
 from rotadj_emulator._ptx.declarations import B32, B64, PRED, Immediate, Variable, packed, register
-from rotadj_emulator._ptx.flow import ENDS, Flow, depth_first, grouped, live_words
+from rotadj_emulator._ptx.flow import ENDS, depth_first, grouped, live_words
 from rotadj_emulator._ptx.module import Function, Line
 from rotadj_emulator._ptx.origins import call_parts
 
@@ -62,7 +62,7 @@ class Routine:
             self._add("exit")
         else:
             if self.frame_bytes:
-                self._add("$pop_frame", Immediate(self.frame_bytes))
+                self._add("$push_frame", "_", Immediate(-self.frame_bytes))
             self._add("$return", returns[body.function])
 
     def _add(self, name: str, *operands: Operand, like: Instruction | None = None) -> None:
@@ -88,14 +88,14 @@ class Routine:
 
     def _read(self) -> None:
         body, variant, program = self.body, self._unit.variant, self._unit.program
-        counted = self._count() if variant.counts else {}
+        live, heads = live_words(body) if variant.counts else [], dict[BasicBlock, int]()
         flight = Flight(body) if variant.watches_shared else None
         steps = _changes_of_step(body, set(self._starts)) if variant.keeps_in_step else {}
         for position, instruction in enumerate(body.instructions):
             if position in self._starts:
                 self._begin(self._starts[position])
-            if position in counted:
-                self._add("$count", Immediate(counted[position]))
+            if variant.counts:
+                self._count(instruction, heads, live[position])
             if position in steps:  # Outside the guard, since every lane must take the step.
                 self._add("$step", Immediate(steps[position]))
             opcode, lines = instruction.opcode, {each for each in instruction.lines if each.number}
@@ -111,15 +111,12 @@ class Routine:
             if flight:
                 self.blocks[-1].instructions += flight.checks_after(instruction)
 
-    def _count(self) -> dict[int, int]:
-        """Describe the instructions to the profiler. Return the numbers at which blocks start."""
-        counted, starts = self._unit.program.counted, Flow(self.body).block_starts()
-        instructions, head = self.body.instructions, 0
-        for position, live in enumerate(live_words(self.body)[:-1]):
-            each = instructions[position]
-            head = each.number if position in starts else head
-            counted.append(Counted(each.lines, head, each.name, bool(each.guard), live))
-        return {n: each.number for n, each in enumerate(instructions) if n in starts}
+    def _count(self, each: Instruction, heads: dict[BasicBlock, int], live: int) -> None:
+        """Describe an instruction to the profiler. The first of a block is counted for all."""
+        if (head := heads.setdefault(self.blocks[-1], each.number)) == each.number:
+            self._add("$count", Immediate(head))
+        counted = Counted(each.lines, head, each.name, bool(each.guard), live)
+        self._unit.program.counted.append(counted)
 
     def _translate(self, instruction: Instruction) -> None:
         opcode, guard = instruction.opcode, instruction.guard
@@ -131,7 +128,7 @@ class Routine:
         elif opcode in ENDS:
             self.blocks[-1].instructions.append(instruction)
             self._begin(is_entered=bool(guard))
-        elif opcode == "brx" or (opcode == "call" and not _is_a_service(instruction)):
+        elif opcode == "brx" or (opcode == "call" and _has_ptx(instruction)):
             after = BasicBlock(0)
             if guard:
                 self._branch(negated(guard), after)
@@ -153,15 +150,13 @@ class Routine:
                     self._add(f"mov.{type}", fragment[n], number)
         self.blocks[-1].instructions.append(instruction)
 
-    def _dispatch(
-        self, instruction: Instruction, value: Operand, cases: dict[int, BasicBlock]
-    ) -> None:
+    def _dispatch(self, jump: Instruction, value: Operand, cases: dict[int, BasicBlock]) -> None:
         """Branch by a value. One that has no case traps."""
         bits = value.type.bits if isinstance(value, Variable) else 32
         for number, target in cases.items():
             self._add(f"setp.eq.u{bits}", matches := register(PRED), value, Immediate(number))
             self._branch(matches, target)
-        self.blocks[-1].instructions.append(Instruction("trap", [], [], None, instruction.lines))
+        self.blocks[-1].instructions.append(Instruction("trap", [], [], None, jump.lines))
 
     def _switch(self, instruction: Instruction, _: BasicBlock) -> None:
         index, table = instruction.operands
@@ -170,8 +165,6 @@ class Routine:
 
     def _call(self, instruction: Instruction, after: BasicBlock) -> None:
         results, callee, arguments = call_parts(instruction.operands)
-        if not all(getattr(each, "space", "") == "param" for each in results + arguments):
-            raise NotEmulatedError("a PTX call that passes its arguments in registers")
         if isinstance(callee, Function):
             if not _fits(callee, results, arguments):
                 name = callee.name
@@ -224,16 +217,12 @@ def _fences_only_shared(each: Instruction) -> bool:
     return each.opcode == "fence" and "async" in each.modifiers and each.is_in("shared")
 
 
-def _is_a_service(call: Instruction) -> bool:
-    """Whether a call is of a function that has no PTX."""
-    return isinstance(call_parts(call.operands)[1], str)
+def _has_ptx(call: Instruction) -> bool:
+    return not isinstance(call_parts(call.operands)[1], str)
 
 
 def _fits(function: Function, results: list[Operand], arguments: list[Operand]) -> bool:
-    """Whether a call matches a function's signature.
-
-    Across modules, a caller may declare a result that the function lacks, or none.
-    """
+    """Whether a call fits a signature. Across modules, either side may lack the other's result."""
     pairs = zip(function.results, results, strict=False)
     is_small_enough = all(own.size <= getattr(given, "size", 0) for own, given in pairs)
     return is_small_enough and len(function.parameters) == len(arguments)

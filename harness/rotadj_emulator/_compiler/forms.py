@@ -7,10 +7,10 @@ leaves, and each instruction's entry in the kernel's table gives them to the for
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import count
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
-from rotadj_emulator._ptx.body import Instruction, Negated, Offset, Operand
+from rotadj_emulator._ptx.body import Operand
 from rotadj_emulator._ptx.declarations import B32, B64, PRED, TYPES, Type, Variable
 from rotadj_emulator._ptx.traits import Traits
 
@@ -24,15 +24,13 @@ class Is(IntEnum):
     ROW = 0
     """A register, or a parameter of a call. The argument is its row's offset from the warp."""
     NUMBER = 1
-    """A number, or an address that is known when the kernel is translated."""
+    """A number, or an address that is known now. The offset in `[base+offset]` follows its base."""
     VARIABLE = 2
     """A variable in global or constant memory, by its number in the module."""
     LABEL = 3
     """The argument is the distance to the label's entry."""
-    OFFSET = 4
-    """What is added to a leaf, as in `[base+offset]`."""
-    SITE = 5
-    POSITION = 6
+    SITE = 4
+    POSITION = 5
     """The instruction's number, for the profiler."""
 
 
@@ -44,9 +42,21 @@ class Leaf(Variable):
     what: Is = Is.ROW
 
 
-Shape = Any
-"""An operand with no names or numbers, as nested tuples. A register is its number of bits."""
-Key = tuple[str, tuple[Shape, ...], Traits]
+@cache
+def leaf(index: int, what: Is, space: str = "", size: int = 0) -> Leaf:
+    """The one leaf of this description. A predicate's register has no bytes."""
+    type = TYPES.get(f"b{8 * size}", PRED) if space == "reg" else B64
+    return Leaf("an operand", space, type, size, 1, index=index, what=what)
+
+
+class Operands(list[Operand]):
+    """A form's list of operands, with a `Leaf` in the place of each register and number."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+
+Key = tuple[str, Operands, Traits]
 
 
 class Argument(NamedTuple):
@@ -72,11 +82,6 @@ class Access:
     def is_windowed(self) -> bool:
         return self.space == "shared"
 
-    @property
-    def leaf(self) -> int | None:
-        base = self.pointer.base if isinstance(self.pointer, Offset) else self.pointer
-        return base.index if isinstance(base, Leaf) else None
-
 
 @dataclass
 class Form:
@@ -91,28 +96,3 @@ class Form:
     calls: list[Callable[..., object]] = field(default_factory=list)
     """The functions of the runtime that it calls."""
     object_code: bytes = b""
-
-
-def template(key: Key) -> Instruction:
-    """An instruction of a form, with a `Leaf` in the place of each register and number."""
-    numbers = count()
-
-    def leaf(what: Is, space: str, type: Type, size: int) -> Leaf:
-        return Leaf("an operand", space, type, size, 1, index=next(numbers), what=what)
-
-    def operand(shape: Shape) -> Operand:
-        match shape:
-            case int(bits):
-                return leaf(Is.ROW, "reg", PRED if bits == 1 else TYPES[f"b{bits}"], bits // 8)
-            case ("{", *parts):
-                return list(map(operand, parts))
-            case ("!", predicate):
-                return Negated(operand(predicate))
-            case ("+", base, offset):
-                return Offset(operand(base), offset)
-            case (what, space, size):
-                return leaf(what, space, B64, size)
-        return shape
-
-    opcode, *modifiers = key[0].split(".")
-    return Instruction(opcode, modifiers, list(map(operand, key[1])), None, ())

@@ -13,7 +13,7 @@ from rotadj_emulator._runtime.pointers import symbol_of
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import WARP
 from rotadj_emulator._runtime.stamps import enter_lane
-from rotadj_emulator._runtime.state import Block, Machine, Thread, Warp
+from rotadj_emulator._runtime.state import Block, Machine, Warp
 
 _NEXT = "next"
 
@@ -136,7 +136,7 @@ class Frame:
         """The mask of the instruction's lanes in which something holds."""
         return self.mask & truths.spread(WARP).as_mask().resized(64)
 
-    def of_first_lane(self, value: Value) -> Value:
+    def uniform(self, value: Value) -> Value:
         """One number for a value that all lanes must agree on."""
         return value.lane(self.mask.intrinsic("cttz")) if value.lanes > 1 else value
 
@@ -155,10 +155,6 @@ class Frame:
 
     def in_warp(self, *path: str) -> Value:
         return self.warp.advanced(offset_of(Warp.dtype, *path))
-
-    def in_thread(self, *path: str) -> Value:
-        """A pointer to a field of the `Thread` that has been entered."""
-        return self.machine_field("thread").advanced(offset_of(Thread.dtype, *path))
 
     def pass_rows(self, *rows: Value) -> None:
         """Put operands in `machine.others`, for the runtime."""

@@ -31,22 +31,26 @@ Constant = tuple[Any, ...]
 """An argument that is known when the runtime is compiled: a `Kind`, or an order of lanes."""
 _serials = count()
 
+_LOOPS = {
+    "sum": "{total} = 0\nfor {name} in {items}: {total} += {term}",
+    "any": "{total} = 0\nfor {name} in {items}:\n if {term}:\n  {total} = 1\n  break",
+    "all": "{total} = 1\nfor {name} in {items}:\n if not ({term}):\n  {total} = 0\n  break",
+}
+"""The functions that take a generator, as the loops that they stand for."""
 
-class _Place(NamedTuple):
-    """A record, an array or a number in memory."""
 
-    address: Value
-    dtype: np.dtype
+class _Place(Value):
+    """A record, an array or a number in memory. As a value, it stands for its address."""
 
-    @property
-    def kind(self) -> Kind:
-        return Kind(f"i{8 * self.dtype.itemsize}")
+    def __init__(self, address: Value, dtype: np.dtype) -> None:
+        super().__init__(address.code, address.type, address.name, signed=True)
+        self.dtype, self.kind = dtype, Kind(f"i{8 * dtype.itemsize}")
 
-    def read(self) -> "Value | _Place":
+    def read(self) -> Value:
         """The number that lies here, the record that it points to, or else the place itself."""
         if self.dtype.kind == "V":
             return self
-        word, pointer = plain(self.address.load(*self.kind)), self.dtype.metadata
+        word, pointer = plain(self.load(*self.kind)), self.dtype.metadata
         return _Place(word, DTYPES[pointer["target"]]) if pointer else word
 
 
@@ -54,12 +58,15 @@ class _Known(NamedTuple):
     constant: Constant
 
 
+Kinds = tuple[Kind | _Known, ...]
+
+
 def lower(functions: Iterable[Function]) -> str:
     """An LLVM module that exports these functions, with all that they call outside the `CORE`."""
     module: Module = {}
     for function in functions:
         parameters = inspect.signature(function).parameters.values()
-        _Instance(module, function, *(_kind_of(each.annotation) for each in parameters))
+        _Instance(module, function, tuple(_kind_of(each.annotation) for each in parameters))
     return "\n".join(module.values())
 
 
@@ -69,18 +76,10 @@ def _definitions_in(file: str) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
 
 
-def _record_of(annotation: object) -> np.dtype | None:
-    """The layout of a record that an annotation names. None stands for one at address 0."""
-    return getattr((get_args(annotation) or [annotation])[0], "dtype", None)
-
-
-def _viewed(word: Value, record: np.dtype | None) -> Value | _Place:
-    return word if record is None else _Place(word, record)
-
-
-def _number_of(value: Value | _Place) -> Value:
-    """A record stands for its address."""
-    return value.address if isinstance(value, _Place) else value
+def _viewed(word: Value, model: object) -> Value:
+    """A word as the record that an annotation names, or that another value is, if any."""
+    record = getattr((get_args(model) or [model])[0], "dtype", None)
+    return word.with_sign(True) if record is None else _Place(word, record)
 
 
 def _truth(value: Value) -> Value:
@@ -94,34 +93,32 @@ def _kind_of(annotation: object) -> Kind:
 
 
 @cache
-def _internal(function: Function, *arguments: Kind | _Known) -> "_Instance":
+def _internal(function: Function, kinds: Kinds) -> "_Instance":
     """A function in a module of its own, which each caller's module takes in."""
-    return _Instance({}, function, *arguments, suffix=f".{next(_serials)}")
+    return _Instance({}, function, kinds, f".{next(_serials)}")
 
 
 class _Instance:
     """The LLVM code of one Python function. With a `suffix` to its name, it is not exported."""
 
-    def __init__(
-        self, module: Module, function: Function, *arguments: Kind | _Known, suffix: str = ""
-    ) -> None:
+    def __init__(self, module: Module, function: Function, kinds: Kinds, suffix: str = "") -> None:
         self._function, self.code, self.name = function, Code(module), symbol_of(function) + suffix
         returns = function.__annotations__["return"]
         self.result = None if returns in (rows.Row, rows.Floats) else _kind_of(returns)
         """The kind of the result. That of a row is found at the first `return`."""
-        self._variables: dict[str, tuple[Value, Kind, np.dtype | None]] = {}
+        self._variables: dict[str, tuple[Value, Value]] = {}
+        """The cell of each variable, and its first value, whose type it keeps."""
         self._constants: dict[str, object] = {}
         parameters = inspect.signature(function).parameters.values()
-        for parameter, argument in zip(parameters, arguments, strict=True):
-            if isinstance(argument, _Known):
-                self._constants[parameter.name] = argument.constant
+        for each, kind in zip(parameters, kinds, strict=True):
+            if isinstance(kind, _Known):
+                self._constants[each.name] = kind.constant
             else:
-                word = self.code.parameter(*argument)
-                self._bind(parameter.name, _viewed(word, _record_of(parameter.annotation)))
+                self._bind(each.name, _viewed(self.code.parameter(*kind), each.annotation))
         self._run(_definitions_in(function.__code__.co_filename)[function.__name__].body)
-        linkage = "internal" * bool(suffix)
+        result, linkage = vector_of(*self.result or BITS64), "internal" * bool(suffix)
         inlining = "noinline" if hasattr(function, "is_called") else "alwaysinline"
-        self.code.define(self.name, vector_of(*self.result or BITS64), linkage, inlining)
+        self.code.define(self.name, result, linkage, inlining)
 
     def _run(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -148,21 +145,21 @@ class _Instance:
             case ast.AugAssign(target, operation, source):
                 self._assign(target, self._value(ast.BinOp(target, operation, source)))
             case ast.Return(result):
-                self._return(self._number(result) if result else code.word(0))
+                self._return(self._value(result) if result else code.word(0))
             case ast.If(test, body, otherwise) if self._is_constant(test):
                 self._run(body if self._constant(test) else otherwise)
             case ast.If(test, body, otherwise):
-                with code.when(_truth(self._number(test))) as begin_otherwise:
+                with code.when(_truth(self._value(test))) as begin_otherwise:
                     self._run(body)
                     begin_otherwise()
                     self._run(otherwise)
             case ast.While(test, body, []):
-                with code.loop(lambda: _truth(self._number(test))):
+                with code.loop(lambda: _truth(self._value(test))):
                     self._run(body)
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), limits, []), body, []):
-                self._count(name, list(map(self._number, limits)), body)
+                self._count(name, list(map(self._value, limits)), body)
             case ast.For(ast.Name(name), ast.Call(ast.Name("lanes_in"), [mask]), body, []):
-                with code.each_bit(self._number(mask)) as lane:
+                with code.each_bit(self._value(mask)) as lane:
                     self._bind(name, lane)
                     self._run(body)
             case ast.For(ast.Name(name), items, body, []) if self._is_constant(items):
@@ -199,37 +196,41 @@ class _Instance:
             counter.store(index + step)
             self._run(body)
 
-    def _bind(self, name: str, value: Value | _Place) -> None:
-        word, record = value if isinstance(value, _Place) else (value, None)
-        kind = Kind.of(word)
-        if name not in self._variables:
-            self._variables[name] = self.code.variable(word.whole_type), kind, record
-        cell, *type = self._variables[name]
-        if type != [kind, record]:
-            raise TypeError(f"`{name}` changes its type")
-        cell.store(word)
+    def _reduce(self, how: str, term: ast.expr, loop: ast.comprehension) -> Value:
+        """Evaluate one of the `_LOOPS`. Its variable ends with it, and may hide no other."""
+        outer, total = self._variables.copy(), f"total{next(_serials)}"
+        name, items = ast.unparse(loop.target), ast.unparse(loop.iter)
+        if name in outer or loop.ifs:
+            raise TypeError("a generator has a filter, or hides a variable")
+        text = _LOOPS[how].format(total=total, name=name, items=items, term=ast.unparse(term))
+        self._run(ast.parse(text).body)
+        result, self._variables = self._value(ast.Name(total)), outer
+        return result
 
-    def _assign(self, target: ast.expr, value: Value | _Place) -> None:
+    def _bind(self, name: str, value: Value) -> None:
+        if name not in self._variables:
+            self._variables[name] = self.code.variable(value.whole_type), value
+        cell, first = self._variables[name]
+        if len({(each.whole_type, getattr(each, "dtype", None)) for each in (first, value)}) > 1:
+            raise TypeError(f"`{name}` changes its type")
+        cell.store(value)
+
+    def _assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             return self._bind(target.id, value)
-        place, number = self._place(target), _number_of(value)
-        if number.lanes > 1 or place.dtype.kind == "V" or number.is_float:
-            raise TypeError(f"{number.whole_type} does not fit a field of {place.dtype}")
-        return place.address.store(place.kind.cast(number))
+        if (place := self._place(target)).dtype.kind == "V" or value.lanes > 1 or value.is_float:
+            raise TypeError(f"{value.whole_type} does not fit a field of {place.dtype}")
+        return place.store(place.kind.cast(value))
 
     def _place(self, node: ast.expr) -> _Place:
         assert isinstance(node, ast.Attribute | ast.Subscript)
         if not isinstance(whole := self._value(node.value), _Place):
             raise TypeError(f"`{ast.unparse(node.value)}` is no record")
-        address, dtype = whole
-        if isinstance(node, ast.Subscript):
-            # A list from some record on is only its address, as that record is.
-            index = getattr(node.slice, "lower", node.slice)
-            return _Place(address + self._number(index) * dtype.base.itemsize, dtype.base)
-        return _Place(address + offset_of(dtype, node.attr), dtype[node.attr])
-
-    def _number(self, node: ast.expr) -> Value:
-        return _number_of(self._value(node))
+        if isinstance(node, ast.Attribute):
+            return _Place(whole + offset_of(whole.dtype, node.attr), whole.dtype[node.attr])
+        # A list from some record on is only its address, as that record is.
+        index, element = self._value(getattr(node.slice, "lower", node.slice)), whole.dtype.base
+        return _Place(whole + index * element.itemsize, element)
 
     def _is_constant(self, node: ast.expr) -> bool:
         """Whether an expression has no variable, and no call but to make a `Kind`."""
@@ -242,11 +243,11 @@ class _Instance:
         code = compile(ast.fix_missing_locations(ast.Expression(node)), "", "eval")
         return eval(code, self._function.__globals__, self._constants)
 
-    def _value(self, node: ast.expr) -> Value | _Place:
+    def _value(self, node: ast.expr) -> Value:
         match node:
             case ast.Name(name) if name in self._variables:
-                cell, kind, record = self._variables[name]
-                return _viewed(cell.load(*kind).with_sign(True), record)
+                cell, first = self._variables[name]
+                return _viewed(cell.load(first.type, first.lanes), first)
             case _ if self._is_constant(node):
                 if isinstance(number := self._constant(node), tuple):
                     return self.code.vector("i32", number).with_sign(True)
@@ -254,30 +255,32 @@ class _Instance:
                     type = "double" if isinstance(number, float) else "i64"
                     return plain(self.code.constant(type, number or 0))
             case ast.Subscript(table, index) if self._is_constant(table):
-                return plain(self._number(table).lane(self._number(index)))
+                return plain(self._value(table).lane(self._value(index)))
             case ast.Attribute() | ast.Subscript():
                 return self._place(node).read()
             case ast.NamedExpr(target, source):
                 self._assign(target, self._value(source))
                 return self._value(target)
             case ast.BinOp(left, operation, right):
-                return operate(operation, self._number(left), self._number(right))
+                return operate(operation, self._value(left), self._value(right))
             case ast.Compare(left, operations, others):
-                values = list(map(self._number, [left, *others]))
+                values = list(map(self._value, [left, *others]))
                 return reduce(and_, map(operate, operations, values, values[1:]))
             case ast.UnaryOp(ast.Not(), operand):
-                return plain(~_truth(self._number(operand)))
+                return plain(~_truth(self._value(operand)))
             case ast.UnaryOp(ast.USub() | ast.Invert() as operation, operand):
-                value = self._number(operand)
+                value = self._value(operand)
                 return -value if isinstance(operation, ast.USub) else ~value
             case ast.BoolOp(operation, [first, *others]):
-                value = self._number(first)
+                value = self._value(first)
                 rest = ast.BoolOp(operation, others) if others[1:] else others[0]
                 is_settled = _truth(value) ^ isinstance(operation, ast.And)
-                return self._choose(is_settled, lambda: value, lambda: self._number(rest))
+                return self._choose(is_settled, lambda: value, lambda: self._value(rest))
             case ast.IfExp(test, yes, no):
-                holds = _truth(self._number(test))
-                return self._choose(holds, lambda: self._number(yes), lambda: self._number(no))
+                holds = _truth(self._value(test))
+                return self._choose(holds, lambda: self._value(yes), lambda: self._value(no))
+            case ast.Call(ast.Name(how), [ast.GeneratorExp(term, [loop])], []) if how in _LOOPS:
+                return self._reduce(how, term, loop)
             case ast.Call(callee, arguments, []):
                 return self._call(self._constant(callee), list(map(self._argument, arguments)))
         raise SyntaxError(f"the runtime cannot use `{ast.unparse(node)}`")
@@ -296,9 +299,9 @@ class _Instance:
     def _argument(self, node: ast.expr) -> Value | Constant:
         if self._is_constant(node) and isinstance(constant := self._constant(node), tuple):
             return constant
-        return self._number(node)
+        return self._value(node)
 
-    def _call(self, function: Function, arguments: list[Value | Constant]) -> Value | _Place:
+    def _call(self, function: Function, arguments: list[Value | Constant]) -> Value:
         words = [each for each in arguments if isinstance(each, Value)]
         record = getattr(function, "__self__", None)
         if isinstance(record, type) and issubclass(record, Record):
@@ -312,8 +315,8 @@ class _Instance:
         name, kind = symbol_of(function), BITS64
         if function not in CORE:
             kinds = (Kind.of(a) if isinstance(a, Value) else _Known(a) for a in arguments)
-            callee = _internal(function, *kinds)
+            callee = _internal(function, tuple(kinds))
             name, kind = callee.name, callee.result or BITS64
             self.code.module |= callee.code.module | self.code.module
-        result = self.code.call(name, kind.type, *words, lanes=kind.lanes).with_sign(True)
-        return _viewed(result, _record_of(function.__annotations__["return"]))
+        result = self.code.call(name, kind.type, *words, lanes=kind.lanes)
+        return _viewed(result, function.__annotations__["return"])

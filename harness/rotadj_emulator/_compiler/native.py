@@ -8,11 +8,12 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 
-from rotadj_emulator._cache import cached
+from rotadj_emulator._cache import Built, cached
 from rotadj_emulator._compiler import opcodes
 from rotadj_emulator._compiler.forms import Form, Key
 from rotadj_emulator._compiler.lowering import lower
 from rotadj_emulator._compiler.program import Program, Variant
+from rotadj_emulator._compiler.statements import Unit
 from rotadj_emulator._compiler.translation import translate
 from rotadj_emulator._ptx.module import Function, Module
 from rotadj_emulator._runtime import cells, requests, scheduler
@@ -30,7 +31,7 @@ def engine() -> llvm.ExecutionEngine:
         return assemble(*assembly, lower([scheduler.run_grid, cells.merge_cells, *CORE]))
 
     jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target())
-    jit.add_object_file(llvm.ObjectFileRef.from_data(cached(f"{_fingerprint()} core", build)))
+    jit.add_object_file(llvm.ObjectFileRef.from_data(_cached("core", build)))
     return jit
 
 
@@ -42,36 +43,38 @@ def load(*object_codes: bytes) -> None:
 def program_of(kernel: Function, module: Module, variant: Variant) -> Program:
     """Translate a kernel, or fetch it from the cache."""
     source = hashlib.sha256(f"{variant}{kernel.name}{module.text}".encode()).hexdigest()
-    return cached(f"{_fingerprint()} {source}", lambda: translate(kernel, module, variant, _form))
+    return _cached(source, lambda: translate(Unit(kernel, module, variant, _form)))
 
 
 def table_of(program: Program) -> np.ndarray:
     """A program's table with the addresses of its handlers, which are loaded if need be."""
     address_of = engine().get_function_address
-    forms = [form for symbol, form in program.forms.items() if not address_of(symbol)]
+    forms = [form for symbol, (form, _) in program.handlers.items() if not address_of(symbol)]
     calls = {each: None for form in forms for each in form.calls if not address_of(symbol_of(each))}
     load(*map(_compiled, calls), *{form.object_code: None for form in forms})
     table = np.frombuffer(program.table, np.uint64).copy()
-    for symbol, places in program.handlers.items():
+    for symbol, (_, places) in program.handlers.items():
         table[places] = address_of(symbol)
     return table
 
 
 @cache
 def _form(key: Key) -> Form:
-    name = f"{_fingerprint()} {key}"
-
     def build() -> Form:
-        symbol = "_".join([key[0], hashlib.sha256(name.encode()).hexdigest()[:16]])
+        symbol = "_".join([key[0], hashlib.sha256(repr(key).encode()).hexdigest()[:16]])
         text, form = opcodes.handlers_of(key, symbol.replace(":", "").lstrip("$"))
         form.object_code = assemble(text)
         return form
 
-    return cached(name, build)
+    return _cached(key, build)
 
 
 def _compiled(function: Callable[..., object]) -> bytes:
-    return cached(f"{_fingerprint()} {symbol_of(function)}", lambda: assemble(lower([function])))
+    return _cached(symbol_of(function), lambda: assemble(lower([function])))
+
+
+def _cached(key: object, build: Callable[[], Built]) -> Built:
+    return cached(f"{_fingerprint()} {key}", build)
 
 
 def assemble(*texts: str) -> bytes:

@@ -60,10 +60,8 @@ class Program:
 
     table: bytes = b""
     """The entries of its instructions, in which the addresses of the handlers are still 0."""
-    handlers: dict[str, list[int]] = field(default_factory=dict)
-    """For the symbol of each handler, the table's 64-bit words that are to hold its address."""
-    forms: dict[str, Form] = field(default_factory=dict)
-    """The form that has each of those symbols."""
+    handlers: dict[str, tuple[Form, list[int]]] = field(default_factory=dict)
+    """For each handler's symbol, its form and the table's 64-bit words that get its address."""
     entry: int = 0
     warp_bytes: int = 0
     blank_bytes: int = 0

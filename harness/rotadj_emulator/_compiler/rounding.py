@@ -19,6 +19,11 @@ class Format(NamedTuple):
     least_normal: float
     largest: float
 
+    @property
+    def scale(self) -> float:
+        """What a float32 with the same exponent's bits is multiplied by, to give the number."""
+        return self.least_normal * 2.0**126
+
 
 def _ieee(fraction_bits: int, highest_exponent: int) -> Format:
     largest = (2 - 2.0**-fraction_bits) * 2.0**highest_exponent
@@ -35,8 +40,6 @@ FORMATS = {
     "f32": _ieee(23, 127),
     "f64": _ieee(52, 1023),
 }
-_E4M3_TO_SINGLE = 2.0**120
-_HALF_TO_SINGLE = 2.0**112  # Their exponents' biases differ by 112.
 
 
 def flushed(x: Value, element: Type) -> Value:
@@ -93,36 +96,24 @@ def decoded(bits: Value, element: Type) -> Value:
     """The number that these bits stand for: a double if its format is narrow."""
     if not element.is_narrow:
         return bits.as_float()
-    wide = bits.with_sign(False).resized(32)
-    if element.name == "e4m3":
-        finite = (((wide & 0x7F) << 20).as_float() * _E4M3_TO_SINGLE).as_bits()
-        magnitude = where((wide & 0x7F).equals(0x7F), 0x7FC00000, finite)
-        return ((wide & 0x80) << 24 | magnitude).as_float().to_float("double")
-    if element.name == "e5m2":  # An e5m2 is the upper byte of a half.
-        wide <<= 8
-    elif element.name != "f16":
-        return (wide << 32 - element.bits).as_float().to_float("double")
-    sign, rest = (wide & 0x8000) << 16, (wide & 0x7FFF) << 13
-    finite = (rest.as_float() * _HALF_TO_SINGLE).as_bits()
-    magnitude = where(rest >= 0x7C00 << 13, rest | 0x7F800000, finite)
-    return (sign | magnitude).as_float().to_float("double")
+    format, wide = FORMATS[element.name], bits.with_sign(False).resized(32) << 32 - element.bits
+    if format.scale != 1:  # The exponent has fewer bits than a float32's.
+        rest = (wide & 2**31 - 1) >> 9 + format.fraction_bits - element.bits
+        size = rest.as_float() * format.scale
+        wide = wide & 2**31 | where(size > format.largest, rest | 0x7F800000, size.as_bits())
+    return wide.as_float().to_float("double")
 
 
 def encoded(x: Value, element: Type) -> Value:
     """The bits of a number that its format holds exactly. A narrow NaN is the canonical one."""
     if not element.is_narrow:
         return x.as_bits()
-    single = x.to_float("float")
-    if element.name == "e4m3":
-        rest = (abs(single) * (1 / _E4M3_TO_SINGLE)).as_bits() >> 20
-        bits = (single.as_bits() >> 24 & 0x80) | rest
-    elif element.name in ("f16", "e5m2"):
-        rest = ((abs(single) * (1 / _HALF_TO_SINGLE)).as_bits() >> 13).at_most(0x7C00)
-        bits = ((single.as_bits() >> 16 & 0x8000) | rest) >> 16 - element.bits
-    else:
-        bits = single.as_bits() >> 32 - element.bits
+    format, bits = FORMATS[element.name], x.to_float("float").as_bits()
+    if format.scale != 1:
+        rest = (abs(bits.as_float()) * (1 / format.scale)).as_bits().at_most(0x7C00 << 13)
+        bits = bits & 2**31 | rest << 9 + format.fraction_bits - element.bits
     nan = 0x7FFFE000 if element.name == "tf32" else 2 ** (element.bits - 1) - 1
-    return where(x.is_nan(), nan, bits).resized(element.bits)
+    return where(x.is_nan(), nan, bits >> 32 - element.bits).resized(element.bits)
 
 
 def computed(x: Value, element: Type) -> Value:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rotadj_emulator._compiler.forms import Form, Is, Key, Shape
+from rotadj_emulator._compiler.forms import Form, Is, Key, Leaf, Operands, leaf
 from rotadj_emulator._compiler.program import Program, Variant
 from rotadj_emulator._errors import NotEmulatedError
-from rotadj_emulator._ptx.body import Body, Instruction, Label, Negated, Offset, Operand, reachable
+from rotadj_emulator._ptx.body import Body, Instruction, Label, Negated, Offset, Operand
 from rotadj_emulator._ptx.declarations import Immediate, Variable, packed
+from rotadj_emulator._ptx.flow import reachable
 from rotadj_emulator._ptx.module import Function, Module
 from rotadj_emulator._ptx.origins import Provenance
 from rotadj_emulator._ptx.traits import Flags, Purposes
@@ -20,7 +21,6 @@ RESERVED = 1024
 
 _LITERAL = {"lop3", "prmt", "cp", "wgmma", "tensormap"}
 """The opcodes whose numbers are part of their form."""
-_NUMBER, _LABEL = (Is.NUMBER, "", 0), (Is.LABEL, "", 0)
 
 
 def function_address(function: Function, module: Module) -> int:
@@ -46,7 +46,7 @@ class Unit:
         A descriptor of `wgmma` has no room for a slot's number, so with one there are no slots.
         """
         program, instructions = self.program, [e for body in self.bodies for e in body.instructions]
-        named = {leaf for each in instructions for leaf in each.leaves}
+        named = {operand for each in instructions for operand in each.leaves}
         declared = [*self.module.variables.values(), *(v for b in self.bodies for v in b.variables)]
         used = [each for each in declared if each.space == "shared" and each in named]
         static, end = packed([each for each in used if each.size], RESERVED)
@@ -67,10 +67,6 @@ class Statement(NamedTuple):
     form: Form
     leaves: list[Any]
     """What the form's leaves stand for: a variable with a row, a number, or a label."""
-    offsets: dict[int, int]
-    """What is added to some of those."""
-    named: dict[int, Operand]
-    """The variables that the instruction names, where a leaf stands for their address."""
 
     @property
     def reads(self) -> list[Variable]:
@@ -85,10 +81,6 @@ class Statement(NamedTuple):
 class Shaper:
     """The reader of one function's instructions, which parts their forms from their leaves."""
 
-    _leaves: list[Operand]
-    _offsets: dict[int, int]
-    _named: dict[int, Operand]
-
     def __init__(self, unit: Unit, body: Body, locals: dict[Variable, Variable]) -> None:
         self._unit, variant = unit, unit.variant
         self._traits = Purposes(body, unit.flags, variant.counts, variant.follows_undefined).traits
@@ -96,53 +88,52 @@ class Shaper:
         """The register that holds the address of each variable in local memory."""
 
     def statement(self, instruction: Instruction) -> Statement:
-        self._opcode, self._leaves, self._offsets, self._named = instruction.opcode, [], {}, {}
-        shapes = tuple(map(self._shape, instruction.operands))
-        form = self._unit.form_of((instruction.name, shapes, self._traits(instruction)))
-        return Statement(instruction, form, self._leaves, self._offsets, self._named)
+        self._opcode, self._leaves = instruction.opcode, list[Operand]()
+        operands = Operands(map(self._shape, instruction.operands))
+        form = self._unit.form_of((instruction.name, operands, self._traits(instruction)))
+        return Statement(instruction, form, self._leaves)
 
-    def _shape(self, operand: Operand, offset: int = 0) -> Shape:
-        shape: Shape
+    def _leaf(self, value: Operand, what: Is, space: str = "", size: int = 0) -> Leaf:
+        self._leaves.append(value)
+        return leaf(len(self._leaves) - 1, what, space, size)
+
+    def _shape(self, operand: Operand, offset: int = 0) -> Operand:
         match operand:
-            case Variable() if operand.space == "reg":
-                shape = operand.type.bits
+            case Variable(space="reg"):
+                return self._leaf(operand, Is.ROW, "reg", operand.type.bits // 8)
             case Variable():
-                self._named[len(self._leaves)] = operand
-                operand, shape = self._in_memory(operand, offset)
+                return self._in_memory(operand, offset)
             case Immediate() if self._opcode not in _LITERAL:
-                shape = _NUMBER
+                return self._leaf(operand, Is.NUMBER)
             case Function():
-                operand, shape = Immediate(function_address(operand, self._unit.module)), _NUMBER
+                address = function_address(operand, self._unit.module)
+                return self._leaf(Immediate(address), Is.NUMBER)
             case Label():
-                shape = _LABEL
+                return self._leaf(operand, Is.LABEL)
             case Offset(base, offset):
-                known, shape = len(self._leaves), self._shape(base, offset)
-                is_a_parameter = shape == (Is.ROW, "param", getattr(base, "size", 0))
-                if len(self._leaves) == known or is_a_parameter:
-                    return "+", shape, offset
-                self._offsets[known] = offset
-                return "+", shape, 0
+                shape = self._shape(base, offset)
+                if not isinstance(shape, Leaf) or (shape.what, shape.space) == (Is.ROW, "param"):
+                    return Offset(shape, offset)
+                self._leaves.append(Immediate(offset))
+                return Offset(shape, 0)
             case list():
-                return "{", *map(self._shape, operand)
+                return Operands(map(self._shape, operand))
             case Negated(predicate):
-                return "!", self._shape(predicate)
-            case _:
-                return operand
-        self._leaves.append(operand)
-        return shape
+                return Negated(self._shape(predicate))
+        return operand
 
-    def _in_memory(self, variable: Variable, offset: int) -> tuple[Operand, Shape]:
-        """The leaf that stands for a variable's address, and its shape."""
-        unit, space = self._unit, variable.space
+    def _in_memory(self, variable: Variable, offset: int) -> Leaf:
+        """The leaf that stands for a variable's address."""
+        unit, space, names = self._unit, variable.space, self._unit.module.variables
         if variable in unit.offsets:  # The address must fit a register of 32 bits.
             size = min(variable.size - offset, WIDEST_ACCESS) * (offset >= 0)
-            return Immediate(unit.offsets[variable]), (Is.NUMBER, space, size)
+            return self._leaf(Immediate(unit.offsets[variable]), Is.NUMBER, space, size)
         if variable in self._locals and (space == "local" or self._opcode in ("mov", "cvta")):
-            return self._locals[variable], (Is.ROW, "local", 0)
+            return self._leaf(self._locals[variable], Is.ROW, "local")
         if space == "param":
-            return variable, (Is.ROW, space, variable.size)
+            return self._leaf(variable, Is.ROW, space, variable.size)
         if space == "shared":
-            return Immediate(unit.shared[variable]), (Is.NUMBER, space, 0)
-        if variable.name not in unit.module.variables:
+            return self._leaf(Immediate(unit.shared[variable]), Is.NUMBER, space)
+        if variable.name not in names:
             raise NotEmulatedError(f"the .{space} variable {variable.name} in a function")
-        return Immediate(list(unit.module.variables).index(variable.name)), (Is.VARIABLE, space, 0)
+        return self._leaf(Immediate(list(names).index(variable.name)), Is.VARIABLE, space)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from rotadj_emulator._compiler.forms import Access, Argument, Is, Key, Leaf, template
+from rotadj_emulator._compiler.forms import Access, Argument, Is, Key, Leaf
 from rotadj_emulator._compiler.frames import Frame
 from rotadj_emulator._compiler.registers import special
 from rotadj_emulator._compiler.rounding import decoded, flushed
 from rotadj_emulator._errors import NotEmulatedError
 from rotadj_emulator._llvm import Value, joined
-from rotadj_emulator._ptx.body import Negated, Offset, Operand, elements_of
+from rotadj_emulator._ptx.body import Negated, Offset, Operand, elements_of, made
 from rotadj_emulator._ptx.declarations import B32, B64, S32, TYPES, Immediate, Type, pattern_of
 from rotadj_emulator._runtime import counters, requests, sanitizer, stamps
 from rotadj_emulator._runtime.accesses import WRITES
@@ -23,18 +23,13 @@ OPCODES: dict[tuple[str, str], Handler] = {}
 """The handlers, by opcode and the kind of the last type. With no type, the kind is "-"."""
 
 ANY_KIND, INTEGERS, FLOATS = "busfp-", "bus", "f"
-SPACES = (
-    *("global", "const", "local", "shared", "shared::cta", "shared::cluster"),
-    *("param", "param::entry", "param::func"),
-)
+SHARED_SPACES = "shared", "shared::cta", "shared::cluster"
+SPACES = "global", "const", "local", *SHARED_SPACES, "param", "param::entry", "param::func"
 CACHE_HINTS = "L1::", "L2::", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"
 
 
 def opcode(names: str, kinds: str = ANY_KIND) -> Callable[[Handler], Handler]:
-    """Enter a function in the table, for each of the opcodes in `names`.
-
-    A name with a modifier, such as "cvt.pack", takes the instructions that have it.
-    """
+    """Enter a function in the table. A name such as "cvt.pack" takes those with that modifier."""
 
     def add(handler: Handler) -> Handler:
         OPCODES.update({(name, kind): handler for name in names.split() for kind in kinds})
@@ -54,7 +49,7 @@ class Step(Frame):
 
     def __init__(self, name: str, key: Key) -> None:
         super().__init__(name)
-        self.instruction, self.traits = (instruction := template(key)), key[2]
+        self.instruction, self.traits = (instruction := made(key[0], *key[1])), key[2]
         self.opcode, self.operands = instruction.opcode, instruction.operands
         self.types = [TYPES[each] for each in instruction.modifiers if each in TYPES]
         self._unasked = {each for each in instruction.modifiers if each not in TYPES}
@@ -164,7 +159,7 @@ class Step(Frame):
             case Negated(predicate):
                 return ~self.read(predicate, type)
             case Offset(Leaf() as base):
-                offset = Argument(Is.OFFSET, base.index, B64 if type.bits > 32 else B32)
+                offset = Argument(Is.NUMBER, base.index + 1, B64 if type.bits > 32 else B32)
                 return self.read(base, offset.type) + self.argument(offset)
             case Offset(base, number):
                 return self._raw(base, type) + number

@@ -1,19 +1,19 @@
 """A kernel, with the functions that it calls, as a table of handlers and their arguments."""
 
 from array import array
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Iterator, Set
 
 from rotadj_emulator._compiler.allocation import Lives, Rows
 from rotadj_emulator._compiler.basic_blocks import BasicBlock, Routine, placed
-from rotadj_emulator._compiler.forms import Form, Is, Key
-from rotadj_emulator._compiler.program import Logged, Program, Site, Variant
+from rotadj_emulator._compiler.forms import Access, Is, Leaf
+from rotadj_emulator._compiler.program import Logged, Program, Site
 from rotadj_emulator._compiler.statements import Shaper, Statement, Unit
 from rotadj_emulator._compiler.undefined import Undefined
 from rotadj_emulator._errors import NotEmulatedError
-from rotadj_emulator._ptx.body import Instruction, Label, Negated, made, negated, predicate_of
+from rotadj_emulator._ptx.body import Instruction, Negated, Operand, leaves, made, negated
 from rotadj_emulator._ptx.declarations import B32, Immediate, Variable, pattern_of, register
 from rotadj_emulator._ptx.flow import Flow, closure, live_words
-from rotadj_emulator._ptx.module import Function, Module
+from rotadj_emulator._ptx.module import Function
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import ALL
 from rotadj_emulator._runtime.stamps import SITE_BITS
@@ -23,16 +23,12 @@ MOST_SITES = 2**SITE_BITS
 _NEVER = offset_of(Warp.dtype, "never")
 
 
-def translate(
-    kernel: Function, module: Module, variant: Variant, form_of: Callable[[Key], Form]
-) -> Program:
-    """Translate a kernel. `form_of` compiles a form, or finds it."""
-    unit = Unit(kernel, module, variant, form_of)
-    program, rows = unit.program, Rows()
+def translate(unit: Unit) -> Program:
+    program, variant, rows = unit.program, unit.variant, Rows()
     returns = {body.function: register(B32) for body in unit.bodies}
     routines = {body.function: Routine(unit, body, returns) for body in unit.bodies}
     signatures = [v for each in list(routines)[1:] for v in (*each.results, *each.parameters)]
-    fixed = dict.fromkeys([*signatures, *returns.values()])
+    fixed = dict.fromkeys([*signatures, *returns.values()]).keys()
     callees = {f: {block.callee for block in routines[f].blocks if block.callee} for f in routines}
     reached = {each: closure(callees[each], callees.__getitem__) for each in routines}
     # Lanes in a call must run before those that wait for them after it, so callees come first.
@@ -43,20 +39,17 @@ def translate(
         for variable in live.at(function.entry):
             rows.keep(variable)
         kept = [returns[function.function], *function.function.parameters]
-        function.spill_round_calls(reached, live, kept)
+        returning = {each for each in routines if function.function in reached[each]}
+        function.spill_round(returning, live, kept)
     program.blank_bytes = rows.end - ROWS
     for variable in fixed:
         rows.keep(variable)
     for live in lives:
         rows.share(live)
-    table = _Table(unit, rows)
-    for function in functions:
-        if variant.records:
-            function.record(program.logged)
-        table.add(function.blocks)
-    table.finish()
-    _relate_to_barriers(unit, table.sites)
-    program.entry, program.warp_bytes = routines[kernel].blocks[0].position, rows.end
+    for function in functions * variant.records:
+        function.record(program.logged)
+    _write_table(unit, dict(pair for each in functions for pair in each.blocks.items()), rows)
+    program.entry, program.warp_bytes = next(iter(routines.values())).blocks[0].position, rows.end
     is_recursive = any(each in reached[each] for each in routines)
     frames = sum(each.frame_bytes for each in routines.values()) + 64
     program.local_stride = MOST_LOCAL_BYTES if is_recursive else min(frames, MOST_LOCAL_BYTES)
@@ -90,7 +83,7 @@ class _PlacedRoutine:
                     instructions[-1].guard, instructions[-1].lines = guard, block.branch_lines
             self.blocks[block] = list(map(self._statement, instructions))
 
-    def lives(self, fixed: Container[Variable], follows_undefined: bool) -> Lives:
+    def lives(self, fixed: Set[Variable], follows_undefined: bool) -> Lives:
         """The lives of the registers, with any that it takes to follow undefined values."""
         lives = Lives(self.blocks, fixed)
         undefined = follows_undefined and Undefined(self.blocks, lives.at(self.entry))
@@ -113,12 +106,10 @@ class _PlacedRoutine:
         for statements in self.blocks.values():
             statements[:] = [each for statement in statements for each in records(statement)]
 
-    def spill_round_calls(
-        self, reached: dict[Function, set[Function]], lives: Lives, kept: list[Variable]
-    ) -> None:
-        """Save what is alive round each call that may come back here, and use the same rows."""
+    def spill_round(self, callees: set[Function], lives: Lives, kept: list[Variable]) -> None:
+        """Save what is alive round the calls that may come back here, and use the same rows."""
         for block, statements in self.blocks.items():
-            if block.callee and block.following and self.function in reached[block.callee]:
+            if block.callee in callees and block.following:
                 variables = lives.at(block.following) + kept
                 at, call = -1 - len(block.call), block.call[-1]
                 saves = [made("$spill", each, like=call) for each in variables]
@@ -127,70 +118,51 @@ class _PlacedRoutine:
                 self.blocks[block.following][1:1] = map(self._statement, restores)
 
 
-class _Table:
-    """The entries of a kernel, as 32-bit words."""
+def _write_table(unit: Unit, blocks: dict[BasicBlock, list[Statement]], rows: Rows) -> None:
+    """Give the program its entries, as 32-bit words, and its sites."""
+    program, offsets, words = unit.program, rows.offsets, list[int]()
+    labels, sites = [], {}
+    for block, statements in blocks.items():
+        block.position = 4 * len(words)
+        for instruction, form, values in statements:
+            first_site, guard = len(program.sites), (_NEVER, ALL)
+            program.sites += [_site(unit, instruction, each, values) for each in form.sites]
+            if len(form.sites) == 1:
+                sites[instruction] = program.sites[-1]
+            if condition := instruction.guard:
+                guard = offsets[instruction.predicate], ALL * isinstance(condition, Negated)
+            for symbol, arguments in form.handlers.items():
+                start = len(words)
+                program.handlers.setdefault(symbol, (form, []))[1].append(start // 2)
+                words += 0, 0, *guard
+                for what, leaf, type in arguments:
+                    if what is Is.ROW:
+                        words.append(offsets[values[leaf]])
+                    elif what is Is.NUMBER:
+                        number = pattern_of(values[leaf], type)
+                        words += (number >> shift & ALL for shift in range(0, type.bits, 32))
+                    elif what is Is.LABEL:
+                        labels.append((len(words), start, values[leaf]))
+                        words.append(0)
+                    else:
+                        words.append(first_site if what is Is.SITE else instruction.number & ALL)
+                words += [0] * (len(words) % 2)
+    if len(program.sites) > MOST_SITES:
+        raise NotEmulatedError(f"a kernel with over {MOST_SITES} memory instructions")
+    for place, entry, label in labels:
+        words[place] = label.position - 4 * entry & ALL
+    program.table = array("I", words).tobytes()
+    _relate_to_barriers(unit, sites)
 
-    def __init__(self, unit: Unit, rows: Rows) -> None:
-        self._unit, self._program, self._rows = unit, unit.program, rows.offsets
-        self._words: list[int] = []
-        self._labels: list[tuple[int, int, Label]] = []
-        self.sites: dict[Instruction, Site] = {}
-        """The site of each instruction that has just one."""
 
-    def add(self, blocks: dict[BasicBlock, list[Statement]]) -> None:
-        for block, statements in blocks.items():
-            block.position = 4 * len(self._words)
-            for statement in statements:
-                self._add_entries(statement)
-
-    def _add_entries(self, statement: Statement) -> None:
-        instruction, form, leaves, offsets, _ = statement
-        program, words, rows = self._program, self._words, self._rows
-        first_site, guard = len(program.sites), (_NEVER, ALL)
-        if form.sites:
-            self._add_sites(statement)
-        if condition := instruction.guard:
-            guard = rows[predicate_of(condition)], ALL * isinstance(condition, Negated)
-        for symbol, arguments in form.handlers.items():
-            if symbol not in program.handlers:
-                program.handlers[symbol], program.forms[symbol] = [], form
-            start = len(words)
-            program.handlers[symbol].append(start // 2)
-            words += 0, 0, *guard
-            for what, leaf, type in arguments:
-                if what is Is.ROW:
-                    words.append(rows[leaves[leaf]])
-                    continue
-                if what is Is.NUMBER:
-                    number = pattern_of(leaves[leaf], type)
-                elif what is Is.OFFSET:
-                    number = offsets.get(leaf, 0)
-                elif what is Is.LABEL:
-                    self._labels.append((number := len(words), start, leaves[leaf]))
-                else:
-                    number = first_site + leaf if what is Is.SITE else instruction.number
-                words += (number >> shift & ALL for shift in range(0, type.bits, 32))
-            words += [0] * (len(words) % 2)
-
-    def _add_sites(self, statement: Statement) -> None:
-        instruction, form, leaves, _, named = statement
-        sites = self._program.sites
-        for each in form.sites:
-            name, lines = instruction.name.lstrip("$"), instruction.lines
-            site = Site(**vars(each), instruction=name, lines=lines, number=instruction.number)
-            if each.size:
-                pointer = "" if (n := each.leaf) is None else named.get(n, leaves[n])
-                site.origins = self._unit.provenance.of(pointer, each.space)
-            sites.append(site)
-        if len(form.sites) == 1:
-            self.sites[instruction] = sites[-1]
-        if len(sites) > MOST_SITES:
-            raise NotEmulatedError(f"a kernel with over {MOST_SITES} memory instructions")
-
-    def finish(self) -> None:
-        for place, entry, label in self._labels:
-            self._words[place] = label.position - 4 * entry & ALL
-        self._program.table = array("I", self._words).tobytes()
+def _site(unit: Unit, instruction: Instruction, access: Access, values: list[Operand]) -> Site:
+    name, lines = instruction.name.lstrip("$"), instruction.lines
+    site = Site(**vars(access), instruction=name, lines=lines, number=instruction.number)
+    if access.size:  # Any leaf but a register's tells its origin by its space.
+        base = leaves(access.pointer)[0]
+        pointer = values[base.index] if isinstance(base, Leaf) and base.space == "reg" else base
+        site.origins = unit.provenance.of(pointer, access.space)
+    return site
 
 
 def _relate_to_barriers(unit: Unit, sites: dict[Instruction, Site]) -> None:

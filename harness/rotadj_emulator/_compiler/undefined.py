@@ -7,7 +7,7 @@ The instructions that keep the shadows are at the end of this file.
 """
 
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from operator import and_, or_
 
 from rotadj_emulator._compiler.basic_blocks import BasicBlock
@@ -26,12 +26,6 @@ _GIVE_DEFINED |= {"vote", "match", "redux", "bar", "barrier", "call", "$pass", "
 """The opcodes whose results are not computed from the lane's own registers."""
 _DECIDE = {"$branch", *ENDS}
 
-_NEEDS = {
-    "value": Request.UNDEFINED_VALUE,
-    "address": Request.UNDEFINED_ADDRESS,
-    "branch": Request.UNDEFINED_BRANCH,
-}
-
 
 class Undefined:
     """The shadows of one function's registers."""
@@ -41,8 +35,7 @@ class Undefined:
         statements = [each for block in blocks.values() for each in block]
         shuffles = (each for each in statements if each.instruction.opcode == "shfl")
         pending = [*self._blank, *(_written(each)[0] for each in shuffles)]
-        self._shadows: dict[Operand, Variable] = {}
-        self._is_in_memory = False
+        self._shadows, self._is_in_memory = dict[Operand, Variable](), False
         if not pending:
             return
         self._never_written = set(self._blank).difference(*map(_written, statements))
@@ -68,8 +61,9 @@ class Undefined:
             starts = [made("mov.pred", self._shadows[each], Immediate(1)) for each in self._blank]
             followed = [statements[0], *map(statement_of, starts * (number == 0))]
             for each in statements[1:]:
-                followed += map(statement_of, [*self._checks(each), *self._before(each)])
-                followed += [each, *map(statement_of, self._after(each))]
+                before, after = self._updates(each)
+                followed += map(statement_of, [*self._checks(each), *before])
+                followed += [each, *map(statement_of, after)]
             statements[:] = followed
         return bool(self._shadows)
 
@@ -94,43 +88,32 @@ class Undefined:
             if shadows := self._of(value for value in values if value not in self._never_written):
                 yield made("$needs.value", *shadows, like=each)
 
-    def _before(self, statement: Statement) -> Iterable[Instruction]:
+    def _updates(self, statement: Statement) -> tuple[list[Instruction], list[Instruction]]:
+        """What keeps the shadows of an instruction's results: before it, and after it."""
         each, targets = statement.instruction, self._of(_written(statement))
-        sources, operands = statement.reads, each.operands
+        sources, operands, alike = statement.reads, each.operands, partial(made, like=each)
+        before, after, shadows = [], [], map(self._or_false, operands[1:])
         if each.opcode == "shfl":
-            yield made("$offer", self._or_false(operands[1]), like=each)
+            before, after = [alike("$offer", next(shadows))], [alike("$carried", targets[:1])]
+            after += (alike("mov.pred", other, Immediate(0)) for other in targets[1:])
         elif self._is_in_memory and _may_be_private(each, "ld"):
-            yield made("$carry", Immediate(0), like=each)
-        elif _may_be_private(each, "st") and self._is_stored(each):
-            yield made("$carry", *self._of(leaves(operands[1])), like=each)
+            before, after = [alike("$carry", Immediate(0))], [alike("$carried", targets)]
+        elif _may_be_private(each, "st") and self._shadows.keys() >= set(leaves(operands[1])):
+            before = [alike("$carry", *self._of(leaves(operands[1])))]
+            after = [made("$carried", [])]
         elif targets and each.opcode == "selp":
-            shadows = map(self._or_false, operands[1:])
-            yield made("$shadow.chosen", targets, *shadows, operands[3], like=each)
+            before = [alike("$shadow.chosen", targets, *shadows, operands[3])]
         elif targets and each.name in ("and.pred", "or.pred"):
-            shadows = map(self._or_false, operands[1:])
-            yield made(f"$shadow.{each.opcode}", targets, *shadows, *operands[1:], like=each)
+            before = [alike(f"$shadow.{each.opcode}", targets, *shadows, *operands[1:])]
         elif targets:
             known, packs = self._of(sources), each.opcode in _PACKS
             is_defined = each.opcode in _GIVE_DEFINED or (packs and len(known) < len(sources))
             name = "$shadow.all" if packs and known and not is_defined else "$shadow.any"
-            yield made(name, targets, *known * (not is_defined), like=each)
+            before = [alike(name, targets, *known * (not is_defined))]
         if each.guard and each.opcode not in _GIVE_DEFINED:
             for shadow in self._of(leaves(each.guard)):
-                yield from (made("or.pred", target, target, shadow) for target in targets)
-
-    def _is_stored(self, store: Instruction) -> bool:
-        """Whether all that a store writes may be undefined."""
-        return all(each in self._shadows for each in leaves(store.operands[1]))
-
-    def _after(self, statement: Statement) -> Iterable[Instruction]:
-        each, targets = statement.instruction, self._of(_written(statement))
-        if each.opcode == "shfl":
-            yield made("$carried", targets[:1], like=each)
-            yield from (made("mov.pred", other, Immediate(0), like=each) for other in targets[1:])
-        elif self._is_in_memory and _may_be_private(each, "ld"):
-            yield made("$carried", targets, like=each)
-        elif _may_be_private(each, "st") and self._is_stored(each):
-            yield made("$carried", [])
+                before += (made("or.pred", target, target, shadow) for target in targets)
+        return before, after
 
 
 def _written(statement: Statement) -> list[Variable]:
@@ -166,7 +149,8 @@ def shadow(step: Step) -> None:
 
 @opcode("$needs")
 def needs(step: Step) -> None:
-    step.complain(_NEEDS[step.required(*_NEEDS)], reduce(or_, _truths(step, step.operands)))
+    request = Request["UNDEFINED_" + step.required("value", "address", "branch").upper()]
+    step.complain(request, reduce(or_, _truths(step, step.operands)))
 
 
 @opcode("$offer")

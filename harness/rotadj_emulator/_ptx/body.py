@@ -36,10 +36,7 @@ class Offset(NamedTuple):
 
 
 Operand = Variable | Function | Label | Immediate | Negated | Offset | list["Operand"] | str
-"""An instruction's operand.
-
-A list is a vector, an argument list or a pair `a|b`. A string is a name that PTX predefines.
-"""
+"""A list is a vector, an argument list or a pair `a|b`. A string is a name that PTX predefines."""
 
 _WRAPPED = Negated, Offset
 _HAVE_NO_RESULT = "st", "red", "bra", "brx", "bar", "barrier", "nanosleep", "cp", "stmatrix"
@@ -71,6 +68,10 @@ class Instruction:
         """The leaves that it writes. They come first among its `leaves`."""
         return [] if self.opcode in _HAVE_NO_RESULT else leaves(self.operands[:1])
 
+    @property
+    def predicate(self) -> Variable:
+        return cast(Variable, getattr(self.guard, "predicate", self.guard))
+
     def is_in(self, *spaces: str) -> bool:
         """Whether it names one of these state spaces, or a part of one such as `shared::cta`."""
         return any(each.startswith(spaces) for each in self.modifiers)
@@ -81,10 +82,6 @@ def made(name: str, *operands: Operand, like: Instruction | None = None) -> Inst
     opcode, *modifiers = name.split(".")
     guard, lines = (like.guard, like.lines) if like else (None, ())
     return Instruction(opcode, modifiers, list(operands), guard, lines)
-
-
-def predicate_of(guard: Operand) -> Variable:
-    return cast(Variable, guard.predicate if isinstance(guard, Negated) else guard)
 
 
 def negated(guard: Operand) -> Operand:
@@ -146,16 +143,15 @@ class Body:
                 self._tables.append((text.split(None, 1)[1], scope, self.labels[-1]))
             elif text.startswith(tuple(f".{space}" for space in SPACES)):
                 for variable in declared(text):
-                    scope[variable.name + "<>" * variable.is_numbered] = variable
+                    scope[variable.name] = variable
                     self.variables += [variable] * (variable.space != "reg")
             elif not text.startswith((".pragma", ".callprototype", ".calltargets")):
                 self._statements.append((text, scope, lines))
 
     def _lines(self, directive: str) -> tuple[Line, ...]:
         """The source line of a `.loc` directive, and those of the calls that it was inlined at."""
-        own, *caller = (
-            tuple(map(int, place)) for place in re.findall(r"\b(\d+)\s+(\d+)\s+(\d+)", directive)
-        )
+        triples = re.findall(r"\b(\d+)\s+(\d+)\s+(\d+)", directive)
+        own, *caller = (tuple(map(int, each)) for each in triples)
         places = [Line(self.function.files.get(file, ""), line) for file, line, _ in (own, *caller)]
         callers = self._inlined.get(caller[0], places[1:]) if caller else ()
         self._inlined[own] = (places[0], *callers)
@@ -165,10 +161,9 @@ class Body:
 def _instruction(text: str, scope: Scope, lines: tuple[Line, ...]) -> Instruction:
     if not (found := _INSTRUCTION.match(text)):
         raise NotEmulatedError(f"the PTX statement `{text}`")
-    guard, name, operands = found.groups()
-    opcode, *modifiers = name.split(".")
-    condition = _operand(guard, scope) if guard else None
-    return Instruction(opcode, modifiers, _operands(operands, scope), condition, lines)
+    opcode, *modifiers = found[2].split(".")
+    guard = _operand(found[1], scope) if found[1] else None
+    return Instruction(opcode, modifiers, _operands(found[3], scope), guard, lines)
 
 
 def _operands(text: str, scope: Scope) -> list[Operand]:
@@ -218,26 +213,3 @@ def leaves(operand: Operand) -> list[Operand]:
     for part in operand:
         found += [part] if type(part) is Variable else leaves(part)
     return found
-
-
-def reachable(kernel: Function, module: Module) -> list[Body]:
-    """The bodies of a kernel and of every function that it might call."""
-    bodies: dict[Function, Body] = {}
-    pending, seen = [kernel], set[Variable]()
-    while pending:
-        if (function := pending.pop()) in bodies:
-            continue
-        bodies[function] = Body(function, module)
-        named = [leaf for each in bodies[function].instructions for leaf in each.leaves]
-        for leaf in named:
-            if isinstance(leaf, Function):
-                pending.append(leaf)
-            elif isinstance(leaf, Variable) and leaf.initial and leaf not in seen:
-                # A table of virtual functions is reached through such initialisers.
-                seen.add(leaf)
-                words = re.findall(rf"(?<![\w$]){NAME}", " ".join(leaf.initial))
-                named += [module.functions.get(w) or module.variables.get(w) or w for w in words]
-    instructions = (each for body in bodies.values() for each in body.instructions)
-    for number, instruction in enumerate(instructions):
-        instruction.number = number
-    return list(bodies.values())

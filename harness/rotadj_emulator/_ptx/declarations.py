@@ -70,8 +70,6 @@ class Variable:
     alignment: int
     initial: tuple[str, ...] = ()
     """The elements of its initialiser, as they are written."""
-    is_numbered: bool = False
-    """Whether this stands for a run of registers, as `%r<8>` does."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ def packed(variables: list[Variable], end: int = 0) -> tuple[dict[Variable, int]
 
 
 def declared(text: str) -> list[Variable]:
-    """The variables of one declaration, such as `.shared .align 4 .b8 tile[1024]`."""
+    """The variables of a declaration. A run of registers, such as `%r<8>`, is one named `%r<>`."""
     head, _, initialiser = text.partition("=")
     found = _QUALIFIERS.match(head)
     words = re.findall(r"\.(\w+)", found[0]) if found else []
@@ -113,7 +111,7 @@ def declared(text: str) -> list[Variable]:
     for name, run, extents in _DECLARATOR.findall(head, found.end()):
         lengths = [int(length or len(initial)) for length in re.findall(r"\[(\d*)\]", extents)]
         size = element.size * width * math.prod(lengths)
-        variables.append(Variable(name, space, element, size, alignment, initial, bool(run)))
+        variables += [Variable(name + (run and "<>"), space, element, size, alignment, initial)]
     return variables
 
 

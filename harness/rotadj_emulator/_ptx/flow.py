@@ -1,22 +1,26 @@
 """The flow of control in a function, what that depends on, and walks over any graph."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, reduce
 from itertools import accumulate
 from operator import and_
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rotadj_emulator._ptx.body import Body, Instruction, Label, Line, Operand, leaves
-from rotadj_emulator._ptx.declarations import Variable
+from rotadj_emulator._ptx.declarations import NAME, Variable
+from rotadj_emulator._ptx.module import Function, Module
 
 Node = TypeVar("Node")
 Key = TypeVar("Key")
+Edges = Callable[[Node], Iterable[Node]]
 
 ENDS = "ret", "exit", "trap"
 _DECIDE = "bra", "brx", *ENDS
 
 _FROM_MEMORY = "ld", "ldu", "atom", "ldmatrix", "wmma", "wgmma", "mbarrier", "call"
+_WORD = re.compile(rf"(?<![\w$]){NAME}")
 
 
 class Flow:
@@ -48,59 +52,62 @@ class Flow:
             later = (n for n, each in enumerate(places) if each and _is_written_later(lines, each))
             return by_lines[lines] & sum(1 << n for n in later)
 
-        return [
-            (after[n] & without_lines | written_after(instructions[n].lines)) & ~before[n]
-            for n in positions
-        ]
+        later = {n: written_after(instructions[n].lines) for n in positions}
+        return [(after[n] & without_lines | bits) & ~before[n] for n, bits in later.items()]
 
     def decided_by(self, branch: int) -> set[int]:
         """The positions that a branch may lead round: those before all its ways have met."""
         meetings = self._on_all_ways[branch] & ~(1 << branch)
-
-        def onward(position: int) -> list[int]:
-            return [each for each in self._next[position] if not meetings >> each & 1]
-
-        return closure([branch], onward) - {branch}
+        ways = closure([branch], lambda at: (n for n in self._next[at] if not meetings >> n & 1))
+        return ways - {branch}
 
     @cached_property
     def _on_all_ways(self) -> list[int]:
         """For each position, a bit for those that every way from there to the end goes through."""
-        ways, is_settled = [-1] * len(self._next), False
-        while not is_settled:
-            is_settled = True
+        ways, earlier = [-1] * len(self._next), None
+        while earlier != (earlier := ways.copy()):
             for n in reversed(range(len(ways))):
-                each = self._instructions[n] if self._next[n] else None
-                may_end = not each or each.opcode in ENDS
+                may_end = not self._next[n] or self._instructions[n].opcode in ENDS
                 shared = reduce(and_, (ways[later] for later in self._next[n]), may_end - 1)
-                is_settled &= ways[n] == shared | 1 << n
                 ways[n] = shared | 1 << n
         return ways
-
-    def block_starts(self) -> set[int]:
-        """The positions at which a basic block begins."""
-        entries = enumerate(self._previous)
-        return {n for n, before in entries if before != [n - 1] or self._next[n - 1] != [n]}
 
     def loop_exits(self) -> set[int]:
         """The positions of the branches that may leave a loop."""
         exits = set[int]()
         for head, ends in depth_first(0, self._next.__getitem__)[1].items():
-            body = closure(ends, partial(self._previous_within, head))
+            body = closure(ends, self._previous.__getitem__, head)
             exits |= {n for n in body if not body.issuperset(self._next[n])}
         return exits
 
-    def _previous_within(self, head: int, position: int) -> list[int]:
-        return [] if position == head else self._previous[position]
 
-
-def closure(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    """All nodes that can be reached from the starts, with those."""
-    found, pending = set(), list(starts)
+def closure(starts: Iterable[Node], neighbours: Edges[Node], *known: Node) -> set[Node]:
+    """The starts, the `known` nodes, and all that the starts reach without passing those."""
+    found, pending = set(known), list(starts)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
             pending += neighbours(node)
     return found
+
+
+def reachable(kernel: Function, module: Module) -> list[Body]:
+    """The bodies of a kernel and of every function that it might call."""
+    bodies, names = list[Body](), {**module.variables, **module.functions}
+
+    def named_by(user: Any) -> list[Any]:
+        if isinstance(user, Function):
+            bodies.append(Body(user, module))
+            named = (leaf for each in bodies[-1].instructions for leaf in each.leaves)
+            return [each for each in named if getattr(each, "space", "") != "reg"]
+        # A table of virtual functions is reached through such initialisers.
+        words = _WORD.findall(" ".join(getattr(user, "initial", ())))
+        return [names[word] for word in words if word in names]
+
+    closure([kernel], named_by)
+    for number, each in enumerate(each for body in bodies for each in body.instructions):
+        each.number = number
+    return bodies
 
 
 def grouped(pairs: Iterable[tuple[Key, Node]]) -> dict[Key, list[Node]]:
@@ -111,9 +118,7 @@ def grouped(pairs: Iterable[tuple[Key, Node]]) -> dict[Key, list[Node]]:
     return groups
 
 
-def depth_first(
-    entry: Node, successors: Callable[[Node], Iterable[Node]]
-) -> tuple[list[Node], dict[Node, list[Node]]]:
+def depth_first(entry: Node, successors: Edges[Node]) -> tuple[list[Node], dict[Node, list[Node]]]:
     """A graph's nodes in reverse postorder, and for each loop's head those that go back to it."""
     latches: dict[Node, list[Node]] = {}
     finished, seen, path, walks = [], {entry}, {entry}, [(entry, iter(successors(entry)))]
@@ -178,11 +183,9 @@ def _spread(starts: list[int], neighbours: list[list[int]]) -> list[int]:
 def independent_of_data(body: Body) -> set[int]:
     """The positions of the accesses that no loaded value gives an address to, or leads round."""
     flow, instructions = Flow(body), body.instructions
-    loaded: set[Operand] = set()
+    loaded, branches, count = set[Operand](), set[int](), -1
     decided: set[int] = set()
     """The positions that only some values lead to."""
-    branches: set[int] = set()
-    count = -1
     while count < (count := len(loaded) + len(decided)):
         for position, each in enumerate(instructions):
             sources = each.leaves[len(each.results) :] + leaves(each.guard or [])
@@ -192,11 +195,7 @@ def independent_of_data(body: Body) -> set[int]:
                 decided |= flow.decided_by(position)
             if depends or position in decided or _loads(each, body):
                 loaded.update(leaf for leaf in each.results if isinstance(leaf, Variable))
-    return {
-        position
-        for position, each in enumerate(instructions)
-        if position not in decided and loaded.isdisjoint(_where(each))
-    }
+    return {n for n, each in enumerate(instructions) if loaded.isdisjoint(_where(each))} - decided
 
 
 def _loads(instruction: Instruction, body: Body) -> bool:

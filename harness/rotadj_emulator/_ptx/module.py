@@ -44,8 +44,7 @@ class Function:
 
     def dimensions(self, directive: str) -> tuple[int, int, int] | tuple[()]:
         """The three sizes that a directive gives, or none if it is absent."""
-        found = re.search(rf"\.{directive}\s+([\d,\s]+)", self.directives)
-        if not found:
+        if not (found := re.search(rf"\.{directive}\s+([\d,\s]+)", self.directives)):
             return ()
         x, y, z, *_ = *map(int, found[1].split(",")), 1, 1
         return x, y, z

@@ -7,12 +7,11 @@ ignores the order of instructions, so it can name too many origins but never too
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rotadj_emulator._ptx.body import Body, Instruction, Offset, Operand, leaves
+from rotadj_emulator._ptx.body import Body, Instruction, Offset, Operand, elements_of, leaves
 from rotadj_emulator._ptx.declarations import Immediate, Variable, packed
 from rotadj_emulator._ptx.flow import closure, grouped
-from rotadj_emulator._ptx.module import Function
 
 ANYWHERE, VARIABLES, SHARED, LOCAL = -1, -2, -3, -4
 """The origins that are no parameter: unknown, a module's variable, shared and local memory."""
@@ -33,30 +32,23 @@ class _Added(NamedTuple):
     register: Hashable
 
 
-def _definitions(instructions: list[Instruction]) -> list[Instruction]:
-    """The instructions that write a register which no other writes."""
-    writes = Counter(leaf for each in instructions for leaf in each.results)
-    kept = (each for each in instructions if each.opcode in ("mov", "add", "cvta"))
-    return [each for each in kept if writes[each.leaves[0]] == 1]
-
-
 class Provenance:
     """The flow of pointers through a kernel and the functions that it calls."""
 
     def __init__(self, bodies: list[Body]) -> None:
-        self._offsets = packed(bodies[0].function.parameters)[0]
+        self._offsets = offsets = dict[Any, int](packed(bodies[0].function.parameters)[0])
         instructions = [each for body in bodies for each in body.instructions]
         self._pointers: set[Operand] = set()
         """The registers that surely hold a pointer."""
-        for each in _definitions(instructions):
+        writes = Counter(leaf for each in instructions for leaf in each.results)
+        kept = (each for each in instructions if each.opcode in ("mov", "add", "cvta"))
+        for each in (each for each in kept if writes[each.leaves[0]] == 1):
             match each.opcode, *each.operands:
                 # A struct's fields are read through a register with the parameter's address.
-                case "mov", Variable() as own, Variable() as base if base in self._offsets:
-                    self._offsets[own] = self._offsets[base]
-                case "add", Variable() as own, Variable() as base, Immediate(int(step)) if (
-                    base in self._offsets
-                ):
-                    self._offsets[own] = self._offsets[base] + step
+                case "mov", Variable() as own, Variable() as base if base in offsets:
+                    offsets[own] = offsets[base]
+                case "add", own, Variable() as base, Immediate(int(step)) if base in offsets:
+                    offsets[own] = offsets[base] + step
                 case "add" | "cvta", *_:
                     if each.opcode == "cvta" or not self._pointers.isdisjoint(each.leaves[1:]):
                         self._pointers.add(each.leaves[0])
@@ -82,7 +74,10 @@ class Provenance:
         """Each pair of a target and a source between which an instruction may pass a pointer."""
         opcode, operands = instruction.opcode, instruction.operands
         if opcode == "call":
-            yield from _call_flows(operands)
+            results, callee, arguments = call_parts(operands)
+            yield from ((leaf, ANYWHERE) for leaf in leaves(results) if isinstance(leaf, Variable))
+            for own, given in zip(getattr(callee, "parameters", ()), arguments, strict=False):
+                yield own, given if isinstance(given, Variable) else ANYWHERE
         elif opcode == "st" and "param" in instruction.modifiers:
             if isinstance(parameter := leaves(operands[0])[0], Variable):
                 yield from ((parameter, _node(leaf)) for leaf in leaves(operands[1]))
@@ -121,15 +116,5 @@ def _wide(operand: Operand) -> list[Variable]:
 
 def call_parts(operands: list[Operand]) -> tuple[list[Operand], Operand, list[Operand]]:
     """A call's results, its callee and its arguments."""
-    results, (callee, *rest) = (
-        (operands[0], operands[1:]) if isinstance(operands[0], list) else ([], operands)
-    )
-    return results, callee, rest[0] if rest and isinstance(rest[0], list) else []
-
-
-def _call_flows(operands: list[Operand]) -> Iterator[tuple[Hashable, Hashable]]:
-    results, callee, arguments = call_parts(operands)
-    yield from ((leaf, ANYWHERE) for leaf in leaves(results) if isinstance(leaf, Variable))
-    if isinstance(callee, Function):
-        for parameter, argument in zip(callee.parameters, arguments, strict=False):
-            yield parameter, argument if isinstance(argument, Variable) else ANYWHERE
+    results, callee, *rest = operands if isinstance(operands[0], list) else [[], *operands]
+    return elements_of(results), callee, rest[0] if rest and isinstance(rest[0], list) else []

@@ -9,9 +9,9 @@ from rotadj_emulator._runtime import ordering
 from rotadj_emulator._runtime.accesses import ACQUIRES
 from rotadj_emulator._runtime.clocks import join
 from rotadj_emulator._runtime.lanes import count, lanes_in, lowest
-from rotadj_emulator._runtime.pointers import address_of, core, noinline
+from rotadj_emulator._runtime.pointers import core, noinline
 from rotadj_emulator._runtime.requests import Request, report
-from rotadj_emulator._runtime.rows import ALL, BITS32, LANES, ROW32, WARP
+from rotadj_emulator._runtime.rows import ALL, LANES, ROW32, WARP
 from rotadj_emulator._runtime.spinning import rest, spin
 from rotadj_emulator._runtime.stamps import enter_lane
 from rotadj_emulator._runtime.state import Machine, Offers, Warp, warp_of
@@ -19,10 +19,7 @@ from rotadj_emulator._runtime.sweeps import drop_log
 
 
 def meet(machine: Machine, site: int, mask: int, orders: int) -> None:
-    """Bring the running lanes to a meeting, with the offers and the lanes in `Warp.direct`.
-
-    A meeting that `orders` is a barrier.
-    """
+    """Bring the running lanes to the meeting in `Warp.direct`. One that `orders` is a barrier."""
     warp = machine.warp
     named = warp.direct.lanes[lowest(mask)]
     if named & warp.live != mask or mask & (ROW32.load(warp.direct.lanes) != named):
@@ -93,14 +90,6 @@ def _wake_with(machine: Machine, warp: Warp, lane: int, by_force: bool) -> int:
     return present
 
 
-def permute(machine: Machine) -> None:
-    """Replace each lane's number in `machine.others[0]` by that lane's offer."""
-    offers = machine.warp.meeting
-    for lane in range(WARP):
-        place = address_of(machine.others) + 4 * lane
-        BITS32.store(place, offers.low[BITS32.load(place)])
-
-
 def gather(machine: Machine, site: int, mask: int, warps: int) -> bool:
     """Wait for all lanes of so many warps. The last to come get True, and do the work of all."""
     warp = machine.warp
@@ -110,15 +99,12 @@ def gather(machine: Machine, site: int, mask: int, warps: int) -> bool:
     warp.ready &= ~mask
     ROW32.blend(warp.sites, site, mask)
     first = warp.first // WARP // warps * warps
-    for number in range(first, first + warps):
-        other = warp_of(machine, number)
-        if number >= machine.warp_count or other.gathering != ALL:
+    for n in range(first, first + warps):
+        other = warp_of(machine, n)
+        if n >= machine.warp_count or other.gathering != ALL or ROW32.load(other.sites) != site:
             return False
-        if ROW32.load(other.sites) != site:
-            return False
-    for number in range(first, first + warps):
-        other = warp_of(machine, number)
-        other.ready, other.gathering = ALL, 0
+    for n in range(first, first + warps):
+        warp_of(machine, n).ready, warp_of(machine, n).gathering = ALL, 0
     if mask != ALL:  # The lanes that came earlier are now behind.
         warp.next_entry = 0
     return True
@@ -163,10 +149,9 @@ def release(machine: Machine) -> None:
             waiting &= ~_lanes_at(warp, number)
     for number in lanes_in(numbers):
         _release_barrier(machine, number, False)
-    for n in range(machine.warp_count):
-        if warp_of(machine, n).ready | warp_of(machine, n).resting:
-            return
-    _break_deadlock(machine)
+    warps = machine.warp_count
+    if not any(warp_of(machine, k).ready | warp_of(machine, k).resting for k in range(warps)):
+        _break_deadlock(machine)
 
 
 def _lanes_at(warp: Warp, number: int) -> int:
@@ -208,10 +193,8 @@ def _release_barrier(machine: Machine, number: int, by_force: bool) -> None:
         learned = machine.time if barrier.clock else learned
     else:
         for n in range(machine.warp_count):
-            lanes = _whole_warp_at(warp_of(machine, n), number)
-            clock = (
-                ordering.with_lanes(machine, clock, warp_of(machine, n), lanes) if lanes else clock
-            )
+            if lanes := _whole_warp_at(warp := warp_of(machine, n), number):
+                clock = ordering.with_lanes(machine, clock, warp, lanes)
         learned = machine.time
     barrier.arrived, barrier.clock = 0, 0
     for n in range(machine.warp_count):
@@ -297,9 +280,8 @@ def _report_pair(machine: Machine, kind: Request, thread: int, other: int, site:
 def arrive_in_cluster(machine: Machine, access: int) -> None:
     """Arrive at the cluster's barrier without waiting, for `barrier.cluster.arrive`."""
     barrier = machine.leader.cluster.barrier
-    barrier.clock = join(
-        machine.clocks, barrier.clock, ordering.released(machine, access, ordering.FENCED_IN_BLOCK)
-    )
+    clock = ordering.released(machine, access, ordering.FENCED_IN_BLOCK)
+    barrier.clock = join(machine.clocks, barrier.clock, clock)
     barrier.arrived += 1
     machine.thread.cluster_phase += 1
     machine.progress = True

@@ -10,17 +10,13 @@ EARLY = 17
 
 def merge_cells(cells: int, others: int, size: int) -> bool:
     """Add the modes of `others` to `cells`, and return whether one wrote what the other touched."""
-    clashes = 0
-    for offset in range(0, size - WARP + 1, WARP):
-        clashes |= _merge(ROW8, cells + offset, others + offset)
-    for offset in range(size - size % WARP, size):
-        clashes |= _merge(BITS8, cells + offset, others + offset)
-    return clashes != 0
+    end = size - size % WARP
+    clashes = sum(_merge(ROW8, cells + n, others + n) != 0 for n in range(0, end, WARP))
+    return clashes + sum(_merge(BITS8, cells + n, others + n) for n in range(end, size)) != 0
 
 
 def _merge(kind: Kind, cells: int, others: int) -> int:
-    second = kind.load(others)
-    if not second != 0:
+    if not (second := kind.load(others)) != 0:
         return 0
     first = kind.load(cells)
     kind.store(cells, first | second)

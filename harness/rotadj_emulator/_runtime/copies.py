@@ -2,30 +2,29 @@
 
 The bytes move at once, but under the name of an actor that no thread is ordered after until it
 waits. A copy has three sites in a row: its load, its store, and its use of an mbarrier.
+
+A reduction brings a function to `combine` one element with its target. That takes their addresses
+and a tensor map's `elemtype`, or else 0, and returns the element's size. A plain copy has none.
 """
 
 from typing import Annotated
 
-from rotadj_emulator._runtime import numbers
+from rotadj_emulator._ptx.declarations import TYPES
 from rotadj_emulator._runtime.accesses import Actor
 from rotadj_emulator._runtime.filter import load_lanes, store_lanes
 from rotadj_emulator._runtime.lanes import lanes_in
 from rotadj_emulator._runtime.mbarriers import actor_of, mbarrier_at, update
-from rotadj_emulator._runtime.numbers import FORMATS, SIGNED, TRUNCATED, WIDTH
 from rotadj_emulator._runtime.ordering import snapshot
-from rotadj_emulator._runtime.pointers import address_of, copy, fill, noinline, read_bytes
+from rotadj_emulator._runtime.pointers import address_of, call, copy, fill, noinline
 from rotadj_emulator._runtime.records import U1, U4, Record
 from rotadj_emulator._runtime.requests import Request, ask, report
-from rotadj_emulator._runtime.rows import BITS8, BITS16, BITS32, ROW32, WARP
+from rotadj_emulator._runtime.rows import BITS16, BITS32, ROW32, WARP
 from rotadj_emulator._runtime.sanitizer import access, owner_of
 from rotadj_emulator._runtime.stamps import enter_lane, sign_for
 from rotadj_emulator._runtime.state import MOST_THREADS, SHARED_WINDOW, Machine, Mbarrier
 
 CHUNK = 16
 """The bytes that a copy moves at a time."""
-REDUCTIONS = "", "add", "min", "max", "and", "or", "xor", "inc", "dec"
-"""The ways to combine a copy with its target. A `how` is an index here, and 0 only stores."""
-_ADD, _MIN, _MAX, _AND, _OR, _XOR, _INC = range(1, 8)
 
 MOST_AXES, LONGEST_BOX, LONGEST_STEP = 5, 256, 8
 
@@ -35,9 +34,8 @@ NAN_FILL = 0x7FF7
 ELEMENTS = "u8 u16 u32 s32 u64 s64 f16 f32 f32 f64 bf16 tf32 tf32".split()  # noqa: SIM905
 """The element types of a tensor map, as `tensormap.replace` numbers them."""
 
-_FORMATS = (*(FORMATS[name] for name in ELEMENTS), 0)
-_UNKNOWN = len(ELEMENTS)
-"""The index of the last of those formats, which has no width and so makes a map invalid."""
+_SIZES = tuple(TYPES[name].size for name in ELEMENTS)
+_FIRST_TF32, _UNKNOWN = ELEMENTS.index("tf32"), len(ELEMENTS)
 
 
 def _act_as(machine: Machine, kind: int) -> None:
@@ -49,40 +47,19 @@ def _act_as(machine: Machine, kind: int) -> None:
 @noinline
 def _fetch(machine: Machine, site: int, source: int, size: int) -> None:
     """Load a chunk into `machine.value`. Its bytes past `size` are zeros."""
-    fill(address_of(machine.value), CHUNK, 0)
+    fill(machine.value, CHUNK, 0)
     if size > 0:
         copy(address_of(machine.value), access(machine, site, source, size), size)
 
 
 @noinline
-def _deliver(machine: Machine, site: int, target: int, size: int, how: int, format: int) -> None:
-    """Store `machine.value`, or combine it with what is there by one of the `REDUCTIONS`."""
-    place, width = access(machine, site, target, size), (format & WIDTH) // 8
-    if not how:
-        copy(place, address_of(machine.value), size)
-        return
-    for offset in range(0, size, width):
-        old = read_bytes(place + offset, width)
-        new = _reduced(old, read_bytes(address_of(machine.value) + offset, width), how, format)
-        for n in range(width):
-            BITS8.store(place + offset + n, new >> 8 * n)
-
-
-def _reduced(old: int, new: int, how: int, format: int) -> int:
-    if numbers.exponent_bits(format):
-        a, b = numbers.decoded(old, format), numbers.decoded(new, format)
-        if how == _ADD:
-            return numbers.encoded(a + b, format)
-        return new if not a <= a or (b < a if how == _MIN else b > a) else old
-    offset = 0 if format & SIGNED else -(2**63)
-    is_less = numbers.whole(new, format) ^ offset < numbers.whole(old, format) ^ offset
-    if how <= _MAX:
-        return old + new if how == _ADD else new if is_less == (how == _MIN) else old
-    if how <= _XOR:
-        return old & new if how == _AND else old | new if how == _OR else old ^ new
-    if how == _INC:
-        return 0 if old >= new else old + 1
-    return new if old == 0 or old > new else old - 1
+def _deliver(machine: Machine, site: int, target: int, size: int, combine: int, type: int) -> None:
+    """Store `machine.value`, or combine it with what is there."""
+    place, done = access(machine, site, target, size), 0
+    if not combine:
+        copy(place, machine.value, size)
+    while combine and done < size:
+        done += call(combine, place + done, address_of(machine.value) + done, type)
 
 
 def copy_async(machine: Machine, site: int, mask: int) -> None:
@@ -110,8 +87,7 @@ def copy_async(machine: Machine, site: int, mask: int) -> None:
 @noinline
 def _begin_bulk(machine: Machine, site: int, barrier: int) -> Mbarrier | None:
     """Charge the next accesses to the mbarrier at `barrier`, and return it, if there is one."""
-    found = mbarrier_at(machine, site + 2, barrier)
-    if found:
+    if found := mbarrier_at(machine, site + 2, barrier):
         sign_for(machine, owner_of(machine, barrier).number, machine.signature.phase)
         machine.signature.actor = actor_of(found)
     return found
@@ -120,32 +96,26 @@ def _begin_bulk(machine: Machine, site: int, barrier: int) -> Mbarrier | None:
 @noinline
 def _end_bulk(machine: Machine, site: int, barrier: int, found: Mbarrier | None, size: int) -> None:
     """Report a copy's bytes to its mbarrier, or else add the copy to the thread's open group."""
-    thread = machine.thread
     _act_as(machine, Actor.THREAD)
     if found:
         update(machine, found, snapshot(machine), 0, -size)
     elif not barrier:
-        thread.bulk_site, thread.bulk_time = site, machine.time
+        machine.thread.bulk_site, machine.thread.bulk_time = site, machine.time
 
 
 def _offset_to(machine: Machine, address: int, receivers: int, rank: int) -> int:
     """The distance from a shared address to the same place in a block that a multicast goes to."""
-    if receivers < 0:
-        return 0
-    return (rank - owner_of(machine, address).rank) * SHARED_WINDOW
+    return 0 if receivers < 0 else (rank - owner_of(machine, address).rank) * SHARED_WINDOW
 
 
 def _ranks_of(machine: Machine, receivers: int) -> int:
-    """A bit for the rank of each block that a copy goes to.
-
-    `receivers` has those bits, or is negative for a copy that is no multicast.
-    """
+    """The mask of the ranks that a copy goes to. With no multicast, `receivers` is negative."""
     return 1 if receivers < 0 else receivers & (1 << machine.cluster_size) - 1
 
 
 def copy_bulk(
     machine: Machine, site: int, target: int, source: int, size: int, barrier: int,
-    receivers: int, how: int, format: int,
+    receivers: int, combine: int,
 ) -> None:  # fmt: skip
     """Copy or reduce a range of bytes, for `cp.async.bulk` and `cp.reduce.async.bulk`."""
     if size % CHUNK:
@@ -159,24 +129,19 @@ def copy_bulk(
             _fetch(machine, site, source + offset, CHUNK)
             if not barrier:
                 _act_as(machine, Actor.BULK_WRITE)
-            _deliver(machine, site + 1, target + shift + offset, CHUNK, how, format)
+            _deliver(machine, site + 1, target + shift + offset, CHUNK, combine, 0)
         _end_bulk(machine, site, barrier, found, size)
 
 
-def store_async(
-    machine: Machine, site: int, target: int, barrier: int, how: int, format: int
-) -> None:
+def store_async(machine: Machine, site: int, target: int, barrier: int, combine: int) -> None:
     """Store `machine.value` and report to an mbarrier, for `st.async` and `red.async`."""
     size, found = machine.sites[site + 1].size, _begin_bulk(machine, site, barrier)
-    _deliver(machine, site + 1, target, size, how, format)
+    _deliver(machine, site + 1, target, size, combine, 0)
     _end_bulk(machine, site, barrier, found, size)
 
 
 class TensorMap(Record):
-    """The start of a tensor map's 128 opaque bytes.
-
-    Fields have PTX's names, innermost axis first.
-    """
+    """The start of a tensor map's 128 opaque bytes, with PTX's names, innermost axis first."""
 
     global_address: int
     global_stride: Annotated[list[int], MOST_AXES - 1]
@@ -193,24 +158,14 @@ class TensorMap(Record):
     fill_mode: U1
 
 
-class Corner(Record):
-    """Where a box starts in its tensor. It may lie outside."""
-
-    at_axis: Annotated[list[int], MOST_AXES]
-
-
 def _swizzled(address: int, mode: int) -> int:
     """A shared address after a swizzle, which permutes the 16-byte chunks in each row of 128."""
     return address ^ (address >> 7 & (1 << mode) - 1) << 4
 
 
-def _format_of(map: TensorMap) -> int:
-    return _FORMATS[min(map.elemtype, _UNKNOWN)]
-
-
 def _is_valid(map: TensorMap, axes: int) -> bool:
     """Whether a tensor map passes the checks that the driver makes of one from the host."""
-    row = map.box_dim[0] * (_format_of(map) & WIDTH) // 8
+    row = map.box_dim[0] * _SIZES[map.elemtype] if map.elemtype < _UNKNOWN else 0
     is_valid = map.rank == axes - 1 and map.global_address != 0 and row > 0
     is_valid &= (map.global_address | row) % CHUNK == 0
     is_valid &= not map.swizzle_mode or (map.swizzle_mode < 4 and row <= CHUNK << map.swizzle_mode)
@@ -222,68 +177,65 @@ def _is_valid(map: TensorMap, axes: int) -> bool:
 
 
 def copy_tensor(
-    machine: Machine, site: int, shared: int, address: int, corner: Corner, axes: int,
-    barrier: int, receivers: int, how: int,
+    machine: Machine, site: int, shared: int, address: int, axes: int, barrier: int,
+    receivers: int, combine: int,
 ) -> int:  # fmt: skip
     """Load a box if there is an mbarrier, or else store one, and return its size in bytes.
 
-    A fourth site reads the map.
+    A fourth site reads the map. `machine.addresses` has the box's corner, which may lie outside.
     """
-    map = TensorMap.at(access(machine, site + 3, address, 8))
+    map, corner = TensorMap.at(access(machine, site + 3, address, 8)), machine.addresses
     if address_of(map) != address or not _is_valid(map, axes):
         ask(machine, Request.BAD_TENSOR_MAP, site, address_of(map))
     if map.interleave_layout:
         ask(machine, Request.INTERLEAVED, site, 0)
     if shared % 128:
         report(machine, Request.BAD_START, site, 128)
-    if corner.at_axis[0] * (_format_of(map) & WIDTH) // 8 % CHUNK:
-        ask(machine, Request.ASKEW_BOX, site, corner.at_axis[0])
+    if corner[0] * _SIZES[map.elemtype] % CHUNK:
+        ask(machine, Request.ASKEW_BOX, site, corner[0])
     for axis in range(0 if barrier else axes):
-        if corner.at_axis[axis] < 0:
-            ask(machine, Request.NEGATIVE_BOX, site, corner.at_axis[axis])
+        if corner[axis] < 0:
+            ask(machine, Request.NEGATIVE_BOX, site, corner[axis])
     size = 0
     for rank in lanes_in(_ranks_of(machine, receivers)):
         shift = _offset_to(machine, shared, receivers, rank)
         found = _begin_bulk(machine, site, barrier + shift) if barrier else None
-        size = _copy_box(machine, site, shared + shift, map, corner, -1 if barrier else how)
+        size = _copy_box(machine, site, shared + shift, map, -1 if barrier else combine)
         _end_bulk(machine, site, barrier, found, size)
     return size
 
 
 @noinline
-def _copy_box(
-    machine: Machine, site: int, shared: int, map: TensorMap, corner: Corner, how: int
-) -> int:
-    """Move each row of the box, and return the count of bytes. A negative `how` loads."""
-    format = _format_of(map)
-    width, rows = (format & WIDTH) // 8, 1
-    length = map.box_dim[0] * width
+def _copy_box(machine: Machine, site: int, shared: int, map: TensorMap, combine: int) -> int:
+    """Move each row of the box, and return the count of bytes. A negative `combine` loads."""
+    type, width, rows = map.elemtype, _SIZES[map.elemtype], 1
+    length, corner = map.box_dim[0] * width, machine.addresses
     pitch = CHUNK << map.swizzle_mode if map.swizzle_mode else length
     for axis in range(1, map.rank + 1):
         rows *= _count_along(map, axis)
     for row in range(rows):
         start, limit, rest = map.global_address, map.global_dim[0] * width, row
         for axis in range(1, map.rank + 1):
-            at = corner.at_axis[axis] + rest % _count_along(map, axis) * map.element_stride[axis]
+            at = corner[axis] + rest % _count_along(map, axis) * map.element_stride[axis]
             start += at * map.global_stride[axis - 1]
             limit *= 0 <= at < map.global_dim[axis]
             rest //= _count_along(map, axis)
         for offset in range(0, length, CHUNK):
-            at = corner.at_axis[0] * width + offset
+            at = corner[0] * width + offset
             size = 0 if at < 0 else max(min(limit - at, CHUNK), 0)
             place = _swizzled(shared + row * pitch + offset, map.swizzle_mode)
-            if how < 0:
+            if combine < 0:
                 _fetch(machine, site, start + at, size)
-                _finish_chunk(machine, map, format, size)
+                _finish_chunk(machine, map, size)
                 _deliver(machine, site + 1, place, CHUNK, 0, 0)
             elif size:
-                if size < CHUNK and not how:  # A store writes only whole chunks.
+                if size < CHUNK and not combine:  # A store writes only whole chunks.
                     report(machine, Request.RAGGED_STORE, site, CHUNK - size)
                     size = CHUNK
                 _act_as(machine, Actor.BULK_READ)
                 _fetch(machine, site, place, size)
                 _act_as(machine, Actor.BULK_WRITE)
-                _deliver(machine, site + 1, start + at, size, how, format & ~TRUNCATED)
+                _deliver(machine, site + 1, start + at, size, combine, type)
     return rows * length
 
 
@@ -292,12 +244,11 @@ def _count_along(map: TensorMap, axis: int) -> int:
     return (map.box_dim[axis] + map.element_stride[axis] - 1) // map.element_stride[axis]
 
 
-def _finish_chunk(machine: Machine, map: TensorMap, format: int, size: int) -> None:
+def _finish_chunk(machine: Machine, map: TensorMap, size: int) -> None:
     """Finish a loaded chunk: fill NaN past the edge if the map asks for it, and round any tf32."""
     value = address_of(machine.value)
     for offset in range(size, CHUNK if map.fill_mode else 0, 2):
         BITS16.store(value + offset, NAN_FILL)
-    for offset in range(0, size if format & TRUNCATED else 0, 4):
-        bits = BITS32.load(value + offset)
-        if bits >> 23 & 255 != 255:
+    for offset in range(0, size if map.elemtype >= _FIRST_TF32 else 0, 4):
+        if (bits := BITS32.load(value + offset)) >> 23 & 255 != 255:
             BITS32.store(value + offset, bits + 0xFFF + (bits >> 13 & 1) & ~0x1FFF)

@@ -102,11 +102,8 @@ def _merged_size(machine: Machine, mask: int, size: int, neighbours: int) -> int
 
 def _are_paired(machine: Machine, mask: int, distance: int) -> bool:
     """Whether each lane has the same address as lane `lane ^ distance`, if that takes part."""
-    for lane in lanes_in(mask):
-        other = lane ^ distance
-        if mask >> other & 1 and machine.addresses[lane] != machine.addresses[other]:
-            return False
-    return True
+    at = machine.addresses
+    return all(at[n] == at[n ^ distance] or not mask >> (n ^ distance) & 1 for n in lanes_in(mask))
 
 
 def _count_shared(machine: Machine, tally: Tally, mask: int, size: int, loads: bool) -> None:

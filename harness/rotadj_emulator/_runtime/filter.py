@@ -77,10 +77,7 @@ def _move_as(kind: Kind, machine: Machine, mask: int, stores: bool) -> None:
 
 
 def clear_lanes(machine: Machine, index: int, mask: int) -> int:
-    """Check the lanes of `machine.addresses`, and return those that need no more checks.
-
-    Where they go is then in `machine.reach`.
-    """
+    """Fill `machine.reach` from `machine.addresses`. Return the lanes that need no more checks."""
     site, reach, warp = machine.sites[index], machine.reach, machine.warp
     is_plain = not site.access & ATOMIC or site.access & (UPDATES | OBSERVES | VOLATILE) == UPDATES
     is_defined = not (machine.undefined and site.access & WRITES)
@@ -149,9 +146,8 @@ def _clear_local(machine: Machine, site: Site, mask: int) -> int:
     for lane in lanes_in(mask):
         extent, address = machine.warp.threads[lane].local, reached(machine.reach, lane)
         flags = extent.written + address - extent.start
-        if not holds(extent, address, site.size) or (
-            extent.written and site.access & READS and not _are_set(flags, site.size)
-        ):
+        is_read = extent.written and site.access & READS
+        if not holds(extent, address, site.size) or (is_read and not _are_set(flags, site.size)):
             return mask & (1 << lane) - 1
         if extent.written:
             _set(flags, site.size)
@@ -196,16 +192,10 @@ def _is_written(reach: Reach, extent: Extent, size: int, mask: int) -> bool:
     if reach.stop <= known:
         return True
     if reach.is_run and mask == ALL:
-        blanks = 0
-        for address in range(reach.start, reach.stop, WARP):
-            blanks |= ROW8.load(flags + address) != 1
-        return not blanks
+        return not any(ROW8.load(flags + at) != 1 for at in range(reach.start, reach.stop, WARP))
     if size == 4:
         return not ROW32.gather(flags + reach.first, reach.offsets) != _ONES
-    for lane in lanes_in(mask):
-        if not _are_set(flags + reached(reach, lane), size):
-            return False
-    return True
+    return all(_are_set(flags + reached(reach, lane), size) for lane in lanes_in(mask))
 
 
 def _are_set(flags: int, size: int) -> bool:
@@ -213,10 +203,7 @@ def _are_set(flags: int, size: int) -> bool:
         return BITS32.load(flags) == _ONES % 2**32
     if size < 4:
         return BITS8.load(flags) * BITS8.load(flags + size - 1) == 1
-    others = 0
-    for offset in range(0, size, 8):
-        others |= Word.at(flags + offset).value ^ _ONES
-    return not others
+    return all(Word.at(flags, n).value == _ONES for n in range(size // 8))
 
 
 def _set(flags: int, size: int) -> None:

@@ -17,7 +17,6 @@ from rotadj_emulator._runtime.accesses import Actor
 from rotadj_emulator._runtime.barriers import gather
 from rotadj_emulator._runtime.filter import load_lanes
 from rotadj_emulator._runtime.lanes import fused, select, shuffled, truncated
-from rotadj_emulator._runtime.numbers import FINITE, SIGNED, TRUNCATED, WIDTH, exponent_bits
 from rotadj_emulator._runtime.pointers import address_of, copy, noinline
 from rotadj_emulator._runtime.records import U1, U2, U4, Record
 from rotadj_emulator._runtime.rows import ALL, LANES, ROW32, ROW64, WARP, Floats, Kind, Row
@@ -28,6 +27,15 @@ A, B, C, D = range(4)
 MOST_ROWS, MOST_COLUMNS, MOST_SUMS = 64, 256, 128
 IN_REGISTERS, DEPTH_FIRST, TRANSPOSED = range(3)
 """Where a factor is: with the lanes, or in shared memory with one axis or the other innermost."""
+
+WIDTH, SIGNED, FINITE, TRUNCATED = 127, 2**11, 2**12, 2**13
+"""A format is one word: its width in bits, from bit 7 that of its exponent, and three marks.
+
+A `FINITE` format has no infinity and one NaN. A `TRUNCATED` one ignores its last 13 bits.
+"""
+FORMATS = {f"{kind}{n}": n | SIGNED * (kind == "s") for kind in "bus" for n in (4, 8, 16, 32, 64)}
+FORMATS |= {"f16": 16 | 5 << 7, "bf16": 16 | 8 << 7, "f32": 32 | 8 << 7, "f64": 64 | 11 << 7}
+FORMATS |= {"e4m3": 8 | 4 << 7 | FINITE, "e5m2": 8 | 5 << 7, "tf32": 32 | 8 << 7 | TRUNCATED}
 
 _CHUNK, _ROW_BYTES = 16, 4 * WARP
 _TURNED = tuple(4 * (n % 8) + n // 8 for n in range(WARP))
@@ -108,7 +116,12 @@ def multiply(machine: Machine, site: int, mask: int, rows: Fragments) -> None:
             for n in range(shape.warps):
                 is_wide |= _lay_out(scratch, matrix, warp_of(machine, first + n), n, rows)
     for n in range(shape.warps):
-        _sum_up(machine, scratch, warp_of(machine, first + n), n, rows, is_wide)
+        _sum_up(machine, warp_of(machine, first + n), n, rows, is_wide)
+
+
+def _exponent_bits(format: int) -> int:
+    """The width of a format's exponent, which is 0 for an integer format."""
+    return format >> 7 & 15
 
 
 def _run(shape: Shape, matrix: int) -> int:
@@ -150,7 +163,7 @@ def _place(scratch: Scratch, matrix: int, number: int, part: int, row: int) -> i
 def _is_split(shape: Shape) -> bool:
     """Whether this is `mma` on float8: two products of halves, of each register's two pairs."""
     format = shape.formats[A]
-    return shape.warps == 1 and format & WIDTH == 8 and exponent_bits(format) != 0
+    return shape.warps == 1 and format & WIDTH == 8 and _exponent_bits(format) != 0
 
 
 def _load_factor(machine: Machine, site: int, scratch: Scratch, matrix: int) -> int:
@@ -185,10 +198,9 @@ def _load_factor(machine: Machine, site: int, scratch: Scratch, matrix: int) -> 
     return is_wide
 
 
-def _sum_up(
-    machine: Machine, scratch: Scratch, warp: Warp, number: int, rows: Fragments, is_wide: int
-) -> None:
+def _sum_up(machine: Machine, warp: Warp, number: int, rows: Fragments, is_wide: int) -> None:
     """Compute one warp's fragment of the result. A lane has a pair of results in each tile."""
+    scratch = Scratch.at(machine.scratch)
     shape, results = scratch.shape, address_of(scratch.results)
     tiles, width = shape.rows // 8, shape.formats[D] & WIDTH
     halves, is_packed = tiles * shape.columns // 4, shape.formats[C] & WIDTH == 16
@@ -217,7 +229,7 @@ def _sum_up(
 def _sum(machine: Machine, shape: Shape, a: Tile, b: Tile, odd: int, c: Row, is_wide: int) -> Row:
     """Half a tile of results, in blocks as deep, and with as many bits, as the card's."""
     width = shape.formats[A] & WIDTH
-    if not exponent_bits(shape.formats[A]):
+    if not _exponent_bits(shape.formats[A]):
         return _sum_integers(a, b, odd, shape.depth, c, shape.saturates)
     is_hopper, is_split = machine.architecture >= 90, _is_split(shape)
     block = min((256 if is_hopper else 128) // (16 if is_split else width), shape.depth >> is_split)
@@ -232,7 +244,7 @@ def _sum(machine: Machine, shape: Shape, a: Tile, b: Tile, odd: int, c: Row, is_
 
 def _decode(tile: Tile, place: int, bits: Row, format: int, negates: int) -> int:
     """Put four steps of a factor into a tile. Return whether any value is too wide for float32."""
-    width, exponent, at = format & WIDTH, exponent_bits(format), 4 * WARP * place
+    width, exponent, at = format & WIDTH, _exponent_bits(format), 4 * WARP * place
     bits <<= 32 - width
     if not exponent:
         whole = bits >> 32 - width & (-1 if format & SIGNED else (1 << width) - 1)

@@ -74,8 +74,7 @@ def arrive_at_mbarrier(
     If it `drops`, later phases expect fewer. The result is the state before the arrival: the
     pending count, in the bits above the phase.
     """
-    mbarrier = mbarrier_at(machine, site, address)
-    if not mbarrier:
+    if not (mbarrier := mbarrier_at(machine, site, address)):
         return 0
     before = mbarrier.pending << 32 | mbarrier.phase & 2**32 - 1
     if count > mbarrier.pending:
@@ -88,20 +87,17 @@ def arrive_at_mbarrier(
 
 def arrive_after_copies(machine: Machine, site: int, address: int, count: int) -> None:
     """Tie the running thread's copies so far to this phase, for `cp.async.mbarrier.arrive`."""
-    mbarrier, thread = mbarrier_at(machine, site, address), machine.thread
-    if mbarrier:
+    thread, actor = machine.thread, Actor.COPY * MOST_THREADS + machine.thread.index
+    if mbarrier := mbarrier_at(machine, site, address):
         # The copies come after what the thread had done, so whoever follows them follows that.
         clock = ordering.with_warp(machine, thread.knows.clock, thread.warp)
-        clock = ordering.with_actor(
-            machine, clock, machine.block, Actor.COPY * MOST_THREADS + thread.index
-        )
+        clock = ordering.with_actor(machine, clock, machine.block, actor)
         update(machine, mbarrier, clock, count, 0)
 
 
 def test_mbarrier(machine: Machine, site: int, address: int, order: int, phase: int) -> int:
     """Whether the phase of this parity is over. If so, the thread follows its arrivals."""
-    mbarrier = mbarrier_at(machine, site, address)
-    if mbarrier:
+    if mbarrier := mbarrier_at(machine, site, address):
         if not (mbarrier.phase ^ phase) & 1:
             spin(machine, site, False)
             return False

@@ -10,20 +10,10 @@ without the clock. So an ordinary kernel never makes one.
 
 from typing import Annotated
 
-from rotadj_emulator._runtime import clocks, state
-from rotadj_emulator._runtime.accesses import (
-    ACQUIRES,
-    ACTORS,
-    COUNTS,
-    IN_BLOCK,
-    IN_CLUSTER,
-    RELEASES,
-    SCOPES,
-    UPDATES,
-    Actor,
-)
+from rotadj_emulator._runtime import accesses, clocks, state
+from rotadj_emulator._runtime.accesses import ACQUIRES, ACTORS, RELEASES, SCOPES, UPDATES, Actor
 from rotadj_emulator._runtime.clocks import join, kept, part, with_part
-from rotadj_emulator._runtime.lanes import lanes_in
+from rotadj_emulator._runtime.lanes import lanes_in, lowest
 from rotadj_emulator._runtime.pointers import core, noinline
 from rotadj_emulator._runtime.records import Record
 from rotadj_emulator._runtime.rows import WARP
@@ -91,10 +81,7 @@ def _tick(machine: Machine) -> int:
 
 @core
 def _knowing(machine: Machine, clock: int, value: int, key: int, spread: int) -> int:
-    """A clock whose `KNOWN` view also has a value for one actor.
-
-    The value is for all whose keys differ only in the last `spread` digits.
-    """
+    """A clock that also knows a value for all keys that are `key` but for `spread` last digits."""
     heap = machine.clocks
     for digit in range(spread, heap.depth):
         value = with_part(heap, 0, key >> digit * clocks.BITS & clocks.WIDTH - 1, value)
@@ -162,14 +149,13 @@ def released(machine: Machine, access: int, view: int) -> int:
     """The clock that a write passes on: all if it releases, and else what a fence has covered."""
     heap = machine.clocks
     clock = snapshot(machine) if access & RELEASES else machine.thread.knows.clock
-    known = part(heap, clock, KNOWN if access & RELEASES else view)
-    if not known:
+    if not (known := part(heap, clock, KNOWN if access & RELEASES else view)):
         return 0
     return with_part(heap, with_part(heap, clock, KNOWN, known), FENCED_IN_BLOCK, known)
 
 
 def scope_of(access: int) -> int:
-    return 0 if access & IN_BLOCK else 1 if access & IN_CLUSTER else 2
+    return 0 if access & accesses.IN_BLOCK else 1 if access & accesses.IN_CLUSTER else 2
 
 
 def group_of(machine: Machine, block: int, scope: int) -> int:
@@ -241,7 +227,7 @@ def observe(machine: Machine, flag: Flag, access: int) -> None:
     block to finish in that way, and read the others' results with no second fence.
     """
     knows, heap = machine.thread.knows, machine.clocks
-    if access & COUNTS and part(heap, knows.clock, FENCED) != knows.published:
+    if access & accesses.COUNTS and part(heap, knows.clock, FENCED) != knows.published:
         access |= ACQUIRES
     for scope in range(scope_of(access) + 1):
         if flag.groups[scope] == group_of(machine, machine.block.number, scope):
@@ -250,15 +236,11 @@ def observe(machine: Machine, flag: Flag, access: int) -> None:
 
 @noinline
 def publish(machine: Machine, address: int, access: int, since: int) -> None:
-    """Record what an atomic write releases in its location's `Flag`.
-
-    A store replaces what the location carries, and an update adds to that.
-    """
+    """Record what an atomic write releases. A store replaces a `Flag`'s clocks; an update adds."""
     heap, knows = machine.clocks, machine.thread.knows
     knows.published = part(heap, knows.clock, FENCED)
     clock = released(machine, access, FENCED_IN_BLOCK)
-    flag = flag_at(machine, address, since, clock != 0)
-    if not flag:
+    if not (flag := flag_at(machine, address, since, clock != 0)):
         return
     for scope in range(SCOPES):
         if scope > scope_of(access):
@@ -274,6 +256,10 @@ def publish(machine: Machine, address: int, access: int, since: int) -> None:
 def groups_of(warp: Warp, lane: int, kind: int) -> Groups:
     """A lane's groups for one kind of `Actor`. The two sides of a bulk copy share theirs."""
     return warp.threads[lane].groups[kind // 2]
+
+
+def products_finished(machine: Machine, lanes: int) -> int:
+    return groups_of(machine.warp, lowest(lanes), Actor.PRODUCT).finished
 
 
 def commit(machine: Machine, lanes: int, kind: int) -> None:

@@ -59,11 +59,3 @@ def fill(address: Value, count: Value, value: Value) -> None:
 def copy(target: Value, source: Value, count: Value) -> None:
     arguments = target.pointer(), source.pointer(), count, target.code.constant("i1", 0)
     target.code.call("llvm.memmove.p0.p0.i64", "void", *arguments)
-
-
-def read_bytes(address: int, count: int) -> int:
-    """The little-endian number in up to 8 bytes."""
-    number = 0
-    for offset in range(count):
-        number |= Byte.at(address + offset).value << 8 * offset
-    return number

@@ -9,19 +9,11 @@ Two plain stores of one value do not race. But the second must still come after 
 met another value, so a cell keeps that stamp beside those of the two stores.
 """
 
-from rotadj_emulator._runtime import ordering, stamps
-from rotadj_emulator._runtime.accesses import (
-    ASYNC_PROXY,
-    ATOMIC,
-    OBSERVES,
-    READ_ONLY,
-    SCOPES,
-    WRITES,
-    Actor,
-)
+from rotadj_emulator._runtime import accesses, ordering, stamps
+from rotadj_emulator._runtime.accesses import ATOMIC, OBSERVES, READ_ONLY, SCOPES, WRITES, Actor
 from rotadj_emulator._runtime.detectors import Extent, Shadow
 from rotadj_emulator._runtime.lanes import select
-from rotadj_emulator._runtime.ordering import Flag, is_ordered
+from rotadj_emulator._runtime.ordering import is_ordered
 from rotadj_emulator._runtime.pointers import Byte, Word, address_of, noinline
 from rotadj_emulator._runtime.requests import Request, report
 from rotadj_emulator._runtime.rows import BITS64, WARP, Kind, Row
@@ -52,7 +44,7 @@ def watch(machine: Machine, extent: Extent, address: int, size: int) -> None:
                 _check(machine, shadow, stores, since, at)
             if access & WRITES:
                 _check(machine, shadow, loads, since, at)
-            elif access & (READ_ONLY | ASYNC_PROXY):
+            elif access & (READ_ONLY | accesses.ASYNC_PROXY):
                 _check_path(machine, extent, stores or atomics, since, at)
             pair = atomics if access & WRITES else loads
             keeps_oldest = not _is_past(machine, Word.at(pair).value, since)
@@ -159,19 +151,15 @@ def latest_load(kind: Kind, shadow: Shadow, cell: int) -> Row:
 
 def differs(first: int, second: int, size: int) -> bool:
     """Whether two runs of bytes differ."""
-    differences = 0
-    for offset in range(0, size - 7, 8):
-        differences |= Word.at(first + offset).value ^ Word.at(second + offset).value
-    for offset in range(size & ~7, size):
-        differences |= Byte.at(first + offset).value ^ Byte.at(second + offset).value
-    return differences != 0
+    if any(Word.at(first, n).value != Word.at(second, n).value for n in range(size // 8)):
+        return True
+    return any(Byte.at(first, n).value != Byte.at(second, n).value for n in range(size & ~7, size))
 
 
 @noinline
 def _read_flag(machine: Machine, address: int, since: int) -> None:
     """Let an atomic read observe its location's `Flag`, if there is one."""
-    flag = ordering.flag_at(machine, address, since, False)
-    if flag:
+    if flag := ordering.flag_at(machine, address, since, False):
         ordering.observe(machine, flag, machine.sites[machine.signature.site].access)
         flag.lanes *= _is_of_the_warp(machine, flag.reader, machine.time)
         flag.lanes |= 1 << machine.thread.index % WARP
@@ -186,8 +174,7 @@ def _is_past(machine: Machine, stamp: int, since: int) -> bool:
 def _check(machine: Machine, shadow: Shadow, pair: int, since: int, at: int) -> None:
     """Report each of a pair of stamps that the access races with. A pair at 0 is empty."""
     for plane in range(2 if pair else 0):
-        stamp = Word.at(pair + plane * shadow.plane).value
-        if not _is_past(machine, stamp, since):
+        if not _is_past(machine, stamp := Word.at(pair + plane * shadow.plane).value, since):
             _conflict(machine, stamp, at)
 
 
@@ -198,17 +185,12 @@ def _check_atomics(machine: Machine, shadow: Shadow, pair: int, since: int, at: 
     A write to a flag is done, for whoever comes after a read of it or of a later one.
     """
     for plane in range(2):
-        stamp = Word.at(pair + plane * shadow.plane).value
-        time = time_in(stamp)
+        time = time_in(stamp := Word.at(pair + plane * shadow.plane).value)
         if time >= since and not (_are_atomic(machine, stamp) or is_ordered(machine, stamp)):
             flag = ordering.flag_at(machine, at, since, False)
-            if not (flag and _follows_a_read(machine, flag, time)):
+            is_read = flag and time_in(flag.reader) >= time
+            if not (flag and is_read and _follows_any(machine, flag.reader, flag.lanes)):
                 _conflict(machine, stamp, at)
-
-
-def _follows_a_read(machine: Machine, flag: Flag, since: int) -> bool:
-    """Whether the thread comes after a read of a flag that was made from some time on."""
-    return time_in(flag.reader) >= since and _follows_any(machine, flag.reader, flag.lanes)
 
 
 def _follows_any(machine: Machine, stamp: int, lanes: int) -> bool:
@@ -238,18 +220,14 @@ def _are_atomic(machine: Machine, stamp: int) -> bool:
     own, other = machine.signature.access, machine.sites[stamp & SITES].access
     if not own & other & ATOMIC:
         return False
-    scope = ordering.scope_of(own | other)
-    if scope == SCOPES - 1:
+    if (scope := ordering.scope_of(own | other)) == SCOPES - 1:
         return True
     group = ordering.group_of(machine, stamps.block_of(machine, stamp), scope)
     return group == ordering.group_of(machine, machine.signature.block, scope)
 
 
 def _are_in_step(machine: Machine, stamp: int) -> bool:
-    """Whether two accesses are a load and a later phase's store, in a block that keeps in step.
-
-    Those do not race.
-    """
+    """Whether two accesses are a load and a later phase's store, in a block that keeps in step."""
     signature, other = machine.signature, machine.sites[stamp & SITES].access
     if not machine.in_step or signature.access & other & WRITES:
         return False
@@ -277,8 +255,7 @@ def report_with(machine: Machine, kind: Request, stamp: int, address: int) -> No
 
 def _follows_a_repeat(machine: Machine, shadow: Shadow, stores: int, since: int) -> bool:
     """Whether the thread comes after one of several plain stores of one value, which is enough."""
-    second = shadow.has_repeats and Word.at(stores + shadow.plane).value
-    if time_in(second) < since:
+    if time_in(second := shadow.has_repeats and Word.at(stores + shadow.plane).value) < since:
         return False
     first, lanes = Word.at(stores).value, Word.at(stores + 3 * shadow.plane).value
     return _follows_any(machine, second, lanes) or _is_past(machine, first, since)

@@ -7,14 +7,9 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 import numpy as np
 
 U1 = Annotated[int, "u1"]
-"""An unsigned field of one byte.
-
-A plain `int` is a signed word of 64 bits, and may be an address.
-"""
 U2 = Annotated[int, "u2"]
-"""An unsigned field of two bytes."""
 U4 = Annotated[int, "u4"]
-"""An unsigned field of four bytes."""
+"""Unsigned fields of so many bytes. A plain `int` is a signed 64-bit word, or an address."""
 Target = TypeVar("Target")
 Pointer = Annotated[Target, "pointer"]
 """A word with the address of a record, or of a list of them. At address 0 it is false."""

@@ -4,7 +4,7 @@ Native code runs on a stack of its own, and switches back to Python's to ask. So
 inside a callback, where an exception from a signal's handler would be lost.
 """
 
-from enum import IntEnum
+from enum import IntEnum, unique
 
 from rotadj_emulator._runtime.pointers import address_of, call, core
 from rotadj_emulator._runtime.records import offset_of
@@ -34,6 +34,7 @@ ASSEMBLY = (
 _SUSPENDED = offset_of(Machine.dtype, "suspended")
 
 
+@unique
 class Request(IntEnum):
     """Why native code hands control to Python. `_device/hazards.py` words those that are faults."""
 
@@ -44,45 +45,17 @@ class Request(IntEnum):
     """An access lies in no known extent, so Python must add one or report it."""
     SLOT = 3
     """The scheduler needs memory for one more resident cluster."""
-    PRINT = 4
-    TRAP = 5
-    ASSERT = 6
-    OVERFLOW = 7
-    STALLED = 8
-    MISALIGNED = 9
-    UNINITIALISED = 10
-    OVERHANG = 11
-    CONSTANT = 12
-    RACE = 13
-    STALE = 14
-    UNFENCED = 15
-    PASSED_BARRIER = 16
-    SKIPPED_BARRIER = 17
-    OTHER_BARRIER = 18
-    DEADLOCK = 19
-    OUTSIDE_MASK = 20
-    BARRIER_COUNT = 21
-    NO_MBARRIER = 22
-    EXTRA_ARRIVAL = 23
-    LEFT_IN_FLIGHT = 24
-    ABSENT_BLOCK = 25
-    REGISTER_IN_FLIGHT = 26
-    REGISTER_UNFENCED = 27
-    BAD_TENSOR_MAP = 28
-    INTERLEAVED = 29
-    BAD_START = 30
-    EARLY_END = 31
-    BAD_SIZE = 32
-    CLUSTERS = 33
+    CLUSTERS = 4
     """The scheduler has started all the clusters that it was given, and would take more."""
-    MORE_EPOCHS = 34
-    MORE_NODES = 35
-    ASKEW_BOX = 36
-    NEGATIVE_BOX = 37
-    RAGGED_STORE = 38
-    UNDEFINED_VALUE = 40
-    UNDEFINED_ADDRESS = 41
-    UNDEFINED_BRANCH = 42
+    PRINT, MORE_EPOCHS, MORE_NODES = range(5, 8)
+    TRAP, ASSERT, OVERFLOW, STALLED = range(8, 12)
+    MISALIGNED, OVERHANG, CONSTANT, BAD_START, BAD_SIZE = range(12, 17)
+    UNINITIALISED, UNDEFINED_VALUE, UNDEFINED_ADDRESS, UNDEFINED_BRANCH = range(17, 21)
+    RACE, STALE, UNFENCED, ABSENT_BLOCK, EARLY_END = range(21, 26)
+    LEFT_IN_FLIGHT, REGISTER_IN_FLIGHT, REGISTER_UNFENCED = range(26, 29)
+    PASSED_BARRIER, SKIPPED_BARRIER, OTHER_BARRIER, BARRIER_COUNT = range(29, 33)
+    DEADLOCK, OUTSIDE_MASK, NO_MBARRIER, EXTRA_ARRIVAL = range(33, 37)
+    BAD_TENSOR_MAP, INTERLEAVED, ASKEW_BOX, NEGATIVE_BOX, RAGGED_STORE = range(37, 42)
 
 
 @core

@@ -1,10 +1,10 @@
 """The rules for one thread's load, store or atomic. `filter.py` spares most accesses them."""
 
-from rotadj_emulator._runtime import state
+from rotadj_emulator._runtime import accesses, state
 from rotadj_emulator._runtime.accesses import ATOMIC, OBSERVES, OVERHANGS, READS, VOLATILE, WRITES
 from rotadj_emulator._runtime.detectors import Extent
-from rotadj_emulator._runtime.pointers import Byte, address_of, core, fill, noinline, read_bytes
-from rotadj_emulator._runtime.races import watch
+from rotadj_emulator._runtime.pointers import Byte, address_of, core, fill, noinline
+from rotadj_emulator._runtime.races import differs, watch
 from rotadj_emulator._runtime.recording import record_access
 from rotadj_emulator._runtime.requests import Request, ask, report
 from rotadj_emulator._runtime.rows import WARP
@@ -49,8 +49,7 @@ def access(machine: Machine, index: int, address: int, size: int) -> int:
         _store_undefined(machine, index, extent, start, size)
     if machine.cluster_size > 1 and extent.is_shared and extent.written:
         _visit(machine, index, address)
-    shadow = extent.shadow
-    if shadow:
+    if shadow := extent.shadow:
         if shadow.touched:
             for cell in range(start >> shadow.shift, (start + size - 1 >> shadow.shift) + 1):
                 Byte.at(shadow.touched + cell).value |= site.mode * machine.mode_scale
@@ -59,7 +58,11 @@ def access(machine: Machine, index: int, address: int, size: int) -> int:
         if shadow.stores or shadow.atomics:
             watch(machine, extent, start, size)
     if site.access & OBSERVES:
-        poll(machine, index, address, read_bytes(start, min(size, 8)), not extent.is_shared)
+        value = sum(Byte.at(start, n).value << 8 * n for n in range(min(size, 8)))
+        poll(machine, index, address, value, not extent.is_shared)
+    elif site.access & (ATOMIC | WRITES | accesses.UPDATES) == ATOMIC | WRITES:
+        # A changed flag is progress, since it may end another thread's wait.
+        machine.progress |= differs(address, address_of(machine.value), size)
     return address
 
 
@@ -80,8 +83,7 @@ def _visit(machine: Machine, index: int, address: int) -> None:
 
     That memory exists only from a cluster barrier until its block ends.
     """
-    owner = owner_of(machine, address)
-    if owner.rank != machine.block.rank:
+    if (owner := owner_of(machine, address)).rank != machine.block.rank:
         if not (owner.running and machine.leader.cluster.phase):
             machine.report.other_block = owner.number
             report(machine, Request.ABSENT_BLOCK, index, address)
@@ -96,10 +98,8 @@ def _changes_outside(machine: Machine, index: int, first: int, count: int) -> bo
 
     The swap leaves the bits that it would change in `machine.value`.
     """
-    site, changes = machine.sites[index], 0
-    for offset in range(site.size if site.access & WRITES else 0):
-        changes |= machine.value[offset] * (not first <= offset < first + count)
-    return changes != 0
+    size = machine.sites[index].size if machine.sites[index].access & WRITES else 0
+    return any(machine.value[n] and not first <= n < first + count for n in range(size))
 
 
 def _track_written(machine: Machine, index: int, address: int, flags: int, size: int) -> None:
@@ -107,17 +107,10 @@ def _track_written(machine: Machine, index: int, address: int, flags: int, size:
     site = machine.sites[index]
     if site.access & READS and _is_blank(flags, size, site.needed):
         report(machine, Request.UNINITIALISED, index, address)
-    if site.access & READS and not site.access & WRITES and _are_undefined(flags, size):
-        machine.undefined |= 1 << machine.thread.index % WARP
     if site.access & WRITES:
         fill(flags, size, 1)
-
-
-def _are_undefined(flags: int, size: int) -> bool:
-    for offset in range(size):
-        if Byte.at(flags + offset).value != UNDEFINED:
-            return False
-    return True
+    elif site.access & READS and all(Byte.at(flags, n).value == UNDEFINED for n in range(size)):
+        machine.undefined |= 1 << machine.thread.index % WARP
 
 
 @noinline
@@ -138,9 +131,7 @@ def _is_blank(flags: int, size: int, needed: int) -> bool:
 
     A vector that is only copied may hold a struct's padding, so part of it is enough.
     """
-    written = 0
-    for offset in range(size):
-        written |= (Byte.at(flags + offset).value & 1) << offset
+    written = sum((Byte.at(flags, n).value & 1) << n for n in range(size))
     return written == 0 or ~written & needed & (1 << size) - 1 != 0
 
 
@@ -164,8 +155,7 @@ def owner_of(machine: Machine, address: int) -> Block:
 def _locate(machine: Machine, index: int, address: int, size: int) -> bool:
     """Point the site at the extent that holds the address. Python adds one, or reports why not."""
     site, cluster = machine.sites[index], machine.leader.cluster
-    extent = known_extent(machine, index, address, size)
-    if not extent:
+    if not (extent := known_extent(machine, index, address, size)):
         if site.reported >> Request.LOCATE & 1:
             return False
         known, machine.report.size = machine.extent_count, size

@@ -13,7 +13,7 @@ A launch's seed chooses the order in which blocks start and warps take their tur
 """
 
 from rotadj_emulator._runtime import state
-from rotadj_emulator._runtime.accesses import SCOPES, Actor
+from rotadj_emulator._runtime.accesses import Actor
 from rotadj_emulator._runtime.barriers import release, wake_meetings
 from rotadj_emulator._runtime.cells import EARLY
 from rotadj_emulator._runtime.clocks import start_afresh
@@ -186,8 +186,7 @@ def _start_block(machine: Machine, block: Block) -> None:
     cluster, block.spare_registers = block.cluster, 0
     _order_warps(machine, block)
     cluster.phase, cluster.completed, cluster.barrier.arrived, cluster.barrier.clock = 0, 0, 0, 0
-    for n in range(state.MOST_BARRIERS):
-        block.barriers[n].arrived, block.barriers[n].clock = 0, 0
+    fill(block.barriers, state.MOST_BARRIERS * state.Barrier.dtype.itemsize, 0)
     for n in range(machine.warp_count):
         _start_warp(machine, warp_of(machine, n))
 
@@ -206,15 +205,12 @@ def _start_warp(machine: Machine, warp: Warp) -> None:
         fill(address_of(warp) + state.ROWS, machine.blank_bytes, 0)
     for lane in lanes_in(warp.lanes if warp.is_dirty else 0):
         thread = warp.threads[lane]
-        knows, polling = thread.knows, thread.polling
         thread.local.stop, thread.spilled = thread.local.start, 0
         thread.cluster_phase, thread.bulk_time = 0, 0
-        knows.clock, knows.published = 0, 0
-        polling.anchor, polling.span, polling.address = 0, 0, 0
+        fill(thread.knows, state.Knowledge.dtype.itemsize, 0)
+        fill(thread.polling, state.Polling.dtype.itemsize, 0)
         for n in range(3):
             thread.groups[n].committed, thread.groups[n].finished = 0, 0
-        for n in range(SCOPES):
-            knows.seen[n] = 0
     warp.is_dirty, warp.has_clocks = False, False
 
 
@@ -229,8 +225,7 @@ def _take_turns(machine: Machine, block: Block) -> None:
     block.rounds += 1
     for n in range(machine.warp_count):
         warp = warp_of(machine, block.order[n])
-        lanes = warp.ready | warp.resting
-        if lanes:
+        if lanes := warp.ready | warp.resting:
             warp.ready, warp.resting = lanes, 0
             sign_for(machine, block.number, warp.phase)
             _take_turn(machine, warp)

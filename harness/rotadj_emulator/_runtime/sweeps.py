@@ -86,8 +86,7 @@ def _log(machine: Machine, shadow: Shadow, stamp: int, mask: int) -> None:
     log.count += 1
     ROW32.store(entry.reach.offsets, ROW32.load(reach.offsets))
     entry.reach.first, entry.reach.is_run, entry.mask = reach.first, reach.is_run, mask
-    entry.stamp, entry.shadow = stamp, shadow
-    entry.synced = machine.warp.synced
+    entry.stamp, entry.shadow, entry.synced = stamp, shadow, machine.warp.synced
     if shadow.logged != log.serial:
         shadow.logged, shadow.log_start, shadow.log_stop = log.serial, reach.start, reach.stop
     shadow.log_start = min(shadow.log_start, reach.start)
@@ -265,7 +264,4 @@ def _changes(kind: Kind, size: int, at: int, value: int, mask: int) -> int:
     for type in ("i32", "i16", "i8"):
         if mask == _first(kind.lanes) and size == Kind(type).size:
             return Kind(type, kind.lanes).load(at) != Kind(type, kind.lanes).load(value)
-    changes = 0
-    for n in lanes_in(mask):
-        changes |= differs(at + n * size, value + n * size, size) << n
-    return changes
+    return sum(differs(at + n * size, value + n * size, size) << n for n in lanes_in(mask))

@@ -27,10 +27,10 @@ def finish(machine: Machine, mask: int) -> None:
 
 
 def push_frame(machine: Machine, site: int, size: int) -> int:
-    """Give a function `size` bytes of local memory, and return their address in that space."""
+    """Return the offset of `size` more bytes of local memory. A negative size gives some back."""
     local = machine.thread.local
     _check_depth(machine, site, size)
-    if local.written:
+    if local.written and size > 0:
         fill(local.written + local.stop - local.start, size, 0)
         fill(local.stop, size, BLANK)
     local.stop += size
@@ -44,18 +44,11 @@ def _check_depth(machine: Machine, site: int, size: int) -> None:
 
 
 def spill(machine: Machine, site: int, size: int) -> int:
-    """Return the address of a slot for a register that a recursive call must keep."""
+    """Return the address of a slot for what a recursive call must keep, or give the latest back."""
     thread = machine.thread
     _check_depth(machine, site, size)
     thread.spilled += size
-    return thread.local.start + machine.local_bytes - thread.spilled
-
-
-def unspill(machine: Machine, size: int) -> int:
-    """Give back the latest slot of `spill`, and return its address."""
-    thread = machine.thread
-    thread.spilled -= size
-    return thread.local.start + machine.local_bytes - thread.spilled - size
+    return thread.local.start + machine.local_bytes - thread.spilled + min(size, 0)
 
 
 def pass_on(machine: Machine, mask: int, target: int, step: int, source: int, size: int) -> None:

@@ -50,10 +50,6 @@ def number(bits: int, type: Type, offset: int = 0) -> float:
     return struct.unpack("<" + {2: "e", 4: "f", 8: "d"}[size], data)[0]
 
 
-def value(node: Result) -> float:
-    return number(node.bits, types_of(node.instruction)[0], node.offset)
-
-
 def terms(node: Result) -> list[tuple[float, list[Node]]]:
     """The operands of one float that `is_arithmetic` gives, each with where it comes from."""
     log, types, operands = node.log, types_of(node.instruction), node.instruction.operands[1:]
@@ -61,13 +57,9 @@ def terms(node: Result) -> list[tuple[float, list[Node]]]:
     if types[0].lane != types[0] and type.lane == type:  # Two numbers are packed, the last first.
         operands = operands[1 - part % 2 :][:1]
     offset = part * type.lane.size * (type.lane != type)
-    return [
-        (
-            number(log.bits(each, node.entry, node.lane, type), type, offset),
-            _cut(_held(node, [each]), type.size, offset, type.lane.size),
-        )
-        for each in operands
-    ]
+    values = (number(log.bits(e, node.entry, node.lane, type), type, offset) for e in operands)
+    sources = (_cut([each], type.size, offset, type.lane.size) for each in _held(node, operands))
+    return list(zip(values, sources, strict=True))
 
 
 def halves(node: Result) -> list[Node]:
@@ -138,13 +130,10 @@ def of_write(node: Bytes) -> list[Node]:
     return found + [node._replace(is_written=False)] * updates
 
 
-def is_a_move(node: Node) -> bool:
-    return isinstance(node, Result) and node.instruction.opcode == "mov"
-
-
 def is_constant(nodes: list[Node]) -> bool:
     """Whether these values are numbers of the kernel's code, which have only been moved."""
-    return all(is_a_move(each) and is_constant(of_result(each)) for each in nodes)  # type: ignore[arg-type]
+    moves = [e for e in nodes if isinstance(e, Result) and e.instruction.opcode == "mov"]
+    return moves == nodes and all(is_constant(of_result(each)) for each in moves)
 
 
 def chosen(node: Result) -> list[Node]:

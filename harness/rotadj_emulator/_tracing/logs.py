@@ -1,9 +1,9 @@
 """The record of a launch as a graph, which is built only where it is walked."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from rotadj_emulator._device.hazards import coordinates, source_line
 from rotadj_emulator._device.launches import Launch
 from rotadj_emulator._ptx.body import Instruction, Negated, Operand
 from rotadj_emulator._ptx.declarations import B64, Immediate, Type, pattern_of
+from rotadj_emulator._ptx.flow import grouped
 from rotadj_emulator._runtime.accesses import READS, WRITES
 from rotadj_emulator._runtime.recording import MOST_ACCESSES, MOST_ENTRIES, Recording
 from rotadj_emulator._runtime.rows import WARP
@@ -73,8 +74,8 @@ class Log:
     def logged(self, entry: int) -> Logged:
         return self.program.logged[self._columns["step"][entry]]
 
-    def mask(self, entry: int) -> int:
-        return self._columns["mask"][entry]
+    def _has(self, entry: int, lane: int) -> int:
+        return self._columns["mask"][entry] >> lane & 1
 
     def thread(self, node: Node) -> int:
         if isinstance(node, Bytes):
@@ -112,30 +113,25 @@ class Log:
         return f"thread {thread} of block {self.block(node)} of {self.name}"
 
     @cached_property
-    def _warps(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self.entries["thread"], kind="stable")
-        return order, self.entries["thread"][order]
-
-    def _of_warp(self, entry: int) -> list[int]:
-        (order, threads), warp = self._warps, self._columns["thread"][entry]
-        return order[slice(*threads.searchsorted([warp, warp + 1]))].tolist()
+    def _warps(self) -> dict[int, list[int]]:
+        """The entries of each warp, by its first thread."""
+        return grouped(zip(self._columns["thread"], count()))
 
     def history(self, node: Result) -> Iterator[Result]:
         """A result, and those that its thread has had before, from the latest."""
-        own = (e for e in reversed(self._of_warp(node.entry)) if self.mask(e) >> node.lane & 1)
-        return (Result(self, each, node.lane, 0, 1) for each in own if each <= node.entry)
+        entries = reversed(self._warps[self._columns["thread"][node.entry]])
+        own = (each for each in entries if each <= node.entry and self._has(each, node.lane))
+        return (Result(self, each, node.lane, 0, 1) for each in own)
 
     def writer(self, operand: Operand, entry: int, lane: int) -> Result | None:
         """The result that one lane of an operand holds before an entry's instruction."""
         if isinstance(operand, Negated):
             operand = operand.predicate
         if (warp := self._columns["thread"][entry]) not in self._writers:
-            writers = self._writers[warp] = defaultdict(list)
-            for each in self._of_warp(entry):
-                writers[self.logged(each).target].append(each)
+            self._writers[warp] = grouped((self.logged(e).target, e) for e in self._warps[warp])
         found = [] if isinstance(operand, list) else self._writers[warp].get(operand, [])
         for n in reversed(range(bisect_left(found, entry - self.logged(entry).place))):
-            if self.mask(found[n]) >> lane & 1:
+            if self._has(found[n], lane):
                 return Result(self, found[n], lane, 0, getattr(operand, "size", 0))
         return None
 

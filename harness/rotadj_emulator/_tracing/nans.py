@@ -62,7 +62,7 @@ def _not_finite(graph: ValueGraph, makers: Makers, node: Node) -> list[Node]:
     is_a_product = flows.is_a_product(each) and flows.types_of(each)[0].kind == "f"
     if not (is_a_product or flows.is_arithmetic(each)):
         return [] if each.opcode in ("cvt", "setp", "set") else graph.sources(node)
-    if math.isfinite(result := flows.value(node)):
+    if math.isfinite(result := flows.number(node.bits, flows.types_of(each)[0], node.offset)):
         return []
     if is_a_product:
         found = [e for type, row in flows.factors(node) for e in row if _is_suspect(e, type)]
@@ -110,9 +110,8 @@ def _is_suspect(node: Node, type: Type) -> bool:
 class FirstNan:
     """The receiver of recordings for `--first-nan`, which prints a line for a launch at most."""
 
-    def __init__(self) -> None:
-        self._told = 0
-        """The launch that has last had its line."""
+    _told = 0
+    """The launch that has last had its line."""
 
     def __call__(self, launch: Launch, data: np.ndarray) -> None:
         if launch.grid_id == self._told:

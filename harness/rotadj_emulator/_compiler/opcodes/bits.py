@@ -9,7 +9,8 @@ from rotadj_emulator._llvm import Value, joined, where
 from rotadj_emulator._ptx.declarations import PRED, S32, U32
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-_OF_ONE: dict[str, Callable[[Value], Value]] = {
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **LOGIC,
     "not": operator.invert,
     "cnot": lambda x: x.equals(0),
     "popc": lambda x: x.intrinsic("ctpop"),
@@ -28,15 +29,10 @@ _PERMUTATIONS = {
 }
 
 
-@opcode("and or xor", "bp")
-def logic(step: Step) -> None:
-    step.result(LOGIC[step.opcode](*step.sources(2)))
-
-
-@opcode("not", "bp")
+@opcode("and or xor not", "bp")
 @opcode("cnot popc brev clz", "b")
-def of_one(step: Step) -> None:
-    step.result(_OF_ONE[step.opcode](step.source(1)))
+def logic(step: Step) -> None:
+    step.result(_FUNCTIONS[step.opcode](*step.sources(2 if step.opcode in LOGIC else 1)))
 
 
 @opcode("lop3", "b")
@@ -49,10 +45,8 @@ def lop3(step: Step) -> None:
         if table >> row & 1:
             factors = (x if row >> 2 - n & 1 else ~x for n, x in enumerate(inputs))
             total |= reduce(operator.and_, factors)
-    if combination:
-        step.results(total, LOGIC[combination](total.differs(0), step.source(5, PRED)))
-    else:
-        step.result(total)
+    flags = [LOGIC[combination](total.differs(0), step.source(5, PRED))] if combination else []
+    step.results(total, *flags)
 
 
 def _shifted(x: Value, count: Value, left: bool) -> Value:

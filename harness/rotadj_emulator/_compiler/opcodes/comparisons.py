@@ -13,16 +13,8 @@ Test = Callable[[Value, Value], Value]
 
 _ORDERED: dict[str, Test] = {"eq": Value.equals, "ne": Value.differs}
 _ORDERED |= {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
-_UNSIGNED = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
-
-
-def _or_unordered(test: Test) -> Test:
-    return lambda a, b: test(a, b) | a.is_unordered(b)
-
-
-_INTEGER_TESTS = _ORDERED | {name: _ORDERED[plain] for name, plain in _UNSIGNED.items()}
-_FLOAT_TESTS = _ORDERED | {f"{name}u": _or_unordered(test) for name, test in _ORDERED.items()}
-_FLOAT_TESTS |= {"nan": Value.is_unordered, "num": lambda a, b: ~a.is_unordered(b)}
+_UNSIGNED = {"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge}
+_OF_NANS: dict[str, Test] = {"nan": Value.is_unordered, "num": lambda a, b: ~a.is_unordered(b)}
 
 
 def _compared(step: Step, index: int) -> list[Value]:
@@ -33,8 +25,11 @@ def _compared(step: Step, index: int) -> list[Value]:
 
 
 def _compare(step: Step) -> list[Value]:
-    tests = _FLOAT_TESTS if step.type.kind == "f" else _INTEGER_TESTS
-    return list(map(tests[step.required(*tests)], _compared(step, 1), _compared(step, 2)))
+    is_float, pairs = step.type.kind == "f", zip(*(_compared(step, n) for n in (1, 2)), strict=True)
+    if is_float and (name := step.choice(*(each + "u" for each in _ORDERED))):
+        return [_ORDERED[name[:2]](a, b) | a.is_unordered(b) for a, b in pairs]
+    tests = _ORDERED | (_OF_NANS if is_float else _UNSIGNED)
+    return [tests[step.required(*tests)](a, b) for a, b in pairs]
 
 
 def _combined(step: Step, outcomes: list[Value]) -> list[Value]:
@@ -47,10 +42,7 @@ def _combined(step: Step, outcomes: list[Value]) -> list[Value]:
 
 @opcode("setp")
 def setp(step: Step) -> None:
-    """Compare into predicates.
-
-    In `p|q`, `q` gets a pair's second outcome, or else `p`'s opposite.
-    """
+    """Compare. In `p|q`, `q` gets a pair's second outcome, or else the opposite of `p`."""
     outcomes = _compare(step)
     step.results(*_combined(step, outcomes if outcomes[1:] else [*outcomes, ~outcomes[0]]))
 

@@ -24,17 +24,13 @@ def mark(step: Step) -> None:
             step.leave()
 
 
-@opcode("$count")
-def count(step: Step) -> None:
-    step.runtime(counters.count_block, step.source(0, B32), step.mask)
-
-
-@opcode("$record")
-def record(step: Step) -> None:
-    """Add an entry to a trace, with the register that has just been written, if any."""
+@opcode("$count $record")
+def note(step: Step) -> None:
+    """Count a basic block, or add an entry to a trace, with any register that was just written."""
     for each in step.operands[1:]:
         step.in_machine("values").store(step.read(each, B64))
-    step.runtime(recording.record_entry, step.source(0, B32), step.mask)
+    function = counters.count_block if step.opcode == "$count" else recording.record_entry
+    step.runtime(function, step.source(0, B32), step.mask)
 
 
 @opcode("$step")
@@ -98,25 +94,17 @@ def spill(step: Step) -> None:
     bits, size = 8 * leaf.size or 1, leaf.size or 1
     with step.each_lane():
         row = step.row(leaf.index, restores)
+        slot = step.runtime(threads.spill, step.site, -size if restores else size)
         if restores:
-            step.store(row, step.runtime(threads.unspill, size).load(f"i{8 * size}").resized(bits))
+            step.store(row, slot.load(f"i{8 * size}").resized(bits))
         else:
-            step.runtime(threads.spill, step.site, size).store(
-                step.load(row, bits).resized(8 * size)
-            )
+            slot.store(step.load(row, bits).resized(8 * size))
 
 
 @opcode("$push_frame")
 def push_frame(step: Step) -> None:
     with step.each_lane():
-        step.result(step.runtime(threads.push_frame, step.site, step.source(1, B32)))
-
-
-@opcode("$pop_frame")
-def pop_frame(step: Step) -> None:
-    with step.each_lane():
-        top = step.in_thread("local", "stop")
-        top.store(top.load("i64") - step.source(0, B64))
+        step.result(step.runtime(threads.push_frame, step.site, step.source(1, B64)))
 
 
 @opcode("$copy_to_local")

@@ -57,16 +57,14 @@ def _to_float(step: Step, x: Value, source: Type, target: Type) -> Value:
     if not x.is_float:
         # The wider type holds every such integer, so that there is only one rounding.
         x = x.to_float("x86_fp80" if source.bits == 64 else "double")
+    convert = partial(Value.to_float, type="float" if target == F32 else "double")
     if target.is_narrow:
-        to_double = partial(Value.to_float, type="double")
-        x = rounding.rounded_to_odd(to_double, x) if x.bits > 64 else to_double(x)
+        x = rounding.rounded_to_odd(convert, x) if x.bits > 64 else convert(x)
         x = rounding.rounded(x, target, mode)
     elif mode == "rna":
         step.refuse()
     else:
-        x = rounding.directed(
-            mode, lambda wide: wide.to_float("float" if target == F32 else "double"), x
-        )
+        x = rounding.directed(mode, convert, x)
     x = rounding.flushed(x, target) if step.has("ftz") and target == F32 else x
     x = where(x <= 0.0, 0.0, x) if step.has("relu") else x
     if step.has("satfinite"):

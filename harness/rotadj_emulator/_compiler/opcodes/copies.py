@@ -1,16 +1,16 @@
 """Asynchronous copies, and the tensor maps that describe some of them."""
 
 from rotadj_emulator._compiler.forms import Access, Argument, Is, Leaf
+from rotadj_emulator._compiler.opcodes.memory import updated
 from rotadj_emulator._compiler.opcodes.ordering import MBARRIER, order_of
 from rotadj_emulator._compiler.opcodes.warps import meet
 from rotadj_emulator._compiler.step import CACHE_HINTS, SPACES, Step, opcode
-from rotadj_emulator._llvm import Value, where
+from rotadj_emulator._llvm import Code, Value, where
 from rotadj_emulator._ptx.body import leaves
-from rotadj_emulator._ptx.declarations import B16, B32, PRED, S32
+from rotadj_emulator._ptx.declarations import B16, B32, F32, PRED, S32, TYPES, Type
 from rotadj_emulator._runtime import copies, counters, mbarriers, ordering, sanitizer
 from rotadj_emulator._runtime.accesses import ASYNC_PROXY, ATOMIC, READS, UPDATES, WRITES, Actor
-from rotadj_emulator._runtime.copies import CHUNK, MOST_AXES, REDUCTIONS, TensorMap
-from rotadj_emulator._runtime.numbers import FORMATS
+from rotadj_emulator._runtime.copies import CHUNK, MOST_AXES, TensorMap
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.rows import ALL
 
@@ -32,9 +32,8 @@ def cp(step: Step) -> None:
         step.required("arrive")
         with step.each_lane():
             address = step.address(step.operands[0], step.space())
-            step.runtime(
-                mbarriers.arrive_after_copies, step.declare(MBARRIER), address, step.has("noinc")
-            )
+            site = step.declare(MBARRIER)
+            step.runtime(mbarriers.arrive_after_copies, site, address, step.has("noinc"))
     elif step.has("prefetch"):
         step.ignore("")
     elif is_bulk:
@@ -68,16 +67,26 @@ def _copy_for_one_thread(step: Step) -> None:
     step.runtime(copies.copy_async, step.declare(load, store), step.mask)
 
 
-def _reduction(step: Step) -> tuple[int, int]:
-    """A copy's index in `REDUCTIONS`, and the access bits of its store."""
+def _reduction(step: Step, types: list[Type]) -> tuple[Value | int, int]:
+    """A copy's `combine` for elements of these types, and the access bits of its store."""
     step.ignore("reduce", "noftz")
-    how = REDUCTIONS.index(step.choice(*REDUCTIONS[1:]) or "")
-    return how, WRITES | (ATOMIC | UPDATES) * bool(how)
+    if not (name := step.choice("add", "min", "max", "and", "or", "xor", "inc", "dec")):
+        return 0, WRITES
+    code = Code(step.module)
+    target, source, element = (code.parameter() for _ in range(3))
+    for number, type in enumerate(types or step.refuse()):
+        with code.when(element.equals(number)):
+            old, new = (at.load(f"i{type.bits}").with_sign(type.signed) for at in (target, source))
+            target.store(updated(name, F32 if type.name == "tf32" else type, old, [new]))
+            code.leave(f"ret i64 {type.size}")
+    code.define(symbol := f"{step.name}_combine", linkage="internal")
+    return Value(step.code, "ptr", f"@{symbol}"), WRITES | ATOMIC | UPDATES
 
 
 def _copy_in_bulk(step: Step) -> None:
     (target, source, *others), (to, at) = step.operands, _spaces(step)
-    (how, writes), is_tensor = _reduction(step), step.has("tensor")
+    is_tensor = step.has("tensor")
+    how, writes = _reduction(step, [TYPES[e] for e in copies.ELEMENTS] if is_tensor else step.types)
     size = 0 if is_tensor else step.read(others.pop(0), B32)
     barrier: Value | int = 0
     if step.required("mbarrier::complete_tx::bytes", "bulk_group") != "bulk_group":
@@ -91,22 +100,18 @@ def _copy_in_bulk(step: Step) -> None:
         axes = int(step.required(*(f"{n + 1}d" for n in range(MOST_AXES)))[0])
         shared, described = (target, source) if to == "shared" else (source, target)
         map, coordinates = described if isinstance(described, list) else step.refuse()
-        corner = step.in_machine("others")
+        corner = step.in_machine("addresses")
         for axis, coordinate in enumerate(leaves(coordinates)):
             corner.advanced(8 * axis).store(step.read(coordinate, S32).resized(64))
         site = step.declare(load, store, MBARRIER, Access(READS, 8, None, map))
-        places = step.address(shared, "shared"), step.address(map, None), corner
+        places = step.address(shared, "shared"), step.address(map, None)
         size = step.runtime(copies.copy_tensor, site, *places, axes, barrier, receivers, how)
     else:
-        site, format = step.declare(load, store, MBARRIER), _format(step) if how else 0
+        site = step.declare(load, store, MBARRIER)
         ends = step.address(target, to), step.address(source, at)
-        step.runtime(copies.copy_bulk, site, *ends, size, barrier, receivers, how, format)
+        step.runtime(copies.copy_bulk, site, *ends, size, barrier, receivers, how)
     if step.traits.counts and "global" in (to, at):
         step.runtime(counters.count_bulk, step.argument(Argument(Is.POSITION)), size)
-
-
-def _format(step: Step) -> int:
-    return FORMATS.get(step.type.name) or step.refuse()
 
 
 @opcode("st.async red.async")
@@ -116,7 +121,7 @@ def store_async(step: Step) -> None:
     step.ignore("v2", "v4")
     order_of(step)
     (target, values, barrier), space = step.operands, step.space()
-    how, writes = _reduction(step)
+    how, writes = _reduction(step, step.types)
     store = Access(writes, len(leaves(values)) * step.type.size, "shared")
     with step.each_lane():
         for n, value in enumerate(leaves(values)):
@@ -124,23 +129,21 @@ def store_async(step: Step) -> None:
             place.store(step.read(value, step.type))
         site, ends = step.declare(Access(), store, MBARRIER), (target, barrier)
         addresses = (step.address(each, space) for each in ends)
-        step.runtime(copies.store_async, site, *addresses, how, _format(step))
+        step.runtime(copies.store_async, site, *addresses, how)
 
 
 @opcode("tensormap.replace")
 def replace(step: Step) -> None:
     step.ignore("tile", "b1024")
-    name, space = step.required(*TensorMap.dtype.names or ()), step.space()
+    name, space = step.required(*TensorMap.dtype.names or ()), step.space(step.operands[0])
     field, map = TensorMap.dtype[name], step.operands[0]
     index = step.number(1) if field.shape else 0
     if field.shape and index >= field.shape[0]:
         return  # The innermost axis has no stride, so there is one fewer of those.
     access = Access(WRITES, size := field.base.itemsize, space, map)
     further = offset_of(TensorMap.dtype, name) + index * size
-    step.count(access, step.offset(map, space) + further)
-    with step.each_lane():
-        step.in_machine("value").store(value := step.source(-1).resized(8 * size))
-        step.checked(access, further).store(value)
+    step.count(access, offsets := step.offset(map, space) + further)
+    step.store_lanes(access, offsets, [step.source(-1).resized(8 * size)])
 
 
 @opcode("tensormap.cp_fenceproxy")
@@ -152,10 +155,8 @@ def publish_a_map(step: Step) -> None:
     load, store = Access(READS, 4, at, source, needed=0), Access(WRITES, 4, to, target)
     meet(step, ALL, orders=True)
     with step.each_lane() as lane:
-        site = step.declare(load, store)
-        word = step.runtime(sanitizer.access, site, step.address(source, at) + 4 * lane, 4).load(
-            "i32"
-        )
+        site, start = step.declare(load, store), step.address(source, at)
+        word = step.runtime(sanitizer.access, site, start + 4 * lane, 4).load("i32")
         step.in_machine("value").store(word)
         step.runtime(sanitizer.access, site + 1, step.address(target, to) + 4 * lane, 4).store(word)
     meet(step, ALL, orders=True)

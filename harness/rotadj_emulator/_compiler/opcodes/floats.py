@@ -34,9 +34,8 @@ def _elementwise(step: Step, function: Function, count: int) -> None:
         result = rounding.flushed(result, element) if flushes else result
         result = where(result <= 0.0, 0.0, result) if step.has("relu") else result
         result = rounding.saturated(result) if step.has("sat") else result
-        results.append(
-            (rounding.encoded if step.opcode == "copysign" else rounding.computed)(result, element)
-        )
+        encode = rounding.encoded if step.opcode == "copysign" else rounding.computed
+        results.append(encode(result, element))
     step.result(joined(results))
 
 
@@ -169,14 +168,12 @@ def function_of_one(step: Step) -> None:
         _approximately(step, _FUNCTIONS[step.opcode])
 
 
-@opcode("abs neg", FLOATS)
+@opcode("abs neg copysign", FLOATS)
 def sign(step: Step) -> None:
-    _elementwise(step, getattr(operator, step.opcode), 1)
-
-
-@opcode("copysign", FLOATS)
-def copysign(step: Step) -> None:
-    _elementwise(step, lambda a, b: b.intrinsic("copysign", a), 2)
+    if step.opcode == "copysign":
+        _elementwise(step, lambda a, b: b.intrinsic("copysign", a), 2)
+    else:
+        _elementwise(step, getattr(operator, step.opcode), 1)
 
 
 def extreme_of(a: Value, b: Value, which: str) -> Value:

@@ -59,10 +59,7 @@ def mad(step: Step) -> None:
 
 @opcode("div rem", INTEGERS)
 def div(step: Step) -> None:
-    """Divide, or take a remainder.
-
-    The manual leaves a zero divisor unspecified. It gives all ones here, and never a signal.
-    """
+    """Divide, or take a remainder. A zero divisor, which the manual leaves open, gives all ones."""
     a, b = step.sources(2)
     negates = b.equals(-1) if b.signed else b.equals(1)
     divisor = where(b.equals(0) | negates, 1, b)
@@ -130,10 +127,9 @@ def video(step: Step) -> None:
     element = TYPES[f"{target.kind}{32 // count}"]
     if step.has("add"):
         step.result(sum(results, step.source(3)))
-    elif step.has("sat"):
-        step.result(joined([clamped(x, element) for x in results]))
     else:
-        step.result(joined([x.resized(element.bits) for x in results]))
+        parts = [clamped(x, element) if step.has("sat") else x for x in results]
+        step.result(joined([x.resized(element.bits) for x in parts]))
 
 
 @opcode("dp4a dp2a", INTEGERS)

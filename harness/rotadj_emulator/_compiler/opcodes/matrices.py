@@ -1,26 +1,23 @@
 """The tensor cores' instructions. A product hands its rows to `_runtime/matrices.py`."""
 
 import re
+from functools import reduce
 
 import numpy as np
 
 from rotadj_emulator._compiler.forms import Access, Argument, Is, Leaf
-from rotadj_emulator._compiler.opcodes.warps import Exchange
+from rotadj_emulator._compiler.opcodes.warps import exchange
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._llvm import Value, joined, where
 from rotadj_emulator._ptx.body import Operand, leaves
 from rotadj_emulator._ptx.declarations import B32, B64, PRED, S32, TYPES, Type
-from rotadj_emulator._runtime import matrices, ordering, stamps
+from rotadj_emulator._runtime import matrices, ordering
 from rotadj_emulator._runtime.accesses import ASYNC_PROXY, READS, WRITES, Actor
 from rotadj_emulator._runtime.copies import CHUNK
-from rotadj_emulator._runtime.matrices import A, B, C, Scratch, Shape
-from rotadj_emulator._runtime.numbers import FORMATS
+from rotadj_emulator._runtime.matrices import FORMATS, A, B, C, Scratch, Shape
 from rotadj_emulator._runtime.records import offset_of
 from rotadj_emulator._runtime.requests import Request
 from rotadj_emulator._runtime.rows import WARP
-from rotadj_emulator._runtime.state import Groups
-
-_FINISHED = Actor.PRODUCT // 2 * Groups.dtype.itemsize + offset_of(Groups.dtype, "finished")
 
 
 def _sizes(step: Step) -> list[int]:
@@ -36,23 +33,16 @@ def _in_scratch(step: Step, name: str) -> Value:
     return step.machine_field("scratch").advanced(offset_of(Scratch.dtype, name))
 
 
-def _multiply(
-    step: Step, types: list[Type], operands: list[Operand], adds: Value | int = 1, **others: object
-) -> None:
+def _multiply(step: Step, types: list[Type], operands: list[Operand], **others: object) -> None:
     """Multiply. The types and the registers are those of A, B, C and D, which has its own."""
-    shape = np.zeros((), Shape.dtype)
-    fragments, (rows, columns, depth) = list(map(leaves, operands)), _sizes(step)
-    fields = {
-        "warps": 1,
-        "columns": columns,
-        "depth": depth,
-        "formats": [FORMATS.get(each.name) or step.refuse() for each in types],
-        "starts": np.cumsum([0, *map(len, fragments[:-1])]),
-        "saturates": step.has("satfinite"),
-    }
-    for name, value in (fields | others).items():
+    shape, fragments = np.zeros((), Shape.dtype), list(map(leaves, operands))
+    for name, value in {"warps": 1, "saturates": step.has("satfinite"), **others}.items():
         shape[name] = value
-    shape["rows"] = rows // shape["warps"]
+    shape["rows"], shape["columns"], shape["depth"] = _sizes(step)
+    shape["rows"] //= shape["warps"]
+    shape["formats"] = [FORMATS.get(each.name) or step.refuse() for each in types]
+    shape["starts"] = np.cumsum([0, *map(len, fragments[:-1])])
+    adds = step.uniform(step.source(3, PRED)) if step.opcode == "wgmma" else 1
     words = np.frombuffer(shape.tobytes(), np.uint64).tolist()
     _in_scratch(step, "shape").store(step.code.vector("i64", words))
     _in_scratch(step, "adds").store(step.code.word(adds))
@@ -143,8 +133,8 @@ def wgmma(step: Step) -> None:
 
 @opcode("wgmma.mma_async")
 def multiply_in_a_warp_group(step: Step) -> None:
-    (sums, a, b, adds, *others), (result, *factors) = step.operands, step.types
-    numbers, uniform = [step.number(n) for n in range(4, 4 + len(others))], step.of_first_lane
+    (sums, a, b, *_), (result, *factors), uniform = step.operands, step.types, step.uniform
+    numbers = [step.number(n) for n in range(4, len(step.operands))]
     signs, turns = numbers[:2] or [1, 1], [0, 0, *numbers[2:]][-2:]
     places = [matrices.TRANSPOSED if turn else matrices.DEPTH_FIRST for turn in turns]
     places[0] = matrices.IN_REGISTERS if isinstance(a, list) else places[0]
@@ -154,7 +144,7 @@ def multiply_in_a_warp_group(step: Step) -> None:
     step.declare(Access(READS | ASYNC_PROXY, CHUNK, "shared", needed=0))
     operands: list[Operand] = [a if isinstance(a, list) else [], [], sums, sums]
     about = {"warps": 4, "places": places, "is_negated": signs[0] != signs[1]}
-    _multiply(step, [*factors, result, result], operands, uniform(step.read(adds, PRED)), **about)
+    _multiply(step, [*factors, result, result], operands, **about)
 
 
 @opcode("$register_fence")
@@ -177,11 +167,8 @@ def take_off(step: Step) -> None:
 @opcode("$in_flight")
 def in_flight(step: Step) -> None:
     """Check that the registers with these shadows have been waited for."""
-    latest = step.code.word(0)
-    for shadow in step.operands:
-        latest = latest.at_least(step.read(shadow, B64))
-    step.runtime(stamps.enter_lane, step.mask.intrinsic("cttz"))
-    finished = step.in_thread("groups").advanced(_FINISHED).load("i64")
+    latest = reduce(Value.at_least, (step.read(shadow, B64) for shadow in step.operands))
+    finished = step.runtime(ordering.products_finished, step.mask)
     step.complain(Request.REGISTER_IN_FLIGHT, latest > finished)
     if step.has("writes"):
         needs = step.warp_field("needs_fence") | step.warp_field("has_waited") & step.mask
@@ -190,10 +177,7 @@ def in_flight(step: Step) -> None:
 
 @opcode("ldmatrix stmatrix")
 def move_matrices(step: Step) -> None:
-    """Load or store 8 x 8 matrices.
-
-    Lanes 8n to 8n + 7 give the addresses of the rows of matrix n.
-    """
+    """Load or store 8 x 8 matrices. Lanes 8n to 8n + 7 give the addresses of matrix n's rows."""
     step.needs("aligned", "m8n8")
     step.required("x1", "x2", "x4")
     stores, is_transposed = step.opcode == "stmatrix", step.has("trans")
@@ -201,7 +185,7 @@ def move_matrices(step: Step) -> None:
     space, kind = step.space(pointer), WRITES if stores else READS
     own = step.offset(pointer, space)
     own = own if space == "shared" else (own - step.window("shared")).resized(32)
-    rows = Exchange(step, own, with_all=True).offers.with_sign(True)
+    rows = exchange(step, own, with_all=True)[1].with_sign(True)
     is_askew = (step.lane_numbers < 8 * len(leaves(registers))) & (rows & CHUNK - 1).differs(0)
     step.complain(Request.BAD_START, is_askew, CHUNK)
     group, place = divmod(np.arange(WARP), 4)
@@ -225,7 +209,7 @@ def move_matrices(step: Step) -> None:
 @opcode("movmatrix")
 def transpose(step: Step) -> None:
     step.needs("aligned", "m8n8", "trans")
-    rows, own = Exchange(step, step.source(1, B32), with_all=True).offers, np.arange(WARP)
+    (_, rows), own = exchange(step, step.source(1, B32), with_all=True), np.arange(WARP)
     words = (rows.shuffled(8 * (own & 3) + 4 * k + (own >> 3)) for k in (0, 1))
     is_odd = (step.lane_numbers & 4).differs(0)
     step.result(joined([where(is_odd, word >> 16, word).resized(16) for word in words]))

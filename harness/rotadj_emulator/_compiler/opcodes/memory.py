@@ -9,24 +9,15 @@ from rotadj_emulator._compiler.opcodes.control import parameter
 from rotadj_emulator._compiler.opcodes.floats import extreme_of
 from rotadj_emulator._compiler.opcodes.ordering import order_of
 from rotadj_emulator._compiler.rounding import computed, decoded, flushed, rounded
-from rotadj_emulator._compiler.step import CACHE_HINTS, Step, opcode
+from rotadj_emulator._compiler.step import CACHE_HINTS, SHARED_SPACES, Step, opcode
 from rotadj_emulator._llvm import Value, joined, where
 from rotadj_emulator._ptx.body import Offset, Operand, elements_of
-from rotadj_emulator._ptx.declarations import B64, F32, U32
-from rotadj_emulator._runtime import filter, spinning, stamps
-from rotadj_emulator._runtime.accesses import (
-    ATOMIC,
-    COUNTS,
-    OBSERVES,
-    OVERHANGS,
-    READ_ONLY,
-    READS,
-    UPDATES,
-    VOLATILE,
-    WRITES,
-)
+from rotadj_emulator._ptx.declarations import B64, F32, U32, Type
+from rotadj_emulator._runtime import accesses, filter, spinning, stamps
+from rotadj_emulator._runtime.accesses import ATOMIC, OBSERVES, OVERHANGS, READS, UPDATES, WRITES
 from rotadj_emulator._runtime.state import SHARED_WINDOW
 
+_OF_FLOATS = "add", "min", "max"
 _UPDATES: dict[str, Callable[..., Value]] = {
     **LOGIC,
     "add": Value.__add__,
@@ -99,7 +90,7 @@ def _ordering(step: Step) -> int:
     step.ignore("mmio")
     is_strong, order = step.choice("relaxed", "acquire", "release"), order_of(step)
     if step.has("volatile"):
-        return (ATOMIC | VOLATILE) * step.traits.is_flag
+        return (ATOMIC | accesses.VOLATILE) * step.traits.is_flag
     return ATOMIC | order if is_strong else 0
 
 
@@ -108,12 +99,6 @@ def _yield_before_store(step: Step, access: int) -> None:
     if access & ATOMIC and not access & OBSERVES and step.traits.awaited_in:
         step.wait(spinning.yield_before_store, step.mask, step.traits.awaited_in == "global")
         step.resume()
-
-
-def _note_change(step: Step, old: Value, new: Value) -> None:
-    """Count a changed flag as progress, since it may end another thread's wait."""
-    progress = step.in_machine("progress")
-    progress.store(progress.load("i64") | old.differs(new).with_sign(False).resized(64))
 
 
 @opcode("mov")
@@ -126,16 +111,13 @@ def cvta(step: Step) -> None:
     space = _space_of(step)
     if step.has("to"):
         step.result(step.source(1).resized(64) - step.window(space))
-    elif space == "shared":
-        step.result(step.address(step.operands[1], space))
     else:
-        step.result(step.source(1).resized(64) + step.window(space))
+        step.result(step.address(step.operands[1], space))
 
 
 @opcode("isspacep")
 def isspacep(step: Step) -> None:
-    address = step.source(1, B64)
-    space = step.required("global", "local", "shared", "shared::cta", "shared::cluster")
+    address, space = step.source(1, B64), step.required("global", "local", *SHARED_SPACES)
     if space == "global":
         step.result(~(_is_in(step, address, "shared::cluster") | _is_in(step, address, "local")))
     else:
@@ -160,7 +142,7 @@ def ld(step: Step) -> None:
     targets, type, is_a_guess = elements_of(step.operands[0]), step.type, step.traits.is_guess
     overhangs = is_a_guess and len(targets) * type.size == 4
     kind = READS | (order := _ordering(step)) | OBSERVES * bool(order) | ATOMIC * is_a_guess
-    kind |= OVERHANGS * overhangs | READ_ONLY * step.has("nc")
+    kind |= OVERHANGS * overhangs | accesses.READ_ONLY * step.has("nc")
     used = (n for n, is_used in enumerate(step.traits.used) if is_used)
     needed = sum(2**type.size - 1 << n * type.size for n in used)
     access = _described(step, step.operands[1], kind, len(targets), 0 if overhangs else needed)
@@ -183,19 +165,12 @@ def st(step: Step) -> None:
         return
     _yield_before_store(step, order)
     offsets = _counted(step, access)
-    if not order and type.bits < 128:
+    if type.bits < 128:
         step.store_lanes(access, offsets, [step.read(each, type) for each in sources])
         return
     with step.each_lane():
-        values = [step.read(each, type) for each in sources]
-        for n, value in enumerate(values):
-            step.in_machine("value").advanced(n * type.size).store(value)
-        place = step.checked(access)
-        for n, value in enumerate(values):
-            cell = place.advanced(n * type.size)
-            if order:
-                _note_change(step, cell.load(value.type), value)
-            cell.store(value)
+        step.in_machine("value").store(value := step.source(1))
+        step.checked(access).store(value)
 
 
 @opcode("atom red")
@@ -205,11 +180,13 @@ def atom(step: Step) -> None:
     name, type = step.required(*_UPDATES), step.type
     operands = [elements_of(each) for each in others[: 2 if name == "cas" else 1]]
     step.ignore("noftz")
+    if type.kind == "f" and name not in _OF_FLOATS:
+        step.refuse()
     overhangs = name == "cas" and type.size == 4
     # An exchange whose result is dropped is a common way to give memory its first value.
     kind = ATOMIC | WRITES | UPDATES | READS * (name != "exch") | order_of(step)
     kind |= OBSERVES * any(step.traits.used) | OVERHANGS * overhangs
-    kind |= COUNTS * (name in ("add", "inc", "dec") and not step.traits.adds_zero)
+    kind |= accesses.COUNTS * (name in ("add", "inc", "dec") and not step.traits.adds_zero)
     access = _described(step, address, kind, len(operands[0]), 0 if overhangs else -1)
     _yield_before_store(step, kind)
     step.aim(access, _counted(step, access))
@@ -227,29 +204,26 @@ def atom(step: Step) -> None:
             cell = place.advanced(n * type.size)
             old = cell.load(f"i{type.bits}").with_sign(type.signed)
             values = [step.read(each, type) for each in element]
-            if type.kind == "f":
-                new = _float_update(step, name, old, values[0], place)
-            else:
-                new = _UPDATES[name](old, *values)
-            _note_change(step, old, new)
+            new = updated(name, type, old, values)
+            if type == F32:  # Global memory's adder flushes subnormals, and shared memory's not.
+                a, b = (flushed(each.as_float(), F32) for each in (old, values[0]))
+                new = where(_is_in(step, place, "shared"), new, computed(flushed(a + b, F32), F32))
+            # A changed flag is progress, since it may end another thread's wait.
+            has_changed = old.differs(new).with_sign(False).resized(64)
+            step.in_machine("progress").store(step.machine_field("progress") | has_changed)
             cell.store(new)
             step.write(targets[n] if isinstance(targets, list) else targets, old)
 
 
-def _float_update(step: Step, name: str, old: Value, operand: Value, place: Value) -> Value:
-    element = step.type.lane
-    if name not in ("add", "min", "max"):
-        step.refuse()
-    results, count = [], step.type.bits // element.bits
-    for pair in zip(old.split(count), operand.split(count), strict=True):
+def updated(name: str, type: Type, old: Value, operands: list[Value]) -> Value:
+    """The bits that an atomic, or the reduction of a copy, puts in the place of the `old` ones."""
+    if type.kind != "f" or name not in _OF_FLOATS:
+        return _UPDATES[name](old, *operands)
+    results, element, count = [], type.lane, type.bits // type.lane.bits
+    for pair in zip(old.split(count), operands[0].split(count), strict=True):
         a, b = (decoded(bits, element) for bits in pair)
-        result = a + b if name == "add" else extreme_of(a, b, name)
-        if element.is_narrow:
-            result = rounded(result, element, "rn")
-        elif element == F32:  # Global memory's adder flushes subnormals, and shared memory's not.
-            without = flushed(flushed(a, F32) + flushed(b, F32), F32)
-            result = where(_is_in(step, place, "shared"), result, without)
-        results.append(computed(result, element))
+        x = a + b if name == "add" else extreme_of(a, b, name)
+        results.append(computed(rounded(x, element, "rn") if element.is_narrow else x, element))
     return joined(results)
 
 

@@ -4,33 +4,17 @@ from rotadj_emulator._compiler.forms import Access
 from rotadj_emulator._compiler.step import Step, opcode
 from rotadj_emulator._ptx.body import Offset, Operand
 from rotadj_emulator._ptx.declarations import B64, U32
-from rotadj_emulator._runtime import mbarriers, ordering, spinning
-from rotadj_emulator._runtime.accesses import (
-    ACQUIRES,
-    ATOMIC,
-    IN_BLOCK,
-    IN_CLUSTER,
-    READS,
-    RELEASES,
-    WRITES,
-)
+from rotadj_emulator._runtime import accesses, mbarriers, ordering, spinning
+from rotadj_emulator._runtime.accesses import ACQUIRES, ATOMIC, READS, RELEASES, WRITES
 from rotadj_emulator._runtime.ordering import PROXIED_GLOBAL, PROXIED_SHARED
 
-_SEMANTICS = {
-    "relaxed": 0,
-    "acquire": ACQUIRES,
-    "release": RELEASES,
-    "acq_rel": ACQUIRES | RELEASES,
-    "sc": ACQUIRES | RELEASES,
-}
-_SCOPES = {"cta": IN_BLOCK, "cluster": IN_CLUSTER, "gpu": 0, "sys": 0}
+_BOTH = ACQUIRES | RELEASES
+_SEMANTICS = {"relaxed": 0, "acquire": ACQUIRES, "release": RELEASES, "acq_rel": _BOTH, "sc": _BOTH}
+_SCOPES = {"cta": accesses.IN_BLOCK, "cluster": accesses.IN_CLUSTER, "gpu": 0, "sys": 0}
 _ACTIONS = "init", "inval", "arrive", "arrive_drop", "expect_tx", "complete_tx"
 
 MBARRIER = Access(READS | ATOMIC, 8, "shared", needed=0)
-"""The access that any use of an mbarrier makes.
-
-It races only with the initialisation, or with a plain store over the mbarrier.
-"""
+"""The access of any use of an mbarrier. It races only with `init`, or a plain store over it."""
 
 
 def order_of(step: Step, default: int = 0) -> int:
@@ -42,7 +26,7 @@ def order_of(step: Step, default: int = 0) -> int:
 @opcode("membar fence")
 def fence(step: Step) -> None:
     step.ignore("gl", "mbarrier_init", "sync_restrict")
-    order = order_of(step, ACQUIRES | RELEASES)
+    order = order_of(step, _BOTH)
     if not step.has("proxy"):
         with step.each_lane():
             step.runtime(spinning.fence_in_a_loop, step.site, order)

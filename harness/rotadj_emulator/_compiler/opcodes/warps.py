@@ -9,7 +9,7 @@ from rotadj_emulator._ptx.declarations import B32, PRED, U32
 from rotadj_emulator._runtime import barriers, spinning
 from rotadj_emulator._runtime.accesses import RELEASES
 from rotadj_emulator._runtime.records import offset_of
-from rotadj_emulator._runtime.rows import ALL, WARP
+from rotadj_emulator._runtime.rows import ALL, ROW32, WARP
 from rotadj_emulator._runtime.state import MOST_BARRIERS, Offers
 
 SHUFFLES = "up", "down", "bfly", "idx"
@@ -70,30 +70,20 @@ def meet(step: Step, lanes: Value | int, offer: Value | None = None, orders: boo
     step.resume()
 
 
-class Exchange:
-    """A meeting of lanes, at which each offers a value and can then read the others'.
+def exchange(step: Step, offer: Value | None, with_all: bool = False) -> tuple[Value, Value]:
+    """Meet the lanes that the last operand names, or the whole warp, and offer them a value.
 
-    The lanes are those that the last operand names, or the whole warp.
+    The results are each lane's mask of those that took part with it, which a lane that has returned
+    does not; and the offers of all lanes, whether they took part or not.
     """
+    step.required("sync")
+    meet(step, ALL if with_all else step.source(-1, B32), offer)
+    lanes, low, high = (_met(step, name).load("i32", WARP) for name in ("lanes", "low", "high"))
+    return lanes, joined([low, high]) if offer and offer.bits == 64 else low
 
-    def __init__(self, step: Step, offer: Value | None, with_all: bool = False) -> None:
-        step.required("sync")
-        meet(step, ALL if with_all else step.source(-1, B32), offer)
-        self._step, self._is_wide = step, offer and offer.bits == 64
 
-    def _row(self, name: str) -> Value:
-        return self._step.warp_field("meeting").advanced(offset_of(Offers.dtype, name))
-
-    @property
-    def lanes(self) -> Value:
-        """Each lane's mask of those that took part with it. A lane that has returned does not."""
-        return self._step.load(self._row("lanes"), 32)
-
-    @property
-    def offers(self) -> Value:
-        """The offers of all lanes, whether they took part or not."""
-        names = ("low", "high") if self._is_wide else ("low",)
-        return joined([self._row(name).load("i32", WARP) for name in names])
+def _met(step: Step, name: str) -> Value:
+    return step.warp_field("meeting").advanced(offset_of(Offers.dtype, name))
 
 
 def shuffle_source(mode: str, own: Any, distance: Any, control: Any) -> tuple[Any, Any]:
@@ -107,52 +97,50 @@ def shuffle_source(mode: str, own: Any, distance: Any, control: Any) -> tuple[An
 
 @opcode("shfl")
 def shfl(step: Step) -> None:
-    mode = step.required(*SHUFFLES)
-    exchange = Exchange(step, step.source(1, B32))
+    mode, (lanes, _) = step.required(*SHUFFLES), exchange(step, step.source(1, B32))
     own = step.lane_numbers.with_sign(True)
     source, is_inside = shuffle_source(mode, own, step.source(2, U32), step.source(3, U32))
     source = where(is_inside, source, own)
     if step.traits.follows_undefined:
-        undefined = ~exchange.lanes | step.in_warp("undefined").load("i32")
-        lanes = (undefined >> source).resized(1).as_mask().resized(64)
-        step.in_machine("undefined").store(where(step.warp_field("has_strays").equals(0), lanes, 0))
-    step.pass_rows(source)
-    step.runtime(barriers.permute)
-    offers = step.in_machine("others").load("i32", WARP)
-    step.results(where((exchange.lanes >> source).resized(1), offers, ABSENT), is_inside)
+        undefined = ~lanes | step.in_warp("undefined").load("i32")
+        mask = (undefined >> source).resized(1).as_mask().resized(64)
+        step.in_machine("undefined").store(where(step.warp_field("has_strays").equals(0), mask, 0))
+    step.pass_rows(4 * source)
+    offers = ROW32.gather(_met(step, "low"), step.in_machine("others"))
+    step.results(where((lanes >> source).resized(1), offers, ABSENT), is_inside)
 
 
 @opcode("vote")
 def vote(step: Step) -> None:
-    exchange = Exchange(step, step.source(1, PRED))
-    ballot = exchange.lanes & exchange.offers.differs(0).as_mask()
-    every, none = ballot.equals(exchange.lanes), ballot.equals(0)
+    lanes, offers = exchange(step, step.source(1, PRED))
+    ballot = lanes & offers.differs(0).as_mask()
+    every, none = ballot.equals(lanes), ballot.equals(0)
     outcomes = {"ballot": ballot, "all": every, "any": ~none, "uni": every | none}
     step.result(outcomes[step.required(*outcomes)])
 
 
 @opcode("match")
 def match(step: Step) -> None:
-    exchange, wants_any = Exchange(step, step.source(1)), step.required("any", "all") == "any"
-    with step.each_lane(enters=False):
-        alike = exchange.lanes & exchange.offers.equals(step.source(1)).as_mask()
-        every = alike.equals(exchange.lanes)
-        step.results(alike if wants_any else where(every, alike, 0), every)
+    (lanes, offers), how = exchange(step, step.source(1)), step.required("any", "all")
+    with step.each_lane(enters=False) as lane:
+        alike = lanes.lane(lane) & offers.equals(step.source(1)).as_mask()
+        every = alike.equals(lanes.lane(lane))
+        step.results(alike if how == "any" else where(every, alike, 0), every)
 
 
 @opcode("redux", "bus")
 def redux(step: Step) -> None:
-    exchange = Exchange(step, step.source(1))
+    lanes, offers = exchange(step, step.source(1))
     name = step.required("add", "min", "max", "and", "or", "xor")
-    with step.each_lane(enters=False):
+    with step.each_lane(enters=False) as lane:
         neutral = 0 if name in ("add", "xor") else step.source(1)
-        offers = where(exchange.lanes.as_truths(WARP), exchange.offers, neutral)
-        step.result(offers.reduced(step.type.kind * name.startswith("m") + name))
+        terms = where(lanes.lane(lane).as_truths(WARP), offers, neutral)
+        step.result(terms.reduced(step.type.kind * name.startswith("m") + name))
 
 
 @opcode("elect")
 def elect(step: Step) -> None:
-    lanes = Exchange(step, None).lanes
+    lanes, _ = exchange(step, None)
     leader = ((lanes & -lanes) - 1).intrinsic("ctpop")
     step.results(leader, leader.equals(step.lane_numbers))
 
