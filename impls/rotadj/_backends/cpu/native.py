@@ -69,8 +69,8 @@ def _compile(write: Callable[[ir.Module], None]) -> bytes:
     write(written)
     module = binding.parse_assembly(str(written))
     module.verify()
-    # The loops are vectors already, and as long as they should be.
-    options = binding.create_pipeline_tuning_options(speed_level=3)
+    # The loops are vectors already, and as long as they should be. More passes only take time.
+    options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = binding.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
