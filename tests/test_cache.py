@@ -65,7 +65,7 @@ def test_a_kernel_s_key_is_its_code_and_processor_and_not_its_place(python, home
     assert python(TURN, PYTHONPATH=str(copy.parent)) == "3.0 0\n"
     assert python(TURN, NUMBA_CPU_NAME="generic") == f"3.0 {PARTS}\n"
     helper = copy / "_backends" / "cpu" / "frames.py"
-    helper.write_text(helper.read_text().replace("angle.cos(), angle.sin()", "one, 0 * one"))
+    helper.write_text(helper.read_text().replace("= angle.cos(),", "= -angle.cos(),"))
     assert python(TURN, PYTHONPATH=str(copy.parent)) == f"0.0 {PARTS}\n"
 
 

@@ -226,4 +226,4 @@ def test_torch_s_operators_only_reserve_in_a_trial_launch(monkeypatch, reads):
     trial = KernelTrial(declaration.DECLARED[0], "cuda:0")
     outcome = trial.attempt(Step("launch", "", "float32"), 0, Scope())
     assert outcome.problem is None
-    assert "depends on values" in outcome.skipped if reads else "N=20000" in outcome.note
+    assert "depends on values" in outcome.skipped if reads else "N=20000" in trial.note
