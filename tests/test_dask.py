@@ -257,6 +257,14 @@ def test_workers_of_500_mb_turn_an_image(side, tile):
 
 
 @pytest.mark.parametrize("function", [rotate, rotate_adjoint])
+def test_a_piece_keeps_no_whole_tile_in_memory(noise, monkeypatch, function):
+    monkeypatch.setattr(tiles, "SMALLEST_CUT", 0)
+    graph = dict(function(da.from_array(noise(60, 70), 20), 0.6).dask)
+    pieces = dask.get(graph, [key for key in graph if key[0].startswith("piece")])
+    assert pieces and all(piece.flags.owndata for piece in pieces)
+
+
+@pytest.mark.parametrize("function", [rotate, rotate_adjoint])
 def test_small_tiles_are_turned_in_groups(noise, monkeypatch, function):
     x, calls, turned = noise(60, 70), [], tiles.on_block
     monkeypatch.setattr(tiles, "on_block", lambda *a, **k: calls.append(1) or turned(*a, **k))

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, pairwise, product
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -284,7 +283,7 @@ class _Graph:
             tile = [bisect(own, at) - 1 for own, at in zip(bounds, starts[-2:], strict=True)]
             top, left = (starts[k] - bounds[k][tile[k]] for k in (-2, -1))
             place = slice(top, top + shape[-2]), slice(left, left + shape[-1])
-            self._add((name, *index), itemgetter((..., *place)), (self._name, *index[:-2], *tile))
+            self._add((name, *index), partial(_cut_out, place), (self._name, *index[:-2], *tile))
         return name
 
     def _add(self, key: Hashable, function: Callable[..., Array], *inputs: Hashable) -> None:
@@ -307,13 +306,17 @@ class _Graph:
         if not self._is_cut:
             return block, place
         key = f"piece-{self._name}", len(self.tasks)
-        self._add(key, itemgetter((..., *place)), block)
+        self._add(key, partial(_cut_out, place), block)
         return key, (slice(None), slice(None))
 
 
 def _turned(turn: partial[Array], arguments: SameKind, paste: SameKind, *blocks: Array) -> Array:
     """Turn a block, or the window that blocks are pasted into. Nested tasks would cost more."""
     return turn(paste(*blocks) if paste else blocks[0], *arguments)
+
+
+def _cut_out(place: Place, block: Array) -> Array:
+    return block[..., place[0], place[1]].copy()  # A view would keep the whole block in memory.
 
 
 def _pasting(
