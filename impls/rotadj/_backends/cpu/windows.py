@@ -17,8 +17,8 @@ from rotadj._backends.cpu.vectors import INT32, INT64, Value, join, shuffle, siz
 CHUNK_BYTES = 16
 """The bytes that a lane moves at once. Shuffles within 128 bits are the cheap ones on every CPU."""
 CORNERS_AT_ONCE = 8
-LOADS_PAIRS = PROCESSOR == "znver1"
-"""Whether to load two numbers at a time. That costs less on Zen 1, which splits wide shuffles."""
+LOADS_PAIRS = PROCESSOR in ("znver1", "znver2", "znver3")
+"""Whether to load two numbers at a time. These processors pay more for wide, unaligned loads."""
 
 Window = list[list[Pixel]]
 Rows = Iterator[list[Pixel]]
