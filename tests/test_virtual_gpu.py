@@ -195,7 +195,7 @@ def test_an_unknown_version_is_probed(start, works):
         print(rotadj_emulator.why_left_out() or cupy.ones(3).sum().item())
     """
     status, printed = start("mine.py", mine=script)
-    words = ["3.0"] if works else ["15.1.0rc1", "pip install 'cupy-cuda13x==14.2.*'"]
+    words = ["3.0"] if works else ["15.1.0rc1", "pip install 'cupy-cuda13x==14.3.*'"]
     assert (status, [each for each in words if each not in printed]) == (0, []), printed
 
 

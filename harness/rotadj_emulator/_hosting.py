@@ -41,7 +41,7 @@ class Hosted(NamedTuple):
 
 
 LIBRARIES = {
-    "cupy": Hosted("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 2)),
+    "cupy": Hosted("cupy", "for_cupy", "cupy-cuda13x", (14, 0), (14, 3)),
     "numba-cuda": Hosted("numba.cuda", "for_numba", "numba-cuda", (0, 30), (0, 30)),
     "torch": Hosted("torch", "for_torch", "torch", (2, 11), (2, 16), "torch", needs_cpp=True),
     "triton": Hosted("triton", "for_triton", "triton", (3, 6), (3, 9), "triton", needs_cpp=True),

@@ -32,6 +32,23 @@ def test_a_library_call_is_numpy_s_and_is_traced(operations, call, name):
     assert any(each.name.startswith(name) and each.name.endswith("by NumPy") for each in queued)
 
 
+def test_a_descending_sort_is_stable_and_puts_nan_last():
+    """CuPy asks for it from 14.3 on."""
+    x, order = cupy.asarray([[1, np.nan, 3, 1, np.nan, 3]] * 2), cupy.empty((2, 6), np.intp)
+    cupy.cuda.thrust.argsort(x.dtype, order.data.ptr, x.data.ptr, 0, [2, 6], True)
+    cupy.cuda.thrust.sort(x.dtype, x.data.ptr, 0, [2, 6], True)
+    assert order.tolist() == [[2, 5, 0, 3, 1, 4]] * 2
+    np.testing.assert_array_equal(x.get(), [[3, 3, 1, 1, np.nan, np.nan]] * 2)
+
+
+def test_a_plan_of_the_user_s_own():
+    from cupyx.scipy import fft, fftpack
+
+    x = cupy.asarray(SQUARE)
+    plan = fftpack.get_fft_plan(x, axes=(1, 2), value_type="R2C")
+    np.testing.assert_allclose(fft.rfft2(x, plan=plan).get(), np.fft.rfft2(SQUARE), atol=1e-12)
+
+
 @pytest.mark.parametrize("dtype", "fdFD")
 def test_the_routines_of_blas(dtype):
     from cupy import cublas

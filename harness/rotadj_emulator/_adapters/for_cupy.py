@@ -29,6 +29,12 @@ SOURCE_NAME = "CUDA source"
 """What a hazard calls the text that was given to `RawKernel` or `RawModule`."""
 
 _TYPE_FLAGS_OFFSET, _IMMUTABLE = 168, 1 << 8  # In CPython's PyTypeObject.
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def adapt() -> None:
@@ -102,15 +108,22 @@ def _excuse_own_kernels() -> None:
 
 
 def _redirect_runtime() -> None:
-    """Make CuPy's own copy of NVIDIA's runtime, which needs NVIDIA's driver, jump to ours."""
+    """Make CuPy's copy of NVIDIA's runtime, which needs NVIDIA's driver, jump to ours."""
+    for name, address in _runtime_functions().items():
+        if name.startswith("cuda") and name[4].isupper():
+            elf.overwrite(address, elf.jump_to(exports.address(name)))
+
+
+def _runtime_functions() -> dict[str, int]:
+    """The address of each function in that copy. From 14.3 on, it is the one in cuda-bindings."""
+    if tuple(map(int, cupy.__version__.split(".")[:2])) >= (14, 3):
+        capsules = sys.modules["cuda.bindings.cyruntime"].__pyx_capi__
+        return {name: _pointer_in(each, _name_of(each)) for name, each in capsules.items()}
     offsets = elf.functions_in(Path(runtime.__file__))
     if "cudaMalloc" not in offsets:
         raise NotEmulatedError("this build of CuPy: it needs the symbols that PyPI's wheel has")
     anchor = ctypes.cast(ctypes.CDLL(runtime.__file__).PyInit_runtime, ctypes.c_void_p).value or 0
-    for name, offset in offsets.items():
-        if name.startswith("cuda") and name[4].isupper():
-            address = anchor - offsets["PyInit_runtime"] + offset
-            elf.overwrite(address, elf.jump_to(exports.address(name)))
+    return {name: anchor - offsets["PyInit_runtime"] + at for name, at in offsets.items()}
 
 
 def _with_lines(compile: Original, source: str, options: tuple, *rest: Any, **named: Any) -> Any:

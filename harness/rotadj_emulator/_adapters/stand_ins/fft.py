@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 import cupy
 import numpy as np
@@ -60,23 +61,48 @@ def _set_callback(handle: int, name: str, code: bytes, kind: int, info: int) -> 
     _pending[handle][stores] = cupy.RawKernel(text, "cufft_callback", tuple(options)), info
 
 
+def _dtypes(fft_type: int) -> list[np.dtype]:
+    """The dtypes of a transform's input and output."""
+    name = next(name for name, number in TYPES.items() if number == fft_type)
+    return [np.dtype(_DTYPES[letter]) for letter in name.split("2")]
+
+
+def _output(a: cupy.ndarray, fft_type: int, axis: int, size: int | None) -> tuple[tuple, np.dtype]:
+    """The shape and dtype of a result, whose last transformed `axis` has this `size` if real."""
+    shape, (source, target) = list(a.shape), _dtypes(fft_type)
+    if source != target:
+        shape[axis] = size
+    return tuple(shape), target
+
+
+def _check_output(a: cupy.ndarray, out: cupy.ndarray, *transform: Any) -> None:
+    if (out.shape, out.dtype) != _output(a, *transform):
+        raise ValueError("out does not have the transform's shape and dtype")
+    if out.flags.c_contiguous != a.flags.c_contiguous:
+        raise ValueError("out does not have the input's order")
+
+
 class _Plan:
     """What the stand-ins for CuPy's `Plan1d` and `PlanNd` share."""
 
     gpus: list[int] | None = None
     last_axis: int = -1
     last_size: int | None
-    """The output's length along the last transformed axis, or None if it is the input's."""
+    """The output's length along the last transformed axis."""
 
     def __init__(self, shape: Sequence[int], fft_type: int, batch: int, callbacks: int) -> None:
         self.shape, self.fft_type, self.batch = tuple(shape), fft_type, batch
-        name = next(name for name, number in TYPES.items() if number == fft_type)
-        self._source, self._target = (np.dtype(_DTYPES[letter]) for letter in name.split("2"))
+        self._source, self._target = _dtypes(fft_type)
         self._callbacks = _pending.pop(callbacks, {})
         self._is_interleaved = False
         """Whether the batch is the fastest axis in memory."""
         # A real plan holds scratch memory, often as much as its data, for as long as it lives.
         self.work_area = cupy.cuda.alloc(math.prod(shape) * batch * self._source.itemsize)
+
+    @classmethod
+    def _create(cls, *arguments: Any, **named: Any) -> "_Plan":
+        """CuPy makes its plans this way from 14.3 on."""
+        return cls(*arguments, **named)
 
     def __enter__(self) -> "_Plan":
         _entered.plan = self
@@ -85,20 +111,11 @@ class _Plan:
     def __exit__(self, *_: object) -> None:
         _entered.plan = None
 
-    def _output_shape(self, a: cupy.ndarray) -> tuple[int, ...]:
-        shape = list(a.shape)
-        if self.last_size is not None:
-            shape[self.last_axis] = self.last_size
-        return tuple(shape)
-
     def get_output_array(self, a: cupy.ndarray, order: str = "C") -> cupy.ndarray:
-        return cupy.empty(self._output_shape(a), self._target, order)
+        return cupy.empty(*_output(a, self.fft_type, self.last_axis, self.last_size), order)
 
     def check_output_array(self, a: cupy.ndarray, out: cupy.ndarray) -> None:
-        if (out.shape, out.dtype) != (self._output_shape(a), self._target):
-            raise ValueError("out does not have the transform's shape and dtype")
-        if out.flags.c_contiguous != a.flags.c_contiguous:
-            raise ValueError("out does not have the input's order")
+        _check_output(a, out, self.fft_type, self.last_axis, self.last_size)
 
     def fft(self, a: cupy.ndarray, out: cupy.ndarray, direction: int) -> None:
         own = [cupy.empty_like(e) if n in self._callbacks else e for n, e in enumerate((a, out))]
@@ -151,12 +168,13 @@ class PlanNd(_Plan):
 
     def __init__(
         self, shape: Sequence[int], inembed: object, istride: int, idist: int, onembed: object,
-        ostride: int, odist: int, fft_type: int, batch: int, order: str, last_axis: int,
-        last_size: int | None, *, prealloc_plan: int = 0,
+        ostride: int, odist: int, fft_type: int, batch: int, order: str | None = None,
+        last_axis: int = -1, last_size: int | None = None, *, prealloc_plan: int = 0,
     ) -> None:  # fmt: skip
         super().__init__(shape, fft_type, batch, prealloc_plan)
         self.order, self.last_axis, self._is_interleaved = order, last_axis, istride > 1
-        self.last_size = last_size if self._source != self._target else None
+        self.last_size = last_size
+        self._plan_key = shape, inembed, istride, idist, onembed, ostride, odist, fft_type, batch
 
 
 def stand_in() -> None:
@@ -173,6 +191,8 @@ def stand_in() -> None:
         setJITCallback=_set_callback,
         Plan1d=Plan1d,
         PlanNd=PlanNd,
+        _get_output_shape_and_dtype=_output,
+        _check_output_array=_check_output,
         get_current_plan=lambda: getattr(_entered, "plan", None),
         getVersion=lambda: 12000,
     )
