@@ -13,7 +13,15 @@ from pathlib import Path
 
 import rotadj_emulator
 from rotadj_emulator import CompileError, Hazard, InternalError, NotEmulatedError
-from rotadj_harness._core.terminal import FAILED, INTERRUPTED, OK, WRONG_CALL, UsageError, complain
+from rotadj_harness._core.terminal import (
+    FAILED,
+    INTERRUPTED,
+    OK,
+    WRONG_CALL,
+    UsageError,
+    complain,
+    counted,
+)
 
 PROGRAMS = ".cu", ".cpp"
 PLUGIN = "rotadj_emulator.plugin"
@@ -59,7 +67,7 @@ def emulate(options: argparse.Namespace) -> int:
     if left_out := failure and rotadj_emulator.why_left_out():
         complain(left_out)
     if hazards := {each.key for each in findings if isinstance(each, Hazard)}:
-        complain(f"{len(hazards)} hazard{'s' * (len(hazards) > 1)} seen")
+        complain(f"{counted(len(hazards), 'hazard')} seen")
     if hazards or any(isinstance(each, InternalError) for each in (failure, *findings)):
         return FAILED
     return WRONG_CALL if findings or refusal or left_out else FAILED if failure else OK

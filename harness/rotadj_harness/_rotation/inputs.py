@@ -58,9 +58,9 @@ class Inputs(NamedTuple):
             cases += drawn(own.others, own.examples, seed)
         for case in cases:
             case = case.but(method=method, dtype=step.dtype, precision=backend.precision)
-            if self._suits(
-                case := case if takes_shifts else case.but(shifts=(), output_sides=None)
-            ):
+            if not takes_shifts:
+                case = case.but(shifts=(), output_sides=None)
+            if self._suits(case):
                 yield case
 
     def _for(self, method: str, is_built_in: bool) -> "Inputs":
